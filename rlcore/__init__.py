@@ -1,0 +1,25 @@
+"""Self-paced domain randomization: policies that still work when the physics differ."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rlcore.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from rlcore.config import load_config
+    from rlcore.loop import resume, run
+    from rlcore.policy import load_policy
+
+__all__ = ["InputError", "RunError", "load_config", "load_policy", "resume", "run"]
+
+# Imported on first use, so that `rlcore --help` and `load_policy` do not pay for the rest.
+_HOMES = {"load_config": "config", "load_policy": "policy", "resume": "loop", "run": "loop"}
+_SUBPACKAGES = {"curricula", "envs", "learners"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"rlcore.{_HOMES[name]}"), name)
+    if name in _SUBPACKAGES:
+        return import_module(f"rlcore.{name}")
+    raise AttributeError(f"module 'rlcore' has no attribute {name!r}")

@@ -1,0 +1,48 @@
+"""The baselines, whose distribution never moves."""
+
+import numpy as np
+
+from rlcore.curricula.base import Curriculum, CurriculumConfig
+from rlcore.envs.parameters import ContextSpace
+from rlcore.errors import InputError
+
+
+class Nominal(Curriculum):
+    """No randomization."""
+
+    def __init__(self, config: CurriculumConfig, space: ContextSpace) -> None:
+        super().__init__(config, space)
+        for name in np.array(space.names)[np.isnan(space.nominal)]:
+            raise InputError(f"parameters.{name}: the nominal curriculum needs `nominal:`.")
+        self._context = space.contexts(np.clip(space.nominal, space.low, space.high))
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return np.tile(self._context, (count, 1))
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._context, np.zeros((len(self._context),) * 2)
+
+
+class Target(Curriculum):
+    """The target distribution from the first step."""
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return self.space.draw_target(count, rng)
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        mean, chol = self.space.gaussian("target")
+        return mean, chol @ chol.T
+
+
+class Uniform(Curriculum):
+    """Uniform over the bounds, each parameter in its own space."""
+
+    def __init__(self, config: CurriculumConfig, space: ContextSpace) -> None:
+        super().__init__(config, space)
+        self.low, self.high = space.box(config.kind)
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.uniform(self.low, self.high, (count, len(self.low)))
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        return (self.low + self.high) / 2, np.diag((self.high - self.low) ** 2 / 12)

@@ -1,0 +1,130 @@
+"""Gaussians with a full covariance, and the coordinates in which the solver moves them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dtrtri
+
+from rlcore.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Gaussian:
+    """N(mean, chol · cholᵀ), float64, with `chol` lower triangular and positive on its diagonal."""
+
+    mean: np.ndarray
+    chol: np.ndarray
+
+    def __post_init__(self) -> None:
+        mean, chol = np.array(self.mean, float), np.array(self.chol, float)
+        if mean.ndim != 1 or chol.shape != (len(mean), len(mean)):
+            raise InputError(f"Expected a mean (d,) and a factor (d, d), got {mean.shape} and {chol.shape}.")
+        if not (np.isfinite(mean).all() and np.isfinite(chol).all()):
+            raise InputError("A Gaussian's mean and Cholesky factor must be finite.")
+        if np.triu(chol, 1).any() or (np.diag(chol) <= 0).any():
+            raise InputError("A Cholesky factor must be lower triangular with a positive diagonal.")
+        object.__setattr__(self, "mean", mean)
+        object.__setattr__(self, "chol", chol)
+
+    @property
+    def cov(self) -> np.ndarray:
+        return self.chol @ self.chol.T
+
+    def kl(self, other: "Gaussian") -> float:
+        """KL(self ‖ other)."""
+        spread = solve_triangular(other.chol, self.chol, lower=True)
+        shift = solve_triangular(other.chol, self.mean - other.mean, lower=True)
+        return _kl_to_standard(shift, spread)
+
+
+def _kl_to_standard(mean: np.ndarray, chol: np.ndarray) -> float:
+    """KL(N(m, LLᵀ) ‖ N(0, I)) = ½(|L|² + |m|² - d) - Σ log Lᵢᵢ."""
+    return float((np.vdot(chol, chol) + mean @ mean - len(mean)) / 2 - np.log(chol.diagonal()).sum())
+
+
+class GaussianChart:
+    """Candidates q = N(μ + Lu, (LB)(LB)ᵀ) around p = N(μ, LLᵀ); a `solver.Chart`.
+
+    The variables are u and the lower triangle of B, with its diagonal as logarithms, less
+    whichever part is frozen. Zero is p, and the step's KL is close to a sphere whatever the
+    parameters' units, which is what lets the solver converge in a few dozen iterations.
+    """
+
+    def __init__(
+        self,
+        current: Gaussian,
+        target: Gaussian,
+        contexts: np.ndarray,
+        *,
+        free_mean: bool = True,
+        free_cov: bool = True,
+        std_floor: np.ndarray | None = None,
+    ) -> None:
+        self._current, self._dims = current, len(current.mean)
+        self._rows, self._columns = np.tril_indices(self._dims if free_cov else 0)
+        self._logarithmic = self._rows == self._columns
+        self._shifts = self._dims if free_mean else 0
+        self.size = self._shifts + len(self._rows)
+
+        self._whitened = solve_triangular(current.chol, (contexts - current.mean).T, lower=True).T
+        self._log_p = -0.5 * (self._whitened**2).sum(axis=1)
+        self._spread = solve_triangular(target.chol, current.chol, lower=True)
+        self._offset = solve_triangular(target.chol, current.mean - target.mean, lower=True)
+
+        floor = np.zeros(self._dims) if std_floor is None or not free_cov else std_floor
+        # A start that is already under the floor may stay where it is.
+        variance_floor = np.minimum(floor**2, np.diag(current.cov))
+        self._floored = current.chol[floor > 0] / np.sqrt(variance_floor[floor > 0, None])
+
+    def distribution(self, x: np.ndarray) -> Gaussian:
+        u, b = self._unpack(x)
+        return Gaussian(self._current.mean + self._current.chol @ u, self._current.chol @ b)
+
+    def target_kl(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        u, b = self._unpack(x)
+        mean, chol = self._offset + self._spread @ u, self._spread @ b
+        by_b = self._spread.T @ chol - np.diag(1 / b.diagonal())
+        return _kl_to_standard(mean, chol), self._pack(self._spread.T @ mean, by_b, b)
+
+    def step_kl(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        u, b = self._unpack(x)
+        inverse = dtrtri(b, lower=1)[0]
+        shift = inverse @ u
+        by_b = np.diag(1 / b.diagonal()) - inverse.T @ (inverse @ inverse.T + np.outer(shift, shift))
+        return _kl_to_standard(shift, inverse), self._pack(inverse.T @ shift, by_b, b)
+
+    def log_ratios(self, x: np.ndarray) -> np.ndarray:
+        b, _, residuals = self._residuals(x)
+        return -0.5 * (residuals**2).sum(axis=1) - np.log(b.diagonal()).sum() - self._log_p
+
+    def score(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        b, inverse, residuals = self._residuals(x)
+        by_b = inverse.T @ (residuals.T * weights) @ residuals - np.diag(weights.sum() / b.diagonal())
+        return self._pack(inverse.T @ (weights @ residuals), by_b, b)
+
+    def margins(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each floored variance over its floor, less one."""
+        _, b = self._unpack(x)
+        rows = self._floored @ b
+        gradients = [
+            self._pack(np.zeros(self._dims), 2 * np.outer(before, after), b)
+            for before, after in zip(self._floored, rows, strict=True)
+        ]
+        return (rows**2).sum(axis=1) - 1, np.reshape(gradients, (len(rows), self.size))
+
+    def _residuals(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        u, b = self._unpack(x)
+        inverse = dtrtri(b, lower=1)[0]
+        return b, inverse, (self._whitened - u) @ inverse.T
+
+    def _unpack(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        entries = x[self._shifts :]
+        b = np.eye(self._dims)
+        b[self._rows, self._columns] = np.where(self._logarithmic, np.exp(entries), entries)
+        return x[: self._shifts] if self._shifts else np.zeros(self._dims), b
+
+    def _pack(self, by_u: np.ndarray, by_b: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """Derivatives by u and B as one by the variables."""
+        chain = np.where(self._logarithmic, b[self._rows, self._columns], 1.0)
+        return np.concatenate([by_u[: self._shifts], by_b[self._rows, self._columns] * chain])

@@ -1,0 +1,185 @@
+"""One self-paced step, for any family of distributions.
+
+    minimise KL(q ‖ target)   subject to   KL(p ‖ q) ≤ kl_step   and   J(q) ≥ bound,
+
+where J(q) = Σ wᵢ sᵢ / Σ wᵢ and wᵢ = q(cᵢ) / p(cᵢ), over contexts cᵢ drawn from p with scores sᵢ.
+"""
+
+import math
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, Literal, Protocol, TypeVar
+
+import numpy as np
+from scipy.optimize import BFGS, NonlinearConstraint, OptimizeResult, minimize
+
+from rlcore.curricula.base import Update
+
+Distribution = TypeVar("Distribution", covariant=True)
+Method = Literal["trust-constr", "slsqp"]
+Estimator = Literal["normalised", "plain"]
+Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
+Margins = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+MAX_ITERATIONS = 150
+SAFETY = 1e-5  # solvers aim this far inside the scaled constraints, since they may stop just outside
+ROUNDING = 1e-12
+
+
+class Chart(Protocol[Distribution]):
+    """Coordinates for the distributions near p, which lies at zero. Pairs are (value, derivative)."""
+
+    size: int
+
+    def distribution(self, x: np.ndarray) -> Distribution: ...
+
+    def target_kl(self, x: np.ndarray) -> tuple[float, np.ndarray]: ...
+
+    def step_kl(self, x: np.ndarray) -> tuple[float, np.ndarray]: ...
+
+    def log_ratios(self, x: np.ndarray) -> np.ndarray:
+        """log q(cᵢ) - log p(cᵢ)."""
+
+    def score(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Σ weightsᵢ ∇ log q(cᵢ)."""
+
+    def margins(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The family's own constraints, each of order one and met where it is at least zero."""
+
+
+@dataclass(frozen=True)
+class Step(Generic[Distribution]):
+    distribution: Distribution
+    update: Update
+
+
+def solve_step(
+    chart: Chart[Distribution],
+    scores: np.ndarray,
+    *,
+    kl_step: float,
+    bound: float,
+    ease: bool = False,
+    estimator: Estimator = "normalised",
+    method: Method = "trust-constr",
+) -> Step[Distribution]:
+    """Below the bound, p is held or, with `ease`, J is maximised within the step limit."""
+    origin = np.zeros(chart.size)
+    measured = float(scores.mean())
+    below = measured < bound
+    spread = float(scores.std()) if np.ptp(scores) > 0 else 1.0
+
+    def performance(x: np.ndarray) -> tuple[float, np.ndarray]:
+        log_ratios = chart.log_ratios(x)
+        if estimator == "plain":
+            terms = np.exp(log_ratios) * scores / len(scores)
+            return float(terms.sum()), chart.score(x, terms)
+        weights = _normalised(log_ratios)
+        estimate = measured + float(weights @ (scores - measured))
+        return estimate, chart.score(x, weights * (scores - estimate))
+
+    def shortfall(x: np.ndarray) -> tuple[float, np.ndarray]:
+        estimate, gradient = performance(x)
+        return (bound - estimate) / spread, -gradient / spread
+
+    # With equal scores every q has the same normalised estimate, and a constraint without slope stalls solvers.
+    performance_matters = not below and (estimator == "plain" or np.ptp(scores) > 0)
+
+    def margins(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        distance, gradient = chart.step_kl(x)
+        parts = [(1 - distance / kl_step, -gradient / kl_step)]
+        if performance_matters:
+            missing, gradient = shortfall(x)
+            parts.append((-missing, -gradient))
+        own, own_gradients = chart.margins(x)
+        return np.append([v for v, _ in parts], own), np.vstack([*(g for _, g in parts), own_gradients])
+
+    def conclude(x: np.ndarray, reason: str, result: OptimizeResult | None = None) -> Step[Distribution]:
+        update = Update(
+            outcome=("eased" if below else "moved") if x.any() else "held",
+            reason=reason,
+            objective_output=max(chart.target_kl(x)[0], 0.0),
+            status=result and int(result.status),
+            cg_stop_cond=result and result.get("cg_stop_cond"),
+            step_kl=chart.step_kl(x)[0],
+            performance=measured,
+            estimated_performance=performance(x)[0],
+            bound=bound,
+            effective_samples=float(1 / (_normalised(chart.log_ratios(x)) ** 2).sum()),
+            solver_iterations=result and int(result.nit),
+        )
+        return Step(chart.distribution(x), update)
+
+    if below and not ease:
+        return conclude(origin, "performance is below the bound")
+    objective = shortfall if below else chart.target_kl
+    before, slope = objective(origin)
+    if below and np.linalg.norm(slope) < ROUNDING:
+        return conclude(origin, "performance is below the bound, and no direction is easier")
+    if not below and before < 1e-6:
+        return conclude(origin, "at the target")
+
+    # Trial points may overflow or repeat a gradient; whatever comes back is checked below.
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        try:
+            result = _minimise(objective, margins, origin, math.sqrt(kl_step), method)
+        except (ValueError, np.linalg.LinAlgError) as error:
+            return conclude(origin, f"the solver failed: {error}")
+        for fraction in (1, 0.9999, 0.999, 0.99, 0.9, 0.5, 0.25):
+            x = fraction * result.x
+            if (margins(x)[0] >= -ROUNDING).all() and objective(x)[0] < before:
+                return conclude(x, "performance is below the bound" if below else _limit(margins(x)[0], performance_matters), result)
+    return conclude(origin, "no better distribution meets the constraints", result)
+
+
+def _limit(margins: np.ndarray, has_performance: bool) -> str:
+    if has_performance and margins[1] < 0.01:
+        return "limited by the performance bound"
+    if margins[0] < 0.05:
+        return "limited by kl_step"
+    return "limited by std_floor" if (margins[1 + has_performance :] < 0.01).any() else "as near as allowed"
+
+
+def _normalised(log_ratios: np.ndarray) -> np.ndarray:
+    weights = np.exp(log_ratios - log_ratios.max())
+    return weights / weights.sum()
+
+
+def _minimise(
+    objective: Objective, margins: Margins, origin: np.ndarray, radius: float, method: Method
+) -> OptimizeResult:
+    """Solve in units of `radius`, with the objective scaled to a first gradient of length one."""
+    start, slope = objective(origin)
+    scale = float(np.linalg.norm(slope)) * radius or 1.0
+    latest: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
+
+    def scaled_objective(y: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = objective(y * radius)
+        return (value - start) / scale, gradient * radius / scale
+
+    def scaled_margins(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # SciPy asks for values and derivatives in separate calls.
+        if (key := y.tobytes()) not in latest:
+            values, gradients = margins(y * radius)
+            latest.clear()
+            latest[key] = values - SAFETY, gradients * radius
+        return latest[key]
+
+    def values(y: np.ndarray) -> np.ndarray:
+        return scaled_margins(y)[0]
+
+    def gradients(y: np.ndarray) -> np.ndarray:
+        return scaled_margins(y)[1]
+
+    if method == "slsqp":
+        constraints = {"type": "ineq", "fun": values, "jac": gradients}
+        extras = {"options": {"maxiter": MAX_ITERATIONS, "ftol": 1e-8}}
+    else:
+        constraints = NonlinearConstraint(values, 0, np.inf, jac=gradients, hess=BFGS())
+        options = {"initial_tr_radius": 1.0, "gtol": 1e-4, "xtol": 1e-6, "maxiter": MAX_ITERATIONS}
+        options |= {"initial_barrier_parameter": 1e-3, "initial_barrier_tolerance": 1e-3}
+        extras = {"options": options, "hess": BFGS()}
+    result = minimize(scaled_objective, origin, jac=True, method=method, constraints=constraints, **extras)
+    result.x = result.x * radius
+    return result

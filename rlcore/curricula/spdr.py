@@ -1,0 +1,108 @@
+"""Self-paced domain randomization (Klink et al., JMLR 2021): a Gaussian walks toward its target."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import Field, NonNegativeFloat, model_validator
+
+from rlcore.curricula.gaussian import Gaussian, GaussianChart
+from rlcore.curricula.paced import Paced, PacedConfig
+from rlcore.curricula.solver import Estimator, Method, Step, solve_step
+from rlcore.envs.parameters import ContextSpace
+from rlcore.errors import InputError, suggest
+from rlcore.threads import limited_threads
+
+
+def solve(
+    current: Gaussian,
+    target: Gaussian,
+    contexts: ArrayLike,
+    returns: ArrayLike,
+    *,
+    kl_step: float,
+    performance_bound: float,
+    ease: bool = False,
+    optimize_mean: bool = True,
+    optimize_cov: bool = True,
+    std_floor: ArrayLike = 0.0,
+    estimator: Estimator = "normalised",
+    solver: Method = "trust-constr",
+) -> Step[Gaussian]:
+    """One update from `contexts` (n, d), drawn from `current`, and their `returns` (n,).
+
+    The result meets every constraint and improves on `current`, or else is `current`.
+    """
+    contexts, returns, dims = np.asarray(contexts, float), np.asarray(returns, float), len(current.mean)
+    if returns.ndim != 1 or not len(returns) or contexts.shape != (len(returns), dims):
+        raise InputError(f"Expected contexts (n, {dims}) and returns (n,), got {contexts.shape} and {returns.shape}.")
+    if len(target.mean) != dims:
+        raise InputError(f"The target has {len(target.mean)} dimensions and the current distribution {dims}.")
+    if not (np.isfinite(contexts).all() and np.isfinite(returns).all() and np.isfinite(performance_bound)):
+        raise InputError("Contexts, returns and the performance bound must be finite.")
+    if not 0 < kl_step < np.inf:
+        raise InputError(f"kl_step must be positive and finite, got {kl_step}.")
+    if not (optimize_mean or optimize_cov):
+        raise InputError("At least one of optimize_mean and optimize_cov must be true.")
+    floor = np.broadcast_to(np.asarray(std_floor, float), dims)
+    with limited_threads(1):
+        chart = GaussianChart(
+            current, target, contexts, free_mean=optimize_mean, free_cov=optimize_cov, std_floor=floor
+        )
+        return solve_step(
+            chart, returns, kl_step=kl_step, bound=performance_bound, ease=ease, estimator=estimator, method=solver
+        )
+
+
+class SpdrConfig(PacedConfig):
+    optimize_mean: bool = True
+    """Set to false to keep the start's mean."""
+    optimize_cov: bool = True
+    """Set to false to keep the start's covariance."""
+    std_floor: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+    """The least standard deviation of each named parameter, so that a narrow target is not rushed."""
+    kl_threshold: float = Field(0.1, ge=0)
+    """The floor is lifted once the KL to the target is at most this."""
+
+    @model_validator(mode="after")
+    def _moves_something(self) -> Self:
+        if not (self.optimize_mean or self.optimize_cov):
+            raise ValueError("at least one of `optimize_mean` and `optimize_cov` must be true")
+        return self
+
+
+class Spdr(Paced[Gaussian]):
+    Config = SpdrConfig
+    config: SpdrConfig
+
+    def __init__(self, config: SpdrConfig, space: ContextSpace) -> None:
+        super().__init__(config, space)
+        for name in config.std_floor.keys() - set(space.names):
+            raise InputError(f"curriculum.std_floor: no parameter '{name}'. {suggest(name, space.names)}")
+        self.distribution = Gaussian(*space.gaussian("start"))
+        self.target = Gaussian(*space.gaussian("target"))
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return self.space.draw(self.distribution.mean, self.distribution.chol, count, rng)
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.distribution.mean, self.distribution.cov
+
+    def chart(self, contexts: np.ndarray) -> GaussianChart:
+        config = self.config
+        floor = np.array([config.std_floor.get(name, 0.0) for name in self.space.names])
+        return GaussianChart(
+            self.distribution,
+            self.target,
+            contexts,
+            free_mean=config.optimize_mean,
+            free_cov=config.optimize_cov,
+            std_floor=floor if self.distribution.kl(self.target) > config.kl_threshold else None,
+        )
+
+    def save(self) -> dict[str, Any]:
+        return super().save() | {"mean": self.distribution.mean.tolist(), "chol": self.distribution.chol.tolist()}
+
+    def load(self, state: dict[str, Any]) -> None:
+        super().load(state)
+        self.distribution = Gaussian(state["mean"], state["chol"])

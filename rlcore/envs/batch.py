@@ -1,0 +1,55 @@
+"""The contract between the collector and a batch of environments."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+Observations = Any
+"""Batch first: an array (of objects, for text), or a dict or tuple of such for Dict and Tuple spaces."""
+
+
+class Seen(NamedTuple):
+    observations: Observations
+    action_mask: np.ndarray | None = None
+    """(n, choices) bool, the choices of a MultiDiscrete action laid end to end."""
+
+
+class Outcome(NamedTuple):
+    """One step of every row. The arrays are new at each step, so callers may keep them."""
+
+    seen: Seen
+    rewards: np.ndarray  # (n,) float64
+    terminated: np.ndarray  # (n,) bool
+    truncated: np.ndarray  # (n,) bool
+    success: np.ndarray  # (n,) 1 or 0, NaN if the environment does not say
+
+
+class Batch(ABC):
+    """`size` copies of one environment. It never resets by itself.
+
+    A row idles until its first reset and after its episode ends: it keeps its observation,
+    earns 0 and reports neither ending again.
+    """
+
+    size: int
+    observation_space: gymnasium.Space
+    action_space: gymnasium.Space
+    nominal: dict[str, float | None]
+    """Each parameter's unrandomized value, or None where the environment cannot tell."""
+    max_episode_steps: int | None
+
+    @abstractmethod
+    def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> Seen:
+        """Start an episode in each masked row, from that row of `values` (n, parameters) and `seeds`."""
+
+    @abstractmethod
+    def step(self, actions: np.ndarray) -> Outcome: ...
+
+    @abstractmethod
+    def halt(self) -> None:
+        """Make every row idle."""
+
+    def close(self) -> None:  # noqa: B027  (most batches hold nothing to release)
+        pass

@@ -1,0 +1,31 @@
+"""One random stream for each row of a batch, so that an episode depends on its seed alone.
+
+The generator is SplitMix64 (Steele, Lea and Flood, 2014): its whole state is one uint64.
+"""
+
+import math
+
+import numpy as np
+
+from rlcore.compiled import kernel
+
+
+@kernel
+def uniform(streams: np.ndarray, row: int, low: float, high: float) -> float:
+    streams[row] += np.uint64(0x9E3779B97F4A7C15)
+    bits = streams[row]
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    bits ^= bits >> np.uint64(31)
+    return low + (high - low) * (bits >> np.uint64(11)) / 2.0**53
+
+
+@kernel
+def normal_pair(streams: np.ndarray, row: int) -> tuple[float, float]:
+    """Two independent standard normals, by Marsaglia's polar method."""
+    while True:
+        x, y = uniform(streams, row, -1.0, 1.0), uniform(streams, row, -1.0, 1.0)
+        square = x * x + y * y
+        if 0.0 < square < 1.0:
+            scale = math.sqrt(-2.0 * math.log(square) / square)
+            return x * scale, y * scale

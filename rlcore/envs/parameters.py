@@ -1,0 +1,184 @@
+"""The randomized parameters: their config, and the map from contexts to physical values.
+
+A *context* is one draw of all parameters, each in its own space (linear, log or square root)
+and unclipped. Densities use contexts; simulators get *values*, which are physical and clipped.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from rlcore.errors import InputError, suggest
+from rlcore.settings import Settings
+
+MAX_REDRAWS = 100
+
+
+class Normal(Settings):
+    mean: float
+    """In the parameter's space: for `space: log`, the logarithm of the physical value."""
+    std: float = Field(gt=0)
+    """In the parameter's space."""
+
+
+class ParameterConfig(Settings):
+    range: tuple[float, float] | None = None
+    """Short form: these bounds, a narrow start at the nominal value, and a target that fills them."""
+    start: Normal | None = None
+    """Long form: where the curriculum begins."""
+    target: Normal | None = None
+    """Long form: where the curriculum is headed, and where the policy is evaluated."""
+    bounds: tuple[float, float] | None = None
+    """Long form: the simulator never gets a physical value outside these."""
+    space: Literal["linear", "log", "sqrt"] = "linear"
+    """The scale on which distributions live; `log` suits values that span decades."""
+    path: str | None = None
+    """What to set in the environment, if that is not the parameter's own name."""
+    setter: str | None = None
+    """`module:function`, called as `function(env, value)` before every reset, in place of a path."""
+    relative: bool = False
+    """Values are multiples of the environment's own value."""
+    nominal: float | None = None
+    """The unrandomized value. Read from the environment if left out."""
+    check: bool = True
+    """Set to false for a parameter that only matters in states that random play never reaches."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.range and (self.start or self.target or self.bounds):
+            raise ValueError("give either `range`, or `start` and `target` with `bounds`, not both")
+        if not self.range and not (self.start and self.target):
+            raise ValueError("give `range: [low, high]`, or both `start` and `target`")
+        if self.setter and self.path:
+            raise ValueError("give either `path` or `setter`, not both")
+        low, high = self.limits
+        if low >= high:
+            raise ValueError(f"the lower end {low:g} must be below the upper end {high:g}")
+        if (self.range or self.bounds) and self.space != "linear":
+            if low < 0 or (low == 0 and self.space == "log"):
+                raise ValueError(f"{self.space} space cannot reach {low:g}; raise the lower end")
+        for label, normal in (("start", self.start), ("target", self.target)):
+            if normal and not low - 1e-9 <= (value := float(self.to_value(normal.mean))) <= high + 1e-9:
+                raise ValueError(
+                    f"the {label} mean stands for {value:g} ({self.space} space), "
+                    f"outside the bounds [{low:g}, {high:g}]"
+                )
+        return self
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return self.range or self.bounds or (-math.inf, math.inf)
+
+    def to_value(self, coordinate: np.ndarray | float) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return np.asarray({"linear": np.positive, "log": np.exp, "sqrt": np.square}[self.space](coordinate))
+
+    def to_coordinate(self, value: np.ndarray | float) -> np.ndarray:
+        if self.space == "linear":
+            return np.asarray(value, float)
+        with np.errstate(divide="ignore"):
+            return (np.log if self.space == "log" else np.sqrt)(np.maximum(value, 0.0))
+
+    def normal(self, which: Literal["start", "target"]) -> Normal:
+        if self.range is None:
+            return getattr(self, which)
+        low, high = self.to_coordinate(np.array(self.range))
+        if which == "target":
+            return Normal(mean=(low + high) / 2, std=(high - low) / math.sqrt(12))
+        assert self.nominal is not None, "nominal values are filled in before a run starts"
+        return Normal(mean=np.clip(self.to_coordinate(self.nominal), low, high), std=(high - low) / 100)
+
+
+class Correlations(Settings):
+    start: tuple[tuple[str, str, float], ...] = ()
+    """Entries `[name, other name, correlation]` for the start; pairs left out are independent."""
+    target: tuple[tuple[str, str, float], ...] = ()
+    """The same for the target."""
+
+    def factor(self, which: Literal["start", "target"], names: list[str]) -> np.ndarray:
+        """The Cholesky factor of the correlation matrix."""
+        matrix = np.eye(len(names))
+        for first, second, correlation in getattr(self, which):
+            for name in {first, second} - set(names):
+                raise InputError(f"correlations.{which}: no parameter '{name}'. {suggest(name, names)}")
+            row, column = names.index(first), names.index(second)
+            if matrix[row, column]:
+                raise InputError(f"correlations.{which}: '{first}' with '{second}' is already determined.")
+            matrix[row, column] = matrix[column, row] = correlation
+        try:
+            return np.linalg.cholesky(matrix)
+        except np.linalg.LinAlgError:
+            raise InputError(
+                f"correlations.{which}: no Gaussian has these correlations. Move them toward 0."
+            ) from None
+
+
+def label_values(names: Iterable[str], values: Iterable[float]) -> str:
+    return ", ".join(f"{name}={value:.6g}" for name, value in zip(names, values, strict=True))
+
+
+class ContextSpace:
+    """The parameters of one run, in the config's order. Arrays are (..., parameters), float64."""
+
+    def __init__(
+        self,
+        parameters: Mapping[str, ParameterConfig],
+        correlations: Correlations | None = None,
+        *,
+        redraw: bool = False,
+    ) -> None:
+        self.names = list(parameters)
+        self.parameters = list(parameters.values())
+        self.low, self.high = np.array([parameter.limits for parameter in self.parameters]).T
+        self._correlations = correlations or Correlations()
+        self._redraw = redraw
+
+    @property
+    def nominal(self) -> np.ndarray:
+        return np.array([parameter.nominal for parameter in self.parameters], float)
+
+    def values(self, contexts: np.ndarray, *, clip: bool = True) -> np.ndarray:
+        values = np.stack([p.to_value(contexts[..., i]) for i, p in enumerate(self.parameters)], axis=-1)
+        return np.clip(values, self.low, self.high) if clip else values
+
+    def contexts(self, values: np.ndarray) -> np.ndarray:
+        return np.stack([p.to_coordinate(values[..., i]) for i, p in enumerate(self.parameters)], axis=-1)
+
+    def gaussian(self, which: Literal["start", "target"]) -> tuple[np.ndarray, np.ndarray]:
+        """Mean and Cholesky factor."""
+        normals = [parameter.normal(which) for parameter in self.parameters]
+        stds = np.array([[normal.std] for normal in normals])
+        return np.array([normal.mean for normal in normals]), stds * self._correlations.factor(which, self.names)
+
+    def draw(self, mean: np.ndarray, chol: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Gaussian contexts. What is still out of bounds after the redraws is clipped by `values`."""
+        contexts = mean + rng.standard_normal((count, len(mean))) @ chol.T
+        for _ in range(MAX_REDRAWS if self._redraw else 0):
+            values = self.values(contexts, clip=False)
+            outside = ((values < self.low) | (values > self.high)).any(axis=1)
+            if not outside.any():
+                break
+            contexts[outside] = mean + rng.standard_normal((outside.sum(), len(mean))) @ chol.T
+        return contexts
+
+    def draw_target(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return self.draw(*self.gaussian("target"), count, rng)
+
+    def box(self, needed_by: str) -> tuple[np.ndarray, np.ndarray]:
+        """The bounds as contexts, for distributions that cannot do without them."""
+        for name in np.array(self.names)[~np.isfinite(self.low)]:
+            raise InputError(f"parameters.{name}: the {needed_by} curriculum needs `bounds` or `range`.")
+        return self.contexts(self.low), self.contexts(self.high)
+
+    def extent(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and highest values of interest: the bounds, or else three deviations each way."""
+        ends = [
+            self.values(mean + sign * 3 * np.linalg.norm(chol, axis=1))
+            for mean, chol in (self.gaussian("start"), self.gaussian("target"))
+            for sign in (-1, 0, 1)
+        ]
+        bounded = np.isfinite(self.low)
+        return np.where(bounded, self.low, np.min(ends, 0)), np.where(bounded, self.high, np.max(ends, 0))

@@ -1,0 +1,132 @@
+"""Gymnasium spaces: as JSON, and their batches as rows of numbers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
+
+from rlcore.envs.batch import Observations
+from rlcore.errors import InputError
+
+
+def space_to_json(space: Space) -> dict[str, Any]:
+    match space:
+        case Box():
+            # As text, because JSON has no infinity.
+            low, high = ([str(x) for x in _unless_uniform(end)] for end in (space.low, space.high))
+            return {"type": "Box", "shape": space.shape, "dtype": str(space.dtype), "low": low, "high": high}
+        case Discrete():
+            return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+        case MultiDiscrete():
+            return {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist()}
+        case MultiBinary():
+            return {"type": "MultiBinary", "shape": space.shape}
+        case Text():
+            return {"type": "Text", "max_length": space.max_length, "charset": space.characters}
+        case Dict():
+            return {"type": "Dict", "spaces": [[key, space_to_json(part)] for key, part in space.items()]}
+        case Tuple():
+            return {"type": "Tuple", "spaces": [space_to_json(part) for part in space]}
+    raise InputError(
+        f"The space {space} is not supported. Wrap the environment so that it uses "
+        "Box, Discrete, MultiDiscrete, MultiBinary, Dict, Tuple or Text."
+    )
+
+
+def _unless_uniform(array: np.ndarray) -> list[float]:
+    flat = array.ravel().astype(float)
+    return (flat[:1] if (flat == flat[0]).all() else flat).tolist()
+
+
+def space_from_json(data: dict[str, Any]) -> Space:
+    match data["type"]:
+        case "Box":
+            shape, dtype = tuple(data["shape"]), np.dtype(data["dtype"])
+            low, high = (np.resize(np.array(data[end], float), shape).astype(dtype) for end in ("low", "high"))
+            return Box(low, high, shape, dtype.type)
+        case "Discrete":
+            return Discrete(data["n"], start=data["start"])
+        case "MultiDiscrete":
+            return MultiDiscrete(data["nvec"], start=data["start"])
+        case "MultiBinary":
+            return MultiBinary(data["shape"])
+        case "Text":
+            return Text(data["max_length"], charset=data["charset"])
+        case "Dict":
+            return Dict([(key, space_from_json(part)) for key, part in data["spaces"]])
+        case "Tuple":
+            return Tuple([space_from_json(part) for part in data["spaces"]])
+    raise ValueError(f"unknown space type {data['type']!r}")
+
+
+def stack(space: Space, items: Sequence[Any]) -> Observations:
+    """Single observations as one batch."""
+    match space:
+        case Dict():
+            return {key: stack(part, [item[key] for item in items]) for key, part in space.items()}
+        case Tuple():
+            return tuple(stack(part, [item[i] for item in items]) for i, part in enumerate(space))
+        case Text():
+            return np.array(items, object)
+    return np.array(items, space.dtype).reshape(len(items), *(space.shape or ()))
+
+
+def flatten(space: Space, batch: Observations) -> np.ndarray:
+    """(n, features) float32, with discrete parts one-hot. Text stays as it is, (n,) objects."""
+    match space:
+        case Box() | MultiBinary():
+            return np.asarray(batch, np.float32).reshape(len(batch), -1)
+        case Discrete() | MultiDiscrete():
+            sizes = choices(space)
+            indices = (np.asarray(batch, np.int64) - space.start).reshape(len(batch), -1)
+            if ((indices < 0) | (indices >= sizes)).any():
+                raise InputError(f"A value lies outside its space, {space}.")
+            one_hot = np.zeros((len(indices), sizes.sum()), np.float32)
+            np.put_along_axis(one_hot, indices + sizes.cumsum() - sizes, 1.0, axis=1)
+            return one_hot
+        case Dict():
+            return np.hstack([flatten(part, batch[key]) for key, part in space.items()])
+        case Tuple():
+            return np.hstack([flatten(part, item) for part, item in zip(space, batch, strict=True)])
+    return np.asarray(batch, object)
+
+
+def choices(space: Space) -> np.ndarray:
+    """How many choices each part of a discrete space has; empty for any other space."""
+    if isinstance(space, Discrete):
+        return np.array([space.n], np.int64)
+    return space.nvec.ravel().astype(np.int64) if isinstance(space, MultiDiscrete) else np.zeros(0, np.int64)
+
+
+class ActionMap:
+    """From a network's terms to the environment's.
+
+    Continuous actions (n, size) have -1 and 1 at the bounds, where those are finite, and are
+    clipped to them. Discrete ones (n, parts) are indices from 0.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self.choices = choices(space)
+        self._shape, self._dtype = (-1, *(space.shape or ())), space.dtype
+        if isinstance(space, Box):
+            self.low, self.high = space.low.ravel(), space.high.ravel()
+            bounded = np.isfinite(self.low) & np.isfinite(self.high) & (self.high < 1e30)
+            low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
+            self.centre, self.scale = (high + low) / 2, (high - low) / 2
+            self.size = self.outputs = len(low)
+        else:
+            self.start = np.ravel(getattr(space, "start", 0))
+            self.size, self.outputs = len(self.choices), int(self.choices.sum())
+
+    @property
+    def continuous(self) -> bool:
+        return not len(self.choices)
+
+    def __call__(self, actions: np.ndarray) -> np.ndarray:
+        if self.continuous:
+            mapped = np.minimum(np.maximum(actions * self.scale + self.centre, self.low), self.high)
+        else:
+            mapped = actions + self.start
+        return mapped.astype(self._dtype, copy=False).reshape(self._shape)

@@ -1,0 +1,1 @@
+"""Judging environments, policies and runs, and showing the result."""

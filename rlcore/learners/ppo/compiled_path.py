@@ -1,0 +1,221 @@
+"""PPO's whole update in one compiled call: the loss's gradient by hand, then Adam.
+
+`torch_path` defines what is computed, and tests hold this file to it.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from rlcore.compiled import kernel
+from rlcore.learners.ppo import mlp
+from rlcore.learners.ppo.config import ADAM_BETAS, ADAM_EPSILON, STATISTICS, Samples, UpdateSettings
+from rlcore.learners.ppo.maths import HALF_LOG_TWO_PI, log_sum_exp
+from rlcore.tensor_file import Arrays, copy_into
+
+f32 = np.float32
+_POLICY_LOSS, _VALUE_LOSS, _ENTROPY, _APPROX_KL, _CLIP_FRACTION, _GRADIENT_NORM = range(len(STATISTICS))
+_STATISTICS = len(STATISTICS)
+
+
+class Layout(NamedTuple):
+    """One flat vector holds the log deviations, the policy's MLP and the critic's."""
+
+    policy_start: int
+    critic_start: int
+    policy_sizes: np.ndarray
+    critic_sizes: np.ndarray
+    relu: bool
+    choices: np.ndarray
+
+
+@kernel
+def _surrogate(log_ratio: float, advantage: float, clip: float, statistics: np.ndarray) -> float:
+    """Add one sample to `statistics`; returns the clipped loss's derivative by its log-probability."""
+    ratio = math.exp(log_ratio)
+    plain, clipped = ratio * advantage, min(max(ratio, 1 - clip), 1 + clip) * advantage
+    statistics[_POLICY_LOSS] -= min(plain, clipped)
+    statistics[_APPROX_KL] += ratio - 1 - log_ratio
+    statistics[_CLIP_FRACTION] += abs(ratio - 1) > clip
+    return 0.0 if clipped < plain else -plain
+
+
+@kernel
+def _gaussian_errors(
+    means: np.ndarray,
+    log_std: np.ndarray,
+    samples: Samples,
+    picked: np.ndarray,
+    settings: UpdateSettings,
+    by_log_std: np.ndarray,
+    statistics: np.ndarray,
+) -> np.ndarray:
+    rows, size = means.shape
+    errors, inverse_std = np.empty_like(means), np.exp(-log_std)
+    constant = log_std.sum() + size * HALF_LOG_TWO_PI
+    by_log_std[:] = -settings.entropy_weight
+    statistics[_ENTROPY] = rows * (constant + size / 2)
+    for row, sample in enumerate(picked):
+        log_ratio = -constant - samples.log_probabilities[sample]
+        for part in range(size):
+            errors[row, part] = (samples.actions[sample, part] - means[row, part]) * inverse_std[part]
+            log_ratio -= 0.5 * errors[row, part] ** 2
+        slope = _surrogate(log_ratio, samples.advantages[sample], settings.clip, statistics) / rows
+        for part in range(size):
+            by_log_std[part] += slope * (errors[row, part] ** 2 - 1)
+            errors[row, part] *= slope * inverse_std[part]
+    return errors
+
+
+@kernel
+def _categorical_errors(
+    logits: np.ndarray,
+    choices: np.ndarray,
+    samples: Samples,
+    picked: np.ndarray,
+    settings: UpdateSettings,
+    statistics: np.ndarray,
+) -> np.ndarray:
+    rows, width = logits.shape
+    errors, starts = np.empty_like(logits), np.cumsum(choices) - choices
+    log_p, p, entropies = np.empty(width), np.empty(width), np.empty(len(choices))
+    for row, sample in enumerate(picked):
+        log_ratio = -np.float64(samples.log_probabilities[sample])
+        for part, start in enumerate(starts):
+            normaliser = log_sum_exp(logits[row, start : start + choices[part]])
+            entropies[part] = 0.0
+            for index in range(start, start + choices[part]):
+                log_p[index] = logits[row, index] - normaliser
+                p[index] = math.exp(log_p[index])
+                entropies[part] -= p[index] * log_p[index]
+            log_ratio += log_p[start + int(samples.actions[sample, part])]
+            statistics[_ENTROPY] += entropies[part]
+        slope = _surrogate(log_ratio, samples.advantages[sample], settings.clip, statistics)
+        for part, start in enumerate(starts):
+            for index in range(start, start + choices[part]):
+                taken = index - start == samples.actions[sample, part]
+                by_entropy = settings.entropy_weight * p[index] * (log_p[index] + entropies[part])
+                errors[row, index] = (slope * (taken - p[index]) + by_entropy) / rows
+    return errors
+
+
+@kernel
+def _gather(inputs: np.ndarray, picked: np.ndarray, width: int) -> np.ndarray:
+    result = np.empty((len(picked), width), f32)
+    for row, sample in enumerate(picked):
+        for column in range(width):
+            result[row, column] = inputs[sample, column]
+    return result
+
+
+@kernel
+def minibatch_gradient(
+    parameters: np.ndarray,
+    layout: Layout,
+    samples: Samples,
+    picked: np.ndarray,
+    settings: UpdateSettings,
+    gradient: np.ndarray,
+) -> np.ndarray:
+    """Write the loss's gradient on the samples `picked` into `gradient`; returns `STATISTICS`."""
+    policy_start, critic_start, policy_sizes, critic_sizes, relu, choices = layout
+    rows, statistics = len(picked), np.zeros(_STATISTICS)
+    layers, scratch = mlp.workspace(policy_sizes, rows), mlp.workspace(policy_sizes, rows)
+
+    weights, x = parameters[policy_start:critic_start], _gather(samples.inputs, picked, policy_sizes[0])
+    outputs = mlp.forward(weights, policy_sizes, relu, x, layers)
+    if len(choices):
+        errors = _categorical_errors(outputs, choices, samples, picked, settings, statistics)
+    else:
+        log_std, by_log_std = parameters[:policy_start], gradient[:policy_start]
+        errors = _gaussian_errors(outputs, log_std, samples, picked, settings, by_log_std, statistics)
+    mlp.backward(weights, policy_sizes, relu, x, layers, errors, scratch, gradient[policy_start:critic_start])
+
+    # The critic has the policy's hidden widths and one output, so the workspaces fit it too.
+    weights, x = parameters[critic_start:], _gather(samples.inputs, picked, critic_sizes[0])
+    errors = mlp.forward(weights, critic_sizes, relu, x, layers)
+    for row, sample in enumerate(picked):
+        miss = errors[row, 0] - samples.value_targets[sample]
+        statistics[_VALUE_LOSS] += miss * miss
+        errors[row, 0] = 2 * settings.value_weight * miss / rows
+    mlp.backward(weights, critic_sizes, relu, x, layers, errors, scratch, gradient[critic_start:])
+
+    statistics /= rows
+    statistics[_GRADIENT_NORM] = math.sqrt(np.dot(gradient, gradient))
+    return statistics
+
+
+@kernel
+def _adam(state: np.ndarray, gradient: np.ndarray, scale: np.float32, rate: float, step: int) -> None:
+    parameters, mean, square = state[0], state[1], state[2]
+    step_size = f32(rate / (1 - ADAM_BETAS[0] ** step))
+    correction = f32(1 / math.sqrt(1 - ADAM_BETAS[1] ** step))
+    for index in range(len(gradient)):
+        g = gradient[index] * scale
+        mean[index] += f32(1 - ADAM_BETAS[0]) * (g - mean[index])
+        square[index] += f32(1 - ADAM_BETAS[1]) * (g * g - square[index])
+        parameters[index] -= step_size * mean[index] / (np.sqrt(square[index]) * correction + f32(ADAM_EPSILON))
+
+
+@kernel
+def _update(
+    state: np.ndarray, step: int, layout: Layout, samples: Samples, orders: np.ndarray, settings: UpdateSettings
+) -> tuple[np.ndarray, int]:
+    gradient, totals, taken = np.empty_like(state[0]), np.zeros(_STATISTICS), 0
+    for order in orders:
+        for start in range(0, len(order), settings.minibatch):
+            picked = order[start : start + settings.minibatch]
+            statistics = minibatch_gradient(state[0], layout, samples, picked, settings, gradient)
+            if taken and statistics[_APPROX_KL] > settings.target_kl:
+                return totals, taken
+            totals += statistics
+            taken += 1
+            scale = min(settings.max_gradient_norm / (statistics[_GRADIENT_NORM] + 1e-6), 1.0)
+            _adam(state, gradient, f32(scale), settings.learning_rate, step + taken)
+    return totals, taken
+
+
+class CompiledPath:
+    def __init__(self, weights: Arrays, relu: bool, choices: np.ndarray) -> None:
+        """`weights` has the names, shapes and order of `torch_path.ActorCritic`'s parameters."""
+        ends = np.cumsum([array.size for array in weights.values()])
+        self._state = np.zeros((3, ends[-1]), f32)  # the parameters and Adam's two moments
+        self._step = np.zeros((), f32)
+        self._named: Arrays = {}
+        for index, ((name, array), end) in enumerate(zip(weights.items(), ends, strict=True)):
+            views = self._state[:, end - array.size : end].reshape(3, *array.shape)
+            self._named[name] = views[0]
+            self._named[f"optimiser.{index}.exp_avg"], self._named[f"optimiser.{index}.exp_avg_sq"] = views[1:]
+            self._named[f"optimiser.{index}.step"] = self._step
+            views[0] = array
+
+        def sizes(net: str) -> np.ndarray:
+            layers = [array for name, array in weights.items() if name.startswith(net) and array.ndim == 2]
+            return np.array([layers[0].shape[1], *(len(layer) for layer in layers)])
+
+        policy_start = weights["policy.log_std"].size
+        critic_start = sum(array.size for name, array in weights.items() if name.startswith("policy"))
+        self.layout = Layout(policy_start, critic_start, sizes("policy"), sizes("critic"), relu, choices)
+        self.parameters = self._state[0]
+        self.log_std, self._policy, self._critic = np.split(self.parameters, [policy_start, critic_start])
+
+    def policy_outputs(self, inputs: np.ndarray) -> np.ndarray:
+        return mlp.predict(self._policy, self.layout.policy_sizes, self.layout.relu, inputs)
+
+    def values(self, inputs: np.ndarray) -> np.ndarray:
+        return mlp.predict(self._critic, self.layout.critic_sizes, self.layout.relu, inputs)[:, 0]
+
+    def update(self, samples: Samples, orders: np.ndarray, settings: UpdateSettings) -> tuple[np.ndarray, int]:
+        """One epoch for each row of `orders`; returns the summed `STATISTICS` and the gradient steps taken."""
+        totals, taken = _update(self._state, int(self._step), self.layout, samples, orders, settings)
+        self._step += taken
+        return totals, taken
+
+    def save(self) -> Arrays:
+        return {name: array.copy() for name, array in self._named.items()}
+
+    def load(self, arrays: Arrays) -> None:
+        # Torch has no optimiser state before its first step, nor ever for an empty parameter.
+        optional = {name for name in self._named if name.startswith("optimiser.") and name not in arrays}
+        copy_into({name: array for name, array in self._named.items() if name not in optional}, arrays)

@@ -1,0 +1,89 @@
+"""PPO's options, and the records that pass between the learner and its two paths."""
+
+from typing import Annotated, Literal, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from rlcore.learners.base import MAX_ENVS, LearnerConfig
+
+ADAM_BETAS = (0.9, 0.999)
+ADAM_EPSILON = 1e-5
+STATISTICS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction", "gradient_norm")
+
+Schedule = Literal["constant", "linear"]
+
+
+class PpoConfig(LearnerConfig):
+    envs: int = Field(16, ge=1, le=MAX_ENVS)
+    """Environments that step side by side. More is faster, and leaves each fewer steps an iteration."""
+    rollout_steps: int = Field(2048, ge=2, le=1_000_000)
+    """Steps of all environments together between updates. More gives steadier, rarer updates."""
+    epochs: int = Field(10, ge=1, le=1000)
+    """Passes over each rollout."""
+    minibatch: int = Field(128, ge=1)
+    """Steps in each gradient step."""
+    learning_rate: float = Field(5e-4, gt=0)
+    """Adam's rate at the start of the run."""
+    learning_rate_schedule: Schedule = "linear"
+    """`linear` falls to zero over the whole run, which keeps late updates from undoing it."""
+    clip: float = Field(0.2, gt=0)
+    """How far an update may move an action's probability ratio from 1."""
+    clip_schedule: Schedule = "constant"
+    """As for the rate."""
+    gamma: float = Field(0.99, ge=0, le=1)
+    """The learner's discount. Raise it to look further ahead."""
+    gae_lambda: float = Field(0.95, ge=0, le=1)
+    """Raise it for less biased, noisier advantages."""
+    value_weight: float = Field(0.5, ge=0)
+    """Of the critic's squared error in the loss."""
+    entropy_weight: float = Field(0.0, ge=0)
+    """Raise it to explore for longer."""
+    max_gradient_norm: float | None = Field(0.5, gt=0)
+    """Longer gradients are scaled down to this; null turns that off."""
+    target_kl: float | None = Field(None, gt=0)
+    """An update stops early once a minibatch's approximate KL passes this."""
+    normalise_observations: bool = True
+    """Standardise inputs by running statistics."""
+    normalise_rewards: bool = True
+    """Divide rewards by the running deviation of the discounted return."""
+    hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field((64, 64), max_length=16)
+    """Layer widths of the policy and of the separate critic."""
+    activation: Literal["tanh", "relu"] = "tanh"
+    """Between those layers."""
+    initial_log_std: float = Field(0.0, ge=-20, le=5)
+    """Of continuous actions, which span -1 to 1 between their bounds."""
+    network: str | None = None
+    """`module:function`; `function(inputs, outputs)` gives a torch module, for the policy and for the critic."""
+    device: str = "cpu"
+    """A torch device, such as `cuda`."""
+    compiled: bool = True
+    """Set to false to use the torch path, which `network` and other devices always do."""
+
+    @model_validator(mode="after")
+    def _rollout_covers_envs(self) -> Self:
+        if self.rollout_steps < self.envs:
+            raise ValueError(f"`rollout_steps` must be at least `envs` ({self.envs})")
+        return self
+
+
+class Samples(NamedTuple):
+    """A rollout, flattened; all float32."""
+
+    inputs: np.ndarray  # (n, critic inputs), normalised; the policy reads the leading columns
+    actions: np.ndarray  # (n, action size), before scaling; indices if discrete
+    log_probabilities: np.ndarray
+    advantages: np.ndarray
+    value_targets: np.ndarray
+
+
+class UpdateSettings(NamedTuple):
+    """The options as plain numbers, with schedules applied; infinity turns a limit off."""
+
+    learning_rate: float
+    clip: float
+    value_weight: float
+    entropy_weight: float
+    max_gradient_norm: float
+    target_kl: float
+    minibatch: int

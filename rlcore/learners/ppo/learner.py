@@ -1,0 +1,149 @@
+"""PPO's inner loop: collect a rollout, estimate advantages, update."""
+
+import math
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+
+from rlcore.collect import Actor, Collector
+from rlcore.envs.observer import Spaces, View
+from rlcore.envs.spaces import ActionMap
+from rlcore.learners.base import Budget, Learner
+from rlcore.learners.normalise import CLIP, EPSILON, new_moments, normalise, update_moments
+from rlcore.learners.ppo import maths
+from rlcore.learners.ppo.compiled_path import CompiledPath
+from rlcore.learners.ppo.config import STATISTICS, PpoConfig, Samples, UpdateSettings
+from rlcore.tensor_file import Arrays, copy_into
+
+if TYPE_CHECKING:
+    from rlcore.learners.ppo.torch_path import TorchPath
+
+
+def initial_weights(config: PpoConfig, spaces: Spaces, rng: np.random.Generator) -> Arrays:
+    """Orthogonal layers, the policy's last one small so that it starts undecided (Engstrom et al., 2020)."""
+    actions = ActionMap(spaces.action)
+    weights = {"policy.log_std": np.full(actions.size * actions.continuous, config.initial_log_std)}
+    nets = ("policy.net", spaces.inputs, actions.outputs, 0.01), ("critic", spaces.critic_inputs, 1, 1.0)
+    for net, first, last, last_gain in nets:
+        for layer, (inputs, outputs) in enumerate(pairwise([first, *config.hidden, last])):
+            q, r = np.linalg.qr(rng.standard_normal((max(inputs, outputs), min(inputs, outputs))))
+            q *= np.sign(r.diagonal()) * (last_gain if layer == len(config.hidden) else math.sqrt(2))
+            weights[f"{net}.{2 * layer}.weight"] = q if outputs > inputs else q.T
+            weights[f"{net}.{2 * layer}.bias"] = np.zeros(outputs)
+    return {name: array.astype(np.float32) for name, array in weights.items()}
+
+
+class Ppo(Learner):
+    Config = PpoConfig
+
+    def __init__(self, config: PpoConfig, spaces: Spaces, rng: np.random.Generator) -> None:
+        self.config, self.spaces = config, spaces
+        self.actions = ActionMap(spaces.action)
+        self.input_moments, self._return_moments = new_moments(spaces.critic_inputs), new_moments(1)
+        weights = None if config.network else initial_weights(config, spaces, rng)
+        self.path: CompiledPath | TorchPath
+        if weights and config.compiled and config.device == "cpu":
+            self.path = CompiledPath(weights, config.activation == "relu", self.actions.choices)
+        else:
+            from rlcore.learners.ppo import torch_path  # importing torch takes seconds
+
+            self.path = torch_path.TorchPath(config, spaces, weights, rng)
+
+    @staticmethod
+    def misfit(spaces: Spaces) -> str | None:
+        if spaces.text or not isinstance(spaces.action, Box | Discrete | MultiDiscrete):
+            return "needs numeric observations and Box, Discrete or MultiDiscrete actions"
+        return None
+
+    def train(self, collector: Collector, budget: Budget, rng: np.random.Generator) -> dict[str, float]:
+        config = self.config
+        steps = max(budget.steps // collector.size, 1)
+        rollouts = max(round(steps * collector.size / config.rollout_steps), 1)
+        carried_returns = np.zeros(collector.size)
+        totals, gradient_steps = np.zeros(len(STATISTICS)), 0
+        collector.start()
+        for start, end in pairwise(steps * index // rollouts for index in range(rollouts + 1)):
+            settings = self.update_settings(budget.progress(collector.steps))
+            samples = self._collect(collector, end - start, carried_returns, rng)
+            orders = np.stack([rng.permutation(len(samples.inputs)) for _ in range(config.epochs)])
+            summed, taken = self.path.update(samples, orders, settings)
+            totals += summed
+            gradient_steps += taken
+        statistics = dict(zip(STATISTICS, totals / gradient_steps, strict=True))
+        return statistics | {"gradient_steps": gradient_steps, "learning_rate": settings.learning_rate}
+
+    def update_settings(self, progress: float) -> UpdateSettings:
+        config, factors = self.config, {"constant": 1.0, "linear": 1.0 - progress}
+        return UpdateSettings(
+            learning_rate=config.learning_rate * factors[config.learning_rate_schedule],
+            clip=config.clip * factors[config.clip_schedule],
+            value_weight=config.value_weight,
+            entropy_weight=config.entropy_weight,
+            max_gradient_norm=config.max_gradient_norm or math.inf,
+            target_kl=config.target_kl or math.inf,
+            minibatch=config.minibatch,
+        )
+
+    def _collect(
+        self, collector: Collector, steps: int, carried_returns: np.ndarray, rng: np.random.Generator
+    ) -> Samples:
+        config, moments, log_std = self.config, self.input_moments, self.path.log_std
+        records = []
+        for noise in self._noise((steps, collector.size), rng):
+            view = collector.view
+            if config.normalise_observations:
+                update_moments(moments, view.critic_inputs)
+            seen = normalise(moments, view.critic_inputs)
+            policy_inputs = seen if view.inputs is view.critic_inputs else normalise(moments, view.inputs)
+            outputs = self.path.policy_outputs(policy_inputs)
+            chosen, log_probability = maths.choose(outputs, log_std, self.actions.choices, noise)
+            *result, reached = collector.step(self.actions(chosen))
+            records.append((seen, chosen, log_probability, *result, reached.critic_inputs))
+        columns = map(np.array, zip(*records, strict=True))
+        inputs, actions, log_probabilities, rewards, terminated, truncated, next_inputs = columns
+
+        if config.normalise_rewards:
+            returns = maths.running_returns(rewards, terminated | truncated, config.gamma, carried_returns)
+            update_moments(self._return_moments, returns.reshape(-1, 1))
+            rewards = np.clip(rewards / math.sqrt(self._return_moments[2, 0] + EPSILON), -CLIP, CLIP)
+
+        inputs = inputs.reshape(rewards.size, -1)
+        values = self.path.values(inputs).reshape(rewards.shape)
+        # A step's successor is the next step, except at a time limit and at the rollout's end.
+        next_values, cut = np.roll(values, -1, axis=0), truncated.copy()
+        cut[-1] = True
+        next_values[cut] = self.path.values(normalise(moments, next_inputs[cut]))
+        gains = maths.advantages(rewards, values, next_values, terminated, truncated, config.gamma, config.gae_lambda)
+        return Samples(
+            inputs=inputs,
+            actions=actions.reshape(rewards.size, -1),
+            log_probabilities=log_probabilities.ravel(),
+            advantages=((gains - gains.mean()) / (gains.std() + EPSILON)).astype(np.float32).ravel(),
+            value_targets=(gains + values).astype(np.float32).ravel(),
+        )
+
+    def _noise(self, rows: tuple[int, ...], rng: np.random.Generator | None) -> np.ndarray:
+        shape = (*rows, self.actions.outputs)
+        if rng is None:
+            return np.zeros(shape)
+        return rng.standard_normal(shape) if self.actions.continuous else rng.gumbel(size=shape)
+
+    def policy(self) -> Actor:
+        def act(view: View, rng: np.random.Generator | None) -> np.ndarray:
+            outputs = self.path.policy_outputs(normalise(self.input_moments, view.inputs))
+            noise = self._noise((len(outputs),), rng)
+            return self.actions(maths.choose(outputs, self.path.log_std, self.actions.choices, noise)[0])
+
+        return act
+
+    def _moments(self) -> Arrays:
+        return {"policy.input_moments": self.input_moments, "critic.return_moments": self._return_moments}
+
+    def save(self) -> Arrays:
+        return self.path.save() | {name: array.copy() for name, array in self._moments().items()}
+
+    def load(self, arrays: Arrays) -> None:
+        self.path.load(arrays)
+        copy_into(self._moments(), arrays)

@@ -1,0 +1,210 @@
+"""The one outer loop: train → sample → gate → solve → evaluate → commit."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rlcore.config import ConfigSource, Overrides, RunConfig, load_config, parse_overrides
+from rlcore.errors import InputError, NonFiniteError, describe
+from rlcore.evaluation.check import check
+from rlcore.evaluation.report import write_report
+from rlcore.evaluation.rollouts import MAX_ROWS, close_environments
+from rlcore.evaluation.verdict import judge
+from rlcore.files import write_json
+from rlcore.learners import Budget
+from rlcore.stages import Attempt, Job, Stages
+from rlcore.state import Position, Record, RunFolder
+from rlcore.tensor_file import read_tensors, write_tensors
+from rlcore.threads import limited_threads
+from rlcore.tracking.mirror import Mirror
+from rlcore.tracking.records import Tables, make_record
+
+Summary = dict[str, Any]
+"""The content of summary.json."""
+Watcher = Callable[[Summary, Record | None], None]
+
+log = logging.getLogger("rlcore")
+
+
+def run(config: ConfigSource, out: str | Path, **options: Any) -> Summary:
+    """Train in the new folder `out`. `config` is a preset's name, a file or a mapping; options are `resume`'s."""
+    create(config, out)
+    return resume(out, **options)
+
+
+def create(source: ConfigSource, out: str | Path) -> RunFolder:
+    """Check a config and make its run folder, without training."""
+    folder, config = RunFolder(out), load_config(source)
+    folder.refuse_if_taken()
+    if (config.max_steps or math.inf) < _least_steps(config):
+        raise InputError(f"max_steps: at least {_least_steps(config)} are needed for one iteration.")
+    checked = check(config)
+    return folder.create(checked.config, checked.spaces, random_return=checked.random_return)
+
+
+def reopen(out: str | Path, overrides: Overrides = ()) -> Job:
+    """Verify a run folder and find where it stands, without writing to it."""
+    folder = RunFolder(out)
+    config = folder.read_config(parse_overrides(overrides))
+    folder.changed_settings(config)
+    checkpoint, position = folder.latest()
+    if config.iterations < position.iterations:
+        raise InputError(f"iterations: the run has already done {position.iterations}. Set at least that.")
+    if (config.max_steps or math.inf) < position.train_steps:
+        raise InputError(f"max_steps: the run has already taken {position.train_steps}. Set at least that.")
+    folder.history(position.iterations)
+    folder.learner(config, checkpoint)
+    job = Job(folder, config, position, checkpoint)
+    job.curriculum()
+    return job
+
+
+def resume(
+    out: str | Path,
+    overrides: Overrides = (),
+    *,
+    stages: Stages | None = None,
+    track: bool = True,
+    tags: Mapping[str, str] | None = None,
+    watch: Watcher | None = None,
+) -> Summary:
+    """Train the run in `out` from its newest checkpoint to its end, and return its summary.
+
+    `track=False` leaves MLflow out, and `tags` go on the MLflow run. `watch(summary, record)` is
+    called once at the start, without a record, and after every iteration.
+    """
+    folder = RunFolder(out)
+    with folder.writing():
+        job = reopen(out, overrides)
+        history = folder.history(job.iteration)
+        folder.write_config(job.config)
+        folder.discard_uncommitted(history)
+        mirror = Mirror(folder, job.config, history, tags or {})
+        session = _Session(job, history, stages or Stages(), mirror)
+        try:
+            if track:
+                mirror.open()
+            with limited_threads(job.config.threads):
+                session.train(watch or (lambda *_: None))
+        except BaseException as error:
+            status = "failed" if isinstance(error, Exception) else "interrupted"
+            with suppress(OSError):  # a full disk must not hide the first error
+                session.summarise(status=status, error=describe(error) if status == "failed" else None)
+            mirror.close(status)
+            raise
+        finally:
+            close_environments()
+        mirror.close("finished")
+        return session.summarise()
+
+
+class _Session:
+    """One process's stretch of a run."""
+
+    def __init__(self, job: Job, history: list[Record], stages: Stages, mirror: Mirror) -> None:
+        self.job, self.history, self.stages, self.mirror = job, history, stages, mirror
+        self.tables = Tables(job.folder.path, history)
+        earlier = job.folder.read_summary()
+        self.summary: Summary = {"status": "running", "target_return": None}
+        self.summary |= {key: earlier.get(key) for key in mirror.identity()}
+
+    def train(self, watch: Watcher) -> None:
+        watch(self.summarise(), None)
+        while _progress(self.job) < 1:
+            self.job, record = _iterate(self.job, self.stages)
+            self.history.append(record)
+            self.tables.append(record)
+            watch(self.summarise(), record)
+        job, folder = self.job, self.job.folder
+        assert job.checkpoint
+        final = self.stages.evaluate(job, job.checkpoint, True)
+        arrays, _ = read_tensors(job.checkpoint)
+        for part in ("policy", "critic"):
+            if own := {name: array for name, array in arrays.items() if name.startswith(f"{part}.")}:
+                write_tensors(folder.path / f"{part}.safetensors", own)
+        results = {name.replace("/", "_"): value for name, value in final.items()}
+        self.summarise(status="finished", **results, **judge(job.config, self.history, final))
+        write_report(folder)
+
+    def summarise(self, **news: Any) -> Summary:
+        position = self.job.position
+        self.summary |= {"iterations": position.iterations, "train_steps": position.train_steps}
+        self.summary |= {"progress": _progress(self.job), **news}
+        self.summary |= {key: value for key, value in self.mirror.identity().items() if value}
+        write_json(self.job.folder.path / "summary.json", self.summary)
+        return dict(self.summary)
+
+
+def _least_steps(config: RunConfig) -> int:
+    """With fewer left, some stage could not take a single step."""
+    return max(config.learner.envs, MAX_ROWS)
+
+
+def _progress(job: Job) -> float:
+    config, position = job.config, job.position
+    if job.steps_left < _least_steps(config):
+        return 1.0
+    return max(position.iterations / config.iterations, position.train_steps / (config.max_steps or math.inf))
+
+
+def _iterate(job: Job, stages: Stages) -> tuple[Job, Record]:
+    started, config = time.perf_counter(), job.config
+    attempts, kept, steps = _train_until_accepted(job, stages)
+    assert kept.weights
+    solution = stages.solve(job, kept)
+    due = (job.iteration + 1) % config.evaluation.every == 0
+    metrics = kept.metrics | (stages.evaluate(job, kept.weights, False) if due else {})
+    position = Position(job.iteration + 1, job.position.train_steps + steps, solution.curriculum)
+    tried = [{"score": x.score, "fault": x.fault, "steps": x.steps, "kept": x is kept} for x in attempts]
+    record = make_record(config, position, metrics, solution.row, tried, time.perf_counter() - started)
+    if job.iteration == 0 and not metrics["train/episodes"]:
+        log.warning(
+            "No training episode ended in the first iteration. Environments reset at each one, so the "
+            "learner never sees an episode's end: raise steps_per_iteration or lower learner.envs."
+        )
+    checkpoint = job.folder.commit(read_tensors(kept.weights)[0], position, record)
+    return Job(job.folder, config, position, checkpoint), record
+
+
+def _train_until_accepted(job: Job, stages: Stages) -> tuple[list[Attempt], Attempt, int]:
+    """Every attempt made, the one to keep, and the training steps that all of this took."""
+    config, accepted = job.config, job.checkpoint
+    attempts: list[Attempt] = []
+    start, incumbent, steps = accepted, None, 0
+    for number in range(1, config.attempts + 1):
+        current = replace(job, attempt=number, steps_spent=steps)
+        attempt = stages.train(current, start, _budget(current))
+        if attempt.weights:
+            attempt = stages.sample(replace(current, steps_spent=steps + attempt.steps), attempt)
+        attempts.append(attempt)
+        steps += attempt.steps
+        if not attempt.fault or number == config.attempts or job.steps_left - steps < config.steps_per_iteration:
+            break
+        if attempt.weights and job.iteration > 0:
+            # A low score may only mean that the contexts got harder, so compare under the current ones.
+            if incumbent is None:
+                incumbent = stages.sample(replace(job, steps_spent=steps), Attempt(accepted))
+                steps += incumbent.steps
+            start = accepted if _rank(incumbent) > _rank(attempt) else attempt.weights
+    usable = [attempt for attempt in attempts if attempt.weights]
+    if not usable:
+        raise NonFiniteError(f"No attempt at iteration {job.iteration} stayed finite. {attempts[-1].fault}")
+    return attempts, max(usable, key=_rank), steps
+
+
+def _rank(attempt: Attempt) -> float:
+    return -math.inf if attempt.score is None else attempt.score
+
+
+def _budget(job: Job) -> Budget:
+    config = job.config
+    steps = int(min(config.steps_per_iteration, job.steps_left))
+    if config.max_steps:
+        done = config.max_steps - job.steps_left
+        return Budget(steps, done / config.max_steps, (done + steps) / config.max_steps)
+    return Budget(steps, job.iteration / config.iterations, (job.iteration + 1) / config.iterations)

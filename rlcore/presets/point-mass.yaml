@@ -1,0 +1,38 @@
+# Steer a point mass through a narrow, off-centre gate: the benchmark of Klink et al. (2021).
+env:
+  id: rlcore/PointMassGate-v0
+parameters:
+  gate_position:
+    start: {mean: 0, std: 2}
+    target: {mean: 2.5, std: 0.004}
+    bounds: [-4, 4]
+  gate_width:
+    start: {mean: 4.25, std: 1.875}
+    target: {mean: 0.5, std: 0.00375}
+    bounds: [0.5, 8]
+  friction:
+    start: {mean: 2, std: 1}
+    target: {mean: 0, std: 0.002}
+    bounds: [0, 4]
+curriculum:
+  kind: spdr
+  performance_bound: 5
+  kl_step: 0.3
+  discount: 0.95
+  particles: both
+  episodes: 16
+  std_floor: {gate_position: 0.2, gate_width: 0.1875, friction: 0.1}
+  kl_threshold: 8000
+learner:
+  kind: ppo
+  envs: 32
+  rollout_steps: 3072
+  epochs: 4
+  minibatch: 128
+  learning_rate: 7e-4
+  gamma: 0.95
+  initial_log_std: -1.6
+evaluation: {greedy: false, discount: 0.95, episodes: 200} # as the paper scores it
+iterations: 100
+steps_per_iteration: 9216
+max_steps: 819200

@@ -1,0 +1,208 @@
+"""The four stages of an iteration.
+
+Each takes small values and paths, loads what it needs and writes only under attempts/.
+So any of them can be run again after a crash, here or as a Prefect task, with the same result.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlcore.collect import Collector, Episodes, OutOfSteps
+from rlcore.config import RunConfig
+from rlcore.curricula import Curriculum, Particles, Update
+from rlcore.curricula.base import SampledConfig
+from rlcore.errors import NonFiniteError
+from rlcore.evaluation.rollouts import MAX_ROWS, collecting, evaluate_actor
+from rlcore.learners import Budget
+from rlcore.seeds import stage_rng
+from rlcore.state import Position, RunFolder
+from rlcore.tensor_file import read_tensors, write_tensors
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """Which attempt at which iteration of which run."""
+
+    folder: RunFolder
+    config: RunConfig
+    position: Position
+    checkpoint: Path | None
+    """The last accepted one; None in a new run."""
+    attempt: int = 0
+    """From 1; 0 stands for that checkpoint."""
+    steps_spent: int = 0
+    """In this iteration so far."""
+
+    @property
+    def steps_left(self) -> float:
+        return (self.config.max_steps or math.inf) - self.position.train_steps - self.steps_spent
+
+    @property
+    def iteration(self) -> int:
+        return self.position.iterations
+
+    def rng(self, stage: str) -> np.random.Generator:
+        return stage_rng(self.config.seed, stage, self.iteration, self.attempt)
+
+    def file(self, content: str) -> Path:
+        return self.folder.attempts / f"{self.attempt}-{content}.safetensors"
+
+    def curriculum(self) -> Curriculum:
+        curriculum = self.config.new_curriculum()
+        if self.position.curriculum is not None:
+            curriculum.load(self.position.curriculum)
+        return curriculum
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What training and then sampling found out."""
+
+    weights: Path | None
+    """None if something was not finite."""
+    steps: int = 0
+    episodes: tuple[Path, ...] = ()
+    """The files that hold its particles."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    score: float | None = None
+    """None where the curriculum samples nothing, or the steps ran out."""
+    fault: str | None = None
+    """Why it does not pass."""
+    out_of_steps: bool = False
+
+
+@dataclass(frozen=True)
+class Solution:
+    curriculum: dict[str, Any]
+    row: dict[str, Any]
+    """For optimizer.csv."""
+
+
+def train(job: Job, start: Path | None, budget: Budget) -> Attempt:
+    """Train from the weights in `start`, or from new ones."""
+    learner = job.folder.learner(job.config, start, job.rng("initialise"))
+    rng, metrics, out_of_steps = job.rng("train"), {}, False
+    keep_episodes = _particle_source(job.config) in ("training", "both")
+    with _collecting(job, job.config.learner.envs, "train") as collector:
+        try:
+            metrics = {f"learner/{name}": float(x) for name, x in learner.train(collector, budget, rng).items()}
+            if keep_episodes:
+                # Dropping the episodes that are still running would favour short ones.
+                collector.finish(learner.policy(), rng)
+        except OutOfSteps:
+            out_of_steps = True
+        except NonFiniteError as error:
+            return Attempt(None, collector.steps, fault=str(error))
+    arrays = learner.save()
+    for name, array in arrays.items():
+        if not np.isfinite(array).all():
+            fault = f"The learner's {name} became non-finite. Lower its learning rate or the rewards' scale."
+            return Attempt(None, collector.steps, fault=fault)
+    write_tensors(job.file("learner"), arrays, durable=False)
+    episodes = collector.episodes()
+    files = (_write_episodes(job.file("training"), episodes),) if keep_episodes else ()
+    metrics |= _summarise("train", episodes)
+    return Attempt(job.file("learner"), collector.steps, files, metrics, out_of_steps=out_of_steps)
+
+
+def sample(job: Job, attempt: Attempt) -> Attempt:
+    """Play the frozen policy under the current distribution, and put the attempt to the gate."""
+    settings = job.config.curriculum
+    if not isinstance(settings, SampledConfig) or attempt.out_of_steps:
+        return attempt
+    if settings.particles != "training" or not attempt.episodes:
+        actor = job.folder.learner(job.config, attempt.weights).policy()
+        with _collecting(job, min(settings.episodes, MAX_ROWS), "sample") as collector:
+            try:
+                collector.start(settings.episodes)
+                collector.finish(actor, job.rng("sample"))
+            except OutOfSteps:
+                return replace(attempt, steps=attempt.steps + collector.steps, out_of_steps=True)
+            except NonFiniteError as error:
+                return Attempt(None, attempt.steps + collector.steps, fault=str(error))
+        episodes = collector.episodes()
+        attempt = replace(
+            attempt,
+            steps=attempt.steps + collector.steps,
+            episodes=(*attempt.episodes, _write_episodes(job.file("fresh"), episodes)),
+            metrics=attempt.metrics | _summarise("sample", episodes),
+        )
+    score, threshold = job.curriculum().gate(_particles(job.config, attempt))
+    poor = threshold is not None and score < threshold
+    return replace(attempt, score=score, fault=f"The median return {score:.4g} is under {threshold:.4g}." if poor else None)
+
+
+def solve(job: Job, attempt: Attempt) -> Solution:
+    """Let the curriculum move, on the particles of the attempt that was kept."""
+    started, curriculum = time.perf_counter(), job.curriculum()
+    particles = _particles(job.config, attempt)
+    if attempt.out_of_steps:
+        update = Update("held", "max_steps is reached")
+    else:
+        update = curriculum.update(particles)
+    mean, cov = curriculum.moments()
+    row = asdict(update) | {"mean": mean.tolist(), "cov": cov.tolist(), "particles": len(particles.returns)}
+    return Solution(curriculum.save(), row | {"seconds": time.perf_counter() - started})
+
+
+def evaluate(job: Job, weights: Path, final: bool) -> dict[str, float]:
+    """Metrics on the target. Interim evaluations share their episodes, so that the curve is smooth."""
+    config = job.config
+    count = config.evaluation.episodes if final else config.evaluation.interim_episodes
+    rng = stage_rng(config.seed, "final" if final else "interim")
+    actor = job.folder.learner(config, weights).policy()
+    return _summarise("target", evaluate_actor(config, actor, config.space().draw_target, count, rng))
+
+
+@dataclass(frozen=True)
+class Stages:
+    """What the loop calls. The flow passes the same functions wrapped as tasks."""
+
+    train: Callable[[Job, Path | None, Budget], Attempt] = train
+    sample: Callable[[Job, Attempt], Attempt] = sample
+    solve: Callable[[Job, Attempt], Solution] = solve
+    evaluate: Callable[[Job, Path, bool], dict[str, float]] = evaluate
+
+
+@contextmanager
+def _collecting(job: Job, rows: int, stage: str) -> Iterator[Collector]:
+    options = {"discount": job.config.curriculum.discount, "step_limit": job.steps_left}
+    with collecting(job.config, rows, job.curriculum().draw, job.rng(f"{stage} world"), **options) as collector:
+        yield collector
+
+
+def _particle_source(config: RunConfig) -> str | None:
+    return config.curriculum.particles if isinstance(config.curriculum, SampledConfig) else None
+
+
+def _write_episodes(path: Path, episodes: Episodes) -> Path:
+    write_tensors(path, asdict(episodes), durable=False)
+    return path
+
+
+def _particles(config: RunConfig, attempt: Attempt) -> Particles:
+    if not attempt.episodes:
+        return Particles(np.zeros((0, len(config.parameters))), np.zeros(0), np.zeros(0))
+    episodes = Episodes.join([Episodes(**read_tensors(path)[0]) for path in attempt.episodes])
+    return Particles(episodes.contexts, episodes.returns, episodes.successes)
+
+
+def _summarise(stage: str, episodes: Episodes) -> dict[str, float]:
+    metrics: dict[str, Any] = {"episodes": len(episodes)}
+    if len(episodes):
+        metrics |= {
+            "return": episodes.returns.mean(),
+            "return_median": np.median(episodes.returns),
+            "return_std": episodes.returns.std(),
+            "episode_length": episodes.lengths.mean(),
+        }
+        if not np.isnan(episodes.successes).all():
+            metrics["success_rate"] = np.nan_to_num(episodes.successes).mean()
+    return {f"{stage}/{name}": float(value) for name, value in metrics.items()}

@@ -1,0 +1,226 @@
+"""The run folder, which is the truth about a run. docs/run-folder.md describes the format."""
+
+import fcntl
+import json
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from rlcore.config import RunConfig, build_config, flatten_keys
+from rlcore.envs.observer import Observer, Spaces
+from rlcore.envs.spaces import space_from_json, space_to_json
+from rlcore.errors import InputError
+from rlcore.files import write_atomically, write_json
+from rlcore.learners import Learner
+from rlcore.seeds import stage_rng
+from rlcore.tensor_file import Arrays, DamagedFileError, read_tensors, write_tensors
+from rlcore.yaml_file import Document, dump_yaml, read_yaml
+
+FORMAT = 1
+KEPT_CHECKPOINTS = 2
+OWN_NAMES = (
+    *("run.json", "config.yaml", "history.jsonl", "summary.json", "metrics.csv", "optimizer.csv"),
+    "attempts.csv",
+    *("report.html", "policy.safetensors", "critic.safetensors", "checkpoints", "attempts", "plots"),
+)
+FIXED_SETTINGS = (
+    *("env.id", "parameters.", "correlations.", "observation.", "curriculum.kind", "learner.kind"),
+    *("learner.activation", "learner.normalise_observations", "seed", "name"),
+)
+
+Record = dict[str, Any]
+"""One line of history.jsonl: everything logged about one iteration."""
+
+
+@dataclass(frozen=True)
+class Position:
+    """How far a run has come: what a checkpoint holds besides the learner."""
+
+    iterations: int = 0
+    train_steps: int = 0
+    curriculum: dict[str, Any] | None = field(default=None, repr=False)
+    """None until the curriculum's first update."""
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().resolve()
+        self.attempts = self.path / "attempts"
+        self.history_file = self.path / "history.jsonl"
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / "run.json").is_file()
+
+    def refuse_if_taken(self) -> None:
+        if self.exists:
+            raise InputError(
+                f"{self.path} already holds a run. Continue it with `rlcore resume`, or choose another --out."
+            )
+        for name in OWN_NAMES:
+            if (self.path / name).exists():
+                raise InputError(f"{self.path} has a {name} that a run would overwrite. Choose another --out.")
+
+    def create(self, config: RunConfig, spaces: Spaces, **facts: Any) -> Self:
+        """One atomic write makes the run; everything else in the folder can be made from it."""
+        manifest = {
+            "format": FORMAT,
+            "id": uuid.uuid4().hex,
+            "created": time.time(),
+            "config_folder": config.folder,
+            "observation_space": space_to_json(spaces.observation),
+            "action_space": space_to_json(spaces.action),
+            **facts,
+            "config": config.data(),
+        }
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            with self._locked():
+                self.refuse_if_taken()
+                write_json(self.path / "run.json", manifest)
+                self.write_config(config)
+        except (PermissionError, FileExistsError, NotADirectoryError) as error:
+            raise InputError(f"Cannot write to {self.path} ({error.strerror}). Choose another --out.") from error
+        return self
+
+    @cached_property
+    def manifest(self) -> dict[str, Any]:
+        path = self.path / "run.json"
+        if not self.exists:
+            raise InputError(f"{self.path} holds no run (it has no run.json). Start one with `rlcore train`.")
+        try:
+            manifest = json.loads(path.read_bytes())
+            version, _ = int(manifest["format"]), manifest["config"]
+        except (ValueError, KeyError, TypeError) as error:
+            raise DamagedFileError(f"{path} is damaged ({error}). Restore it from MLflow's artifacts.") from error
+        if version > FORMAT:
+            raise InputError(f"{self.path} has format {version}; this rlcore reads up to {FORMAT}. Upgrade rlcore.")
+        return manifest
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Be the folder's only writer. The system lets go of the lock if the process dies."""
+        _ = self.manifest  # refuses a folder that holds no run
+        with self._locked():
+            yield
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        with (self.path / ".lock").open("a") as lock:
+            for tries_left in reversed(range(10)):  # `is_busy` may hold the lock for an instant
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except BlockingIOError:
+                    if not tries_left:
+                        raise InputError(f"Another process is working on {self.path}. Wait for it or stop it.") from None
+                    time.sleep(0.05)
+            yield
+
+    def is_busy(self) -> bool:
+        try:
+            with (self.path / ".lock").open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def read_config(self, changes: Mapping[str, Any] | None = None, *, trusted: bool = True) -> RunConfig:
+        """With `trusted`, the user's modules are looked for where the first config lay."""
+        path, first = self.path / "config.yaml", Document(self.manifest["config"], "run.json")
+        folder = self.manifest["config_folder"] if trusted else None
+        return build_config(read_yaml(path) if path.exists() else first, folder, changes or {})
+
+    def changed_settings(self, config: RunConfig) -> dict[str, Any]:
+        """Where `config` differs from the one that the run began with, if it may."""
+        first = build_config(Document(self.manifest["config"], "run.json"), None, {})
+        before, after = flatten_keys(first.data()), flatten_keys(config.data())
+        changed = {key: after.get(key) for key in before | after if before.get(key) != after.get(key)}
+        for key in sorted(changed, key=lambda key: not key.endswith(".kind")):
+            if key.startswith(FIXED_SETTINGS):
+                raise InputError(f"{key} cannot change once a run has begun. Start a new run instead.")
+        return changed
+
+    def write_config(self, config: RunConfig) -> None:
+        write_atomically(self.path / "config.yaml", dump_yaml(config.data()))
+
+    def observer(self, config: RunConfig) -> Observer:
+        spaces = (space_from_json(self.manifest[key]) for key in ("observation_space", "action_space"))
+        return Observer(config.observation, next(spaces), next(spaces), config.space())
+
+    def checkpoints(self) -> list[Path]:
+        """Oldest first."""
+        return sorted((self.path / "checkpoints").glob("[0-9]" * 6 + ".safetensors"))
+
+    def latest(self) -> tuple[Path | None, Position]:
+        """The newest checkpoint, verified. A new run has none."""
+        paths = self.checkpoints()
+        if not paths:
+            return None, Position()
+        try:
+            return paths[-1], Position(**read_tensors(paths[-1])[1])
+        except DamagedFileError as error:
+            fallback = f"go on from {paths[-2].name}" if len(paths) > 1 else "start the run again"
+            raise DamagedFileError(f"{error} Restore it, or delete it and `rlcore resume` will {fallback}.") from error
+
+    def learner(self, config: RunConfig, weights: Path | str | None, rng: np.random.Generator | None = None) -> Learner:
+        """The learner saved in `weights`, or else a new one drawn from `rng`."""
+        spaces = self.observer(config).spaces
+        learner = config.learner_class()(config.learner, spaces, rng or stage_rng(config.seed, "initialise"))
+        if weights:
+            arrays, _ = read_tensors(Path(weights))
+            try:
+                learner.load(arrays)
+            except (KeyError, ValueError, RuntimeError) as error:
+                raise InputError(
+                    f"{weights} does not fit this learner and these spaces ({error}). "
+                    "Use the network settings that it was trained with."
+                ) from error
+        return learner
+
+    def history(self, iterations: int | None = None) -> list[Record]:
+        """The records of the first `iterations`; by default, of all that are committed."""
+        if iterations is None:
+            iterations = max((int(path.stem) for path in self.checkpoints()), default=0)
+        lines = self.history_file.read_bytes().splitlines() if self.history_file.exists() else []
+        try:
+            return [json.loads(lines[index]) for index in range(iterations)]
+        except (ValueError, IndexError) as error:
+            raise DamagedFileError(
+                f"{self.history_file} is damaged: it lacks some of {iterations} iterations. "
+                "Restore it from a copy or from MLflow's artifacts."
+            ) from error
+
+    def discard_uncommitted(self, history: list[Record]) -> None:
+        write_atomically(self.history_file, "".join(json.dumps(record) + "\n" for record in history))
+        shutil.rmtree(self.attempts, ignore_errors=True)
+        self.attempts.mkdir()
+
+    def commit(self, learner: Arrays, position: Position, record: Record | None) -> Path:
+        """The checkpoint's rename is the commit; a history line without one is discarded on resume."""
+        if record:
+            with self.history_file.open("a") as file:
+                file.write(json.dumps(record) + "\n")
+                file.flush()
+                os.fsync(file.fileno())
+        path = self.path / "checkpoints" / f"{position.iterations:06d}.safetensors"
+        path.parent.mkdir(exist_ok=True)
+        write_tensors(path, learner, asdict(position))
+        for stale in [*self.checkpoints()[:-KEPT_CHECKPOINTS], *self.attempts.glob("*")]:
+            stale.unlink()
+        return path
+
+    def read_summary(self) -> dict[str, Any]:
+        try:
+            return json.loads((self.path / "summary.json").read_bytes())
+        except (OSError, ValueError):
+            return {}

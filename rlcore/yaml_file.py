@@ -1,0 +1,122 @@
+"""Reading YAML 1.2 (and so JSON) within limits, remembering the line of every key."""
+
+import datetime
+import io
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.scalarbool import ScalarBoolean
+
+from rlcore.errors import InputError
+
+MAX_BYTES = 128 * 1024
+MAX_DEPTH = 20
+MAX_VALUES = 10_000  # with aliases expanded
+
+KeyPath = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Document:
+    data: Any
+    source: str
+    lines: dict[KeyPath, int] = field(default_factory=dict)
+
+    def locate(self, path: KeyPath) -> str:
+        """The source and line of `path`, or of the nearest section around it."""
+        for end in range(len(path), 0, -1):
+            if path[:end] in self.lines:
+                return f"{self.source}, line {self.lines[path[:end]]}"
+        return self.source
+
+
+def read_yaml(path: Path) -> Document:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    return parse_yaml(content, str(path))
+
+
+def parse_yaml(content: bytes | str, source: str) -> Document:
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{source} is larger than the limit of {MAX_BYTES // 1024} KiB.")
+    lines: dict[KeyPath, int] = {}
+    try:
+        _check_limits(content, source)
+        return Document(_plain(YAML().load(content), (), lines), source, lines)
+    except InputError:
+        raise
+    except ReaderError as error:
+        raise InputError(f"{source} is not readable text ({error.reason}). Save it as UTF-8.") from error
+    except MarkedYAMLError as error:
+        raise InputError(_explain(error, source)) from error
+    except (YAMLError, ValueError, TypeError, AssertionError) as error:
+        raise InputError(f"{source} is not valid YAML: {error}") from error
+
+
+def dump_yaml(data: Any) -> str:
+    writer, text = YAML(typ="safe", pure=True), io.StringIO()
+    writer.default_flow_style = False
+    writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    writer.representer.ignore_aliases = lambda _: True
+    writer.dump(data, text)
+    return text.getvalue()
+
+
+def _check_limits(content: bytes | str, source: str) -> None:
+    """Walk the parser's events, so that nothing is built before it is known to be small."""
+    values = 0
+    sizes: dict[str, int] = {}
+    open_collections: list[tuple[str, int]] = []
+    for event in YAML().parse(content):
+        where = f"{source}, line {event.start_mark.line + 1}"
+        if isinstance(event, events.AliasEvent):
+            if any(anchor == event.anchor for anchor, _ in open_collections):
+                raise InputError(f"{where}: the alias *{event.anchor} contains itself.")
+            values += sizes.get(event.anchor, 1)
+        elif isinstance(event, events.ScalarEvent | events.CollectionStartEvent):
+            if event.tag is not None:
+                raise InputError(f"{where}: YAML tags ({event.tag}) are not supported. Remove the tag.")
+            if isinstance(event, events.CollectionStartEvent):
+                open_collections.append((event.anchor, values))
+            values += 1
+        elif isinstance(event, events.CollectionEndEvent):
+            anchor, before = open_collections.pop()
+            sizes[anchor] = values - before
+        if len(open_collections) > MAX_DEPTH:
+            raise InputError(f"{where}: nested deeper than the limit of {MAX_DEPTH} levels.")
+        if values > MAX_VALUES:
+            raise InputError(f"{where}: more than the limit of {MAX_VALUES:,} values, with aliases expanded.")
+
+
+def _plain(node: Any, path: KeyPath, lines: dict[KeyPath, int]) -> Any:
+    if len(path) > MAX_DEPTH:
+        raise ValueError(f"with aliases expanded, it is nested deeper than the limit of {MAX_DEPTH} levels")
+    if isinstance(node, dict):
+        for key, position in (node.lc.data or {}).items():  # type: ignore[attr-defined]
+            lines[(*path, str(key))] = position[0] + 1
+        return {str(key): _plain(value, (*path, str(key)), lines) for key, value in node.items()}
+    if isinstance(node, list):
+        return [_plain(value, (*path, index), lines) for index, value in enumerate(node)]
+    if isinstance(node, bool | ScalarBoolean):
+        return bool(node)
+    if isinstance(node, datetime.date):
+        return node.isoformat()
+    return next((kind(node) for kind in (int, float, str) if isinstance(node, kind)), node)
+
+
+def _explain(error: MarkedYAMLError, source: str) -> str:
+    problem = str(error.problem)
+    if "'\\t'" in problem:
+        problem = "found a tab. YAML takes spaces only"
+    elif "duplicate key" in problem:
+        problem = f"{problem.partition(' with value')[0]}. Keep one of the two"
+    elif error.context and error.context_mark:
+        problem += f" ({error.context} that starts on line {error.context_mark.line + 1})"
+    return f"{source}, line {error.problem_mark.line + 1}: {problem}."
