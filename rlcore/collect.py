@@ -8,10 +8,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from rlcore.compiled import kernel
-from rlcore.envs.batch import Batch, Observations
+from rlcore.envs.batch import Batch, EnvironmentFault, Observations
 from rlcore.envs.observer import Observer, View
 from rlcore.envs.parameters import ContextSpace, label_values
-from rlcore.errors import NonFiniteError
+from rlcore.errors import NonFiniteError, RunError
 
 DrawContexts = Callable[[int, np.random.Generator], np.ndarray]
 LearnedReward = Callable[[Observations, np.ndarray, Observations, np.ndarray, np.ndarray], np.ndarray]
@@ -112,6 +112,7 @@ class Collector:
         learned_weight: float = 1.0,
     ) -> None:
         self.size, self.spaces = batch.size, observer.spaces
+        self.max_episode_steps = batch.max_episode_steps
         self.steps = 0
         self.running = np.zeros(self.size, bool)
         """Rows in an episode. The others ignore their actions."""
@@ -134,7 +135,10 @@ class Collector:
 
         With `paired`, episodes 2k and 2k + 1 share their context and seed. `step_cap` truncates episodes.
         """
-        self._batch.halt()
+        try:
+            self._batch.halt()
+        except EnvironmentFault as fault:
+            raise self._blame(fault) from fault
         self._observer.begin(self.size)
         self.running[:] = False
         self._quota, self._paired, self._step_cap = episodes, paired, step_cap
@@ -146,7 +150,10 @@ class Collector:
         if self.steps + count > self._step_limit:
             raise OutOfSteps
         self.steps += count
-        seen, rewards, terminated, truncated, success = self._batch.step(actions)
+        try:
+            seen, rewards, terminated, truncated, success = self._batch.step(actions)
+        except EnvironmentFault as fault:
+            raise self._blame(fault) from fault
         if self._step_cap:
             truncated = truncated | (self.running & (self._totals[:, 2] + 1 >= self._step_cap))
         learned = self._zeros
@@ -204,7 +211,10 @@ class Collector:
             self.running[row] = mask[row] = True
             self._begun += 1
         if mask.any():
-            self.seen = self._batch.reset(mask, self._values, self._seeds)
+            try:
+                self.seen = self._batch.reset(mask, self._values, self._seeds)
+            except EnvironmentFault as fault:
+                raise self._blame(fault) from fault
             self.view = self._observer.view(self.seen, self._values, mask)
             if (row := _first_bad_row(mask, self._numbers())) >= 0:
                 raise self._non_finite("observation", row)
@@ -212,8 +222,12 @@ class Collector:
     def _numbers(self) -> np.ndarray:
         return _NO_NUMBERS if self.spaces.text else self.view.inputs
 
-    def _non_finite(self, what: str, row: int) -> NonFiniteError:
-        return NonFiniteError(
-            f"A non-finite {what} appeared in the context {label_values(self._space.names, self._values[row])} "
-            f"(episode seed {self._seeds[row]}). Narrow the parameters' bounds or mend its source."
-        )
+    def _non_finite(self, what: str, row: int) -> RunError:
+        return self._blame(EnvironmentFault(f"A non-finite {what} appeared", row, non_finite=True))
+
+    def _blame(self, fault: EnvironmentFault) -> RunError:
+        context = label_values(self._space.names, self._values[fault.row])
+        message = f"{fault.what}, in the context {context} (episode seed {self._seeds[fault.row]})."
+        if fault.non_finite:
+            return NonFiniteError(f"{message} Narrow the parameters' bounds, or mend its source.")
+        return RunError(message)

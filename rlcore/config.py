@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, PrivateAttr, SerializeAsAny, ValidationEr
 
 from rlcore import presets
 from rlcore.curricula import base as curricula
-from rlcore.envs.build import EnvConfig
+from rlcore.envs.make import EnvConfig
 from rlcore.envs.observer import ObservationConfig
 from rlcore.envs.parameters import ContextSpace, Correlations, ParameterConfig
 from rlcore.errors import InputError, suggest

@@ -1,14 +1,20 @@
 """What runs share: RLCORE_HOME with its embedded databases, and the settings of third-party code."""
 
+import json
 import os
 import re
-from collections.abc import Iterator
+import socket
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+import psutil
 from filelock import FileLock
 
 from rlcore.errors import InputError
+
+MLFLOW_PORT = 5000
 
 _NO_TELEMETRY = {
     "DO_NOT_TRACK": "true",
@@ -51,6 +57,27 @@ def setting_up(database: Path) -> Iterator[None]:
             marker.touch()
         yield
         marker.unlink(missing_ok=True)
+
+
+def mlflow_ui_url() -> str:
+    """Where `rlcore ui` last served the embedded store, or else where it will."""
+    address = home() / "mlflow.json"
+    return json.loads(address.read_text())["url"] if address.exists() else f"http://127.0.0.1:{MLFLOW_PORT}"
+
+
+def this_process() -> dict[str, str]:
+    """Tags that let a later command see whether a run's process still exists."""
+    return {"rlcore.host": socket.gethostname(), "rlcore.pid": str(os.getpid())}
+
+
+def has_died(tags: Mapping[str, Any]) -> bool:
+    """False where that cannot be told, as for another machine's process."""
+    if tags.get("rlcore.host") != socket.gethostname():
+        return False
+    try:
+        return psutil.Process(int(tags["rlcore.pid"])).status() == psutil.STATUS_ZOMBIE
+    except (psutil.Error, KeyError, ValueError) as error:
+        return isinstance(error, psutil.NoSuchProcess)
 
 
 def redact(text: str) -> str:

@@ -128,7 +128,7 @@ class _Session:
             if own := {name: array for name, array in arrays.items() if name.startswith(f"{part}.")}:
                 write_tensors(folder.path / f"{part}.safetensors", own)
         results = {name.replace("/", "_"): value for name, value in final.items()}
-        self.summarise(status="finished", **results, **judge(job.config, self.history, final))
+        self.summarise(status="finished", **results, **judge(job.config, job.curriculum(), self.history, final))
         write_report(folder)
 
     def summarise(self, **news: Any) -> Summary:
@@ -146,17 +146,14 @@ def _least_steps(config: RunConfig) -> int:
 
 
 def _progress(job: Job) -> float:
-    config, position = job.config, job.position
-    if job.steps_left < _least_steps(config):
-        return 1.0
-    return max(position.iterations / config.iterations, position.train_steps / (config.max_steps or math.inf))
+    return 1.0 if job.steps_left < _least_steps(job.config) else job.progress()
 
 
 def _iterate(job: Job, stages: Stages) -> tuple[Job, Record]:
     started, config = time.perf_counter(), job.config
     attempts, kept, steps = _train_until_accepted(job, stages)
     assert kept.weights
-    solution = stages.solve(job, kept)
+    solution = stages.solve(replace(job, steps_spent=steps), kept)
     due = (job.iteration + 1) % config.evaluation.every == 0
     metrics = kept.metrics | (stages.evaluate(job, kept.weights, False) if due else {})
     position = Position(job.iteration + 1, job.position.train_steps + steps, solution.curriculum)

@@ -36,14 +36,14 @@ class Settings(BaseModel):
         choices = get_args(annotation)
         if isinstance(value, bool) and bool not in (annotation, *choices):
             raise ValueError("true or false does not fit here")
-        if isinstance(value, str) and get_origin(annotation) is Literal:
-            return {canonical(choice): choice for choice in choices}.get(canonical(value), value)
+        if isinstance(value, str):
+            literals = [x for x in (annotation, *choices) if get_origin(x) is Literal]
+            words = {canonical(word): word for literal in literals for word in get_args(literal)}
+            return words.get(canonical(value), value)
         return value
 
 
-def explain(
-    error: ValidationError, model: type[BaseModel], prefix: KeyPath, locate: Callable[[KeyPath], str]
-) -> str:
+def explain(error: ValidationError, model: type[BaseModel], prefix: KeyPath, locate: Callable[[KeyPath], str]) -> str:
     """One line for each problem that pydantic found: where, which key, and what to do."""
     lines: dict[KeyPath, str] = {}
     # A misspelt key comes first, since it explains the missing one that follows.

@@ -16,8 +16,7 @@ import numpy as np
 
 from rlcore.collect import Collector, Episodes, OutOfSteps
 from rlcore.config import RunConfig
-from rlcore.curricula import Curriculum, Particles, Update
-from rlcore.curricula.base import SampledConfig
+from rlcore.curricula import Curriculum, Outlook, Particles, SampledConfig, Update
 from rlcore.errors import NonFiniteError
 from rlcore.evaluation.rollouts import MAX_ROWS, collecting, evaluate_actor
 from rlcore.learners import Budget
@@ -47,6 +46,12 @@ class Job:
     @property
     def iteration(self) -> int:
         return self.position.iterations
+
+    def progress(self, iterations_ahead: int = 0) -> float:
+        """How much of the run is done, by whichever of its two limits is nearer."""
+        steps = self.position.train_steps + self.steps_spent
+        by_iterations = (self.iteration + iterations_ahead) / self.config.iterations
+        return max(by_iterations, steps / (self.config.max_steps or math.inf))
 
     def rng(self, stage: str) -> np.random.Generator:
         return stage_rng(self.config.seed, stage, self.iteration, self.attempt)
@@ -136,7 +141,11 @@ def sample(job: Job, attempt: Attempt) -> Attempt:
         )
     score, threshold = job.curriculum().gate(_particles(job.config, attempt))
     poor = threshold is not None and score < threshold
-    return replace(attempt, score=score, fault=f"The median return {score:.4g} is under {threshold:.4g}." if poor else None)
+    return replace(
+        attempt,
+        score=score,
+        fault=f"The median return {score:.4g} is under {threshold:.4g}." if poor else None,
+    )
 
 
 def solve(job: Job, attempt: Attempt) -> Solution:
@@ -146,7 +155,7 @@ def solve(job: Job, attempt: Attempt) -> Solution:
     if attempt.out_of_steps:
         update = Update("held", "max_steps is reached")
     else:
-        update = curriculum.update(particles)
+        update = curriculum.update(particles, Outlook(job.progress(1), job.folder.manifest["random_return"]))
     mean, cov = curriculum.moments()
     row = asdict(update) | {"mean": mean.tolist(), "cov": cov.tolist(), "particles": len(particles.returns)}
     return Solution(curriculum.save(), row | {"seconds": time.perf_counter() - started})

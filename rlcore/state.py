@@ -122,7 +122,9 @@ class RunFolder:
                     break
                 except BlockingIOError:
                     if not tries_left:
-                        raise InputError(f"Another process is working on {self.path}. Wait for it or stop it.") from None
+                        raise InputError(
+                            f"Another process is working on {self.path}. Wait for it or stop it."
+                        ) from None
                     time.sleep(0.05)
             yield
 

@@ -1,7 +1,16 @@
 """Curricula: how the distribution of contexts moves from one iteration to the next."""
 
 from rlcore.curricula import spdr
-from rlcore.curricula.base import Curriculum, CurriculumConfig, Particles, Update
+from rlcore.curricula.base import Curriculum, CurriculumConfig, Outlook, Particles, SampledConfig, Update
 from rlcore.curricula.gaussian import Gaussian
 
-__all__ = ["Curriculum", "CurriculumConfig", "Gaussian", "Particles", "Update", "spdr"]
+__all__ = [
+    "Curriculum",
+    "CurriculumConfig",
+    "Gaussian",
+    "Outlook",
+    "Particles",
+    "SampledConfig",
+    "Update",
+    "spdr",
+]

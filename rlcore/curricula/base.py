@@ -62,6 +62,15 @@ class Update:
     solver_iterations: int | None = None
 
 
+class Outlook(NamedTuple):
+    """What a curriculum may know about the run."""
+
+    progress: float
+    """From 0 to 1, with this iteration done."""
+    random_return: float
+    """A random policy's, under the start distribution."""
+
+
 class Curriculum(ABC):
     Config: ClassVar[type[CurriculumConfig]] = CurriculumConfig
 
@@ -76,7 +85,7 @@ class Curriculum(ABC):
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """Mean and covariance of `draw`, for the logs."""
 
-    def update(self, particles: Particles) -> Update:
+    def update(self, particles: Particles, outlook: Outlook) -> Update:
         return Update("held", "the distribution is fixed")
 
     def gate(self, particles: Particles) -> tuple[float, float | None]:

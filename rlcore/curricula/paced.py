@@ -7,7 +7,8 @@ from typing import Any, Generic, Literal, Self, TypeVar
 import numpy as np
 from pydantic import Field, model_validator
 
-from rlcore.curricula.base import Curriculum, Particles, SampledConfig, Update
+from rlcore.curricula.auto_bound import choose_bound
+from rlcore.curricula.base import Curriculum, Outlook, Particles, SampledConfig, Update
 from rlcore.curricula.solver import Chart, Estimator, Method, solve_step
 from rlcore.envs.parameters import ContextSpace
 
@@ -17,8 +18,8 @@ SHORTENINGS = 4
 
 
 class PacedConfig(SampledConfig):
-    performance_bound: float
-    """The mean return to keep while moving. Raise it to move more cautiously."""
+    performance_bound: float | Literal["auto"] = "auto"
+    """The mean return to keep while moving; raise it to move more cautiously. `auto` finds one."""
     kl_step: float = Field(0.2, gt=0)
     """The most KL(old ‖ new) in one iteration. Raise it to move faster."""
     below_bound: Literal["hold", "ease_first", "ease"] = "hold"
@@ -49,21 +50,35 @@ class Paced(Curriculum, Generic[Distribution]):
     def __init__(self, config: PacedConfig, space: ContextSpace) -> None:
         super().__init__(config, space)
         self.bound_met = False
+        self._warm_up_returns: list[float] = []
+        self._chosen_bound: float | None = None
 
     @abstractmethod
     def chart(self, contexts: np.ndarray) -> Chart[Distribution]:
         """The solver's coordinates around the current distribution."""
 
-    def return_bound(self) -> float:
-        return self.config.performance_bound
+    def return_bound(self) -> float | None:
+        given = self.config.performance_bound
+        return self._chosen_bound if given == "auto" else given
 
     def gate(self, particles: Particles) -> tuple[float, float | None]:
         bound, threshold = self.return_bound(), self.config.retry_below
-        return float(np.median(particles.returns)), bound - 0.7 * abs(bound) if threshold is None else threshold
+        if threshold is None and bound is not None:
+            threshold = bound - 0.7 * abs(bound)
+        return float(np.median(particles.returns)), threshold
 
-    def update(self, particles: Particles) -> Update:
-        config, chart = self.config, self.chart(particles.contexts)
-        scores, bound = particles.returns, self.return_bound()
+    def update(self, particles: Particles, outlook: Outlook) -> Update:
+        if self.return_bound() is None:
+            self._warm_up_returns.append(float(particles.returns.mean()))
+            self._chosen_bound = choose_bound(self._warm_up_returns, outlook.random_return, outlook.progress)
+        chart = self.chart(particles.contexts)
+        if (bound := self.return_bound()) is None:
+            distance, measured = chart.target_kl(np.zeros(chart.size))[0], self._warm_up_returns[-1]
+            return Update("held", "the bound is not chosen yet", distance, performance=measured)
+        return self._step(chart, particles.returns, bound)
+
+    def _step(self, chart: Chart[Distribution], scores: np.ndarray, bound: float) -> Update:
+        config = self.config
         self.bound_met |= bool(scores.mean() >= bound)
         ease = config.below_bound == "ease" or (config.below_bound == "ease_first" and not self.bound_met)
         for shortenings in range(SHORTENINGS + 1):
@@ -92,7 +107,12 @@ class Paced(Curriculum, Generic[Distribution]):
         )
 
     def save(self) -> dict[str, Any]:
-        return {"bound_met": self.bound_met}
+        return {
+            "bound_met": self.bound_met,
+            "warm_up_returns": self._warm_up_returns,
+            "chosen_bound": self._chosen_bound,
+        }
 
     def load(self, state: dict[str, Any]) -> None:
         self.bound_met = state["bound_met"]
+        self._warm_up_returns, self._chosen_bound = list(state["warm_up_returns"]), state["chosen_bound"]

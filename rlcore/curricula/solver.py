@@ -129,7 +129,11 @@ def solve_step(
         for fraction in (1, 0.9999, 0.999, 0.99, 0.9, 0.5, 0.25):
             x = fraction * result.x
             if (margins(x)[0] >= -ROUNDING).all() and objective(x)[0] < before:
-                return conclude(x, "performance is below the bound" if below else _limit(margins(x)[0], performance_matters), result)
+                return conclude(
+                    x,
+                    "performance is below the bound" if below else _limit(margins(x)[0], performance_matters),
+                    result,
+                )
     return conclude(origin, "no better distribution meets the constraints", result)
 
 

@@ -50,7 +50,13 @@ def solve(
             current, target, contexts, free_mean=optimize_mean, free_cov=optimize_cov, std_floor=floor
         )
         return solve_step(
-            chart, returns, kl_step=kl_step, bound=performance_bound, ease=ease, estimator=estimator, method=solver
+            chart,
+            returns,
+            kl_step=kl_step,
+            bound=performance_bound,
+            ease=ease,
+            estimator=estimator,
+            method=solver,
         )
 
 
@@ -101,7 +107,10 @@ class Spdr(Paced[Gaussian]):
         )
 
     def save(self) -> dict[str, Any]:
-        return super().save() | {"mean": self.distribution.mean.tolist(), "chol": self.distribution.chol.tolist()}
+        return super().save() | {
+            "mean": self.distribution.mean.tolist(),
+            "chol": self.distribution.chol.tolist(),
+        }
 
     def load(self, state: dict[str, Any]) -> None:
         super().load(state)

@@ -26,6 +26,14 @@ class Outcome(NamedTuple):
     success: np.ndarray  # (n,) 1 or 0, NaN if the environment does not say
 
 
+class EnvironmentFault(Exception):
+    """One row raised, hung, died or diverged. The collector adds the context that did it."""
+
+    def __init__(self, what: str, row: int, non_finite: bool = False) -> None:
+        super().__init__(what, row, non_finite)
+        self.what, self.row, self.non_finite = what, row, non_finite
+
+
 class Batch(ABC):
     """`size` copies of one environment. It never resets by itself.
 

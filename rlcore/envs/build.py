@@ -1,21 +1,45 @@
-"""From the `env:` and `parameters:` sections to a batch."""
+"""From the `env:` and `parameters:` sections to the fastest batch that serves them."""
 
 from collections.abc import Mapping
-from typing import Any
 
-import gymnasium
-
-from rlcore.envs import point_mass
+from rlcore.envs import classic, point_mass
 from rlcore.envs.batch import Batch
-from rlcore.envs.compiled_batch import CompiledBatch
+from rlcore.envs.compiled_batch import CompiledBatch, Dynamics
+from rlcore.envs.effects import EffectsBatch, is_effect
+from rlcore.envs.gym_batch import GymBatch
+from rlcore.envs.make import EnvConfig
 from rlcore.envs.parameters import ParameterConfig
-from rlcore.settings import Settings
+from rlcore.envs.randomized import RandomizedEnv
+from rlcore.envs.workers import WorkerBatch
+
+# Each twin, and the keyword arguments that it understands besides its constants.
+_TWINS = {
+    "CartPole-v1": (classic.CARTPOLE, set()),
+    "Pendulum-v1": (classic.PENDULUM, set()),
+    "rlcore/PointMassGate-v0": (point_mass.DYNAMICS, {"observe_context"}),
+}
 
 
-class EnvConfig(Settings):
-    id: str
-    kwargs: dict[str, Any] = {}  # noqa: RUF012
+def make_batch(config: EnvConfig, parameters: Mapping[str, ParameterConfig], size: int) -> Batch:
+    own = {name: parameter for name, parameter in parameters.items() if not is_effect(name, parameter)}
+    batch: Batch
+    if dynamics := compiled_twin(config, own):
+        batch = CompiledBatch(dynamics, RandomizedEnv(config, own), own, size)
+    else:
+        batch = (WorkerBatch if config.workers else GymBatch)(config, own, size)
+    if len(own) == len(parameters):
+        return batch
+    try:
+        return EffectsBatch(batch, parameters)
+    except BaseException:
+        batch.close()
+        raise
 
 
-def make_batch(config: EnvConfig, parameters: Mapping[str, ParameterConfig], size: int, folder: str) -> Batch:
-    return CompiledBatch(point_mass.DYNAMICS, gymnasium.make(config.id, **config.kwargs), parameters, size)
+def compiled_twin(config: EnvConfig, parameters: Mapping[str, ParameterConfig]) -> Dynamics | None:
+    """None unless the twin would do exactly what Gymnasium's environment does."""
+    if config.id not in _TWINS or not config.compiled or config.wrappers or config.workers:
+        return None
+    dynamics, options = _TWINS[config.id]
+    covered = all(not p.setter and (p.path or name) in dynamics.constants for name, p in parameters.items())
+    return dynamics if covered and config.kwargs.keys() <= {*options, *dynamics.constants} else None

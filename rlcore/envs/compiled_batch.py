@@ -2,26 +2,37 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
-import gymnasium
 import numpy as np
 
 from rlcore.compiled import kernel
 from rlcore.envs.batch import Batch, Outcome, Seen
+from rlcore.envs.make import time_limit
 from rlcore.envs.parameters import ParameterConfig
+from rlcore.envs.randomized import RandomizedEnv
+
+
+class Rows(NamedTuple):
+    """The simulator's arrays, batch first."""
+
+    constants: np.ndarray
+    streams: np.ndarray
+    states: np.ndarray
+    observations: np.ndarray
 
 
 @dataclass(frozen=True)
 class Dynamics:
-    """A compiled twin of a Gymnasium environment. Every array is batch first."""
+    """A compiled twin of a Gymnasium environment."""
 
     constants: tuple[str, ...]
     """The twin's attributes that the kernels read, in the order of their columns."""
     state_size: int
     reset: Callable[..., None]
-    """(mask, constants, streams, states, observations)"""
+    """(mask, rows)"""
     step: Callable[..., None]
-    """(running, actions, constants, streams, states, observations, rewards, terminated, success)"""
+    """(running, actions, rows, rewards, terminated, success)"""
 
 
 @kernel
@@ -37,42 +48,39 @@ def _keep_time(running: np.ndarray, elapsed: np.ndarray, limit: int, terminated:
 
 class CompiledBatch(Batch):
     def __init__(
-        self, dynamics: Dynamics, twin: gymnasium.Env, parameters: Mapping[str, ParameterConfig], size: int
+        self, dynamics: Dynamics, twin: RandomizedEnv, parameters: Mapping[str, ParameterConfig], size: int
     ) -> None:
         """`twin` supplies the spaces, the time limit and the constants' own values."""
-        self.size = size
-        self.observation_space, self.action_space = twin.observation_space, twin.action_space
-        self.max_episode_steps = twin.spec.max_episode_steps if twin.spec else None
-        own = np.array([getattr(twin.unwrapped, name) for name in dynamics.constants], float)
+        self.size, self.max_episode_steps = size, time_limit(twin.env)
+        self.observation_space, self.action_space = twin.env.observation_space, twin.env.action_space
+        self.nominal = {name: knob.nominal for name, knob in twin.knobs.items()}
         self._columns = np.array([dynamics.constants.index(p.path or n) for n, p in parameters.items()], int)
-        relative = np.array([parameter.relative for parameter in parameters.values()], bool)
-        self._scales = np.where(relative, own[self._columns], 1.0)
-        self.nominal = dict(zip(parameters, np.where(relative, 1.0, own[self._columns]).tolist(), strict=True))
-
+        self._units = np.array([knob.unit for knob in twin.knobs.values()])
         self._dynamics = dynamics
-        self._constants = np.tile(own, (size, 1))
-        self.states = np.zeros((size, dynamics.state_size))
-        self._observations = np.zeros((size, *(self.observation_space.shape or ())), np.float32)
-        self._streams = np.zeros(size, np.uint64)
+        self.rows = Rows(
+            constants=np.tile([float(getattr(twin.env.unwrapped, name)) for name in dynamics.constants], (size, 1)),
+            streams=np.zeros(size, np.uint64),
+            states=np.zeros((size, dynamics.state_size)),
+            observations=np.zeros((size, *(self.observation_space.shape or ())), np.float32),
+        )
         self._running = np.zeros(size, bool)
         self._elapsed = np.zeros(size, np.int64)
         self._unreported = np.full(size, np.nan)
 
     def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> Seen:
-        rows = mask.nonzero()[0]
-        self._constants[rows[:, None], self._columns] = values[rows] * self._scales
-        self._streams[rows] = seeds[rows]
-        self._running[rows] = True
-        self._elapsed[rows] = 0
-        self._dynamics.reset(mask, self._constants, self._streams, self.states, self._observations)
-        return Seen(self._observations.copy())
+        chosen = mask.nonzero()[0]
+        self.rows.constants[chosen[:, None], self._columns] = values[chosen] * self._units
+        self.rows.streams[chosen] = seeds[chosen]
+        self._running[chosen] = True
+        self._elapsed[chosen] = 0
+        self._dynamics.reset(mask, self.rows)
+        return Seen(self.rows.observations.copy())
 
     def step(self, actions: np.ndarray) -> Outcome:
         rewards, terminated, success = np.zeros(self.size), np.zeros(self.size, bool), self._unreported.copy()
-        simulator = self._constants, self._streams, self.states, self._observations
-        self._dynamics.step(self._running, actions, *simulator, rewards, terminated, success)
+        self._dynamics.step(self._running, actions, self.rows, rewards, terminated, success)
         truncated = _keep_time(self._running, self._elapsed, self.max_episode_steps or -1, terminated)
-        return Outcome(Seen(self._observations.copy()), rewards, terminated, truncated, success)
+        return Outcome(Seen(self.rows.observations.copy()), rewards, terminated, truncated, success)
 
     def halt(self) -> None:
         self._running[:] = False

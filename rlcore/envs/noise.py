@@ -29,3 +29,23 @@ def normal_pair(streams: np.ndarray, row: int) -> tuple[float, float]:
         if 0.0 < square < 1.0:
             scale = math.sqrt(-2.0 * math.log(square) / square)
             return x * scale, y * scale
+
+
+@kernel
+def uniforms(streams: np.ndarray, mask: np.ndarray, count: int) -> np.ndarray:
+    """(rows, count) in [0, 1); zero, and no draw, where `mask` is false."""
+    result = np.zeros((len(mask), count))
+    for row in mask.nonzero()[0]:
+        for column in range(count):
+            result[row, column] = uniform(streams, row, 0.0, 1.0)
+    return result
+
+
+@kernel
+def normals(streams: np.ndarray, mask: np.ndarray, count: int) -> np.ndarray:
+    """As `uniforms`, but standard normal."""
+    result = np.zeros((len(mask), count))
+    for row in mask.nonzero()[0]:
+        for column in range(count):
+            result[row, column] = normal_pair(streams, row)[0]
+    return result

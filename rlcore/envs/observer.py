@@ -1,5 +1,6 @@
 """What a learner sees of an environment. Training and loaded policies share this code."""
 
+import json
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -10,7 +11,7 @@ from pydantic import Field
 
 from rlcore.envs.batch import Seen
 from rlcore.envs.parameters import ContextSpace
-from rlcore.envs.spaces import flatten
+from rlcore.envs.spaces import ActionMap, flatten, space_to_json
 from rlcore.errors import InputError
 from rlcore.settings import Settings
 
@@ -57,9 +58,16 @@ class Observer:
     """
 
     def __init__(
-        self, config: ObservationConfig, observation: gymnasium.Space, action: gymnasium.Space, space: ContextSpace
+        self,
+        config: ObservationConfig,
+        observation: gymnasium.Space,
+        action: gymnasium.Space,
+        space: ContextSpace,
     ) -> None:
         self.config = config
+        ActionMap(action)  # refuses actions that no learner can take
+        if not isinstance(observation, Text) and '"Text"' in json.dumps(space_to_json(observation)):
+            raise InputError("Text cannot be one part of an observation. Wrap the environment to give text alone.")
         text = isinstance(observation, Text)
         if text and config != ObservationConfig():
             raise InputError("observation: text observations cannot be joined with a history or parameters.")

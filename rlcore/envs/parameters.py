@@ -57,9 +57,8 @@ class ParameterConfig(Settings):
         low, high = self.limits
         if low >= high:
             raise ValueError(f"the lower end {low:g} must be below the upper end {high:g}")
-        if (self.range or self.bounds) and self.space != "linear":
-            if low < 0 or (low == 0 and self.space == "log"):
-                raise ValueError(f"{self.space} space cannot reach {low:g}; raise the lower end")
+        if math.isfinite(low) and {"linear": False, "log": low <= 0, "sqrt": low < 0}[self.space]:
+            raise ValueError(f"{self.space} space cannot reach {low:g}; raise the lower end")
         for label, normal in (("start", self.start), ("target", self.target)):
             if normal and not low - 1e-9 <= (value := float(self.to_value(normal.mean))) <= high + 1e-9:
                 raise ValueError(
@@ -71,6 +70,14 @@ class ParameterConfig(Settings):
     @property
     def limits(self) -> tuple[float, float]:
         return self.range or self.bounds or (-math.inf, math.inf)
+
+    def reach(self) -> tuple[float, float]:
+        """The lowest and highest values to expect: the bounds, or else four deviations each way."""
+        if self.range or self.bounds:
+            return self.limits
+        normals = self.normal("start"), self.normal("target")
+        ends = [float(self.to_value(n.mean + sign * 4 * n.std)) for n in normals for sign in (-1, 0, 1)]
+        return min(ends), max(ends)
 
     def to_value(self, coordinate: np.ndarray | float) -> np.ndarray:
         with np.errstate(over="ignore"):
@@ -111,9 +118,7 @@ class Correlations(Settings):
         try:
             return np.linalg.cholesky(matrix)
         except np.linalg.LinAlgError:
-            raise InputError(
-                f"correlations.{which}: no Gaussian has these correlations. Move them toward 0."
-            ) from None
+            raise InputError(f"correlations.{which}: no Gaussian has these correlations. Move them toward 0.") from None
 
 
 def label_values(names: Iterable[str], values: Iterable[float]) -> str:
@@ -174,11 +179,6 @@ class ContextSpace:
         return self.contexts(self.low), self.contexts(self.high)
 
     def extent(self) -> tuple[np.ndarray, np.ndarray]:
-        """The lowest and highest values of interest: the bounds, or else three deviations each way."""
-        ends = [
-            self.values(mean + sign * 3 * np.linalg.norm(chol, axis=1))
-            for mean, chol in (self.gaussian("start"), self.gaussian("target"))
-            for sign in (-1, 0, 1)
-        ]
-        bounded = np.isfinite(self.low)
-        return np.where(bounded, self.low, np.min(ends, 0)), np.where(bounded, self.high, np.max(ends, 0))
+        """Each parameter's `reach`, as the lows and the highs."""
+        low, high = np.array([parameter.reach() for parameter in self.parameters]).T
+        return low, high

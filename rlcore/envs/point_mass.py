@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from rlcore.compiled import kernel
-from rlcore.envs.compiled_batch import Dynamics
+from rlcore.envs.compiled_batch import Dynamics, Rows
 from rlcore.envs.noise import normal_pair
 
 SUB_STEPS = 10
@@ -18,33 +18,30 @@ MAX_FORCE = 10.0
 
 
 @kernel
-def _observe(row: int, constants: np.ndarray, states: np.ndarray, observations: np.ndarray) -> None:
+def _observe(rows: Rows, row: int) -> None:
+    constants, _, states, observations = rows
     for column in range(observations.shape[1]):
         observations[row, column] = states[row, column] if column < 4 else constants[row, column - 4]
 
 
 @kernel
-def _reset(
-    mask: np.ndarray, constants: np.ndarray, streams: np.ndarray, states: np.ndarray, observations: np.ndarray
-) -> None:
+def _reset(mask: np.ndarray, rows: Rows) -> None:
     for row in range(len(mask)):
         if mask[row]:
-            states[row] = 0.0, 0.0, 3.0, 0.0
-            _observe(row, constants, states, observations)
+            rows.states[row] = 0.0, 0.0, 3.0, 0.0
+            _observe(rows, row)
 
 
 @kernel
 def _step(
     running: np.ndarray,
     actions: np.ndarray,
-    constants: np.ndarray,
-    streams: np.ndarray,
-    states: np.ndarray,
-    observations: np.ndarray,
+    rows: Rows,
     rewards: np.ndarray,
     terminated: np.ndarray,
     success: np.ndarray,
 ) -> None:
+    constants, streams, states, _observations = rows
     for row in range(len(running)):
         if not running[row]:
             continue
@@ -69,7 +66,7 @@ def _step(
         distance = math.sqrt(x * x + (y + 3.0) ** 2)
         rewards[row] = math.exp(-0.6 * distance)
         success[row] = distance < 0.25
-        _observe(row, constants, states, observations)
+        _observe(rows, row)
 
 
 DYNAMICS = Dynamics(("gate_position", "gate_width", "friction", "noise"), 4, _reset, _step)
@@ -98,24 +95,24 @@ class PointMassEnv(gymnasium.Env):
         size = 7 if observe_context else 4
         self.observation_space = Box(-np.inf, np.inf, (size,), np.float32)
         self.action_space = Box(-MAX_FORCE, MAX_FORCE, (2,), np.float32)
-        self._row = np.ones(1, bool)
+        self._running = np.ones(1, bool)
         self._streams = np.zeros(1, np.uint64)
         self._states = np.zeros((1, 4))
         self._observations = np.zeros((1, size), np.float32)
 
-    def _simulator(self) -> tuple[np.ndarray, ...]:
+    def _rows(self) -> Rows:
         constants = np.array([[getattr(self, name) for name in DYNAMICS.constants]], float)
-        return constants, self._streams, self._states, self._observations
+        return Rows(constants, self._streams, self._states, self._observations)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
         self._streams[0] = self.np_random.integers(2**63)
-        _reset(self._row, *self._simulator())
+        _reset(self._running, self._rows())
         return self._observations[0].copy(), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
         reward, terminated, success = np.zeros(1), np.zeros(1, bool), np.zeros(1)
         actions = np.array(action, np.float32).reshape(1, 2)
-        DYNAMICS.step(self._row, actions, *self._simulator(), reward, terminated, success)
+        DYNAMICS.step(self._running, actions, self._rows(), reward, terminated, success)
         info = {"is_success": bool(success[0])}
         return self._observations[0].copy(), float(reward[0]), bool(terminated[0]), False, info

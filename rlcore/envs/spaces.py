@@ -1,6 +1,6 @@
 """Gymnasium spaces: as JSON, and their batches as rows of numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -73,11 +73,24 @@ def stack(space: Space, items: Sequence[Any]) -> Observations:
     return np.array(items, space.dtype).reshape(len(items), *(space.shape or ()))
 
 
+def map_observations(function: Callable[..., np.ndarray], *batches: Observations) -> Observations:
+    """Apply `function` to the matching arrays of batches from one space."""
+    if isinstance(batches[0], dict):
+        return {key: map_observations(function, *(batch[key] for batch in batches)) for key in batches[0]}
+    if isinstance(batches[0], tuple):
+        return tuple(map_observations(function, *parts) for parts in zip(*batches, strict=True))
+    return function(*batches)
+
+
+def concatenate(batches: Sequence[Observations]) -> Observations:
+    return map_observations(lambda *arrays: np.concatenate(arrays), *batches)
+
+
 def flatten(space: Space, batch: Observations) -> np.ndarray:
     """(n, features) float32, with discrete parts one-hot. Text stays as it is, (n,) objects."""
     match space:
         case Box() | MultiBinary():
-            return np.asarray(batch, np.float32).reshape(len(batch), -1)
+            return np.ascontiguousarray(batch, np.float32).reshape(len(batch), -1)
         case Discrete() | MultiDiscrete():
             sizes = choices(space)
             indices = (np.asarray(batch, np.int64) - space.start).reshape(len(batch), -1)
@@ -108,6 +121,8 @@ class ActionMap:
     """
 
     def __init__(self, space: Space) -> None:
+        if not isinstance(space, Box | Discrete | MultiDiscrete):
+            raise InputError(f"Actions must be Box, Discrete or MultiDiscrete, not {space}. Wrap the environment.")
         self.choices = choices(space)
         self._shape, self._dtype = (-1, *(space.shape or ())), space.dtype
         if isinstance(space, Box):

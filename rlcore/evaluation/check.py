@@ -1,24 +1,207 @@
-"""Trying a config out before a run is spent on it."""
+"""Trying a config out before a run is spent on it.
 
+Reading a value back proves nothing, so each parameter must change a trajectory that is
+otherwise the same: same seeds, same actions.
+"""
+
+import logging
+import math
+from contextlib import closing
 from dataclasses import dataclass
 
+import numpy as np
+
+from rlcore.collect import Actor
 from rlcore.config import RunConfig
 from rlcore.envs.build import make_batch
-from rlcore.envs.observer import Observer, Spaces
+from rlcore.envs.families import family_of
+from rlcore.envs.make import make_env
+from rlcore.envs.observer import Observer, Spaces, View
+from rlcore.envs.spaces import ActionMap
+from rlcore.errors import InputError, NonFiniteError, RunError
+from rlcore.evaluation.rollouts import close_environments, collecting
+from rlcore.learners.base import KINDS
+from rlcore.plugins import import_object
 from rlcore.seeds import stage_rng
+
+ROWS = 4
+GLANCE, SEARCH = 100, 2000  # steps of each row: for every value, and for those that seem to do nothing
+RANDOM_EPISODES = 20
+ENDLESS = 20_000  # steps of random play after which an episode without a time limit counts as endless
+
+log = logging.getLogger("rlcore")
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    nominal: float
+    low: float
+    high: float
+    result: str
 
 
 @dataclass(frozen=True)
 class Checked:
     config: RunConfig
+    """With the nominal values filled in."""
     spaces: Spaces
+    findings: list[Finding]
     random_return: float
+    """Under the start distribution, discounted as the curriculum's bound is."""
 
 
 def check(config: RunConfig) -> Checked:
-    batch = make_batch(config.env, config.parameters, 1, config.folder)
-    config = config.with_nominal(batch.nominal)
-    spaces = Observer(config.observation, batch.observation_space, batch.action_space, config.space()).spaces
-    config.new_curriculum()
+    """Raises InputError, naming the setting, unless the config and every parameter work."""
+    try:
+        config, spaces = resolve(config)
+        config.new_curriculum()
+        _require_fitting_learner(config, spaces)
+        findings = _check_parameters(config)
+        return Checked(config, spaces, findings, random_return(config))
+    finally:
+        close_environments()
+
+
+def resolve(config: RunConfig) -> tuple[RunConfig, Spaces]:
+    """Ask the environment for its nominal values and its spaces."""
+    with closing(make_batch(config.env, config.parameters, 1)) as batch:
+        config = config.with_nominal(batch.nominal)
+        return config, Observer(config.observation, batch.observation_space, batch.action_space, config.space()).spaces
+
+
+def random_actor(spaces: Spaces, rng: np.random.Generator, *, hold: float = 0.0) -> Actor:
+    """Uniform actions. Odd rows repeat theirs with probability `hold`, which reaches further states."""
+    layout, latest = ActionMap(spaces.action), None
+
+    def act(view: View, _: np.random.Generator | None) -> np.ndarray:
+        nonlocal latest
+        shape = len(view.first), layout.size
+        drawn = rng.uniform(-1, 1, shape) if layout.continuous else rng.integers(layout.choices, size=shape)
+        if hold and latest is not None:
+            held = rng.random(shape[0]) < hold * (np.arange(shape[0]) % 2)
+            drawn[held] = latest[held]
+        latest = drawn
+        return layout(drawn if view.action_mask is None else _nearest_allowed(drawn, view.action_mask, layout))
+
+    return act
+
+
+def _nearest_allowed(picks: np.ndarray, mask: np.ndarray, layout: ActionMap) -> np.ndarray:
+    parts = np.split(mask, layout.choices.cumsum()[:-1], axis=1)
+    steps_ahead = [(np.arange(part.shape[1]) - picks[:, [i]]) % part.shape[1] for i, part in enumerate(parts)]
+    return np.stack([np.where(part, far, np.inf).argmin(1) for part, far in zip(parts, steps_ahead, strict=True)], 1)
+
+
+class Prober:
+    """Plays the same random actions from the same seeds, at any values of the parameters."""
+
+    def __init__(self, config: RunConfig) -> None:
+        self.config, self.space = config, config.space()
+        start = self.space.values(self.space.gaussian("start")[0])
+        self.base = np.clip(np.where(np.isnan(self.space.nominal), start, self.space.nominal), *self.space.extent())
+        self._base_traces: dict[int, list[np.ndarray]] = {}
+
+    def differs(self, values: np.ndarray, steps: int) -> bool:
+        """Whether `values` give another trajectory than the base does."""
+        pairs = zip(self.base_trace(steps), self.trace(values, steps), strict=True)
+        return not all(np.array_equal(first, second) for first, second in pairs)
+
+    def base_trace(self, steps: int) -> list[np.ndarray]:
+        if steps not in self._base_traces:
+            self._base_traces[steps] = self.trace(self.base, steps)
+        return self._base_traces[steps]
+
+    def trace(self, values: np.ndarray, steps: int) -> list[np.ndarray]:
+        try:
+            return self._play(values, steps)
+        except NonFiniteError:
+            raise
+        except RunError:  # a crash that does not repeat says nothing about these values
+            return self._play(values, steps)
+
+    def _play(self, values: np.ndarray, steps: int) -> list[np.ndarray]:
+        context, trace = self.space.contexts(values), []
+        world, actions = stage_rng(0, "check").spawn(2)
+        with collecting(self.config, ROWS, lambda count, _: np.tile(context, (count, 1)), world) as collector:
+            actor = random_actor(collector.spaces, actions, hold=0.9)
+            collector.start()
+            for _ in range(steps):
+                *result, reached = collector.step(actor(collector.view, None))
+                # Only the observation itself: parameters that the policy is shown differ in any case.
+                width = None if self.config.observation.parameters != "both" else -len(values)
+                trace += [*result, reached.inputs[..., :width]]
+        return trace
+
+
+def _check_parameters(config: RunConfig) -> list[Finding]:
+    prober = Prober(config)
+    space, (lows, highs) = prober.space, prober.space.extent()
+    repeatable = not prober.differs(prober.base, GLANCE)
+    if not repeatable:
+        log.warning(
+            "The environment does not repeat itself from the same seed, so its parameters cannot be shown to "
+            "work and a resumed run will differ. Draw its randomness from `self.np_random`."
+        )
+    findings = []
+    for index, (name, parameter) in enumerate(config.parameters.items()):
+        base, dead = prober.base[index], []
+        for end in (lows[index], highs[index]):
+            values = np.where(np.arange(len(lows)) == index, end, prober.base)
+            try:
+                works = math.isclose(end, base) or prober.differs(values, GLANCE)
+                if parameter.check and not (works or prober.differs(values, SEARCH)):
+                    dead.append(end)
+            except RunError as error:
+                raise InputError(f"parameters.{name}: its extreme {end:g} does not work. {error}") from error
+        if dead:
+            raise InputError(_dead_message(config, name, base, dead))
+        result = "waived" if not parameter.check else "works" if repeatable else "finite, but unproven"
+        findings.append(Finding(name, space.nominal[index], lows[index], highs[index], result))
+    for corner in (lows, highs) if len(lows) > 1 else ():
+        try:
+            prober.trace(corner, GLANCE)
+        except RunError as error:
+            raise InputError(f"parameters: their extremes do not work together. {error}") from error
+    return findings
+
+
+def _dead_message(config: RunConfig, name: str, base: float, dead: list[float]) -> str:
+    with closing(make_env(config.env)) as env:
+        hint = family_of(env).hints.get(config.parameters[name].path or name)
+    return (
+        f"parameters.{name}: it has no effect. Trajectories at {' and '.join(f'{end:g}' for end in dead)} are "
+        f"the same as at {base:g}. "
+        + (hint or "If the environment derives other values from it, use a `setter` that updates them too.")
+        + " If it only matters in states that random play never reaches, add `check: false`."
+    )
+
+
+def random_return(config: RunConfig) -> float:
+    space = config.space()
+    mean, chol = space.gaussian("start")
+    world, actions = stage_rng(0, "random").spawn(2)
+
+    def draw(count: int, rng: np.random.Generator) -> np.ndarray:
+        return space.draw(mean, chol, count, rng)
+
+    with collecting(config, ROWS, draw, world, discount=config.curriculum.discount) as collector:
+        actor, since_an_end = random_actor(collector.spaces, actions), 0
+        collector.start(RANDOM_EPISODES)
+        while collector.running.any():
+            step = collector.step(actor(collector.view, None))
+            since_an_end = 0 if (step.terminated | step.truncated).any() else since_an_end + 1
+            if since_an_end > ENDLESS and collector.max_episode_steps is None:
+                raise InputError(f"env: no episode ended within {ENDLESS:,} steps. Set env.max_episode_steps.")
+        return float(collector.episodes().returns.mean())
+
+
+def _require_fitting_learner(config: RunConfig, spaces: Spaces) -> None:
+    if need := config.learner_class().misfit(spaces):
+        fitting = [kind for kind, reference in KINDS.items() if not import_object(reference).misfit(spaces)]
+        raise InputError(
+            f"learner.kind: {config.learner.kind} {need}, but this environment has observations "
+            f"{type(spaces.observation).__name__} and actions {spaces.action}. "
+            + (f"These fit: {', '.join(fitting)}." if fitting else "No built-in learner fits.")
+        )
     config.learner_class()(config.learner, spaces, stage_rng(config.seed, "check"))
-    return Checked(config, spaces, 0.0)

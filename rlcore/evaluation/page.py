@@ -34,7 +34,9 @@ def cell_text(value: Any) -> str:
     return f"{value:,.0f}" if isinstance(value, int | float) else str(value)
 
 
-def write_page(folder: Path, title: str, verdict: Sequence[str], good: bool | None, sections: Sequence[Section]) -> Path:
+def write_page(
+    folder: Path, title: str, verdict: Sequence[str], good: bool | None, sections: Sequence[Section]
+) -> Path:
     templates = jinja2.Environment(loader=jinja2.PackageLoader("rlcore.evaluation"), autoescape=True)
     templates.filters |= {"cell": cell_text, "base64": lambda image: base64.b64encode(image).decode()}
     tone = {True: "good", False: "bad", None: ""}[good]

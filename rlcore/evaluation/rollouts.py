@@ -32,7 +32,7 @@ def collecting(
 ) -> Iterator[Collector]:
     """A collector. After an error its environments are thrown away, so that a retry gets new ones."""
     key = repr((config.env, config.parameters, config.folder, rows))
-    batch = _shelf.batches.pop(key, None) or make_batch(config.env, config.parameters, rows, config.folder)
+    batch = _shelf.batches.pop(key, None) or make_batch(config.env, config.parameters, rows)
     try:
         space = config.space()
         observer = Observer(config.observation, batch.observation_space, batch.action_space, space)
@@ -49,7 +49,12 @@ def close_environments() -> None:
 
 
 def evaluate_actor(
-    config: RunConfig, actor: Actor, draw: DrawContexts, episodes: int, rng: np.random.Generator, **options: Any
+    config: RunConfig,
+    actor: Actor,
+    draw: DrawContexts,
+    episodes: int,
+    rng: np.random.Generator,
+    **options: Any,
 ) -> Episodes:
     """Play as `evaluation:` says. The same `rng` gives every actor the same contexts and episode seeds."""
     world, actions = rng.spawn(2)

@@ -4,12 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rlcore.config import RunConfig
+from rlcore.curricula import Curriculum
 from rlcore.state import Record
 
 
-def judge(config: RunConfig, history: Sequence[Record], final: Mapping[str, float]) -> dict[str, Any]:
+def judge(
+    config: RunConfig, curriculum: Curriculum, history: Sequence[Record], final: Mapping[str, float]
+) -> dict[str, Any]:
     """The summary's `performance_bound`, `bound_reached` and `verdict`."""
-    bound, achieved = config.new_curriculum().return_bound(), final["target/return"]
+    bound, achieved = curriculum.return_bound(), final["target/return"]
     reached = None if bound is None else achieved >= bound
     verdict = f"The policy returns {achieved:.4g} on the target"
     if bound is not None:

@@ -15,6 +15,7 @@ from rlcore.tensor_file import Arrays
 
 KINDS = {
     "ppo": "rlcore.learners.ppo.learner:Ppo",
+    "sb3": "rlcore.learners.sb3:Sb3",
 }
 
 MAX_ENVS = 4096

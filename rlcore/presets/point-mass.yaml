@@ -16,7 +16,7 @@ parameters:
     bounds: [0, 4]
 curriculum:
   kind: spdr
-  performance_bound: 5
+  performance_bound: 6
   kl_step: 0.3
   discount: 0.95
   particles: both
@@ -29,9 +29,10 @@ learner:
   rollout_steps: 3072
   epochs: 4
   minibatch: 128
-  learning_rate: 7e-4
+  learning_rate: 1.5e-3
   gamma: 0.95
-  initial_log_std: -1.6
+  initial_log_std: -0.5
+  entropy_weight: 0.005 # without it, a few seeds never learn to steer toward the gate
 evaluation: {greedy: false, discount: 0.95, episodes: 200} # as the paper scores it
 iterations: 100
 steps_per_iteration: 9216

@@ -12,7 +12,16 @@ from rlcore.config import RunConfig
 from rlcore.files import csv_text, write_csv
 from rlcore.state import Position, Record
 
-OPTIMIZER_COLUMNS = ("iteration", "objective_output", "status", "cg_stop_cond", "mean", "cov", "outcome", "reason")
+OPTIMIZER_COLUMNS = (
+    "iteration",
+    "objective_output",
+    "status",
+    "cg_stop_cond",
+    "mean",
+    "cov",
+    "outcome",
+    "reason",
+)
 _OPTIMIZER_METRICS = {
     "objective_output": "target_kl",
     "step_kl": "step_kl",

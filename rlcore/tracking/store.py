@@ -9,13 +9,11 @@ import zlib
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from rlcore.home import home, redact, setting_up, switch_off_telemetry
+from rlcore.home import home, mlflow_ui_url, redact, setting_up, switch_off_telemetry
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
-
-UI_PORT = 5000
 
 # By default one call to a server that is down blocks for four minutes.
 _IMPATIENCE = {
@@ -41,7 +39,10 @@ def import_mlflow() -> None:
     """Takes seconds, so callers may want it done while they wait for something else."""
     switch_off_telemetry()
     # MLflow's own lines include the store's address, credentials and all.
-    quiet = {"MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true", "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false"}
+    quiet = {
+        "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+        "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    }
     for name, value in (_IMPATIENCE | quiet).items():
         os.environ.setdefault(name, value)
     import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
@@ -115,9 +116,15 @@ class Store:
             synchronous=True,
         )
 
+    def latest_url(self) -> str:
+        """A link to the table of runs that holds the newest one."""
+        experiments = [experiment.experiment_id for experiment in self.client.search_experiments()]
+        runs = self.client.search_runs(experiments, max_results=1) if experiments else []
+        return self.url(runs[0].info.experiment_id if runs else "0")
+
     def url(self, experiment_id: str, run_id: str | None = None) -> str:
         """A link to the table of runs, or to one run."""
-        base = redact(self.uri).rstrip("/") if is_served(self.uri) else f"http://127.0.0.1:{UI_PORT}"
+        base = redact(self.uri).rstrip("/") if is_served(self.uri) else mlflow_ui_url()
         page = f"runs/{run_id}" if run_id else "runs"
         return f"{base}/#/experiments/{experiment_id}/{page}?workflowType=machine_learning"
 

@@ -160,7 +160,12 @@ def _adam(state: np.ndarray, gradient: np.ndarray, scale: np.float32, rate: floa
 
 @kernel
 def _update(
-    state: np.ndarray, step: int, layout: Layout, samples: Samples, orders: np.ndarray, settings: UpdateSettings
+    state: np.ndarray,
+    step: int,
+    layout: Layout,
+    samples: Samples,
+    orders: np.ndarray,
+    settings: UpdateSettings,
 ) -> tuple[np.ndarray, int]:
     gradient, totals, taken = np.empty_like(state[0]), np.zeros(_STATISTICS), 0
     for order in orders:

@@ -5,7 +5,6 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from rlcore.collect import Actor, Collector
 from rlcore.envs.observer import Spaces, View
@@ -53,9 +52,7 @@ class Ppo(Learner):
 
     @staticmethod
     def misfit(spaces: Spaces) -> str | None:
-        if spaces.text or not isinstance(spaces.action, Box | Discrete | MultiDiscrete):
-            return "needs numeric observations and Box, Discrete or MultiDiscrete actions"
-        return None
+        return "needs numeric observations" if spaces.text else None
 
     def train(self, collector: Collector, budget: Budget, rng: np.random.Generator) -> dict[str, float]:
         config = self.config

@@ -9,7 +9,14 @@ from rlcore.envs.observer import Spaces
 from rlcore.envs.spaces import ActionMap
 from rlcore.errors import InputError, describe
 from rlcore.learners import torch_tools
-from rlcore.learners.ppo.config import ADAM_BETAS, ADAM_EPSILON, STATISTICS, PpoConfig, Samples, UpdateSettings
+from rlcore.learners.ppo.config import (
+    ADAM_BETAS,
+    ADAM_EPSILON,
+    STATISTICS,
+    PpoConfig,
+    Samples,
+    UpdateSettings,
+)
 from rlcore.plugins import import_object
 from rlcore.tensor_file import Arrays, under_prefix, with_prefix
 

@@ -1,0 +1,4 @@
+from rlcore_flows.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+"""The `rlcore` command."""
+
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from rlcore.home import switch_off_telemetry
+from rlcore_flows.commands import setup, training, ui
+from rlcore_flows.terminal import exit_after, out, reporting_errors
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        out.print(f"rlcore {version('rlcore')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Train policies that still work when the physics differ from the simulator's."""
+
+
+for command in (setup.init, setup.check, training.train, training.resume, training.presets, ui.ui):
+    app.command()(reporting_errors(command))
+
+
+def main() -> None:
+    switch_off_telemetry()
+    exit_after(app)

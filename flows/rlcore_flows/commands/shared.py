@@ -1,0 +1,61 @@
+"""Arguments and steps that several commands have."""
+
+import itertools
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+Config = Annotated[str, typer.Argument(metavar="CONFIG", help="A preset's name or a YAML file.")]
+RunDir = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write. Default: a new folder under runs/.")]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated.")
+]
+NoPrefect = Annotated[
+    bool,
+    typer.Option("--no-prefect", help="Leave Prefect out: a faster start, and no retries after a crash."),
+]
+
+
+def new_folder(name: str) -> Path:
+    """A folder under runs/ that nothing else has taken."""
+    stem = re.sub(r"[^\w-]+", "-", name).strip("-") + time.strftime("-%Y%m%d-%H%M%S")
+    for number in itertools.count(1):
+        folder = Path("runs", stem if number == 1 else f"{stem}-{number}")
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            continue
+        break
+    return folder
+
+
+@contextmanager
+def flows(module: str, *, enabled: bool = True) -> Iterator[Any]:
+    """Start Prefect's server, and give a function that calls one of `module`'s flows by name.
+
+    The server starts in the background, so the caller can check its input meanwhile.
+    """
+    if not enabled:
+        yield None
+        return
+    from rlcore_flows.servers import prefect_server
+
+    with prefect_server() as server:
+
+        def call_flow(name: str, **parameters: Any) -> Any:
+            from rlcore.tracking.store import import_mlflow
+            from rlcore_flows.bookkeeping import call
+
+            chosen = getattr(import_module(f"rlcore_flows.{module}"), name)
+            import_mlflow()
+            server.wait()
+            return call(chosen, **parameters)
+
+        yield call_flow

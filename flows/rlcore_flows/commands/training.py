@@ -1,0 +1,75 @@
+"""`rlcore train`, `resume` and `presets`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import rlcore
+from rlcore_flows.commands.shared import Config, NoPrefect, Out, Overrides, RunDir, flows, new_folder
+from rlcore_flows.progress import showing_progress
+from rlcore_flows.terminal import err, out, show_pairs
+
+
+def train(
+    config: Config,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Replaces the config's seed.")] = None,
+    out: Out = None,
+    overrides: Overrides = None,
+    no_prefect: NoPrefect = False,
+) -> None:
+    """Train a policy."""
+    with flows("training", enabled=not no_prefect) as call_flow:
+        from rlcore.loop import create
+
+        loaded = rlcore.load_config(config, overrides or (), seed=seed)
+        folder = out or new_folder(loaded.name)
+        try:
+            create(loaded, folder)
+        except BaseException:
+            if out is None and not any(folder.iterdir()):
+                folder.rmdir()
+            raise
+        _train_to_the_end(folder, [], call_flow)
+
+
+def resume(run: RunDir, overrides: Overrides = None, no_prefect: NoPrefect = False) -> None:
+    """Continue a run from its newest checkpoint, or extend it with --set iterations=N."""
+    with flows("training", enabled=not no_prefect) as call_flow:
+        from rlcore.loop import reopen
+
+        reopen(run, overrides or ())
+        _train_to_the_end(run, overrides or [], call_flow)
+
+
+def presets() -> None:
+    """List the ready configs."""
+    from rlcore.presets import descriptions
+
+    show_pairs(descriptions())
+
+
+def _train_to_the_end(folder: Path, overrides: list[str], call_flow: Any) -> None:
+    err.print(f"Training in {folder}")
+    try:
+        with showing_progress() as watch:
+            if call_flow:
+                summary = call_flow("train", out=str(folder.expanduser().resolve()), overrides=overrides)
+            else:
+                summary = rlcore.resume(folder, overrides, watch=watch)
+    except BaseException as error:
+        error.add_note(f"Finished iterations are saved. Continue with: rlcore resume {shlex.quote(str(folder))}")
+        raise
+    out.print(f"Finished {summary['iterations']} iterations and {summary['train_steps']:,} training steps.")
+    out.print(summary["verdict"], style="bold")
+    for sentence in summary.get("diagnosis", ()):
+        out.print(sentence)
+    show_pairs(
+        {
+            "Report": folder / "report.html",
+            "Policy": f"rlcore.load_policy({str(folder)!r})",
+            "MLflow": summary["mlflow_url"],
+            "Browse": "rlcore ui",
+        }
+    )

@@ -1,0 +1,43 @@
+"""`rlcore ui`."""
+
+import time
+import webbrowser
+from contextlib import ExitStack, suppress
+from typing import Annotated
+
+import typer
+
+from rlcore.errors import RunError
+from rlcore.home import MLFLOW_PORT
+from rlcore_flows.servers import PREFECT_PORT, mlflow_ui, prefect_server
+from rlcore_flows.terminal import err, out, show_pairs
+
+Port = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="If it is taken, a free one is used.")]
+
+
+def ui(
+    mlflow_port: Port = MLFLOW_PORT,
+    prefect_port: Port = PREFECT_PORT,
+    browser: Annotated[bool, typer.Option(help="Open both in a browser, when run from a terminal.")] = True,
+) -> None:
+    """Serve MLflow's and Prefect's UIs on loopback until Ctrl-C. Training can go on meanwhile."""
+    err.print("Starting MLflow and Prefect...")
+    with ExitStack() as servers:
+        prefect = servers.enter_context(prefect_server(prefect_port))
+        from rlcore.tracking.store import Store, is_served, tracking_uri
+
+        mlflow = None if is_served(tracking_uri()) else servers.enter_context(mlflow_ui(mlflow_port))
+        links = {"MLflow": Store().latest_url(), "Prefect": f"{prefect.ui_url}/runs"}
+        prefect.wait()
+        if mlflow:
+            mlflow.wait()
+        show_pairs(links)
+        if browser and out.is_terminal:
+            for link in links.values():
+                webbrowser.open(link)
+        if mlflow or prefect.local:
+            out.print("Press Ctrl-C to stop.")
+            with suppress(KeyboardInterrupt):
+                while not mlflow or mlflow.alive():
+                    time.sleep(1)
+                raise RunError("MLflow's UI has stopped. mlflow.log in RLCORE_HOME says why.")

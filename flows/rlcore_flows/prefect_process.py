@@ -1,0 +1,51 @@
+"""The local Prefect server's process. Prefect's internals are used here and nowhere else.
+
+`prefect server start` would import the whole command line first, and could not take a socket
+that is already bound or migrate under our lock.
+"""
+
+import asyncio
+import os
+import socket
+
+from rlcore.home import home, setting_up
+from rlcore_flows.local_server import HOST, serve_while_used
+
+
+async def _serve(listener: socket.socket) -> None:
+    import prefect
+    import uvicorn
+    from prefect.server.api.server import create_app
+    from prefect.server.database import provide_database_interface
+
+    database, migrated = home() / "prefect.db", home() / "prefect.db.version"
+    with setting_up(database):
+        if not (database.exists() and migrated.exists() and migrated.read_text() == prefect.__version__):
+            await provide_database_interface().create_db()
+            migrated.write_text(prefect.__version__)
+    settings = uvicorn.Config(create_app(final=True), log_level="warning", timeout_graceful_shutdown=1)
+    await uvicorn.Server(settings).serve([listener])
+
+
+def serve(listener: socket.socket) -> None:
+    api = f"http://{HOST}:{listener.getsockname()[1]}/api"
+    os.environ |= {
+        "PREFECT_API_URL": api,
+        "PREFECT_SERVER_UI_API_URL": "/api",
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home() / "prefect" / "ui"),
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+        "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": api.removesuffix("/api"),
+        "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{home() / 'prefect.db'}",
+        "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
+        "PREFECT_SERVER_DATABASE_TIMEOUT": "60",
+        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+        # Recording task states one at a time costs six times the processor time.
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "200",
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_READ_BATCH_SIZE": "200",
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+    }
+    asyncio.run(_serve(listener))
+
+
+if __name__ == "__main__":
+    serve_while_used("prefect", serve)

@@ -1,0 +1,47 @@
+"""The training flow."""
+
+from pathlib import Path
+from typing import Any
+
+from prefect.runtime import flow_run
+
+import rlcore
+from rlcore.loop import Summary
+from rlcore.state import Record, RunFolder
+from rlcore_flows.bookkeeping import name_mlflow_run, prefect_tags, rlcore_flow
+from rlcore_flows.progress import watcher
+from rlcore_tasks.training import STAGES
+
+
+@rlcore_flow("train")
+def train(
+    config: str | None = None,
+    out: str | None = None,
+    seed: int | None = None,
+    overrides: list[str] | None = None,
+) -> dict[str, Any]:
+    """Train a policy under a curriculum.
+
+    Args:
+        config: A preset's name or a YAML file. Leave it out to resume the run in `out`.
+        out: The run folder. The default is a new one under runs/.
+        seed: Replaces the config's seed.
+        overrides: Settings such as `learner.learning_rate=1e-3`.
+    """
+    if not (config or out):
+        raise rlcore.InputError("Give `config` to start a run, or `out` alone to resume one.")
+    folder = RunFolder(out or Path("runs") / str(flow_run.id))
+    show = watcher.get(None)
+
+    def watch(summary: Summary, record: Record | None) -> None:
+        if record is None:
+            name_mlflow_run(summary["mlflow_run_id"], summary["mlflow_url"])
+        if show:
+            show(summary, record)
+
+    options: dict[str, Any] = {"stages": STAGES, "tags": prefect_tags(), "watch": watch}
+    if config is None:
+        return rlcore.resume(folder.path, overrides or (), **options)
+    if folder.exists and flow_run.run_count > 1:  # this flow run is being retried
+        return rlcore.resume(folder.path, **options)
+    return rlcore.run(rlcore.load_config(config, overrides or (), seed=seed), folder.path, **options)

@@ -1,0 +1,92 @@
+"""The `env:` section, and making one Gymnasium environment from it."""
+
+import copy
+from typing import Any
+
+import gymnasium
+from gymnasium.wrappers import TimeLimit
+from pydantic import Field, field_validator
+
+from rlcore.errors import InputError, describe
+from rlcore.plugins import import_object, install_hint
+from rlcore.settings import Settings
+
+MAX_EPISODE_STEPS = 1_000_000
+
+
+class WrapperConfig(Settings):
+    id: str
+    """`module:Class`, such as `gymnasium.wrappers:ClipAction`."""
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Passed after the environment."""
+
+
+class EnvConfig(Settings):
+    id: str
+    """A Gymnasium id, or `module:callable`. The config's folder is importable."""
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Passed to `gymnasium.make` or to the callable."""
+    wrappers: tuple[WrapperConfig, ...] = ()
+    """Applied in order; each is `module:Class` or `{id: ..., kwargs: ...}`."""
+    max_episode_steps: int | None = Field(None, ge=1, le=MAX_EPISODE_STEPS)
+    """Replaces the environment's time limit. Needed if its episodes could go on for ever."""
+    workers: int = Field(0, ge=0, le=256)
+    """Processes that share the environments. They pay for slow simulators, and isolate crashes."""
+    timeout: float = Field(60, gt=0, le=86_400)
+    """Seconds after which one step or reset counts as hung."""
+    compiled: bool = True
+    """Set to false to use Gymnasium's code even where rlcore has a compiled twin."""
+
+    @field_validator("wrappers", mode="before")
+    @classmethod
+    def _ids_alone(cls, wrappers: Any) -> Any:
+        return [{"id": x} if isinstance(x, str) else x for x in wrappers] if isinstance(wrappers, list) else wrappers
+
+
+def make_env(config: EnvConfig, **extra_kwargs: Any) -> gymnasium.Env:
+    # Copied, so that a list among the arguments is not shared between environments.
+    kwargs, limit = copy.deepcopy(config.kwargs) | extra_kwargs, config.max_episode_steps
+    try:
+        if factory := _factory(config.id):
+            env = factory(**kwargs)
+            if not isinstance(env, gymnasium.Env):
+                raise InputError(f"env.id: {config.id} must give a gymnasium.Env, but gave {type(env).__name__}.")
+            for layer in layers(env):
+                if limit and isinstance(layer, TimeLimit):
+                    layer._max_episode_steps = limit
+            if limit and time_limit(env) is None:
+                env = TimeLimit(env, limit)
+        else:
+            env = gymnasium.make(config.id, **{"disable_env_checker": True, "max_episode_steps": limit} | kwargs)
+        for wrapper in config.wrappers:
+            env = import_object(wrapper.id)(env, **copy.deepcopy(wrapper.kwargs))
+    except InputError:
+        raise
+    except gymnasium.error.DependencyNotInstalled as error:
+        extra = next((name for name in ("mujoco", "box2d") if name in str(error).lower()), None)
+        cure = f"It needs the '{extra}' extra. {install_hint(extra)}" if extra else error
+        raise InputError(f"env.id: cannot make {config.id}. {cure}") from error
+    except Exception as error:
+        raise InputError(f"env: cannot make {config.id} ({describe(error)}). Check env.id and env.kwargs.") from error
+    return env
+
+
+def _factory(name: str) -> Any:
+    """None for Gymnasium's ids, which may have a colon too: `module:Name-v0`."""
+    if ":" not in name or not name.partition(":")[2].replace(".", "_").isidentifier():
+        return None
+    try:
+        return import_object(name)
+    except InputError:
+        if name.partition(":")[2] in {spec.name for spec in gymnasium.registry.values()}:
+            return None
+        raise
+
+
+def layers(env: gymnasium.Env) -> list[gymnasium.Env]:
+    """The bare environment, then its wrappers from the inside out."""
+    return [*layers(env.env), env] if isinstance(env, gymnasium.Wrapper) else [env]
+
+
+def time_limit(env: gymnasium.Env) -> int | None:
+    return min((layer._max_episode_steps for layer in layers(env) if isinstance(layer, TimeLimit)), default=None)

@@ -1,0 +1,64 @@
+"""One environment together with the knobs that its parameters turn."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium
+
+from rlcore.envs.effects import EFFECTS
+from rlcore.envs.families import family_of
+from rlcore.envs.knobs import Knob, UnknownPath, attribute_knob, numeric_paths, setter_knob
+from rlcore.envs.make import EnvConfig, layers, make_env
+from rlcore.envs.parameters import ParameterConfig
+from rlcore.errors import InputError, RunError, describe, suggest
+from rlcore.plugins import import_object
+
+
+class RandomizedEnv:
+    def __init__(self, config: EnvConfig, parameters: Mapping[str, ParameterConfig], **extra_kwargs: Any) -> None:
+        self.env: gymnasium.Env = make_env(config, **extra_kwargs)
+        try:
+            self.env.reset(seed=0)  # some attributes only exist afterwards
+        except Exception as error:
+            raise RunError(f"{config.id} raised {describe(error)} in its first reset, with nothing changed.") from error
+        paths = [parameter.path or name for name, parameter in parameters.items() if not parameter.setter]
+        for path in {path for path in paths if paths.count(path) > 1}:
+            raise InputError(f"parameters: two of them set '{path}'. Remove one.")
+        self.family = family_of(self.env)(self.env, paths)
+        self.knobs = {name: self._bind(name, parameter) for name, parameter in parameters.items()}
+        highest = {
+            parameter.path or name: parameter.reach()[1] * self.knobs[name].unit
+            for name, parameter in parameters.items()
+        }
+        self.family.make_room(highest)
+
+    def reset(self, values: Sequence[float], seed: int) -> tuple[Any, dict]:
+        self.family.restore()
+        for knob, value in zip(self.knobs.values(), values, strict=True):
+            knob.before_reset(value)
+        self.family.derive()
+        result = self.env.reset(seed=seed)
+        for knob, value in zip(self.knobs.values(), values, strict=True):
+            knob.after_reset(value)
+        return result
+
+    def knob(self, path: str, relative: bool) -> Knob:
+        special = self.family.knob(path, relative)
+        return special or attribute_knob(self.env, path, relative, self.family.allowed.get(path))
+
+    def attributes(self) -> dict[str, float]:
+        return {path: value for layer in layers(self.env) for path, value in numeric_paths(layer).items()}
+
+    def _bind(self, name: str, parameter: ParameterConfig) -> Knob:
+        path = parameter.path or name
+        try:
+            if parameter.setter:
+                return setter_knob(self.env, import_object(parameter.setter), parameter)
+            knob = self.knob(path, parameter.relative)
+        except UnknownPath:
+            known = [*self.family.known_paths(), *self.attributes(), *EFFECTS]
+            raise InputError(f"parameters.{name}: the environment has no '{path}'. {suggest(path, known)}") from None
+        except InputError as error:
+            raise InputError(f"parameters.{name}: {error}") from error
+        knob.allowed.require(name, parameter, knob.unit)
+        return knob

@@ -1,0 +1,170 @@
+"""A batch shared between worker processes, which give the same results as one process would.
+
+Workers are plain subprocesses: `multiprocessing` would run the user's main script again, and
+cannot start inside a Dask worker.
+"""
+
+import mmap
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from collections.abc import Mapping
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+from rlcore.envs.batch import Batch, EnvironmentFault, Outcome, Seen
+from rlcore.envs.gym_batch import GymBatch
+from rlcore.envs.make import EnvConfig
+from rlcore.envs.parameters import ParameterConfig
+from rlcore.envs.spaces import choices, concatenate
+from rlcore.errors import InputError, RunError, describe
+
+START_SECONDS = 600
+_SHARED = ("observation_space", "action_space", "nominal", "max_episode_steps")
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def _turn_board(descriptor: int) -> np.ndarray:
+    """Shared memory in which a worker posts (turns begun, the row it is on)."""
+    return np.frombuffer(mmap.mmap(descriptor, 16), np.int64)
+
+
+class _Worker:
+    def __init__(self, rows: slice) -> None:
+        self.rows = rows
+        ours, theirs = socket.socketpair()
+        with theirs, tempfile.TemporaryFile() as board:
+            board.truncate(16)
+            self._board = _turn_board(board.fileno())
+            descriptors = theirs.fileno(), board.fileno()
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, *map(str, descriptors)],
+                pass_fds=descriptors,
+                stdin=subprocess.PIPE,
+                env=_ONE_THREAD | dict(os.environ),
+                start_new_session=True,  # Ctrl-C is the parent's to handle
+            )
+        self._connection = Connection(ours.detach())
+
+    def send(self, *message: Any) -> None:
+        with suppress(OSError):  # `receive` reports a dead worker
+            self._connection.send(message)
+
+    def receive(self, timeout: float) -> Any:
+        turns, since = -1, 0.0
+        while not self._connection.poll(0.1):
+            if self._board[0] != turns:
+                turns, since = self._board[0], time.monotonic()
+            elif time.monotonic() - since > timeout:
+                self.process.kill()
+                raise self._fault(f"The environment hung for {timeout:g} s")
+        try:
+            reply = self._connection.recv()
+        except (EOFError, OSError):
+            raise self._fault(f"The environment's worker died (exit code {self.process.wait()})") from None
+        if isinstance(reply, EnvironmentFault):
+            reply.row += self.rows.start
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def _fault(self, what: str) -> EnvironmentFault:
+        return EnvironmentFault(what, self.rows.start + int(self._board[1]))
+
+    def close(self) -> None:
+        self._connection.close()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(2)
+        self.process.kill()
+        self.process.communicate()
+
+
+class WorkerBatch(Batch):
+    def __init__(self, config: EnvConfig, parameters: Mapping[str, ParameterConfig], size: int) -> None:
+        self.size, self._timeout = size, config.timeout
+        shares = np.array_split(np.arange(size), min(config.workers, size))
+        self.workers = [_Worker(slice(int(rows[0]), int(rows[-1]) + 1)) for rows in shares]
+        try:
+            for worker, rows in zip(self.workers, shares, strict=True):
+                worker.send(sys.path, config, dict(parameters), len(rows))
+            for worker in self.workers:
+                vars(self).update(worker.receive(START_SECONDS))
+        except BaseException as error:
+            self.close()
+            if isinstance(error, EnvironmentFault):
+                raise RunError(f"{error.what} while it was being made.") from None
+            raise
+
+    def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> Seen:
+        return self._join(self._ask_all("reset", mask, values, seeds))
+
+    def step(self, actions: np.ndarray) -> Outcome:
+        seen, *columns = zip(*self._ask_all("step", actions), strict=True)
+        return Outcome(self._join(seen), *map(np.concatenate, columns))
+
+    def halt(self) -> None:
+        self._ask_all("halt")
+
+    def close(self) -> None:
+        for worker in self.workers:
+            worker.close()
+
+    def _ask_all(self, method: str, *arrays: np.ndarray) -> list[Any]:
+        for worker in self.workers:
+            worker.send(method, *(array[worker.rows] for array in arrays))
+        return [worker.receive(self._timeout) for worker in self.workers]
+
+    def _join(self, parts: Any) -> Seen:
+        observations = concatenate([part.observations for part in parts])
+        if all(part.action_mask is None for part in parts):
+            return Seen(observations)
+        mask = np.ones((self.size, choices(self.action_space).sum()), bool)
+        for worker, part in zip(self.workers, parts, strict=True):
+            mask[worker.rows] = True if part.action_mask is None else part.action_mask
+        return Seen(observations, mask)
+
+
+def _serve(connection: Connection, board: np.ndarray) -> None:
+    def announce(row: int) -> None:
+        board[:] = board[0] + 1, row
+
+    batch = None
+    while True:
+        try:
+            first, *arguments = connection.recv()
+        except (EOFError, OSError):
+            break
+        try:
+            if batch is None:
+                sys.path[:] = first
+                config, parameters, size = arguments
+                batch = GymBatch(config, parameters, size, announce)
+                reply = {name: getattr(batch, name) for name in _SHARED}
+            else:
+                reply = getattr(batch, first)(*arguments)
+        except Exception as error:
+            # Only our own errors are sure to survive pickling; a note carries the traceback over.
+            reply = error if isinstance(error, InputError | EnvironmentFault) else RunError(describe(error))
+            reply.add_note("In the worker:\n" + traceback.format_exc())
+        with suppress(OSError):
+            connection.send(reply)
+    if batch:
+        batch.close()
+
+
+def _die_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    _serve(Connection(int(sys.argv[1])), _turn_board(int(sys.argv[2])))

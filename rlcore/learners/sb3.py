@@ -1,0 +1,139 @@
+"""Stable-Baselines3's algorithms as the subroutine. Their state is saved as tensors, never as pickles."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import reduce
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium.spaces import Box
+from pydantic import Field
+
+from rlcore.collect import Actor, Collector
+from rlcore.envs.observer import Spaces, View
+from rlcore.errors import InputError, describe
+from rlcore.learners import torch_tools
+from rlcore.learners.base import Budget, Learner, LearnerConfig
+from rlcore.plugins import import_extra
+from rlcore.tensor_file import Arrays, under_prefix, with_prefix
+
+_CONTINUOUS_ONLY = ("sac", "td3", "ddpg")
+_REPLAY = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
+_OURS = ("policy", "env", "seed", "device", "tensorboard_log", "optimize_memory_usage", "_init_setup_model")
+
+
+class Sb3Config(LearnerConfig):
+    algorithm: Literal["sac", "td3", "ddpg", "ppo", "a2c"] = "sac"
+    """Which of Stable-Baselines3's algorithms."""
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    """For its constructor. `buffer_size` defaults to 200,000 here, as every checkpoint holds the buffer."""
+    action_noise: float = Field(0.0, ge=0)
+    """The deviation of Gaussian exploration noise, which TD3 and DDPG need; actions span -1 to 1."""
+    device: str = "cpu"
+    """A torch device, such as `cuda`."""
+
+
+@contextmanager
+def _seeded_globals(rng: np.random.Generator) -> Iterator[None]:
+    """Stable-Baselines3 draws from the global generators; the caller gets its own back."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    try:
+        with torch_tools.seeded_torch(rng):
+            random.seed(int(rng.integers(2**32)))
+            np.random.seed(rng.integers(2**32))  # noqa: NPY002
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002
+
+
+class Sb3(Learner):
+    Config = Sb3Config
+
+    def __init__(self, config: Sb3Config, spaces: Spaces, rng: np.random.Generator) -> None:
+        sb3 = import_extra("stable_baselines3", "sb3")
+        from stable_baselines3.common.logger import Logger
+        from stable_baselines3.common.noise import NormalActionNoise
+
+        from rlcore.learners.sb3_env import CollectorVecEnv
+
+        off_policy, kwargs = config.algorithm in _CONTINUOUS_ONLY, dict(config.kwargs)
+        if off_policy and not isinstance(spaces.action, Box):
+            raise InputError(f"learner.algorithm: {config.algorithm} needs continuous actions. These fit: ppo, a2c.")
+        if spaces.critic_inputs != spaces.inputs:
+            raise InputError("observation.parameters: Stable-Baselines3 cannot show them to the critic alone. Use ppo.")
+        for key in kwargs.keys() & _OURS:
+            raise InputError(f"learner.kwargs.{key}: rlcore sets this itself. Remove it.")
+        if off_policy:
+            kwargs.setdefault("buffer_size", 200_000)
+        if config.action_noise:
+            zeros = np.zeros(spaces.action.shape or ())
+            kwargs["action_noise"] = NormalActionNoise(zeros, zeros + config.action_noise)
+        self._env = CollectorVecEnv(config.envs, spaces)
+        algorithm, device = getattr(sb3, config.algorithm.upper()), torch_tools.find_device(config.device)
+        try:
+            with _seeded_globals(rng):
+                self.model = algorithm("MlpPolicy", self._env, device=device, **kwargs)
+        except (TypeError, ValueError, AssertionError) as error:
+            raise InputError(f"learner: {config.algorithm} refuses these settings ({describe(error)}).") from error
+        self.model.set_logger(Logger(None, []))
+
+    @staticmethod
+    def misfit(spaces: Spaces) -> str | None:
+        return "needs numeric observations" if spaces.text else None
+
+    def train(self, collector: Collector, budget: Budget, rng: np.random.Generator) -> dict[str, float]:
+        self._env.collector = collector
+        self.model._last_obs = None  # makes `learn` begin with a reset
+        self.model.action_space.seed(int(rng.integers(2**32)))
+        with _seeded_globals(rng):
+            self.model.learn(budget.steps, reset_num_timesteps=False, log_interval=None)
+        logged = self.model.logger.name_to_value
+        return {name.removeprefix("train/"): float(x) for name, x in logged.items() if name.startswith("train/")}
+
+    def policy(self) -> Actor:
+        def act(view: View, rng: np.random.Generator | None) -> np.ndarray:
+            if rng is None:
+                return self._env.from_sb3(self.model.predict(view.inputs, deterministic=True)[0])
+            with torch_tools.seeded_torch(rng):
+                return self._env.from_sb3(self.model.predict(view.inputs)[0])
+
+        return act
+
+    def _parts(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The optimisers and loose tensors that Stable-Baselines3 itself would save."""
+        stateful, tensors = (
+            {name.replace(".", "_"): reduce(getattr, name.split("."), self.model) for name in names}
+            for names in self.model._get_torch_save_params()
+        )
+        return {name: part for name, part in stateful.items() if name != "policy"}, tensors
+
+    def save(self) -> Arrays:
+        model, (optimisers, tensors) = self.model, self._parts()
+        arrays = {"counters": np.array([model.num_timesteps, model._n_updates])}
+        for name, array in torch_tools.module_arrays(model.policy).items():
+            is_critic = any(word in name for word in ("critic", "value_net"))
+            arrays[f"{'critic' if is_critic else 'policy'}.{name}"] = array
+        for name, optimiser in optimisers.items():
+            arrays |= with_prefix(name, torch_tools.optimiser_arrays(optimiser))
+        arrays |= {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
+        if buffer := getattr(model, "replay_buffer", None):
+            arrays |= {f"replay.{name}": getattr(buffer, name)[: buffer.size()].copy() for name in _REPLAY}
+            arrays["replay.position"] = np.array(buffer.pos)
+        return arrays
+
+    def load(self, arrays: Arrays) -> None:
+        model, (optimisers, tensors) = self.model, self._parts()
+        model.num_timesteps, model._n_updates = arrays["counters"].tolist()
+        torch_tools.load_module(model.policy, under_prefix("policy", arrays) | under_prefix("critic", arrays))
+        for name, optimiser in optimisers.items():
+            torch_tools.load_optimiser(optimiser, under_prefix(name, arrays))
+        for name, tensor in tensors.items():
+            tensor.data.copy_(tensor.new_tensor(arrays[name]))
+        if buffer := getattr(model, "replay_buffer", None):
+            size = len(arrays["replay.rewards"])
+            for name in _REPLAY:
+                getattr(buffer, name)[:size] = arrays[f"replay.{name}"]
+            buffer.full = size == buffer.buffer_size
+            buffer.pos = int(arrays["replay.position"]) % size if buffer.full else size

@@ -1,0 +1,57 @@
+"""A collector as one of Stable-Baselines3's vector environments."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from stable_baselines3.common.vec_env import VecEnv
+
+from rlcore.collect import Collector
+from rlcore.envs.observer import Spaces
+from rlcore.envs.spaces import ActionMap
+
+
+class CollectorVecEnv(VecEnv):
+    collector: Collector
+
+    def __init__(self, size: int, spaces: Spaces) -> None:
+        layout = self._layout = ActionMap(spaces.action)
+        action = copy.deepcopy(spaces.action)
+        if not layout.continuous:  # Stable-Baselines3 counts choices from zero
+            action = Discrete(layout.outputs) if isinstance(action, Discrete) else MultiDiscrete(layout.choices)
+        super().__init__(size, Box(-np.inf, np.inf, (spaces.inputs,), np.float32), action)
+
+    def from_sb3(self, actions: np.ndarray) -> np.ndarray:
+        return actions if self._layout.continuous else self._layout(actions.reshape(len(actions), -1))
+
+    def reset(self) -> np.ndarray:
+        self.collector.start()
+        return self.collector.view.inputs
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._actions = self.from_sb3(actions)
+
+    def step_wait(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[dict]]:
+        rewards, terminated, truncated, reached = self.collector.step(self._actions)
+        ended = terminated | truncated
+        infos = [
+            {"terminal_observation": reached.inputs[row], "TimeLimit.truncated": not terminated[row]} if done else {}
+            for row, done in enumerate(ended)
+        ]
+        return self.collector.view.inputs, rewards.astype(np.float32), ended, infos
+
+    def close(self) -> None:
+        """The collector's environments are not ours to close."""
+
+    def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+        return [None] * self.num_envs  # only `render_mode` is ever asked for
+
+    def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
+        raise NotImplementedError("the curriculum sets the environments' parameters")
+
+    def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> list[Any]:
+        raise NotImplementedError("a collector does not expose its environments")
+
+    def env_is_wrapped(self, wrapper_class: Any, indices: Any = None) -> list[bool]:
+        return [False] * self.num_envs

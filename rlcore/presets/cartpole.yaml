@@ -1,0 +1,11 @@
+# Balance a pole whose length, mass and motor are unknown, with discrete pushes.
+env:
+  id: CartPole-v1
+parameters:
+  length: {range: [0.1, 2.0]}
+  masspole: {range: [0.05, 1.0]}
+  force_mag: {range: [5, 15]}
+curriculum: {kind: spdr, performance_bound: 400, kl_step: 0.5, episodes: 32, particles: both}
+learner: {kind: ppo, epochs: 4, learning_rate: 1e-3}
+iterations: 30
+steps_per_iteration: 16000

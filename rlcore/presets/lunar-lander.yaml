@@ -1,0 +1,12 @@
+# Land with unknown gravity, engine power and weight. Needs the box2d extra.
+env:
+  id: LunarLander-v3
+parameters:
+  gravity: {range: [-11.9, -6]}
+  main_engine_power: {range: [11, 18]}
+  density: {range: [3.5, 6]}
+curriculum: {kind: spdr, performance_bound: 150, kl_step: 1.0, particles: training}
+learner: {kind: ppo, envs: 8, learning_rate: 1e-3, gamma: 0.995, gae_lambda: 0.97, entropy_weight: 0.005}
+evaluation: {every: 4}
+iterations: 40
+steps_per_iteration: 24000

@@ -1,0 +1,1 @@
+"""Prefect tasks. Each names one rlcore call and its retry policy."""

@@ -1,0 +1,44 @@
+"""What all tasks share: when to retry, and a count of the task runs that a flow has started."""
+
+import logging
+from contextvars import ContextVar
+from typing import Any
+
+from prefect import Task
+from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import State, TaskRun
+
+from rlcore.errors import InputError, NonFiniteError, describe
+from rlcore.home import redact
+
+RETRY_DELAYS = [1.0, 5.0]
+
+finished_task_runs: ContextVar[set[Any]] = ContextVar("finished_task_runs")
+"""Prefect records tasks late; a flow collects their ids here so that it can wait for them."""
+
+log = logging.getLogger("rlcore")
+
+
+def _is_crash(task: Task, task_run: TaskRun, state: State) -> bool:
+    """A wrong config stays wrong, and the same seed gives the same NaN."""
+    error = state.data
+    if isinstance(error, InputError | NonFiniteError):
+        return False
+    if isinstance(error, BaseException) and task_run.run_count <= len(RETRY_DELAYS):
+        log.warning("%s crashed, and is retried from its checkpoint. %s", task_run.name, redact(describe(error)))
+    return True
+
+
+def _note_end(task: Task, task_run: TaskRun, state: State) -> None:
+    finished_task_runs.get(set()).add(task_run.id)
+
+
+RETRIED: dict[str, Any] = {
+    "retries": len(RETRY_DELAYS),
+    "retry_delay_seconds": RETRY_DELAYS,
+    "retry_condition_fn": _is_crash,
+    "cache_policy": NO_CACHE,  # the run folder is the cache
+    "persist_result": False,
+    "on_completion": [_note_end],
+    "on_failure": [_note_end],
+}

@@ -1,0 +1,61 @@
+"""The loop's stages as tasks."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from prefect import Task, task
+from prefect.runtime import task_run
+from prefect.states import Completed, State
+from prefect.utilities.annotations import quote
+
+from rlcore import stages
+from rlcore.learners import Budget
+from rlcore.stages import Attempt, Job, Solution, Stages
+from rlcore_tasks.policy import RETRIED
+
+
+def _run_name() -> str:
+    job = task_run.parameters["job"]
+    job = job.unwrap() if isinstance(job, quote) else job
+    if task_run.task_name == "sample-rollouts" and job.attempt == 0:
+        return f"sample-rollouts {job.iteration}, last accepted policy"
+    return f"{task_run.task_name} {job.iteration}" + (f", attempt {job.attempt}" if job.attempt > 1 else "")
+
+
+def _shown(attempt: Attempt) -> Any:
+    """A poor attempt is no failure of the task, but it gets a state of its own in the UI."""
+    return Completed(name="PoorAttempt", message=attempt.fault, data=attempt) if attempt.fault else attempt
+
+
+@task(name="train-subroutine", task_run_name=_run_name, **RETRIED)
+def train_subroutine(job: Job, start: Path | None, budget: Budget) -> Attempt:
+    return _shown(stages.train(job, start, budget))
+
+
+@task(name="sample-rollouts", task_run_name=_run_name, **RETRIED)
+def sample_rollouts(job: Job, attempt: Attempt) -> Attempt:
+    sampled = stages.sample(job, attempt)
+    return _shown(sampled) if job.attempt else sampled
+
+
+@task(name="solve-spdr", task_run_name=_run_name, **RETRIED)
+def solve_spdr(job: Job, attempt: Attempt) -> Solution:
+    return stages.solve(job, attempt)
+
+
+@task(name="evaluate", task_run_name=_run_name, **RETRIED)
+def evaluate(job: Job, weights: Path, final: bool) -> dict[str, float]:
+    return stages.evaluate(job, weights, final)
+
+
+def _as_stage(stage: Task) -> Callable[..., Any]:
+    def call(job: Job, *arguments: Any) -> Any:
+        # `quote` keeps Prefect from walking through the job's whole config at every call.
+        result = stage(quote(job), *arguments)
+        return result.result() if isinstance(result, State) else result
+
+    return call
+
+
+STAGES = Stages(*map(_as_stage, (train_subroutine, sample_rollouts, solve_spdr, evaluate)))

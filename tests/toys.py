@@ -1,0 +1,176 @@
+"""Small environments and plug-ins whose right answers are known."""
+
+import os
+import time
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+
+from rlcore.learners import Learner, LearnerConfig
+
+
+class Slider(gymnasium.Env):
+    """Push a mass to the origin.
+
+    While the file `trigger` exists, a step at a mass above `above` goes wrong as `fault` says.
+    With `once`, the fault removes the file.
+    """
+
+    def __init__(self, fault=None, trigger="trigger", above=0.0, once=False, steps=20, pause=0.0):
+        self.observation_space = Box(-np.inf, np.inf, (2,), np.float32)
+        self.action_space = Box(-1, 1, (1,), np.float32)
+        self.mass, self.drag, self.paint = 1.0, 0.5, 3.0
+        self._fault, self._trigger, self._above, self._once = fault, Path(trigger), above, once
+        self._steps, self._pause = steps, pause
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state, self._t = np.array([self.np_random.uniform(-1, 1), 0.0]), 0
+        return self.state.astype(np.float32), {}
+
+    def step(self, action):
+        x, v = self.state
+        v += 0.2 * (float(action[0]) / self.mass - self.drag * v)
+        self.state, self._t = np.array([x + 0.2 * v, v]), self._t + 1
+        observation, reward = self.state.astype(np.float32), -abs(self.state[0])
+        if self._pause:
+            time.sleep(self._pause)
+        if self._fault and self.mass > self._above and self._trigger.exists():
+            if self._once:
+                self._trigger.unlink()
+            match self._fault:
+                case "raise":
+                    raise OSError("the licence server is away")
+                case "hang":
+                    time.sleep(600)
+                case "die":
+                    os._exit(7)
+                case "reward":
+                    reward = np.nan
+                case "observation":
+                    observation[0] = np.inf
+        return observation, reward, False, self._t >= self._steps, {"is_success": abs(self.state[0]) < 0.3}
+
+
+def set_half_mass(env, value):
+    env.unwrapped.mass = 2 * value
+
+
+class Steady(gymnasium.Env):
+    """Pays `pay` at every step, and ends after `length` steps by termination or by a time limit."""
+
+    def __init__(self, terminates=False):
+        self.observation_space, self.action_space = Box(0, 1, (1,), np.float32), Discrete(2)
+        self.pay, self.length, self._terminates = 1.0, 5.0, terminates
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._t = 0
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        self._t += 1
+        over = self._t >= round(self.length)
+        return np.ones(1, np.float32), self.pay, over and self._terminates, over and not self._terminates, {}
+
+
+class Match(gymnasium.Env):
+    """Four steps, each paying `pay` for answering a cue of 0 or 1 with the same action."""
+
+    def __init__(self, observations="box", actions="discrete"):
+        self._observations, self._actions, self.pay = observations, actions, 1.0
+        self.observation_space = {
+            "box": Box(0, 1, (2,), np.float32),
+            "discrete": Discrete(2, start=3),
+            "multi": MultiDiscrete([2, 3]),
+            "dict": Dict({"cue": Discrete(2), "filler": Box(-1, 1, (2, 2), np.float64)}),
+        }[observations]
+        self.action_space = {
+            "discrete": Discrete(2, start=-1),
+            "multi": MultiDiscrete([2, 3]),
+            "box": Box(2, 6, (1,), np.float32),
+        }[actions]
+
+    def _observe(self):
+        cue = self._cue = int(self.np_random.integers(2))
+        return {
+            "box": np.eye(2, dtype=np.float32)[cue],
+            "discrete": cue + 3,
+            "multi": np.array([cue, 2]),
+            "dict": {"cue": cue, "filler": np.zeros((2, 2))},
+        }[self._observations]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._t = 0
+        return self._observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        if self._actions == "multi":
+            right = np.mean(action == [self._cue, 2 - self._cue])
+        else:
+            right = action + 1 == self._cue if self._actions == "discrete" else (action[0] > 4) == self._cue
+        self._t += 1
+        return self._observe(), self.pay * float(right), self._t == 4, False, {}
+
+
+class Echo(gymnasium.Env):
+    """Shows the action that it was given, and never ends."""
+
+    def __init__(self, discrete=False):
+        self.observation_space = Box(-np.inf, np.inf, (1,), np.float32)
+        self.action_space = Discrete(4) if discrete else Box(-10, 10, (1,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.array(action, np.float32).reshape(1), float(np.sum(action)), False, False, {}
+
+
+class ScriptedConfig(LearnerConfig):
+    gains: tuple[float, ...] = ()
+
+
+class Scripted(Learner):
+    """On Echo, its return per step is its skill. Each call of `train` adds the next of `gains` to that."""
+
+    Config = ScriptedConfig
+
+    def __init__(self, config, spaces, rng):
+        self.config, self.skill = config, 0.0
+
+    def train(self, collector, budget, rng):
+        log = Path("scripted.log")
+        starts = log.read_text().split() if log.exists() else []
+        log.write_text(" ".join([*starts, str(self.skill)]))
+        self.skill += self.config.gains[len(starts)]
+        collector.start()
+        for _ in range(budget.steps):
+            collector.step(np.zeros((1, 1), np.float32))
+        return {"seed": rng.random()}
+
+    def policy(self):
+        return lambda view, rng: np.full((len(view.first), 1), self.skill, np.float32)
+
+    def save(self):
+        return {"policy.skill": np.array(self.skill)}
+
+    def load(self, arrays):
+        self.skill = float(arrays["policy.skill"])
+
+
+def narrow_net(inputs, outputs):
+    from torch import nn
+
+    return nn.Sequential(nn.Linear(inputs, 16), nn.LayerNorm(16), nn.ELU(), nn.Linear(16, outputs))
+
+
+class Capped(gymnasium.ActionWrapper):
+    cap = 10.0
+
+    def action(self, action):
+        return np.minimum(action, self.cap)
