@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from rlcore.compiled import kernel
-from rlcore.envs.batch import Batch, EnvironmentFault, Observations
+from rlcore.envs.batch import Batch, EnvironmentFault, Observations, Seen
 from rlcore.envs.observer import Observer, View
 from rlcore.envs.parameters import ContextSpace, label_values
 from rlcore.errors import NonFiniteError, RunError
@@ -24,7 +24,7 @@ _NO_NUMBERS = np.zeros((0, 0), np.float32)
 class Actor(Protocol):
     """A frozen policy. One with a memory clears it where `view.first` is set."""
 
-    def __call__(self, view: View, rng: np.random.Generator | None) -> np.ndarray:
+    def __call__(self, view: View, rng: np.random.Generator | None, /) -> np.ndarray:
         """Actions in the environment's space: sampled with `rng`, or greedy without."""
         ...
 
@@ -97,6 +97,8 @@ class Collector:
     """Steps a batch for a learner. Call `start`, then `step` with actions for `view`."""
 
     view: View
+    seen: Seen
+    """The environments' own observations, of which `view` is made."""
 
     def __init__(
         self,

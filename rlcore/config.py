@@ -211,7 +211,7 @@ def _assign(data: dict[str, Any], key: str, value: Any) -> KeyPath:
 
 def flatten_keys(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested sections as `{"a.b": value}`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in data.items():
         flat |= flatten_keys(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
     return flat

@@ -57,6 +57,6 @@ def _inert(cell: Any) -> Any:
 def write_csv(path: Path, rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> list[str]:
     """Write `rows` under `columns` and then any further keys they have; returns the header."""
     header = list(dict.fromkeys([*columns, *(key for row in rows for key in row)]))
-    table = [header, *([row.get(key) for key in header] for row in rows)]
+    table: list[list[Any]] = [header, *([row.get(key) for key in header] for row in rows)]
     write_atomically(path, csv_text(table), durable=False)
     return header

@@ -191,7 +191,10 @@ def _train_until_accepted(job: Job, stages: Stages) -> tuple[list[Attempt], Atte
     usable = [attempt for attempt in attempts if attempt.weights]
     if not usable:
         raise NonFiniteError(f"No attempt at iteration {job.iteration} stayed finite. {attempts[-1].fault}")
-    return attempts, max(usable, key=_rank), steps
+    best = max(usable, key=_rank)
+    if incumbent and not incumbent.fault and best.fault and _rank(incumbent) > _rank(best):
+        best = incumbent  # a policy that still passes is not given up for one that does not
+    return attempts, best, steps
 
 
 def _rank(attempt: Attempt) -> float:

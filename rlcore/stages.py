@@ -139,7 +139,8 @@ def sample(job: Job, attempt: Attempt) -> Attempt:
             episodes=(*attempt.episodes, _write_episodes(job.file("fresh"), episodes)),
             metrics=attempt.metrics | _summarise("sample", episodes),
         )
-    score, threshold = job.curriculum().gate(_particles(job.config, attempt))
+    # Fresh episodes alone, where there are any: those of training would hide a collapse in the last update.
+    score, threshold = job.curriculum().gate(_particles(job.config, attempt.episodes[-1:]))
     poor = threshold is not None and score < threshold
     return replace(
         attempt,
@@ -151,7 +152,7 @@ def sample(job: Job, attempt: Attempt) -> Attempt:
 def solve(job: Job, attempt: Attempt) -> Solution:
     """Let the curriculum move, on the particles of the attempt that was kept."""
     started, curriculum = time.perf_counter(), job.curriculum()
-    particles = _particles(job.config, attempt)
+    particles = _particles(job.config, attempt.episodes)
     if attempt.out_of_steps:
         update = Update("held", "max_steps is reached")
     else:
@@ -196,10 +197,10 @@ def _write_episodes(path: Path, episodes: Episodes) -> Path:
     return path
 
 
-def _particles(config: RunConfig, attempt: Attempt) -> Particles:
-    if not attempt.episodes:
+def _particles(config: RunConfig, files: tuple[Path, ...]) -> Particles:
+    if not files:
         return Particles(np.zeros((0, len(config.parameters))), np.zeros(0), np.zeros(0))
-    episodes = Episodes.join([Episodes(**read_tensors(path)[0]) for path in attempt.episodes])
+    episodes = Episodes.join([Episodes(**read_tensors(path)[0]) for path in files])
     return Particles(episodes.contexts, episodes.returns, episodes.successes)
 
 

@@ -2,6 +2,7 @@
 
 import datetime
 import io
+import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -63,6 +64,7 @@ def parse_yaml(content: bytes | str, source: str) -> Document:
 def dump_yaml(data: Any) -> str:
     writer, text = YAML(typ="safe", pure=True), io.StringIO()
     writer.default_flow_style = False
+    writer.allow_unicode = "\x85" not in json.dumps(data, ensure_ascii=False)  # only survives escaped
     writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     writer.representer.ignore_aliases = lambda _: True
     writer.dump(data, text)

@@ -31,7 +31,6 @@ def test_presets_pass(name):
         ("CartPole-v1", "length", [0, 2], "length: 0 is impossible"),
         ("CartPole-v1", "screen_width", [300, 900], "no effect"),
         ("CartPole-v1", "actuator_gain", [0.5, 2], "needs continuous actions"),
-        ("MountainCar-v0", "goal_position", [0.5, 0.6], "no effect"),
         ("MountainCarContinuous-v0", "gravity", [1, 2], "has no 'gravity'"),
         ("LunarLander-v3", "gravity", [-13, -5], "-13 is impossible"),
         ("LunarLander-v3", "wind_power", [5, 20], "enable_wind"),

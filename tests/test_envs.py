@@ -95,7 +95,7 @@ def test_compiled_twins_match_gymnasium_step_for_step(name, ranges):
     for batch in (fast, slow):
         start(batch, values)
     ended = np.zeros(8, int)
-    for _ in range(220):
+    for _ in range(520):
         fast.rows.states[:] = [member.env.unwrapped.state for member in slow.envs]
         actions = rng.integers(2, size=8) if "Cart" in name else rng.uniform(-4, 4, (8, 1)).astype(np.float32)
         ours, theirs = fast.step(actions), slow.step(actions)
@@ -228,7 +228,8 @@ def test_hoppers_contacts_have_the_friction_asked_for(path, friction):
     start(batch, [friction])
     for _ in range(60):
         batch.step(np.zeros((1, 3), np.float32))
-        seen |= set(batch.envs[0].env.unwrapped.data.contact.friction[:, 0])
+        contacts = batch.envs[0].env.unwrapped.data.contact
+        seen |= set(contacts.friction[(contacts.geom == 4).any(1), 0])  # those of the foot
     assert seen == {friction}
 
 

@@ -86,6 +86,10 @@ def test_a_later_retry_goes_back_only_if_the_accepted_policy_is_better():
     assert summary("run")["train_steps"] == 3 * 120 + 20
 
 
+def test_a_passing_policy_is_not_given_up_for_poor_ones():
+    assert scripted([5, -4, -3, -4], 2) == ([0, 5, 5, 5], 5)
+
+
 def test_a_later_retry_keeps_progress():
     assert scripted([1, 0.5, 1, 3], 2, attempts=2) == ([0, 0, 1, 2], 5)
 

@@ -63,7 +63,8 @@ def test_both_paths_make_the_same_updates(action, settings):
     assert (taken < 12) == ("target_kl" in settings)
     ours = fast.save()
     for name, array in slow.save().items():
-        assert array.size == 0 or ours[name] == pytest.approx(array, rel=2e-3, abs=2e-5), name
+        if action == "box" or not name.startswith("optimiser.0."):  # discrete actions have no deviations
+            assert ours[name] == pytest.approx(array, rel=2e-3, abs=2e-5), name
 
 
 def test_tanh_is_accurate_and_keeps_nan():

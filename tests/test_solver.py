@@ -104,6 +104,15 @@ def test_equal_returns_at_the_bound_take_the_full_step(value):
     assert kl(UNIT, step.distribution) == pytest.approx(0.1, rel=0.02)
 
 
+@pytest.mark.parametrize("kl_step", [0.1, 0.5, 1, 2])
+@pytest.mark.parametrize("dims", [1, 2, 3, 5])
+def test_a_narrow_start_widens_by_the_whole_step(dims, kl_step):
+    p = Gaussian(np.linspace(0.2, 0.5, dims), np.eye(dims) / 100)
+    target = Gaussian(np.full(dims, 0.5), np.eye(dims) / np.sqrt(12))
+    step = spdr.solve(p, target, np.tile(p.mean, (50, 1)), np.full(50, 500.0), kl_step=kl_step, performance_bound=400)
+    assert kl(p, step.distribution) == pytest.approx(kl_step, rel=0.02)
+
+
 def test_at_the_target_nothing_moves():
     step = spdr.solve(UNIT, UNIT, CONTEXTS, CONTEXTS[:, 0], kl_step=0.1, performance_bound=-5)
     assert (step.update.outcome, step.update.reason) == ("held", "at the target")
@@ -128,7 +137,8 @@ def test_frozen_parts_do_not_move():
 
 
 def test_the_floor_holds_and_never_makes_the_start_infeasible():
-    step = spdr.solve(UNIT, FAR, CONTEXTS, np.ones(200), kl_step=3, performance_bound=0, std_floor=[0.9, 2.0])
+    near = Gaussian([1.2, 0], 0.1 * np.eye(2))
+    step = spdr.solve(UNIT, near, CONTEXTS, np.ones(200), kl_step=3, performance_bound=0, std_floor=[0.9, 2.0])
     assert np.sqrt(np.diag(step.distribution.cov)) == pytest.approx([0.9, 1.0], abs=0.03)
     assert (np.diag(step.distribution.cov) >= [0.81, 1 - 1e-9]).all()
     assert step.distribution.mean[0] > 1

@@ -53,7 +53,7 @@ def rlcore_flow(name: str, **options: Any) -> Callable[[Callable[Parameters, Res
                     _wait_until_recorded(client, finished)
             return result
 
-        return flow(accounted, name=name, persist_result=False, **options)
+        return flow(name=name, persist_result=False, **options)(accounted)
 
     return decorate
 

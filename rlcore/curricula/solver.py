@@ -8,6 +8,7 @@ where J(q) = Σ wᵢ sᵢ / Σ wᵢ and wᵢ = q(cᵢ) / p(cᵢ), over contexts 
 import math
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, Literal, Protocol, TypeVar
 
@@ -25,6 +26,7 @@ Margins = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 MAX_ITERATIONS = 150
 SAFETY = 1e-5  # solvers aim this far inside the scaled constraints, since they may stop just outside
 ROUNDING = 1e-12
+BELOW = "performance is below the bound"
 
 
 class Chart(Protocol[Distribution]):
@@ -88,7 +90,8 @@ def solve_step(
 
     def margins(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         distance, gradient = chart.step_kl(x)
-        parts = [(1 - distance / kl_step, -gradient / kl_step)]
+        # On a log scale: the KL grows exponentially in some variables, and one long trial step would overflow.
+        parts = [(2 * np.log(2 * kl_step / (kl_step + distance)), -2 * gradient / (kl_step + distance))]
         if performance_matters:
             missing, gradient = shortfall(x)
             parts.append((-missing, -gradient))
@@ -96,10 +99,11 @@ def solve_step(
         return np.append([v for v, _ in parts], own), np.vstack([*(g for _, g in parts), own_gradients])
 
     def conclude(x: np.ndarray, reason: str, result: OptimizeResult | None = None) -> Step[Distribution]:
+        distance = max(chart.target_kl(x)[0], 0.0)
         update = Update(
             outcome=("eased" if below else "moved") if x.any() else "held",
-            reason=reason,
-            objective_output=max(chart.target_kl(x)[0], 0.0),
+            reason="reached the target" if x.any() and distance < 1e-3 else reason,
+            objective_output=distance,
             status=result and int(result.status),
             cg_stop_cond=result and result.get("cg_stop_cond"),
             step_kl=chart.step_kl(x)[0],
@@ -112,28 +116,23 @@ def solve_step(
         return Step(chart.distribution(x), update)
 
     if below and not ease:
-        return conclude(origin, "performance is below the bound")
+        return conclude(origin, BELOW)
     objective = shortfall if below else chart.target_kl
     before, slope = objective(origin)
     if below and np.linalg.norm(slope) < ROUNDING:
-        return conclude(origin, "performance is below the bound, and no direction is easier")
+        return conclude(origin, f"{BELOW}, and no direction is easier")
     if not below and before < 1e-6:
         return conclude(origin, "at the target")
 
     # Trial points may overflow or repeat a gradient; whatever comes back is checked below.
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        try:
-            result = _minimise(objective, margins, origin, math.sqrt(kl_step), method)
-        except (ValueError, np.linalg.LinAlgError) as error:
-            return conclude(origin, f"the solver failed: {error}")
-        for fraction in (1, 0.9999, 0.999, 0.99, 0.9, 0.5, 0.25):
-            x = fraction * result.x
-            if (margins(x)[0] >= -ROUNDING).all() and objective(x)[0] < before:
-                return conclude(
-                    x,
-                    "performance is below the bound" if below else _limit(margins(x)[0], performance_matters),
-                    result,
-                )
+        result = None
+        for choice in dict.fromkeys((method, "slsqp")):  # trust-constr can end outside a very thin feasible set
+            with suppress(ValueError, np.linalg.LinAlgError):
+                result = _minimise(objective, margins, origin, math.sqrt(kl_step), choice)
+                for x in np.outer((1, 0.9999, 0.999, 0.99, 0.9, 0.5, 0.25), result.x):
+                    if ((room := margins(x)[0]) >= -ROUNDING).all() and objective(x)[0] < before:
+                        return conclude(x, BELOW if below else _limit(room, performance_matters), result)
     return conclude(origin, "no better distribution meets the constraints", result)
 
 
@@ -142,7 +141,9 @@ def _limit(margins: np.ndarray, has_performance: bool) -> str:
         return "limited by the performance bound"
     if margins[0] < 0.05:
         return "limited by kl_step"
-    return "limited by std_floor" if (margins[1 + has_performance :] < 0.01).any() else "as near as allowed"
+    return (
+        "limited by std_floor" if (margins[1 + has_performance :] < 0.01).any() else "no nearer distribution is allowed"
+    )
 
 
 def _normalised(log_ratios: np.ndarray) -> np.ndarray:
@@ -150,9 +151,7 @@ def _normalised(log_ratios: np.ndarray) -> np.ndarray:
     return weights / weights.sum()
 
 
-def _minimise(
-    objective: Objective, margins: Margins, origin: np.ndarray, radius: float, method: Method
-) -> OptimizeResult:
+def _minimise(objective: Objective, margins: Margins, origin: np.ndarray, radius: float, method: str) -> OptimizeResult:
     """Solve in units of `radius`, with the objective scaled to a first gradient of length one."""
     start, slope = objective(origin)
     scale = float(np.linalg.norm(slope)) * radius or 1.0
@@ -182,7 +181,7 @@ def _minimise(
     else:
         constraints = NonlinearConstraint(values, 0, np.inf, jac=gradients, hess=BFGS())
         options = {"initial_tr_radius": 1.0, "gtol": 1e-4, "xtol": 1e-6, "maxiter": MAX_ITERATIONS}
-        options |= {"initial_barrier_parameter": 1e-3, "initial_barrier_tolerance": 1e-3}
+        options |= {"initial_barrier_parameter": 1e-4, "initial_barrier_tolerance": 1e-3}
         extras = {"options": options, "hess": BFGS()}
     result = minimize(scaled_objective, origin, jac=True, method=method, constraints=constraints, **extras)
     result.x = result.x * radius

@@ -43,7 +43,7 @@ class EffectsBatch(Batch):
             self._require_fit(name, effect, parameters[name])
         self.nominal = inner.nominal | {name: EFFECTS[effect] for name, effect in effects.items()}
         self._ours = np.array([name in effects for name in parameters])
-        self._columns = [list(EFFECTS).index(effect) for effect in effects.values()]
+        self._columns = np.array([list(EFFECTS).index(effect) for effect in effects.values()])
 
         self._settings = np.tile(list(EFFECTS.values()), (self.size, 1))
         self._streams = np.zeros(self.size, np.uint64)

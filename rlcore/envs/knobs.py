@@ -149,7 +149,7 @@ def is_numeric(value: Any) -> bool:
 def numeric_paths(owner: Any, depth: int = 2) -> dict[str, float]:
     """The public numbers on `owner` and on the plain objects and dicts that it holds."""
     names = owner if isinstance(owner, dict) else [*getattr(owner, "__dict__", ()), *vars(type(owner))]
-    found = {}
+    found: dict[str, Any] = {}
     for name in names:
         if not isinstance(name, str) or not name.isidentifier() or name.startswith("_"):
             continue
@@ -158,10 +158,15 @@ def numeric_paths(owner: Any, depth: int = 2) -> dict[str, float]:
         value = _get(owner, name)
         if isinstance(value, Real) and not isinstance(value, bool):
             found[name] = value
-        elif depth > 1 and name not in ("metadata", "spec") and not isinstance(value, gymnasium.Space | gymnasium.Env):
-            if not callable(value) and (isinstance(value, dict) or hasattr(value, "__dict__")):
-                found |= {f"{name}.{inner}": x for inner, x in numeric_paths(value, depth - 1).items()}
-    return found  # type: ignore[return-value]
+        elif depth > 1 and name not in ("metadata", "spec") and _is_plain_holder(value):
+            found |= {f"{name}.{inner}": x for inner, x in numeric_paths(value, depth - 1).items()}
+    return found
+
+
+def _is_plain_holder(value: Any) -> bool:
+    if callable(value) or isinstance(value, gymnasium.Space | gymnasium.Env):
+        return False
+    return isinstance(value, dict) or hasattr(value, "__dict__")
 
 
 def _get(owner: Any, step: str | int) -> Any:

@@ -57,7 +57,8 @@ def make_env(config: EnvConfig, **extra_kwargs: Any) -> gymnasium.Env:
             if limit and time_limit(env) is None:
                 env = TimeLimit(env, limit)
         else:
-            env = gymnasium.make(config.id, **{"disable_env_checker": True, "max_episode_steps": limit} | kwargs)
+            defaults: dict[str, Any] = {"disable_env_checker": True, "max_episode_steps": limit}
+            env = gymnasium.make(config.id, **defaults | kwargs)
         for wrapper in config.wrappers:
             env = import_object(wrapper.id)(env, **copy.deepcopy(wrapper.kwargs))
     except InputError:

@@ -35,8 +35,8 @@ def normal_pair(streams: np.ndarray, row: int) -> tuple[float, float]:
 def uniforms(streams: np.ndarray, mask: np.ndarray, count: int) -> np.ndarray:
     """(rows, count) in [0, 1); zero, and no draw, where `mask` is false."""
     result = np.zeros((len(mask), count))
-    for row in mask.nonzero()[0]:
-        for column in range(count):
+    for row in range(len(mask)):
+        for column in range(count if mask[row] else 0):
             result[row, column] = uniform(streams, row, 0.0, 1.0)
     return result
 
@@ -45,7 +45,7 @@ def uniforms(streams: np.ndarray, mask: np.ndarray, count: int) -> np.ndarray:
 def normals(streams: np.ndarray, mask: np.ndarray, count: int) -> np.ndarray:
     """As `uniforms`, but standard normal."""
     result = np.zeros((len(mask), count))
-    for row in mask.nonzero()[0]:
-        for column in range(count):
+    for row in range(len(mask)):
+        for column in range(count if mask[row] else 0):
             result[row, column] = normal_pair(streams, row)[0]
     return result

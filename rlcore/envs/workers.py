@@ -137,6 +137,7 @@ def _serve(connection: Connection, board: np.ndarray) -> None:
         board[:] = board[0] + 1, row
 
     batch = None
+    reply: Any
     while True:
         try:
             first, *arguments = connection.recv()

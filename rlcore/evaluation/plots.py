@@ -4,7 +4,7 @@ import io
 import math
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import ParamSpec
+from typing import Any, ParamSpec
 
 import matplotlib
 import numpy as np
@@ -16,7 +16,7 @@ from rlcore.config import RunConfig
 from rlcore.state import Record
 
 BLUE, ORANGE, GREEN, RED, GREY = "#1f6fb2", "#e07b00", "#2a8a57", "#c0392b", "#666666"
-_STYLE = {
+_STYLE: Any = {
     "text.parse_math": False,  # users' names stay text
     "axes.spines.top": False,
     "axes.spines.right": False,

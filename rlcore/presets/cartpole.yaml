@@ -7,5 +7,5 @@ parameters:
   force_mag: {range: [5, 15]}
 curriculum: {kind: spdr, performance_bound: 400, kl_step: 0.5, episodes: 32, particles: both}
 learner: {kind: ppo, epochs: 4, learning_rate: 1e-3}
-iterations: 30
+iterations: 25
 steps_per_iteration: 16000

@@ -8,5 +8,5 @@ parameters:
 curriculum: {kind: spdr, performance_bound: 150, kl_step: 1.0, particles: training}
 learner: {kind: ppo, envs: 8, learning_rate: 1e-3, gamma: 0.995, gae_lambda: 0.97, entropy_weight: 0.005}
 evaluation: {every: 4}
-iterations: 40
+iterations: 20
 steps_per_iteration: 24000

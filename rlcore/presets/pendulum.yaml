@@ -15,5 +15,5 @@ learner:
   learning_rate: 2e-3
   gamma: 0.96
   initial_log_std: -0.5
-iterations: 40
+iterations: 30
 steps_per_iteration: 12800

@@ -20,7 +20,7 @@ curriculum:
   kl_step: 0.3
   discount: 0.95
   particles: both
-  episodes: 16
+  episodes: 24
   std_floor: {gate_position: 0.2, gate_width: 0.1875, friction: 0.1}
   kl_threshold: 8000
 learner:
@@ -30,6 +30,7 @@ learner:
   epochs: 4
   minibatch: 128
   learning_rate: 1.5e-3
+  target_kl: 0.03
   gamma: 0.95
   initial_log_std: -0.5
   entropy_weight: 0.005 # without it, a few seeds never learn to steer toward the gate

@@ -66,7 +66,7 @@ def _context_metrics(names: list[str], mean: Sequence[float], cov: np.ndarray) -
         chol = np.linalg.cholesky(cov)
     except np.linalg.LinAlgError:  # a point mass, or a range of no width
         chol = np.diag(np.sqrt(cov.diagonal()))
-    metrics = {}
+    metrics: dict[str, float] = {}
     for row, name in enumerate(names):
         metrics |= {f"context/mean/{name}": mean[row], f"context/std/{name}": float(np.sqrt(cov[row, row]))}
         for column, other in enumerate(names[: row + 1]):

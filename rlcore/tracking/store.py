@@ -110,7 +110,7 @@ class Store:
 
         self.client.log_batch(
             run_id,
-            [Metric(legal_name(name), float(value), *when) for name, value, *when in metrics],
+            [Metric(legal_name(name), float(value), time, step) for name, value, time, step in metrics],
             [Param(legal_name(name), _text(value)) for name, value in (parameters or {}).items()],
             [RunTag(legal_name(name), _text(value)) for name, value in (tags or {}).items()],
             synchronous=True,

@@ -58,4 +58,4 @@ def _as_stage(stage: Task) -> Callable[..., Any]:
     return call
 
 
-STAGES = Stages(*map(_as_stage, (train_subroutine, sample_rollouts, solve_spdr, evaluate)))
+STAGES = Stages(_as_stage(train_subroutine), _as_stage(sample_rollouts), _as_stage(solve_spdr), _as_stage(evaluate))

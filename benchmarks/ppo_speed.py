@@ -1,0 +1,105 @@
+"""PPO's steps per CPU second beside Stable-Baselines3's, at the same settings, on one thread."""
+
+import sys
+import time
+
+import numpy as np
+import torch
+from common import markdown
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+import rlcore
+from rlcore.evaluation.check import resolve
+from rlcore.evaluation.rollouts import collecting
+from rlcore.learners import Budget
+from rlcore.learners.ppo.learner import Ppo
+from rlcore.threads import limited_threads
+
+
+def nominal_config(preset: str):
+    return resolve(rlcore.load_config(preset, {"curriculum.kind": "nominal"}))[0]
+
+
+def train_ours(config, steps: int, seed: int) -> tuple[float, float]:
+    """Steps per CPU second, and the mean return of the last 50 training episodes."""
+    rng = np.random.default_rng(seed)
+    with collecting(config, config.learner.envs, config.new_curriculum().draw, rng) as collector:
+        learner = Ppo(config.learner, collector.spaces, rng)
+        started = time.process_time()
+        learner.train(collector, Budget(steps), rng)
+        return collector.steps / (time.process_time() - started), collector.episodes().returns[-50:].mean()
+
+
+def train_sb3(config, steps: int, seed: int) -> tuple[float, float]:
+    ours = config.learner
+    model = PPO(
+        "MlpPolicy",
+        VecNormalize(make_vec_env(config.env.id, ours.envs, seed), gamma=ours.gamma),
+        learning_rate=lambda remaining: ours.learning_rate * max(remaining, 0),
+        n_steps=ours.rollout_steps // ours.envs,
+        batch_size=ours.minibatch,
+        n_epochs=ours.epochs,
+        gamma=ours.gamma,
+        gae_lambda=ours.gae_lambda,
+        ent_coef=ours.entropy_weight,
+        policy_kwargs={"net_arch": list(ours.hidden), "log_std_init": ours.initial_log_std},
+        seed=seed,
+        device="cpu",
+    )
+    started = time.process_time()
+    model.learn(steps)
+    speed = model.num_timesteps / (time.process_time() - started)
+    return speed, np.mean([episode["r"] for episode in list(model.ep_info_buffer)[-50:]])
+
+
+def side_by_side(preset: str, steps: int, rounds: int) -> np.ndarray:
+    """(rounds, ours or theirs, speed or return). They take turns, so that noise hits both alike."""
+    config = nominal_config(preset)
+    with limited_threads(1):
+        train_ours(config, 8000, 0)  # compiles
+        return np.array([[train(config, steps, seed) for train in (train_ours, train_sb3)] for seed in range(rounds)])
+
+
+def sgemm_gflops() -> float:
+    matrix = torch.rand(1024, 1024).numpy()
+    with limited_threads(1):
+        started = time.process_time()
+        for _ in range(20):
+            matrix @ matrix
+    return 20 * 2 * 1024**3 / (time.process_time() - started) / 1e9
+
+
+def measure_cheap() -> str:
+    rows = []
+    for preset in ("pendulum", "point-mass"):
+        speeds = side_by_side(preset, 61_440, 5)[:, :, 0]
+        ours, theirs = np.median(speeds, axis=0)
+        ratio = np.median(speeds[:, 0] / speeds[:, 1])
+        rows.append(
+            {
+                "Settings": f"`{preset}`",
+                "rlcore": f"{ours:,.0f}",
+                "Stable-Baselines3": f"{theirs:,.0f}",
+                "Ratio": f"{ratio:.1f}",
+            }
+        )
+    return markdown(rows)
+
+
+def measure_hopper() -> str:
+    results = side_by_side("hopper", 204_800, 3)
+    rows = [
+        {
+            "": name,
+            "Steps per CPU second": f"{np.median(results[:, index, 0]):,.0f}",
+            "Final training return, by seed": ", ".join(f"{value:.0f}" for value in results[:, index, 1]),
+        }
+        for index, name in enumerate(("rlcore", "Stable-Baselines3"))
+    ]
+    return f"{markdown(rows)}\n\nThe median ratio is {np.median(results[:, 0, 0] / results[:, 1, 0]):.2f}."
+
+
+if __name__ == "__main__":
+    print(measure_hopper() if "hopper" in sys.argv else measure_cheap())
