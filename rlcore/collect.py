@@ -11,6 +11,7 @@ from rlcore.compiled import kernel
 from rlcore.envs.batch import Batch, EnvironmentFault, Observations, Seen
 from rlcore.envs.observer import Observer, View
 from rlcore.envs.parameters import ContextSpace, label_values
+from rlcore.envs.spaces import choices
 from rlcore.errors import NonFiniteError, RunError
 
 DrawContexts = Callable[[int, np.random.Generator], np.ndarray]
@@ -132,10 +133,13 @@ class Collector:
         self._begun = 0
         self._finished: list[tuple[float, ...]] = []
 
-    def start(self, episodes: float = math.inf, *, paired: bool = False, step_cap: int | None = None) -> None:
+    def start(
+        self, episodes: float = math.inf, *, paired: bool = False, step_cap: int | None = None, recorded: bool = True
+    ) -> None:
         """Abandon whatever is running and begin `episodes` new ones, as many at a time as there are rows.
 
         With `paired`, episodes 2k and 2k + 1 share their context and seed. `step_cap` truncates episodes.
+        Those that are not `recorded` stay out of `episodes()`, and so away from the logs and the curriculum.
         """
         try:
             self._batch.halt()
@@ -144,7 +148,7 @@ class Collector:
         self._observer.begin(self.size)
         self.running[:] = False
         self._quota, self._paired, self._step_cap = episodes, paired, step_cap
-        self._offset = self._begun
+        self._offset, self._recorded = self._begun, recorded
         self._refill(np.arange(self.size))
 
     def step(self, actions: np.ndarray) -> Transition:
@@ -169,9 +173,12 @@ class Collector:
             sources = {"reward": rewards[row], "learned reward": learned[row], "observation": math.nan}
             raise self._non_finite(next(name for name, x in sources.items() if not math.isfinite(x)), row)
 
+        if reached.action_mask is not None:
+            self._require_a_choice(reached.action_mask, self.running & ~terminated)
+
         ended = ((terminated | truncated) & self.running).nonzero()[0]
         if len(ended):
-            for row in ended.tolist():
+            for row in ended.tolist() if self._recorded else ():
                 number = self._offset + self.episode_numbers[row]
                 self._finished.append((number, *self._totals[row, :3], success[row], *self._contexts[row]))
             self.running[ended] = False
@@ -220,6 +227,15 @@ class Collector:
             self.view = self._observer.view(self.seen, self._values, mask)
             if (row := _first_bad_row(mask, self._numbers())) >= 0:
                 raise self._non_finite("observation", row)
+            if self.view.action_mask is not None:
+                self._require_a_choice(self.view.action_mask, mask)
+
+    def _require_a_choice(self, action_mask: np.ndarray, rows: np.ndarray) -> None:
+        counts = choices(self.spaces.action)
+        stuck = rows & ~np.logical_or.reduceat(action_mask, counts.cumsum() - counts, axis=1).all(1)
+        if stuck.any():
+            what = "The action mask allows nothing although the episode has not terminated"
+            raise self._blame(EnvironmentFault(what, int(stuck.argmax())))
 
     def _numbers(self) -> np.ndarray:
         return _NO_NUMBERS if self.spaces.text else self.view.inputs

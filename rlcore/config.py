@@ -163,7 +163,7 @@ def build_config(document: Document, folder: str | None, changes: Mapping[str, A
 
     def validate(model: type[BaseModel], values: Any, path: KeyPath) -> Any:
         try:
-            return model.model_validate(values)
+            return model.model_validate(values, context={"folder": folder})
         except ValidationError as error:
             raise InputError(explain(error, model, path, locate)) from None
 

@@ -192,8 +192,8 @@ def _train_until_accepted(job: Job, stages: Stages) -> tuple[list[Attempt], Atte
     if not usable:
         raise NonFiniteError(f"No attempt at iteration {job.iteration} stayed finite. {attempts[-1].fault}")
     best = max(usable, key=_rank)
-    if incumbent and not incumbent.fault and best.fault and _rank(incumbent) > _rank(best):
-        best = incumbent  # a policy that still passes is not given up for one that does not
+    if best.fault and incumbent and _rank(best) < (job.curriculum().retry_threshold() or 0) <= _rank(incumbent):
+        best = incumbent  # a policy that still works is not given up for one that has collapsed
     return attempts, best, steps
 
 

@@ -2,9 +2,10 @@
 
 import reprlib
 from collections.abc import Callable
-from typing import Any, Literal, get_args, get_origin
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
 from rlcore.errors import suggest
 from rlcore.yaml_file import KeyPath
@@ -15,6 +16,17 @@ MAX_PROBLEMS_SHOWN = 5
 def canonical(name: str) -> str:
     """Names match in any letter case, with hyphens or underscores."""
     return name.strip().lower().replace("_", "-")
+
+
+def _beside_the_config(text: str, info: ValidationInfo) -> str:
+    """Made absolute, so that a run's own config.yaml works from anywhere."""
+    path = Path(text).expanduser()
+    beside = Path((info.context or {}).get("folder") or "") / path
+    return str((beside if beside.exists() else path).resolve())
+
+
+FilePath = Annotated[str, AfterValidator(_beside_the_config)]
+"""Looked for beside the config, and then in the working folder."""
 
 
 class Settings(BaseModel):

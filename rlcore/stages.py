@@ -77,7 +77,7 @@ class Attempt:
     """The files that hold its particles."""
     metrics: dict[str, float] = field(default_factory=dict)
     score: float | None = None
-    """None where the curriculum samples nothing, or the steps ran out."""
+    """The mean return, which ranks attempts; None if nothing was sampled."""
     fault: str | None = None
     """Why it does not pass."""
     out_of_steps: bool = False
@@ -140,13 +140,11 @@ def sample(job: Job, attempt: Attempt) -> Attempt:
             metrics=attempt.metrics | _summarise("sample", episodes),
         )
     # Fresh episodes alone, where there are any: those of training would hide a collapse in the last update.
-    score, threshold = job.curriculum().gate(_particles(job.config, attempt.episodes[-1:]))
-    poor = threshold is not None and score < threshold
-    return replace(
-        attempt,
-        score=score,
-        fault=f"The median return {score:.4g} is under {threshold:.4g}." if poor else None,
-    )
+    returns = _particles(job.config, attempt.episodes[-1:]).returns
+    median, threshold = np.median(returns), job.curriculum().retry_threshold()
+    if threshold is not None and median < threshold:
+        attempt = replace(attempt, fault=f"The median return {median:.4g} is under {threshold:.4g}.")
+    return replace(attempt, score=float(returns.mean()))
 
 
 def solve(job: Job, attempt: Attempt) -> Solution:

@@ -132,7 +132,9 @@ def test_training_works_while_the_uis_are_open():
         output = command("train", config_file(), "--out", "run")
         assert links[0].partition("#")[0] in output
         for link in links:
-            assert b"<html" in urllib.request.urlopen(link).read()
+            assert (
+                b"<html" in urllib.request.urlopen(urllib.request.Request(link, headers={"Accept": "text/html"})).read()
+            )
         listening = {c.laddr.ip for p in processes_of_home() for c in p.net_connections() if c.status == "LISTEN"}
         assert (len(links), listening) == (2, {"127.0.0.1"})
     finally:

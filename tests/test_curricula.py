@@ -74,8 +74,7 @@ def test_baselines(kind, mean, std):
     ],
 )
 def test_the_gate_is_never_stricter_than_the_bound(settings, threshold):
-    particles = Particles(np.zeros((3, 1)), np.array([0.0, 1, 50]), np.zeros(3))
-    assert curriculum(**settings).gate(particles) == pytest.approx((1, threshold))
+    assert curriculum(**settings).retry_threshold() == pytest.approx(threshold)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from scipy.stats import norm
 
 import rlcore
 from rlcore.envs.observer import Spaces
-from rlcore.learners import Budget
+from rlcore.learners import Budget, sampling
 from rlcore.learners.normalise import new_moments, normalise, update_moments
 from rlcore.learners.ppo import compiled_path, maths, mlp
 from rlcore.learners.ppo.config import PpoConfig, Samples
@@ -27,8 +27,8 @@ def both_paths(action, **settings):
     slow.load(fast.save())
     inputs = rng.normal(size=(100, 7)).astype(np.float32)
     outputs = fast.path.policy_outputs(inputs[:, :5].copy())
-    actions, log_probabilities = maths.choose(
-        outputs, fast.path.log_std, fast.actions.choices, fast._noise((100,), rng)
+    actions, log_probabilities = sampling.choose(
+        outputs, fast.path.log_std, fast.actions.choices, sampling.noise(fast.actions, (100,), rng)
     )
     offsets, advantages, targets = rng.normal(size=(3, 100)).astype(np.float32)
     return fast, slow, Samples(inputs, actions, log_probabilities + 0.2 * offsets, advantages, targets)
@@ -89,12 +89,12 @@ def test_running_returns_carry_over_and_restart():
 def test_sampling_matches_the_densities():
     rng, none = np.random.default_rng(0), np.zeros(0, np.float32)
     logits = np.tile(np.float32([0.5, -1, 1]), (40_000, 1))
-    actions, log_probabilities = maths.choose(logits, none, np.array([3]), rng.gumbel(size=logits.shape))
+    actions, log_probabilities = sampling.choose(logits, none, np.array([3]), rng.gumbel(size=logits.shape))
     picked = actions[:, 0].astype(int)
     assert np.bincount(picked) / len(picked) == pytest.approx(softmax(logits[0]), abs=0.01)
     assert np.allclose(np.exp(log_probabilities), softmax(logits[0])[picked])
     log_std = np.float32([0.1, -1, 0.4])
-    actions, log_probabilities = maths.choose(logits[:9], log_std, none.astype(int), rng.normal(size=(9, 3)))
+    actions, log_probabilities = sampling.choose(logits[:9], log_std, none.astype(int), rng.normal(size=(9, 3)))
     assert log_probabilities == pytest.approx(norm(logits[0], np.exp(log_std)).logpdf(actions).sum(1), rel=1e-5)
 
 

@@ -14,7 +14,7 @@ SMALL = {"policy_kwargs": {"net_arch": [16]}, "learning_rate": 0.01, "batch_size
     ("algorithm", "actions", "settings"),
     [
         ("SAC", "box", {"kwargs": SMALL | {"buffer_size": 300}}),
-        ("td3", "box", {"kwargs": SMALL, "action_noise": 0.5}),
+        ("td3", "box", {"kwargs": SMALL | {"learning_rate": 0.003, "learning_starts": 200}, "action_noise": 1.0}),
         ("ppo", "discrete", {"kwargs": SMALL | {"n_steps": 50}}),
     ],
 )

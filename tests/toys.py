@@ -6,7 +6,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Text
 
 from rlcore.learners import Learner, LearnerConfig
 
@@ -174,3 +174,41 @@ class Capped(gymnasium.ActionWrapper):
 
     def action(self, action):
         return np.minimum(action, self.cap)
+
+
+class Vault(gymnasium.Env):
+    """One step: the text names a colour, and (1, that colour) pays. Object 0 would pay more, but is masked."""
+
+    def __init__(self, text=True, empty=False):
+        self.observation_space = Text(30, charset="abcdefghijklmnopqrstuvwxyz ") if text else Box(0, 1, (2,))
+        self.action_space, self.pay, self._text, self._empty = MultiDiscrete([2, 3]), 1.0, text, empty
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._colour = int(self.np_random.integers(2))
+        self._shown = (
+            f"it is {('red', 'blue')[self._colour]}" if self._text else np.eye(2, dtype=np.float32)[self._colour]
+        )
+        return self._shown, {"action_mask": (np.ones(2, np.int8), np.int8([0, 1, 1]) * (not self._empty))}
+
+    def step(self, action):
+        reward = 100.0 if action[1] == 0 else self.pay * (action[0] == 1 and action[1] == 1 + self._colour)
+        return self._shown, float(reward), True, False, {"action_mask": np.zeros(5, bool)}
+
+
+def shared_scorer(inputs, choices):
+    """A zero-order model whose decisions share one weight vector, and so one noise."""
+    import torch
+
+    from rlcore.learners.zero_order import Decision
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embed, self.weights = torch.nn.Linear(inputs, 3 * sum(choices)), torch.nn.Parameter(torch.randn(3))
+
+        def forward(self, x):
+            parts = self.embed(x).reshape(len(x), -1, 3).split(choices, 1)
+            return [Decision(part, self.weights, 0, part.mean((1, 2))) for part in parts]
+
+    return Model()

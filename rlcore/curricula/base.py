@@ -88,9 +88,9 @@ class Curriculum(ABC):
     def update(self, particles: Particles, outlook: Outlook) -> Update:
         return Update("held", "the distribution is fixed")
 
-    def gate(self, particles: Particles) -> tuple[float, float | None]:
-        """An attempt's score, and the least score that passes (None: any)."""
-        return float(np.median(particles.returns)), None
+    def retry_threshold(self) -> float | None:
+        """An attempt whose median return is under this is poor. None lets every finite one pass."""
+        return None
 
     def return_bound(self) -> float | None:
         """The return that counts as good enough, if this curriculum has one."""

@@ -61,11 +61,11 @@ class Paced(Curriculum, Generic[Distribution]):
         given = self.config.performance_bound
         return self._chosen_bound if given == "auto" else given
 
-    def gate(self, particles: Particles) -> tuple[float, float | None]:
-        bound, threshold = self.return_bound(), self.config.retry_below
-        if threshold is None and bound is not None:
-            threshold = bound - 0.7 * abs(bound)
-        return float(np.median(particles.returns)), threshold
+    def retry_threshold(self) -> float | None:
+        bound = self.return_bound()
+        if self.config.retry_below is not None or bound is None:
+            return self.config.retry_below
+        return bound - 0.7 * abs(bound)
 
     def update(self, particles: Particles, outlook: Outlook) -> Update:
         if self.return_bound() is None:

@@ -3,3 +3,4 @@
 import gymnasium
 
 gymnasium.register("rlcore/PointMassGate-v0", "rlcore.envs.point_mass:PointMassEnv", max_episode_steps=100)
+gymnasium.register("rlcore/HomeWorld-v0", "rlcore.envs.home_world:HomeWorld", max_episode_steps=20)

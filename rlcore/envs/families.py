@@ -146,6 +146,10 @@ class PointMass(Family):
     allowed: ClassVar = {"gate_position": Allowed()} | dict.fromkeys(("gate_width", "friction", "noise"), NOT_NEGATIVE)
 
 
+class HomeWorld(Family):
+    allowed: ClassVar = {"mislead": Allowed(0, 1), "vagueness": Allowed(0, 1), "needs": Allowed(1, 4)}
+
+
 _BY_CLASS: dict[str, type[Family]] = {
     "gymnasium.envs.classic_control.cartpole.CartPoleEnv": CartPole,
     "gymnasium.envs.classic_control.pendulum.PendulumEnv": Pendulum,
@@ -154,6 +158,7 @@ _BY_CLASS: dict[str, type[Family]] = {
     "gymnasium.envs.classic_control.continuous_mountain_car.Continuous_MountainCarEnv": ContinuousMountainCar,
     "gymnasium.envs.box2d.lunar_lander.LunarLander": LunarLander,
     "rlcore.envs.point_mass.PointMassEnv": PointMass,
+    "rlcore.envs.home_world.HomeWorld": HomeWorld,
 }
 
 

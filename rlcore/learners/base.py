@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -15,10 +15,20 @@ from rlcore.tensor_file import Arrays
 
 KINDS = {
     "ppo": "rlcore.learners.ppo.learner:Ppo",
+    "reinforce": "rlcore.learners.reinforce:Reinforce",
+    "zero-order": "rlcore.learners.zero_order:ZeroOrder",
+    "dqn": "rlcore.learners.dqn.learner:Dqn",
     "sb3": "rlcore.learners.sb3:Sb3",
 }
 
 MAX_ENVS = 4096
+
+Schedule = Literal["constant", "linear"]
+Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=4096)], ...], Field(max_length=16)]
+
+
+def scheduled(start: float, schedule: Schedule, progress: float) -> float:
+    return start * (1.0 - progress) if schedule == "linear" else start
 
 
 class LearnerConfig(Settings):

@@ -16,7 +16,7 @@ from rlcore.errors import InputError, describe
 from rlcore.learners import torch_tools
 from rlcore.learners.base import Budget, Learner, LearnerConfig
 from rlcore.plugins import import_extra
-from rlcore.tensor_file import Arrays, under_prefix, with_prefix
+from rlcore.tensor_file import Arrays, under_prefix
 
 _CONTINUOUS_ONLY = ("sac", "td3", "ddpg")
 _REPLAY = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
@@ -115,8 +115,7 @@ class Sb3(Learner):
         for name, array in torch_tools.module_arrays(model.policy).items():
             is_critic = any(word in name for word in ("critic", "value_net"))
             arrays[f"{'critic' if is_critic else 'policy'}.{name}"] = array
-        for name, optimiser in optimisers.items():
-            arrays |= with_prefix(name, torch_tools.optimiser_arrays(optimiser))
+        arrays |= torch_tools.save_parts(**optimisers)
         arrays |= {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
         if buffer := getattr(model, "replay_buffer", None):
             arrays |= {f"replay.{name}": getattr(buffer, name)[: buffer.size()].copy() for name in _REPLAY}
@@ -127,8 +126,7 @@ class Sb3(Learner):
         model, (optimisers, tensors) = self.model, self._parts()
         model.num_timesteps, model._n_updates = arrays["counters"].tolist()
         torch_tools.load_module(model.policy, under_prefix("policy", arrays) | under_prefix("critic", arrays))
-        for name, optimiser in optimisers.items():
-            torch_tools.load_optimiser(optimiser, under_prefix(name, arrays))
+        torch_tools.load_parts(arrays, **optimisers)
         for name, tensor in tensors.items():
             tensor.data.copy_(tensor.new_tensor(arrays[name]))
         if buffer := getattr(model, "replay_buffer", None):

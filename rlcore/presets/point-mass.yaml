@@ -16,7 +16,7 @@ parameters:
     bounds: [0, 4]
 curriculum:
   kind: spdr
-  performance_bound: 6
+  performance_bound: 7 # high enough that the policy must learn to steer before the gate narrows
   kl_step: 0.3
   discount: 0.95
   particles: both
@@ -33,7 +33,7 @@ learner:
   target_kl: 0.03
   gamma: 0.95
   initial_log_std: -0.5
-  entropy_weight: 0.005 # without it, a few seeds never learn to steer toward the gate
+  entropy_weight: 0.005
 evaluation: {greedy: false, discount: 0.95, episodes: 200} # as the paper scores it
 iterations: 100
 steps_per_iteration: 9216

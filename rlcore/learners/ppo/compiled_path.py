@@ -11,7 +11,7 @@ import numpy as np
 from rlcore.compiled import kernel
 from rlcore.learners.ppo import mlp
 from rlcore.learners.ppo.config import ADAM_BETAS, ADAM_EPSILON, STATISTICS, Samples, UpdateSettings
-from rlcore.learners.ppo.maths import HALF_LOG_TWO_PI, log_sum_exp
+from rlcore.learners.sampling import HALF_LOG_TWO_PI, log_sum_exp
 from rlcore.tensor_file import Arrays, copy_into
 
 f32 = np.float32

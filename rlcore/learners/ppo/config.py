@@ -1,17 +1,15 @@
 """PPO's options, and the records that pass between the learner and its two paths."""
 
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from rlcore.learners.base import MAX_ENVS, LearnerConfig
+from rlcore.learners.base import MAX_ENVS, LearnerConfig, Schedule, Widths
 
 ADAM_BETAS = (0.9, 0.999)
 ADAM_EPSILON = 1e-5
 STATISTICS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction", "gradient_norm")
-
-Schedule = Literal["constant", "linear"]
 
 
 class PpoConfig(LearnerConfig):
@@ -47,7 +45,7 @@ class PpoConfig(LearnerConfig):
     """Standardise inputs by running statistics."""
     normalise_rewards: bool = True
     """Divide rewards by the running deviation of the discounted return."""
-    hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field((64, 64), max_length=16)
+    hidden: Widths = (64, 64)
     """Layer widths of the policy and of the separate critic."""
     activation: Literal["tanh", "relu"] = "tanh"
     """Between those layers."""

@@ -9,7 +9,8 @@ import numpy as np
 from rlcore.collect import Actor, Collector
 from rlcore.envs.observer import Spaces, View
 from rlcore.envs.spaces import ActionMap
-from rlcore.learners.base import Budget, Learner
+from rlcore.learners import sampling
+from rlcore.learners.base import Budget, Learner, scheduled
 from rlcore.learners.normalise import CLIP, EPSILON, new_moments, normalise, update_moments
 from rlcore.learners.ppo import maths
 from rlcore.learners.ppo.compiled_path import CompiledPath
@@ -72,10 +73,10 @@ class Ppo(Learner):
         return statistics | {"gradient_steps": gradient_steps, "learning_rate": settings.learning_rate}
 
     def update_settings(self, progress: float) -> UpdateSettings:
-        config, factors = self.config, {"constant": 1.0, "linear": 1.0 - progress}
+        config = self.config
         return UpdateSettings(
-            learning_rate=config.learning_rate * factors[config.learning_rate_schedule],
-            clip=config.clip * factors[config.clip_schedule],
+            learning_rate=scheduled(config.learning_rate, config.learning_rate_schedule, progress),
+            clip=scheduled(config.clip, config.clip_schedule, progress),
             value_weight=config.value_weight,
             entropy_weight=config.entropy_weight,
             max_gradient_norm=config.max_gradient_norm or math.inf,
@@ -88,14 +89,14 @@ class Ppo(Learner):
     ) -> Samples:
         config, moments, log_std = self.config, self.input_moments, self.path.log_std
         records = []
-        for noise in self._noise((steps, collector.size), rng):
+        for noise in sampling.noise(self.actions, (steps, collector.size), rng):
             view = collector.view
             if config.normalise_observations:
                 update_moments(moments, view.critic_inputs)
             seen = normalise(moments, view.critic_inputs)
             policy_inputs = seen if view.inputs is view.critic_inputs else normalise(moments, view.inputs)
             outputs = self.path.policy_outputs(policy_inputs)
-            chosen, log_probability = maths.choose(outputs, log_std, self.actions.choices, noise)
+            chosen, log_probability = sampling.choose(outputs, log_std, self.actions.choices, noise)
             *result, reached = collector.step(self.actions(chosen))
             records.append((seen, chosen, log_probability, *result, reached.critic_inputs))
         columns = map(np.array, zip(*records, strict=True))
@@ -121,17 +122,11 @@ class Ppo(Learner):
             value_targets=(gains + values).astype(np.float32).ravel(),
         )
 
-    def _noise(self, rows: tuple[int, ...], rng: np.random.Generator | None) -> np.ndarray:
-        shape = (*rows, self.actions.outputs)
-        if rng is None:
-            return np.zeros(shape)
-        return rng.standard_normal(shape) if self.actions.continuous else rng.gumbel(size=shape)
-
     def policy(self) -> Actor:
         def act(view: View, rng: np.random.Generator | None) -> np.ndarray:
             outputs = self.path.policy_outputs(normalise(self.input_moments, view.inputs))
-            noise = self._noise((len(outputs),), rng)
-            return self.actions(maths.choose(outputs, self.path.log_std, self.actions.choices, noise)[0])
+            noise = sampling.noise(self.actions, (len(outputs),), rng)
+            return self.actions(sampling.choose(outputs, self.path.log_std, self.actions.choices, noise)[0])
 
         return act
 

@@ -3,11 +3,9 @@
 import numpy as np
 import torch
 from torch import nn
-from torch.distributions import Categorical, Normal
 
 from rlcore.envs.observer import Spaces
 from rlcore.envs.spaces import ActionMap
-from rlcore.errors import InputError, describe
 from rlcore.learners import torch_tools
 from rlcore.learners.ppo.config import (
     ADAM_BETAS,
@@ -17,60 +15,32 @@ from rlcore.learners.ppo.config import (
     Samples,
     UpdateSettings,
 )
-from rlcore.plugins import import_object
-from rlcore.tensor_file import Arrays, under_prefix, with_prefix
-
-
-class PolicyNet(nn.Module):
-    def __init__(self, net: nn.Module, log_std: torch.Tensor) -> None:
-        super().__init__()
-        self.log_std = nn.Parameter(log_std)
-        self.net = net
+from rlcore.tensor_file import Arrays
 
 
 class ActorCritic(nn.Module):
     def __init__(self, config: PpoConfig, spaces: Spaces) -> None:
         super().__init__()
         actions = ActionMap(spaces.action)
-        self._inputs, self._choices = spaces.inputs, actions.choices.tolist()
-        log_std = torch.full((actions.size * actions.continuous,), config.initial_log_std)
-        self.policy = PolicyNet(_network(config, spaces.inputs, actions.outputs), log_std)
-        self.critic = _network(config, spaces.critic_inputs, 1)
+        self._inputs = spaces.inputs
+        net = torch_tools.network(config, spaces.inputs, actions.outputs)
+        self.policy = torch_tools.PolicyNet(net, actions, config.initial_log_std)
+        self.critic = torch_tools.network(config, spaces.critic_inputs, 1)
 
     def loss(self, batch: list[torch.Tensor], settings: UpdateSettings) -> tuple[torch.Tensor, torch.Tensor]:
         """The loss on the fields of `Samples`, and `STATISTICS` without the gradient's norm."""
         inputs, actions, old_log_probabilities, advantages, value_targets = batch
         outputs = self.policy.net(inputs[:, : self._inputs])
-        if self._choices:
-            parts = [Categorical(logits=x, validate_args=False) for x in outputs.split(self._choices, dim=1)]
-            log_probabilities = torch.stack([part.log_prob(actions[:, i]) for i, part in enumerate(parts)], 1)
-            entropies = torch.stack([part.entropy() for part in parts], 1)
-        else:
-            normal = Normal(outputs, self.policy.log_std.exp(), validate_args=False)
-            log_probabilities, entropies = normal.log_prob(actions), normal.entropy()
-        log_ratio = log_probabilities.sum(1) - old_log_probabilities
+        log_probabilities, entropies = self.policy.judge(outputs, actions)
+        log_ratio = log_probabilities - old_log_probabilities
         ratio = log_ratio.exp()
         clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
         policy_loss = -torch.minimum(ratio * advantages, clipped * advantages).mean()
         value_loss = (self.critic(inputs)[:, 0] - value_targets).square().mean()
-        entropy = entropies.sum(1).mean()
+        entropy = entropies.mean()
         drift = (ratio - 1 - log_ratio).mean(), ((ratio - 1).abs() > settings.clip).float().mean()
         loss = policy_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
         return loss, torch.stack([policy_loss, value_loss, entropy, *drift]).detach()
-
-
-def _network(config: PpoConfig, inputs: int, outputs: int) -> nn.Module:
-    if config.network is None:
-        return torch_tools.mlp([inputs, *config.hidden, outputs], config.activation)
-    build = import_object(config.network)
-    try:
-        net = build(inputs, outputs).eval()
-        shape = tuple(net(torch.zeros(2, inputs)).shape)
-    except Exception as error:
-        raise InputError(f"learner.network: {config.network}({inputs}, {outputs}) failed: {describe(error)}") from error
-    if shape != (2, outputs):
-        raise InputError(f"learner.network: expected outputs of shape (2, {outputs}) for 2 rows, got {shape}.")
-    return net
 
 
 class TorchPath:
@@ -115,10 +85,11 @@ class TorchPath:
                 taken += 1
         return totals, taken
 
+    def _parts(self) -> dict[str, nn.Module | torch.optim.Optimizer]:
+        return {"policy": self.model.policy, "critic": self.model.critic, "optimiser": self._optimiser}
+
     def save(self) -> Arrays:
-        optimiser = torch_tools.optimiser_arrays(self._optimiser)
-        return torch_tools.module_arrays(self.model) | with_prefix("optimiser", optimiser)
+        return torch_tools.save_parts(**self._parts())
 
     def load(self, arrays: Arrays) -> None:
-        torch_tools.load_module(self.model, arrays)
-        torch_tools.load_optimiser(self._optimiser, under_prefix("optimiser", arrays))
+        torch_tools.load_parts(arrays, **self._parts())

@@ -1,0 +1,209 @@
+"""The DQN's inner loop: act, remember, replay."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from rlcore.collect import Actor, Collector
+from rlcore.envs.observer import Spaces, View
+from rlcore.envs.spaces import ActionMap, choices
+from rlcore.errors import InputError
+from rlcore.learners import torch_tools
+from rlcore.learners.base import Budget, Learner
+from rlcore.learners.dqn.config import DqnConfig
+from rlcore.learners.dqn.network import QNetwork, Recurrent
+from rlcore.learners.dqn.replay import Replay, Transitions
+from rlcore.learners.dqn.states import History, Tokeniser, read_embeddings
+from rlcore.learners.episodic import play
+from rlcore.tensor_file import Arrays, under_prefix, with_prefix
+
+
+def choose_commands(
+    values: np.ndarray, available: np.ndarray, counts: np.ndarray, epsilon: float, rng: np.random.Generator | None
+) -> np.ndarray:
+    """Each head's best available choice or, with chance `epsilon`, a uniform command. `rng` also breaks ties."""
+    if rng is not None:
+        values = np.where(rng.random((len(values), 1)) < epsilon, 0, values)  # exploring is a tie between all
+    picks = []
+    for head in np.split(np.where(available, values, -np.inf), counts.cumsum()[:-1], axis=1):
+        tied = head == head.max(1, keepdims=True)
+        picks.append((tied if rng is None else tied * (1 + rng.random(head.shape))).argmax(1))
+    return np.stack(picks, 1)
+
+
+class Dqn(Learner):
+    Config = DqnConfig
+
+    def __init__(self, config: DqnConfig, spaces: Spaces, rng: np.random.Generator) -> None:
+        if config.encoder != "auto" and (config.encoder == "mlp") == spaces.text:
+            fitting = "lstm, rnn, words or bigrams" if spaces.text else "mlp"
+            raise InputError(f"learner.encoder: {config.encoder} does not fit these observations. Use {fitting}.")
+        self.config, self._actions = config, ActionMap(spaces.action)
+        self._device = torch_tools.find_device(config.device)
+        with torch_tools.seeded_torch(rng):
+            self.online = QNetwork(config, spaces.inputs, self._actions.outputs).to(self._device)
+        if config.pretrained_embeddings and not isinstance(self.online.encoder, Recurrent):
+            raise InputError("learner.pretrained_embeddings: only the lstm and rnn encoders have embeddings.")
+        self.target, self.best = copy.deepcopy(self.online), copy.deepcopy(self.online)
+        self._optimiser = torch.optim.RMSprop(
+            self.online.parameters(), lr=config.learning_rate, alpha=0.9, eps=1e-8, weight_decay=config.l2
+        )
+        self.tokeniser = Tokeniser(config) if spaces.text else None
+        state_shape = config.history, spaces.inputs or config.max_tokens
+        self.replay = Replay(config.memory, state_shape, np.int16 if spaces.text else np.float32, self._actions.choices)
+        self.steps, self.largest_reward = 0, 1.0
+        self._validation: Transitions | None = None
+
+    @staticmethod
+    def misfit(spaces: Spaces) -> str | None:
+        return None if len(choices(spaces.action)) else "needs Discrete or MultiDiscrete actions"
+
+    def train(self, collector: Collector, budget: Budget, rng: np.random.Generator) -> dict[str, float]:
+        config, history, losses = self.config, History(self.config.history_offsets()), []
+        if not self.steps and config.pretrained_embeddings:
+            self._take_embeddings(config.pretrained_embeddings)
+        collector.start()
+        while collector.steps < budget.steps:
+            view = collector.view
+            states = history.push(self._encode(view, learn=True), view.first)
+            commands = self._choose(self.online, states, view, config.epsilon_at(self.steps), rng)
+            rewards, terminated, _, reached = collector.step(self._actions(commands))
+            if config.reward_limits:
+                rewards = rewards.clip(*config.reward_limits)
+            self.largest_reward = max(self.largest_reward, float(rewards.max()))
+            next_states = history.peek(self._encode(reached, learn=True))
+            self.replay.add(Transitions(states, commands, rewards, terminated, next_states, self._available(reached)))
+            losses += self._catch_up(collector.size, rng)
+        statistics = {"epsilon": config.epsilon_at(self.steps), "learning_rate": config.learning_rate_at(self.steps)}
+        if losses:
+            statistics |= {"loss": float(np.mean(losses)), **self._diagnostics()}
+        return statistics | (self._keep_best(collector, rng) if config.best_episodes else {})
+
+    def _catch_up(self, new_steps: int, rng: np.random.Generator) -> list[float]:
+        """The updates and target copies that fall due within the steps just taken."""
+        config, losses = self.config, []
+        for self.steps in range(self.steps + 1, self.steps + new_steps + 1):  # noqa: B020
+            if self.steps > config.learn_start and self.steps % config.update_period == 0:
+                if self._validation is None:
+                    self._validation = self.replay.draw(config.validation_size, 0, 1, rng)
+                torch_tools.set_learning_rate(self._optimiser, config.learning_rate_at(self.steps))
+                for _ in range(config.replays):
+                    losses.append(
+                        self.update(self.replay.draw(config.minibatch, config.priority, config.keep_non_terminal, rng))
+                    )
+            if config.target_period and self.steps % config.target_period == 0:
+                self.target.load_state_dict(self.online.state_dict())
+        return losses
+
+    def errors(self, batch: Transitions) -> tuple[torch.Tensor, torch.Tensor]:
+        """Each head's Q(s, a) - y, (n, heads), and V(s'), with y = r + gamma · V(s') for every head.
+
+        V(s') is the mean over heads of the best available value, and counts as 0 after a termination.
+        """
+        config, counts = self.config, self._actions.choices.tolist()
+        states, actions, rewards, terminated, next_states, available = map(self._tensor, batch)
+        with torch.no_grad():
+            ahead = (self.target if config.target_period else self.online)(next_states)
+            ahead = ahead.masked_fill(~(available | terminated[:, None]), -torch.inf)
+            next_values = torch.stack([head.amax(1) for head in ahead.split(counts, 1)]).mean(0)
+            rewards = rewards / (self.largest_reward if config.rescale_rewards else 1)
+            targets = rewards + config.gamma * next_values * ~terminated
+        starts = self._tensor(np.cumsum(counts) - counts)
+        return self.online(states).gather(1, actions + starts) - targets[:, None], next_values
+
+    def update(self, batch: Transitions) -> float:
+        errors, _ = self.errors(batch)
+        if clip := self.config.error_clip:
+            loss = nn.functional.huber_loss(errors, torch.zeros_like(errors), reduction="sum", delta=clip)
+        else:
+            loss = errors.square().sum() / 2
+        return torch_tools.descend(self._optimiser, loss)
+
+    def _diagnostics(self) -> dict[str, float]:
+        assert self._validation
+        with torch.no_grad():
+            errors, next_values = self.errors(self._validation)
+        statistics = {"validation_value": next_values.mean().item(), "validation_error": errors.abs().mean().item()}
+        for name, weight in self.online.named_parameters():
+            if weight.ndim > 1 and weight.grad is not None:
+                statistics[f"weight_norm/{name}"] = weight.detach().norm().item()
+                statistics[f"gradient_norm/{name}"] = weight.grad.norm().item()
+        return statistics
+
+    def _keep_best(self, collector: Collector, rng: np.random.Generator) -> dict[str, float]:
+        """The best network plays again each time, since its old score was earned on other contexts."""
+        collector.finish(self._actor(self.online), rng)
+
+        def score(network: QNetwork) -> float:
+            actor = self._actor(network)
+            played = play(collector, self.config.best_episodes, lambda view: (actor(view, rng),), recorded=False)
+            return float(np.mean([rewards.sum() for rewards in played.rewards]))
+
+        latest, best = score(self.online), score(self.best)
+        if latest >= best:
+            self.best.load_state_dict(self.online.state_dict())
+        elif self.config.best == "restore":
+            for network in (self.online, self.target):
+                network.load_state_dict(self.best.state_dict())
+        return {"evaluation_return": latest, "best_return": max(latest, best)}
+
+    def policy(self) -> Actor:
+        return self._actor(self.online if self.config.best == "keep" else self.best)
+
+    def _actor(self, network: QNetwork) -> Actor:
+        history = History(self.config.history_offsets())
+
+        def act(view: View, rng: np.random.Generator | None) -> np.ndarray:
+            states = history.push(self._encode(view, learn=False), view.first)
+            return self._actions(self._choose(network, states, view, self.config.evaluation_epsilon, rng))
+
+        return act
+
+    def _choose(self, network: QNetwork, states: np.ndarray, view: View, epsilon: float, rng: Any) -> np.ndarray:
+        with torch.no_grad():
+            values = network(self._tensor(states)).cpu().numpy()
+        return choose_commands(values, self._available(view), self._actions.choices, epsilon, rng)
+
+    def _encode(self, view: View, *, learn: bool) -> np.ndarray:
+        return self.tokeniser(view.inputs, learn=learn) if self.tokeniser else view.inputs
+
+    def _available(self, view: View) -> np.ndarray:
+        return np.ones((len(view.first), self._actions.outputs), bool) if view.action_mask is None else view.action_mask
+
+    def _tensor(self, array: np.ndarray) -> torch.Tensor:
+        return torch.as_tensor(array, device=self._device)
+
+    def _take_embeddings(self, path: str) -> None:
+        assert self.tokeniser
+        # Half of the vocabulary stays free for the environment's words that the file lacks.
+        vectors = read_embeddings(path, self.config.embedding, max(self.config.vocabulary // 2, 1))
+        self.tokeniser.learn(vectors)
+        for network in (self.online, self.target, self.best):
+            table = network.get_parameter("encoder.embedding.weight").data
+            table[[self.tokeniser.ids[word] for word in vectors]] = table.new_tensor(list(vectors.values()))
+
+    def _parts(self) -> dict[str, Any]:
+        return {
+            "policy.latest": self.online,
+            "policy.best": self.best,
+            "target": self.target,
+            "optimiser": self._optimiser,
+        }
+
+    def save(self) -> Arrays:
+        arrays = torch_tools.save_parts(**self._parts()) | with_prefix("replay", self.replay.save())
+        arrays |= {"steps": np.array(self.steps), "largest_reward": np.array(self.largest_reward)}
+        arrays |= with_prefix("validation", self._validation._asdict() if self._validation else {})
+        return arrays | ({"policy.vocabulary": self.tokeniser.save()} if self.tokeniser else {})
+
+    def load(self, arrays: Arrays) -> None:
+        torch_tools.load_parts(arrays, **self._parts())
+        self.replay.load(under_prefix("replay", arrays))
+        self.steps, self.largest_reward = int(arrays["steps"]), float(arrays["largest_reward"])
+        if validation := under_prefix("validation", arrays):
+            self._validation = Transitions(**validation)
+        if self.tokeniser:
+            self.tokeniser.load(arrays["policy.vocabulary"])

@@ -1,0 +1,127 @@
+"""REINFORCE (Williams, 1992): step along -Σ_t A_t log π(a_t | s_t) after whole episodes."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from scipy.signal import lfilter
+
+from rlcore.collect import Actor, Collector
+from rlcore.envs.observer import Spaces, View
+from rlcore.envs.spaces import ActionMap
+from rlcore.learners import sampling, torch_tools
+from rlcore.learners.base import Budget, Learner, scheduled
+from rlcore.learners.episodic import EpisodicConfig, Played, play
+from rlcore.tensor_file import Arrays
+
+
+class ReinforceConfig(EpisodicConfig):
+    gamma: float = Field(0.99, ge=0, le=1)
+    """The discount of the returns."""
+    episodes_per_update: int = Field(1, ge=1, le=10_000)
+    """More gives steadier, rarer updates; the loss is their mean."""
+    episodes: int | None = Field(None, ge=1)
+    """Episodes for each attempt, in place of `steps_per_iteration`."""
+    step_cap: int | None = Field(None, ge=1)
+    """Training episodes are cut off after this many steps."""
+    mode: Literal["batch", "sequential"] = "batch"
+    """One optimiser step for each update, or one for each of its terms in time order."""
+    baseline: Literal["none", "constant", "mean", "standardise"] = "none"
+    """What is subtracted from the returns. `mean` and `standardise` use each episode's own statistics."""
+    constant: float = 0.0
+    """The `constant` baseline."""
+    eps: float = Field(1e-8, gt=0)
+    """Added to the deviation that `standardise` divides by."""
+    normalise: bool = False
+    """After the baseline, divide by the episode's largest magnitude."""
+    dropout: float = Field(0.0, ge=0, lt=1)
+    """In the default network's hidden layers, during training."""
+    initial_log_std: float = Field(0.0, ge=-20, le=5)
+    """Of continuous actions, which span -1 to 1 between their bounds."""
+    network: str | None = None
+    """`module:function`; `function(inputs, outputs)` gives a torch module in place of the default."""
+
+
+def episode_weights(rewards: np.ndarray, config: ReinforceConfig) -> np.ndarray:
+    """A_t for one episode, from G_t = Σ_{k≥t} gamma^(k-t) r_k."""
+    weights = lfilter([1.0], [1.0, -config.gamma], rewards[::-1])[::-1]
+    if config.baseline != "none":
+        weights = weights - (config.constant if config.baseline == "constant" else weights.mean())
+    if config.baseline == "standardise":
+        weights = weights / (weights.std() + config.eps)
+    if config.normalise and weights.any():
+        weights = weights / np.abs(weights).max()
+    return weights
+
+
+class Reinforce(Learner):
+    Config = ReinforceConfig
+
+    def __init__(self, config: ReinforceConfig, spaces: Spaces, rng: np.random.Generator) -> None:
+        self.config, self._actions = config, ActionMap(spaces.action)
+        self._device = torch_tools.find_device(config.device)
+        with torch_tools.seeded_torch(rng):
+            net = torch_tools.network(config, spaces.inputs, self._actions.outputs)
+        self.model = torch_tools.PolicyNet(net, self._actions, config.initial_log_std).to(self._device)
+        self._optimiser = config.make_optimiser(self.model.parameters())
+        self._dropped_units = sum(config.hidden) if config.dropout and not config.network else 0
+
+    @staticmethod
+    def misfit(spaces: Spaces) -> str | None:
+        return "needs numeric observations" if spaces.text else None
+
+    def train(self, collector: Collector, budget: Budget, rng: np.random.Generator) -> dict[str, float]:
+        config, losses, played_episodes = self.config, [], 0
+
+        def act(view: View) -> tuple[np.ndarray, ...]:
+            # The dropout masks are kept, so that the gradient is that of the network that acted.
+            shape = len(view.inputs), self._dropped_units
+            masks = ((rng.random(shape) >= config.dropout) / (1 - config.dropout)).astype(np.float32)
+            chosen = self._choose(view.inputs, masks, rng)
+            return self._actions(chosen), view.inputs, masks, chosen
+
+        while played_episodes < config.episodes if config.episodes else collector.steps < budget.steps:
+            count = min(config.episodes_per_update, (config.episodes or 10**9) - played_episodes)
+            progress = budget.progress(collector.steps)
+            rate = scheduled(config.learning_rate, config.learning_rate_schedule, progress)
+            torch_tools.set_learning_rate(self._optimiser, rate)
+            losses.append(self.update(play(collector, count, act, step_cap=config.step_cap)))
+            played_episodes += count
+        return {"loss": float(np.mean(losses)), "updates": len(losses), "learning_rate": rate}
+
+    def update(self, played: Played) -> float:
+        """Returns the loss: summed over steps in either mode, and averaged over episodes."""
+        weights = np.concatenate([episode_weights(rewards, self.config) for rewards in played.rewards])
+        arrays = *played.columns, (weights / len(played.rewards)).astype(np.float32)
+        tensors = [torch.as_tensor(array, device=self._device) for array in arrays]
+        total, terms = 0.0, 1 if self.config.mode == "sequential" else len(weights)
+        for inputs, masks, actions, part in zip(*(tensor.split(terms) for tensor in tensors), strict=True):
+            log_probabilities, _ = self.model.judge(self._outputs(inputs, masks), actions)
+            total += torch_tools.descend(self._optimiser, -(part * log_probabilities).sum())
+        return total
+
+    def _outputs(self, inputs: torch.Tensor, masks: torch.Tensor) -> torch.Tensor:
+        if not masks.shape[1]:
+            return self.model.net(inputs)
+        *hidden, last = self.model.net.children()
+        for linear, activation, mask in zip(
+            hidden[::2], hidden[1::2], masks.split([*self.config.hidden], 1), strict=True
+        ):
+            inputs = activation(linear(inputs) * mask)
+        return last(inputs)
+
+    def _choose(self, inputs: np.ndarray, masks: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        with torch.no_grad():
+            outputs = self._outputs(*(torch.as_tensor(x, device=self._device) for x in (inputs, masks))).cpu().numpy()
+        noise = sampling.noise(self._actions, (len(inputs),), rng)
+        return sampling.choose(outputs, self.model.log_std.detach().cpu().numpy(), self._actions.choices, noise)[0]
+
+    def policy(self) -> Actor:
+        return lambda view, rng: self._actions(self._choose(view.inputs, np.zeros((0, 0), np.float32), rng))
+
+    def save(self) -> Arrays:
+        return torch_tools.save_parts(policy=self.model, optimiser=self._optimiser)
+
+    def load(self, arrays: Arrays) -> None:
+        torch_tools.load_parts(arrays, policy=self.model, optimiser=self._optimiser)

@@ -1,0 +1,200 @@
+"""Zero-order backpropagation (Usunier et al., 2016): explore in the last layer's weights, an episode at a time."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+import torch
+from pydantic import Field, model_validator
+from torch import nn
+
+from rlcore.collect import Actor, Collector
+from rlcore.envs.observer import Spaces, View
+from rlcore.envs.spaces import ActionMap, choices
+from rlcore.errors import InputError, describe
+from rlcore.learners import torch_tools
+from rlcore.learners.base import Budget, Learner, scheduled
+from rlcore.learners.episodic import EpisodicConfig, Played, play
+from rlcore.learners.normalise import new_moments, normalise, update_moments
+from rlcore.plugins import import_object
+from rlcore.tensor_file import Arrays, copy_into
+
+
+class Decision(NamedTuple):
+    """What a model gives for one part of the action. Candidates are scored by `features @ weights`."""
+
+    features: torch.Tensor  # Ψ, (rows, candidates, E)
+    weights: torch.Tensor  # w, (E,)
+    noise_index: int
+    """Decisions with the same index share their noise, as they should if they share their weights."""
+    value: torch.Tensor | None = None  # (rows,), for the critic
+    mask: torch.Tensor | None = None
+    """(rows, candidates) bool: the candidates that the model allows, besides the environment's mask."""
+
+
+class ZeroOrderConfig(EpisodicConfig):
+    delta: float = Field(0.001, gt=0)
+    """The length of the noise on the scoring weights. Raise it to explore more."""
+    learning_rate: float = Field(5e-5, gt=0)
+    """At the start of the run. With Adam, a twentieth of `delta` is a good first guess."""
+    episodes_per_update: int = Field(10, ge=1, le=10_000)
+    """Begun together, all finished, and used for one optimiser step."""
+    antithetic: bool = False
+    """Play episodes in pairs with opposite noise, the same context and the same seed."""
+    value_weight: float = Field(0.0, ge=0)
+    """Of the critic's squared error. Above zero, the critic's value is also subtracted from the returns."""
+    returns: Literal["average", "sum"] = "average"
+    """Of the rewards still to come. Use `sum` where each step pays the same, as in CartPole."""
+    normalise_observations: bool = True
+    """Standardise inputs by running statistics. Without it, small inputs drown in the model's biases."""
+    embedding: int = Field(16, ge=1, le=4096)
+    """The default model's features for each candidate."""
+    model: str | None = None
+    """`module:name`; `name(inputs, choices)` gives a torch module that returns a list of `Decision`."""
+
+    @model_validator(mode="after")
+    def _pairs_are_whole(self) -> Self:
+        if self.antithetic and self.episodes_per_update % 2:
+            raise ValueError("`antithetic` needs an even `episodes_per_update`")
+        return self
+
+
+class DefaultModel(nn.Module):
+    """One network embeds every candidate of every decision, and each decision has its own weights."""
+
+    def __init__(self, inputs: int, counts: list[int], config: ZeroOrderConfig) -> None:
+        super().__init__()
+        self._counts = counts
+        self.embed = torch_tools.mlp([inputs, *config.hidden, sum(counts) * config.embedding], config.activation)
+        # Zero, so that the first episodes are all noise and `delta` alone sets the weights' scale.
+        self.weights = nn.Parameter(torch.zeros(len(counts), config.embedding))
+        self.critic = torch_tools.mlp([inputs, *config.hidden, 1], config.activation) if config.value_weight else None
+
+    def forward(self, inputs: torch.Tensor) -> list[Decision]:
+        features = self.embed(inputs).tanh().unflatten(1, (sum(self._counts), -1)).split(self._counts, 1)
+        value = self.critic(inputs)[:, 0] if self.critic and torch.is_grad_enabled() else None
+        return [Decision(part, self.weights[index], index, value) for index, part in enumerate(features)]
+
+
+def decide(
+    decision: Decision, shift: torch.Tensor | float, allowed: torch.Tensor | None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each row's best allowed candidate under Ψ(w + shift), and all the scores."""
+    scores = (decision.features @ (decision.weights + shift).unsqueeze(-1))[..., 0]
+    for mask in (allowed, decision.mask):
+        if mask is not None:
+            scores = scores.masked_fill(~mask, -torch.inf)
+    return scores.argmax(1), scores
+
+
+def returns_to_come(rewards: np.ndarray, kind: str) -> np.ndarray:
+    """For the action at each step, the sum or the average of its own reward and all later ones."""
+    sums = rewards[::-1].cumsum()[::-1]
+    return sums / np.arange(len(rewards), 0, -1) if kind == "average" else sums
+
+
+class ZeroOrder(Learner):
+    Config = ZeroOrderConfig
+
+    def __init__(self, config: ZeroOrderConfig, spaces: Spaces, rng: np.random.Generator) -> None:
+        self.config, self._actions = config, ActionMap(spaces.action)
+        self._device, self._counts = torch_tools.find_device(config.device), self._actions.choices.tolist()
+        try:
+            with torch_tools.seeded_torch(rng):
+                arguments = spaces.inputs, self._counts
+                model = import_object(config.model)(*arguments) if config.model else DefaultModel(*arguments, config)
+            self.model = model.to(self._device).eval()
+            self._noise_sizes = self._inspect(self.model(torch.zeros(2, spaces.inputs, device=self._device)))
+        except Exception as error:
+            raise InputError(f"learner.model: {config.model} does not work: {describe(error)}") from error
+        self._moments = new_moments(spaces.inputs)
+        self._optimiser = config.make_optimiser(self.model.parameters())
+
+    def _inspect(self, decisions: Sequence[Decision]) -> dict[int, int]:
+        """The length of each noise vector."""
+        shapes = [tuple(decision.features.shape) for decision in decisions]
+        expected = [(2, count, len(x.weights)) for count, x in zip(self._counts, decisions, strict=False)]
+        if len(decisions) != len(self._counts) or shapes != expected:
+            raise ValueError(f"expected features (2, candidates, E) for candidates {self._counts}, got {shapes}")
+        if self.config.value_weight and any(decision.value is None for decision in decisions):
+            raise ValueError("`value_weight` needs every decision to have a value")
+        sizes = {decision.noise_index: len(decision.weights) for decision in decisions}
+        if any(sizes[decision.noise_index] != len(decision.weights) for decision in decisions):
+            raise ValueError("decisions that share a noise index need weights of one length")
+        return sizes
+
+    @staticmethod
+    def misfit(spaces: Spaces) -> str | None:
+        fits = len(choices(spaces.action)) and not spaces.text
+        return None if fits else "needs numeric observations and Discrete or MultiDiscrete actions"
+
+    def train(self, collector: Collector, budget: Budget, rng: np.random.Generator) -> dict[str, float]:
+        config, losses, rewards = self.config, [], []
+        while collector.steps < budget.steps:
+            rate = scheduled(config.learning_rate, config.learning_rate_schedule, budget.progress(collector.steps))
+            torch_tools.set_learning_rate(self._optimiser, rate)
+            noise = self.draw_noise(rng)
+            played = self._explore(collector, noise)
+            losses.append(self.update(played, noise))
+            if config.normalise_observations:  # only now, so that both episodes of a pair saw the same policy
+                update_moments(self._moments, played.columns[0])
+            rewards += [episode.sum() for episode in played.rewards]
+        means = {"loss": float(np.mean(losses)), "episode_reward": float(np.mean(rewards))}
+        return means | {"updates": len(losses), "learning_rate": rate}
+
+    def draw_noise(self, rng: np.random.Generator) -> dict[int, torch.Tensor]:
+        """For each noise index, one point on the unit sphere for each episode of an update."""
+        noise = {}
+        for index, size in self._noise_sizes.items():
+            draws = rng.standard_normal((self.config.episodes_per_update, size))
+            if self.config.antithetic:
+                draws[1::2] = -draws[::2]
+            draws /= np.linalg.norm(draws, axis=1, keepdims=True)
+            noise[index] = torch.as_tensor(draws, dtype=torch.float32, device=self._device)
+        return noise
+
+    def _explore(self, collector: Collector, noise: dict[int, torch.Tensor]) -> Played:
+        def act(view: View) -> tuple[np.ndarray, ...]:
+            numbers = torch.as_tensor(collector.episode_numbers * collector.running)
+            chosen = self._choose(view, {index: self.config.delta * u[numbers] for index, u in noise.items()})
+            return self._actions(chosen), view.inputs, chosen
+
+        return play(collector, self.config.episodes_per_update, act, paired=self.config.antithetic)
+
+    def update(self, played: Played, noise: dict[int, torch.Tensor]) -> float:
+        """With g = (R - v)u held constant, w ascends g and the chosen row Ψ_a ascends g ⊙ sign(w ⊙ Ψ_a)."""
+        config, lengths = self.config, [len(rewards) for rewards in played.rewards]
+        to_come = np.concatenate([returns_to_come(rewards, config.returns) for rewards in played.rewards])
+        arrays = normalise(self._moments, played.columns[0]), played.columns[1], to_come.astype(np.float32), np.repeat(np.arange(len(lengths)), lengths)
+        inputs, chosen, returns, episode = (torch.as_tensor(array, device=self._device) for array in arrays)
+        loss = returns.new_zeros(())
+        for part, decision in enumerate(self.model(inputs)):
+            surprise = returns - decision.value if config.value_weight else returns
+            g = surprise.detach()[:, None] * noise[decision.noise_index][episode]
+            row = decision.features[torch.arange(len(inputs)), chosen[:, part]]
+            loss = loss - (g * (decision.weights + row * (decision.weights * row).detach().sign())).sum()
+            loss = loss + config.value_weight * surprise.square().sum()
+        return torch_tools.descend(self._optimiser, loss / len(lengths))
+
+    def _choose(self, view: View, shifts: dict[int, torch.Tensor]) -> np.ndarray:
+        masks: Sequence[torch.Tensor | None] = [None] * len(self._counts)
+        if view.action_mask is not None:
+            masks = torch.as_tensor(view.action_mask, device=self._device).split(self._counts, 1)
+        with torch.no_grad():
+            decisions = self.model(torch.as_tensor(normalise(self._moments, view.inputs), device=self._device))
+            picks = [
+                decide(x, shifts.get(x.noise_index, 0.0), mask)[0] for x, mask in zip(decisions, masks, strict=True)
+            ]
+        return torch.stack(picks, 1).cpu().numpy()
+
+    def policy(self) -> Actor:
+        """Noise belongs to training, so sampling gives the greedy action too."""
+        return lambda view, _: self._actions(self._choose(view, {}))
+
+    def save(self) -> Arrays:
+        arrays = torch_tools.save_parts(policy=self.model, optimiser=self._optimiser)
+        return arrays | {"policy.input_moments": self._moments.copy()}
+
+    def load(self, arrays: Arrays) -> None:
+        torch_tools.load_parts(arrays, policy=self.model, optimiser=self._optimiser)
+        copy_into({"policy.input_moments": self._moments}, arrays)
