@@ -14,7 +14,7 @@ __all__ = ["InputError", "RunError", "load_config", "load_policy", "resume", "ru
 
 # Imported on first use, so that `rlcore --help` and `load_policy` do not pay for the rest.
 _HOMES = {"load_config": "config", "load_policy": "policy", "resume": "loop", "run": "loop"}
-_SUBPACKAGES = {"curricula", "envs", "learners"}
+_SUBPACKAGES = {"curricula", "envs", "learners", "rewards"}
 
 
 def __getattr__(name: str) -> Any:

@@ -100,6 +100,8 @@ class Collector:
     view: View
     seen: Seen
     """The environments' own observations, of which `view` is made."""
+    reached: Seen
+    """The same before the last step's resets."""
 
     def __init__(
         self,
@@ -166,7 +168,7 @@ class Collector:
         if self._learned_reward:
             learned = self._learned_reward(self.seen.observations, actions, seen.observations, terminated, truncated)
         self._observer.remember(self.view, actions)
-        self.seen = seen
+        self.seen = self.reached = seen
         self.view = reached = self._observer.view(seen, self._values, self._no_rows)
         row = _tally(self.running, self._numbers(), rewards, learned, self._discount, self._totals)
         if row >= 0:

@@ -15,7 +15,8 @@ from rlcore.envs.parameters import ContextSpace, Correlations, ParameterConfig
 from rlcore.errors import InputError, suggest
 from rlcore.learners import base as learners
 from rlcore.plugins import find_kind, make_importable
-from rlcore.settings import Settings, canonical, explain
+from rlcore.rewards.config import RewardConfig
+from rlcore.settings import FilePath, Settings, canonical, explain
 from rlcore.yaml_file import Document, KeyPath, parse_yaml, read_yaml
 
 MAX_PARAMETERS = 50
@@ -47,6 +48,7 @@ class RunConfig(Settings):
     observation: ObservationConfig = ObservationConfig()
     curriculum: SerializeAsAny[curricula.CurriculumConfig]
     learner: SerializeAsAny[learners.LearnerConfig]
+    reward: RewardConfig | None = None
     evaluation: EvaluationConfig = EvaluationConfig()
     iterations: int = Field(40, ge=1, le=MAX_ITERATIONS)
     """Rounds of training, sampling and moving the distribution."""
@@ -58,6 +60,8 @@ class RunConfig(Settings):
     """Tries at an iteration whose result is poor, each with a new seed."""
     seed: int = Field(0, ge=0, lt=2**63)
     """Everything random derives from this."""
+    warm_start: FilePath | None = None
+    """An earlier run's folder. Its learner is where this one begins; the run keeps its own copy."""
     threads: int = Field(1, ge=1, le=1024)
     """For BLAS and torch. More only pays for wide networks, and may change the last bits."""
     name: str = Field("run", min_length=1, max_length=100)

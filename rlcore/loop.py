@@ -13,6 +13,7 @@ from rlcore.config import ConfigSource, Overrides, RunConfig, load_config, parse
 from rlcore.errors import InputError, NonFiniteError, describe
 from rlcore.evaluation.check import check
 from rlcore.evaluation.report import write_report
+from rlcore.evaluation.reward_validation import write_validation
 from rlcore.evaluation.rollouts import MAX_ROWS, close_environments
 from rlcore.evaluation.verdict import judge
 from rlcore.files import write_json
@@ -43,8 +44,14 @@ def create(source: ConfigSource, out: str | Path) -> RunFolder:
     folder.refuse_if_taken()
     if (config.max_steps or math.inf) < _least_steps(config):
         raise InputError(f"max_steps: at least {_least_steps(config)} are needed for one iteration.")
-    checked = check(config)
-    return folder.create(checked.config, checked.spaces, random_return=checked.random_return)
+    with limited_threads(config.threads):
+        checked = check(config)
+    sources = {folder.reward_net: config.reward and config.reward.path, folder.warm_start: checked.warm_start}
+    inputs = {copy: Path(source).read_bytes() for copy, source in sources.items() if source}
+    folder.create(checked.config, checked.spaces, inputs, random_return=checked.random_return)
+    if checked.reward_validation:
+        write_validation(checked.reward_validation, folder.path / "reward-validation")
+    return folder
 
 
 def reopen(out: str | Path, overrides: Overrides = ()) -> Job:
@@ -61,6 +68,7 @@ def reopen(out: str | Path, overrides: Overrides = ()) -> Job:
     folder.learner(config, checkpoint)
     job = Job(folder, config, position, checkpoint)
     job.curriculum()
+    job.reward_options()  # also imports torch, if a reward net needs it, before threads are limited
     return job
 
 
@@ -182,7 +190,7 @@ def _train_until_accepted(job: Job, stages: Stages) -> tuple[list[Attempt], Atte
         steps += attempt.steps
         if not attempt.fault or number == config.attempts or job.steps_left - steps < config.steps_per_iteration:
             break
-        if attempt.weights and job.iteration > 0:
+        if attempt.weights and accepted:
             # A low score may only mean that the contexts got harder, so compare under the current ones.
             if incumbent is None:
                 incumbent = stages.sample(replace(job, steps_spent=steps), Attempt(accepted))

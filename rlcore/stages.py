@@ -18,7 +18,7 @@ from rlcore.collect import Collector, Episodes, OutOfSteps
 from rlcore.config import RunConfig
 from rlcore.curricula import Curriculum, Outlook, Particles, SampledConfig, Update
 from rlcore.errors import NonFiniteError
-from rlcore.evaluation.rollouts import MAX_ROWS, collecting, evaluate_actor
+from rlcore.evaluation.rollouts import MAX_ROWS, collecting, evaluate_actor, learned_reward_options
 from rlcore.learners import Budget
 from rlcore.seeds import stage_rng
 from rlcore.state import Position, RunFolder
@@ -58,6 +58,9 @@ class Job:
 
     def file(self, content: str) -> Path:
         return self.folder.attempts / f"{self.attempt}-{content}.safetensors"
+
+    def reward_options(self) -> dict[str, Any]:
+        return learned_reward_options(self.config, self.folder.reward_net, self.folder.observer(self.config).spaces)
 
     def curriculum(self) -> Curriculum:
         curriculum = self.config.new_curriculum()
@@ -113,7 +116,7 @@ def train(job: Job, start: Path | None, budget: Budget) -> Attempt:
     write_tensors(job.file("learner"), arrays, durable=False)
     episodes = collector.episodes()
     files = (_write_episodes(job.file("training"), episodes),) if keep_episodes else ()
-    metrics |= _summarise("train", episodes)
+    metrics |= _summarise(job.config, "train", episodes)
     return Attempt(job.file("learner"), collector.steps, files, metrics, out_of_steps=out_of_steps)
 
 
@@ -137,7 +140,7 @@ def sample(job: Job, attempt: Attempt) -> Attempt:
             attempt,
             steps=attempt.steps + collector.steps,
             episodes=(*attempt.episodes, _write_episodes(job.file("fresh"), episodes)),
-            metrics=attempt.metrics | _summarise("sample", episodes),
+            metrics=attempt.metrics | _summarise(job.config, "sample", episodes),
         )
     # Fresh episodes alone, where there are any: those of training would hide a collapse in the last update.
     returns = _particles(job.config, attempt.episodes[-1:]).returns
@@ -166,7 +169,11 @@ def evaluate(job: Job, weights: Path, final: bool) -> dict[str, float]:
     count = config.evaluation.episodes if final else config.evaluation.interim_episodes
     rng = stage_rng(config.seed, "final" if final else "interim")
     actor = job.folder.learner(config, weights).policy()
-    return _summarise("target", evaluate_actor(config, actor, config.space().draw_target, count, rng))
+    return _summarise(
+        job.config,
+        "target",
+        evaluate_actor(config, actor, config.space().draw_target, count, rng, **job.reward_options()),
+    )
 
 
 @dataclass(frozen=True)
@@ -181,7 +188,7 @@ class Stages:
 
 @contextmanager
 def _collecting(job: Job, rows: int, stage: str) -> Iterator[Collector]:
-    options = {"discount": job.config.curriculum.discount, "step_limit": job.steps_left}
+    options = {"discount": job.config.curriculum.discount, "step_limit": job.steps_left, **job.reward_options()}
     with collecting(job.config, rows, job.curriculum().draw, job.rng(f"{stage} world"), **options) as collector:
         yield collector
 
@@ -199,10 +206,11 @@ def _particles(config: RunConfig, files: tuple[Path, ...]) -> Particles:
     if not files:
         return Particles(np.zeros((0, len(config.parameters))), np.zeros(0), np.zeros(0))
     episodes = Episodes.join([Episodes(**read_tensors(path)[0]) for path in files])
-    return Particles(episodes.contexts, episodes.returns, episodes.successes)
+    returns = episodes.learned_returns if config.reward and config.reward.paces == "learned" else episodes.returns
+    return Particles(episodes.contexts, returns, episodes.successes)
 
 
-def _summarise(stage: str, episodes: Episodes) -> dict[str, float]:
+def _summarise(config: RunConfig, stage: str, episodes: Episodes) -> dict[str, float]:
     metrics: dict[str, Any] = {"episodes": len(episodes)}
     if len(episodes):
         metrics |= {
@@ -211,6 +219,8 @@ def _summarise(stage: str, episodes: Episodes) -> dict[str, float]:
             "return_std": episodes.returns.std(),
             "episode_length": episodes.lengths.mean(),
         }
+        if config.reward:
+            metrics["learned_return"] = episodes.learned_returns.mean()
         if not np.isnan(episodes.successes).all():
             metrics["success_rate"] = np.nan_to_num(episodes.successes).mean()
     return {f"{stage}/{name}": float(value) for name, value in metrics.items()}

@@ -30,11 +30,19 @@ KEPT_CHECKPOINTS = 2
 OWN_NAMES = (
     *("run.json", "config.yaml", "history.jsonl", "summary.json", "metrics.csv", "optimizer.csv"),
     "attempts.csv",
-    *("report.html", "policy.safetensors", "critic.safetensors", "checkpoints", "attempts", "plots"),
+    *(
+        "report.html",
+        "policy.safetensors",
+        "critic.safetensors",
+        "checkpoints",
+        "attempts",
+        "reward-validation",
+        "plots",
+    ),
 )
 FIXED_SETTINGS = (
     *("env.id", "parameters.", "correlations.", "observation.", "curriculum.kind", "learner.kind"),
-    *("learner.activation", "learner.normalise_observations", "seed", "name"),
+    *("learner.activation", "learner.normalise_observations", "reward.path", "warm_start", "seed", "name"),
 )
 
 Record = dict[str, Any]
@@ -56,6 +64,8 @@ class RunFolder:
         self.path = Path(path).expanduser().resolve()
         self.attempts = self.path / "attempts"
         self.history_file = self.path / "history.jsonl"
+        self.reward_net = self.path / "inputs" / "reward-net"
+        self.warm_start = self.path / "inputs" / "warm-start.safetensors"
 
     @property
     def exists(self) -> bool:
@@ -70,8 +80,8 @@ class RunFolder:
             if (self.path / name).exists():
                 raise InputError(f"{self.path} has a {name} that a run would overwrite. Choose another --out.")
 
-    def create(self, config: RunConfig, spaces: Spaces, **facts: Any) -> Self:
-        """One atomic write makes the run; everything else in the folder can be made from it."""
+    def create(self, config: RunConfig, spaces: Spaces, inputs: Mapping[Path, bytes], **facts: Any) -> Self:
+        """After the copies of its `inputs`, one atomic write makes the run. The rest can be made from it."""
         manifest = {
             "format": FORMAT,
             "id": uuid.uuid4().hex,
@@ -86,6 +96,11 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             with self._locked():
                 self.refuse_if_taken()
+                for path, content in inputs.items():
+                    if path.exists() and path.read_bytes() != content:
+                        raise InputError(f"A run would overwrite {path}. Choose another --out.")
+                    path.parent.mkdir(exist_ok=True)
+                    write_atomically(path, content)
                 write_json(self.path / "run.json", manifest)
                 self.write_config(config)
         except (PermissionError, FileExistsError, NotADirectoryError) as error:
@@ -148,7 +163,7 @@ class RunFolder:
         before, after = flatten_keys(first.data()), flatten_keys(config.data())
         changed = {key: after.get(key) for key in before | after if before.get(key) != after.get(key)}
         for key in sorted(changed, key=lambda key: not key.endswith(".kind")):
-            if key.startswith(FIXED_SETTINGS):
+            if key.startswith(FIXED_SETTINGS) or key == "reward":
                 raise InputError(f"{key} cannot change once a run has begun. Start a new run instead.")
         return changed
 
@@ -174,20 +189,10 @@ class RunFolder:
             fallback = f"go on from {paths[-2].name}" if len(paths) > 1 else "start the run again"
             raise DamagedFileError(f"{error} Restore it, or delete it and `rlcore resume` will {fallback}.") from error
 
-    def learner(self, config: RunConfig, weights: Path | str | None, rng: np.random.Generator | None = None) -> Learner:
-        """The learner saved in `weights`, or else a new one drawn from `rng`."""
-        spaces = self.observer(config).spaces
-        learner = config.learner_class()(config.learner, spaces, rng or stage_rng(config.seed, "initialise"))
-        if weights:
-            arrays, _ = read_tensors(Path(weights))
-            try:
-                learner.load(arrays)
-            except (KeyError, ValueError, RuntimeError) as error:
-                raise InputError(
-                    f"{weights} does not fit this learner and these spaces ({error}). "
-                    "Use the network settings that it was trained with."
-                ) from error
-        return learner
+    def learner(self, config: RunConfig, weights: Path | None, rng: np.random.Generator | None = None) -> Learner:
+        """The learner saved in `weights`, or else the warm start's, or else a new one drawn from `rng`."""
+        weights = weights or (self.warm_start if config.warm_start else None)
+        return load_learner(config, self.observer(config).spaces, weights, rng)
 
     def history(self, iterations: int | None = None) -> list[Record]:
         """The records of the first `iterations`; by default, of all that are committed."""
@@ -226,3 +231,19 @@ class RunFolder:
             return json.loads((self.path / "summary.json").read_bytes())
         except (OSError, ValueError):
             return {}
+
+
+def load_learner(
+    config: RunConfig, spaces: Spaces, weights: Path | None, rng: np.random.Generator | None = None
+) -> Learner:
+    learner = config.learner_class()(config.learner, spaces, rng or stage_rng(config.seed, "initialise"))
+    if weights:
+        arrays, _ = read_tensors(weights)
+        try:
+            learner.load(arrays)
+        except (KeyError, ValueError, RuntimeError) as error:
+            raise InputError(
+                f"{weights} does not fit this learner and these spaces ({error}). "
+                "Use the network settings that it was trained with."
+            ) from error
+    return learner

@@ -212,3 +212,24 @@ def shared_scorer(inputs, choices):
             return [Decision(part, self.weights, 0, part.mean((1, 2))) for part in parts]
 
     return Model()
+
+
+def slider_reward(path, env, kind="true"):
+    """Reward types for Slider. Its action and change of speed reveal its mass."""
+    calls = []
+
+    def reward(state, action, next_state, done):
+        calls.append(None)
+        true = -np.abs(next_state[:, 0])
+        heavy = np.abs(next_state[:, 1] - 0.9 * state[:, 1]) < 0.2 * np.abs(action[:, 0]) / 1.5
+        potential = lambda x: 5 * np.sin(x[:, 0]) + 3 * x[:, 1]  # noqa: E731
+        return {
+            "true": true,
+            "shaped": 3 * true + 0.99 * potential(next_state) * ~done - potential(state),
+            "light only": np.where(heavy, -1 - true, true),
+            "drifting": true + len(calls),
+            "away": -true,
+            "done": done + 1e-9 * true,
+        }[kind]
+
+    return reward

@@ -18,6 +18,7 @@ from prefect.logging.handlers import APILogHandler
 from prefect.runtime import flow_run
 from prefect.states import Crashed
 
+from rlcore.errors import RunError, describe
 from rlcore.home import has_died, redact, this_process
 from rlcore_tasks.policy import finished_task_runs
 
@@ -30,6 +31,14 @@ PAGE = 200  # the most rows that Prefect returns at once
 
 _outcomes: ContextVar[list[Any]] = ContextVar("outcomes")
 log = logging.getLogger("rlcore")
+
+
+class PartlyFailed(RunError):
+    """Fails a flow run that still has results to show."""
+
+    def __init__(self, message: str, results: Any = None) -> None:
+        super().__init__(message)
+        self.results = results
 
 
 def rlcore_flow(name: str, **options: Any) -> Callable[[Callable[Parameters, Result]], Flow[Parameters, Result]]:
@@ -58,21 +67,30 @@ def rlcore_flow(name: str, **options: Any) -> Callable[[Callable[Parameters, Res
     return decorate
 
 
-def call(chosen: Flow[..., Result], **parameters: Any) -> Result:
-    """Run a flow. Its own result or error stands even if Prefect has gone away meanwhile."""
+def call(chosen: Flow, **parameters: Any) -> Any:
+    """Run a flow, and give its own result or error, even if Prefect has gone away meanwhile."""
     outcomes: list[Any] = []
     token = _outcomes.set(outcomes)
     try:
-        return chosen(**parameters)
+        state = chosen(**parameters, return_state=True)
+        if not outcomes:
+            return state.result()
     except Exception as error:
         if not outcomes:
             raise
-        if isinstance(outcomes[-1], BaseException):
-            raise outcomes[-1] from outcomes[-1].__cause__
-        log.warning("Prefect could not record the end of this flow (%s). No work is lost.", redact(str(error)))
-        return outcomes[-1]
+        log.warning("Prefect could not record the end of this flow (%s). No work is lost.", describe(error))
     finally:
         _outcomes.reset(token)
+    if isinstance(outcome := outcomes[-1], PartlyFailed):
+        return outcome.results
+    if isinstance(outcome, BaseException):
+        raise outcome
+    return outcome
+
+
+def default_folder() -> str:
+    """Named after the flow run, so that a retry of it finds the same one."""
+    return f"runs/{flow_run.name}-{str(flow_run.id)[:8]}"
 
 
 def prefect_tags() -> dict[str, str]:

@@ -1,12 +1,13 @@
 """The `rlcore` command."""
 
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
 from rlcore.home import switch_off_telemetry
-from rlcore_flows.commands import setup, training, ui
+from rlcore_flows.commands import rewards, setup, training, ui
 from rlcore_flows.terminal import exit_after, out, reporting_errors
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -25,8 +26,14 @@ def _root(
     """Train policies that still work when the physics differ from the simulator's."""
 
 
+command: Callable[..., None]
 for command in (setup.init, setup.check, training.train, training.resume, training.presets, ui.ui):
     app.command()(reporting_errors(command))
+
+rewards_app = typer.Typer(no_args_is_help=True, help="Validate, fit and convert reward nets.", rich_markup_mode=None)
+app.add_typer(rewards_app, name="rewards")
+for command in (rewards.validate, rewards.fit, rewards.convert):
+    rewards_app.command()(reporting_errors(command))
 
 
 def main() -> None:

@@ -1,6 +1,5 @@
 """The training flow."""
 
-from pathlib import Path
 from typing import Any
 
 from prefect.runtime import flow_run
@@ -8,7 +7,7 @@ from prefect.runtime import flow_run
 import rlcore
 from rlcore.loop import Summary
 from rlcore.state import Record, RunFolder
-from rlcore_flows.bookkeeping import name_mlflow_run, prefect_tags, rlcore_flow
+from rlcore_flows.bookkeeping import default_folder, name_mlflow_run, prefect_tags, rlcore_flow
 from rlcore_flows.progress import watcher
 from rlcore_tasks.training import STAGES
 
@@ -30,7 +29,7 @@ def train(
     """
     if not (config or out):
         raise rlcore.InputError("Give `config` to start a run, or `out` alone to resume one.")
-    folder = RunFolder(out or Path("runs") / str(flow_run.id))
+    folder = RunFolder(out or default_folder())
     show = watcher.get(None)
 
     def watch(summary: Summary, record: Record | None) -> None:

@@ -8,21 +8,22 @@ import logging
 import math
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from rlcore.collect import Actor
 from rlcore.config import RunConfig
 from rlcore.envs.build import make_batch
 from rlcore.envs.families import family_of
 from rlcore.envs.make import make_env
-from rlcore.envs.observer import Observer, Spaces, View
-from rlcore.envs.spaces import ActionMap
+from rlcore.envs.observer import Observer, Spaces
 from rlcore.errors import InputError, NonFiniteError, RunError
-from rlcore.evaluation.rollouts import close_environments, collecting
+from rlcore.evaluation.reward_validation import Validation, validate_reward
+from rlcore.evaluation.rollouts import close_environments, collecting, learned_reward_options, random_actor
 from rlcore.learners.base import KINDS
 from rlcore.plugins import import_object
 from rlcore.seeds import stage_rng
+from rlcore.state import RunFolder, load_learner
 
 ROWS = 4
 GLANCE, SEARCH = 100, 2000  # steps of each row: for every value, and for those that seem to do nothing
@@ -49,6 +50,9 @@ class Checked:
     findings: list[Finding]
     random_return: float
     """Under the start distribution, discounted as the curriculum's bound is."""
+    reward_validation: Validation | None
+    warm_start: Path | None
+    """The checkpoint to begin from."""
 
 
 def check(config: RunConfig) -> Checked:
@@ -57,8 +61,12 @@ def check(config: RunConfig) -> Checked:
         config, spaces = resolve(config)
         config.new_curriculum()
         _require_fitting_learner(config, spaces)
+        warm_start = _find_warm_start(config, spaces)
         findings = _check_parameters(config)
-        return Checked(config, spaces, findings, random_return(config))
+        validation = validate_reward(config) if config.reward else None
+        if validation and validation.failures:
+            raise InputError(f"reward.path: {validation.net} cannot be trained under. {validation.verdict()[0]}")
+        return Checked(config, spaces, findings, random_return(config, spaces), validation, warm_start)
     finally:
         close_environments()
 
@@ -68,29 +76,6 @@ def resolve(config: RunConfig) -> tuple[RunConfig, Spaces]:
     with closing(make_batch(config.env, config.parameters, 1)) as batch:
         config = config.with_nominal(batch.nominal)
         return config, Observer(config.observation, batch.observation_space, batch.action_space, config.space()).spaces
-
-
-def random_actor(spaces: Spaces, rng: np.random.Generator, *, hold: float = 0.0) -> Actor:
-    """Uniform actions. Odd rows repeat theirs with probability `hold`, which reaches further states."""
-    layout, latest = ActionMap(spaces.action), None
-
-    def act(view: View, _: np.random.Generator | None) -> np.ndarray:
-        nonlocal latest
-        shape = len(view.first), layout.size
-        drawn = rng.uniform(-1, 1, shape) if layout.continuous else rng.integers(layout.choices, size=shape)
-        if hold and latest is not None:
-            held = rng.random(shape[0]) < hold * (np.arange(shape[0]) % 2)
-            drawn[held] = latest[held]
-        latest = drawn
-        return layout(drawn if view.action_mask is None else _nearest_allowed(drawn, view.action_mask, layout))
-
-    return act
-
-
-def _nearest_allowed(picks: np.ndarray, mask: np.ndarray, layout: ActionMap) -> np.ndarray:
-    parts = np.split(mask, layout.choices.cumsum()[:-1], axis=1)
-    steps_ahead = [(np.arange(part.shape[1]) - picks[:, [i]]) % part.shape[1] for i, part in enumerate(parts)]
-    return np.stack([np.where(part, far, np.inf).argmin(1) for part, far in zip(parts, steps_ahead, strict=True)], 1)
 
 
 class Prober:
@@ -177,7 +162,10 @@ def _dead_message(config: RunConfig, name: str, base: float, dead: list[float]) 
     )
 
 
-def random_return(config: RunConfig) -> float:
+def random_return(config: RunConfig, spaces: Spaces) -> float:
+    """Of whichever reward paces the curriculum."""
+    learned = config.reward if config.reward and config.reward.paces == "learned" else None
+    options = learned_reward_options(config, learned.path, spaces) if learned else {}
     space = config.space()
     mean, chol = space.gaussian("start")
     world, actions = stage_rng(0, "random").spawn(2)
@@ -185,7 +173,7 @@ def random_return(config: RunConfig) -> float:
     def draw(count: int, rng: np.random.Generator) -> np.ndarray:
         return space.draw(mean, chol, count, rng)
 
-    with collecting(config, ROWS, draw, world, discount=config.curriculum.discount) as collector:
+    with collecting(config, ROWS, draw, world, discount=config.curriculum.discount, **options) as collector:
         actor, since_an_end = random_actor(collector.spaces, actions), 0
         collector.start(RANDOM_EPISODES)
         while collector.running.any():
@@ -193,7 +181,8 @@ def random_return(config: RunConfig) -> float:
             since_an_end = 0 if (step.terminated | step.truncated).any() else since_an_end + 1
             if since_an_end > ENDLESS and collector.max_episode_steps is None:
                 raise InputError(f"env: no episode ended within {ENDLESS:,} steps. Set env.max_episode_steps.")
-        return float(collector.episodes().returns.mean())
+        episodes = collector.episodes()
+    return float(np.mean(episodes.learned_returns if learned else episodes.returns))
 
 
 def _require_fitting_learner(config: RunConfig, spaces: Spaces) -> None:
@@ -205,3 +194,17 @@ def _require_fitting_learner(config: RunConfig, spaces: Spaces) -> None:
             + (f"These fit: {', '.join(fitting)}." if fitting else "No built-in learner fits.")
         )
     config.learner_class()(config.learner, spaces, stage_rng(config.seed, "check"))
+
+
+def _find_warm_start(config: RunConfig, spaces: Spaces) -> Path | None:
+    if config.warm_start is None:
+        return None
+    try:
+        earlier = RunFolder(config.warm_start)
+        kind, (checkpoint, _) = earlier.manifest["config"]["learner"]["kind"], earlier.latest()
+        if checkpoint is None or kind != config.learner.kind:
+            raise InputError(f"{earlier.path} has no checkpoint of a {config.learner.kind} learner.")
+        load_learner(config, spaces, checkpoint)
+    except InputError as error:
+        raise InputError(f"warm_start: {error}") from error
+    return checkpoint

@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any, ParamSpec
 
@@ -68,6 +68,10 @@ def label_iterations(axes: Axes, title: str) -> None:
 def learning_curve(history: Sequence[Record], bound: float | None) -> Figure:
     figure, (axes,) = panels(1, height=3.4)
     curves = ("train/return", "in training", BLUE), ("target/return", "on the target", ORANGE)
+    if any("train/learned_return" in record["metrics"] for record in history):
+        axes.plot(
+            *series(history, "target/learned_return", "train_steps"), color=GREEN, label="learned reward, on the target"
+        )
     for name, label, colour in curves:
         axes.plot(*series(history, name, "train_steps"), ".-", color=colour, label=label, markersize=3)
     if bound is not None:
@@ -97,4 +101,16 @@ def curriculum_path(config: RunConfig, history: Sequence[Record]) -> Figure:
         axes.plot(middle[:, i], color=BLUE, label="training (mean ± 2 std)")
         label_iterations(axes, space.names[i])
     legend_above(figure)
+    return figure
+
+
+@as_png
+def reward_agreement(returns: Mapping[str, Sequence[float]], regions: Sequence[Mapping[str, Any]]) -> Figure:
+    figure, (episodes, ranks, distances) = panels(3, height=max(2.9, 0.22 * len(regions)))
+    episodes.plot(returns["true"], returns["learned"], ".", color=BLUE, alpha=0.6)
+    episodes.set(xlabel="true return", ylabel="learned return", title="episodes")
+    for axes, measure, lowest in ((ranks, "rank_correlation", -1), (distances, "distance", 0)):
+        axes.barh(range(len(regions)), [row[measure] for row in regions], color=[ORANGE] + [BLUE] * len(regions))
+        axes.set_yticks(range(len(regions)), [row["region"] for row in regions])
+        axes.set(title=measure.replace("_", " "), xlim=(lowest, 1), ylim=(len(regions) - 0.5, -0.5))
     return figure

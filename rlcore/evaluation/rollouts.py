@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,9 @@ from rlcore.collect import Actor, Collector, DrawContexts, Episodes
 from rlcore.config import RunConfig
 from rlcore.envs.batch import Batch
 from rlcore.envs.build import make_batch
-from rlcore.envs.observer import Observer
+from rlcore.envs.observer import Observer, Spaces, View
+from rlcore.envs.spaces import ActionMap
+from rlcore.rewards import load_reward
 
 MAX_ROWS = 64  # for playing whole episodes
 
@@ -41,6 +45,44 @@ def collecting(
         batch.close()
         raise
     _shelf.batches[key] = batch
+
+
+def random_actor(spaces: Spaces, rng: np.random.Generator, *, hold: float = 0.0) -> Actor:
+    """Uniform actions. Odd rows repeat theirs with probability `hold`, which reaches further states."""
+    layout, latest = ActionMap(spaces.action), None
+
+    def act(view: View, _: np.random.Generator | None) -> np.ndarray:
+        nonlocal latest
+        shape = len(view.first), layout.size
+        drawn = rng.uniform(-1, 1, shape) if layout.continuous else rng.integers(layout.choices, size=shape)
+        if hold and latest is not None:
+            held = rng.random(shape[0]) < hold * (np.arange(shape[0]) % 2)
+            drawn[held] = latest[held]
+        latest = drawn
+        return layout(drawn if view.action_mask is None else _nearest_allowed(drawn, view.action_mask, layout))
+
+    return act
+
+
+def _nearest_allowed(picks: np.ndarray, mask: np.ndarray, layout: ActionMap) -> np.ndarray:
+    parts = np.split(mask, layout.choices.cumsum()[:-1], axis=1)
+    steps_ahead = [(np.arange(part.shape[1]) - picks[:, [i]]) % part.shape[1] for i, part in enumerate(parts)]
+    return np.stack([np.where(part, far, np.inf).argmin(1) for part, far in zip(parts, steps_ahead, strict=True)], 1)
+
+
+def learned_reward_options(config: RunConfig, path: Path | str, spaces: Spaces) -> dict[str, Any]:
+    """What a collector needs in order to use `config.reward`, with the net in `path`."""
+    if (settings := config.reward) is None:
+        return {}
+    env = SimpleNamespace(observation_space=spaces.observation, action_space=spaces.action)
+    reward = load_reward(settings.type, path, env, **settings.options)
+
+    def learned(
+        state: Any, action: np.ndarray, reached: Any, terminated: np.ndarray, truncated: np.ndarray
+    ) -> np.ndarray:
+        return reward(state, action, reached, settings.is_done(terminated, truncated)).astype(float)
+
+    return {"learned_reward": learned, "learned_weight": settings.weight}
 
 
 def close_environments() -> None:

@@ -165,7 +165,12 @@ class ZeroOrder(Learner):
         """With g = (R - v)u held constant, w ascends g and the chosen row Ψ_a ascends g ⊙ sign(w ⊙ Ψ_a)."""
         config, lengths = self.config, [len(rewards) for rewards in played.rewards]
         to_come = np.concatenate([returns_to_come(rewards, config.returns) for rewards in played.rewards])
-        arrays = normalise(self._moments, played.columns[0]), played.columns[1], to_come.astype(np.float32), np.repeat(np.arange(len(lengths)), lengths)
+        arrays = (
+            normalise(self._moments, played.columns[0]),
+            played.columns[1],
+            to_come.astype(np.float32),
+            np.repeat(np.arange(len(lengths)), lengths),
+        )
         inputs, chosen, returns, episode = (torch.as_tensor(array, device=self._device) for array in arrays)
         loss = returns.new_zeros(())
         for part, decision in enumerate(self.model(inputs)):

@@ -19,6 +19,7 @@ STATUSES = {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
 ARTIFACTS = (
     *("config.yaml", "run.json", "history.jsonl", "summary.json", "optimizer.csv", "metrics.csv"),
     *("attempts.csv", "report.html", "policy.safetensors", "critic.safetensors"),
+    *("plots", "reward-validation", "evaluation"),
 )
 PACKAGES = ("rlcore", "numpy", "scipy", "numba", "torch", "gymnasium", "mujoco", "mlflow", "prefect")
 LAST_METRIC = "train_steps"
@@ -118,11 +119,7 @@ class Mirror:
             store.log(run_id, metrics=results)
         note = summary.get("verdict") or summary.get("error") or ""
         store.log(run_id, tags={"rlcore.verdict": note})
-        for name in ARTIFACTS:
-            if (path / name).exists():
-                store.client.log_artifact(run_id, str(path / name))
-        if (path / "plots").exists():
-            store.client.log_artifacts(run_id, str(path / "plots"), "plots")
+        store.upload(run_id, {path / name: name if (path / name).is_dir() else None for name in ARTIFACTS})
         store.client.set_terminated(run_id, STATUSES[status])
 
 

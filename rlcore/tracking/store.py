@@ -7,6 +7,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlcore.home import home, mlflow_ui_url, redact, setting_up, switch_off_telemetry
@@ -115,6 +116,14 @@ class Store:
             [RunTag(legal_name(name), _text(value)) for name, value in (tags or {}).items()],
             synchronous=True,
         )
+
+    def upload(self, run_id: str, files: Mapping[Path, str | None]) -> None:
+        """Each file, or each folder's content, into its artifact folder. Missing ones are skipped."""
+        for path, destination in files.items():
+            if path.exists():
+                (self.client.log_artifacts if path.is_dir() else self.client.log_artifact)(
+                    run_id, str(path), destination
+                )
 
     def latest_url(self) -> str:
         """A link to the table of runs that holds the newest one."""

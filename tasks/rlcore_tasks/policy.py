@@ -33,6 +33,11 @@ def _note_end(task: Task, task_run: TaskRun, state: State) -> None:
     finished_task_runs.get(set()).add(task_run.id)
 
 
+def unwrap(result: Any) -> Any:
+    """A task that names its own final state hands that state back, with the result inside."""
+    return result.result() if isinstance(result, State) else result
+
+
 RETRIED: dict[str, Any] = {
     "retries": len(RETRY_DELAYS),
     "retry_delay_seconds": RETRY_DELAYS,

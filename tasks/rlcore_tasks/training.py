@@ -6,13 +6,13 @@ from typing import Any
 
 from prefect import Task, task
 from prefect.runtime import task_run
-from prefect.states import Completed, State
+from prefect.states import Completed
 from prefect.utilities.annotations import quote
 
 from rlcore import stages
 from rlcore.learners import Budget
 from rlcore.stages import Attempt, Job, Solution, Stages
-from rlcore_tasks.policy import RETRIED
+from rlcore_tasks.policy import RETRIED, unwrap
 
 
 def _run_name() -> str:
@@ -52,8 +52,7 @@ def evaluate(job: Job, weights: Path, final: bool) -> dict[str, float]:
 def _as_stage(stage: Task) -> Callable[..., Any]:
     def call(job: Job, *arguments: Any) -> Any:
         # `quote` keeps Prefect from walking through the job's whole config at every call.
-        result = stage(quote(job), *arguments)
-        return result.result() if isinstance(result, State) else result
+        return unwrap(stage(quote(job), *arguments))
 
     return call
 

@@ -51,6 +51,8 @@ def check(config: Config, overrides: Overrides = None) -> None:
     checked = check_config(rlcore.load_config(config, overrides or ()))
     terminal.show_table([asdict(finding) for finding in checked.findings], cell_text)
     terminal.out.print(f"A random policy returns {checked.random_return:.4g} under the start distribution.")
+    if checked.reward_validation:
+        terminal.out.print(f"Reward net: {checked.reward_validation.verdict()[0]}")
     bound = checked.config.new_curriculum().return_bound()
     if bound is not None and bound <= checked.random_return:
         terminal.out.print(f"That already meets the bound of {bound:g}, which will hold nothing back.")

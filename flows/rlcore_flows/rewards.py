@@ -1,0 +1,32 @@
+"""The flow that validates reward nets."""
+
+from pathlib import Path
+from typing import Any
+
+from rlcore.reward_jobs import configs_to_validate, validation_folders
+from rlcore_flows.bookkeeping import PartlyFailed, default_folder, name_mlflow_run, prefect_tags, rlcore_flow
+from rlcore_tasks.policy import unwrap
+from rlcore_tasks.rewards import validate_reward_net
+
+
+@rlcore_flow("validate-rewards")
+def validate_rewards(
+    config: str, nets: list[str] | None = None, out: str | None = None, overrides: list[str] | None = None
+) -> list[dict[str, Any]]:
+    """Validate reward nets on a config's environment. The flow run fails if any net does.
+
+    Args:
+        config: A preset's name or a YAML file.
+        nets: Files, or folders of them. The default is the config's own `reward.path`.
+        out: Where the reports go. The default is a new folder under runs/.
+        overrides: Settings such as `reward.min_rank_correlation=0.8`.
+    """
+    configs = configs_to_validate(config, nets or (), overrides or ())
+    folders = validation_folders(configs, Path(out or default_folder()))
+    results = [
+        unwrap(validate_reward_net(each, folder, prefect_tags())) for each, folder in zip(configs, folders, strict=True)
+    ]
+    name_mlflow_run(results[-1]["mlflow_run_id"], results[-1]["mlflow_url"])
+    if rejected := sum(not result["passed"] for result in results):
+        raise PartlyFailed(f"{rejected} of {len(results)} reward nets failed validation.", results)
+    return results

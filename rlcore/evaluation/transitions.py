@@ -1,0 +1,66 @@
+"""Real transitions from across the parameters' ranges, for fitting and validating reward nets."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from scipy.stats import qmc
+
+from rlcore.config import RunConfig
+from rlcore.envs.batch import Observations
+from rlcore.envs.spaces import concatenate, map_observations
+from rlcore.errors import InputError
+from rlcore.evaluation.rollouts import MAX_ROWS, collecting, random_actor
+from rlcore.policy import load_policy
+
+STEP_CAP = 1000
+
+
+@dataclass(frozen=True)
+class Transitions:
+    observation_space: gymnasium.Space
+    action_space: gymnasium.Space
+    states: Observations
+    actions: np.ndarray
+    next_states: Observations
+    terminated: np.ndarray
+    truncated: np.ndarray
+    rewards: np.ndarray
+    episode_numbers: np.ndarray
+    values: np.ndarray
+    """The parameters of each episode, by its number."""
+
+
+def record_transitions(
+    config: RunConfig, episodes: int, rng: np.random.Generator, policy: str | Path | None
+) -> Transitions:
+    """Random play or, in every second row, the sampled actions of the run in `policy`."""
+    space, rows, trained = config.space(), min(episodes, MAX_ROWS), load_policy(policy, seed=0) if policy else None
+    low, high = (space.contexts(end) for end in space.extent())
+    contexts = low + (high - low) * qmc.LatinHypercube(len(low), rng=rng).random(episodes)
+    steps = []
+    with collecting(config, rows, lambda *_: contexts, rng) as collector:
+        spaces = collector.spaces
+        if spaces.text:
+            raise InputError("Reward nets need numeric observations, but this environment gives text.")
+        if trained and (trained.observation_space.shape, trained.action_space) != (
+            spaces.observation.shape,
+            spaces.action,
+        ):
+            raise InputError(f"The policy in {policy} is for another environment.")
+        actor = random_actor(spaces, rng, hold=0.8)
+        collector.start(episodes, step_cap=STEP_CAP)
+        while collector.running.any():
+            live, numbers, seen = collector.running.copy(), collector.episode_numbers.copy(), collector.seen
+            actions = actor(collector.view, None)
+            if trained:
+                trained.reset(collector.view.first)
+                known = dict(zip(space.names, space.values(contexts[numbers]).T, strict=True))
+                actions[::2] = trained.act(seen.observations, False, parameters=known, action_mask=seen.action_mask)[
+                    ::2
+                ]
+            step = collector.step(actions)
+            columns = seen.observations, actions, collector.reached.observations, *step[1:3], step.rewards, numbers
+            steps.append(map_observations(lambda column, live=live: column[live], columns))
+    return Transitions(spaces.observation, spaces.action, *concatenate(steps), space.values(contexts))

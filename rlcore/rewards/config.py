@@ -1,0 +1,39 @@
+"""The `reward:` section."""
+
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from rlcore.settings import FilePath, Settings
+
+
+class RewardConfig(Settings):
+    path: FilePath
+    """A reward net, in imitation's format or rlcore's. The run keeps its own copy."""
+    type: str = "RewardNet_processed"
+    """How to read it: a registered type, or `module:loader`."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """For that type, such as `alpha`."""
+    done: Literal["terminated", "ended"] = "terminated"
+    """What the net is told is an episode's end; `ended` includes time limits, as imitation does."""
+    weight: float = Field(1.0, ge=0, le=1)
+    """The learner gets weight · learned + (1 - weight) · true reward."""
+    paces: Literal["environment", "learned"] = "environment"
+    """Which of the two returns the curriculum holds against its bound."""
+
+    episodes: int = Field(150, ge=30, le=10_000)
+    """For validation, spread evenly over the parameters' ranges."""
+    policy: FilePath | None = None
+    """A run folder whose policy plays half of those episodes. Otherwise all are random."""
+    discount: float = Field(0.99, gt=0, le=1)
+    """Of the shaping that the distance ignores."""
+    min_rank_correlation: float = Field(0.5, ge=-1, le=1)
+    """With the true returns, overall and in every region. -1 accepts any net."""
+    max_distance: float = Field(1.0, ge=0, le=1)
+    """From the true reward, ignoring shaping and scale: 0 is equivalent, 0.71 unrelated, 1 opposite."""
+    max_disagreement: float | None = Field(None, ge=0)
+    """Of an ensemble's members, as a share of the reward's own deviation."""
+
+    def is_done(self, terminated: np.ndarray, truncated: np.ndarray) -> np.ndarray:
+        return terminated | truncated if self.done == "ended" else terminated

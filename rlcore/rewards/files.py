@@ -1,0 +1,80 @@
+"""Reward-net files: imitation's, and rlcore's own, which is safetensors with a JSON description."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import torch
+
+from rlcore.envs.spaces import choices, space_from_json
+from rlcore.errors import InputError, describe
+from rlcore.rewards.imitation_file import read_imitation
+from rlcore.rewards.nets import RewardNet, build_net
+from rlcore.tensor_file import read_tensors, write_tensors
+
+FORMAT = 1
+MAX_BYTES = 2**30
+
+
+class SpaceMismatch(InputError):
+    pass
+
+
+@dataclass(frozen=True)
+class SavedNet:
+    net: RewardNet
+    description: dict[str, Any]
+    """`net` (see `build_net`), `observation_space` and `action_space`."""
+
+    @property
+    def spaces(self) -> tuple[gymnasium.Space, ...]:
+        return tuple(space_from_json(self.description[key]) for key in ("observation_space", "action_space"))
+
+    def require_spaces_of(self, env: Any) -> None:
+        """Bounds may differ, since randomized physics can move them."""
+        pairs = zip(("observations", "actions"), self.spaces, (env.observation_space, env.action_space), strict=True)
+        for what, own, given in pairs:
+            if _layout(own) != _layout(given):
+                raise SpaceMismatch(f"The net was made for the {what} {own}, but the environment has {given}.")
+
+    def write(self, path: Path) -> None:
+        arrays = {name: tensor.numpy() for name, tensor in self.net.state_dict().items()}
+        write_tensors(path, arrays, self.description | {"reward_net_format": FORMAT})
+
+
+def _layout(space: gymnasium.Space) -> Any:
+    if isinstance(space, gymnasium.spaces.Dict):
+        return {key: _layout(part) for key, part in space.items()}
+    if isinstance(space, gymnasium.spaces.Tuple):
+        return [_layout(part) for part in space]
+    return type(space).__name__, space.shape, choices(space).tolist()
+
+
+def read_net(path: str | Path) -> SavedNet:
+    """The format is told from the content, whatever the file is called."""
+    path = Path(path)
+    try:
+        with path.open("rb") as file:
+            start = file.read(9)
+    except OSError as error:
+        raise InputError(f"Cannot read the reward net {path}: {error.strerror}.") from error
+    if not start:
+        raise InputError(f"{path} is empty. Copy or save it again.")
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_BYTES // 2**20} MiB.")
+    if start[8:] != b"{":
+        arrays, description = read_imitation(path)
+    else:
+        arrays, description = read_tensors(path)
+        if not isinstance(description, dict) or not isinstance(description.get("reward_net_format"), int):
+            raise InputError(f"{path} is one of rlcore's files, but not a reward net.")
+        if description["reward_net_format"] > FORMAT:
+            raise InputError(f"{path} has a newer format than this rlcore reads. Upgrade rlcore.")
+    try:
+        with torch.device("meta"):  # the description alone must not be able to claim memory
+            net = build_net(description["net"])
+        net.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()}, assign=True)
+    except (LookupError, TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{path} does not describe a working reward net ({describe(error)}).") from error
+    return SavedNet(net.float().eval().requires_grad_(False), description)

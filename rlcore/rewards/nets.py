@@ -1,0 +1,165 @@
+"""Reward nets and their wrappers, with the behaviour of the imitation library's (Gleave et al., 2022)."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import Space
+from gymnasium.spaces import Box
+from torch import nn
+
+from rlcore.envs.spaces import flatten
+from rlcore.rewards.layers import build_layer, build_layers
+
+Description = Mapping[str, Any]
+
+
+class Inputs(NamedTuple):
+    """A batch as float32: boxes in their own shape, anything discrete one-hot."""
+
+    state: torch.Tensor
+    action: torch.Tensor
+    next_state: torch.Tensor
+    done: torch.Tensor
+
+    @classmethod
+    def encode(cls, spaces: Sequence[Space], state: Any, action: Any, next_state: Any, done: Any) -> "Inputs":
+        def encoded(space: Space, batch: Any) -> torch.Tensor:
+            rows = torch.tensor(flatten(space, batch))
+            return rows.reshape(len(rows), *space.shape) if isinstance(space, Box) else rows
+
+        observations, actions = spaces
+        flags = torch.tensor(np.asarray(done, np.float32))
+        return cls(encoded(observations, state), encoded(actions, action), encoded(observations, next_state), flags)
+
+
+class RewardNet(nn.Module):
+    """Calling it gives the raw output. `processed` differs only in Normalized and AddStd."""
+
+    def processed(self, inputs: Inputs, alpha: float | None = None, update_stats: bool = False) -> torch.Tensor:
+        return self(inputs)
+
+
+class Basic(RewardNet):
+    """An MLP over the parts named in `uses`, flattened and joined. Observations are multiplied by `scale`."""
+
+    def __init__(self, layers: Sequence[Description], uses: Sequence[str], scale: float = 1.0) -> None:
+        super().__init__()
+        self.layers, self.uses, self.scale = build_layers(layers), uses, scale
+
+    def forward(self, inputs: Inputs) -> torch.Tensor:
+        parts = [getattr(inputs, name) * (self.scale if "state" in name else 1) for name in self.uses]
+        return self.layers(torch.cat([part.reshape(len(part), -1) for part in parts], dim=1))
+
+
+class Cnn(Basic):
+    """Convolutions over the stacked images, with one output for each action and value of `done` in use."""
+
+    def __init__(self, layers: Sequence[Description], uses: Sequence[str], scale: float, channels_last: bool) -> None:
+        super().__init__(layers, uses, scale)
+        self.channels_last = channels_last
+
+    def forward(self, inputs: Inputs) -> torch.Tensor:
+        images = [getattr(inputs, name) * self.scale for name in self.uses if "state" in name]
+        outputs = self.layers(torch.cat([x.permute(0, 3, 1, 2) if self.channels_last else x for x in images], dim=1))
+        done = inputs.done[:, None]
+        chosen = inputs.action if "action" in self.uses else torch.ones_like(done)
+        if "done" in self.uses:
+            chosen = torch.cat([chosen * (1 - done), chosen * done], dim=1)
+        return (outputs.reshape(len(done), -1) * chosen).sum(1)
+
+
+class Ensemble(RewardNet):
+    def __init__(self, members: Sequence[Description]) -> None:
+        super().__init__()
+        if len(members) < 2:
+            raise ValueError("an ensemble needs at least two members")
+        self.members = nn.ModuleList(map(build_net, members))
+
+    def opinions(self, inputs: Inputs, update_stats: bool = False) -> torch.Tensor:
+        """(members, n)."""
+        members: Any = self.members
+        return torch.stack([member.processed(inputs, update_stats=update_stats) for member in members])
+
+    def forward(self, inputs: Inputs) -> torch.Tensor:
+        return self.opinions(inputs).mean(0)
+
+    def processed(self, inputs: Inputs, alpha: float | None = None, update_stats: bool = False) -> torch.Tensor:
+        return self.opinions(inputs, update_stats).mean(0)
+
+
+class Wrapper(RewardNet):
+    def __init__(self, base: Description) -> None:
+        super().__init__()
+        self.base = build_net(base)
+
+    def forward(self, inputs: Inputs) -> torch.Tensor:
+        return self.base(inputs)
+
+
+class Shaped(Wrapper):
+    """base + discount · (1 - done) · Φ(s') - Φ(s), where the potential Φ is a net that uses the state alone."""
+
+    def __init__(self, base: Description, potential: Description, discount: float) -> None:
+        super().__init__(base)
+        self.potential, self.discount = build_net(potential), discount
+
+    def forward(self, inputs: Inputs) -> torch.Tensor:
+        ahead = self.potential(inputs._replace(state=inputs.next_state))
+        return self.base(inputs) + self.discount * (1 - inputs.done) * ahead - self.potential(inputs)
+
+
+class Gail(Wrapper):
+    """-log(1 - D), for a discriminator whose logit is the base."""
+
+    def forward(self, inputs: Inputs) -> torch.Tensor:
+        return nn.functional.softplus(self.base(inputs))
+
+
+class Normalized(Wrapper):
+    def __init__(self, base: Description, norm: Description) -> None:
+        super().__init__(base)
+        self.norm = build_layer(norm)
+
+    def processed(self, inputs: Inputs, alpha: float | None = None, update_stats: bool = False) -> torch.Tensor:
+        rewards = self.base.processed(inputs, alpha, update_stats)
+        normalised = self.norm(rewards)
+        if update_stats:
+            self.norm.update(rewards[:, None])
+        return normalised
+
+
+class AddStd(Wrapper):
+    """An ensemble's mean plus `alpha` times its sample standard deviation."""
+
+    base: Ensemble
+
+    def __init__(self, base: Description, alpha: float = 0.0) -> None:
+        super().__init__(base)
+        if not isinstance(self.base, Ensemble):
+            raise ValueError("a standard deviation can only be added to an ensemble")
+        self.alpha = alpha
+
+    def processed(self, inputs: Inputs, alpha: float | None = None, update_stats: bool = False) -> torch.Tensor:
+        opinions = self.base.opinions(inputs, update_stats)
+        return opinions.mean(0) + (self.alpha if alpha is None else alpha) * opinions.std(0)
+
+
+_NETS = {kind.__name__: kind for kind in (Basic, Cnn, Ensemble, Shaped, Gail, Normalized, AddStd)}
+
+
+def build_net(description: Description) -> RewardNet:
+    """From `{"net": class name, ...constructor arguments}`."""
+    arguments = dict(description)
+    return _NETS[arguments.pop("net")](**arguments)
+
+
+def nesting(net: RewardNet) -> list[RewardNet]:
+    """The wrappers from the outside in, and then the net that they wrap."""
+    return [net, *nesting(net.base)] if isinstance(net, Wrapper) else [net]
+
+
+def structure(net: RewardNet) -> str:
+    names = [type(part).__name__ for part in nesting(net)]
+    return "(".join(names) + ")" * (len(names) - 1)

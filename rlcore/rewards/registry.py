@@ -1,0 +1,129 @@
+"""Reward types: the ways of turning a file into a function of (state, action, next_state, done)."""
+
+import inspect
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rlcore.errors import suggest
+from rlcore.plugins import import_object
+
+if TYPE_CHECKING:
+    from rlcore.rewards.files import SavedNet
+
+Reward = Callable[[Any, Any, Any, Any], np.ndarray]
+Loader = Callable[..., Reward]
+"""Called as `loader(path, env, **options)`."""
+
+_loaders: dict[str, Loader] = {}
+
+
+def register(name: str, loader: Loader) -> None:
+    if name in _loaders:
+        raise KeyError(f"The reward type '{name}' is already registered.")
+    _loaders[name] = loader
+
+
+def load_reward(reward_type: str, path: str | Path, env: Any, **options: Any) -> "CheckedReward":
+    """`env` is anything with both spaces. The result maps batches to rewards of shape (n,).
+
+    As in imitation, an unknown type raises KeyError and the wrong wrappers raise TypeError. So does
+    a stray option. A file that cannot be read, or is for other spaces, raises InputError.
+    """
+    if reward_type not in _loaders and ":" not in reward_type:
+        raise KeyError(f"Unknown reward type '{reward_type}'. {suggest(reward_type, _loaders)}")
+    loader = _loaders.get(reward_type) or import_object(reward_type)
+    try:
+        inspect.signature(loader).bind(path, env, **options)
+    except TypeError as error:
+        raise TypeError(f"The reward type {reward_type} {error}.") from None
+    return CheckedReward(loader(path, env, **options))
+
+
+@dataclass(frozen=True)
+class CheckedReward:
+    function: Reward
+
+    def __call__(self, state: Any, action: Any, next_state: Any, done: Any) -> np.ndarray:
+        rewards = np.asarray(self.function(state, action, next_state, done))
+        if rewards.shape != (len(done),):
+            raise ValueError(f"A reward must have the shape ({len(done)},), but has {rewards.shape}.")
+        return rewards
+
+
+class NetReward:
+    """A saved net less the outermost wrappers named in `drop`; raw, or processed with the options given."""
+
+    def __init__(
+        self,
+        path: str | Path,
+        env: Any,
+        *,
+        outermost: tuple[str, ...] = (),
+        drop: tuple[str, ...] = (),
+        processed: dict[str, Any] | None = None,
+    ) -> None:
+        """The wrappers must begin in one of the ways in `outermost`, if any are given."""
+        from rlcore.rewards import files, nets  # importing torch takes seconds
+
+        self.saved: SavedNet = files.read_net(path)
+        self.saved.require_spaces_of(env)
+        self.structure = nets.structure(self.saved.net)
+        if outermost and not self.structure.startswith(outermost):
+            wanted = " or ".join(f"{start}..." + ")" * start.count("(") for start in outermost)
+            raise TypeError(f"This reward type needs a net of the form {wanted}, but {path} is {self.structure}.")
+        self.net = next(part for part in nets.nesting(self.saved.net) if type(part).__name__ not in drop)
+        self.encode = partial(nets.Inputs.encode, self.saved.spaces)
+        self._output = self.net if processed is None else partial(self.net.processed, **processed)
+
+    def __call__(self, state: Any, action: Any, next_state: Any, done: Any) -> np.ndarray:
+        return self._output(self.encode(state, action, next_state, done)).numpy()
+
+
+def _shaped(path: str, env: Any) -> Reward:
+    return NetReward(path, env, outermost=("Shaped(",))
+
+
+def _unshaped(path: str, env: Any) -> Reward:
+    reward = NetReward(path, env, drop=("Shaped",))
+    if "Shaped" in reward.structure and not reward.structure.startswith("Shaped"):
+        warnings.warn(
+            f"{path} is {reward.structure}, so RewardNet_unshaped keeps its shaping, as in imitation. "
+            "RewardNet_bare removes every wrapper.",
+            stacklevel=3,
+        )
+    return reward
+
+
+def _normalized(path: str, env: Any, alpha: float | None = None, update_stats: bool = False) -> Reward:
+    return NetReward(path, env, outermost=("Normalized(",), processed={"alpha": alpha, "update_stats": update_stats})
+
+
+def _unnormalized(path: str, env: Any) -> Reward:
+    return NetReward(path, env, drop=("Normalized",))
+
+
+def _std_added(path: str, env: Any, alpha: float | None = None) -> Reward:
+    forms = "AddStd(", "Normalized(AddStd("
+    return NetReward(path, env, outermost=forms, drop=("Normalized",), processed={"alpha": alpha})
+
+
+def _processed(path: str, env: Any, alpha: float | None = None, update_stats: bool = False) -> Reward:
+    reward = NetReward(path, env, processed={"alpha": alpha, "update_stats": update_stats})
+    if alpha is not None and "AddStd" not in reward.structure:
+        raise TypeError(f"`alpha` needs an AddStd wrapper, but {path} is {reward.structure}.")
+    return reward
+
+
+def _bare(path: str, env: Any) -> Reward:
+    return NetReward(path, env, drop=("Shaped", "Normalized", "AddStd", "Gail"))
+
+
+for _loader in (_shaped, _unshaped, _normalized, _unnormalized, _std_added, _processed, _bare):
+    register(f"RewardNet{_loader.__name__}", _loader)  # type: ignore[arg-type]
+register("zero", lambda path, env: lambda state, action, next_state, done: np.zeros(len(done)))
