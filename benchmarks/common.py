@@ -12,9 +12,10 @@ def run(preset: str, seed: int, changes: dict | None = None) -> dict:
     """A run's summary, with its CPU seconds and its last metrics."""
     records, started = [], time.process_time()
     with tempfile.TemporaryDirectory() as folder:
-        config = rlcore.load_config(preset, changes or {}, seed=seed)
+        config = rlcore.load_config(preset, {"evaluation.maps": False} | (changes or {}), seed=seed)
         summary = rlcore.run(config, folder, track=False, watch=lambda _, record: records.append(record))
-    return summary | records[-1]["metrics"] | {"seconds": time.process_time() - started}
+    latest = {name: value for record in records[1:] for name, value in record["metrics"].items()}
+    return summary | latest | {"seconds": time.process_time() - started}
 
 
 def column(runs: list[dict], key: str) -> np.ndarray:

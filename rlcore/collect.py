@@ -108,25 +108,31 @@ class Collector:
         batch: Batch,
         observer: Observer,
         space: ContextSpace,
-        draw: DrawContexts,
+        draw: DrawContexts | None,
         rng: np.random.Generator,
         *,
+        script: tuple[np.ndarray, np.ndarray] | None = None,
         discount: float = 1.0,
         step_limit: float = math.inf,
         learned_reward: LearnedReward | None = None,
         learned_weight: float = 1.0,
     ) -> None:
+        """In place of `draw`, a `script` gives each episode's physical values, which are not clipped, and its seed."""
         self.size, self.spaces = batch.size, observer.spaces
-        self.max_episode_steps = batch.max_episode_steps
         self.steps = 0
         self.running = np.zeros(self.size, bool)
         """Rows in an episode. The others ignore their actions."""
         self.episode_numbers = np.zeros(self.size, np.int64)
         """Which episode each row is playing, counted from the last `start`."""
-        self._batch, self._observer, self._space = batch, observer, space
+        self.batch, self._observer, self._space = batch, observer, space
         self._discount, self._step_limit = discount, step_limit
         self._learned_reward, self._learned_weight = learned_reward, learned_weight
-        self._upcoming = self._draw_ahead(draw, rng)
+        self._upcoming: Iterator[tuple]
+        if script:
+            self._upcoming = zip(script[0], *script, strict=True)
+        else:
+            assert draw
+            self._upcoming = self._draw_ahead(draw, rng)
         self._contexts = np.zeros((self.size, len(space.names)))
         self._values = np.zeros_like(self._contexts)
         self._seeds = np.zeros(self.size, np.int64)
@@ -144,7 +150,7 @@ class Collector:
         Those that are not `recorded` stay out of `episodes()`, and so away from the logs and the curriculum.
         """
         try:
-            self._batch.halt()
+            self.batch.halt()
         except EnvironmentFault as fault:
             raise self._blame(fault) from fault
         self._observer.begin(self.size)
@@ -159,7 +165,7 @@ class Collector:
             raise OutOfSteps
         self.steps += count
         try:
-            seen, rewards, terminated, truncated, success = self._batch.step(actions)
+            seen, rewards, terminated, truncated, success = self.batch.step(actions)
         except EnvironmentFault as fault:
             raise self._blame(fault) from fault
         if self._step_cap:
@@ -223,7 +229,7 @@ class Collector:
             self._begun += 1
         if mask.any():
             try:
-                self.seen = self._batch.reset(mask, self._values, self._seeds)
+                self.seen = self.batch.reset(mask, self._values, self._seeds)
             except EnvironmentFault as fault:
                 raise self._blame(fault) from fault
             self.view = self._observer.view(self.seen, self._values, mask)

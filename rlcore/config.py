@@ -37,6 +37,8 @@ class EvaluationConfig(Settings):
     """Set to false to sample actions."""
     discount: float = Field(1.0, gt=0, le=1)
     """Discounts evaluated returns."""
+    maps: bool = True
+    """Map robustness for the report when training ends, if that takes at most half as many steps again."""
 
 
 class RunConfig(Settings):
@@ -64,6 +66,8 @@ class RunConfig(Settings):
     """An earlier run's folder. Its learner is where this one begins; the run keeps its own copy."""
     threads: int = Field(1, ge=1, le=1024)
     """For BLAS and torch. More only pays for wide networks, and may change the last bits."""
+    import_from: FilePath | None = None
+    """The folder in which `module:name` is looked for, if that is not the config's own."""
     name: str = Field("run", min_length=1, max_length=100)
     """The MLflow experiment, and the stem of default folders. Defaults to the preset's or file's name."""
 
@@ -122,7 +126,9 @@ def load_config(source: ConfigSource, overrides: Overrides = (), *, seed: int | 
     """Read a preset's name, a YAML file's path or a mapping, and apply `overrides`."""
     changes = parse_overrides(overrides) | ({} if seed is None else {"seed": seed})
     if isinstance(source, RunConfig):
-        return build_config(Document(source.data(), "config"), source.folder, changes) if changes else source
+        # Only what was set, so that a change of kind brings that kind's own defaults.
+        given = Document(source.model_dump(mode="json", exclude_unset=True), "config")
+        return build_config(given, source.folder, changes) if changes else source
     if isinstance(source, Mapping):
         return build_config(Document(dict(source), "config"), str(Path.cwd()), changes)
     path = Path(source).expanduser()
@@ -154,13 +160,13 @@ def build_config(document: Document, folder: str | None, changes: Mapping[str, A
     """Validate `document` with `changes` applied. `folder`, if given, becomes importable."""
     if not isinstance(document.data, dict):
         raise InputError(f"{document.source} must hold sections such as `env:` and `parameters:`.")
-    if folder:
-        make_importable(folder)
     data = copy.deepcopy(document.data)
     for section in _KINDS:
         data[section] = _as_section(data.get(section), section)
     kinds_before = {section: data[section]["kind"] for section in _KINDS}
     changed = [_assign(data, key, copy.deepcopy(value)) for key, value in changes.items()]
+    if folder:
+        make_importable(Path(folder, str(data.get("import_from") or "")).expanduser().resolve())
 
     def locate(path: KeyPath) -> str:
         return "--set" if any(path[: len(key)] == key[: len(path)] for key in changed) else document.locate(path)
@@ -183,7 +189,7 @@ def build_config(document: Document, folder: str | None, changes: Mapping[str, A
         data[section] = validate(model, values, (section,))
     # A section left empty, with all its lines commented out, means its defaults.
     config = validate(RunConfig, {key: value for key, value in data.items() if value is not None}, ())
-    config._folder = folder or ""
+    config._folder = config.import_from or folder or ""
     return config
 
 

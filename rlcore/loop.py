@@ -143,7 +143,7 @@ class _Session:
         position = self.job.position
         self.summary |= {"iterations": position.iterations, "train_steps": position.train_steps}
         self.summary |= {"progress": _progress(self.job), **news}
-        self.summary |= {key: value for key, value in self.mirror.identity().items() if value}
+        self.summary |= {key: value for key, value in self.mirror.identity().items() if value is not None}
         write_json(self.job.folder.path / "summary.json", self.summary)
         return dict(self.summary)
 

@@ -84,10 +84,12 @@ def _count_rows(space: Space, batch: Any) -> int:
     return shape[0]
 
 
-def trained_learner(folder: RunFolder, *, trusted: bool) -> tuple[RunConfig, Learner]:
+def trained_learner(
+    folder: RunFolder, *, trusted: bool, changes: Mapping[str, Any] | None = None
+) -> tuple[RunConfig, Learner]:
     """The newest committed learner, on the CPU."""
     on_cpu = {"learner.device": "cpu"} if "device" in folder.manifest["config"]["learner"] else {}
-    config = folder.read_config(on_cpu, trusted=trusted)
+    config = folder.read_config({**on_cpu, **(changes or {})}, trusted=trusted)
     checkpoint, _ = folder.latest()
     if checkpoint is None:
         raise InputError(f"{folder.path} has no checkpoint yet. Train it with `rlcore resume`.")

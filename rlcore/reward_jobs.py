@@ -58,7 +58,8 @@ def validate_and_track(config: RunConfig, folder: Path, tags: Mapping[str, str])
         parameters=flatten_keys({key: config.data()[key] for key in ("env", "parameters", "reward")}),
         metrics=result.metrics(),
         tags={**tags, "rlcore.verdict": " ".join(result.verdict())},
-        files={folder: None},
+        folder=folder,
+        artifacts=("validation.json", "report.html", "plots"),
     )
     return {
         "net": result.net,

@@ -1,6 +1,6 @@
 """The four stages of an iteration.
 
-Each takes small values and paths, loads what it needs and writes only under attempts/.
+Each takes small values and paths, loads what it needs and writes nothing that a rerun would not replace.
 So any of them can be run again after a crash, here or as a Prefect task, with the same result.
 """
 
@@ -18,6 +18,7 @@ from rlcore.collect import Collector, Episodes, OutOfSteps
 from rlcore.config import RunConfig
 from rlcore.curricula import Curriculum, Outlook, Particles, SampledConfig, Update
 from rlcore.errors import NonFiniteError
+from rlcore.evaluation.assessment import affordable_request, assess
 from rlcore.evaluation.rollouts import MAX_ROWS, collecting, evaluate_actor, learned_reward_options
 from rlcore.learners import Budget
 from rlcore.seeds import stage_rng
@@ -63,10 +64,7 @@ class Job:
         return learned_reward_options(self.config, self.folder.reward_net, self.folder.observer(self.config).spaces)
 
     def curriculum(self) -> Curriculum:
-        curriculum = self.config.new_curriculum()
-        if self.position.curriculum is not None:
-            curriculum.load(self.position.curriculum)
-        return curriculum
+        return self.folder.curriculum(self.config, self.position)
 
 
 @dataclass(frozen=True)
@@ -169,11 +167,11 @@ def evaluate(job: Job, weights: Path, final: bool) -> dict[str, float]:
     count = config.evaluation.episodes if final else config.evaluation.interim_episodes
     rng = stage_rng(config.seed, "final" if final else "interim")
     actor = job.folder.learner(config, weights).policy()
-    return _summarise(
-        job.config,
-        "target",
-        evaluate_actor(config, actor, config.space().draw_target, count, rng, **job.reward_options()),
-    )
+    episodes = evaluate_actor(config, actor, config.space().draw_target, count, rng, **job.reward_options())
+    request = affordable_request(len(config.parameters), episodes.lengths.mean(), job.position.train_steps)
+    if final and config.evaluation.maps and request:
+        assess(job.folder, request, job.folder.path / "evaluation")
+    return _summarise(config, "target", episodes)
 
 
 @dataclass(frozen=True)

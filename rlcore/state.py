@@ -16,6 +16,7 @@ from typing import Any, Self
 import numpy as np
 
 from rlcore.config import RunConfig, build_config, flatten_keys
+from rlcore.curricula import Curriculum
 from rlcore.envs.observer import Observer, Spaces
 from rlcore.envs.spaces import space_from_json, space_to_json
 from rlcore.errors import InputError
@@ -37,6 +38,7 @@ OWN_NAMES = (
         "checkpoints",
         "attempts",
         "reward-validation",
+        "evaluation",
         "plots",
     ),
 )
@@ -193,6 +195,13 @@ class RunFolder:
         """The learner saved in `weights`, or else the warm start's, or else a new one drawn from `rng`."""
         weights = weights or (self.warm_start if config.warm_start else None)
         return load_learner(config, self.observer(config).spaces, weights, rng)
+
+    def curriculum(self, config: RunConfig, position: Position | None = None) -> Curriculum:
+        """As it stands at `position`, by default the newest."""
+        curriculum, state = config.new_curriculum(), (position or self.latest()[1]).curriculum
+        if state is not None:
+            curriculum.load(state)
+        return curriculum
 
     def history(self, iterations: int | None = None) -> list[Record]:
         """The records of the first `iterations`; by default, of all that are committed."""

@@ -2,13 +2,17 @@
 
 import json
 import os
+import signal
 import socket
 import sqlite3
-from contextlib import closing
+import subprocess
+import sys
+import urllib.request
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
-from helpers import summary, table
+from helpers import summary, table, wait_for
 
 from rlcore.tracking.store import Store, legal_name
 
@@ -56,3 +60,30 @@ def processes_of_home():
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def answers(url):
+    with suppress(OSError), urllib.request.urlopen(url, timeout=5):
+        return True
+    return False
+
+
+@contextmanager
+def running(*command, url=None, env=None):
+    """A server of the user's own, which is killed with all its children afterwards."""
+    tools = Path(sys.executable).parent
+    environment = (
+        os.environ | {"PATH": f"{tools}:{os.environ['PATH']}", "RLCORE_HOME": "", "PYTHONPATH": ""} | (env or {})
+    )
+    with Path("servers.log").open("a") as log:
+        process = subprocess.Popen(
+            list(map(str, command)), env=environment, stdout=log, stderr=log, start_new_session=True
+        )
+    try:
+        wait_for(lambda: url is None or answers(url) or process.poll() is not None)
+        assert process.poll() is None, Path("servers.log").read_text()
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()

@@ -1,6 +1,7 @@
 """What every flow does around its work, so that Prefect's record of it is whole and true."""
 
 import logging
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -88,9 +89,10 @@ def call(chosen: Flow, **parameters: Any) -> Any:
     return outcome
 
 
-def default_folder() -> str:
+def default_folder(root: str) -> str:
     """Named after the flow run, so that a retry of it finds the same one."""
-    return f"runs/{flow_run.name}-{str(flow_run.id)[:8]}"
+    name = re.sub(r"\W+", "-", str(flow_run.name))
+    return f"{root}/{name}-{str(flow_run.id)[:8]}"
 
 
 def prefect_tags() -> dict[str, str]:

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from rlcore.home import switch_off_telemetry
-from rlcore_flows.commands import rewards, setup, training, ui
+from rlcore_flows.commands import results, rewards, schedule, setup, studies, training, ui
 from rlcore_flows.terminal import exit_after, out, reporting_errors
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -27,7 +26,20 @@ def _root(
 
 
 command: Callable[..., None]
-for command in (setup.init, setup.check, training.train, training.resume, training.presets, ui.ui):
+for command in (
+    setup.init,
+    setup.check,
+    training.train,
+    training.resume,
+    training.presets,
+    results.evaluate,
+    results.report,
+    results.export,
+    studies.compare,
+    studies.sweep,
+    schedule.schedule,
+    ui.ui,
+):
     app.command()(reporting_errors(command))
 
 rewards_app = typer.Typer(no_args_is_help=True, help="Validate, fit and convert reward nets.", rich_markup_mode=None)
@@ -37,5 +49,4 @@ for command in (rewards.validate, rewards.fit, rewards.convert):
 
 
 def main() -> None:
-    switch_off_telemetry()
     exit_after(app)

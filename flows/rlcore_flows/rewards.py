@@ -11,18 +11,23 @@ from rlcore_tasks.rewards import validate_reward_net
 
 @rlcore_flow("validate-rewards")
 def validate_rewards(
-    config: str, nets: list[str] | None = None, out: str | None = None, overrides: list[str] | None = None
+    config: str,
+    nets: list[str] | None = None,
+    out: str | None = None,
+    overrides: list[str] | None = None,
+    root: str = "runs",
 ) -> list[dict[str, Any]]:
     """Validate reward nets on a config's environment. The flow run fails if any net does.
 
     Args:
         config: A preset's name or a YAML file.
         nets: Files, or folders of them. The default is the config's own `reward.path`.
-        out: Where the reports go. The default is a new folder under runs/.
+        out: Where the reports go. The default is a new folder under `root`.
         overrides: Settings such as `reward.min_rank_correlation=0.8`.
+        root: Where new folders are made.
     """
     configs = configs_to_validate(config, nets or (), overrides or ())
-    folders = validation_folders(configs, Path(out or default_folder()))
+    folders = validation_folders(configs, Path(out or default_folder(root)))
     results = [
         unwrap(validate_reward_net(each, folder, prefect_tags())) for each, folder in zip(configs, folders, strict=True)
     ]

@@ -18,18 +18,20 @@ def train(
     out: str | None = None,
     seed: int | None = None,
     overrides: list[str] | None = None,
+    root: str = "runs",
 ) -> dict[str, Any]:
     """Train a policy under a curriculum.
 
     Args:
         config: A preset's name or a YAML file. Leave it out to resume the run in `out`.
-        out: The run folder. The default is a new one under runs/.
+        out: The run folder. The default is a new one under `root`.
         seed: Replaces the config's seed.
         overrides: Settings such as `learner.learning_rate=1e-3`.
+        root: Where new folders are made.
     """
     if not (config or out):
         raise rlcore.InputError("Give `config` to start a run, or `out` alone to resume one.")
-    folder = RunFolder(out or default_folder())
+    folder = RunFolder(out or default_folder(root))
     show = watcher.get(None)
 
     def watch(summary: Summary, record: Record | None) -> None:
@@ -41,6 +43,6 @@ def train(
     options: dict[str, Any] = {"stages": STAGES, "tags": prefect_tags(), "watch": watch}
     if config is None:
         return rlcore.resume(folder.path, overrides or (), **options)
-    if folder.exists and flow_run.run_count > 1:  # this flow run is being retried
+    if folder.exists and (out is None or flow_run.run_count > 1):  # this flow run is being retried
         return rlcore.resume(folder.path, **options)
     return rlcore.run(rlcore.load_config(config, overrides or (), seed=seed), folder.path, **options)

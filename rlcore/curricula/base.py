@@ -12,6 +12,8 @@ from rlcore.settings import Settings
 
 KINDS = {
     "spdr": "rlcore.curricula.spdr:Spdr",
+    "doraemon": "rlcore.curricula.doraemon:Doraemon",
+    "adr": "rlcore.curricula.adr:Adr",
     "nominal": "rlcore.curricula.fixed:Nominal",
     "target": "rlcore.curricula.fixed:Target",
     "uniform": "rlcore.curricula.fixed:Uniform",

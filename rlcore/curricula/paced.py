@@ -1,4 +1,4 @@
-"""What the curricula that take constrained steps share: their options, the gate and the guards."""
+"""What the curricula that take constrained steps share: their options, and the guards around the solver."""
 
 from abc import abstractmethod
 from dataclasses import replace
@@ -7,25 +7,26 @@ from typing import Any, Generic, Literal, Self, TypeVar
 import numpy as np
 from pydantic import Field, model_validator
 
-from rlcore.curricula.auto_bound import choose_bound
-from rlcore.curricula.base import Curriculum, Outlook, Particles, SampledConfig, Update
+from rlcore.curricula.base import Outlook, Particles, Update
+from rlcore.curricula.bounded import Bounded, BoundedConfig
 from rlcore.curricula.solver import Chart, Estimator, Method, solve_step
 from rlcore.envs.parameters import ContextSpace
+from rlcore.errors import InputError
 
 Distribution = TypeVar("Distribution")
 
 SHORTENINGS = 4
 
 
-class PacedConfig(SampledConfig):
-    performance_bound: float | Literal["auto"] = "auto"
-    """The mean return to keep while moving; raise it to move more cautiously. `auto` finds one."""
+class PacedConfig(BoundedConfig):
+    success_rate: float | None = Field(None, gt=0, le=1)
+    """Constrain the share of episodes that succeed to at least this, in place of the mean return."""
+    success: Literal["return", "flag"] = "return"
+    """For `success_rate`: an episode succeeds by meeting `performance_bound`, or by its `info["is_success"]`."""
     kl_step: float = Field(0.2, gt=0)
     """The most KL(old ‖ new) in one iteration. Raise it to move faster."""
     below_bound: Literal["hold", "ease_first", "ease"] = "hold"
     """Under the bound: stay put, seek easier contexts until it has been met once, or always seek them."""
-    retry_below: float | None = None
-    """An attempt whose median return is under this is retried. Default: bound - 0.7 · |bound|."""
     min_effective_samples: float = Field(10, ge=0)
     """A step whose estimate rests on fewer effective samples is shortened, or else refused."""
     estimator: Estimator = "normalised"
@@ -34,7 +35,9 @@ class PacedConfig(SampledConfig):
     """SciPy's method for the constrained step."""
 
     @model_validator(mode="after")
-    def _has_enough_episodes(self) -> Self:
+    def _can_take_steps(self) -> Self:
+        if self.success == "flag" and not self.success_rate:
+            raise ValueError("`success: flag` needs a `success_rate`")
         if self.particles == "fresh" and self.episodes <= self.min_effective_samples:
             raise ValueError(
                 f"with {self.episodes} episodes no step could be taken; raise `episodes` or lower "
@@ -43,42 +46,33 @@ class PacedConfig(SampledConfig):
         return self
 
 
-class Paced(Curriculum, Generic[Distribution]):
+class Paced(Bounded, Generic[Distribution]):
     config: PacedConfig
     distribution: Distribution
 
     def __init__(self, config: PacedConfig, space: ContextSpace) -> None:
         super().__init__(config, space)
         self.bound_met = False
-        self._warm_up_returns: list[float] = []
-        self._chosen_bound: float | None = None
 
     @abstractmethod
     def chart(self, contexts: np.ndarray) -> Chart[Distribution]:
         """The solver's coordinates around the current distribution."""
 
-    def return_bound(self) -> float | None:
-        given = self.config.performance_bound
-        return self._chosen_bound if given == "auto" else given
-
-    def retry_threshold(self) -> float | None:
-        bound = self.return_bound()
-        if self.config.retry_below is not None or bound is None:
-            return self.config.retry_below
-        return bound - 0.7 * abs(bound)
-
     def update(self, particles: Particles, outlook: Outlook) -> Update:
-        if self.return_bound() is None:
-            self._warm_up_returns.append(float(particles.returns.mean()))
-            self._chosen_bound = choose_bound(self._warm_up_returns, outlook.random_return, outlook.progress)
-        chart = self.chart(particles.contexts)
-        if (bound := self.return_bound()) is None:
-            distance, measured = chart.target_kl(np.zeros(chart.size))[0], self._warm_up_returns[-1]
-            return Update("held", "the bound is not chosen yet", distance, performance=measured)
-        return self._step(chart, particles.returns, bound)
+        if self.config.success == "return":
+            return super().update(particles, outlook)
+        if np.isnan(particles.successes).all():
+            raise InputError("curriculum.success: the environment gives no info['is_success']. Set it to `return`.")
+        assert self.config.success_rate
+        return self._step(particles.contexts, np.nan_to_num(particles.successes), self.config.success_rate)
 
-    def _step(self, chart: Chart[Distribution], scores: np.ndarray, bound: float) -> Update:
-        config = self.config
+    def move(self, particles: Particles, bound: float) -> Update:
+        if self.config.success_rate:
+            return self._step(particles.contexts, (particles.returns >= bound) * 1.0, self.config.success_rate)
+        return self._step(particles.contexts, particles.returns, bound)
+
+    def _step(self, contexts: np.ndarray, scores: np.ndarray, bound: float) -> Update:
+        config, chart = self.config, self.chart(contexts)
         self.bound_met |= bool(scores.mean() >= bound)
         ease = config.below_bound == "ease" or (config.below_bound == "ease_first" and not self.bound_met)
         for shortenings in range(SHORTENINGS + 1):
@@ -107,12 +101,8 @@ class Paced(Curriculum, Generic[Distribution]):
         )
 
     def save(self) -> dict[str, Any]:
-        return {
-            "bound_met": self.bound_met,
-            "warm_up_returns": self._warm_up_returns,
-            "chosen_bound": self._chosen_bound,
-        }
+        return super().save() | {"bound_met": self.bound_met}
 
     def load(self, state: dict[str, Any]) -> None:
+        super().load(state)
         self.bound_met = state["bound_met"]
-        self._warm_up_returns, self._chosen_bound = list(state["warm_up_returns"]), state["chosen_bound"]

@@ -59,5 +59,9 @@ class Batch(ABC):
     def halt(self) -> None:
         """Make every row idle."""
 
+    def render(self) -> np.ndarray:
+        """A picture of the first row."""
+        raise NotImplementedError
+
     def close(self) -> None:  # noqa: B027  (most batches hold nothing to release)
         pass

@@ -1,12 +1,14 @@
 """From the `env:` and `parameters:` sections to the fastest batch that serves them."""
 
 from collections.abc import Mapping
+from contextlib import closing
 
 from rlcore.envs import classic, point_mass
 from rlcore.envs.batch import Batch
 from rlcore.envs.compiled_batch import CompiledBatch, Dynamics
-from rlcore.envs.effects import EffectsBatch, is_effect
+from rlcore.envs.effects import EffectsBatch, allowed_effect, is_effect
 from rlcore.envs.gym_batch import GymBatch
+from rlcore.envs.knobs import Allowed
 from rlcore.envs.make import EnvConfig
 from rlcore.envs.parameters import ParameterConfig
 from rlcore.envs.randomized import RandomizedEnv
@@ -34,6 +36,14 @@ def make_batch(config: EnvConfig, parameters: Mapping[str, ParameterConfig], siz
     except BaseException:
         batch.close()
         raise
+
+
+def possible_values(config: EnvConfig, parameters: Mapping[str, ParameterConfig]) -> dict[str, Allowed]:
+    """What each parameter can be at all, whatever its range."""
+    member = RandomizedEnv(config, {name: p for name, p in parameters.items() if not is_effect(name, p)})
+    with closing(member.env):
+        effects = {name: allowed_effect(p.path or name, member.env.action_space) for name, p in parameters.items()}
+    return effects | {name: knob.allowed.per(knob.unit) for name, knob in member.knobs.items()}
 
 
 def compiled_twin(config: EnvConfig, parameters: Mapping[str, ParameterConfig]) -> Dynamics | None:

@@ -25,6 +25,12 @@ def is_effect(name: str, parameter: ParameterConfig) -> bool:
     return not parameter.setter and (parameter.path or name) in EFFECTS
 
 
+def allowed_effect(effect: str, actions: Any) -> Allowed:
+    if effect == "action_noise" and not isinstance(actions, Box):
+        return Allowed(0, 1)
+    return Allowed(0, MAX_DELAY) if effect == "action_delay" else NOT_NEGATIVE
+
+
 def _has_floats(space: Any) -> bool:
     if isinstance(space, Dict | Tuple):
         return any(map(_has_floats, space.values() if isinstance(space, Dict) else space))
@@ -60,11 +66,7 @@ class EffectsBatch(Batch):
             raise InputError(f"parameters.{name}: a gain needs continuous actions. Randomize the force itself.")
         if effect == "sensor_noise" and not _has_floats(self.observation_space):
             raise InputError(f"parameters.{name}: sensor noise needs floating-point observations.")
-        special = {
-            "action_delay": Allowed(0, MAX_DELAY),
-            "action_noise": NOT_NEGATIVE if continuous else Allowed(0, 1),
-        }
-        special.get(effect, NOT_NEGATIVE).require(name, parameter)
+        allowed_effect(effect, self.action_space).require(name, parameter)
 
     def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> Seen:
         rows = mask.nonzero()[0]
@@ -84,6 +86,9 @@ class EffectsBatch(Batch):
     def halt(self) -> None:
         self._running[:] = False
         self.inner.halt()
+
+    def render(self) -> np.ndarray:
+        return self.inner.render()
 
     def close(self) -> None:
         self.inner.close()

@@ -32,10 +32,9 @@ class GymBatch(Batch):
         parameters: Mapping[str, ParameterConfig],
         size: int,
         announce: Callable[[int], None] | None = None,
-        **extra_kwargs: Any,
     ) -> None:
         """`announce(row)` is called before each row's turn, in place of this process's own timeout."""
-        self.envs = [RandomizedEnv(config, parameters, **extra_kwargs) for _ in range(size)]
+        self.envs = [RandomizedEnv(config, parameters) for _ in range(size)]
         first = self.envs[0]
         self.size, self.max_episode_steps = size, time_limit(first.env)
         self.observation_space, self.action_space = first.env.observation_space, first.env.action_space
@@ -78,6 +77,15 @@ class GymBatch(Batch):
 
     def halt(self) -> None:
         self._running[:] = False
+
+    def render(self) -> np.ndarray:
+        try:
+            frame = self.envs[0].env.render()
+        except Exception as error:
+            raise InputError(f"Rendering failed ({describe(error)}).") from error
+        if not isinstance(frame, np.ndarray):
+            raise InputError(f"Rendering gave {type(frame).__name__}, not an array.")
+        return frame
 
     def close(self) -> None:
         for row, member in enumerate(self.envs):

@@ -23,16 +23,27 @@ class Allowed(NamedTuple):
     high: float = math.inf
     ends_included: bool = True
 
-    def require(self, name: str, parameter: ParameterConfig, unit: float = 1.0) -> None:
-        """Refuse a parameter that could leave these values. `unit` is what a value of 1 stands for."""
+    def __str__(self) -> str:
+        words = ("at least", "at most") if self.ends_included else ("above", "below")
+        return (
+            " and ".join(f"{word} {end:g}" for word, end in zip(words, self[:2], strict=True) if math.isfinite(end))
+            or "finite"
+        )
+
+    def holds(self, value: float) -> bool:
+        return self.low < value < self.high or (self.ends_included and math.isfinite(value) and value in self[:2])
+
+    def per(self, unit: float) -> "Allowed":
+        """The same as multiples of `unit`."""
+        low, high = sorted((self.low / unit + 0.0, self.high / unit + 0.0))
+        return Allowed(low, high, self.ends_included)
+
+    def require(self, name: str, parameter: ParameterConfig) -> None:
+        """Refuse a parameter that could leave these values."""
         for end in parameter.reach():
-            value = end * unit
-            if not (self.low <= value <= self.high if self.ends_included else self.low < value < self.high):
-                rule = f"at least {self.low:g}" if self.ends_included else f"above {self.low:g}"
-                if math.isfinite(self.high):
-                    rule += f" and {'at most' if self.ends_included else 'below'} {self.high:g}"
+            if not self.holds(end):
                 cure = "Narrow its range" if parameter.range or parameter.bounds else "Give it `bounds`"
-                raise InputError(f"parameters.{name}: {value:g} is impossible; it must stay {rule}. {cure}.")
+                raise InputError(f"parameters.{name}: {end:g} is impossible; it must stay {self}. {cure}.")
 
 
 POSITIVE = Allowed(0, ends_included=False)

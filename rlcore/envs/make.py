@@ -43,9 +43,9 @@ class EnvConfig(Settings):
         return [{"id": x} if isinstance(x, str) else x for x in wrappers] if isinstance(wrappers, list) else wrappers
 
 
-def make_env(config: EnvConfig, **extra_kwargs: Any) -> gymnasium.Env:
+def make_env(config: EnvConfig) -> gymnasium.Env:
     # Copied, so that a list among the arguments is not shared between environments.
-    kwargs, limit = copy.deepcopy(config.kwargs) | extra_kwargs, config.max_episode_steps
+    kwargs, limit = copy.deepcopy(config.kwargs), config.max_episode_steps
     try:
         if factory := _factory(config.id):
             env = factory(**kwargs)

@@ -73,7 +73,8 @@ class Observer:
             raise InputError("observation: text observations cannot be joined with a history or parameters.")
         self._width = 0 if text else flatdim(observation)
         self._pair_width = self._width + flatdim(action)
-        inputs = self._width + config.history * self._pair_width
+        self.history_width = config.history * self._pair_width
+        inputs = self._width + self.history_width
         with_parameters = inputs + (0 if config.parameters == "hidden" else len(space.names))
         policy_inputs = with_parameters if config.parameters == "both" else inputs
         self.spaces = Spaces(observation, action, policy_inputs, with_parameters)
@@ -82,7 +83,7 @@ class Observer:
         self.begin(0)
 
     def begin(self, rows: int) -> None:
-        self._past = np.zeros((rows, self.config.history * self._pair_width), np.float32)
+        self._past = np.zeros((rows, self.history_width), np.float32)
 
     def remember(self, view: View, actions: np.ndarray) -> None:
         """Record that `actions` were taken on `view`."""

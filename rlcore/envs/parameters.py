@@ -145,6 +145,11 @@ class ContextSpace:
     def nominal(self) -> np.ndarray:
         return np.array([parameter.nominal for parameter in self.parameters], float)
 
+    def base(self) -> np.ndarray:
+        """The nominal values brought within reach; the start's mean where one is unknown."""
+        start = self.values(self.gaussian("start")[0])
+        return np.clip(np.where(np.isnan(self.nominal), start, self.nominal), *self.extent())
+
     def values(self, contexts: np.ndarray, *, clip: bool = True) -> np.ndarray:
         values = np.stack([p.to_value(contexts[..., i]) for i, p in enumerate(self.parameters)], axis=-1)
         return np.clip(values, self.low, self.high) if clip else values

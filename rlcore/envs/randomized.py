@@ -15,8 +15,8 @@ from rlcore.plugins import import_object
 
 
 class RandomizedEnv:
-    def __init__(self, config: EnvConfig, parameters: Mapping[str, ParameterConfig], **extra_kwargs: Any) -> None:
-        self.env: gymnasium.Env = make_env(config, **extra_kwargs)
+    def __init__(self, config: EnvConfig, parameters: Mapping[str, ParameterConfig]) -> None:
+        self.env: gymnasium.Env = make_env(config)
         try:
             self.env.reset(seed=0)  # some attributes only exist afterwards
         except Exception as error:
@@ -60,5 +60,5 @@ class RandomizedEnv:
             raise InputError(f"parameters.{name}: the environment has no '{path}'. {suggest(path, known)}") from None
         except InputError as error:
             raise InputError(f"parameters.{name}: {error}") from error
-        knob.allowed.require(name, parameter, knob.unit)
+        knob.allowed.per(knob.unit).require(name, parameter)
         return knob

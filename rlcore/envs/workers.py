@@ -1,16 +1,8 @@
-"""A batch shared between worker processes, which give the same results as one process would.
-
-Workers are plain subprocesses: `multiprocessing` would run the user's main script again, and
-cannot start inside a Dask worker.
-"""
+"""A batch shared between worker processes, which give the same results as one process would."""
 
 import mmap
-import os
-import socket
-import subprocess
 import sys
 import tempfile
-import threading
 import time
 import traceback
 from collections.abc import Mapping
@@ -20,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from rlcore.child import Child, connect_to_parent
 from rlcore.envs.batch import Batch, EnvironmentFault, Outcome, Seen
 from rlcore.envs.gym_batch import GymBatch
 from rlcore.envs.make import EnvConfig
@@ -29,7 +22,6 @@ from rlcore.errors import InputError, RunError, describe
 
 START_SECONDS = 600
 _SHARED = ("observation_space", "action_space", "nominal", "max_episode_steps")
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 def _turn_board(descriptor: int) -> np.ndarray:
@@ -37,37 +29,24 @@ def _turn_board(descriptor: int) -> np.ndarray:
     return np.frombuffer(mmap.mmap(descriptor, 16), np.int64)
 
 
-class _Worker:
+class _Worker(Child):
     def __init__(self, rows: slice) -> None:
         self.rows = rows
-        ours, theirs = socket.socketpair()
-        with theirs, tempfile.TemporaryFile() as board:
+        with tempfile.TemporaryFile() as board:
             board.truncate(16)
             self._board = _turn_board(board.fileno())
-            descriptors = theirs.fileno(), board.fileno()
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, *map(str, descriptors)],
-                pass_fds=descriptors,
-                stdin=subprocess.PIPE,
-                env=_ONE_THREAD | dict(os.environ),
-                start_new_session=True,  # Ctrl-C is the parent's to handle
-            )
-        self._connection = Connection(ours.detach())
-
-    def send(self, *message: Any) -> None:
-        with suppress(OSError):  # `receive` reports a dead worker
-            self._connection.send(message)
+            super().__init__(__name__, board.fileno())
 
     def receive(self, timeout: float) -> Any:
         turns, since = -1, 0.0
-        while not self._connection.poll(0.1):
+        while not self.connection.poll(0.1):
             if self._board[0] != turns:
                 turns, since = self._board[0], time.monotonic()
             elif time.monotonic() - since > timeout:
                 self.process.kill()
                 raise self._fault(f"The environment hung for {timeout:g} s")
         try:
-            reply = self._connection.recv()
+            reply = self.connection.recv()
         except (EOFError, OSError):
             raise self._fault(f"The environment's worker died (exit code {self.process.wait()})") from None
         if isinstance(reply, EnvironmentFault):
@@ -79,13 +58,6 @@ class _Worker:
     def _fault(self, what: str) -> EnvironmentFault:
         return EnvironmentFault(what, self.rows.start + int(self._board[1]))
 
-    def close(self) -> None:
-        self._connection.close()
-        with suppress(subprocess.TimeoutExpired):
-            self.process.wait(2)
-        self.process.kill()
-        self.process.communicate()
-
 
 class WorkerBatch(Batch):
     def __init__(self, config: EnvConfig, parameters: Mapping[str, ParameterConfig], size: int) -> None:
@@ -94,7 +66,7 @@ class WorkerBatch(Batch):
         self.workers = [_Worker(slice(int(rows[0]), int(rows[-1]) + 1)) for rows in shares]
         try:
             for worker, rows in zip(self.workers, shares, strict=True):
-                worker.send(sys.path, config, dict(parameters), len(rows))
+                worker.send("make", config, dict(parameters), len(rows))
             for worker in self.workers:
                 vars(self).update(worker.receive(START_SECONDS))
         except BaseException as error:
@@ -140,17 +112,16 @@ def _serve(connection: Connection, board: np.ndarray) -> None:
     reply: Any
     while True:
         try:
-            first, *arguments = connection.recv()
+            method, *arguments = connection.recv()
         except (EOFError, OSError):
             break
         try:
             if batch is None:
-                sys.path[:] = first
                 config, parameters, size = arguments
                 batch = GymBatch(config, parameters, size, announce)
                 reply = {name: getattr(batch, name) for name in _SHARED}
             else:
-                reply = getattr(batch, first)(*arguments)
+                reply = getattr(batch, method)(*arguments)
         except Exception as error:
             # Only our own errors are sure to survive pickling; a note carries the traceback over.
             reply = error if isinstance(error, InputError | EnvironmentFault) else RunError(describe(error))
@@ -161,11 +132,5 @@ def _serve(connection: Connection, board: np.ndarray) -> None:
         batch.close()
 
 
-def _die_with_parent() -> None:
-    os.read(0, 1)
-    os._exit(1)
-
-
 if __name__ == "__main__":
-    threading.Thread(target=_die_with_parent, daemon=True).start()
-    _serve(Connection(int(sys.argv[1])), _turn_board(int(sys.argv[2])))
+    _serve(connect_to_parent(), _turn_board(int(sys.argv[2])))

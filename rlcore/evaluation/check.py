@@ -83,8 +83,7 @@ class Prober:
 
     def __init__(self, config: RunConfig) -> None:
         self.config, self.space = config, config.space()
-        start = self.space.values(self.space.gaussian("start")[0])
-        self.base = np.clip(np.where(np.isnan(self.space.nominal), start, self.space.nominal), *self.space.extent())
+        self.base = self.space.base()
         self._base_traces: dict[int, list[np.ndarray]] = {}
 
     def differs(self, values: np.ndarray, steps: int) -> bool:
@@ -106,9 +105,10 @@ class Prober:
             return self._play(values, steps)
 
     def _play(self, values: np.ndarray, steps: int) -> list[np.ndarray]:
-        context, trace = self.space.contexts(values), []
+        trace = []
         world, actions = stage_rng(0, "check").spawn(2)
-        with collecting(self.config, ROWS, lambda count, _: np.tile(context, (count, 1)), world) as collector:
+        script = np.tile(values, (ROWS * (steps + 1), 1)), world.integers(2**31, size=ROWS * (steps + 1))
+        with collecting(self.config, ROWS, None, world, script=script) as collector:
             actor = random_actor(collector.spaces, actions, hold=0.9)
             collector.start()
             for _ in range(steps):
@@ -179,7 +179,7 @@ def random_return(config: RunConfig, spaces: Spaces) -> float:
         while collector.running.any():
             step = collector.step(actor(collector.view, None))
             since_an_end = 0 if (step.terminated | step.truncated).any() else since_an_end + 1
-            if since_an_end > ENDLESS and collector.max_episode_steps is None:
+            if since_an_end > ENDLESS and collector.batch.max_episode_steps is None:
                 raise InputError(f"env: no episode ended within {ENDLESS:,} steps. Set env.max_episode_steps.")
         episodes = collector.episodes()
     return float(np.mean(episodes.learned_returns if learned else episodes.returns))

@@ -1,19 +1,128 @@
 """A run's report.html, made from its folder alone."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from rlcore.evaluation.page import Section, write_page
-from rlcore.state import RunFolder
+import numpy as np
+
+from rlcore.config import RunConfig
+from rlcore.errors import InputError
+from rlcore.evaluation.assessment import read_assessment
+from rlcore.evaluation.page import Section, cell_text, write_page
+from rlcore.state import Record, RunFolder
 from rlcore.yaml_file import dump_yaml
+
+MAX_LISTED_ATTEMPTS = 200
 
 
 def write_report(folder: RunFolder) -> Path:
     from rlcore.evaluation import plots  # matplotlib takes a second to import
 
     config, history, summary = folder.read_config(), folder.history(), folder.read_summary()
+    if not history:
+        raise InputError(f"{folder.path} has not finished an iteration yet. Train it with `rlcore resume`.")
+    unfinished = f"This run is not finished: it has done {len(history)} iterations. {summary.get('error') or ''}"
+    verdict = [summary.get("verdict", unfinished), *summary.get("diagnosis", ())]
+    curriculum = folder.curriculum(config)
+    facts: dict[str, Any] = {
+        "environment": config.env.id,
+        "curriculum": config.curriculum.kind,
+        "learner": config.learner.kind,
+    }
+    facts |= {
+        "seed": str(config.seed),
+        "iterations": len(history),
+        "training steps": history[-1]["metrics"]["train_steps"],
+    }
     sections = [
-        Section("Learning curve", image=plots.learning_curve(history, summary["performance_bound"])),
+        Section("", table=[facts]),
+        *_robustness(config, history, read_assessment(folder, len(history))),
+        Section("Learning curve", image=plots.learning_curve(history, curriculum.return_bound())),
         Section("Curriculum path", image=plots.curriculum_path(config, history)),
-        Section("Config", text=dump_yaml(config.data()), folded=True),
     ]
-    return write_page(folder.path, config.name, [summary["verdict"]], summary["bound_reached"], sections)
+    if any("curriculum/performance" in record["metrics"] for record in history):
+        note = "The curriculum moves only while performance meets the bound, and no further than its step limit."
+        sections.append(
+            Section("Constraints", note, image=plots.constraints(history, getattr(config.curriculum, "kl_step", None)))
+        )
+    sections += [*_attempts(history), Section("Config", text=dump_yaml(config.data()), folded=True)]
+    return write_page(folder.path, config.name, verdict, summary.get("bound_reached"), sections)
+
+
+def measures_table(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    def with_interval(row: Mapping[str, Any], name: str) -> str:
+        text = (lambda x: f"{x:.0%}") if name == "success_rate" else cell_text
+        return f"{text(row[name])} ({text(row[f'{name}_low'])} to {text(row[f'{name}_high'])})" if name in row else "-"
+
+    return [
+        {
+            "at": ", ".join(f"{name}={value:g}" for name, value in row["at"].items()) or "the target",
+            "episodes": row["episodes"],
+        }
+        | {name.replace("_", " "): with_interval(row, name) for name in ("mean", "worst_decile", "success_rate")}
+        for row in rows
+        if row["kind"] in ("target", "at")
+    ]
+
+
+def holds_table(assessment: Mapping[str, Any]) -> list[dict[str, str]]:
+    table = []
+    for name, held in assessment["holds"].items():
+        tested = [row["at"][name] for row in assessment["rows"] if row["kind"] == "curve" and name in row["at"]]
+        stretch = f"{held[0]:.3g} to {held[1]:.3g}" if held else "nowhere"
+        table.append(
+            {
+                "parameter": name,
+                f"returns at least {assessment['bound']:.4g}": stretch,
+                "tested": f"{tested[0]:.3g} to {tested[-1]:.3g}",
+            }
+        )
+    return table
+
+
+def _robustness(
+    config: RunConfig, history: Sequence[Record], assessment: Mapping[str, Any] | None
+) -> Iterator[Section]:
+    from rlcore.evaluation import plots
+
+    if assessment is None:
+        yield Section(
+            "Robustness", "Not mapped yet: `rlcore evaluate` on this run's folder adds curves and heat maps here."
+        )
+        return
+    space, last, rows = config.space(), history[-1]["optimizer"], assessment["rows"]
+    ends = (space.values(last["mean"] + k * np.sqrt(np.diag(last["cov"]))) for k in (-2, 2))
+    trained = dict(zip(space.names, zip(*ends, strict=True), strict=True))
+    yield Section(
+        "On the target", "With 95% intervals. The worst decile is the mean of the lowest tenth.", measures_table(rows)
+    )
+    if curves := [row for row in rows if row["kind"] == "curve"]:
+        note = "One parameter is fixed and the others are drawn from the target. The training range is the last mean ± 2 std."
+        yield Section(
+            "Robustness", note, holds_table(assessment), plots.robustness_curves(curves, trained, assessment["bound"])
+        )
+    if pairs := [row for row in rows if row["kind"] == "pair"]:
+        yield Section(
+            "Pairs",
+            "The box is the training range, and a cross is under the bound.",
+            image=plots.heat_maps(pairs, trained, assessment["bound"]),
+        )
+
+
+def _attempts(history: Sequence[Record]) -> Iterator[Section]:
+    retried = [record for record in history if any(attempt["fault"] for attempt in record["attempts"])]
+    yield Section("Attempts", f"{len(retried)} of {len(history)} iterations had a poor attempt.")
+    table = [
+        {
+            "iteration": record["iteration"],
+            "attempt": number,
+            "mean return": x["score"],
+            "kept": x["kept"],
+            "fault": x["fault"],
+        }
+        for record in retried
+        for number, x in enumerate(record["attempts"], 1)
+    ]
+    if table:
+        yield Section("The attempts of those iterations", table=table[-MAX_LISTED_ATTEMPTS:], folded=True)

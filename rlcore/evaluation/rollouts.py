@@ -32,7 +32,7 @@ _shelf = _Shelf()
 
 @contextmanager
 def collecting(
-    config: RunConfig, rows: int, draw: DrawContexts, rng: np.random.Generator, **options: Any
+    config: RunConfig, rows: int, draw: DrawContexts | None, rng: np.random.Generator, **options: Any
 ) -> Iterator[Collector]:
     """A collector. After an error its environments are thrown away, so that a retry gets new ones."""
     key = repr((config.env, config.parameters, config.folder, rows))
@@ -93,7 +93,7 @@ def close_environments() -> None:
 def evaluate_actor(
     config: RunConfig,
     actor: Actor,
-    draw: DrawContexts,
+    draw: DrawContexts | None,
     episodes: int,
     rng: np.random.Generator,
     **options: Any,

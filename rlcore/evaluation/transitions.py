@@ -21,6 +21,8 @@ STEP_CAP = 1000
 class Transitions:
     observation_space: gymnasium.Space
     action_space: gymnasium.Space
+    values: np.ndarray
+    """The parameters of each episode, by its number."""
     states: Observations
     actions: np.ndarray
     next_states: Observations
@@ -28,8 +30,6 @@ class Transitions:
     truncated: np.ndarray
     rewards: np.ndarray
     episode_numbers: np.ndarray
-    values: np.ndarray
-    """The parameters of each episode, by its number."""
 
 
 def record_transitions(
@@ -63,4 +63,4 @@ def record_transitions(
             step = collector.step(actions)
             columns = seen.observations, actions, collector.reached.observations, *step[1:3], step.rewards, numbers
             steps.append(map_observations(lambda column, live=live: column[live], columns))
-    return Transitions(spaces.observation, spaces.action, *concatenate(steps), space.values(contexts))
+    return Transitions(spaces.observation, spaces.action, space.values(contexts), *concatenate(steps))

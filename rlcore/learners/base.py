@@ -76,6 +76,13 @@ class Learner(ABC):
     @abstractmethod
     def policy(self) -> Actor: ...
 
+    def torch_policy(self) -> tuple[Any, np.ndarray | None] | None:
+        """For export: a torch module, and the `normalise` moments of its inputs if it has any.
+
+        The module gives continuous actions in `ActionMap`'s terms, or a score for every discrete choice.
+        """
+        return None
+
     @abstractmethod
     def save(self) -> Arrays:
         """All state, as finite arrays. Names under `policy.` and `critic.` are also published apart."""

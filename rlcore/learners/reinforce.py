@@ -120,6 +120,9 @@ class Reinforce(Learner):
     def policy(self) -> Actor:
         return lambda view, rng: self._actions(self._choose(view.inputs, np.zeros((0, 0), np.float32), rng))
 
+    def torch_policy(self) -> tuple[torch.nn.Module, None]:
+        return self.model.net, None
+
     def save(self) -> Arrays:
         return torch_tools.save_parts(policy=self.model, optimiser=self._optimiser)
 

@@ -101,6 +101,17 @@ class Sb3(Learner):
 
         return act
 
+    def torch_policy(self) -> tuple[Any, None]:
+        policy, layout = self.model.policy, self._env.layout
+
+        def outputs(inputs: Any) -> Any:
+            if policy.squash_output:
+                return policy._predict(inputs, deterministic=True)
+            raw = policy.action_net(policy.mlp_extractor.forward_actor(inputs))
+            return (raw - raw.new_tensor(layout.centre)) / raw.new_tensor(layout.scale) if layout.continuous else raw
+
+        return torch_tools.Through(policy, outputs), None
+
     def _parts(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The optimisers and loose tensors that Stable-Baselines3 itself would save."""
         stateful, tensors = (

@@ -16,14 +16,14 @@ class CollectorVecEnv(VecEnv):
     collector: Collector
 
     def __init__(self, size: int, spaces: Spaces) -> None:
-        layout = self._layout = ActionMap(spaces.action)
+        layout = self.layout = ActionMap(spaces.action)
         action = copy.deepcopy(spaces.action)
         if not layout.continuous:  # Stable-Baselines3 counts choices from zero
             action = Discrete(layout.outputs) if isinstance(action, Discrete) else MultiDiscrete(layout.choices)
         super().__init__(size, Box(-np.inf, np.inf, (spaces.inputs,), np.float32), action)
 
     def from_sb3(self, actions: np.ndarray) -> np.ndarray:
-        return actions if self._layout.continuous else self._layout(actions.reshape(len(actions), -1))
+        return actions if self.layout.continuous else self.layout(actions.reshape(len(actions), -1))
 
     def reset(self) -> np.ndarray:
         self.collector.start()

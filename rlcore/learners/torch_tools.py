@@ -1,6 +1,6 @@
 """What the learners that run on torch share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
@@ -37,6 +37,17 @@ def network(config: Any, inputs: int, outputs: int) -> nn.Module:
     if shape != (2, outputs):
         raise InputError(f"learner.network: expected outputs of shape (2, {outputs}) for 2 rows, got {shape}.")
     return net
+
+
+class Through(nn.Module):
+    """`function(inputs)` as a module that owns the weights which it uses."""
+
+    def __init__(self, owner: nn.Module, function: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        super().__init__()
+        self.owner, self._function = owner, function
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self._function(inputs)
 
 
 class PolicyNet(nn.Module):

@@ -71,7 +71,9 @@ class DefaultModel(nn.Module):
         self.critic = torch_tools.mlp([inputs, *config.hidden, 1], config.activation) if config.value_weight else None
 
     def forward(self, inputs: torch.Tensor) -> list[Decision]:
-        features = self.embed(inputs).tanh().unflatten(1, (sum(self._counts), -1)).split(self._counts, 1)
+        features = (
+            self.embed(inputs).tanh().reshape(-1, sum(self._counts), self.weights.shape[1]).split(self._counts, 1)
+        )
         value = self.critic(inputs)[:, 0] if self.critic and torch.is_grad_enabled() else None
         return [Decision(part, self.weights[index], index, value) for index, part in enumerate(features)]
 
@@ -195,6 +197,12 @@ class ZeroOrder(Learner):
     def policy(self) -> Actor:
         """Noise belongs to training, so sampling gives the greedy action too."""
         return lambda view, _: self._actions(self._choose(view, {}))
+
+    def torch_policy(self) -> tuple[nn.Module, np.ndarray]:
+        def scores(inputs: torch.Tensor) -> torch.Tensor:
+            return torch.cat([decide(decision, 0.0, None)[1] for decision in self.model(inputs)], dim=1)
+
+        return torch_tools.Through(self.model, scores), self._moments
 
     def save(self) -> Arrays:
         arrays = torch_tools.save_parts(policy=self.model, optimiser=self._optimiser)

@@ -79,7 +79,7 @@ class NetReward:
             raise TypeError(f"This reward type needs a net of the form {wanted}, but {path} is {self.structure}.")
         self.net = next(part for part in nets.nesting(self.saved.net) if type(part).__name__ not in drop)
         self.encode = partial(nets.Inputs.encode, self.saved.spaces)
-        self._output = self.net if processed is None else partial(self.net.processed, **processed)
+        self._output: Any = self.net if processed is None else lambda inputs: self.net.processed(inputs, **processed)
 
     def __call__(self, state: Any, action: Any, next_state: Any, done: Any) -> np.ndarray:
         return self._output(self.encode(state, action, next_state, done)).numpy()
@@ -125,5 +125,5 @@ def _bare(path: str, env: Any) -> Reward:
 
 
 for _loader in (_shaped, _unshaped, _normalized, _unnormalized, _std_added, _processed, _bare):
-    register(f"RewardNet{_loader.__name__}", _loader)  # type: ignore[arg-type]
+    register(f"RewardNet{_loader.__name__}", _loader)
 register("zero", lambda path, env: lambda state, action, next_state, done: np.zeros(len(done)))

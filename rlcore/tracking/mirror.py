@@ -2,18 +2,24 @@
 
 import logging
 import platform
+import tempfile
 import threading
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
 
 from rlcore.config import RunConfig, flatten_keys
 from rlcore.errors import describe
 from rlcore.home import redact
 from rlcore.state import Record, RunFolder
+from rlcore.tracking.model import write_model
 from rlcore.tracking.store import Store, import_mlflow, tracking_uri
 
 SYNC_SECONDS = 3
+HEARTBEAT_SECONDS = 60
 CLOSING_SECONDS = 90
 STATUSES = {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
 ARTIFACTS = (
@@ -37,13 +43,15 @@ class Mirror:
         self._run_id: str | None = None
         self._url: str | None = None
         self._sent = 0
+        self._heartbeat = 0.0
         self._behind = False
         self._final_status: str | None = None
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._keep_up, name="mlflow-mirror", daemon=True)
 
-    def identity(self) -> dict[str, str | None]:
-        return {"mlflow_run_id": self._run_id, "mlflow_url": self._url}
+    def identity(self) -> dict[str, Any]:
+        """For the summary; None where nothing is known."""
+        return {"mlflow_run_id": self._run_id, "mlflow_url": self._url, "mlflow_behind": self._behind}
 
     def open(self) -> None:
         import_mlflow()
@@ -56,7 +64,8 @@ class Mirror:
         self._final_status = status
         self._closing.set()
         self._thread.join(CLOSING_SECONDS)
-        if self._behind or self._thread.is_alive():
+        self._behind |= self._thread.is_alive()
+        if self._behind:
             log.warning("MLflow is behind, and nothing is lost: `rlcore resume %s` catches it up.", self._folder.path)
 
     def _keep_up(self) -> None:
@@ -87,13 +96,17 @@ class Mirror:
             ]
             store.log(self._run_id, metrics=rows)
             self._sent += len(records)
+        if time.time() - self._heartbeat > HEARTBEAT_SECONDS:
+            self._heartbeat = time.time()
+            store.log(self._run_id, tags={"rlcore.heartbeat": self._heartbeat})
         if final_status:
             self._conclude(store, self._run_id, final_status)
 
     def _connect(self) -> Store:
         store, folder, config = Store(), self._folder, self._config
+        self._heartbeat = time.time()
         tags = {f"changed.{key}": value for key, value in folder.changed_settings(config).items()}
-        tags |= {"rlcore.folder": str(folder.path), **self._tags}
+        tags |= {"rlcore.folder": str(folder.path), "rlcore.heartbeat": self._heartbeat, **self._tags}
         name = f"{config.curriculum.kind}-{config.learner.kind}-seed{config.seed}"
         run = store.open_run(config.name, folder.manifest["id"], tags.pop("mlflow.runName", name), tags)
         self._run_id, self._url = run.info.run_id, store.url(run.info.experiment_id, run.info.run_id)
@@ -103,6 +116,7 @@ class Mirror:
         for key in run.data.tags.keys() - tags.keys():
             if key.startswith("changed."):
                 store.client.delete_tag(run.info.run_id, key)
+        store.close_abandoned_runs()
         logged = store.client.get_metric_history(run.info.run_id, LAST_METRIC)
         self._sent = max((metric.step + 1 for metric in logged), default=0)
         return store
@@ -117,9 +131,12 @@ class Mirror:
                 if name.startswith("target_") and value is not None
             ]
             store.log(run_id, metrics=results)
+            with tempfile.TemporaryDirectory() as scratch:
+                write_model(self._folder, run_id, Path(scratch, "model"))
+                store.upload(run_id, Path(scratch), ["model"])
         note = summary.get("verdict") or summary.get("error") or ""
         store.log(run_id, tags={"rlcore.verdict": note})
-        store.upload(run_id, {path / name: name if (path / name).is_dir() else None for name in ARTIFACTS})
+        store.upload(run_id, path, ARTIFACTS)
         store.client.set_terminated(run_id, STATUSES[status])
 
 

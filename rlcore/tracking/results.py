@@ -2,12 +2,13 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rlcore.errors import describe
 from rlcore.home import redact
+from rlcore.state import RunFolder
 from rlcore.tracking.store import Store
 
 log = logging.getLogger("rlcore")
@@ -22,21 +23,38 @@ def publish(
     parameters: Mapping[str, Any] | None = None,
     metrics: Mapping[str, float] | None = None,
     tags: Mapping[str, Any] | None = None,
-    files: Mapping[Path, str | None] | None = None,
+    folder: Path | None = None,
+    artifacts: Sequence[str] = (),
 ) -> dict[str, str | None]:
-    """Make or update the run for `key`, and say where it is. `files` maps a file or folder to its artifact folder.
+    """Make or update the run for `key`, and say where it is. `artifacts` are files and folders in `folder`.
 
     The files on disk are the truth, so a store that cannot be reached only earns a warning.
     """
     try:
         store = Store()
-        info = store.open_run(experiment, key, name, tags or {}).info
-        now = int(time.time() * 1000)
-        store.log(info.run_id, metrics=[(*pair, now, 0) for pair in (metrics or {}).items()], parameters=parameters)
-        store.upload(info.run_id, files or {})
+        run = store.open_run(experiment, key, name, tags or {})
+        run_id, now = run.info.run_id, int(time.time() * 1000)
+        store.log(run_id, metrics=[(*pair, now, 0) for pair in (metrics or {}).items()])
+        if parameters and not run.data.params:  # they cannot be changed once set
+            store.log(run_id, parameters=parameters)
+        if folder:
+            store.upload(run_id, folder, artifacts)
         if status != "RUNNING":
-            store.client.set_terminated(info.run_id, status)
+            store.client.set_terminated(run_id, status)
     except Exception as error:
-        log.warning("Cannot log to MLflow (%s). The results are on disk.", redact(describe(error)[:300]))
+        _warn(error)
         return {"mlflow_run_id": None, "mlflow_url": None}
-    return {"mlflow_run_id": info.run_id, "mlflow_url": store.url(info.experiment_id)}
+    return {"mlflow_run_id": run_id, "mlflow_url": store.url(run.info.experiment_id)}
+
+
+def add_artifacts(folder: RunFolder, names: Sequence[str]) -> None:
+    """Upload these parts of a run folder to its MLflow run, if it has one."""
+    if run_id := folder.read_summary().get("mlflow_run_id"):
+        try:
+            Store().upload(run_id, folder.path, names)
+        except Exception as error:
+            _warn(error)
+
+
+def _warn(error: Exception) -> None:
+    log.warning("Cannot log to MLflow (%s). The results are on disk.", redact(describe(error)[:300]))

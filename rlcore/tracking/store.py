@@ -5,16 +5,20 @@ import json
 import logging
 import os
 import re
+import time
 import zlib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlcore.home import home, mlflow_ui_url, redact, setting_up, switch_off_telemetry
+from rlcore.home import has_died, home, mlflow_ui_url, redact, setting_up, switch_off_telemetry, this_process
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
+
+SILENT_SECONDS = 30 * 60
 
 # By default one call to a server that is down blocks for four minutes.
 _IMPATIENCE = {
@@ -95,8 +99,18 @@ class Store:
             self.client.update_run(run.info.run_id, status="RUNNING")
         else:
             run = self.client.create_run(experiment_id, tags={"rlcore.id": key}, run_name=redact(name))
-        self.log(run.info.run_id, tags=tags)
+        self.log(run.info.run_id, tags={**tags, **this_process()})
         return run
+
+    def close_abandoned_runs(self) -> None:
+        """Mark as killed the runs whose process is gone from this machine, or has long been silent elsewhere."""
+        experiments = [experiment.experiment_id for experiment in self.client.search_experiments()]
+        query = "attributes.status = 'RUNNING' and tags.`rlcore.id` != ''"
+        for run in self.client.search_runs(experiments, query) if experiments else ():
+            tags = run.data.tags
+            if has_died(tags) or time.time() - float(tags.get("rlcore.heartbeat", "inf")) > SILENT_SECONDS:
+                with suppress(Exception):  # on a team's server it may be someone else's to close
+                    self.client.set_terminated(run.info.run_id, "KILLED")
 
     def log(
         self,
@@ -117,13 +131,13 @@ class Store:
             synchronous=True,
         )
 
-    def upload(self, run_id: str, files: Mapping[Path, str | None]) -> None:
-        """Each file, or each folder's content, into its artifact folder. Missing ones are skipped."""
-        for path, destination in files.items():
-            if path.exists():
-                (self.client.log_artifacts if path.is_dir() else self.client.log_artifact)(
-                    run_id, str(path), destination
-                )
+    def upload(self, run_id: str, folder: Path, names: Iterable[str]) -> None:
+        """Those of these files and folders that exist."""
+        for path in (folder / name for name in names):
+            if path.is_dir():
+                self.client.log_artifacts(run_id, str(path), path.name)
+            elif path.exists():
+                self.client.log_artifact(run_id, str(path))
 
     def latest_url(self) -> str:
         """A link to the table of runs that holds the newest one."""

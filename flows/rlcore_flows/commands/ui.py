@@ -27,8 +27,16 @@ def ui(
         from rlcore.tracking.store import Store, is_served, tracking_uri
 
         mlflow = None if is_served(tracking_uri()) else servers.enter_context(mlflow_ui(mlflow_port))
-        links = {"MLflow": Store().latest_url(), "Prefect": f"{prefect.ui_url}/runs"}
+        from prefect import get_client
+
+        from rlcore_flows.bookkeeping import close_abandoned_runs
+
+        store = Store()
+        store.close_abandoned_runs()
+        links = {"MLflow": store.latest_url(), "Prefect": f"{prefect.ui_url}/runs"}
         prefect.wait()
+        with get_client(sync_client=True) as client:
+            close_abandoned_runs(client)
         if mlflow:
             mlflow.wait()
         show_pairs(links)

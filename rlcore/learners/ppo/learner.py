@@ -2,7 +2,7 @@
 
 import math
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -129,6 +129,12 @@ class Ppo(Learner):
             return self.actions(sampling.choose(outputs, self.path.log_std, self.actions.choices, noise)[0])
 
         return act
+
+    def torch_policy(self) -> tuple[Any, np.ndarray]:
+        from rlcore.learners.ppo.torch_path import TorchPath
+
+        path = TorchPath(self.config, self.spaces, self.save(), np.random.default_rng(0))
+        return path.model.policy.net, self.input_moments
 
     def _moments(self) -> Arrays:
         return {"policy.input_moments": self.input_moments, "critic.return_moments": self._return_moments}

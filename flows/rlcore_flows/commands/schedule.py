@@ -1,0 +1,109 @@
+"""`rlcore schedule`."""
+
+import os
+from contextlib import suppress
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import rlcore
+from rlcore_flows import terminal
+from rlcore_flows.commands.shared import Overrides
+from rlcore_flows.commands.studies import CURRICULA, Curricula, Seeds
+from rlcore_flows.servers import prefect_server
+
+
+class Job(StrEnum):
+    TRAIN = "train"
+    COMPARE = "compare"
+    VALIDATE = "validate"
+
+
+def schedule(
+    config: Annotated[str | None, typer.Argument(metavar="[CONFIG]", help="A preset's name or a YAML file.")] = None,
+    cron: Annotated[str | None, typer.Option(metavar="FIELDS", help="Such as '0 2 * * *'.")] = None,
+    every: Annotated[str | None, typer.Option(metavar="PERIOD", help="Such as 30m, 6h or 1d.")] = None,
+    timezone: Annotated[str | None, typer.Option(metavar="ZONE", help="Default: this machine's.")] = None,
+    job: Annotated[Job, typer.Option("--flow", case_sensitive=False, help="What to run.")] = Job.TRAIN,
+    name: Annotated[str | None, typer.Option(help="Default: the config's name and the flow.")] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Each run gets a new folder here.")] = Path("runs"),
+    overrides: Overrides = None,
+    curricula: Curricula = CURRICULA,
+    seeds: Seeds = 5,
+    net: Annotated[list[Path] | None, typer.Option(metavar="PATH", help="Files or folders to validate.")] = None,
+    work_pool: Annotated[str | None, typer.Option(metavar="POOL", help="Deploy to this pool and exit.")] = None,
+    show: Annotated[bool, typer.Option("--list", help="List the schedules.")] = False,
+    cancel: Annotated[str | None, typer.Option(metavar="NAME", help="Stop a schedule's current run.")] = None,
+    remove: Annotated[str | None, typer.Option(metavar="NAME", help="Delete a schedule.")] = None,
+) -> None:
+    """Run training, a comparison or reward validation on a schedule, until Ctrl-C."""
+    if sum(map(bool, (config, show, cancel, remove))) != 1:
+        raise rlcore.InputError("Give a CONFIG to schedule, or one of --list, --cancel and --remove.")
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "INFO")  # the only sign of life here
+    os.environ.setdefault("PREFECT_RUNNER_POLL_FREQUENCY", "3")
+    with prefect_server() as server:
+        from rlcore_flows import deployments
+
+        if config is None:
+            server.wait()
+            _manage(cancel, remove)
+            return
+        timing = deployments.make_schedule(cron, every, timezone)
+        config = str(Path(config).resolve()) if Path(config).is_file() else config
+        flow, own = _prepare(job, config, overrides or [], curricula.split(","), seeds, net or [])
+        parameters = own | {"config": config, "overrides": overrides, "root": str(out.resolve())}
+        name = name or f"{Path(config).stem}-{job}"
+        server.wait()
+        deployment = deployments.make_deployment(flow, name, timing, parameters, work_pool)
+        terminal.out.print(f"Scheduled '{name}'. Its runs go to {out.resolve()}, and show at {server.ui_url}/runs")
+        if work_pool:
+            deployment.apply()
+            terminal.out.print(f"A worker runs them: prefect worker start --pool {work_pool}")
+        else:
+            from prefect import serve
+
+            terminal.out.print("This command runs them. Ctrl-C stops it and pauses the schedule.")
+            with suppress(KeyboardInterrupt, SystemExit):
+                serve(deployment, print_starting_message=False)
+
+
+def _prepare(
+    job: Job, config: str, overrides: list[str], curricula: list[str], seeds: int, nets: list[Path]
+) -> tuple[Any, dict[str, Any]]:
+    """The flow and its own parameters. What would fail at night is refused now."""
+    from rlcore.evaluation.check import check
+
+    if job == Job.VALIDATE:
+        from rlcore.reward_jobs import configs_to_validate
+        from rlcore_flows.rewards import validate_rewards
+
+        paths = [str(net.resolve()) for net in nets]
+        configs_to_validate(config, paths, overrides)
+        return validate_rewards, {"nets": paths}
+    if job == Job.COMPARE:
+        from rlcore.studies.plan import plan_comparison
+        from rlcore_flows.studies import compare
+
+        for variant in plan_comparison(config, curricula, seeds, Path(), overrides).variants.values():
+            check(variant)
+        return compare, {"curricula": curricula, "seeds": seeds}
+    from rlcore_flows.training import train
+
+    check(rlcore.load_config(config, overrides))
+    return train, {}
+
+
+def _manage(cancel: str | None, remove: str | None) -> None:
+    from rlcore_flows import deployments
+
+    if cancel:
+        terminal.out.print(f"Cancelling {deployments.cancel(cancel)} runs. Retrying one from Prefect's UI resumes it.")
+    elif remove:
+        deployments.remove(remove)
+        terminal.out.print(f"Removed '{remove}'. Its run folders are kept.")
+    elif rows := deployments.list_deployments():
+        terminal.show_table(rows)
+    else:
+        terminal.out.print("There are no schedules.")

@@ -1,0 +1,68 @@
+"""`rlcore compare` and `sweep`."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rlcore_flows import terminal
+from rlcore_flows.commands.shared import Config, Out, Overrides, flows, new_folder
+
+CURRICULA = "spdr,uniform,nominal"
+Curricula = Annotated[str, typer.Option(metavar="A,B,...", help="The first is compared with each of the rest.")]
+Seeds = Annotated[int, typer.Option(min=1, metavar="N", help="Runs of each variant.")]
+Workers = Annotated[int | None, typer.Option(min=1, metavar="N", help="Runs at a time. Default: one for each core.")]
+Dask = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")]
+
+
+def compare(
+    config: Config,
+    curricula: Curricula = CURRICULA,
+    seeds: Seeds = 5,
+    out: Out = None,
+    overrides: Overrides = None,
+    workers: Workers = None,
+    dask: Dask = None,
+) -> None:
+    """Compare curricula at equal steps. With the same --out, only what is missing is run."""
+    with flows("studies") as call_flow:
+        from rlcore.studies.plan import plan_comparison
+
+        name = plan_comparison(config, curricula.split(","), seeds, Path(), overrides or ()).base.name
+        shared = {"config": config, "seeds": seeds, "overrides": overrides, "workers": workers, "dask": dask}
+        _study(call_flow, "compare", out or new_folder(f"{name}-compare"), curricula=curricula.split(","), **shared)
+
+
+def sweep(
+    config: Config,
+    grid: Annotated[list[str], typer.Option(metavar="KEY=A,B,...", help="One axis. May be repeated.")],
+    seeds: Seeds = 3,
+    out: Out = None,
+    overrides: Overrides = None,
+    workers: Workers = None,
+    dask: Dask = None,
+) -> None:
+    """Try every combination of settings, rank them, and write the best config."""
+    with flows("studies") as call_flow:
+        from rlcore.studies.plan import plan_sweep
+
+        name = plan_sweep(config, grid, seeds, Path(), overrides or ()).base.name
+        shared = {"config": config, "seeds": seeds, "overrides": overrides, "workers": workers, "dask": dask}
+        _study(call_flow, "sweep", out or new_folder(f"{name}-sweep"), grid=grid, **shared)
+
+
+def _study(call_flow: Callable[..., Any], flow: str, out: Path, **parameters: Any) -> None:
+    from rlcore.evaluation.page import cell_text
+
+    try:
+        results = call_flow(flow, out=str(out), **parameters)
+    except BaseException as error:
+        error.add_note(f"The same command with --out {out} finishes what is missing.")
+        raise
+    if results["ranking"]:
+        terminal.show_table(results["ranking"], cell_text)
+    for sentence in results["verdict"]:
+        terminal.out.print(sentence, style="bold")
+    terminal.show_pairs({"Report": out / "report.html", "MLflow": results["mlflow_url"], "Browse": "rlcore ui"})
+    raise typer.Exit(int(any("error" in run for run in results["runs"])))

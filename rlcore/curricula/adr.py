@@ -1,0 +1,103 @@
+"""Automatic domain randomization (OpenAI, 2019): uniform ranges whose ends move out where the policy copes."""
+
+import itertools
+from typing import Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from rlcore.curricula.base import Particles, Update
+from rlcore.curricula.bounded import Bounded, BoundedConfig
+from rlcore.envs.parameters import ContextSpace
+
+HAIR = 1e-6  # of the bounds' width: ends start this far apart, so that a context shows which one it was pinned to
+
+
+class AdrConfig(BoundedConfig):
+    particles: Literal["fresh", "training", "both"] = "training"
+    """As for SPDR. The paper scores training episodes."""
+    retreat_below: float | None = None
+    """An end whose mean return is at most this moves in. Default: bound - 0.35 · |bound|."""
+    step: float = Field(0.05, gt=0, le=1)
+    """How far an end moves, as a share of the bounds' width."""
+    buffer: int = Field(10, ge=1, le=100_000)
+    """Episodes at an end before it is judged."""
+    boundary_probability: float = Field(0.5, gt=0, le=1)
+    """The chance that an episode pins one parameter to one of its ends."""
+
+    @model_validator(mode="after")
+    def _thresholds_are_ordered(self) -> Self:
+        if (
+            self.retreat_below is not None
+            and self.performance_bound != "auto"
+            and self.retreat_below >= self.performance_bound
+        ):
+            raise ValueError("`retreat_below` must be below `performance_bound`")
+        return self
+
+
+class Adr(Bounded):
+    Config = AdrConfig
+    config: AdrConfig
+
+    def __init__(self, config: AdrConfig, space: ContextSpace) -> None:
+        super().__init__(config, space)
+        self._outermost = np.column_stack(space.box(config.kind))
+        self._width = np.ptp(self._outermost, axis=1)
+        around = space.contexts(space.base())[:, None] + np.outer(self._width, [-HAIR, HAIR])
+        self._innermost = around.clip(self._outermost[:, :1], self._outermost[:, 1:])
+        self.ends = self._innermost.copy()  # (parameters, 2)
+        self._buffers: list[list[list[float]]] = [[[], []] for _ in self.ends]
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        low, high = self.ends.T
+        contexts = rng.uniform(low, high, (count, len(low)))
+        pinned = np.flatnonzero(rng.random(count) < self.config.boundary_probability)
+        parameter, side = rng.integers(len(low), size=len(pinned)), rng.integers(2, size=len(pinned))
+        contexts[pinned, parameter] = self.ends[parameter, side]
+        return contexts
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of the ranges, leaving the pinning aside."""
+        return self.ends.mean(1), np.diag(np.ptp(self.ends, axis=1) ** 2 / 12)
+
+    def move(self, particles: Particles, bound: float) -> Update:
+        config, before, judged = self.config, self.ends.copy(), 0
+        retreat = bound - 0.35 * abs(bound) if config.retreat_below is None else config.retreat_below
+        for index, side in itertools.product(range(len(before)), (0, 1)):
+            scores = self._buffers[index][side]
+            scores += particles.returns[particles.contexts[:, index] == before[index, side]].tolist()
+            if len(scores) >= config.buffer:
+                outward = 1 if np.mean(scores) >= bound else -1 if np.mean(scores) <= retreat else 0
+                moved = before[index, side] + (2 * side - 1) * outward * config.step * self._width[index]
+                self.ends[index, side] = np.clip(
+                    moved, *sorted((self._innermost[index, side], self._outermost[index, side]))
+                )
+                scores.clear()
+                judged += 1
+        growth = np.ptp(self.ends, axis=1) - np.ptp(before, axis=1)
+        distance = float(np.log(self._width / np.ptp(self.ends, axis=1)).sum())  # KL to uniform over the bounds
+        facts: dict[str, Any] = {
+            "objective_output": distance,
+            "performance": float(particles.returns.mean()),
+            "bound": bound,
+        }
+        if (growth > 0).any():
+            return Update("moved", "limited by step", **facts)
+        if (self.ends != before).any():
+            return Update("eased", "an end is far below the bound", **facts)
+        return Update(
+            "held",
+            "at the target" if not distance else "the ends are below the bound" if judged else "no buffer is full",
+            **facts,
+        )
+
+    def save(self) -> dict[str, Any]:
+        return super().save() | {"ends": self.ends.tolist(), "buffers": self._buffers}
+
+    def load(self, state: dict[str, Any]) -> None:
+        super().load(state)
+        self.ends, self._buffers = (
+            np.array(state["ends"]),
+            [[list(scores) for scores in pair] for pair in state["buffers"]],
+        )

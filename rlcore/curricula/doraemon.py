@@ -1,0 +1,103 @@
+"""DORAEMON (Tiboni et al., 2024): independent Betas gain entropy while the success rate holds."""
+
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import Field
+from scipy.special import betaln, digamma, polygamma
+
+from rlcore.curricula.paced import Paced, PacedConfig
+from rlcore.envs.parameters import ContextSpace
+
+
+def _expected_logs(shapes: np.ndarray) -> np.ndarray:
+    """E[log x] and E[log(1 - x)] under Betas with `shapes` (d, 2)."""
+    return digamma(shapes) - digamma(shapes.sum(1, keepdims=True))
+
+
+def _fisher(shapes: np.ndarray) -> np.ndarray:
+    """(d, 2, 2): the derivative of `_expected_logs`."""
+    return polygamma(1, shapes)[:, :, None] * np.eye(2) - polygamma(1, shapes.sum(1))[:, None, None]
+
+
+def beta_kl(first: np.ndarray, second: np.ndarray) -> float:
+    """KL(first ‖ second), summed over the parameters."""
+    return float((betaln(*second.T) - betaln(*first.T)).sum() + ((first - second) * _expected_logs(first)).sum())
+
+
+class BetaChart:
+    """Candidates with log shapes = log p's + W x, where W whitens p's Fisher information; a `solver.Chart`."""
+
+    def __init__(self, shapes: np.ndarray, fractions: np.ndarray) -> None:
+        """`fractions` (n, d) are the contexts as shares of the way between their bounds."""
+        self._shapes, self.size = shapes, shapes.size
+        information = _fisher(shapes) * shapes[:, :, None] * shapes[:, None, :]
+        self._whitening = np.linalg.inv(np.linalg.cholesky(information)).swapaxes(1, 2)
+        inside = fractions.clip(1e-12, 1 - 1e-12)
+        self._logs = np.stack([np.log(inside), np.log1p(-inside)], axis=-1)
+
+    def distribution(self, x: np.ndarray) -> np.ndarray:
+        return self._shapes * np.exp(np.einsum("dij,dj->di", self._whitening, x.reshape(-1, 2)))
+
+    def target_kl(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        shapes = self.distribution(x)
+        by_shapes = np.einsum("dij,dj->di", _fisher(shapes), shapes - 1)
+        return beta_kl(shapes, np.ones_like(shapes)), self._chain(by_shapes, shapes)
+
+    def step_kl(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        shapes = self.distribution(x)
+        return beta_kl(self._shapes, shapes), self._chain(_expected_logs(shapes) - _expected_logs(self._shapes), shapes)
+
+    def log_ratios(self, x: np.ndarray) -> np.ndarray:
+        shapes = self.distribution(x)
+        return (self._logs * (shapes - self._shapes)).sum((1, 2)) - (betaln(*shapes.T) - betaln(*self._shapes.T)).sum()
+
+    def score(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        shapes = self.distribution(x)
+        return self._chain(np.tensordot(weights, self._logs - _expected_logs(shapes), 1), shapes)
+
+    def margins(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.zeros(0), np.zeros((0, self.size))
+
+    def _chain(self, by_shapes: np.ndarray, shapes: np.ndarray) -> np.ndarray:
+        return np.einsum("di,dij->dj", by_shapes * shapes, self._whitening).ravel()
+
+
+class DoraemonConfig(PacedConfig):
+    success_rate: float | None = Field(0.5, gt=0, le=1)
+    """The share of episodes that must succeed. Null holds the mean return to the bound instead."""
+    kl_step: float = Field(0.1, gt=0)
+    """The most KL(old ‖ new) in one iteration. Published values run from 0.001 to 0.1."""
+    below_bound: Literal["hold", "ease_first", "ease"] = "ease"
+    """As for SPDR."""
+    concentration: float = Field(100, ge=1, le=1e6)
+    """Both shapes of the first Betas, which sit at the middle of the bounds. Raise it to start narrower."""
+
+
+class Doraemon(Paced[np.ndarray]):
+    Config = DoraemonConfig
+
+    def __init__(self, config: DoraemonConfig, space: ContextSpace) -> None:
+        super().__init__(config, space)
+        self._low, high = space.box(config.kind)
+        self._width = high - self._low
+        self.distribution = np.full((len(high), 2), float(config.concentration))
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        a, b = self.distribution.T
+        return self._low + self._width * rng.beta(a, b, (count, len(a)))
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        total = self.distribution.sum(1)
+        share = self.distribution[:, 0] / total
+        return self._low + self._width * share, np.diag(self._width**2 * share * (1 - share) / (total + 1))
+
+    def chart(self, contexts: np.ndarray) -> BetaChart:
+        return BetaChart(self.distribution, (contexts - self._low) / self._width)
+
+    def save(self) -> dict[str, Any]:
+        return super().save() | {"shapes": self.distribution.tolist()}
+
+    def load(self, state: dict[str, Any]) -> None:
+        super().load(state)
+        self.distribution = np.array(state["shapes"])

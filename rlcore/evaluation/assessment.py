@@ -1,0 +1,114 @@
+"""What `rlcore evaluate` does: test a run's policy, and write evaluation.json and evaluation.csv."""
+
+import itertools
+import json
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlcore.errors import InputError
+from rlcore.evaluation.robustness import Row, Tester, held_range
+from rlcore.evaluation.video import film_worst, prepare_rendering
+from rlcore.files import write_csv, write_json
+from rlcore.state import RunFolder
+
+MAX_EPISODES = 2_000_000
+MAX_PAIRS = 6
+
+
+@dataclass(frozen=True)
+class Request:
+    at: Sequence[Mapping[str, float]] = ()
+    """Exact values to test. Without any, the target is tested, and then the curves and pairs."""
+    episodes: int | None = None
+    """On the target or at each exact value; by default the config's."""
+    points: int = 11
+    """Along each curve, and each side of a pair's grid; 0 leaves both out."""
+    point_episodes: int = 24
+    """At each point of a curve. Pairs have more points, and a quarter of the episodes."""
+    beyond: float = 0.25
+    bound: float | None = None
+    videos: int = 0
+
+    def grid_episodes(self, parameters: int) -> int:
+        pairs = min(math.comb(parameters, 2), MAX_PAIRS)
+        return self.points * (parameters * self.point_episodes + pairs * self.points * self.pair_episodes)
+
+    @property
+    def pair_episodes(self) -> int:
+        return max(self.point_episodes // 4, 1)
+
+
+def parse_values(text: str) -> dict[str, float]:
+    """`m=1.3,l=0.9`."""
+    try:
+        return {name.strip(): float(value) for name, value in (part.split("=") for part in text.split(","))}
+    except ValueError:
+        raise InputError(f"--at {text}: expected name=number, or several with commas, as in m=1.3,l=0.9.") from None
+
+
+def assess(folder: RunFolder, request: Request, out: Path) -> dict[str, Any]:
+    if request.grid_episodes(len(folder.manifest["config"]["parameters"])) > MAX_EPISODES:
+        raise InputError(f"That takes more than the limit of {MAX_EPISODES:,} episodes. Lower --points.")
+    with Tester(folder, prepare_rendering() if request.videos else {}, request.bound) as tester:
+        count, names = request.episodes or tester.config.evaluation.episodes, tester.space.names
+        exact = [tester.exact_values(chosen) for chosen in request.at]
+        sets = [np.tile(values, (count, 1)) for values in exact] or [tester.target_values(count)]
+        out.mkdir(parents=True, exist_ok=True)
+        videos = film_worst(tester, sets, request.videos, out) if request.videos else []
+        labels: list[Row] = [{"kind": "at", "at": dict(zip(names, x.tolist(), strict=True))} for x in exact]
+        rows = [
+            label | tester.measure(values)
+            for label, values in zip(labels or [{"kind": "target", "at": {}}], sets, strict=True)
+        ]
+        curves: dict[str, list[Row]] = {}
+        if request.points and not exact:
+            curves = {
+                name: list(tester.grid([name], request.points, request.point_episodes, request.beyond))
+                for name in names
+            }
+            rows += itertools.chain(*curves.values())
+            for pair in _telling_pairs(curves):
+                rows += tester.grid(pair, request.points, request.pair_episodes, request.beyond)
+    bound = tester.bound
+    holds = {} if bound is None else {name: held_range(curve, bound) for name, curve in curves.items()}
+    results = {
+        "iterations": folder.latest()[1].iterations,
+        "bound": bound,
+        "holds": holds,
+        "videos": videos,
+        "rows": rows,
+    }
+    write_json(out / "evaluation.json", results)
+    flat = [
+        {f"value/{name}": x for name, x in row["at"].items()} | {k: x for k, x in row.items() if k != "at"}
+        for row in rows
+    ]
+    write_csv(out / "evaluation.csv", flat, ["kind", *(f"value/{name}" for name in names)])
+    return results
+
+
+def _telling_pairs(curves: Mapping[str, Sequence[Row]]) -> list[tuple[str, str]]:
+    """All pairs or, beyond four parameters, those of the four whose curves vary most."""
+    swing = {name: np.ptp([row["mean"] for row in curve if "mean" in row] or [0]) for name, curve in curves.items()}
+    telling = sorted(curves, key=lambda name: -swing[name])[:4]
+    return list(itertools.combinations([name for name in curves if name in telling], 2))
+
+
+def affordable_request(parameters: int, episode_length: float, train_steps: int) -> Request | None:
+    """The finest maps that cost at most half of what training did."""
+    requests = Request(), Request(points=9, point_episodes=12), Request(points=7, point_episodes=8)
+    return next((x for x in requests if x.grid_episodes(parameters) * episode_length <= train_steps / 2), None)
+
+
+def read_assessment(folder: RunFolder, iterations: int) -> dict[str, Any] | None:
+    """The one in the run's own folder, unless training has gone on since."""
+    with suppress(OSError, ValueError, KeyError):
+        results = json.loads((folder.path / "evaluation" / "evaluation.json").read_bytes())
+        return results if results["iterations"] == iterations else None
+    return None

@@ -1,0 +1,118 @@
+"""How a trained policy does at chosen physical values, inside its training range and beyond."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any, Self
+
+import numpy as np
+
+from rlcore.collect import Episodes
+from rlcore.envs.build import possible_values
+from rlcore.errors import InputError, RunError, suggest
+from rlcore.evaluation import statistics
+from rlcore.evaluation.rollouts import close_environments, evaluate_actor
+from rlcore.evaluation.verdict import comparable_bound
+from rlcore.policy import trained_learner
+from rlcore.seeds import stage_rng
+from rlcore.state import RunFolder
+from rlcore.threads import limited_threads
+
+Row = dict[str, Any]
+"""`kind` (target, at, curve or pair), `at` (the values that were fixed) and the measures."""
+
+
+class Tester:
+    """A run's newest policy. Episode i has the same seed wherever it is played, so differences are the physics'."""
+
+    def __init__(self, folder: RunFolder, changes: Mapping[str, Any] | None = None, bound: float | None = None) -> None:
+        self.config, learner = trained_learner(folder, trusted=True, changes=changes)
+        self.actor, self.space = learner.policy(), self.config.space()
+        self.bound = comparable_bound(self.config, folder.curriculum(self.config)) if bound is None else bound
+        self._possible = possible_values(self.config.env, self.config.parameters)
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        self._cleanup.enter_context(limited_threads(self.config.threads))
+        self._cleanup.callback(close_environments)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def seeds(self, count: int) -> np.ndarray:
+        return stage_rng(0, "test seeds").integers(2**31, size=count)
+
+    def play(self, values: np.ndarray, seeds: np.ndarray) -> Episodes:
+        return evaluate_actor(self.config, self.actor, None, len(values), stage_rng(0, "test"), script=(values, seeds))
+
+    def measure(self, values: np.ndarray) -> dict[str, Any]:
+        """One episode at each row of `values`."""
+        episodes = self.play(values, self.seeds(len(values)))
+        return self._measures(episodes.returns, episodes.successes)
+
+    def _measures(self, returns: np.ndarray, flags: np.ndarray) -> dict[str, Any]:
+        """Success is the environment's own flag or, without one, meeting the bound."""
+        row: dict[str, Any] = {"episodes": len(returns)}
+        for name, statistic in (("mean", statistics.mean), ("worst_decile", statistics.worst_decile)):
+            row[name] = float(statistic(returns))
+            row[f"{name}_low"], row[f"{name}_high"] = statistics.interval(statistic, returns)
+        if not np.isnan(flags).all() or self.bound is not None:
+            successes = int(np.sum(returns >= self.bound if np.isnan(flags).all() else flags == 1))
+            row["success_rate"] = successes / len(returns)
+            row["success_rate_low"], row["success_rate_high"] = statistics.rate_interval(successes, len(returns))
+        return row
+
+    def target_values(self, count: int) -> np.ndarray:
+        return self.space.values(self.space.draw_target(count, stage_rng(0, "test contexts")))
+
+    def exact_values(self, chosen: Mapping[str, float]) -> np.ndarray:
+        """`chosen`, with the other parameters at their nominal values."""
+        values = self.space.base()
+        for name, value in chosen.items():
+            if name not in self.space.names:
+                raise InputError(f"--at: the run has no parameter '{name}'. {suggest(name, self.space.names)}")
+            if not self._possible[name].holds(value):
+                raise InputError(f"--at: {name} = {value:g} is impossible; it must stay {self._possible[name]}.")
+            values[self.space.names.index(name)] = value
+        return values
+
+    def axis(self, name: str, points: int, beyond: float) -> np.ndarray:
+        """Evenly spaced in the parameter's space, `beyond` times its range further each way where possible."""
+        parameter = self.config.parameters[name]
+        reach, allowed = np.array(parameter.reach()), self._possible[name]
+        ends = parameter.to_coordinate(reach)
+        ends = ends + np.array([-1, 1]) * beyond * np.ptp(ends)
+        wanted = parameter.to_value(np.maximum(ends, 0) if parameter.space == "sqrt" else ends)
+        limits = np.array(allowed[:2]) if allowed.ends_included else (np.array(allowed[:2]) + reach) / 2
+        first, last = parameter.to_coordinate(wanted.clip(*limits))
+        values = parameter.to_value(np.linspace(first, last, points))
+        return np.array([float(f"{value:.6g}") for value in values])
+
+    def grid(self, names: Sequence[str], points: int, episodes: int, beyond: float) -> Iterator[Row]:
+        """Every combination of the axes of `names`, with the other parameters drawn from the target."""
+        cells = list(itertools.product(*(self.axis(name, points, beyond).tolist() for name in names)))
+        values = np.tile(self.target_values(episodes), (len(cells), 1, 1))
+        values[:, :, [self.space.names.index(name) for name in names]] = np.array(cells)[:, None]
+        for cell, measures in zip(cells, self._measure_cells(values), strict=True):
+            yield {"kind": "curve" if len(names) == 1 else "pair", "at": dict(zip(names, cell, strict=True))} | measures
+
+    def _measure_cells(self, values: np.ndarray) -> list[dict[str, Any]]:
+        """All at once, or else in halves: beyond its range a simulator may break, which is a result too."""
+        cells, episodes, _ = values.shape
+        try:
+            played = self.play(values.reshape(cells * episodes, -1), np.tile(self.seeds(episodes), cells))
+        except RunError as error:
+            if cells == 1:
+                return [{"error": str(error)}]
+            return [row for half in np.array_split(values, 2) for row in self._measure_cells(half)]
+        by_cell = zip(played.returns.reshape(cells, -1), played.successes.reshape(cells, -1), strict=True)
+        return [self._measures(*cell) for cell in by_cell]
+
+
+def held_range(curve: Sequence[Row], bound: float) -> tuple[float, float] | None:
+    """The longest unbroken stretch of a curve's points whose mean return meets `bound`."""
+    groups = itertools.groupby(curve, lambda row: row.get("mean", -math.inf) >= bound)
+    longest = max((list(rows) for holds, rows in groups if holds), key=len, default=None)
+    return longest and (*longest[0]["at"].values(), *longest[-1]["at"].values())  # type: ignore[return-value]

@@ -1,0 +1,49 @@
+"""Estimates from few runs or episodes (Agarwal et al., 2021). Samples lie along the last axis."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy import stats
+
+RESAMPLES = 2000
+
+
+def mean(scores: np.ndarray) -> np.ndarray:
+    return scores.mean(-1)
+
+
+def interquartile_mean(scores: np.ndarray) -> np.ndarray:
+    return stats.trim_mean(scores, 0.25, axis=-1)
+
+
+def worst_decile(scores: np.ndarray) -> np.ndarray:
+    """The mean of the lowest tenth."""
+    return np.sort(scores, axis=-1)[..., : math.ceil(scores.shape[-1] / 10)].mean(-1)
+
+
+def probability_of_improvement(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """That a random one of `ours` beats a random one of `theirs`; a tie counts half."""
+    return stats.mannwhitneyu(ours, theirs, axis=-1, method="asymptotic").statistic / (
+        ours.shape[-1] * theirs.shape[-1]
+    )
+
+
+def differ(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    return bool(stats.mannwhitneyu(ours, theirs).pvalue < 0.05)
+
+
+def interval(statistic: Callable[..., np.ndarray], *samples: np.ndarray) -> tuple[float, float]:
+    """The 95% percentile bootstrap interval, each sample resampled by itself; NaN for a sample of one."""
+    if min(map(len, samples)) < 2:
+        return math.nan, math.nan
+    rng, batch = np.random.default_rng(0), max(min(RESAMPLES, 2_000_000 // len(samples[0])), 1)
+    draws = [statistic(*(rng.choice(x, (batch, len(x))) for x in samples)) for _ in range(RESAMPLES // batch)]
+    low, high = np.quantile(draws, [0.025, 0.975])
+    return float(low), float(high)
+
+
+def rate_interval(successes: int, count: int) -> tuple[float, float]:
+    """Wilson's 95% interval, which stays honest at 0% and 100%."""
+    low, high = stats.binomtest(successes, count).proportion_ci(method="wilson")
+    return float(low), float(high)

@@ -1,0 +1,52 @@
+"""Videos of a policy's worst episodes."""
+
+import ctypes.util
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlcore.config import load_config
+from rlcore.errors import InputError
+from rlcore.evaluation.robustness import Tester
+from rlcore.evaluation.rollouts import collecting
+from rlcore.plugins import import_extra
+
+FRAMES_PER_SECOND = 30
+
+
+def prepare_rendering() -> dict[str, Any]:
+    """The settings under which a test's episodes can be played again on camera."""
+    import_extra("imageio_ffmpeg", "video")
+    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        os.environ.setdefault("MUJOCO_GL", "osmesa" if ctypes.util.find_library("OSMesa") else "egl")
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    return {"env.compiled": False, "evaluation.greedy": True}
+
+
+def film_worst(tester: Tester, sets: Sequence[np.ndarray], count: int, out: Path) -> list[dict[str, Any]]:
+    import imageio.v2 as imageio
+
+    values, seeds = np.concatenate(sets), np.concatenate([tester.seeds(len(each)) for each in sets])
+    config = load_config(tester.config, {"env.kwargs.render_mode": "rgb_array", "env.workers": 0})
+    returns, videos = tester.play(values, seeds).returns, []
+    for number, episode in enumerate(returns.argsort()[:count], 1):
+        path, script = out / f"worst-{number}.mp4", (values[[episode]], seeds[[episode]])
+        options = {"script": script, "discount": config.evaluation.discount}
+        try:
+            with collecting(config, 1, None, np.random.default_rng(0), **options) as collector:
+                collector.start(1)
+                first_frame = collector.batch.render()
+                with imageio.get_writer(path, fps=FRAMES_PER_SECOND, macro_block_size=2) as writer:
+                    writer.append_data(first_frame)
+                    while collector.running.any():
+                        collector.step(tester.actor(collector.view, None))
+                        writer.append_data(collector.batch.render())
+        except InputError as error:
+            raise InputError(f"--video needs an environment that renders as rgb_array. {error}") from error
+        at = dict(zip(tester.space.names, values[episode].tolist(), strict=True))
+        videos.append({"file": path.name, "return": float(collector.episodes().returns[0]), "at": at})
+    return videos

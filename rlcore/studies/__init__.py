@@ -1,0 +1,1 @@
+"""Many runs judged together: comparisons of curricula, and sweeps over settings."""

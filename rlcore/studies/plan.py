@@ -1,0 +1,130 @@
+"""Which runs a comparison or a sweep consists of."""
+
+import itertools
+import json
+import math
+import re
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from rlcore.config import MAX_ITERATIONS, Overrides, RunConfig, flatten_keys, load_config, parse_overrides
+from rlcore.errors import InputError
+from rlcore.evaluation.check import check, resolve
+from rlcore.files import write_json
+from rlcore.seeds import stage_rng
+from rlcore.settings import canonical
+from rlcore.state import RunFolder
+from rlcore.yaml_file import parse_yaml
+
+MAX_RUNS = 2000
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One run, as plain data that can travel to another machine."""
+
+    variant: str
+    folder: Path
+    config: dict[str, Any]
+    config_folder: str
+    held_out: np.ndarray
+    """The physical values on which every trial is tested."""
+    evaluation: dict[str, Any]
+    """How, whatever the trial's own config says."""
+
+
+@dataclass(frozen=True)
+class Study:
+    kind: Literal["compare", "sweep"]
+    base: RunConfig
+    variants: dict[str, RunConfig]
+    seeds: range
+    out: Path
+
+    def open(self) -> tuple[str, list[Trial]]:
+        """The study's id and trials. An `out` that holds a part of this same study is continued."""
+        base = resolve(self.base)[0]
+        rng, space = stage_rng(0, "held out"), base.space()
+        held_out = space.values(space.draw_target(base.evaluation.episodes, rng))
+        trials = []
+        for number, (name, variant) in enumerate(self.variants.items(), 1):
+            checked = check(variant).config
+            stem = re.sub(r"[^\w-]+", "-", name) if self.kind == "compare" else f"variant{number}"
+            for seed in self.seeds:
+                config = checked.model_copy(update={"seed": seed}).data()
+                folder = RunFolder(self.out / f"{stem}-seed{seed}")
+                _require_same(folder, config)
+                trials.append(Trial(name, folder.path, config, base.folder, held_out, base.evaluation.model_dump()))
+        return self._identify(), trials
+
+    def _identify(self) -> str:
+        manifest = self.out / "study.json"
+        if not manifest.exists():
+            for name in ("run.json", "report.html", "results.json", "results.csv", "best.yaml"):
+                if (self.out / name).exists():
+                    raise InputError(f"{self.out} has a {name} of something else. Choose another --out.")
+            self.out.mkdir(parents=True, exist_ok=True)
+            write_json(manifest, {"format": 1, "id": uuid.uuid4().hex, "kind": self.kind})
+        found = json.loads(manifest.read_bytes())
+        if found["kind"] != self.kind:
+            raise InputError(f"{self.out} holds the results of `rlcore {found['kind']}`. Choose another --out.")
+        return str(found["id"])
+
+
+def _require_same(folder: RunFolder, config: Mapping[str, Any]) -> None:
+    if folder.exists:
+        before, now = flatten_keys(folder.manifest["config"]), flatten_keys(config)
+        for key in before.keys() & now.keys():
+            if before[key] != now[key]:
+                raise InputError(
+                    f"{folder.path} was run with {key} = {before[key]!r}, not {now[key]!r}. Choose another --out."
+                )
+
+
+def plan_comparison(config: str, curricula: Sequence[str], seeds: int, out: Path, overrides: Overrides) -> Study:
+    """An override that begins with a curriculum's name, as in `adr.step=0.1`, is for that one alone."""
+    kinds = [kind.strip() if ":" in kind else canonical(kind) for kind in curricula]
+    if len(set(kinds)) != len(kinds) or len(kinds) < 2:
+        raise InputError("--curricula needs at least two different ones, as in spdr,uniform.")
+    own: dict[str, dict[str, Any]] = {kind: {"curriculum.kind": kind} for kind in kinds}
+    common: dict[str, Any] = {}
+    for key, value in parse_overrides(overrides).items():
+        kind, _, setting = key.partition(".")
+        own.get(kind, common)[f"curriculum.{setting}" if kind in own else key] = value
+    base = load_config(config, common)
+    # Sampling and retries cost steps too, so only a cap on those makes the budgets equal.
+    budget = {"max_steps": base.max_steps or base.iterations * base.steps_per_iteration, "iterations": MAX_ITERATIONS}
+    seed_range = _seeds(base, seeds, len(kinds))
+    return Study("compare", base, {kind: load_config(base, budget | own[kind]) for kind in kinds}, seed_range, out)
+
+
+def plan_sweep(config: str, grid: Sequence[str], seeds: int, out: Path, overrides: Overrides) -> Study:
+    """Each of `grid` is `key=value,value,...`."""
+    axes = {}
+    for entry in grid:
+        key, _, text = (part.strip() for part in entry.partition("="))
+        if not text or key in axes or key in ("seed", "name"):
+            raise InputError(f"--grid {entry}: expected key=value,value,..., once for each key but seed and name.")
+        axes[key] = parse_yaml(f"[{text}]", f"--grid {key}").data
+    if not axes:
+        raise InputError("A sweep needs a --grid, as in --grid learner.learning_rate=1e-3,3e-4.")
+    base = load_config(config, overrides)
+    seed_range = _seeds(base, seeds, math.prod(map(len, axes.values())))
+    points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    variants = {
+        ", ".join(f"{key}={value}" for key, value in point.items()): load_config(base, point) for point in points
+    }
+    if any(list(variant.parameters) != list(base.parameters) for variant in variants.values()):
+        raise InputError("--grid: every variant must have the config's own parameters, or they could not be ranked.")
+    return Study("sweep", base, variants, seed_range, out)
+
+
+def _seeds(base: RunConfig, count: int, variants: int) -> range:
+    if not 1 <= count * variants <= MAX_RUNS:
+        raise InputError(f"That makes {count * variants:,} runs; it must be from 1 to the limit of {MAX_RUNS:,}.")
+    return range(base.seed, base.seed + count)

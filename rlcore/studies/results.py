@@ -1,0 +1,155 @@
+"""From the trials' results to a study's verdict, tables and report."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rlcore.config import flatten_keys
+from rlcore.evaluation import plots, statistics
+from rlcore.evaluation.page import Section, write_page
+from rlcore.files import write_atomically, write_csv, write_json
+from rlcore.state import RunFolder
+from rlcore.studies.plan import Study, Trial
+from rlcore.tracking.results import publish
+from rlcore.yaml_file import dump_yaml
+
+FEWEST_SEEDS = 4  # with three a side, even a clean sweep happens by chance one time in ten
+
+
+def open_parent_run(study: Study, key: str, tags: Mapping[str, str]) -> dict[str, str | None]:
+    return publish(study.base.name, key, f"{study.kind} {study.out.name}", status="RUNNING", tags=tags)
+
+
+def conclude(study: Study, key: str, trials: Sequence[Trial], outcomes: Sequence[Any]) -> dict[str, Any]:
+    """Write results.json, results.csv and the report. Each outcome is a trial's result, or why it has none."""
+    runs = [
+        {"variant": trial.variant, "seed": trial.config["seed"], "folder": trial.folder.name}
+        | ({"error": outcome} if isinstance(outcome, str) else {k: x for k, x in outcome.items() if k != "test"})
+        for trial, outcome in zip(trials, outcomes, strict=True)
+    ]
+    scores = {
+        name: np.array([run["mean"] for run in runs if run["variant"] == name and "mean" in run])
+        for name in study.variants
+    }
+    scores = {name: values for name, values in scores.items() if len(values)}
+    ranking = sorted((_rank_entry(*pair) for pair in scores.items()), key=lambda entry: -entry["iqm"])
+    subject, *rivals = study.variants
+    duels = [
+        duel(subject, rival, scores)
+        for rival in rivals
+        if study.kind == "compare" and {subject, rival} <= scores.keys()
+    ]
+    verdict = [entry["sentence"] for entry in duels] if study.kind == "compare" else _crown(study, ranking, scores)
+    if failed := [run for run in runs if "error" in run]:
+        verdict.append(f"{len(failed)} of {len(runs)} runs failed. The same command again finishes what is missing.")
+
+    results = {"verdict": verdict, "ranking": ranking, "comparisons": duels, "runs": runs}
+    write_json(study.out / "results.json", results)
+    write_csv(study.out / "results.csv", runs)
+    _write_report(study, trials, results, scores)
+    metrics = {
+        f"{name}/{entry['variant']}": entry[name] for entry in ranking for name in ("iqm", "iqm_low", "iqm_high")
+    }
+    metrics |= {f"probability_of_improvement/{entry['rival']}": entry["probability"] for entry in duels}
+    return results | publish(
+        study.base.name,
+        key,
+        study.out.name,
+        status="FAILED" if failed else "FINISHED",
+        metrics=metrics,
+        parameters=flatten_keys(study.base.data()),
+        tags={"rlcore.verdict": " ".join(verdict)},
+        folder=study.out,
+        artifacts=("results.json", "results.csv", "report.html", "best.yaml", "plots"),
+    )
+
+
+def _rank_entry(variant: str, scores: np.ndarray) -> dict[str, Any]:
+    low, high = statistics.interval(statistics.interquartile_mean, scores)
+    middle = float(statistics.interquartile_mean(scores))
+    return {"variant": variant, "seeds": len(scores), "iqm": middle, "iqm_low": low, "iqm_high": high}
+
+
+def duel(subject: str, rival: str, scores: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Did `subject` beat `rival`? Decided by a two-sided Mann-Whitney test at 5%."""
+    ours, theirs = scores[subject], scores[rival]
+    chance = float(statistics.probability_of_improvement(ours, theirs))
+    low, high = statistics.interval(statistics.probability_of_improvement, ours, theirs)
+    figures = " against ".join(f"{statistics.interquartile_mean(x):.4g}" for x in (ours, theirs))
+    if min(len(ours), len(theirs)) < FEWEST_SEEDS:
+        answer = f"Too few seeds to tell whether {subject} beats {rival}; it takes at least {FEWEST_SEEDS} each"
+    elif not statistics.differ(ours, theirs):
+        answer = f"No: {subject} did not clearly beat {rival}, nor lose to it, on these seeds"
+    else:
+        answer = f"Yes: {subject} beat {rival}" if chance > 0.5 else f"No: {subject} did worse than {rival}"
+    sentence = f"{answer} (interquartile mean {figures}, probability of improvement {chance:.0%})."
+    return {
+        "rival": rival,
+        "probability": chance,
+        "probability_low": low,
+        "probability_high": high,
+        "sentence": sentence,
+    }
+
+
+def _crown(study: Study, ranking: Sequence[Mapping[str, Any]], scores: Mapping[str, np.ndarray]) -> list[str]:
+    if not ranking:
+        return []
+    best = ranking[0]["variant"]
+    config = study.variants[best].data() | {"import_from": study.base.folder}
+    write_atomically(study.out / "best.yaml", dump_yaml(config))
+    verdict = [
+        f"The best is {best}, with an interquartile mean of {ranking[0]['iqm']:.4g}. best.yaml holds its config."
+    ]
+    if len(ranking) > 1 and not statistics.differ(scores[best], scores[ranking[1]["variant"]]):
+        verdict.append(f"Its lead over {ranking[1]['variant']} could be chance.")
+    return verdict
+
+
+def _write_report(
+    study: Study, trials: Sequence[Trial], results: Mapping[str, Any], scores: Mapping[str, np.ndarray]
+) -> None:
+    ranking, runs, sections = results["ranking"], results["runs"], []
+    if ranking:
+        note = (
+            f"Each run's mean return on the same {len(trials[0].held_out)} held-out episodes from the target. "
+            "Bars are 95% bootstrap intervals of the interquartile mean (IQM) over seeds."
+        )
+        table = [
+            {"": x["variant"], "seeds": x["seeds"], "IQM": x["iqm"], "from": x["iqm_low"], "to": x["iqm_high"]}
+            for x in ranking
+        ]
+        histories = {
+            entry["variant"]: [
+                RunFolder(study.out / run["folder"]).history()
+                for run in runs
+                if run["variant"] == entry["variant"] and "mean" in run
+            ]
+            for entry in ranking[:8]
+        }
+        sections += [
+            Section("Held-out return", note, table, plots.ranking(ranking[:30], scores)),
+            Section(
+                "Learning curves",
+                "On the target: the median and the range over seeds.",
+                image=plots.curves_by_variant(histories),
+            ),
+        ]
+    if duels := results["comparisons"]:
+        table = [
+            {
+                "against": x["rival"],
+                "probability": x["probability"],
+                "from": x["probability_low"],
+                "to": x["probability_high"],
+            }
+            for x in duels
+        ]
+        sections.append(
+            Section("Probability of improvement", f"That a run of {trials[0].variant} beats one of the other.", table)
+        )
+    columns = "folder", "variant", "train_steps", "mean", "worst_decile", "success_rate", "error"
+    table = [{name.replace("_", " "): run.get(name) for name in columns} for run in runs]
+    title = f"{study.base.name}: {'comparison' if study.kind == 'compare' else 'sweep'}"
+    write_page(study.out, title, results["verdict"], None, [*sections, Section("Runs", table=table)])

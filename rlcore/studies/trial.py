@@ -1,0 +1,148 @@
+"""Running one trial, in a process of its own.
+
+That keeps a crash from taking other trials along, and gives each a main thread and its own
+global generators even on a threaded Dask worker. A process is reused, since starting one takes seconds.
+"""
+
+import json
+import os
+import signal
+import time
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from rlcore import loop
+from rlcore.child import Child, connect_to_parent
+from rlcore.config import build_config
+from rlcore.errors import InputError, RunError, describe
+from rlcore.evaluation.robustness import Tester
+from rlcore.files import write_json
+from rlcore.home import home
+from rlcore.state import RunFolder
+from rlcore.studies.plan import Trial
+from rlcore.tracking.results import publish
+from rlcore.yaml_file import Document
+
+IDLE_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a trial's process takes from the command that started it, wherever it runs."""
+
+    key: str
+    """Trials with the same key may share a process."""
+    tags: dict[str, str]
+    environment: dict[str, str] = field(repr=False)
+
+
+def tracking_variables() -> dict[str, str]:
+    ours = {name: value for name, value in os.environ.items() if name.startswith(("MLFLOW_", "DO_NOT_TRACK"))}
+    return {"MLFLOW_TRACKING_URI": "", **ours, "RLCORE_HOME": str(home())}
+
+
+def finished_result(trial: Trial) -> dict[str, Any] | None:
+    """What an earlier command left, if that is all there is to do."""
+    summary = RunFolder(trial.folder).read_summary()
+    with suppress(OSError, ValueError):
+        result = json.loads((trial.folder / "held-out.json").read_bytes())
+        if (
+            summary.get("status") == "finished"
+            and not summary.get("mlflow_behind")
+            and result["test"] == _test_key(trial)
+        ):
+            return result
+    return None
+
+
+def _test_key(trial: Trial) -> int:
+    return zlib.crc32(trial.held_out.tobytes() + json.dumps(trial.evaluation).encode())
+
+
+def run_trial(trial: Trial, tags: Mapping[str, str]) -> dict[str, Any]:
+    """Start or resume the run, and test it on the held-out values."""
+    folder = RunFolder(trial.folder)
+    while folder.is_busy():  # a worker that was given up on may still be at it
+        time.sleep(0.5)
+    if result := finished_result(trial):
+        return result
+    if not folder.exists:
+        loop.create(build_config(Document(trial.config, "config"), trial.config_folder, {}), folder.path)
+    name = f"{trial.variant}, seed {trial.config['seed']}"
+    summary = loop.resume(folder.path, tags={**tags, "mlflow.runName": name, "rlcore.variant": trial.variant})
+    with Tester(folder, {"evaluation": trial.evaluation}) as tester:
+        measured = tester.measure(trial.held_out)
+    result = {"test": _test_key(trial), "train_steps": summary["train_steps"]} | measured
+    metrics = {f"held_out/{key}": measured[key] for key in ("mean", "worst_decile")}
+    publish(trial.config["name"], folder.manifest["id"], name, metrics=metrics)
+    write_json(folder.path / "held-out.json", result)
+    return result
+
+
+class Stopped(InputError):
+    """The command is ending. An InputError, so that nothing retries it."""
+
+
+_idle: dict[str, list[tuple[Child, float]]] = {}
+_busy: set[Child] = set()
+_stopped: set[str] = set()
+
+
+def run_isolated(trial: Trial, surroundings: Surroundings) -> dict[str, Any]:
+    if surroundings.key in _stopped:
+        raise Stopped("The command was stopped.")
+    child = _take_child(surroundings)
+    _busy.add(child)
+    try:
+        child.send(trial, surroundings.tags)
+        reply = child.connection.recv()
+    except (EOFError, OSError):
+        child.close()
+        if surroundings.key in _stopped:
+            raise Stopped("The command was stopped.") from None
+        raise RunError(f"The run's process died (exit code {child.process.returncode}).") from None
+    finally:
+        _busy.discard(child)
+    _idle.setdefault(surroundings.key, []).append((child, time.monotonic()))
+    if isinstance(reply, Exception):
+        raise reply
+    return reply
+
+
+def _take_child(surroundings: Surroundings) -> Child:
+    with suppress(LookupError):
+        child, since = _idle[surroundings.key].pop()
+        if time.monotonic() - since < IDLE_SECONDS / 2:
+            return child
+        child.close()
+    return Child(__name__, environment={**os.environ, **surroundings.environment})
+
+
+def stop_processes(key: str) -> None:
+    """Let running trials record that they were interrupted, and start no more."""
+    _stopped.add(key)
+    for child in list(_busy):
+        child.process.terminate()
+    for child, _ in _idle.pop(key, []):
+        child.close()
+
+
+def _serve() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    connection = connect_to_parent()
+    with suppress(KeyboardInterrupt, EOFError, OSError):
+        while connection.poll(IDLE_SECONDS):
+            request = connection.recv()
+            try:
+                reply: Any = run_trial(*request)
+            except Exception as error:
+                reply = error if isinstance(error, InputError | RunError) else RunError(describe(error))
+            connection.send(reply)
+
+
+if __name__ == "__main__":
+    _serve()
+    os._exit(0)  # nothing is left to write, and unloading the libraries takes a second

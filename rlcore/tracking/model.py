@@ -1,0 +1,39 @@
+"""The final policy as an MLflow model. It holds the run's own files and no pickle."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlcore.policy import load_policy
+from rlcore.state import RunFolder
+from rlcore.yaml_file import dump_yaml
+
+
+def write_model(folder: RunFolder, run_id: str, destination: Path) -> None:
+    """By hand: MLflow's own writer takes seconds, to list requirements that could not name rlcore anyway."""
+    for path in (folder.path / "run.json", folder.path / "config.yaml", folder.checkpoints()[-1]):
+        copy = destination / "run" / path.relative_to(folder.path)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, copy)
+    flavour = {"python_function": {"loader_module": __name__, "data": "run"}}
+    (destination / "MLmodel").write_text(dump_yaml({"flavors": flavour, "run_id": run_id, "artifact_path": "model"}))
+
+
+class _Model:
+    def __init__(self, path: str) -> None:
+        self._policy = load_policy(path)
+
+    def predict(self, observations: Any, params: Any = None) -> np.ndarray:
+        """Greedy actions. Each call stands alone; `get_raw_model()` gives the policy that keeps a history."""
+        self._policy.reset()
+        return self._policy.act(observations if isinstance(observations, dict | tuple) else np.asarray(observations))
+
+    def get_raw_model(self) -> Any:
+        return self._policy
+
+
+def _load_pyfunc(path: str) -> _Model:
+    """MLflow calls this by name."""
+    return _Model(path)

@@ -1,0 +1,189 @@
+import json
+import re
+from pathlib import Path
+
+import imageio.v2 as imageio
+import numpy as np
+import onnxruntime
+import pytest
+from helpers import cli, command, config, table, train
+from scipy import stats
+
+import rlcore
+from rlcore.evaluation import statistics
+from rlcore.state import RunFolder
+from rlcore.tensor_file import read_tensors
+
+PAY = "=pay <script>"
+STEADY = {  # the return is pay * round(length), whatever the policy does
+    "env": "toys:Steady",
+    "parameters": {PAY: {"range": [1, 3], "path": "pay"}, "length": {"range": [4.6, 5.4]}},
+    "curriculum": {"performance_bound": 9.9},
+}
+
+
+def evaluate(*arguments, folder="run/evaluation"):
+    result = cli("evaluate", "run", "--no-prefect", *arguments)
+    assert result.exit_code == 0, result.output
+    return json.loads(Path(folder, "evaluation.json").read_text())
+
+
+def test_statistics_by_hand():
+    scores = np.array([100.0, 1, 2, 3, 4, 5, 6, -50])
+    assert statistics.interquartile_mean(scores) == 3.5
+    assert statistics.worst_decile(np.arange(20.0)) == 0.5
+    assert statistics.probability_of_improvement(np.array([1, 3]), np.array([0, 1, 5])) == pytest.approx(3.5 / 6)
+    sample = np.random.default_rng(0).normal(size=400)
+    assert statistics.interval(statistics.mean, sample) == pytest.approx(
+        stats.ttest_1samp(sample, 0).confidence_interval(), abs=0.01
+    )
+    assert statistics.rate_interval(10, 10) == pytest.approx((10 / (10 + 1.96**2), 1), abs=1e-4)
+
+
+def test_curves_pairs_and_the_range_that_holds():
+    train(**STEADY)
+    assert "rlcore evaluate" in Path("run/report.html").read_text()
+    results = evaluate("--points", 7, "--point-episodes", 4)
+    curve = [row for row in results["rows"] if list(row["at"]) == [PAY]]
+    assert [row["at"][PAY] for row in curve] == [0.5, 1, 1.5, 2, 2.5, 3, 3.5]
+    assert [row["mean"] for row in curve] == [2.5, 5, 7.5, 10, 12.5, 15, 17.5]
+    assert [row["success_rate"] for row in curve] == [0, 0, 0, 1, 1, 1, 1]
+    assert results["holds"][PAY] == [2, 3.5]
+    pairs = [row for row in results["rows"] if row["kind"] == "pair"]
+    assert [row["mean"] for row in pairs] == pytest.approx(
+        [row["at"][PAY] * round(row["at"]["length"]) for row in pairs]
+    )
+    assert len(table("run/evaluation/evaluation.csv")) == len(results["rows"]) == 1 + 2 * 7 + 49
+    page = Path("run/report.html").read_text()
+    assert "<script" not in page
+    assert page.index("The policy returns") < page.index("2 to 3.5") < page.index("Curriculum path")
+    assert {"robustness.png", "pairs.png", "constraints.png"} <= {path.name for path in Path("run/plots").iterdir()}
+
+
+def test_exact_values_may_lie_outside_the_range_but_must_be_possible():
+    train(**STEADY)
+    (row,) = evaluate("--at", "length=9", "--bound", 10, "--episodes", 3, folder="run/evaluation/at")["rows"]
+    assert (row["at"], row["mean"], row["success_rate"], row["episodes"]) == ({PAY: 1, "length": 9}, 9, 0, 3)
+    train(out="slider")
+    for bad, message in [
+        ("mass=0", "impossible"),
+        ("mas=1", "'mass'"),
+        ("mass", "name=number"),
+        ("mass=nan", "impossible"),
+    ]:
+        result = cli("evaluate", "slider", "--no-prefect", "--at", bad)
+        assert (result.exit_code, message in result.output) == (2, True)
+
+
+def test_a_simulator_that_breaks_beyond_its_range_is_a_result():
+    train({"env.kwargs": {"fault": "reward", "above": 2.1}})
+    Path("trigger").touch()
+    curve = evaluate("--beyond", 1, "--points", 5)["rows"][1:]
+    assert ["error" in row for row in curve] == [False] * 3 + [True] * 2
+    assert curve[0]["at"]["mass"] == 0.25  # half way to the impossible
+
+
+def test_evaluating_as_a_flow_and_filming_the_worst():
+    train(env={"id": "Pendulum-v1", "max_episode_steps": 10}, parameters={"m": {"range": [0.5, 2]}}, iterations=1)
+    assert "the target" in command("evaluate", "run", "--points", 0, "--video", 1, "--out", "out")
+    results = json.loads(Path("out/evaluation.json").read_text())
+    assert results["videos"][0]["return"] == pytest.approx(
+        results["rows"][0]["worst_decile"], rel=1e-5
+    )  # of 8: the worst
+    assert len(imageio.mimread("out/worst-1.mp4")) == 11
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"curriculum.performance_bound": 1000}, "bound of 1000 was never reached.*Lower curriculum.performance_bound"),
+        ({"curriculum.kl_step": 0.001, "curriculum.performance_bound": 12}, "Raise curriculum.kl_step"),
+        ({"curriculum.performance_bound": "auto", "parameters.pay.nominal": 0}, "did not beat random play"),
+    ],
+)
+def test_a_stall_is_explained_in_the_summary_and_the_report(changes, words):
+    start = {
+        "mean": 0 if "parameters.pay.nominal" in changes else 3,
+        "std": 1e-30 if "parameters.pay.nominal" in changes else 0.1,
+    }
+    pay = {"start": start, "target": {"mean": 1, "std": 0.1}, "bounds": [0, 5], "check": False}
+    result = train(
+        changes,
+        env="toys:Steady",
+        parameters={"pay": pay | ({"bounds": [-1, 0], "target": start} if not start["mean"] else {})},
+        iterations=2,
+    )
+    assert re.search(words, result["diagnosis"][0])
+    assert re.search(words, Path("run/report.html").read_text())
+
+
+def test_auto_logs_its_choice():
+    result = train({"curriculum.performance_bound": "auto", "learner.learning_rate": 0.01, "iterations": 8})
+    bounds = [row["curriculum/bound"] for row in table("run/metrics.csv")]
+    assert (bounds[0], float(bounds[-1])) == ("", result["performance_bound"])
+
+
+def test_a_warm_start_begins_from_the_earlier_policy():
+    train(out="earlier")
+    train({"warm_start": "earlier", "learner.learning_rate": 1e-9, "curriculum.retry_below": 0, "iterations": 1})
+    before, after = (
+        read_tensors(RunFolder(name).checkpoints()[-1])[0]["policy.net.0.weight"] for name in ("earlier", "run")
+    )
+    assert after == pytest.approx(before, abs=1e-6)
+    with pytest.raises(rlcore.InputError, match=r"warm_start: .*does not fit"):
+        train({"warm_start": "earlier", "learner.hidden": [3]}, "other")
+
+
+def match(observations, actions):
+    env = {"id": "toys:Match", "kwargs": {"observations": observations, "actions": actions}}
+    return {"env": env, "parameters": {"pay": {"range": [1, 2]}}, "curriculum": "nominal", "iterations": 1}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        match("box", "box") | {"learner": {"network": "toys:narrow_net"}},
+        match("discrete", "discrete") | {"observation": {"history": 2}},
+        match("dict", "multi") | {"learner": "reinforce", "observation": {"parameters": "both"}},
+        match("multi", "multi") | {"learner": "zero-order"},
+        match("box", "box") | {"learner": {"kind": "sb3", "kwargs": {"learning_starts": 999}}},
+        match("box", "box") | {"learner": {"kind": "sb3", "algorithm": "a2c"}},
+    ],
+)
+def test_exports_verify(settings):
+    train(**settings)
+    result = cli("export", "run")
+    assert result.exit_code == 0, result.output
+    session = onnxruntime.InferenceSession("run/policy.onnx")
+    assert (session.get_inputs()[0].name, session.get_outputs()[0].name) == ("observations", "actions")
+    assert cli("export", "run").exit_code == 2
+
+
+def test_an_export_acts_as_the_policy_at_any_batch_size():
+    train({"learner.learning_rate": 0.01}, observation={"history": 2, "parameters": "critic"})
+    evaluate()
+    assert cli("export", "run", "--out", "policy.onnx").exit_code == 0
+    session, policy = onnxruntime.InferenceSession("policy.onnx"), rlcore.load_policy("run")
+    for rows in (1, 7):
+        history = np.zeros((rows, 6), np.float32)
+        for observations in np.random.default_rng(0).normal(0, 3, (4, rows, 2)).astype(np.float32):
+            actions, history = session.run(None, {"observations": observations, "history": history})
+            assert actions == pytest.approx(policy.act(observations), abs=1e-5)
+    ranges = json.loads(session.get_modelmeta().custom_metadata_map["rlcore.parameter_ranges"])["mass"]
+    assert (ranges["range"], ranges["tested"]) == ([0.5, 2], [0.25, 2.375])
+
+
+def test_a_learner_that_cannot_be_exported_says_so():
+    train(**match("box", "discrete") | {"learner": {"kind": "dqn", "memory": 10}})
+    result = cli("export", "run")
+    assert (result.exit_code, "dqn learner cannot be exported" in result.output) == (2, True)
+
+
+def test_the_policy_is_an_mlflow_model_that_can_be_registered(home, monkeypatch):
+    import mlflow
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{home}/mlflow.db")
+    run_id, batch = rlcore.run(config(), "run")["mlflow_run_id"], np.ones((3, 2), np.float32)
+    version = mlflow.register_model(f"runs:/{run_id}/model", "slider").version
+    for uri in (f"runs:/{run_id}/model", f"models:/slider/{version}"):
+        assert np.array_equal(mlflow.pyfunc.load_model(uri).predict(batch), rlcore.load_policy("run").act(batch))
