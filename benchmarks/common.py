@@ -6,16 +6,18 @@ import time
 import numpy as np
 
 import rlcore
+from rlcore.state import RunFolder
 
 
-def run(preset: str, seed: int, changes: dict | None = None) -> dict:
-    """A run's summary, with its CPU seconds and its last metrics."""
+def run(preset: str, seed: int, changes: dict | None = None, then=lambda folder: {}) -> dict:
+    """A run's summary, its CPU seconds, its latest metrics, and whatever `then(folder)` measures."""
     records, started = [], time.process_time()
     with tempfile.TemporaryDirectory() as folder:
         config = rlcore.load_config(preset, {"evaluation.maps": False} | (changes or {}), seed=seed)
         summary = rlcore.run(config, folder, track=False, watch=lambda _, record: records.append(record))
-    latest = {name: value for record in records[1:] for name, value in record["metrics"].items()}
-    return summary | latest | {"seconds": time.process_time() - started}
+        latest = {name: value for record in records[1:] for name, value in record["metrics"].items()}
+        facts = {"seconds": time.process_time() - started, "random_return": RunFolder(folder).manifest["random_return"]}
+        return summary | latest | facts | then(RunFolder(folder))
 
 
 def column(runs: list[dict], key: str) -> np.ndarray:

@@ -1,7 +1,5 @@
 """Every preset but point-mass on its target, over seeds from 0."""
 
-import sys
-
 import numpy as np
 from common import column, markdown, run
 
@@ -33,9 +31,9 @@ def row(name: str) -> dict:
     }
 
 
-def measure(names=CASES) -> str:
-    return markdown([row(name) for name in names])
+def measure_ppo() -> str:
+    return markdown([row(name) for name in list(CASES)[:4]])
 
 
-if __name__ == "__main__":
-    print(measure(sys.argv[1:] or CASES))
+def measure_others() -> str:
+    return markdown([row(name) for name in list(CASES)[4:]])

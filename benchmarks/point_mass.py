@@ -17,7 +17,3 @@ def measure() -> str:
             | {"Median CPU seconds": f"{np.median(column(runs, 'seconds')):.1f}"}
         )
     return markdown(rows)
-
-
-if __name__ == "__main__":
-    print(measure())

@@ -1,10 +1,10 @@
 """PPO's steps per CPU second beside Stable-Baselines3's, at the same settings, on one thread."""
 
-import sys
+import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
-import torch
 from common import markdown
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
@@ -63,7 +63,7 @@ def side_by_side(preset: str, steps: int, rounds: int) -> np.ndarray:
 
 
 def sgemm_gflops() -> float:
-    matrix = torch.rand(1024, 1024).numpy()
+    matrix = np.ones((1024, 1024), np.float32)
     with limited_threads(1):
         started = time.process_time()
         for _ in range(20):
@@ -88,6 +88,28 @@ def measure_cheap() -> str:
     return markdown(rows)
 
 
+def measure_rejax(python: str) -> str:
+    config, steps, speeds = nominal_config("pendulum"), 320_000, []
+    command = [python, Path(__file__).with_name("rejax_ppo.py"), config.learner.model_dump_json(), str(steps)]
+    with (
+        limited_threads(1),
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as rejax,
+    ):
+        train_ours(config, 8000, 0)
+        for seed in range(5):
+            print(file=rejax.stdin, flush=True)
+            speeds.append((float(rejax.stdout.readline()), train_ours(config, steps, seed)[0]))
+    theirs, ours = np.transpose(speeds)
+    # Two nets; a forward pass when collecting, and a forward and two backward products in each epoch.
+    flops = 2 * 2 * (3 * 64 + 64 * 64 + 64) * (1 + 3 * config.learner.epochs)
+    rate = sgemm_gflops()
+    return (
+        f"On `pendulum`, rlcore takes {np.median(ours):,.0f} and rejax {np.median(theirs):,.0f}, a median ratio of "
+        f"{np.median(ours / theirs):.2f}. The matrix products alone, at this machine's sgemm rate of {rate:.0f} GFLOP/s, "
+        f"would allow {rate * 1e9 / flops:,.0f}."
+    )
+
+
 def measure_hopper() -> str:
     results = side_by_side("hopper", 204_800, 3)
     rows = [
@@ -99,7 +121,3 @@ def measure_hopper() -> str:
         for index, name in enumerate(("rlcore", "Stable-Baselines3"))
     ]
     return f"{markdown(rows)}\n\nThe median ratio is {np.median(results[:, 0, 0] / results[:, 1, 0]):.2f}."
-
-
-if __name__ == "__main__":
-    print(measure_hopper() if "hopper" in sys.argv else measure_cheap())

@@ -53,7 +53,3 @@ def growth() -> str:
 
 def measure() -> str:
     return f"{known_optima()}\n\n{growth()}"
-
-
-if __name__ == "__main__":
-    print(measure())

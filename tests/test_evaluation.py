@@ -17,7 +17,7 @@ from rlcore.tensor_file import read_tensors
 PAY = "=pay <script>"
 STEADY = {  # the return is pay * round(length), whatever the policy does
     "env": "toys:Steady",
-    "parameters": {PAY: {"range": [1, 3], "path": "pay"}, "length": {"range": [4.6, 5.4]}},
+    "parameters": {PAY: {"range": [1, 3], "path": "pay"}, "length": {"range": [4.6, 5.4], "check": False}},
     "curriculum": {"performance_bound": 9.9},
 }
 
@@ -98,21 +98,15 @@ def test_evaluating_as_a_flow_and_filming_the_worst():
     [
         ({"curriculum.performance_bound": 1000}, "bound of 1000 was never reached.*Lower curriculum.performance_bound"),
         ({"curriculum.kl_step": 0.001, "curriculum.performance_bound": 12}, "Raise curriculum.kl_step"),
-        ({"curriculum.performance_bound": "auto", "parameters.pay.nominal": 0}, "did not beat random play"),
+        (
+            {"curriculum.performance_bound": "auto", "parameters": {"sensor_noise": {"range": [0, 1]}}},
+            "did not beat random",
+        ),
     ],
 )
 def test_a_stall_is_explained_in_the_summary_and_the_report(changes, words):
-    start = {
-        "mean": 0 if "parameters.pay.nominal" in changes else 3,
-        "std": 1e-30 if "parameters.pay.nominal" in changes else 0.1,
-    }
-    pay = {"start": start, "target": {"mean": 1, "std": 0.1}, "bounds": [0, 5], "check": False}
-    result = train(
-        changes,
-        env="toys:Steady",
-        parameters={"pay": pay | ({"bounds": [-1, 0], "target": start} if not start["mean"] else {})},
-        iterations=2,
-    )
+    pay = {"start": {"mean": 3, "std": 0.1}, "target": {"mean": 1, "std": 0.1}}
+    result = train(changes, env="toys:Steady", parameters={"pay": pay}, iterations=2)
     assert re.search(words, result["diagnosis"][0])
     assert re.search(words, Path("run/report.html").read_text())
 

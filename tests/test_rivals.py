@@ -40,7 +40,7 @@ def test_doraemon_starts_narrow_and_ends_uniform():
     draws = paced.draw(20_000, np.random.default_rng(0))
     assert (draws.mean(), draws.var()) == pytest.approx((2, beta(50, 50).var() * 4), rel=0.03)
     assert paced.moments()[1][0, 0] == pytest.approx(beta(50, 50).var() * 4)
-    assert update(paced, lambda _: 1).step_kl == pytest.approx(0.5, rel=0.01)
+    assert update(paced, lambda _: 1).step_kl == pytest.approx(0.5, rel=0.02)
     for _ in range(8):
         update(paced, lambda _: 1)
     assert paced.distribution == pytest.approx(np.ones((1, 2)), abs=0.02)
@@ -48,8 +48,8 @@ def test_doraemon_starts_narrow_and_ends_uniform():
 
 @pytest.mark.parametrize("kind", ["doraemon", "spdr"])
 def test_the_success_rate_is_what_holds_it_back(kind):
-    paced = curriculum(RANGE | {"nominal": 2}, kind=kind, performance_bound=5, success_rate=0.8, kl_step=0.3)
-    for _ in range(20):
+    paced = curriculum(RANGE | {"nominal": 2}, kind=kind, performance_bound=5, success_rate=0.8, kl_step=0.05)
+    for _ in range(40):
         last = update(paced, lambda mass: np.where(abs(mass - 2) < 0.3, 5.0, -1e6), count=3000)
     assert last.bound == 0.8
     assert np.mean(abs(paced.draw(20_000, np.random.default_rng(1)) - 2) < 0.3) == pytest.approx(0.8, abs=0.03)

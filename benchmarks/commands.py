@@ -1,0 +1,75 @@
+"""What orchestration costs: whole commands by the wall clock, and growth with ten times the work."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from common import markdown
+
+from rlcore.home import switch_off_telemetry
+
+RLCORE = Path(sys.executable).with_name("rlcore")
+LIBRARY = "import rlcore; rlcore.run('point-mass', 'runs/' + __import__('uuid').uuid4().hex)"
+EMPTY_FLOW = "from prefect import flow\n@flow\ndef empty(): pass\nempty()"
+
+
+def timed(folder: str, *command) -> tuple[float, float]:
+    """Wall seconds, and the peak memory in MB of the command's largest process."""
+    switch_off_telemetry()
+    homes = {"RLCORE_HOME": f"{folder}/home", "PREFECT_HOME": f"{folder}/prefect"}
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    started = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), cwd=folder, env=os.environ | homes, **quiet)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, command
+    return time.perf_counter() - started, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def measure_overhead() -> str:
+    commands = {
+        "whole": (RLCORE, "train", "point-mass"),
+        "library": (sys.executable, "-c", LIBRARY),
+        "empty": (sys.executable, "-c", EMPTY_FLOW),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        rounds = [{name: timed(folder, *command)[0] for name, command in commands.items()} for _ in range(3)]
+    whole, library, empty = (statistics.mean(each[name] for each in rounds[1:]) for name in commands)
+    return (
+        f"A warm `rlcore train point-mass` takes {whole:.1f} s, `rlcore.run` in a new process {library:.1f} s, and an empty "
+        f"Prefect flow {empty:.1f} s. So the command adds {(whole - library) / empty:.2f} empty flows to the library run."
+    )
+
+
+def measure_growth() -> str:
+    small = "--set", "max_steps=null", "--set", "steps_per_iteration=3072", "--set", "attempts=1"
+    train = RLCORE, "train", "point-mass", "--no-prefect", *small, "--set", "iterations=30"
+    study = RLCORE, "compare", "point-mass", "--curricula", "spdr,uniform", "--set", "max_steps=100000"
+    cases = {
+        "30 iterations, 100 fresh episodes each": (*train, "--set", "curriculum.episodes=100"),
+        "300 iterations": (*train, "--set", "curriculum.episodes=100", "--set", "iterations=300"),
+        "1,000 fresh episodes": (*train, "--set", "curriculum.episodes=1000"),
+        "A comparison with 2 runs, one worker": (*study, "--seeds", 1, "--workers", 1),
+        "20 runs, one worker": (*study, "--seeds", 10, "--workers", 1),
+        "20 runs, two workers": (*study, "--seeds", 10, "--workers", 2),
+    }
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        timed(folder, RLCORE, "train", "point-mass", "--set", "iterations=1")
+        for number, (name, command) in enumerate(cases.items()):
+            seconds, memory = timed(folder, *command, "--out", number)
+            kept = [
+                sum(x.stat().st_size for x in path.iterdir()) for path in Path(folder, str(number)).rglob("checkpoints")
+            ]
+            rows.append(
+                {
+                    "": name,
+                    "Seconds": f"{seconds:.0f}",
+                    "Peak MB": f"{memory:.0f}",
+                    "Checkpoints of a run, kB": f"{max(kept) / 1e3:.0f}",
+                }
+            )
+    return markdown(rows)

@@ -1,0 +1,39 @@
+"""Measure, and write the figures between their markers in docs/benchmarks.md: `python benchmarks/run.py [NAME]...`."""
+
+import os
+import re
+import sys
+from importlib import import_module
+from pathlib import Path
+
+PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
+
+SPEED = {
+    "sb3": ("ppo_speed", "measure_cheap"),
+    "rejax": ("ppo_speed", "measure_rejax", os.environ.get("REJAX_PYTHON", ".venv-rejax/bin/python")),
+    "hopper": ("ppo_speed", "measure_hopper"),
+    "solver": ("solver", "measure"),
+    "overhead": ("commands", "measure_overhead"),
+    "growth": ("commands", "measure_growth"),
+}
+LEARNING = {
+    "point-mass": ("point_mass", "measure"),
+    "presets": ("learners", "measure_ppo"),
+    "learners": ("learners", "measure_others"),
+    "curricula": ("curricula", "measure"),
+    "auto": ("auto_bound", "measure"),
+    "reward": ("learned_reward", "measure"),
+}
+
+
+def main(names: list[str]) -> None:
+    for name in (each for group in names for each in {"speed": SPEED, "learning": LEARNING}.get(group, [group])):
+        module, function, *arguments = (SPEED | LEARNING)[name]
+        text = getattr(import_module(module), function)(*arguments)
+        print(f"{name}:\n{text}\n", flush=True)
+        before, _, after = re.split(rf"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", PAGE.read_text())
+        PAGE.write_text(f"{before}{text}\n{after}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or ["speed"])
