@@ -13,6 +13,7 @@ from rlcore.learners.normalise import new_moments, normalise, update_moments
 from rlcore.learners.ppo import compiled_path, maths, mlp
 from rlcore.learners.ppo.config import PpoConfig, Samples
 from rlcore.learners.ppo.learner import Ppo
+from rlcore.learners.ppo.matmul import matmul, matmul_transposed
 
 ACTIONS = {"box": Box(-1, 1, (3,)), "discrete": Discrete(4), "multi": MultiDiscrete([2, 3])}
 NETS = [{"hidden": [16, 8]}, {"hidden": [8], "activation": "relu"}, {"hidden": []}]
@@ -65,6 +66,20 @@ def test_both_paths_make_the_same_updates(action, settings):
     for name, array in slow.save().items():
         if action == "box" or not name.startswith("optimiser.0."):  # discrete actions have no deviations
             assert ours[name] == pytest.approx(array, rel=2e-3, abs=2e-5), name
+
+
+@pytest.mark.parametrize("shape", [(128, 64, 64), (4, 3, 16), (8, 1, 32), (5, 7, 16), (8, 8, 3), (4, 9, 256)])
+def test_products_match_numpys(shape):
+    rng, (rows, inner, columns) = np.random.default_rng(0), shape
+    a, b, out = (
+        rng.normal(size=size).astype(np.float32) for size in ((rows, inner), (inner, columns), (rows, columns))
+    )
+    for multiply, left, right in [
+        (matmul, a, b),
+        (matmul, np.asfortranarray(a), b),
+        (matmul_transposed, a, b.T.copy()),
+    ]:
+        assert np.allclose(multiply(left, right, out * 0), a @ b, atol=1e-4)
 
 
 def test_tanh_is_accurate_and_keeps_nan():

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 
+from rlcore.compiled import kernel
 from rlcore.envs.batch import Observations
 from rlcore.errors import InputError
 
@@ -113,6 +114,13 @@ def choices(space: Space) -> np.ndarray:
     return space.nvec.ravel().astype(np.int64) if isinstance(space, MultiDiscrete) else np.zeros(0, np.int64)
 
 
+@kernel
+def _stretch(
+    actions: np.ndarray, scale: np.ndarray, centre: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
+    return np.minimum(np.maximum(actions * scale + centre, low), high)
+
+
 class ActionMap:
     """From a network's terms to the environment's.
 
@@ -123,10 +131,10 @@ class ActionMap:
     def __init__(self, space: Space) -> None:
         if not isinstance(space, Box | Discrete | MultiDiscrete):
             raise InputError(f"Actions must be Box, Discrete or MultiDiscrete, not {space}. Wrap the environment.")
-        self.choices = choices(space)
+        self.choices, self.continuous = choices(space), isinstance(space, Box)
         self._shape, self._dtype = (-1, *(space.shape or ())), space.dtype
         if isinstance(space, Box):
-            self.low, self.high = space.low.ravel(), space.high.ravel()
+            self.low, self.high = space.low.ravel().astype(float), space.high.ravel().astype(float)
             bounded = np.isfinite(self.low) & np.isfinite(self.high) & (self.high < 1e30)
             low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
             self.centre, self.scale = (high + low) / 2, (high - low) / 2
@@ -135,13 +143,9 @@ class ActionMap:
             self.start = np.ravel(getattr(space, "start", 0))
             self.size, self.outputs = len(self.choices), int(self.choices.sum())
 
-    @property
-    def continuous(self) -> bool:
-        return not len(self.choices)
-
     def __call__(self, actions: np.ndarray) -> np.ndarray:
         if self.continuous:
-            mapped = np.minimum(np.maximum(actions * self.scale + self.centre, self.low), self.high)
+            mapped = _stretch(actions, self.scale, self.centre, self.low, self.high)
         else:
             mapped = actions + self.start
         return mapped.astype(self._dtype, copy=False).reshape(self._shape)

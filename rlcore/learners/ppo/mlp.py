@@ -3,6 +3,7 @@
 import numpy as np
 
 from rlcore.compiled import kernel
+from rlcore.learners.ppo.matmul import matmul, matmul_transposed
 
 f32 = np.float32
 
@@ -36,7 +37,7 @@ def forward(parameters: np.ndarray, sizes: np.ndarray, relu: bool, x: np.ndarray
     for layer in range(len(sizes) - 1):
         inputs, outputs = sizes[layer], sizes[layer + 1]
         y = _matrix(layers[layer], 0, rows, outputs)
-        np.dot(x, _matrix(parameters, start, outputs, inputs).T, y)
+        matmul_transposed(x, _matrix(parameters, start, outputs, inputs), y)
         start += outputs * inputs
         bias = parameters[start : start + outputs]
         start += outputs
@@ -77,10 +78,10 @@ def backward(
                 by_bias[column] += errors[row, column]
         end -= outputs * (inputs + 1)
         below = _matrix(layers[layer - 1], 0, rows, inputs) if layer else x
-        np.dot(errors.T, below, _matrix(gradient, end, outputs, inputs))
+        matmul(errors.T, below, _matrix(gradient, end, outputs, inputs))
         if layer:
             flat, active = scratch[layer - 1], layers[layer - 1]
-            errors = np.dot(errors, _matrix(parameters, end, outputs, inputs), _matrix(flat, 0, rows, inputs))
+            errors = matmul(errors, _matrix(parameters, end, outputs, inputs), _matrix(flat, 0, rows, inputs))
             if relu:
                 for index in range(rows * inputs):
                     flat[index] = flat[index] if active[index] > 0 else f32(0)
