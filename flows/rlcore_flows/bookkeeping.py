@@ -21,7 +21,7 @@ from prefect.states import Crashed
 
 from rlcore.errors import RunError, describe
 from rlcore.home import has_died, redact, this_process
-from rlcore_tasks.policy import finished_task_runs
+from rlcore_tasks.policy import started_task_runs
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -46,26 +46,30 @@ def rlcore_flow(name: str, **options: Any) -> Callable[[Callable[Parameters, Res
     def decorate(body: Callable[Parameters, Result]) -> Flow[Parameters, Result]:
         @wraps(body)
         def accounted(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-            outcomes = _outcomes.get([])
-            finished: set[Any] = set()
-            token = finished_task_runs.set(finished)
-            with suppress(*SERVER_ERRORS), get_client(sync_client=True) as client:
-                client.update_flow_run_labels(flow_run.id, dict(this_process()))
-                close_abandoned_runs(client)
-            try:
-                outcomes.append(result := body(*args, **kwargs))
-            except BaseException as error:
-                outcomes.append(error)
-                raise
-            finally:
-                finished_task_runs.reset(token)
-                with suppress(*SERVER_ERRORS), get_client(sync_client=True) as client:
-                    _wait_until_recorded(client, finished)
-            return result
+            return _run_accounted(lambda: body(*args, **kwargs))  # Dask pickles this, so it holds no state
 
         return flow(name=name, persist_result=False, **options)(accounted)
 
     return decorate
+
+
+def _run_accounted(body: Callable[[], Result]) -> Result:
+    outcomes = _outcomes.get([])
+    started: set[Any] = set()
+    token = started_task_runs.set(started)
+    with suppress(*SERVER_ERRORS), get_client(sync_client=True) as client:
+        client.update_flow_run_labels(flow_run.id, dict(this_process()))
+        close_abandoned_runs(client)
+    try:
+        outcomes.append(result := body())
+    except BaseException as error:
+        outcomes.append(error)
+        raise
+    finally:
+        started_task_runs.reset(token)
+        with suppress(*SERVER_ERRORS), get_client(sync_client=True) as client:
+            _wait_until_recorded(client, started)
+    return result
 
 
 def call(chosen: Flow, **parameters: Any) -> Any:

@@ -6,10 +6,58 @@ that is already bound or migrate under our lock.
 
 import asyncio
 import os
+import random
 import socket
+import traceback
+from http import HTTPStatus
+from typing import Any
 
 from rlcore.home import home, setting_up
 from rlcore_flows.local_server import HOST, serve_while_used
+
+BUSY_TRIES = 30
+
+
+def _patient(app: Any) -> Any:
+    """Repeat a request that lost a race for SQLite's write lock, rather than answer 503.
+
+    Its transaction was rolled back. Clients would wait seconds before each of their few retries.
+    """
+
+    async def serve_request(scope: dict, receive: Any, send: Any) -> None:
+        if scope["type"] != "http" or scope["method"] == "GET":
+            return await app(scope, receive, send)
+        request = [await receive()]
+        while request[-1].get("more_body"):
+            request.append(await receive())
+        for tries in range(1, BUSY_TRIES + 1):
+            response = await _answer(app, scope, request, receive)
+            if response[0]["status"] != HTTPStatus.SERVICE_UNAVAILABLE:
+                break
+            await asyncio.sleep(random.uniform(0, 0.02 * tries))
+        for message in response:
+            await send(message)
+
+    return serve_request
+
+
+async def _answer(app: Any, scope: dict, request: list[dict], receive: Any) -> list[dict]:
+    unread, response = list(request), []
+
+    async def replay() -> dict:
+        return unread.pop(0) if unread else await receive()
+
+    async def keep(message: dict) -> None:
+        response.append(message)
+
+    try:
+        await app(dict(scope), replay, keep)
+    except Exception:
+        if not response:  # Starlette raises again after it has answered with an error
+            raise
+        if response[0]["status"] != HTTPStatus.SERVICE_UNAVAILABLE:
+            traceback.print_exc()
+    return response
 
 
 async def _serve(listener: socket.socket) -> None:
@@ -23,7 +71,7 @@ async def _serve(listener: socket.socket) -> None:
         if not (database.exists() and migrated.exists() and migrated.read_text() == prefect.__version__):
             await provide_database_interface().create_db()
             migrated.write_text(prefect.__version__)
-    settings = uvicorn.Config(create_app(final=True), log_level="warning", timeout_graceful_shutdown=1)
+    settings = uvicorn.Config(_patient(create_app(final=True)), log_level="warning", timeout_graceful_shutdown=1)
     await uvicorn.Server(settings).serve([listener])
 
 

@@ -16,7 +16,7 @@ from rlcore.studies.trial import Surroundings, finished_result, stop_processes, 
 from rlcore_flows.bookkeeping import PartlyFailed, default_folder, name_mlflow_run, prefect_tags, rlcore_flow
 from rlcore_flows.cluster import dask_runner
 from rlcore_flows.terminal import err
-from rlcore_tasks.policy import finished_task_runs
+from rlcore_tasks.policy import started_task_runs
 from rlcore_tasks.runs import train_run
 
 
@@ -94,10 +94,10 @@ def _run_missing(trials: list[Trial], runner: Any, surroundings: Surroundings) -
             }
             for future in as_completed(list(futures)):
                 index = futures[future]
+                started_task_runs.get().add(str(future.task_run_id))  # it may have run in another process
                 try:
                     outcomes[index] = future.result()
                     news = f"held-out return {outcomes[index]['mean']:.4g}"
-                    finished_task_runs.get().add(future.task_run_id)
                 except Exception as error:
                     outcomes[index] = redact(describe(error))
                     news = f"failed. {outcomes[index]}"

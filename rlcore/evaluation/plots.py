@@ -153,7 +153,7 @@ def robustness_curves(
     figure, all_axes = panels(len(curves))
     for axes, ((name,), curve) in zip(all_axes, curves.items(), strict=True):
         values = [row["at"][name] for row in curve]
-        axes.axvspan(*trained[name], color=GREEN, alpha=0.15, label="training range")
+        axes.axvspan(*trained[name], facecolor=(GREEN, 0.15), edgecolor=(GREEN, 0.6), label="training range")
         axes.fill_between(
             values, _column(curve, "mean_low"), _column(curve, "mean_high"), color=BLUE, alpha=0.2, linewidth=0
         )

@@ -95,7 +95,9 @@ def _robustness(
     ends = (space.values(last["mean"] + k * np.sqrt(np.diag(last["cov"]))) for k in (-2, 2))
     trained = dict(zip(space.names, zip(*ends, strict=True), strict=True))
     yield Section(
-        "On the target", "With 95% intervals. The worst decile is the mean of the lowest tenth.", measures_table(rows)
+        "On the target",
+        "On new episodes, with 95% intervals. The worst decile is the mean of the lowest tenth.",
+        measures_table(rows),
     )
     if curves := [row for row in rows if row["kind"] == "curve"]:
         note = "One parameter is fixed and the others are drawn from the target. The training range is the last mean ± 2 std."

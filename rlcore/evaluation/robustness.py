@@ -88,6 +88,10 @@ class Tester:
         limits = np.array(allowed[:2]) if allowed.ends_included else (np.array(allowed[:2]) + reach) / 2
         first, last = parameter.to_coordinate(wanted.clip(*limits))
         values = parameter.to_value(np.linspace(first, last, points))
+        if points > 2:  # a narrow target could otherwise fall between two points
+            centre = parameter.to_value(parameter.normal("target").mean)
+            if values[0] < centre < values[-1]:
+                values[1 + np.abs(values[1:-1] - centre).argmin()] = centre
         return np.array([float(f"{value:.6g}") for value in values])
 
     def grid(self, names: Sequence[str], points: int, episodes: int, beyond: float) -> Iterator[Row]:

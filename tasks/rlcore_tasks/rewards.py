@@ -4,15 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from prefect import task
 from prefect.states import Completed
 
 from rlcore.config import RunConfig
 from rlcore.reward_jobs import validate_and_track
-from rlcore_tasks.policy import RETRIED
+from rlcore_tasks.policy import rlcore_task
 
 
-@task(name="validate-reward-net", task_run_name="validate-reward-net {folder.name}", **RETRIED)
+@rlcore_task("validate-reward-net", "validate-reward-net {folder.name}")
 def validate_reward_net(config: RunConfig, folder: Path, tags: Mapping[str, str]) -> Any:
     result = validate_and_track(config, folder, tags)
     return result if result["passed"] else Completed(name="Rejected", message=result["verdict"][0], data=result)

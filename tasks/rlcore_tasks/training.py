@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from prefect import Task, task
+from prefect import Task
 from prefect.runtime import task_run
 from prefect.states import Completed
 from prefect.utilities.annotations import quote
@@ -12,7 +12,7 @@ from prefect.utilities.annotations import quote
 from rlcore import stages
 from rlcore.learners import Budget
 from rlcore.stages import Attempt, Job, Solution, Stages
-from rlcore_tasks.policy import RETRIED, unwrap
+from rlcore_tasks.policy import rlcore_task, unwrap
 
 
 def _run_name() -> str:
@@ -28,23 +28,23 @@ def _shown(attempt: Attempt) -> Any:
     return Completed(name="PoorAttempt", message=attempt.fault, data=attempt) if attempt.fault else attempt
 
 
-@task(name="train-subroutine", task_run_name=_run_name, **RETRIED)
+@rlcore_task("train-subroutine", _run_name)
 def train_subroutine(job: Job, start: Path | None, budget: Budget) -> Attempt:
     return _shown(stages.train(job, start, budget))
 
 
-@task(name="sample-rollouts", task_run_name=_run_name, **RETRIED)
+@rlcore_task("sample-rollouts", _run_name)
 def sample_rollouts(job: Job, attempt: Attempt) -> Attempt:
     sampled = stages.sample(job, attempt)
     return _shown(sampled) if job.attempt else sampled
 
 
-@task(name="solve-spdr", task_run_name=_run_name, **RETRIED)
+@rlcore_task("solve-spdr", _run_name)
 def solve_spdr(job: Job, attempt: Attempt) -> Solution:
     return stages.solve(job, attempt)
 
 
-@task(name="evaluate", task_run_name=_run_name, **RETRIED)
+@rlcore_task("evaluate", _run_name)
 def evaluate(job: Job, weights: Path, final: bool) -> dict[str, float]:
     return stages.evaluate(job, weights, final)
 

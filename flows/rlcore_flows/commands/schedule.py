@@ -57,7 +57,7 @@ def schedule(
         name = name or f"{Path(config).stem}-{job}"
         server.wait()
         deployment = deployments.make_deployment(flow, name, timing, parameters, work_pool)
-        terminal.out.print(f"Scheduled '{name}'. Its runs go to {out.resolve()}, and show at {server.ui_url}/runs")
+        terminal.out.print(f"Scheduled '{name}'. Its runs go to {out.resolve()}, and show at {server.ui_url}")
         if work_pool:
             deployment.apply()
             terminal.out.print(f"A worker runs them: prefect worker start --pool {work_pool}")

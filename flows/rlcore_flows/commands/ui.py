@@ -33,7 +33,7 @@ def ui(
 
         store = Store()
         store.close_abandoned_runs()
-        links = {"MLflow": store.latest_url(), "Prefect": f"{prefect.ui_url}/runs"}
+        links = {"MLflow": store.latest_url(), "Prefect": prefect.ui_url}
         prefect.wait()
         with get_client(sync_client=True) as client:
             close_abandoned_runs(client)
