@@ -39,8 +39,9 @@ def measure_overhead() -> str:
         rounds = [{name: timed(folder, *command)[0] for name, command in commands.items()} for _ in range(3)]
     whole, library, empty = (statistics.mean(each[name] for each in rounds[1:]) for name in commands)
     return (
-        f"A warm `rlcore train point-mass` takes {whole:.1f} s, `rlcore.run` in a new process {library:.1f} s, and an empty "
-        f"Prefect flow {empty:.1f} s. So the command adds {(whole - library) / empty:.2f} empty flows to the library run."
+        f"A warm `rlcore train point-mass` takes {whole:.1f} s, `rlcore.run` in a new process {library:.1f} s, "
+        f"and an empty Prefect flow {empty:.1f} s. "
+        f"So the command adds {(whole - library) / empty:.2f} empty flows to the library run."
     )
 
 

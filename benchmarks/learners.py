@@ -11,8 +11,8 @@ CASES = {
     "cartpole-reinforce": ("cartpole-reinforce", {}, 5),
     "cartpole-zero-order": ("cartpole-zero-order", {}, 5),
     "home-world": ("home-world", {}, 5),
-    "home-world-bigrams": ("home-world", {"learner.encoder": "bigrams"}, 5),
-    "home-world-words": ("home-world", {"learner.encoder": "words"}, 5),
+    "home-world-bigrams": ("home-world", {"learner.encoder": "bigrams"}, 3),
+    "home-world-words": ("home-world", {"learner.encoder": "words"}, 3),
 }
 
 

@@ -105,8 +105,8 @@ def measure_rejax(python: str) -> str:
     rate = sgemm_gflops()
     return (
         f"On `pendulum`, rlcore takes {np.median(ours):,.0f} and rejax {np.median(theirs):,.0f}, a median ratio of "
-        f"{np.median(ours / theirs):.2f}. The matrix products alone, at this machine's sgemm rate of {rate:.0f} GFLOP/s, "
-        f"would allow {rate * 1e9 / flops:,.0f}."
+        f"{np.median(ours / theirs):.2f}. The matrix products alone, at this machine's sgemm rate of "
+        f"{rate:.0f} GFLOP/s, would allow {rate * 1e9 / flops:,.0f}."
     )
 
 

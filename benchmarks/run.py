@@ -31,7 +31,7 @@ def main(names: list[str]) -> None:
         module, function, *arguments = (SPEED | LEARNING)[name]
         text = getattr(import_module(module), function)(*arguments)
         print(f"{name}:\n{text}\n", flush=True)
-        before, _, after = re.split(rf"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", PAGE.read_text())
+        before, _, after = re.split(rf"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", PAGE.read_text(), maxsplit=1)
         PAGE.write_text(f"{before}{text}\n{after}")
 
 

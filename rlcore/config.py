@@ -188,7 +188,8 @@ def build_config(document: Document, folder: str | None, changes: Mapping[str, A
             values = {k: v for k, v in values.items() if k in model.model_fields or locate((section, k)) == "--set"}
         data[section] = validate(model, values, (section,))
     # A section left empty, with all its lines commented out, means its defaults.
-    config = validate(RunConfig, {key: value for key, value in data.items() if value is not None}, ())
+    empty = {key for key in ("correlations", "observation", "evaluation") if data.get(key) is None}
+    config = validate(RunConfig, {key: value for key, value in data.items() if key not in empty}, ())
     config._folder = config.import_from or folder or ""
     return config
 

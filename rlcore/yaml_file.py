@@ -3,6 +3,7 @@
 import datetime
 import io
 import json
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,9 @@ from rlcore.errors import InputError
 MAX_BYTES = 128 * 1024
 MAX_DEPTH = 20
 MAX_VALUES = 10_000  # with aliases expanded
+
+# Web pages and chats turn spaces into no-break ones, which YAML would take as part of a key or value.
+_PASTED_SPACES = re.compile(r"(?m)(?:^|(?<=[:,-]))[ \xa0]+")
 
 KeyPath = tuple[str | int, ...]
 
@@ -49,11 +53,13 @@ def parse_yaml(content: bytes | str, source: str) -> Document:
         raise InputError(f"{source} is larger than the limit of {MAX_BYTES // 1024} KiB.")
     lines: dict[KeyPath, int] = {}
     try:
-        _check_limits(content, source)
-        return Document(_plain(YAML().load(content), (), lines), source, lines)
+        text = content if isinstance(content, str) else content.decode(json.detect_encoding(content))
+        text = _PASTED_SPACES.sub(lambda found: " " * len(found[0]), text)
+        _check_limits(text, source)
+        return Document(_plain(YAML().load(text), (), lines), source, lines)
     except InputError:
         raise
-    except ReaderError as error:
+    except (ReaderError, UnicodeDecodeError) as error:
         raise InputError(f"{source} is not readable text ({error.reason}). Save it as UTF-8.") from error
     except MarkedYAMLError as error:
         raise InputError(_explain(error, source)) from error
@@ -64,19 +70,19 @@ def parse_yaml(content: bytes | str, source: str) -> Document:
 def dump_yaml(data: Any) -> str:
     writer, text = YAML(typ="safe", pure=True), io.StringIO()
     writer.default_flow_style = False
-    writer.allow_unicode = "\x85" not in json.dumps(data, ensure_ascii=False)  # only survives escaped
+    writer.allow_unicode = not {"\x85", "\xa0"} & set(json.dumps(data, ensure_ascii=False))  # these need escaping
     writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     writer.representer.ignore_aliases = lambda _: True
     writer.dump(data, text)
     return text.getvalue()
 
 
-def _check_limits(content: bytes | str, source: str) -> None:
+def _check_limits(text: str, source: str) -> None:
     """Walk the parser's events, so that nothing is built before it is known to be small."""
     values = 0
     sizes: dict[str, int] = {}
     open_collections: list[tuple[str, int]] = []
-    for event in YAML().parse(content):
+    for event in YAML().parse(text):
         where = f"{source}, line {event.start_mark.line + 1}"
         if isinstance(event, events.AliasEvent):
             if any(anchor == event.anchor for anchor, _ in open_collections):

@@ -100,7 +100,10 @@ def _robustness(
         measures_table(rows),
     )
     if curves := [row for row in rows if row["kind"] == "curve"]:
-        note = "One parameter is fixed and the others are drawn from the target. The training range is the last mean ± 2 std."
+        note = (
+            "One parameter is fixed and the others are drawn from the target. "
+            "The training range is the last mean ± 2 std."
+        )
         yield Section(
             "Robustness", note, holds_table(assessment), plots.robustness_curves(curves, trained, assessment["bound"])
         )

@@ -79,7 +79,8 @@ def _pace(config: RunConfig, history: Sequence[Record], reached: bool | None) ->
         yield f"The curriculum stopped short of the target (KL {distance:.3g}): {cause}."
     elif reached is False:
         yield (
-            f"The curriculum reached the target, where the last {what} in training was {bounded[-1]['performance']:.4g}. "
+            f"The curriculum reached the target, where the last {what} in training "
+            f"was {bounded[-1]['performance']:.4g}. "
             f"Raise {longer} to train there for longer, or lower {setting}."
         )
 
@@ -98,7 +99,8 @@ def _reward_hacking(history: Sequence[Record]) -> Iterator[str]:
     peak = true.argmax()
     if true[peak] - true[-1] > 0.1 * np.ptp(true) and learned[-1] - learned[peak] > 0.1 * np.ptp(learned):
         yield (
-            f"Warning: the learned return rose from {learned[peak]:.4g} to {learned[-1]:.4g} while the true one fell from "
+            f"Warning: the learned return rose from {learned[peak]:.4g} to {learned[-1]:.4g} while the true one "
+            f"fell from "
             f"{true[peak]:.4g} to {true[-1]:.4g}. The policy is exploiting the reward net: lower reward.weight, or "
             "validate the net with this run as --policy."
         )

@@ -65,7 +65,7 @@ def matmul(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> np.ndarray:
         return np.dot(a, b, out)
     for row in range(0, rows, TILE_ROWS):
         for column in range(0, columns, TILE_COLUMNS):
-            _tile(a, b, out, row, column)
+            _tile(a, b, out, row, column)  # type: ignore[call-arg]  # Numba supplies the first argument
     return out
 
 
