@@ -9,6 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rlcore.errors import InputError
+
 
 def write_atomically(path: Path, content: bytes | str, *, durable: bool = True) -> None:
     """`durable=False` skips the wait for the disk, for files that can be made again."""
@@ -28,6 +30,14 @@ def write_atomically(path: Path, content: bytes | str, *, durable: bool = True) 
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def make_folder(path: Path) -> None:
+    """For a folder that the user named."""
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise InputError(f"Cannot make the folder {path} ({error.strerror}). Choose another --out.") from error
 
 
 def write_json(path: Path, data: Any) -> None:

@@ -1,6 +1,5 @@
 """The one outer loop: train → sample → gate → solve → evaluate → commit."""
 
-import logging
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -11,7 +10,7 @@ from typing import Any
 
 from rlcore.config import ConfigSource, Overrides, RunConfig, load_config, parse_overrides
 from rlcore.errors import InputError, NonFiniteError, describe
-from rlcore.evaluation.check import check
+from rlcore.evaluation.check import check, resolve
 from rlcore.evaluation.report import write_report
 from rlcore.evaluation.reward_validation import write_validation
 from rlcore.evaluation.rollouts import MAX_ROWS, close_environments
@@ -29,12 +28,10 @@ Summary = dict[str, Any]
 """The content of summary.json."""
 Watcher = Callable[[Summary, Record | None], None]
 
-log = logging.getLogger("rlcore")
 
-
-def run(config: ConfigSource, out: str | Path, **options: Any) -> Summary:
-    """Train in the new folder `out`. `config` is a preset's name, a file or a mapping; options are `resume`'s."""
-    create(config, out)
+def run(config: ConfigSource, out: str | Path, overrides: Overrides = (), **options: Any) -> Summary:
+    """Train in the new folder `out`. `config` is a preset's name, a file or a mapping; see `resume` for options."""
+    create(load_config(config, overrides), out)
     return resume(out, **options)
 
 
@@ -56,9 +53,12 @@ def create(source: ConfigSource, out: str | Path) -> RunFolder:
 
 def reopen(out: str | Path, overrides: Overrides = ()) -> Job:
     """Verify a run folder and find where it stands, without writing to it."""
-    folder = RunFolder(out)
-    config = folder.read_config(parse_overrides(overrides))
-    folder.changed_settings(config)
+    folder, changes = RunFolder(out), parse_overrides(overrides)
+    config = folder.read_config(changes)
+    if any(key.startswith("env.") for key in folder.changed_settings(config)):
+        spaces, before = resolve(config)[1], folder.observer(config).spaces
+        if (spaces.inputs, spaces.action) != (before.inputs, before.action):
+            raise InputError("env: these settings change its observations or actions. Start a new run instead.")
     checkpoint, position = folder.latest()
     if config.iterations < position.iterations:
         raise InputError(f"iterations: the run has already done {position.iterations}. Set at least that.")
@@ -67,6 +67,8 @@ def reopen(out: str | Path, overrides: Overrides = ()) -> Job:
     folder.history(position.iterations)
     folder.learner(config, checkpoint)
     job = Job(folder, config, position, checkpoint)
+    if "iterations" in changes and config.iterations > job.iteration and job.steps_left < _least_steps(config):
+        raise InputError(f"max_steps: the run has used up its {config.max_steps:,}. Raise that too, or set it to null.")
     job.curriculum()
     job.reward_options()  # also imports torch, if a reward net needs it, before threads are limited
     return job
@@ -90,6 +92,7 @@ def resume(
     with folder.writing():
         job = reopen(out, overrides)
         history = folder.history(job.iteration)
+        folder.claim_identity()
         folder.write_config(job.config)
         folder.discard_uncommitted(history)
         mirror = Mirror(folder, job.config, history, tags or {})
@@ -167,11 +170,6 @@ def _iterate(job: Job, stages: Stages) -> tuple[Job, Record]:
     position = Position(job.iteration + 1, job.position.train_steps + steps, solution.curriculum)
     tried = [{"score": x.score, "fault": x.fault, "steps": x.steps, "kept": x is kept} for x in attempts]
     record = make_record(config, position, metrics, solution.row, tried, time.perf_counter() - started)
-    if job.iteration == 0 and not metrics["train/episodes"]:
-        log.warning(
-            "No training episode ended in the first iteration. Environments reset at each one, so the "
-            "learner never sees an episode's end: raise steps_per_iteration or lower learner.envs."
-        )
     checkpoint = job.folder.commit(read_tensors(kept.weights)[0], position, record)
     return Job(job.folder, config, position, checkpoint), record
 

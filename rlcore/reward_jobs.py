@@ -11,6 +11,7 @@ from rlcore.evaluation.check import resolve
 from rlcore.evaluation.reward_validation import validate_reward, write_validation
 from rlcore.evaluation.rollouts import close_environments
 from rlcore.evaluation.transitions import record_transitions
+from rlcore.files import make_folder
 from rlcore.rewards.files import read_net
 from rlcore.rewards.fit import fit_ensemble
 from rlcore.rewards.nets import Inputs
@@ -94,4 +95,4 @@ def convert(source: Path, out: Path) -> None:
 def _require_free(out: Path) -> None:
     if out.exists():
         raise InputError(f"{out} already exists. Choose another --out.")
-    out.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(out.parent)

@@ -4,6 +4,7 @@ Each takes small values and paths, loads what it needs and writes nothing that a
 So any of them can be run again after a crash, here or as a Prefect task, with the same result.
 """
 
+import logging
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -18,12 +19,14 @@ from rlcore.collect import Collector, Episodes, OutOfSteps
 from rlcore.config import RunConfig
 from rlcore.curricula import Curriculum, Outlook, Particles, SampledConfig, Update
 from rlcore.errors import NonFiniteError
-from rlcore.evaluation.assessment import affordable_request, assess
+from rlcore.evaluation.assessment import affordable_request, assess, read_assessment
 from rlcore.evaluation.rollouts import MAX_ROWS, collecting, evaluate_actor, learned_reward_options
 from rlcore.learners import Budget
 from rlcore.seeds import stage_rng
 from rlcore.state import Position, RunFolder
 from rlcore.tensor_file import read_tensors, write_tensors
+
+log = logging.getLogger("rlcore")
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +102,11 @@ def train(job: Job, start: Path | None, budget: Budget) -> Attempt:
     with _collecting(job, job.config.learner.envs, "train") as collector:
         try:
             metrics = {f"learner/{name}": float(x) for name, x in learner.train(collector, budget, rng).items()}
+            if (job.iteration, job.attempt) == (0, 1) and not len(collector.episodes()):
+                log.warning(
+                    "No training episode ended in the first iteration. Environments reset at each one, so the "
+                    "learner never sees an episode's end: raise steps_per_iteration or lower learner.envs."
+                )
             if keep_episodes:
                 # Dropping the episodes that are still running would favour short ones.
                 collector.finish(learner.policy(), rng)
@@ -169,7 +177,7 @@ def evaluate(job: Job, weights: Path, final: bool) -> dict[str, float]:
     actor = job.folder.learner(config, weights).policy()
     episodes = evaluate_actor(config, actor, config.space().draw_target, count, rng, **job.reward_options())
     request = affordable_request(len(config.parameters), episodes.lengths.mean(), job.position.train_steps)
-    if final and config.evaluation.maps and request:
+    if final and config.evaluation.maps and request and not read_assessment(job.folder, job.iteration):
         assess(job.folder, request, job.folder.path / "evaluation")
     return _summarise(config, "target", episodes)
 

@@ -7,7 +7,7 @@ import shutil
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -87,6 +87,7 @@ class RunFolder:
         manifest = {
             "format": FORMAT,
             "id": uuid.uuid4().hex,
+            "folder": str(self.path),
             "created": time.time(),
             "config_folder": config.folder,
             "observation_space": space_to_json(spaces.observation),
@@ -145,6 +146,15 @@ class RunFolder:
                     time.sleep(0.05)
             yield
 
+    def claim_identity(self) -> None:
+        """A moved run keeps its id, and so its MLflow run. A copy gets a new one, since the two will diverge."""
+        if (before := self.manifest.get("folder", str(self.path))) != str(self.path):
+            with suppress(InputError, OSError):
+                if RunFolder(before).manifest["id"] == self.manifest["id"]:
+                    self.manifest["id"] = uuid.uuid4().hex
+            self.manifest["folder"] = str(self.path)
+            write_json(self.path / "run.json", self.manifest)
+
     def is_busy(self) -> bool:
         try:
             with (self.path / ".lock").open() as lock:
@@ -159,11 +169,15 @@ class RunFolder:
         folder = self.manifest["config_folder"] if trusted else None
         return build_config(read_yaml(path) if path.exists() else first, folder, changes or {})
 
-    def changed_settings(self, config: RunConfig) -> dict[str, Any]:
-        """Where `config` differs from the one that the run began with, if it may."""
+    def differences(self, config: RunConfig) -> dict[str, Any]:
+        """The settings of `config` that differ from those that the run began with."""
         first = build_config(Document(self.manifest["config"], "run.json"), None, {})
         before, after = flatten_keys(first.data()), flatten_keys(config.data())
-        changed = {key: after.get(key) for key in before | after if before.get(key) != after.get(key)}
+        return {key: after.get(key) for key in before | after if before.get(key) != after.get(key)}
+
+    def changed_settings(self, config: RunConfig) -> dict[str, Any]:
+        """The `differences`, provided that a run under way can take them."""
+        changed = self.differences(config)
         for key in sorted(changed, key=lambda key: not key.endswith(".kind")):
             if key.startswith(FIXED_SETTINGS) or key == "reward":
                 raise InputError(f"{key} cannot change once a run has begun. Start a new run instead.")

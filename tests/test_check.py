@@ -94,3 +94,10 @@ def test_init_writes_a_config_that_passes(env, active, absent):
     assert cli("check", "mine.yaml").exit_code == 0
     assert cli("init", env, "--out", "mine.yaml").exit_code == 2
     assert Path("mine.yaml").read_text() == text
+
+
+def test_init_into_another_folder_still_finds_the_module():
+    Path("beside_me.py").write_text("from toys import Slider")
+    assert cli("init", "beside_me:Slider", "--out", "configs/a.yaml").exit_code == 0
+    written = load_config("configs/a.yaml")
+    assert (written.folder, written.env.max_episode_steps) == (str(Path.cwd()), 1000)

@@ -50,7 +50,7 @@ def test_a_run_fills_its_folder():
 def test_the_seed_decides_everything():
     train()
     rlcore.run("run/config.yaml", "again", track=False)
-    train({"seed": 1}, "other")
+    rlcore.run("run/config.yaml", "other", ["seed=1"], track=False)
     assert bits("run") == bits("again")
     assert bits("run")[0] != bits("other")[0]
 
@@ -149,7 +149,7 @@ def test_evaluating_less_often_leaves_gaps():
 
 
 def test_a_short_iteration_is_warned_about(caplog):
-    train({"steps_per_iteration": 40, "iterations": 1})
+    train({"curriculum.particles": "both", "steps_per_iteration": 40, "iterations": 1})
     assert "raise steps_per_iteration" in caplog.text
 
 
@@ -180,7 +180,15 @@ def test_nothing_is_overwritten():
         train(out="mine")
     with pytest.raises(InputError, match="holds no run"):
         rlcore.resume("mine")
-    for change in ({"seed": 1}, {"learner.hidden": [3]}, {"iterations": 2}, {"curriculum.kind": "uniform"}):
+    for change in (
+        {"seed": 1},
+        {"learner.hidden": [3]},
+        {"iterations": 2},
+        {"curriculum.kind": "uniform"},
+        {"env.kwargs.typo": 1},
+        {"env.wrappers": ["gymnasium.wrappers:TimeAwareObservation"], "env.max_episode_steps": 20},
+        {"iterations": 9, "max_steps": 2650},
+    ):
         with pytest.raises(InputError):
             rlcore.resume("run", change, track=False)
     assert contents(".") == before

@@ -45,6 +45,15 @@ def test_plans():
             plan_sweep("pendulum", grid, 1500 if message == "limit" else 1, Path(), [])
 
 
+def test_a_folder_of_other_settings_is_not_continued():
+    path = config_file()
+    _, (trial, *_) = plan_comparison(path, ["spdr", "uniform"], 1, Path("out"), []).open()
+    rlcore.loop.create(trial.config, trial.folder)
+    assert len(plan_comparison(path, ["spdr", "uniform"], 2, Path("out"), []).open()[1]) == 4
+    with pytest.raises(rlcore.InputError, match=r"another env\.kwargs\.steps"):
+        plan_comparison(path, ["spdr", "uniform"], 1, Path("out"), ["env.kwargs.steps=9"]).open()
+
+
 @pytest.mark.slow
 def test_a_sweep_survives_a_failed_run_and_the_same_command_finishes_it():
     arguments = "sweep", config_file(), "--grid", "learner.learning_rate=1e-6,0.01", "--seeds", 2, "--out", "out"
@@ -58,7 +67,7 @@ def test_a_sweep_survives_a_failed_run_and_the_same_command_finishes_it():
     assert "The best is learner.learning_rate=0.01" in output
     assert Path("out/variant2-seed0/summary.json").stat().st_mtime_ns == done
     assert rlcore.load_config("out/best.yaml").learner.learning_rate == 0.01
-    assert "was run with iterations" in command(*arguments, "--set", "iterations=2", code=2)
+    assert "with another iterations" in command(*arguments, "--set", "iterations=2", code=2)
     assert not processes_of_home()
 
 

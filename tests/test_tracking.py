@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +42,16 @@ def test_resuming_keeps_the_run_and_tags_what_changed():
     assert_mirrored("run")
     run = mlflow_run("run")
     assert (run.data.params["iterations"], run.data.tags["changed.iterations"]) == ("3", "5")
+
+
+def test_a_moved_run_keeps_its_mlflow_run_and_a_copy_gets_its_own():
+    first = rlcore.run(config({"iterations": 1}), "run")["mlflow_run_id"]
+    Path("run").rename("moved")
+    assert rlcore.resume("moved")["mlflow_run_id"] == first
+    shutil.copytree("moved", "copy")
+    assert rlcore.resume("copy", ["iterations=2"])["mlflow_run_id"] != first
+    assert_mirrored("moved")
+    assert_mirrored("copy")
 
 
 def test_an_untracked_run_can_be_caught_up_past_a_deleted_experiment():

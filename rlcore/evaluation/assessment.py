@@ -14,7 +14,7 @@ import numpy as np
 from rlcore.errors import InputError
 from rlcore.evaluation.robustness import Row, Tester, held_range
 from rlcore.evaluation.video import film_worst, prepare_rendering
-from rlcore.files import write_csv, write_json
+from rlcore.files import make_folder, write_csv, write_json
 from rlcore.state import RunFolder
 
 MAX_EPISODES = 2_000_000
@@ -55,11 +55,12 @@ def parse_values(text: str) -> dict[str, float]:
 def assess(folder: RunFolder, request: Request, out: Path) -> dict[str, Any]:
     if request.grid_episodes(len(folder.manifest["config"]["parameters"])) > MAX_EPISODES:
         raise InputError(f"That takes more than the limit of {MAX_EPISODES:,} episodes. Lower --points.")
+    iterations = folder.latest()[1].iterations  # read first: training may be going on
     with Tester(folder, prepare_rendering() if request.videos else {}, request.bound) as tester:
         count, names = request.episodes or tester.config.evaluation.episodes, tester.space.names
         exact = [tester.exact_values(chosen) for chosen in request.at]
         sets = [np.tile(values, (count, 1)) for values in exact] or [tester.target_values(count)]
-        out.mkdir(parents=True, exist_ok=True)
+        make_folder(out)
         videos = film_worst(tester, sets, request.videos, out) if request.videos else []
         labels: list[Row] = [{"kind": "at", "at": dict(zip(names, x.tolist(), strict=True))} for x in exact]
         rows = [
@@ -78,7 +79,7 @@ def assess(folder: RunFolder, request: Request, out: Path) -> dict[str, Any]:
     bound = tester.bound
     holds = {} if bound is None else {name: held_range(curve, bound) for name, curve in curves.items()}
     results = {
-        "iterations": folder.latest()[1].iterations,
+        "iterations": iterations,
         "bound": bound,
         "holds": holds,
         "videos": videos,

@@ -174,14 +174,21 @@ def random_return(config: RunConfig, spaces: Spaces) -> float:
         return space.draw(mean, chol, count, rng)
 
     with collecting(config, ROWS, draw, world, discount=config.curriculum.discount, **options) as collector:
-        actor, since_an_end = random_actor(collector.spaces, actions), 0
+        actor, since_an_end, self_truncates = random_actor(collector.spaces, actions), 0, False
         collector.start(RANDOM_EPISODES)
         while collector.running.any():
             step = collector.step(actor(collector.view, None))
+            self_truncates |= bool(step.truncated.any())
             since_an_end = 0 if (step.terminated | step.truncated).any() else since_an_end + 1
             if since_an_end > ENDLESS and collector.batch.max_episode_steps is None:
                 raise InputError(f"env: no episode ended within {ENDLESS:,} steps. Set env.max_episode_steps.")
         episodes = collector.episodes()
+        if collector.batch.max_episode_steps is None and not self_truncates:
+            log.warning(
+                "The environment has no time limit. If a policy could go on for ever, set env.max_episode_steps."
+            )
+    if getattr(config.curriculum, "success", None) == "flag" and np.isnan(episodes.successes).all():
+        log.warning("No random episode reported info['is_success'], which curriculum.success: flag needs.")
     return float(np.mean(episodes.learned_returns if learned else episodes.returns))
 
 

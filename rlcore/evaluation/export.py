@@ -16,7 +16,7 @@ from rlcore.envs.observer import Observer
 from rlcore.envs.spaces import ActionMap, choices, space_to_json, stack
 from rlcore.errors import InputError, RunError, describe
 from rlcore.evaluation.assessment import read_assessment
-from rlcore.files import write_atomically
+from rlcore.files import make_folder, write_atomically
 from rlcore.learners.normalise import CLIP, EPSILON
 from rlcore.plugins import import_extra
 from rlcore.policy import Policy, trained_learner
@@ -117,7 +117,7 @@ def export_onnx(run: str | Path, out: Path) -> float:
     difference = _largest_difference(session, Policy(learner.policy(), observer, space.names, 0), space.names, steps)
     if not difference <= TOLERANCE:
         raise RunError(f"The ONNX graph's actions differ from the policy's by {difference:.2g}. Nothing was written.")
-    out.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(out.parent)
     write_atomically(out, model.SerializeToString())
     return difference
 

@@ -14,7 +14,7 @@ from rlcore.envs.spaces import flatten, map_observations
 from rlcore.errors import InputError, describe
 from rlcore.evaluation.page import Section, write_page
 from rlcore.evaluation.transitions import Transitions, record_transitions
-from rlcore.files import write_json
+from rlcore.files import make_folder, write_json
 from rlcore.rewards import load_reward, measures
 from rlcore.rewards.config import RewardConfig
 from rlcore.rewards.registry import CheckedReward, NetReward
@@ -167,7 +167,7 @@ def _breaches(regions: list[dict[str, Any]], settings: RewardConfig) -> Iterator
 def write_validation(result: Validation, folder: Path) -> None:
     from rlcore.evaluation import plots
 
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     write_json(folder / "validation.json", asdict(result) | {"passed": not result.failures})
     sections = [Section("", note=f"{result.net}: {result.structure or 'structure unknown'}")]
     if result.regions:

@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Text
 
 from rlcore.config import load_config
 from rlcore.envs.knobs import Allowed
-from rlcore.envs.make import EnvConfig
+from rlcore.envs.make import EnvConfig, time_limit
 from rlcore.envs.randomized import RandomizedEnv
 from rlcore.errors import InputError, RunError
 from rlcore.evaluation.check import GLANCE, Prober, resolve
@@ -38,7 +38,7 @@ class Candidate:
         return f"{name}: {{range: [{self.low:g}, {self.high:g}]{', relative: true' * self.relative}}} # {meaning}"
 
 
-def starter_config(env: EnvConfig) -> str:
+def starter_config(env: EnvConfig, import_from: str | None = None) -> str:
     member = RandomizedEnv(env, {})
     with closing(member.env):
         candidates = list(_candidates(member))[:MOST_TRIED]
@@ -47,6 +47,8 @@ def starter_config(env: EnvConfig) -> str:
     effects += [Candidate("actuator_gain", 1, 0.7, 1.3)] * isinstance(action, Box)
     effects += [Candidate("sensor_noise", 0, 0, 0.02)]
     section = env.model_dump(mode="json", exclude_defaults=True)
+    if time_limit(member.env) is None:  # a trained policy might otherwise never end an episode
+        section["max_episode_steps"] = 1000
     own = [candidate for candidate in candidates if _works(section, candidate)]
     general = [candidate for candidate in effects if _works(section, candidate)]
     if not own + general:
@@ -58,6 +60,7 @@ def starter_config(env: EnvConfig) -> str:
 
     lines = [
         "# Try it with `rlcore check FILE`, then run it with `rlcore train FILE`.",
+        *([f"import_from: {json.dumps(import_from)} # where the environment's module lies"] if import_from else []),
         "env:",
         *(f"  {key}: {json.dumps(value, ensure_ascii=False)}" for key, value in section.items()),
         "",

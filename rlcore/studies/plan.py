@@ -5,17 +5,17 @@ import json
 import math
 import re
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from rlcore.config import MAX_ITERATIONS, Overrides, RunConfig, flatten_keys, load_config, parse_overrides
+from rlcore.config import MAX_ITERATIONS, Overrides, RunConfig, load_config, parse_overrides
 from rlcore.errors import InputError
 from rlcore.evaluation.check import check, resolve
-from rlcore.files import write_json
+from rlcore.files import make_folder, write_json
 from rlcore.seeds import stage_rng
 from rlcore.settings import canonical
 from rlcore.state import RunFolder
@@ -56,10 +56,13 @@ class Study:
             checked = check(variant).config
             stem = re.sub(r"[^\w-]+", "-", name) if self.kind == "compare" else f"variant{number}"
             for seed in self.seeds:
-                config = checked.model_copy(update={"seed": seed}).data()
+                config = checked.model_copy(update={"seed": seed})
                 folder = RunFolder(self.out / f"{stem}-seed{seed}")
-                _require_same(folder, config)
-                trials.append(Trial(name, folder.path, config, base.folder, held_out, base.evaluation.model_dump()))
+                for key in folder.differences(config) if folder.exists else ():
+                    raise InputError(f"{folder.path} was run with another {key}. Choose another --out.")
+                trials.append(
+                    Trial(name, folder.path, config.data(), base.folder, held_out, base.evaluation.model_dump())
+                )
         return self._identify(), trials
 
     def _identify(self) -> str:
@@ -68,22 +71,12 @@ class Study:
             for name in ("run.json", "report.html", "results.json", "results.csv", "best.yaml"):
                 if (self.out / name).exists():
                     raise InputError(f"{self.out} has a {name} of something else. Choose another --out.")
-            self.out.mkdir(parents=True, exist_ok=True)
+            make_folder(self.out)
             write_json(manifest, {"format": 1, "id": uuid.uuid4().hex, "kind": self.kind})
         found = json.loads(manifest.read_bytes())
         if found["kind"] != self.kind:
             raise InputError(f"{self.out} holds the results of `rlcore {found['kind']}`. Choose another --out.")
         return str(found["id"])
-
-
-def _require_same(folder: RunFolder, config: Mapping[str, Any]) -> None:
-    if folder.exists:
-        before, now = flatten_keys(folder.manifest["config"]), flatten_keys(config)
-        for key in before.keys() & now.keys():
-            if before[key] != now[key]:
-                raise InputError(
-                    f"{folder.path} was run with {key} = {before[key]!r}, not {now[key]!r}. Choose another --out."
-                )
 
 
 def plan_comparison(config: str, curricula: Sequence[str], seeds: int, out: Path, overrides: Overrides) -> Study:

@@ -1,5 +1,6 @@
 """`rlcore init` and `check`: from an environment to a config that can be trusted."""
 
+import os
 import re
 import shlex
 from dataclasses import asdict
@@ -32,7 +33,10 @@ def init(
         raise rlcore.InputError(f"{path} already exists. Choose another --out.")
     for folder in (path.resolve().parent, Path.cwd()):
         make_importable(folder)
-    text = starter_config(EnvConfig(id=env, kwargs=parse_overrides(kwarg or ())))
+    module = env.partition(":")[0].partition(".")[0]
+    lies_here = ":" in env and (Path(f"{module}.py").exists() or Path(module).is_dir())
+    import_from = os.path.relpath(".", path.parent) if lies_here and path.resolve().parent != Path.cwd() else None
+    text = starter_config(EnvConfig(id=env, kwargs=parse_overrides(kwarg or ())), import_from)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")
