@@ -111,7 +111,7 @@ def measure_rejax(python: str) -> str:
 
 
 def measure_hopper() -> str:
-    results = side_by_side("hopper", 204_800, 3)
+    results = side_by_side("hopper", 122_880, 3)
     rows = [
         {
             "": name,

@@ -6,7 +6,9 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from typer.testing import CliRunner
@@ -41,8 +43,10 @@ def config_file(changes=None, name="config.yaml", **sections):
     return str(Path(name).resolve())
 
 
-def train(changes=None, out="run", *, watch=None, **sections):
-    return rlcore.run(config(changes, **sections), out, track=False, watch=watch)
+def train(changes=None, out="run", *, watch=None, report=False, **sections):
+    """Drawing the report takes longer than these runs, so it is left out unless asked for."""
+    with nullcontext() if report else mock.patch("rlcore.loop.write_report"):
+        return rlcore.run(config(changes, **sections), out, track=False, watch=watch)
 
 
 def collector_for(settings, rows=1, values=None, seed=0, **options):

@@ -41,7 +41,7 @@ def test_statistics_by_hand():
 
 
 def test_curves_pairs_and_the_range_that_holds():
-    train(**STEADY)
+    train(report=True, **STEADY)
     assert "rlcore evaluate" in Path("run/report.html").read_text()
     results = evaluate("--points", 7, "--point-episodes", 4)
     curve = [row for row in results["rows"] if list(row["at"]) == [PAY]]
@@ -106,7 +106,7 @@ def test_evaluating_as_a_flow_and_filming_the_worst():
 )
 def test_a_stall_is_explained_in_the_summary_and_the_report(changes, words):
     pay = {"start": {"mean": 3, "std": 0.1}, "target": {"mean": 1, "std": 0.1}}
-    result = train(changes, env="toys:Steady", parameters={"pay": pay}, iterations=2)
+    result = train(changes, env="toys:Steady", parameters={"pay": pay}, iterations=2, report=True)
     assert re.search(words, result["diagnosis"][0])
     assert re.search(words, Path("run/report.html").read_text())
 

@@ -34,7 +34,7 @@ def scripted(gains, iterations, **changes):
 
 
 def test_a_run_fills_its_folder():
-    result = train()
+    result = train(report=True)
     assert result == summary("run")
     assert (result["status"], result["iterations"], result["train_steps"]) == ("finished", 3, 3 * (400 + 24 * 20))
     rows = table("run/optimizer.csv")
