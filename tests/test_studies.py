@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import bits, command, config_file, finish, launch, summary, table, wait_for
+from helpers import TESTS, bits, command, config_file, finish, launch, summary, table, wait_for
 from servers import free_port, mlflow_run, processes_of_home, running
 
 import rlcore
@@ -73,7 +73,7 @@ def test_a_sweep_survives_a_failed_run_and_the_same_command_finishes_it():
 
 @pytest.mark.slow
 def test_a_comparison_on_dask_survives_a_workers_death_and_matches_a_serial_one():
-    Path("mine.py").write_text("from toys import Slider\n")  # importable only as the config's neighbour
+    Path("mine.py").write_text((TESTS / "toys.py").read_text())  # importable only as the config's neighbour
     path = config_file({"env.id": "mine:Slider", "env.kwargs.pause": 5e-4, "iterations": 8, "name": "on dask"})
     arguments = "compare", path, "--curricula", "spdr,uniform", "--seeds", 2
     interrupted = launch(*arguments, "--out", "serial", "--workers", 1)
