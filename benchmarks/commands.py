@@ -21,6 +21,7 @@ def timed(folder: str, *command) -> tuple[float, float]:
     """Wall seconds, and the peak memory in MB of the command's largest process."""
     switch_off_telemetry()
     homes = {"RLCORE_HOME": f"{folder}/home", "PREFECT_HOME": f"{folder}/prefect"}
+    homes["PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS"] = "120"  # a cold start passes the default
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     started = time.perf_counter()
     process = subprocess.Popen(list(map(str, command)), cwd=folder, env=os.environ | homes, **quiet)
