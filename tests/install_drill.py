@@ -26,7 +26,7 @@ def try_out(python, scratch, sources):
         work = scratch / f"work{number}"
         work.mkdir()
         for name in ("flows.py", "tasks.py"):
-            (work / name).write_text("raise SystemExit('this is the user's own file')")
+            (work / name).write_text("raise SystemExit('rlcore imported a file of the user')")
         here = {"cwd": work, "env": os.environ | {"RLCORE_HOME": str(work / "home")}}
         run(rlcore, "train", "point-mass", "--out", "run", **here)
         achieved = json.loads((work / "run/summary.json").read_text())["target_return"]
