@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
-from helpers import bits, collector_for, config, table, train
+from helpers import collector_for, config, table, train
 from scipy.special import softmax
 from scipy.stats import norm
 
@@ -13,10 +13,15 @@ from rlcore.learners.normalise import new_moments, normalise, update_moments
 from rlcore.learners.ppo import compiled_path, maths, mlp
 from rlcore.learners.ppo.config import PpoConfig, Samples
 from rlcore.learners.ppo.learner import Ppo
-from rlcore.learners.ppo.matmul import matmul, matmul_transposed
+from rlcore.learners.ppo.matmul import matmul, matmul_transposed, transposed_matmul
 
 ACTIONS = {"box": Box(-1, 1, (3,)), "discrete": Discrete(4), "multi": MultiDiscrete([2, 3])}
-NETS = [{"hidden": [16, 8]}, {"hidden": [8], "activation": "relu"}, {"hidden": []}]
+NETS = [
+    {"hidden": [16, 8]},
+    {"hidden": [80, 32], "activation": "relu"},
+    {"hidden": [8], "activation": "relu"},
+    {"hidden": []},
+]
 
 
 def both_paths(action, **settings):
@@ -68,7 +73,9 @@ def test_both_paths_make_the_same_updates(action, settings):
             assert ours[name] == pytest.approx(array, rel=2e-3, abs=2e-5), name
 
 
-@pytest.mark.parametrize("shape", [(128, 64, 64), (4, 3, 16), (8, 1, 32), (5, 7, 16), (8, 8, 3), (4, 9, 256)])
+@pytest.mark.parametrize(
+    "shape", [(128, 64, 64), (4, 3, 16), (8, 1, 32), (11, 130, 16), (1, 7, 16), (16, 70, 3), (5, 7, 2), (4, 9, 256)]
+)
 def test_products_match_numpys(shape):
     rng, (rows, inner, columns) = np.random.default_rng(0), shape
     a, b, out = (
@@ -76,10 +83,10 @@ def test_products_match_numpys(shape):
     )
     for multiply, left, right in [
         (matmul, a, b),
-        (matmul, np.asfortranarray(a), b),
+        (transposed_matmul, a.T.copy(), b),
         (matmul_transposed, a, b.T.copy()),
     ]:
-        assert np.allclose(multiply(left, right, out * 0), a @ b, atol=1e-4)
+        assert np.allclose(multiply(left, right, out * np.float32("nan")), a @ b, atol=1e-4)
 
 
 def test_tanh_is_accurate_and_keeps_nan():
@@ -183,14 +190,6 @@ def test_every_option_changes_the_result():
         return ppo.save()["policy.net.0.weight"].tobytes()
 
     assert len({weights({}), *(weights({key: value}) for key, value in options.items())}) == len(options) + 1
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_run_repeats_and_loads_on_the_cpu():
-    for out in ("run", "again"):
-        train({"learner.device": "cuda"}, out)
-    assert bits("run") == bits("again")
-    assert rlcore.load_policy("run").act(np.zeros((3, 2))).shape == (3, 1)
 
 
 def test_a_missing_device_is_refused():

@@ -1,6 +1,7 @@
 """A batch of ordinary Gymnasium environments, stepped one after another in this process."""
 
 import copy
+import math
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -94,11 +95,11 @@ class GymBatch(Batch):
                 member.env.close()
 
     def _keep(self, row: int, observation: Any, info: dict) -> None:
-        shape = self.observation_space.shape
-        if shape is not None and np.size(observation) != np.prod(shape):
+        shape, is_array = self.observation_space.shape, type(observation) is np.ndarray
+        if shape is not None and (observation.size if is_array else np.size(observation)) != math.prod(shape):
             raise ValueError(f"its observation has shape {np.shape(observation)}, but its space {shape}")
         # Copied, since an environment may reuse its buffer, or even share it with the others.
-        self._observations[row] = observation.copy() if type(observation) is np.ndarray else copy.deepcopy(observation)
+        self._observations[row] = observation.copy() if is_array else copy.deepcopy(observation)
         if self._choices and "action_mask" in info:
             if self._masks is None:
                 self._masks = np.ones((self.size, self._choices), bool)

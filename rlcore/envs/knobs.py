@@ -88,9 +88,9 @@ def scaled_knob(
     largest = float(own.flat[np.abs(own).argmax()])
 
     def physical(value: float) -> Any:
-        # A plain float where possible: Box2D refuses NumPy's.
-        result = own * value if relative else np.full_like(own, value)
-        return result if own.ndim else float(result)
+        if own.ndim:
+            return own * value if relative else np.full_like(own, value)
+        return float(largest * value if relative else value)  # Box2D refuses NumPy's floats
 
     return Knob(
         nominal=1.0 if relative else largest,

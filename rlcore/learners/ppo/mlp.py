@@ -3,7 +3,7 @@
 import numpy as np
 
 from rlcore.compiled import kernel
-from rlcore.learners.ppo.matmul import matmul, matmul_transposed
+from rlcore.learners.ppo.matmul import matmul, matmul_transposed, transposed_matmul
 
 f32 = np.float32
 
@@ -42,16 +42,16 @@ def forward(parameters: np.ndarray, sizes: np.ndarray, relu: bool, x: np.ndarray
         bias = parameters[start : start + outputs]
         start += outputs
         for row in range(rows):
-            for column in range(outputs):
-                y[row, column] += bias[column]
-        if layer < len(sizes) - 2:
-            flat = layers[layer]
-            if relu:
-                for index in range(rows * outputs):
-                    flat[index] = f32(0) if flat[index] < 0 else flat[index]
+            if layer == len(sizes) - 2:
+                for column in range(outputs):
+                    y[row, column] += bias[column]
+            elif relu:
+                for column in range(outputs):
+                    total = y[row, column] + bias[column]
+                    y[row, column] = f32(0) if total < 0 else total
             else:
-                for index in range(rows * outputs):
-                    flat[index] = tanh(flat[index])
+                for column in range(outputs):
+                    y[row, column] = tanh(y[row, column] + bias[column])
         x = y
     return x
 
@@ -78,7 +78,7 @@ def backward(
                 by_bias[column] += errors[row, column]
         end -= outputs * (inputs + 1)
         below = _matrix(layers[layer - 1], 0, rows, inputs) if layer else x
-        matmul(errors.T, below, _matrix(gradient, end, outputs, inputs))
+        transposed_matmul(errors, below, _matrix(gradient, end, outputs, inputs))
         if layer:
             flat, active = scratch[layer - 1], layers[layer - 1]
             errors = matmul(errors, _matrix(parameters, end, outputs, inputs), _matrix(flat, 0, rows, inputs))
