@@ -8,17 +8,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rlcore.attempts import train_until_accepted
 from rlcore.config import ConfigSource, Overrides, RunConfig, load_config, parse_overrides
-from rlcore.errors import InputError, NonFiniteError, describe
+from rlcore.errors import InputError, describe
 from rlcore.evaluation.check import check, resolve
 from rlcore.evaluation.report import write_report
 from rlcore.evaluation.reward_validation import write_validation
 from rlcore.evaluation.rollouts import MAX_ROWS, close_environments
 from rlcore.evaluation.verdict import judge
 from rlcore.files import write_json
-from rlcore.learners import Budget
-from rlcore.stages import Attempt, Job, Stages
-from rlcore.state import Position, Record, RunFolder
+from rlcore.journal import Position, Record
+from rlcore.stages import Job, Stages
+from rlcore.state import RunFolder
 from rlcore.tensor_file import read_tensors, write_tensors
 from rlcore.threads import limited_threads
 from rlcore.tracking.mirror import Mirror
@@ -59,12 +60,12 @@ def reopen(out: str | Path, overrides: Overrides = ()) -> Job:
         spaces, before = resolve(config)[1], folder.observer(config).spaces
         if (spaces.inputs, spaces.action) != (before.inputs, before.action):
             raise InputError("env: these settings change its observations or actions. Start a new run instead.")
-    checkpoint, position = folder.latest()
+    checkpoint, position = folder.journal.latest()
     if config.iterations < position.iterations:
         raise InputError(f"iterations: the run has already done {position.iterations}. Set at least that.")
     if (config.max_steps or math.inf) < position.train_steps:
         raise InputError(f"max_steps: the run has already taken {position.train_steps}. Set at least that.")
-    folder.history(position.iterations)
+    folder.journal.history(position.iterations)
     folder.learner(config, checkpoint)
     job = Job(folder, config, position, checkpoint)
     if "iterations" in changes and config.iterations > job.iteration and job.steps_left < _least_steps(config):
@@ -91,10 +92,10 @@ def resume(
     folder = RunFolder(out)
     with folder.writing():
         job = reopen(out, overrides)
-        history = folder.history(job.iteration)
+        history = folder.journal.history(job.iteration)
         folder.claim_identity()
         folder.write_config(job.config)
-        folder.discard_uncommitted(history)
+        folder.journal.discard_uncommitted(history)
         mirror = Mirror(folder, job.config, history, tags or {})
         session = _Session(job, history, stages or Stages(), mirror)
         try:
@@ -162,7 +163,7 @@ def _progress(job: Job) -> float:
 
 def _iterate(job: Job, stages: Stages) -> tuple[Job, Record]:
     started, config = time.perf_counter(), job.config
-    attempts, kept, steps = _train_until_accepted(job, stages)
+    attempts, kept, steps = train_until_accepted(job, stages)
     assert kept.weights
     solution = stages.solve(replace(job, steps_spent=steps), kept)
     due = (job.iteration + 1) % config.evaluation.every == 0
@@ -170,47 +171,5 @@ def _iterate(job: Job, stages: Stages) -> tuple[Job, Record]:
     position = Position(job.iteration + 1, job.position.train_steps + steps, solution.curriculum)
     tried = [{"score": x.score, "fault": x.fault, "steps": x.steps, "kept": x is kept} for x in attempts]
     record = make_record(config, position, metrics, solution.row, tried, time.perf_counter() - started)
-    checkpoint = job.folder.commit(read_tensors(kept.weights)[0], position, record)
+    checkpoint = job.folder.journal.commit(read_tensors(kept.weights)[0], position, record)
     return Job(job.folder, config, position, checkpoint), record
-
-
-def _train_until_accepted(job: Job, stages: Stages) -> tuple[list[Attempt], Attempt, int]:
-    """Every attempt made, the one to keep, and the training steps that all of this took."""
-    config, accepted = job.config, job.checkpoint
-    attempts: list[Attempt] = []
-    start, incumbent, steps = accepted, None, 0
-    for number in range(1, config.attempts + 1):
-        current = replace(job, attempt=number, steps_spent=steps)
-        attempt = stages.train(current, start, _budget(current))
-        if attempt.weights:
-            attempt = stages.sample(replace(current, steps_spent=steps + attempt.steps), attempt)
-        attempts.append(attempt)
-        steps += attempt.steps
-        if not attempt.fault or number == config.attempts or job.steps_left - steps < config.steps_per_iteration:
-            break
-        if attempt.weights and accepted:
-            # A low score may only mean that the contexts got harder, so compare under the current ones.
-            if incumbent is None:
-                incumbent = stages.sample(replace(job, steps_spent=steps), Attempt(accepted))
-                steps += incumbent.steps
-            start = accepted if _rank(incumbent) > _rank(attempt) else attempt.weights
-    usable = [attempt for attempt in attempts if attempt.weights]
-    if not usable:
-        raise NonFiniteError(f"No attempt at iteration {job.iteration} stayed finite. {attempts[-1].fault}")
-    best = max(usable, key=_rank)
-    if best.fault and incumbent and _rank(best) < (job.curriculum().retry_threshold() or 0) <= _rank(incumbent):
-        best = incumbent  # a policy that still works is not given up for one that has collapsed
-    return attempts, best, steps
-
-
-def _rank(attempt: Attempt) -> float:
-    return -math.inf if attempt.score is None else attempt.score
-
-
-def _budget(job: Job) -> Budget:
-    config = job.config
-    steps = int(min(config.steps_per_iteration, job.steps_left))
-    if config.max_steps:
-        done = config.max_steps - job.steps_left
-        return Budget(steps, done / config.max_steps, (done + steps) / config.max_steps)
-    return Budget(steps, job.iteration / config.iterations, (job.iteration + 1) / config.iterations)

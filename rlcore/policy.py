@@ -90,7 +90,7 @@ def trained_learner(
     """The newest committed learner, on the CPU."""
     on_cpu = {"learner.device": "cpu"} if "device" in folder.manifest["config"]["learner"] else {}
     config = folder.read_config({**on_cpu, **(changes or {})}, trusted=trusted)
-    checkpoint, _ = folder.latest()
+    checkpoint, _ = folder.journal.latest()
     if checkpoint is None:
         raise InputError(f"{folder.path} has no checkpoint yet. Train it with `rlcore resume`.")
     return config, folder.learner(config, checkpoint)

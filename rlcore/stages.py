@@ -21,9 +21,10 @@ from rlcore.curricula import Curriculum, Outlook, Particles, SampledConfig, Upda
 from rlcore.errors import NonFiniteError
 from rlcore.evaluation.assessment import affordable_request, assess, read_assessment
 from rlcore.evaluation.rollouts import MAX_ROWS, collecting, evaluate_actor, learned_reward_options
+from rlcore.journal import Position
 from rlcore.learners import Budget
 from rlcore.seeds import stage_rng
-from rlcore.state import Position, RunFolder
+from rlcore.state import RunFolder
 from rlcore.tensor_file import read_tensors, write_tensors
 
 log = logging.getLogger("rlcore")
@@ -61,7 +62,7 @@ class Job:
         return stage_rng(self.config.seed, stage, self.iteration, self.attempt)
 
     def file(self, content: str) -> Path:
-        return self.folder.attempts / f"{self.attempt}-{content}.safetensors"
+        return self.folder.journal.attempts / f"{self.attempt}-{content}.safetensors"
 
     def reward_options(self) -> dict[str, Any]:
         return learned_reward_options(self.config, self.folder.reward_net, self.folder.observer(self.config).spaces)

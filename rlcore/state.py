@@ -1,17 +1,13 @@
 """The run folder, which is the truth about a run. docs/run-folder.md describes the format."""
 
-import fcntl
 import json
-import os
-import shutil
 import time
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -21,51 +17,29 @@ from rlcore.envs.observer import Observer, Spaces
 from rlcore.envs.spaces import space_from_json, space_to_json
 from rlcore.errors import InputError
 from rlcore.files import write_atomically, write_json
+from rlcore.folder_lock import is_locked, locked
+from rlcore.journal import Journal, Position
 from rlcore.learners import Learner
 from rlcore.seeds import stage_rng
-from rlcore.tensor_file import Arrays, DamagedFileError, read_tensors, write_tensors
+from rlcore.tensor_file import DamagedFileError, read_tensors
 from rlcore.yaml_file import Document, dump_yaml, read_yaml
 
 FORMAT = 1
-KEPT_CHECKPOINTS = 2
 OWN_NAMES = (
-    *("run.json", "config.yaml", "history.jsonl", "summary.json", "metrics.csv", "optimizer.csv"),
-    "attempts.csv",
-    *(
-        "report.html",
-        "policy.safetensors",
-        "critic.safetensors",
-        "checkpoints",
-        "attempts",
-        "reward-validation",
-        "evaluation",
-        "plots",
-    ),
+    *("run.json", "config.yaml", "history.jsonl", "summary.json", "metrics.csv", "optimizer.csv", "attempts.csv"),
+    *("report.html", "policy.safetensors", "critic.safetensors"),
+    *("checkpoints", "attempts", "reward-validation", "evaluation", "plots"),
 )
 FIXED_SETTINGS = (
     *("env.id", "parameters.", "correlations.", "observation.", "curriculum.kind", "learner.kind"),
     *("learner.activation", "learner.normalise_observations", "reward.path", "warm_start", "seed", "name"),
 )
 
-Record = dict[str, Any]
-"""One line of history.jsonl: everything logged about one iteration."""
-
-
-@dataclass(frozen=True)
-class Position:
-    """How far a run has come: what a checkpoint holds besides the learner."""
-
-    iterations: int = 0
-    train_steps: int = 0
-    curriculum: dict[str, Any] | None = field(default=None, repr=False)
-    """None until the curriculum's first update."""
-
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().resolve()
-        self.attempts = self.path / "attempts"
-        self.history_file = self.path / "history.jsonl"
+        self.journal = Journal(self.path)
         self.reward_net = self.path / "inputs" / "reward-net"
         self.warm_start = self.path / "inputs" / "warm-start.safetensors"
 
@@ -82,7 +56,7 @@ class RunFolder:
             if (self.path / name).exists():
                 raise InputError(f"{self.path} has a {name} that a run would overwrite. Choose another --out.")
 
-    def create(self, config: RunConfig, spaces: Spaces, inputs: Mapping[Path, bytes], **facts: Any) -> Self:
+    def create(self, config: RunConfig, spaces: Spaces, inputs: Mapping[Path, bytes], random_return: float) -> None:
         """After the copies of its `inputs`, one atomic write makes the run. The rest can be made from it."""
         manifest = {
             "format": FORMAT,
@@ -92,12 +66,12 @@ class RunFolder:
             "config_folder": config.folder,
             "observation_space": space_to_json(spaces.observation),
             "action_space": space_to_json(spaces.action),
-            **facts,
+            "random_return": random_return,
             "config": config.data(),
         }
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            with self._locked():
+            with locked(self.path):
                 self.refuse_if_taken()
                 for path, content in inputs.items():
                     if path.exists() and path.read_bytes() != content:
@@ -108,7 +82,6 @@ class RunFolder:
                 self.write_config(config)
         except (PermissionError, FileExistsError, NotADirectoryError) as error:
             raise InputError(f"Cannot write to {self.path} ({error.strerror}). Choose another --out.") from error
-        return self
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
@@ -126,25 +99,13 @@ class RunFolder:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Be the folder's only writer. The system lets go of the lock if the process dies."""
+        """Be the folder's only writer."""
         _ = self.manifest  # refuses a folder that holds no run
-        with self._locked():
+        with locked(self.path):
             yield
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        with (self.path / ".lock").open("a") as lock:
-            for tries_left in reversed(range(10)):  # `is_busy` may hold the lock for an instant
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                except BlockingIOError:
-                    if not tries_left:
-                        raise InputError(
-                            f"Another process is working on {self.path}. Wait for it or stop it."
-                        ) from None
-                    time.sleep(0.05)
-            yield
+    def is_busy(self) -> bool:
+        return is_locked(self.path)
 
     def claim_identity(self) -> None:
         """A moved run keeps its id, and so its MLflow run. A copy gets a new one, since the two will diverge."""
@@ -154,14 +115,6 @@ class RunFolder:
                     self.manifest["id"] = uuid.uuid4().hex
             self.manifest["folder"] = str(self.path)
             write_json(self.path / "run.json", self.manifest)
-
-    def is_busy(self) -> bool:
-        try:
-            with (self.path / ".lock").open() as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
 
     def read_config(self, changes: Mapping[str, Any] | None = None, *, trusted: bool = True) -> RunConfig:
         """With `trusted`, the user's modules are looked for where the first config lay."""
@@ -190,21 +143,6 @@ class RunFolder:
         spaces = (space_from_json(self.manifest[key]) for key in ("observation_space", "action_space"))
         return Observer(config.observation, next(spaces), next(spaces), config.space())
 
-    def checkpoints(self) -> list[Path]:
-        """Oldest first."""
-        return sorted((self.path / "checkpoints").glob("[0-9]" * 6 + ".safetensors"))
-
-    def latest(self) -> tuple[Path | None, Position]:
-        """The newest checkpoint, verified. A new run has none."""
-        paths = self.checkpoints()
-        if not paths:
-            return None, Position()
-        try:
-            return paths[-1], Position(**read_tensors(paths[-1])[1])
-        except DamagedFileError as error:
-            fallback = f"go on from {paths[-2].name}" if len(paths) > 1 else "start the run again"
-            raise DamagedFileError(f"{error} Restore it, or delete it and `rlcore resume` will {fallback}.") from error
-
     def learner(self, config: RunConfig, weights: Path | None, rng: np.random.Generator | None = None) -> Learner:
         """The learner saved in `weights`, or else the warm start's, or else a new one drawn from `rng`."""
         weights = weights or (self.warm_start if config.warm_start else None)
@@ -212,42 +150,10 @@ class RunFolder:
 
     def curriculum(self, config: RunConfig, position: Position | None = None) -> Curriculum:
         """As it stands at `position`, by default the newest."""
-        curriculum, state = config.new_curriculum(), (position or self.latest()[1]).curriculum
+        curriculum, state = config.new_curriculum(), (position or self.journal.latest()[1]).curriculum
         if state is not None:
             curriculum.load(state)
         return curriculum
-
-    def history(self, iterations: int | None = None) -> list[Record]:
-        """The records of the first `iterations`; by default, of all that are committed."""
-        if iterations is None:
-            iterations = max((int(path.stem) for path in self.checkpoints()), default=0)
-        lines = self.history_file.read_bytes().splitlines() if self.history_file.exists() else []
-        try:
-            return [json.loads(lines[index]) for index in range(iterations)]
-        except (ValueError, IndexError) as error:
-            raise DamagedFileError(
-                f"{self.history_file} is damaged: it lacks some of {iterations} iterations. "
-                "Restore it from a copy or from MLflow's artifacts."
-            ) from error
-
-    def discard_uncommitted(self, history: list[Record]) -> None:
-        write_atomically(self.history_file, "".join(json.dumps(record) + "\n" for record in history))
-        shutil.rmtree(self.attempts, ignore_errors=True)
-        self.attempts.mkdir()
-
-    def commit(self, learner: Arrays, position: Position, record: Record | None) -> Path:
-        """The checkpoint's rename is the commit; a history line without one is discarded on resume."""
-        if record:
-            with self.history_file.open("a") as file:
-                file.write(json.dumps(record) + "\n")
-                file.flush()
-                os.fsync(file.fileno())
-        path = self.path / "checkpoints" / f"{position.iterations:06d}.safetensors"
-        path.parent.mkdir(exist_ok=True)
-        write_tensors(path, learner, asdict(position))
-        for stale in [*self.checkpoints()[:-KEPT_CHECKPOINTS], *self.attempts.glob("*")]:
-            stale.unlink()
-        return path
 
     def read_summary(self) -> dict[str, Any]:
         try:

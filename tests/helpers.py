@@ -69,7 +69,7 @@ def summary(folder):
 def bits(folder):
     """Everything about a run that must not depend on how it was executed."""
     optimizer = [row | {"seconds": None} for row in table(Path(folder, "optimizer.csv"))]
-    checkpoint = RunFolder(folder).checkpoints()[-1].read_bytes()
+    checkpoint = RunFolder(folder).journal.checkpoints()[-1].read_bytes()
     return checkpoint, Path(folder, "metrics.csv").read_text(), optimizer, summary(folder)["target_return"]
 
 

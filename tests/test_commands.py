@@ -51,7 +51,7 @@ def test_the_flow_gives_the_librarys_bits_and_records_everything():
     flow_id = mlflow_run("run").data.tags["prefect.flow_run_id"]
     flow, tasks = flow_run(flow_id), task_runs(flow_id)
     assert (flow["state_name"], flow["labels"]["mlflow.run_id"]) == ("Completed", summary("run")["mlflow_run_id"])
-    attempts = [attempt for record in RunFolder("run").history() for attempt in record["attempts"]]
+    attempts = [attempt for record in RunFolder("run").journal.history() for attempt in record["attempts"]]
     names = Counter(task["name"].split()[0] for task in tasks if "last accepted" not in task["name"])
     assert names == {
         "train-subroutine": len(attempts),

@@ -121,7 +121,7 @@ def test_a_warm_start_begins_from_the_earlier_policy():
     train(out="earlier")
     train({"warm_start": "earlier", "learner.learning_rate": 1e-9, "curriculum.retry_below": 0, "iterations": 1})
     before, after = (
-        read_tensors(RunFolder(name).checkpoints()[-1])[0]["policy.net.0.weight"] for name in ("earlier", "run")
+        read_tensors(RunFolder(name).journal.checkpoints()[-1])[0]["policy.net.0.weight"] for name in ("earlier", "run")
     )
     assert after == pytest.approx(before, abs=1e-6)
     with pytest.raises(rlcore.InputError, match=r"warm_start: .*does not fit"):

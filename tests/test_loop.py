@@ -42,7 +42,10 @@ def test_a_run_fills_its_folder():
     assert [row["iteration"] for row in rows] == ["0", "1", "2"]
     variances = [json.loads(row["cov"])[0][0] for row in rows]
     assert variances == sorted(set(variances))
-    assert [path.name for path in RunFolder("run").checkpoints()] == ["000002.safetensors", "000003.safetensors"]
+    assert [path.name for path in RunFolder("run").journal.checkpoints()] == [
+        "000002.safetensors",
+        "000003.safetensors",
+    ]
     assert "data:image/png" in Path("run/report.html").read_text()
     assert rlcore.load_config("run/config.yaml").parameters["mass"].nominal == 1
 
@@ -104,7 +107,7 @@ def test_the_best_attempt_is_kept_and_only_its_episodes_count():
 def test_non_finite_weights_fail_the_attempt():
     with pytest.raises(RunError, match="became non-finite"):
         train({"learner.learning_rate": 1e38, "learner.rollout_steps": 400, "learner.epochs": 9}, "diverged")
-    assert not RunFolder("diverged").checkpoints()
+    assert not RunFolder("diverged").journal.checkpoints()
 
 
 @pytest.mark.parametrize("cap", [500, 1000, 1777, 2400])
@@ -158,7 +161,7 @@ def test_non_finite_values_name_their_context_and_reach_no_checkpoint(what):
     with pytest.raises(RunError, match=rf"non-finite {what} appeared, in the context mass=[01]\.\d+"):
         train({"env.kwargs": {"fault": what}}, watch=lambda _, record: record and Path("trigger").touch())
     assert summary("run")["status"] == "failed"
-    (checkpoint,) = RunFolder("run").checkpoints()
+    (checkpoint,) = RunFolder("run").journal.checkpoints()
     assert all(np.isfinite(array).all() for array in read_tensors(checkpoint)[0].values())
 
 
@@ -197,7 +200,7 @@ def test_nothing_is_overwritten():
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-9], lambda b: b[:-1] + bytes([b[-1] ^ 1])])
 def test_a_damaged_checkpoint_names_its_cure(damage):
     train()
-    whole, newest = bits("run"), RunFolder("run").checkpoints()[-1]
+    whole, newest = bits("run"), RunFolder("run").journal.checkpoints()[-1]
     newest.write_bytes(damage(newest.read_bytes()))
     before = contents("run")
     for use in (rlcore.resume, rlcore.load_policy):

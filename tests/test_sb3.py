@@ -22,7 +22,7 @@ def test_it_learns_and_resumes_from_tensors(algorithm, actions, settings):
     learner = {"kind": "sb3", "algorithm": algorithm} | settings
     train(env={"id": "toys:Match", "kwargs": {"actions": actions}}, learner=learner, iterations=1, **MATCH)
     assert rlcore.resume("run", ["iterations=3"], track=False)["target_return"] > 3.9
-    arrays, _ = read_tensors(RunFolder("run").checkpoints()[-1])
+    arrays, _ = read_tensors(RunFolder("run").journal.checkpoints()[-1])
     assert arrays["counters"][0] == int(table("run/metrics.csv")[-1]["train_steps"]) == 750
     assert len(arrays.get("replay.rewards", ())) == {"SAC": 300, "td3": 750, "ppo": 0}[algorithm]
     assert len(rlcore.load_policy("run").act(np.eye(2))) == 2

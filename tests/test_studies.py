@@ -77,7 +77,7 @@ def test_a_comparison_on_dask_survives_a_workers_death_and_matches_a_serial_one(
     path = config_file({"env.id": "mine:Slider", "env.kwargs.pause": 5e-4, "iterations": 8, "name": "on dask"})
     arguments = "compare", path, "--curricula", "spdr,uniform", "--seeds", 2
     interrupted = launch(*arguments, "--out", "serial", "--workers", 1)
-    wait_for(lambda: RunFolder("serial/spdr-seed1").checkpoints())
+    wait_for(lambda: RunFolder("serial/spdr-seed1").journal.checkpoints())
     os.killpg(interrupted.pid, signal.SIGINT)
     finish(interrupted, 130)
     wait_for(lambda: not processes_of_home(), 10)
@@ -96,7 +96,11 @@ def test_a_comparison_on_dask_survives_a_workers_death_and_matches_a_serial_one(
         folders = [RunFolder(f"dask/spdr-seed{seed}") for seed in (0, 1)] + [
             RunFolder(f"dask/uniform-seed{s}") for s in (0, 1)
         ]
-        wait_for(lambda: sum(x.is_busy() and bool(x.checkpoints()) for x in folders) == 2 or process.poll() is not None)
+        wait_for(
+            lambda: (
+                sum(x.is_busy() and bool(x.journal.checkpoints()) for x in folders) == 2 or process.poll() is not None
+            )
+        )
         doomed.kill()
         assert "Too few seeds to tell" in finish(process)
 

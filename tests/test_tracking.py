@@ -36,7 +36,7 @@ def test_a_run_is_mirrored_whole():
 
 def test_resuming_keeps_the_run_and_tags_what_changed():
     first = rlcore.run(config(), "run")
-    RunFolder("run").checkpoints()[-1].unlink()  # so that an iteration that MLflow already has is done again
+    RunFolder("run").journal.checkpoints()[-1].unlink()  # so that an iteration that MLflow already has is done again
     assert rlcore.resume("run")["mlflow_run_id"] == first["mlflow_run_id"]
     assert rlcore.resume("run", ["iterations=5"])["mlflow_run_id"] == first["mlflow_run_id"]
     assert_mirrored("run")

@@ -21,20 +21,13 @@ from typing import IO, Self
 
 from rlcore.errors import RunError
 from rlcore.files import write_atomically
+from rlcore.folder_lock import try_lock
 from rlcore.home import home
 
 HOST = "127.0.0.1"
 START_SECONDS = 300
 STOP_SECONDS = 5
 LINGER_SECONDS = 2  # lets a server whose users were killed record what they last sent
-
-
-def _try_lock(file: IO, kind: int) -> bool:
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _open(name: str, role: str) -> IO:
@@ -87,7 +80,7 @@ class LocalServer:
 
     def alive(self) -> bool:
         with _open(self._name, "alive") as alive:
-            return not _try_lock(alive, fcntl.LOCK_SH)
+            return not try_lock(alive, fcntl.LOCK_SH)
 
     def wait(self) -> None:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -100,7 +93,7 @@ class LocalServer:
 
     def __exit__(self, *_: object) -> None:
         with self._users:
-            if _try_lock(self._users, fcntl.LOCK_EX):
+            if try_lock(self._users, fcntl.LOCK_EX):
                 self._stop(signal.SIGTERM)
                 self._stop(signal.SIGKILL)
                 if self._process:
@@ -121,7 +114,7 @@ def serve_while_used(name: str, serve: Callable[[socket.socket], None]) -> None:
 
     def watch() -> None:
         with _open(name, "users") as users:
-            while not _try_lock(users, fcntl.LOCK_EX):
+            while not try_lock(users, fcntl.LOCK_EX):
                 time.sleep(0.5)
             time.sleep(LINGER_SECONDS)
             os.killpg(0, signal.SIGTERM)

@@ -5,8 +5,9 @@ from typing import Any
 from prefect.runtime import flow_run
 
 import rlcore
+from rlcore.journal import Record
 from rlcore.loop import Summary
-from rlcore.state import Record, RunFolder
+from rlcore.state import RunFolder
 from rlcore_flows.bookkeeping import default_folder, name_mlflow_run, prefect_tags, rlcore_flow
 from rlcore_flows.progress import watcher
 from rlcore_tasks.training import STAGES

@@ -55,7 +55,7 @@ def parse_values(text: str) -> dict[str, float]:
 def assess(folder: RunFolder, request: Request, out: Path) -> dict[str, Any]:
     if request.grid_episodes(len(folder.manifest["config"]["parameters"])) > MAX_EPISODES:
         raise InputError(f"That takes more than the limit of {MAX_EPISODES:,} episodes. Lower --points.")
-    iterations = folder.latest()[1].iterations  # read first: training may be going on
+    iterations = folder.journal.latest()[1].iterations  # read first: training may be going on
     with Tester(folder, prepare_rendering() if request.videos else {}, request.bound) as tester:
         count, names = request.episodes or tester.config.evaluation.episodes, tester.space.names
         exact = [tester.exact_values(chosen) for chosen in request.at]

@@ -208,7 +208,7 @@ def _find_warm_start(config: RunConfig, spaces: Spaces) -> Path | None:
         return None
     try:
         earlier = RunFolder(config.warm_start)
-        kind, (checkpoint, _) = earlier.manifest["config"]["learner"]["kind"], earlier.latest()
+        kind, (checkpoint, _) = earlier.manifest["config"]["learner"]["kind"], earlier.journal.latest()
         if checkpoint is None or kind != config.learner.kind:
             raise InputError(f"{earlier.path} has no checkpoint of a {config.learner.kind} learner.")
         load_learner(config, spaces, checkpoint)

@@ -155,7 +155,11 @@ def _largest_difference(session: Any, policy: Policy, names: list[str], steps: l
 
 def _metadata(folder: RunFolder, config: Any) -> dict[str, Any]:
     space, spaces = config.space(), folder.observer(config).spaces
-    assessment = read_assessment(folder, folder.latest()[1].iterations) or {"rows": [], "bound": None, "holds": {}}
+    assessment = read_assessment(folder, folder.journal.latest()[1].iterations) or {
+        "rows": [],
+        "bound": None,
+        "holds": {},
+    }
     ranges = {}
     for name, low, high in zip(space.names, *space.extent(), strict=True):
         tested = [row["at"][name] for row in assessment["rows"] if row["kind"] == "curve" and name in row["at"]]

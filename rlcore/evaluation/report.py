@@ -10,16 +10,17 @@ from rlcore.config import RunConfig
 from rlcore.errors import InputError
 from rlcore.evaluation.assessment import read_assessment
 from rlcore.evaluation.page import Section, cell_text, write_page
-from rlcore.state import Record, RunFolder
+from rlcore.journal import Record
+from rlcore.state import RunFolder
 from rlcore.yaml_file import dump_yaml
 
 MAX_LISTED_ATTEMPTS = 200
 
 
 def write_report(folder: RunFolder) -> Path:
-    from rlcore.evaluation import plots  # matplotlib takes a second to import
+    from rlcore.evaluation.plots import training as plots
 
-    config, history, summary = folder.read_config(), folder.history(), folder.read_summary()
+    config, history, summary = folder.read_config(), folder.journal.history(), folder.read_summary()
     if not history:
         raise InputError(f"{folder.path} has not finished an iteration yet. Train it with `rlcore resume`.")
     unfinished = f"This run is not finished: it has done {len(history)} iterations. {summary.get('error') or ''}"
@@ -84,7 +85,7 @@ def holds_table(assessment: Mapping[str, Any]) -> list[dict[str, str]]:
 def _robustness(
     config: RunConfig, history: Sequence[Record], assessment: Mapping[str, Any] | None
 ) -> Iterator[Section]:
-    from rlcore.evaluation import plots
+    from rlcore.evaluation.plots import robustness as plots
 
     if assessment is None:
         yield Section(

@@ -165,7 +165,7 @@ def _breaches(regions: list[dict[str, Any]], settings: RewardConfig) -> Iterator
 
 
 def write_validation(result: Validation, folder: Path) -> None:
-    from rlcore.evaluation import plots
+    from rlcore.evaluation.plots.rewards import reward_agreement
 
     make_folder(folder)
     write_json(folder / "validation.json", asdict(result) | {"passed": not result.failures})
@@ -174,7 +174,7 @@ def write_validation(result: Validation, folder: Path) -> None:
         note = "The distance ignores shaping and scale: 0 is equivalent, 0.71 unrelated and 1 opposite."
         table = [{key.replace("_", " "): value for key, value in row.items()} for row in result.regions]
         sections += [
-            Section("Agreement", image=plots.reward_agreement(result.returns, result.regions)),
+            Section("Agreement", image=reward_agreement(result.returns, result.regions)),
             Section("By region", note=note, table=table),
         ]
     write_page(folder, f"Reward net {Path(result.net).name}", result.verdict(), not result.failures, sections)

@@ -8,7 +8,7 @@ import numpy as np
 
 from rlcore.config import RunConfig
 from rlcore.curricula import Curriculum
-from rlcore.state import Record
+from rlcore.journal import Record
 
 ARRIVED = 0.1  # KL to the target
 

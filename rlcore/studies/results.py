@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from rlcore.config import flatten_keys
-from rlcore.evaluation import plots, statistics
+from rlcore.evaluation import statistics
 from rlcore.evaluation.page import Section, write_page
+from rlcore.evaluation.plots import studies as plots
 from rlcore.files import write_atomically, write_csv, write_json
 from rlcore.state import RunFolder
 from rlcore.studies.plan import Study, Trial
@@ -122,7 +123,7 @@ def _write_report(
         ]
         histories = {
             entry["variant"]: [
-                RunFolder(study.out / run["folder"]).history()
+                RunFolder(study.out / run["folder"]).journal.history()
                 for run in runs
                 if run["variant"] == entry["variant"] and "mean" in run
             ]

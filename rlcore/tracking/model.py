@@ -13,7 +13,7 @@ from rlcore.yaml_file import dump_yaml
 
 def write_model(folder: RunFolder, run_id: str, destination: Path) -> None:
     """By hand: MLflow's own writer takes seconds, to list requirements that could not name rlcore anyway."""
-    for path in (folder.path / "run.json", folder.path / "config.yaml", folder.checkpoints()[-1]):
+    for path in (folder.path / "run.json", folder.path / "config.yaml", folder.journal.checkpoints()[-1]):
         copy = destination / "run" / path.relative_to(folder.path)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, copy)

@@ -10,7 +10,7 @@ import numpy as np
 
 from rlcore.config import RunConfig
 from rlcore.files import csv_text, write_csv
-from rlcore.state import Position, Record
+from rlcore.journal import Position, Record
 
 OPTIMIZER_COLUMNS = (
     "iteration",

@@ -1,0 +1,49 @@
+"""What all plots share. Figures are made without pyplot, so that the caller's own are left alone."""
+
+import io
+import math
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+BLUE, ORANGE, GREEN, RED, GREY = "#1f6fb2", "#e07b00", "#2a8a57", "#c0392b", "#666666"
+_STYLE: Any = {
+    "text.parse_math": False,  # users' names stay text
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.alpha": 0.25,
+    "legend.frameon": False,
+    "font.size": 9,
+}
+
+Arguments = ParamSpec("Arguments")
+
+
+def as_png(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
+    @wraps(draw)
+    def render(*args: Arguments.args, **kwargs: Arguments.kwargs) -> bytes:
+        image = io.BytesIO()
+        with matplotlib.rc_context(_STYLE):
+            draw(*args, **kwargs).savefig(image, format="png", dpi=120)
+        return image.getvalue()
+
+    return render
+
+
+def panels(count: int, height: float = 2.9) -> tuple[Figure, list[Axes]]:
+    """Up to three to a row."""
+    columns = 2 if count == 4 else min(count, 3)
+    rows = math.ceil(count / columns)
+    figure = Figure((9, height * rows), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+
+
+def legend_above(figure: Figure, columns: int = 5) -> None:
+    pairs = [zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes]
+    entries = {label: handle for pair in pairs for handle, label in pair}
+    figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=columns)
