@@ -65,6 +65,7 @@ class Job:
         return self.folder.journal.attempts / f"{self.attempt}-{content}.safetensors"
 
     def reward_options(self) -> dict[str, Any]:
+        """The net is read anew, so that one which updates its statistics carries none from stage to stage."""
         return learned_reward_options(self.config, self.folder.reward_net, self.folder.observer(self.config).spaces)
 
     def curriculum(self) -> Curriculum:
@@ -177,9 +178,10 @@ def evaluate(job: Job, weights: Path, final: bool) -> dict[str, float]:
     rng = stage_rng(config.seed, "final" if final else "interim")
     actor = job.folder.learner(config, weights).policy()
     episodes = evaluate_actor(config, actor, config.space().draw_target, count, rng, **job.reward_options())
-    request = affordable_request(len(config.parameters), episodes.lengths.mean(), job.position.train_steps)
-    if final and config.evaluation.maps and request and not read_assessment(job.folder, job.iteration):
-        assess(job.folder, request, job.folder.path / "evaluation")
+    if final and config.evaluation.maps and not read_assessment(job.folder, job.iteration):
+        request = affordable_request(len(config.parameters), episodes.lengths.mean(), job.position.train_steps)
+        if request:
+            assess(job.folder, request, job.folder.path / "evaluation")
     return _summarise(config, "target", episodes)
 
 

@@ -96,6 +96,12 @@ def test_init_writes_a_config_that_passes(env, active, absent):
     assert Path("mine.yaml").read_text() == text
 
 
+def test_init_keeps_the_environments_arguments():
+    assert cli("init", "Pendulum-v1", "--kwarg", "g=1.62", "--out", "moon.yaml").exit_code == 0
+    written = load_config("moon.yaml")
+    assert (written.env.kwargs, written.parameters["g"].range) == ({"g": 1.62}, (1.13, 2.11))
+
+
 def test_init_into_another_folder_still_finds_the_module():
     Path("beside_me.py").write_text("from toys import Slider")
     assert cli("init", "beside_me:Slider", "--out", "configs/a.yaml").exit_code == 0

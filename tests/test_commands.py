@@ -39,7 +39,7 @@ def test_the_example_environment_learns():
 def test_the_flow_gives_the_librarys_bits_and_records_everything():
     changes = {"curriculum.retry_below": -9.5, "env.kwargs": {"fault": "raise", "once": True, "pause": 1e-4}}
     train(changes, "library")
-    Path("flows.py").write_text("raise SystemExit('a user's own file')")
+    Path("flows.py").write_text("raise SystemExit('rlcore imported a file of the user')")
     process = launch("train", config_file(changes), "--out", "run")
     wait_for(lambda: Path("run/run.json").exists() or process.poll() is not None)
     Path("trigger").touch()

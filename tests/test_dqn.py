@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, MultiDiscrete, Text
 from helpers import collector_for, config
 
 from rlcore import InputError, RunError
-from rlcore.envs.observer import Spaces
+from rlcore.envs.observer import Spaces, View
 from rlcore.learners import Budget
 from rlcore.learners.dqn.config import DqnConfig
 from rlcore.learners.dqn.learner import Dqn, choose_commands
@@ -77,6 +77,12 @@ def test_an_empty_mask_is_refused_with_its_context():
     task = {"env": {"id": "toys:Vault", "kwargs": {"empty": True}}, "parameters": {"pay": {"range": [1, 2]}}}
     with pytest.raises(RunError, match=r"allows nothing.*pay="):
         trained(task=task)
+
+
+def test_evaluation_epsilon_is_the_frozen_policys_chance_of_a_random_command():
+    view, rng = View(*np.zeros((2, 20_000, 1), np.float32), None, np.ones(20_000, bool)), np.random.default_rng(0)
+    act = Dqn(options(evaluation_epsilon=0.3), NUMBERS, rng).policy()
+    assert (act(view, rng) != act(view, None)).any(1).mean() == pytest.approx(0.3 * 5 / 6, abs=0.01)
 
 
 def test_replay_prefers_rewards_and_terminals_and_wraps_whole():

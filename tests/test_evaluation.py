@@ -60,6 +60,12 @@ def test_curves_pairs_and_the_range_that_holds():
     assert {"robustness.png", "pairs.png", "constraints.png"} <= {path.name for path in Path("run/plots").iterdir()}
 
 
+@pytest.mark.parametrize(("maps", "steps", "mapped"), [(True, 4000, True), (False, 4000, False), (True, 400, False)])
+def test_training_ends_with_maps_if_wanted_and_affordable(maps, steps, mapped):
+    train({"evaluation.maps": maps, "steps_per_iteration": steps}, curriculum="nominal")
+    assert Path("run/evaluation/evaluation.json").exists() == mapped
+
+
 def test_exact_values_may_lie_outside_the_range_but_must_be_possible():
     train(**STEADY)
     (row,) = evaluate("--at", "length=9", "--bound", 10, "--episodes", 3, folder="run/evaluation/at")["rows"]

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from helpers import bits, collector_for, config, contents, summary, table, train
+from threadpoolctl import threadpool_info
 
 import rlcore
 from rlcore import InputError, RunError, stages
@@ -229,6 +231,16 @@ def test_a_newer_format_is_refused():
     manifest.write_text(manifest.read_text().replace('"format": 1', '"format": 2'))
     with pytest.raises(InputError, match="Upgrade rlcore"):
         rlcore.load_policy("run")
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_threads_are_set_for_the_run_alone(threads):
+    def counts():
+        return {torch.get_num_threads(), *(pool["num_threads"] for pool in threadpool_info())}
+
+    during = set()
+    train({"threads": threads}, watch=lambda *_: during.update(counts()))
+    assert (during, counts()) == ({threads}, {1})
 
 
 def test_a_run_leaves_global_generators_alone():

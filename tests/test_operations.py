@@ -7,7 +7,21 @@ from pathlib import Path
 
 import httpx
 import pytest
-from helpers import ROOT, bits, command, config, config_file, contents, finish, launch, summary, train, wait_for
+from helpers import (
+    ROOT,
+    TESTS,
+    bits,
+    command,
+    config,
+    config_file,
+    contents,
+    finish,
+    launch,
+    summary,
+    table,
+    train,
+    wait_for,
+)
 from servers import assert_mirrored, flow_run, free_port, mlflow_run, prefect_rows, processes_of_home, running
 
 import rlcore
@@ -59,6 +73,41 @@ def test_a_schedule_fires_does_not_pile_up_and_a_cancelled_run_resumes(home):
         server.wait(120)
     command("schedule", "--remove", "nightly")
     assert not prefect_rows("select * from deployment")
+    wait_for(lambda: not processes_of_home(), 30)
+
+
+def test_a_work_pool_runs_cron_schedules_of_comparisons_and_validations(home):
+    path, reward = config_file(), ("--set", "reward.type=toys:slider_reward")
+    Path("net.pt").touch()
+    with Path("ui.log").open("w") as log:
+        ui = launch("ui", "--mlflow-port", 0, "--prefect-port", 0, stdout=log)  # keeps the local server up
+    try:
+        wait_for(lambda: "Ctrl-C" in Path("ui.log").read_text())
+        api = json.loads((home / "prefect.json").read_text())["url"] + "/api"
+        yearly = "schedule", path, "--cron", "0 2 29 2 *", "--timezone", "Europe/Berlin", "--work-pool", "lab"
+        assert "prefect work-pool create lab" in command(*yearly, code=2)
+        httpx.post(f"{api}/work_pools/", json={"name": "lab", "type": "process"}).raise_for_status()
+        command(*yearly, "--flow", "compare", "--curricula", "spdr,uniform", "--seeds", 1, "--name", "rivals")
+        command(*yearly, "--flow", "validate", "--net", "net.pt", *reward, "--name", "nets")
+        flow_ids = []
+        for name in ("compare/rivals", "validate-rewards/nets"):
+            deployment = httpx.get(f"{api}/deployments/name/{name}").json()
+            rule = deployment["schedules"][0]["schedule"]
+            assert (rule["cron"], rule["timezone"]) == ("0 2 29 2 *", "Europe/Berlin")
+            now = {"state": {"type": "SCHEDULED"}}
+            flow_ids.append(httpx.post(f"{api}/deployments/{deployment['id']}/create_flow_run", json=now).json()["id"])
+        own = {"PREFECT_API_URL": api, "PREFECT_HOME": str(Path("worker").resolve())}
+        own |= {"RLCORE_HOME": str(home), "PYTHONPATH": str(TESTS)}
+        with running("prefect", "worker", "start", "--pool", "lab", env=own):
+            wait_for(lambda: all(flow_run(x)["end_time"] for x in flow_ids))
+        assert [flow_run(x)["state_name"] for x in flow_ids] == ["Completed"] * 2, Path("servers.log").read_text()
+        assert len(table(next(Path("runs").glob("*/results.csv")))) == 2
+        assert json.loads(next(Path("runs").glob("*/1-net/validation.json")).read_text())["passed"]
+        for name in ("rivals", "nets"):
+            command("schedule", "--remove", name)
+    finally:
+        os.killpg(ui.pid, signal.SIGINT)
+        ui.wait(60)
     wait_for(lambda: not processes_of_home(), 30)
 
 
@@ -119,6 +168,7 @@ def test_a_team_prefect_server_is_used_by_profile_and_may_go_away(tmp_path, monk
     assert_mirrored("run")
     output += command("train", "config.yaml", env=profile, code=2)
     assert "does not answer" in output
+    assert not Path("runs").exists()
     assert "hunter2" not in output + str(tags)
 
 

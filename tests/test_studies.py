@@ -93,9 +93,7 @@ def test_a_comparison_on_dask_survives_a_workers_death_and_matches_a_serial_one(
     ):
         wait_for(lambda: Path("servers.log").read_text().count("Registered to") == 2)
         process = launch(*arguments, "--out", "dask", "--dask", address)
-        folders = [RunFolder(f"dask/spdr-seed{seed}") for seed in (0, 1)] + [
-            RunFolder(f"dask/uniform-seed{s}") for s in (0, 1)
-        ]
+        folders = [RunFolder(f"dask/{kind}-seed{seed}") for kind in ("spdr", "uniform") for seed in (0, 1)]
         wait_for(
             lambda: (
                 sum(x.is_busy() and bool(x.journal.checkpoints()) for x in folders) == 2 or process.poll() is not None

@@ -86,18 +86,14 @@ class Adr(Bounded):
             return Update("moved", "limited by step", **facts)
         if (self.ends != before).any():
             return Update("eased", "an end is far below the bound", **facts)
-        return Update(
-            "held",
-            "at the target" if not distance else "the ends are below the bound" if judged else "no buffer is full",
-            **facts,
-        )
+        if not distance:
+            return Update("held", "at the target", **facts)
+        return Update("held", "the ends are below the bound" if judged else "no buffer is full", **facts)
 
     def save(self) -> dict[str, Any]:
         return super().save() | {"ends": self.ends.tolist(), "buffers": self._buffers}
 
     def load(self, state: dict[str, Any]) -> None:
         super().load(state)
-        self.ends, self._buffers = (
-            np.array(state["ends"]),
-            [[list(scores) for scores in pair] for pair in state["buffers"]],
-        )
+        self.ends = np.array(state["ends"])
+        self._buffers = [[list(scores) for scores in pair] for pair in state["buffers"]]

@@ -12,8 +12,9 @@ class Nominal(Curriculum):
 
     def __init__(self, config: CurriculumConfig, space: ContextSpace) -> None:
         super().__init__(config, space)
-        for name in np.array(space.names)[np.isnan(space.nominal)]:
-            raise InputError(f"parameters.{name}: the nominal curriculum needs `nominal:`.")
+        for name, parameter in zip(space.names, space.parameters, strict=True):
+            if parameter.nominal is None:
+                raise InputError(f"parameters.{name}: the nominal curriculum needs `nominal:`.")
         self._context = space.contexts(np.clip(space.nominal, space.low, space.high))
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:

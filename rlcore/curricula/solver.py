@@ -141,9 +141,9 @@ def _limit(margins: np.ndarray, has_performance: bool) -> str:
         return "limited by the performance bound"
     if margins[0] < 0.05:
         return "limited by kl_step"
-    return (
-        "limited by std_floor" if (margins[1 + has_performance :] < 0.01).any() else "no nearer distribution is allowed"
-    )
+    if (margins[1 + has_performance :] < 0.01).any():
+        return "limited by std_floor"
+    return "no nearer distribution is allowed"
 
 
 def _normalised(log_ratios: np.ndarray) -> np.ndarray:

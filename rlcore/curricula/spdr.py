@@ -9,8 +9,8 @@ from pydantic import Field, NonNegativeFloat, model_validator
 from rlcore.curricula.gaussian import Gaussian, GaussianChart
 from rlcore.curricula.paced import Paced, PacedConfig
 from rlcore.curricula.solver import Estimator, Method, Step, solve_step
-from rlcore.envs.parameters import ContextSpace
-from rlcore.errors import InputError, suggest
+from rlcore.envs.parameters import ContextSpace, require_known
+from rlcore.errors import InputError
 from rlcore.threads import limited_threads
 
 
@@ -83,8 +83,7 @@ class Spdr(Paced[Gaussian]):
 
     def __init__(self, config: SpdrConfig, space: ContextSpace) -> None:
         super().__init__(config, space)
-        for name in config.std_floor.keys() - set(space.names):
-            raise InputError(f"curriculum.std_floor: no parameter '{name}'. {suggest(name, space.names)}")
+        require_known("curriculum.std_floor", config.std_floor, space.names)
         self.distribution = Gaussian(*space.gaussian("start"))
         self.target = Gaussian(*space.gaussian("target"))
 

@@ -104,19 +104,12 @@ class Mujoco(Family):
 
     def _friction(self, geom: int | None, relative: bool) -> Knob:
         """A contact takes the larger friction of its two geoms, so the other side must give way too."""
-        model = self.model
-        sliding, own, others = (
-            model.geom_friction[:, 0],
-            np.ones(model.ngeom, bool),
-            np.zeros(model.ngeom, bool),
-        )
+        model, sliding = self.model, self.model.geom_friction[:, 0]
+        own, others = np.ones(model.ngeom, bool), np.zeros(model.ngeom, bool)
         if geom is not None:
             own = np.arange(model.ngeom) == geom
-            kinds, affinities, trees = (
-                model.geom_contype,
-                model.geom_conaffinity,
-                model.body_rootid[model.geom_bodyid],
-            )
+            kinds, affinities = model.geom_contype, model.geom_conaffinity
+            trees = model.body_rootid[model.geom_bodyid]
             others = ((kinds & affinities[geom] | affinities & kinds[geom]) != 0) & (trees != trees[geom])
         pairs = own[model.pair_geom1] | own[model.pair_geom2]
 

@@ -109,8 +109,7 @@ class Correlations(Settings):
         """The Cholesky factor of the correlation matrix."""
         matrix = np.eye(len(names))
         for first, second, correlation in getattr(self, which):
-            for name in {first, second} - set(names):
-                raise InputError(f"correlations.{which}: no parameter '{name}'. {suggest(name, names)}")
+            require_known(f"correlations.{which}", (first, second), names)
             row, column = names.index(first), names.index(second)
             if matrix[row, column]:
                 raise InputError(f"correlations.{which}: '{first}' with '{second}' is already determined.")
@@ -119,6 +118,12 @@ class Correlations(Settings):
             return np.linalg.cholesky(matrix)
         except np.linalg.LinAlgError:
             raise InputError(f"correlations.{which}: no Gaussian has these correlations. Move them toward 0.") from None
+
+
+def require_known(setting: str, names: Iterable[str], known: list[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise InputError(f"{setting}: no parameter '{name}'. {suggest(name, known)}")
 
 
 def label_values(names: Iterable[str], values: Iterable[float]) -> str:
@@ -179,8 +184,9 @@ class ContextSpace:
 
     def box(self, needed_by: str) -> tuple[np.ndarray, np.ndarray]:
         """The bounds as contexts, for distributions that cannot do without them."""
-        for name in np.array(self.names)[~np.isfinite(self.low)]:
-            raise InputError(f"parameters.{name}: the {needed_by} curriculum needs `bounds` or `range`.")
+        for name, low in zip(self.names, self.low, strict=True):
+            if not math.isfinite(low):
+                raise InputError(f"parameters.{name}: the {needed_by} curriculum needs `bounds` or `range`.")
         return self.contexts(self.low), self.contexts(self.high)
 
     def extent(self) -> tuple[np.ndarray, np.ndarray]:

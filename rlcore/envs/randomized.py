@@ -22,8 +22,8 @@ class RandomizedEnv:
         except Exception as error:
             raise RunError(f"{config.id} raised {describe(error)} in its first reset, with nothing changed.") from error
         paths = [parameter.path or name for name, parameter in parameters.items() if not parameter.setter]
-        for path in {path for path in paths if paths.count(path) > 1}:
-            raise InputError(f"parameters: two of them set '{path}'. Remove one.")
+        if repeated := [path for path in paths if paths.count(path) > 1]:
+            raise InputError(f"parameters: two of them set '{repeated[0]}'. Remove one.")
         self.family = family_of(self.env)(self.env, paths)
         self.knobs = {name: self._bind(name, parameter) for name, parameter in parameters.items()}
         highest = {

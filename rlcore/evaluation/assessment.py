@@ -101,6 +101,12 @@ def _telling_pairs(curves: Mapping[str, Sequence[Row]]) -> list[tuple[str, str]]
     return list(itertools.combinations([name for name in curves if name in telling], 2))
 
 
+def tested_range(assessment: Mapping[str, Any], name: str) -> list[float]:
+    """The ends of a parameter's curve; empty without one."""
+    values = [row["at"][name] for row in assessment["rows"] if row["kind"] == "curve" and name in row["at"]]
+    return values[:1] + values[-1:]
+
+
 def affordable_request(parameters: int, episode_length: float, train_steps: int) -> Request | None:
     """The finest maps that cost at most half of what training did."""
     requests = Request(), Request(points=9, point_episodes=12), Request(points=7, point_episodes=8)

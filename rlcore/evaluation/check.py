@@ -200,7 +200,10 @@ def _require_fitting_learner(config: RunConfig, spaces: Spaces) -> None:
             f"{type(spaces.observation).__name__} and actions {spaces.action}. "
             + (f"These fit: {', '.join(fitting)}." if fitting else "No built-in learner fits.")
         )
-    config.learner_class()(config.learner, spaces, stage_rng(config.seed, "check"))
+    try:
+        config.learner_class()(config.learner, spaces, stage_rng(config.seed, "check"))
+    except MemoryError as error:
+        raise InputError(f"learner: too large for this machine ({error}). Shrink its networks or memory.") from error
 
 
 def _find_warm_start(config: RunConfig, spaces: Spaces) -> Path | None:

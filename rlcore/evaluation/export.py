@@ -12,10 +12,11 @@ from gymnasium import Space
 from gymnasium.spaces import Dict, Tuple
 from torch import nn
 
+from rlcore.config import RunConfig
 from rlcore.envs.observer import Observer
 from rlcore.envs.spaces import ActionMap, choices, space_to_json, stack
 from rlcore.errors import InputError, RunError, describe
-from rlcore.evaluation.assessment import read_assessment
+from rlcore.evaluation.assessment import read_assessment, tested_range
 from rlcore.files import make_folder, write_atomically
 from rlcore.learners.normalise import CLIP, EPSILON
 from rlcore.plugins import import_extra
@@ -153,19 +154,15 @@ def _largest_difference(session: Any, policy: Policy, names: list[str], steps: l
     return float(np.quantile(differences, 0.98, method="higher"))
 
 
-def _metadata(folder: RunFolder, config: Any) -> dict[str, Any]:
+def _metadata(folder: RunFolder, config: RunConfig) -> dict[str, Any]:
     space, spaces = config.space(), folder.observer(config).spaces
-    assessment = read_assessment(folder, folder.journal.latest()[1].iterations) or {
-        "rows": [],
-        "bound": None,
-        "holds": {},
-    }
+    _, position = folder.journal.latest()
+    assessment = read_assessment(folder, position.iterations) or {"rows": [], "bound": None, "holds": {}}
     ranges = {}
     for name, low, high in zip(space.names, *space.extent(), strict=True):
-        tested = [row["at"][name] for row in assessment["rows"] if row["kind"] == "curve" and name in row["at"]]
         ranges[name] = {
             "range": [low, high],
-            "tested": tested and [tested[0], tested[-1]],
+            "tested": tested_range(assessment, name),
             "holds": assessment["holds"].get(name),
         }
     return {

@@ -8,7 +8,7 @@ import numpy as np
 
 from rlcore.config import RunConfig
 from rlcore.errors import InputError
-from rlcore.evaluation.assessment import read_assessment
+from rlcore.evaluation.assessment import read_assessment, tested_range
 from rlcore.evaluation.page import Section, cell_text, write_page
 from rlcore.journal import Record
 from rlcore.state import RunFolder
@@ -26,12 +26,10 @@ def write_report(folder: RunFolder) -> Path:
     unfinished = f"This run is not finished: it has done {len(history)} iterations. {summary.get('error') or ''}"
     verdict = [summary.get("verdict", unfinished), *summary.get("diagnosis", ())]
     curriculum = folder.curriculum(config)
-    facts: dict[str, Any] = {
+    facts = {
         "environment": config.env.id,
         "curriculum": config.curriculum.kind,
         "learner": config.learner.kind,
-    }
-    facts |= {
         "seed": str(config.seed),
         "iterations": len(history),
         "training steps": history[-1]["metrics"]["train_steps"],
@@ -70,7 +68,7 @@ def measures_table(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
 def holds_table(assessment: Mapping[str, Any]) -> list[dict[str, str]]:
     table = []
     for name, held in assessment["holds"].items():
-        tested = [row["at"][name] for row in assessment["rows"] if row["kind"] == "curve" and name in row["at"]]
+        tested = tested_range(assessment, name)
         stretch = f"{held[0]:.3g} to {held[1]:.3g}" if held else "nowhere"
         table.append(
             {

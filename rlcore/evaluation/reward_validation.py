@@ -24,6 +24,13 @@ BATCH = 4096
 MOST_FOR_DISTANCE = 20_000  # transitions
 EVERYWHERE = "everywhere"
 
+# The measure, its option, the direction in which it gets worse, and how to say so.
+_THRESHOLDS = (
+    ("rank_correlation", "min_rank_correlation", -1, "Its returns have a rank correlation of {} with the true ones"),
+    ("distance", "max_distance", 1, "Its distance from the true reward is {}"),
+    ("disagreement", "max_disagreement", 1, "Its members' disagreement is {}"),
+)
+
 
 @dataclass
 class Validation:
@@ -123,15 +130,10 @@ def _measure_regions(
         rows = np.flatnonzero(episodes[data.episode_numbers])
         few = np.random.default_rng(0).permutation(rows)[:MOST_FOR_DISTANCE]
         cores = measures.without_shaping(rewards[few], states[few], next_states[few], done[few], settings.discount)
-        true_varies, learned_varies = np.ptp(returns[episodes], axis=0) > 0
         yield {
             "region": name,
             "range": span,
-            "rank_correlation": math.nan
-            if not true_varies
-            else float(spearmanr(returns[episodes])[0])
-            if learned_varies
-            else 0.0,
+            "rank_correlation": _rank_correlation(*returns[episodes].T),
             "distance": measures.distance(*cores.T),
             "disagreement": float(disagreement[rows].mean()),
             "learned_mean": float(learned[rows].mean()),
@@ -141,19 +143,16 @@ def _measure_regions(
         }
 
 
+def _rank_correlation(true: np.ndarray, learned: np.ndarray) -> float:
+    """NaN if there is no true order to agree with."""
+    if not np.ptp(true):
+        return math.nan
+    return float(spearmanr(true, learned)[0]) if np.ptp(learned) else 0.0
+
+
 def _breaches(regions: list[dict[str, Any]], settings: RewardConfig) -> Iterator[tuple[str, str]]:
     """For each threshold, the first region that misses it. A measure that is NaN misses nothing."""
-    thresholds = [
-        (
-            "rank_correlation",
-            "min_rank_correlation",
-            -1,
-            "Its returns have a rank correlation of {} with the true ones",
-        ),
-        ("distance", "max_distance", 1, "Its distance from the true reward is {}"),
-        ("disagreement", "max_disagreement", 1, "Its members' disagreement is {}"),
-    ]
-    for measure, option, sign, sentence in thresholds:
+    for measure, option, sign, sentence in _THRESHOLDS:
         limit = getattr(settings, option)
         if limit is not None and (row := next((x for x in regions if sign * (x[measure] - limit) > 1e-9), None)):
             where = (

@@ -10,7 +10,8 @@ import numpy as np
 
 from rlcore.collect import Episodes
 from rlcore.envs.build import possible_values
-from rlcore.errors import InputError, RunError, suggest
+from rlcore.envs.parameters import require_known
+from rlcore.errors import InputError, RunError
 from rlcore.evaluation import statistics
 from rlcore.evaluation.rollouts import close_environments, evaluate_actor
 from rlcore.evaluation.verdict import comparable_bound
@@ -69,10 +70,9 @@ class Tester:
 
     def exact_values(self, chosen: Mapping[str, float]) -> np.ndarray:
         """`chosen`, with the other parameters at their nominal values."""
+        require_known("--at", chosen, self.space.names)
         values = self.space.base()
         for name, value in chosen.items():
-            if name not in self.space.names:
-                raise InputError(f"--at: the run has no parameter '{name}'. {suggest(name, self.space.names)}")
             if not self._possible[name].holds(value):
                 raise InputError(f"--at: {name} = {value:g} is impossible; it must stay {self._possible[name]}.")
             values[self.space.names.index(name)] = value
@@ -119,4 +119,7 @@ def held_range(curve: Sequence[Row], bound: float) -> tuple[float, float] | None
     """The longest unbroken stretch of a curve's points whose mean return meets `bound`."""
     groups = itertools.groupby(curve, lambda row: row.get("mean", -math.inf) >= bound)
     longest = max((list(rows) for holds, rows in groups if holds), key=len, default=None)
-    return longest and (*longest[0]["at"].values(), *longest[-1]["at"].values())  # type: ignore[return-value]
+    if longest is None:
+        return None
+    (low,), (high,) = longest[0]["at"].values(), longest[-1]["at"].values()
+    return low, high

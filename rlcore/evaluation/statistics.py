@@ -24,9 +24,8 @@ def worst_decile(scores: np.ndarray) -> np.ndarray:
 
 def probability_of_improvement(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     """That a random one of `ours` beats a random one of `theirs`; a tie counts half."""
-    return stats.mannwhitneyu(ours, theirs, axis=-1, method="asymptotic").statistic / (
-        ours.shape[-1] * theirs.shape[-1]
-    )
+    wins = stats.mannwhitneyu(ours, theirs, axis=-1, method="asymptotic").statistic
+    return wins / (ours.shape[-1] * theirs.shape[-1])
 
 
 def differ(ours: np.ndarray, theirs: np.ndarray) -> bool:

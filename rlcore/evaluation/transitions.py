@@ -44,10 +44,8 @@ def record_transitions(
         spaces = collector.spaces
         if spaces.text:
             raise InputError("Reward nets need numeric observations, but this environment gives text.")
-        if trained and (trained.observation_space.shape, trained.action_space) != (
-            spaces.observation.shape,
-            spaces.action,
-        ):
+        layout = spaces.observation.shape, spaces.action
+        if trained and (trained.observation_space.shape, trained.action_space) != layout:
             raise InputError(f"The policy in {policy} is for another environment.")
         actor = random_actor(spaces, rng, hold=0.8)
         collector.start(episodes, step_cap=STEP_CAP)
@@ -57,10 +55,10 @@ def record_transitions(
             if trained:
                 trained.reset(collector.view.first)
                 known = dict(zip(space.names, space.values(contexts[numbers]).T, strict=True))
-                actions[::2] = trained.act(seen.observations, False, parameters=known, action_mask=seen.action_mask)[
-                    ::2
-                ]
-            step = collector.step(actions)
-            columns = seen.observations, actions, collector.reached.observations, *step[1:3], step.rewards, numbers
+                chosen = trained.act(seen.observations, False, parameters=known, action_mask=seen.action_mask)
+                actions[::2] = chosen[::2]
+            rewards, terminated, truncated, _ = collector.step(actions)
+            reached = collector.reached.observations
+            columns = seen.observations, actions, reached, terminated, truncated, rewards, numbers
             steps.append(map_observations(lambda column, live=live: column[live], columns))
     return Transitions(spaces.observation, spaces.action, space.values(contexts), *concatenate(steps))

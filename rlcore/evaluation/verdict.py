@@ -100,7 +100,6 @@ def _reward_hacking(history: Sequence[Record]) -> Iterator[str]:
     if true[peak] - true[-1] > 0.1 * np.ptp(true) and learned[-1] - learned[peak] > 0.1 * np.ptp(learned):
         yield (
             f"Warning: the learned return rose from {learned[peak]:.4g} to {learned[-1]:.4g} while the true one "
-            f"fell from "
-            f"{true[peak]:.4g} to {true[-1]:.4g}. The policy is exploiting the reward net: lower reward.weight, or "
-            "validate the net with this run as --policy."
+            f"fell from {true[peak]:.4g} to {true[-1]:.4g}. The policy is exploiting the reward net: "
+            "lower reward.weight, or validate the net with this run as --policy."
         )

@@ -64,7 +64,7 @@ class Learner(ABC):
     @staticmethod
     def misfit(spaces: Spaces) -> str | None:
         """What this learner needs that `spaces` lack, as in "needs continuous actions"; None if it fits."""
-        return None
+        return "needs numeric observations" if spaces.text else None
 
     @abstractmethod
     def train(self, collector: Collector, budget: Budget, rng: np.random.Generator) -> Mapping[str, float]:

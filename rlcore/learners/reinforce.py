@@ -67,10 +67,6 @@ class Reinforce(Learner):
         self._optimiser = config.make_optimiser(self.model.parameters())
         self._dropped_units = sum(config.hidden) if config.dropout and not config.network else 0
 
-    @staticmethod
-    def misfit(spaces: Spaces) -> str | None:
-        return "needs numeric observations" if spaces.text else None
-
     def train(self, collector: Collector, budget: Budget, rng: np.random.Generator) -> dict[str, float]:
         config, losses, played_episodes = self.config, [], 0
 

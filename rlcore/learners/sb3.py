@@ -63,8 +63,8 @@ class Sb3(Learner):
             raise InputError(f"learner.algorithm: {config.algorithm} needs continuous actions. These fit: ppo, a2c.")
         if spaces.critic_inputs != spaces.inputs:
             raise InputError("observation.parameters: Stable-Baselines3 cannot show them to the critic alone. Use ppo.")
-        for key in kwargs.keys() & _OURS:
-            raise InputError(f"learner.kwargs.{key}: rlcore sets this itself. Remove it.")
+        if taken := kwargs.keys() & _OURS:
+            raise InputError(f"learner.kwargs.{min(taken)}: rlcore sets this itself. Remove it.")
         if off_policy:
             kwargs.setdefault("buffer_size", 200_000)
         if config.action_noise:
@@ -78,10 +78,6 @@ class Sb3(Learner):
         except (TypeError, ValueError, AssertionError) as error:
             raise InputError(f"learner: {config.algorithm} refuses these settings ({describe(error)}).") from error
         self.model.set_logger(Logger(None, []))
-
-    @staticmethod
-    def misfit(spaces: Spaces) -> str | None:
-        return "needs numeric observations" if spaces.text else None
 
     def train(self, collector: Collector, budget: Budget, rng: np.random.Generator) -> dict[str, float]:
         self._env.collector = collector

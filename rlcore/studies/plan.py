@@ -58,7 +58,8 @@ class Study:
             for seed in self.seeds:
                 config = checked.model_copy(update={"seed": seed})
                 folder = RunFolder(self.out / f"{stem}-seed{seed}")
-                for key in folder.differences(config) if folder.exists else ():
+                if folder.exists and (differences := folder.differences(config)):
+                    key = next(iter(differences))
                     raise InputError(f"{folder.path} was run with another {key}. Choose another --out.")
                 trials.append(
                     Trial(name, folder.path, config.data(), base.folder, held_out, base.evaluation.model_dump())

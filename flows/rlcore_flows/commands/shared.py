@@ -40,7 +40,7 @@ def new_folder(name: str) -> Path:
 def flows(module: str, *, enabled: bool = True) -> Iterator[Any]:
     """Start Prefect's server, and give a function that calls one of `module`'s flows by name.
 
-    The server starts in the background, so the caller can check its input meanwhile.
+    The local server starts in the background, so the caller can check its input meanwhile.
     """
     if not enabled:
         yield None
@@ -48,6 +48,8 @@ def flows(module: str, *, enabled: bool = True) -> Iterator[Any]:
     from rlcore_flows.servers import prefect_server
 
     with prefect_server() as server:
+        if not server.local:
+            server.wait()  # one that does not answer is refused before any folder is made
 
         def call_flow(name: str, **parameters: Any) -> Any:
             from rlcore.tracking.store import import_mlflow

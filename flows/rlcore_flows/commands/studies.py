@@ -29,6 +29,7 @@ def compare(
     with flows("studies") as call_flow:
         from rlcore.studies.plan import plan_comparison
 
+        # The flow plans for itself. This refuses bad input before a folder or a flow run is made.
         name = plan_comparison(config, curricula.split(","), seeds, Path(), overrides or ()).base.name
         shared = {"config": config, "seeds": seeds, "overrides": overrides, "workers": workers, "dask": dask}
         _study(call_flow, "compare", out or new_folder(f"{name}-compare"), curricula=curricula.split(","), **shared)

@@ -85,15 +85,15 @@ class Dqn(Learner):
     def _catch_up(self, new_steps: int, rng: np.random.Generator) -> list[float]:
         """The updates and target copies that fall due within the steps just taken."""
         config, losses = self.config, []
-        for self.steps in range(self.steps + 1, self.steps + new_steps + 1):  # noqa: B020
+        for _ in range(new_steps):
+            self.steps += 1
             if self.steps > config.learn_start and self.steps % config.update_period == 0:
                 if self._validation is None:
                     self._validation = self.replay.draw(config.validation_size, 0, 1, rng)
                 torch_tools.set_learning_rate(self._optimiser, config.learning_rate_at(self.steps))
                 for _ in range(config.replays):
-                    losses.append(
-                        self.update(self.replay.draw(config.minibatch, config.priority, config.keep_non_terminal, rng))
-                    )
+                    batch = self.replay.draw(config.minibatch, config.priority, config.keep_non_terminal, rng)
+                    losses.append(self.update(batch))
             if config.target_period and self.steps % config.target_period == 0:
                 self.target.load_state_dict(self.online.state_dict())
         return losses

@@ -9,6 +9,7 @@ from rlcore.learners.base import MAX_ENVS, LearnerConfig, Schedule, Widths
 
 ADAM_BETAS = (0.9, 0.999)
 ADAM_EPSILON = 1e-5
+MAX_UPDATE_STEPS = 50_000_000  # every epoch's order is drawn beforehand, at 8 bytes a step
 STATISTICS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction", "gradient_norm")
 
 
@@ -18,7 +19,7 @@ class PpoConfig(LearnerConfig):
     rollout_steps: int = Field(2048, ge=2, le=1_000_000)
     """Steps of all environments together between updates. More gives steadier, rarer updates."""
     epochs: int = Field(10, ge=1, le=1000)
-    """Passes over each rollout."""
+    """Passes over each rollout. Together they may cover at most 50 million steps."""
     minibatch: int = Field(128, ge=1)
     """Steps in each gradient step."""
     learning_rate: float = Field(5e-4, gt=0)
@@ -59,9 +60,11 @@ class PpoConfig(LearnerConfig):
     """Set to false to use the torch path, which `network` and other devices always do."""
 
     @model_validator(mode="after")
-    def _rollout_covers_envs(self) -> Self:
+    def _rollout_fits(self) -> Self:
         if self.rollout_steps < self.envs:
             raise ValueError(f"`rollout_steps` must be at least `envs` ({self.envs})")
+        if self.epochs * self.rollout_steps > MAX_UPDATE_STEPS:
+            raise ValueError(f"`epochs` times `rollout_steps` is over the limit of {MAX_UPDATE_STEPS:,}")
         return self
 
 

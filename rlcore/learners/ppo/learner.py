@@ -51,10 +51,6 @@ class Ppo(Learner):
 
             self.path = torch_path.TorchPath(config, spaces, weights, rng)
 
-    @staticmethod
-    def misfit(spaces: Spaces) -> str | None:
-        return "needs numeric observations" if spaces.text else None
-
     def train(self, collector: Collector, budget: Budget, rng: np.random.Generator) -> dict[str, float]:
         config = self.config
         steps = max(budget.steps // collector.size, 1)
