@@ -6,8 +6,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 from common import markdown
 
 from rlcore.home import switch_off_telemetry
@@ -17,17 +19,28 @@ LIBRARY = "import rlcore; rlcore.run('point-mass', 'runs/' + __import__('uuid').
 EMPTY_FLOW = "from prefect import flow\n@flow\ndef empty(): pass\nempty()"
 
 
+def resident_mb(process: psutil.Process) -> float:
+    """Sampled, because the peak that the kernel reports for a child includes this process's own."""
+    total = 0
+    with suppress(psutil.Error):
+        for each in (process, *process.children(recursive=True)):
+            total += each.memory_info().rss
+    return total / 1e6
+
+
 def timed(folder: str, *command) -> tuple[float, float]:
-    """Wall seconds, and the peak memory in MB of the command's largest process."""
+    """Wall seconds, and the peak memory in MB of all the command's processes."""
     switch_off_telemetry()
     homes = {"RLCORE_HOME": f"{folder}/home", "PREFECT_HOME": f"{folder}/prefect"}
     homes["PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS"] = "120"  # a cold start passes the default
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    started = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), cwd=folder, env=os.environ | homes, **quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, command
-    return time.perf_counter() - started, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    started, peak = time.perf_counter(), 0.0
+    process = psutil.Popen(list(map(str, command)), cwd=folder, env=os.environ | homes, **quiet)
+    while process.poll() is None:
+        peak = max(peak, resident_mb(process))
+        time.sleep(0.1)
+    assert process.returncode == 0, command
+    return time.perf_counter() - started, peak
 
 
 def measure_overhead() -> str:
@@ -53,7 +66,9 @@ def measure_growth() -> str:
     cases = {
         "30 iterations, 100 fresh episodes each": (*train, "--set", "curriculum.episodes=100"),
         "300 iterations": (*train, "--set", "curriculum.episodes=100", "--set", "iterations=300"),
+        "3,000 iterations": (*train, "--set", "curriculum.episodes=100", "--set", "iterations=3000"),
         "1,000 fresh episodes": (*train, "--set", "curriculum.episodes=1000"),
+        "10,000 fresh episodes": (*train, "--set", "curriculum.episodes=10000"),
         "A comparison with 2 runs, one worker": (*study, "--seeds", 1, "--workers", 1),
         "20 runs, one worker": (*study, "--seeds", 10, "--workers", 1),
         "20 runs, two workers": (*study, "--seeds", 10, "--workers", 2),
