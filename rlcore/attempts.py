@@ -20,14 +20,14 @@ def train_until_accepted(job: Job, stages: Stages) -> tuple[list[Attempt], Attem
             attempt = stages.sample(replace(current, steps_spent=steps + attempt.steps), attempt)
         attempts.append(attempt)
         steps += attempt.steps
-        if not attempt.fault or number == config.attempts or job.steps_left - steps < config.steps_per_iteration:
-            break
-        if attempt.weights and accepted:
+        if attempt.fault and attempt.weights and accepted:
             # A low score may only mean that the contexts got harder, so compare under the current ones.
             if incumbent is None:
                 incumbent = stages.sample(replace(job, steps_spent=steps), Attempt(accepted))
                 steps += incumbent.steps
             start = accepted if _rank(incumbent) > _rank(attempt) else attempt.weights
+        if not attempt.fault or job.steps_left - steps < config.steps_per_iteration:
+            break
     usable = [attempt for attempt in attempts if attempt.weights]
     if not usable:
         raise NonFiniteError(f"No attempt at iteration {job.iteration} stayed finite. {attempts[-1].fault}")

@@ -196,9 +196,11 @@ class Collector:
         return Transition(rewards, terminated, truncated, reached)
 
     def finish(self, actor: Actor, rng: np.random.Generator | None) -> None:
-        """Play on until the episodes asked for have ended or, if endless, those that have begun."""
+        """Play on until the episodes asked for have ended or, if endless, those under way."""
         if self.running.any() and self._quota == math.inf:
             self._quota = 0
+            if not self._totals[self.running, 2].any():  # all rows have only just been reset
+                self.running[:] = False
         while self.running.any():
             self.step(actor(self.view, rng))
 

@@ -210,8 +210,8 @@ def _assign(data: dict[str, Any], key: str, value: Any) -> KeyPath:
         head = max(whole, key=len) if whole else key.partition(".")[0]
         if data.get(head) is None:
             data[head] = {}
-        if not path and head == "env" and isinstance(data[head], str):
-            data[head] = {"id": data[head]}
+        if not path and head in ("env", *_KINDS) and isinstance(data[head], str):
+            data[head] = {"id" if head == "env" else "kind": data[head]}
         path.append(head)
         if not isinstance(data[head], dict):
             raise InputError(f"--set: {'.'.join(path)} is a value, not a section. Set it as a whole.")

@@ -38,20 +38,29 @@ class Journal:
 
     def latest(self) -> tuple[Path | None, Position]:
         """The newest checkpoint, verified. A new run has none."""
+        recorded = len(self._lines())  # counted first: training may be going on
         paths = self.checkpoints()
+        # A crash leaves one record over, and deleting a damaged checkpoint one more.
+        if recorded > (int(paths[-1].stem) if paths else 0) + KEPT_CHECKPOINTS:
+            raise DamagedFileError(
+                f"{self._checkpoints} lacks the checkpoints of the run's {recorded} iterations. Restore them from a "
+                "copy or from model/run among MLflow's artifacts, or start a new run from its config.yaml."
+            )
         if not paths:
             return None, Position()
         try:
             return paths[-1], Position(**read_tensors(paths[-1])[1])
         except DamagedFileError as error:
-            fallback = f"go on from {paths[-2].name}" if len(paths) > 1 else "start the run again"
-            raise DamagedFileError(f"{error} Restore it, or delete it and `rlcore resume` will {fallback}.") from error
+            cure = "start a new run from its config.yaml"
+            if len(paths) > 1:
+                cure = f"delete it and `rlcore resume` will go on from {paths[-2].name}"
+            raise DamagedFileError(f"{error} Restore it, or {cure}.") from error
 
     def history(self, iterations: int | None = None) -> list[Record]:
         """The records of the first `iterations`; by default, of all that are committed."""
         if iterations is None:
             iterations = max((int(path.stem) for path in self.checkpoints()), default=0)
-        lines = self._history_file.read_bytes().splitlines() if self._history_file.exists() else []
+        lines = self._lines()
         try:
             return [json.loads(lines[index]) for index in range(iterations)]
         except (ValueError, IndexError) as error:
@@ -59,6 +68,9 @@ class Journal:
                 f"{self._history_file} is damaged: it lacks some of {iterations} iterations. "
                 "Restore it from a copy or from MLflow's artifacts."
             ) from error
+
+    def _lines(self) -> list[bytes]:
+        return self._history_file.read_bytes().splitlines() if self._history_file.exists() else []
 
     def discard_uncommitted(self, history: list[Record]) -> None:
         write_atomically(self._history_file, "".join(json.dumps(record) + "\n" for record in history))

@@ -30,10 +30,19 @@ Summary = dict[str, Any]
 Watcher = Callable[[Summary, Record | None], None]
 
 
-def run(config: ConfigSource, out: str | Path, overrides: Overrides = (), **options: Any) -> Summary:
+def run(
+    config: ConfigSource,
+    out: str | Path,
+    overrides: Overrides = (),
+    *,
+    stages: Stages | None = None,
+    track: bool = True,
+    tags: Mapping[str, str] | None = None,
+    watch: Watcher | None = None,
+) -> Summary:
     """Train in the new folder `out`. `config` is a preset's name, a file or a mapping; see `resume` for options."""
     create(load_config(config, overrides), out)
-    return resume(out, **options)
+    return resume(out, stages=stages, track=track, tags=tags, watch=watch)
 
 
 def create(source: ConfigSource, out: str | Path) -> RunFolder:
@@ -70,6 +79,9 @@ def reopen(out: str | Path, overrides: Overrides = ()) -> Job:
     job = Job(folder, config, position, checkpoint)
     if "iterations" in changes and config.iterations > job.iteration and job.steps_left < _least_steps(config):
         raise InputError(f"max_steps: the run has used up its {config.max_steps:,}. Raise that too, or set it to null.")
+    raised = (config.max_steps or math.inf) > (folder.read_config().max_steps or math.inf)
+    if raised and config.iterations == job.iteration:
+        raise InputError(f"iterations: the run has done all {job.iteration}. Raise that too.")
     job.curriculum()
     job.reward_options()  # also imports torch, if a reward net needs it, before threads are limited
     return job

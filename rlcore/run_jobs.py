@@ -13,7 +13,7 @@ def evaluate_run(run: str | Path, request: Request, out: str | Path | None) -> d
     """A full evaluation in the run's own folder also goes into its report. Other ones lie in folders below."""
     folder = RunFolder(run)
     own = folder.path / "evaluation"
-    place = Path(out) if out else own / "at" if request.at else own if request.points else own / "target"
+    place = Path(out).expanduser() if out else own / "at" if request.at else own if request.points else own / "target"
     results = assess(folder, request, place)
     if place == own:
         refresh_report(folder)

@@ -30,9 +30,14 @@ OWN_NAMES = (
     *("report.html", "policy.safetensors", "critic.safetensors"),
     *("checkpoints", "attempts", "reward-validation", "evaluation", "plots"),
 )
+WEIGHT_SETTINGS = (
+    *("observation.", "learner.kind", "learner.algorithm", "learner.optimiser", "learner.activation"),
+    *("learner.normalise_observations", "learner.history"),
+)
+"""Prefixes of the keys that give a checkpoint its meaning, even where its shapes would fit without them."""
 FIXED_SETTINGS = (
-    *("env.id", "parameters.", "correlations.", "observation.", "curriculum.kind", "learner.kind"),
-    *("learner.activation", "learner.normalise_observations", "reward.path", "warm_start", "seed", "name"),
+    *WEIGHT_SETTINGS,
+    *("env.id", "parameters.", "correlations.", "curriculum.kind", "reward.path", "warm_start", "seed", "name"),
 )
 
 
@@ -107,12 +112,20 @@ class RunFolder:
     def is_busy(self) -> bool:
         return is_locked(self.path)
 
-    def claim_identity(self) -> None:
-        """A moved run keeps its id, and so its MLflow run. A copy gets a new one, since the two will diverge."""
+    def is_unclaimed_copy(self) -> bool:
+        """Whether this folder still has the id of a run that lies elsewhere."""
         if (before := self.manifest.get("folder", str(self.path))) != str(self.path):
             with suppress(InputError, OSError):
-                if RunFolder(before).manifest["id"] == self.manifest["id"]:
-                    self.manifest["id"] = uuid.uuid4().hex
+                return RunFolder(before).manifest["id"] == self.manifest["id"]
+        return False
+
+    def claim_identity(self) -> None:
+        """A moved run keeps its id, and so its MLflow run. A copy gets a new one, since the two will diverge."""
+        if self.is_unclaimed_copy():
+            self.manifest["id"] = uuid.uuid4().hex
+            own = {key: value for key, value in self.read_summary().items() if not key.startswith("mlflow_")}
+            write_json(self.path / "summary.json", own)
+        if self.manifest.get("folder") != str(self.path):
             self.manifest["folder"] = str(self.path)
             write_json(self.path / "run.json", self.manifest)
 
@@ -165,9 +178,10 @@ class RunFolder:
 def load_learner(
     config: RunConfig, spaces: Spaces, weights: Path | None, rng: np.random.Generator | None = None
 ) -> Learner:
+    # Read first: building a learner can take seconds, in which a run under way drops this checkpoint.
+    arrays = read_tensors(weights)[0] if weights else {}
     learner = config.learner_class()(config.learner, spaces, rng or stage_rng(config.seed, "initialise"))
     if weights:
-        arrays, _ = read_tensors(weights)
         try:
             learner.load(arrays)
         except (KeyError, ValueError, RuntimeError) as error:

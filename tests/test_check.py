@@ -107,3 +107,25 @@ def test_init_into_another_folder_still_finds_the_module():
     assert cli("init", "beside_me:Slider", "--out", "configs/a.yaml").exit_code == 0
     written = load_config("configs/a.yaml")
     assert (written.folder, written.env.max_episode_steps) == (str(Path.cwd()), 1000)
+
+
+@pytest.mark.parametrize(
+    ("how", "workers"), [({"path": "wages.pay"}, 0), ({"setter": "toys:set_wages"}, 0), ({"path": "wages.pay"}, 4)]
+)
+def test_a_value_that_environments_share_is_refused(how, workers):
+    parameters = {"length": {"range": [3, 7]}, "wage": {"range": [0.5, 2], "nominal": 1} | how}
+    with pytest.raises(InputError, match="wage: setting it in one environment changes the others"):
+        check(config(env={"id": "toys:Sharing", "workers": workers}, parameters=parameters))
+
+
+def test_a_global_that_is_only_read_at_the_reset_is_fine():
+    parameters = {"wages.pay": {"range": [0.5, 2], "nominal": 1}}
+    (finding,) = check(config(env={"id": "toys:Sharing", "kwargs": {"copies": True}}, parameters=parameters)).findings
+    assert finding.result == "works"
+
+
+@pytest.mark.parametrize("kind", ["reinforce", "zero-order", "dqn", {"kind": "sb3", "algorithm": "ppo"}])
+def test_parameters_for_a_critic_that_would_not_see_them_are_refused(kind):
+    task = {"env": "toys:Match", "parameters": {"pay": {"range": [1, 2]}}, "observation": {"parameters": "critic"}}
+    with pytest.raises(InputError, match="cannot show them to a critic alone"):
+        check(config(learner=kind, **task))

@@ -138,3 +138,8 @@ def test_any_slip_of_the_hand_parses_or_is_refused_clearly(at, removed, typed):
         assert parse_yaml(CLEAN[:at] + typed + CLEAN[at + removed :], "file").data is not None
     except InputError as error:
         assert str(error).startswith("file")
+
+
+def test_a_section_set_by_its_kind_alone_takes_further_settings():
+    curriculum = load_config("pendulum", ["curriculum=adr", "curriculum.step=0.125"]).curriculum
+    assert (curriculum.kind, curriculum.step) == ("adr", 0.125)

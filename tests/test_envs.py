@@ -14,7 +14,7 @@ from rlcore import InputError, RunError
 from rlcore.envs.build import make_batch
 from rlcore.envs.compiled_batch import CompiledBatch
 from rlcore.envs.gym_batch import GymBatch
-from rlcore.envs.spaces import space_from_json, space_to_json
+from rlcore.envs.spaces import ActionMap, space_from_json, space_to_json
 
 
 def batch_of(env, ranges, size=1):
@@ -352,3 +352,16 @@ def test_a_fault_names_the_context_that_did_it(fault, workers, message):
 def test_spaces_survive_json(observations):
     with closing(batch_of({"id": "toys:Match", "kwargs": {"observations": observations}}, {"pay": [1, 2]})) as batch:
         assert space_from_json(space_to_json(batch.observation_space)) == batch.observation_space
+
+
+def test_integer_actions_are_rounded():
+    layout = ActionMap(gymnasium.spaces.Box(-1, 1, (1,), np.int32))
+    assert layout(np.array([[-0.6], [-0.4], [0.4], [0.6], [9]])).tolist() == [[-1], [0], [0], [1], [1]]
+
+
+@pytest.mark.parametrize(("low", "high", "dtype"), [(-np.inf, np.inf, np.int64), (0, 2**64 - 1, np.uint64)])
+def test_the_widest_integer_bounds_survive_json(low, high, dtype):
+    space = gymnasium.spaces.Box(low, high, (2,), dtype)
+    restored = space_from_json(space_to_json(space))
+    assert restored.contains(np.array([0, 10**18], dtype))
+    assert restored.contains(restored.sample())

@@ -134,6 +134,47 @@ def test_a_warm_start_begins_from_the_earlier_policy():
         train({"warm_start": "earlier", "learner.hidden": [3]}, "other")
 
 
+@pytest.mark.parametrize(
+    ("kind", "key", "value"), [("ppo", "learner.activation", "relu"), ("reinforce", "learner.optimiser", "rmsprop")]
+)
+def test_weights_are_not_reused_under_settings_that_change_their_meaning(kind, key, value):
+    train(learner=kind, iterations=1)
+    with pytest.raises(rlcore.InputError, match=f"trained with another {key}"):
+        train({"warm_start": "run", key: value}, "other", learner=kind)
+    with pytest.raises(rlcore.InputError, match=f"{key} cannot change"):
+        rlcore.resume("run", {key: value}, track=False)
+
+
+def test_an_evaluation_leaves_the_report_when_the_settings_change():
+    train(**STEADY)
+    evaluate("--points", 3, "--point-episodes", 4)
+    for changes, shown in (({}, True), ({"evaluation.discount": 0.5}, False)):
+        rlcore.resume("run", changes, track=False)
+        assert ("returns at least 9.9" in Path("run/report.html").read_text()) == shown
+
+
+@pytest.mark.parametrize("flag", ["--bound=nan", "--bound=-inf"])
+def test_a_bound_that_is_not_finite_is_refused(flag):
+    train(iterations=1)
+    result = cli("evaluate", "run", "--no-prefect", flag)
+    assert (result.exit_code, "not a finite number" in result.output) == (2, True)
+
+
+def test_a_tilde_that_the_shell_left_means_home(monkeypatch):
+    monkeypatch.setenv("HOME", str(Path("me").resolve()))
+    train(iterations=1)
+    assert evaluate("--points", 0, "--out=~/results", folder="me/results")["rows"]
+    assert cli("export", "run", "--out=~/policy.onnx").exit_code == 0
+    assert (Path("me/policy.onnx").exists(), Path("~").exists()) == (True, False)
+
+
+def test_a_band_in_square_root_space_can_reach_zero():
+    normal = {"mean": 0.1, "std": 0.2}
+    space = config(parameters={"drag": {"start": normal, "target": normal, "space": "sqrt"}}).space()
+    low, high = space.band(np.array([[0.1], [1], [-1]]), np.array([0.2]))
+    assert (*low[:, 0], *high[:, 0]) == pytest.approx((0, 0.36, 0.36, 0.25, 1.96, 1.96))
+
+
 def match(observations, actions):
     env = {"id": "toys:Match", "kwargs": {"observations": observations, "actions": actions}}
     return {"env": env, "parameters": {"pay": {"range": [1, 2]}}, "curriculum": "nominal", "iterations": 1}
@@ -148,6 +189,8 @@ def match(observations, actions):
         match("multi", "multi") | {"learner": "zero-order"},
         match("box", "box") | {"learner": {"kind": "sb3", "kwargs": {"learning_starts": 999}}},
         match("box", "box") | {"learner": {"kind": "sb3", "algorithm": "a2c"}},
+        match("count", "whole"),
+        match("count", "whole") | {"learner": {"kind": "sb3", "kwargs": {"learning_starts": 999}}},
     ],
 )
 def test_exports_verify(settings):

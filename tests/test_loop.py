@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ from threadpoolctl import threadpool_info
 
 import rlcore
 from rlcore import InputError, RunError, stages
+from rlcore.learners.ppo.learner import Ppo
 from rlcore.loop import create
 from rlcore.state import RunFolder
 from rlcore.tensor_file import read_tensors
@@ -95,6 +97,10 @@ def test_a_passing_policy_is_not_given_up_for_poor_ones():
     assert scripted([5, -4, -3, -4], 2) == ([0, 5, 5, 5], 5)
 
 
+def test_nor_when_there_is_only_one_attempt():
+    assert scripted([5, -4], 2, attempts=1) == ([0, 5], 5)
+
+
 def test_a_later_retry_keeps_progress():
     assert scripted([1, 0.5, 1, 3], 2, attempts=2) == ([0, 0, 1, 2], 5)
 
@@ -120,10 +126,11 @@ def test_max_steps_is_a_hard_cap(cap):
 
 
 @pytest.mark.parametrize(
-    ("source", "particles", "steps"), [("fresh", 24, 840), ("training", 20, 400), ("both", 44, 880)]
+    ("source", "budget", "particles", "steps"),
+    [("fresh", 360, 24, 840), ("training", 360, 20, 400), ("both", 360, 44, 880), ("training", 400, 20, 400)],
 )
-def test_particle_sources(source, particles, steps):
-    result = train({"curriculum.particles": source, "iterations": 1, "steps_per_iteration": 360})
+def test_particle_sources(source, budget, particles, steps):
+    result = train({"curriculum.particles": source, "iterations": 1, "steps_per_iteration": budget})
     assert (int(table("run/optimizer.csv")[0]["particles"]), result["train_steps"]) == (particles, steps)
 
 
@@ -212,6 +219,35 @@ def test_a_damaged_checkpoint_names_its_cure(damage):
     newest.unlink()
     rlcore.resume("run", track=False)
     assert bits("run") == whole
+
+
+def test_a_run_without_its_checkpoints_is_not_started_over():
+    train()
+    shutil.rmtree("run/checkpoints")
+    before = contents("run")
+    for use in (rlcore.resume, rlcore.load_policy):
+        with pytest.raises(InputError, match="lacks the checkpoints of the run's 3 iterations"):
+            use("run")
+    assert contents("run") == before
+
+
+def test_more_steps_for_a_run_that_has_no_iterations_left_are_refused():
+    train({"max_steps": 9000})
+    with pytest.raises(InputError, match="iterations: the run has done all 3"):
+        rlcore.resume("run", {"max_steps": 20_000}, track=False)
+
+
+def test_a_misspelt_argument_leaves_no_folder():
+    with pytest.raises(TypeError):
+        rlcore.run(config(), "run", trak=False)
+    assert not Path("run").exists()
+
+
+def test_a_policy_loads_although_its_checkpoint_goes_while_the_learner_is_built(monkeypatch):
+    train()
+    expected, build = rlcore.load_policy("run").act([[1, 0]]), Ppo.__init__
+    monkeypatch.setattr(Ppo, "__init__", lambda *given: shutil.rmtree("run/checkpoints") or build(*given))
+    assert rlcore.load_policy("run").act([[1, 0]]) == expected
 
 
 def test_a_run_can_be_moved_and_extended():

@@ -12,6 +12,7 @@ import rlcore
 from rlcore.state import RunFolder
 from rlcore.studies.plan import plan_comparison, plan_sweep
 from rlcore.studies.results import duel
+from rlcore.studies.trial import finished_result, run_trial
 
 
 @pytest.mark.parametrize(
@@ -52,6 +53,15 @@ def test_a_folder_of_other_settings_is_not_continued():
     assert len(plan_comparison(path, ["spdr", "uniform"], 2, Path("out"), []).open()[1]) == 4
     with pytest.raises(rlcore.InputError, match=r"another env\.kwargs\.steps"):
         plan_comparison(path, ["spdr", "uniform"], 1, Path("out"), ["env.kwargs.steps=9"]).open()
+
+
+def test_trials_share_one_meaning_of_success_and_are_tested_again_if_trained_on():
+    steady = {"env": "toys:Steady", "parameters": {"pay": {"range": [1.9, 2.1]}}, "iterations": 1}  # returns 10
+    path = config_file({"curriculum.performance_bound": 9}, **steady)
+    _, (trial,) = plan_sweep(path, ["curriculum.performance_bound=11"], 1, Path("out"), []).open()
+    assert run_trial(trial, {})["success_rate"] == finished_result(trial)["success_rate"] == 1
+    rlcore.resume(trial.folder, {"iterations": 2}, track=False)
+    assert finished_result(trial) is None
 
 
 @pytest.mark.slow

@@ -54,6 +54,15 @@ def test_a_moved_run_keeps_its_mlflow_run_and_a_copy_gets_its_own():
     assert_mirrored("copy")
 
 
+def test_a_copy_leaves_the_originals_artifacts_alone():
+    run_id = rlcore.run(config(iterations=1), "run")["mlflow_run_id"]
+    shutil.copytree("run", "copy")
+    assert cli("evaluate", "copy", "--no-prefect", "--points", 0).exit_code == 0
+    assert rlcore.resume("copy", track=False)["mlflow_run_id"] is None
+    assert cli("report", "copy").exit_code == 0
+    assert "evaluation" not in {artifact.path for artifact in Store().client.list_artifacts(run_id)}
+
+
 def test_an_untracked_run_can_be_caught_up_past_a_deleted_experiment():
     store = Store()
     store.client.delete_experiment(store.experiment("it's gone"))

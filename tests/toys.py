@@ -76,6 +76,29 @@ class Steady(gymnasium.Env):
         return np.ones(1, np.float32), self.pay, over and self._terminates, over and not self._terminates, {}
 
 
+WAGES = {"pay": 1.0}
+
+
+class Sharing(Steady):
+    """Pays what a global says: as it is at each step, or as it was at the reset."""
+
+    def __init__(self, copies=False):
+        super().__init__()
+        self.wages, self._copies = WAGES, copies
+
+    def reset(self, **options):
+        self.pay = self.wages["pay"]
+        return super().reset(**options)
+
+    def step(self, action):
+        self.pay = self.pay if self._copies else self.wages["pay"]
+        return super().step(action)
+
+
+def set_wages(_, value):
+    WAGES["pay"] = value
+
+
 class Match(gymnasium.Env):
     """Four steps, each paying `pay` for answering a cue of 0 or 1 with the same action."""
 
@@ -85,12 +108,14 @@ class Match(gymnasium.Env):
             "box": Box(0, 1, (2,), np.float32),
             "discrete": Discrete(2, start=3),
             "multi": MultiDiscrete([2, 3]),
+            "count": Box(0, np.inf, (1,), np.int64),
             "dict": Dict({"cue": Discrete(2), "filler": Box(-1, 1, (2, 2), np.float64)}),
         }[observations]
         self.action_space = {
             "discrete": Discrete(2, start=-1),
             "multi": MultiDiscrete([2, 3]),
             "box": Box(2, 6, (1,), np.float32),
+            "whole": Box(4, 5, (1,), np.int32),
         }[actions]
 
     def _observe(self):
@@ -99,6 +124,7 @@ class Match(gymnasium.Env):
             "box": np.eye(2, dtype=np.float32)[cue],
             "discrete": cue + 3,
             "multi": np.array([cue, 2]),
+            "count": np.array([cue]),
             "dict": {"cue": cue, "filler": np.zeros((2, 2))},
         }[self._observations]
 

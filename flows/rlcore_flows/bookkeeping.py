@@ -28,7 +28,6 @@ Result = TypeVar("Result")
 
 SERVER_ERRORS = (httpx.HTTPError, PrefectException, OSError)
 STALLED_SECONDS = 15
-PAGE = 200  # the most rows that Prefect returns at once
 
 _outcomes: ContextVar[list[Any]] = ContextVar("outcomes")
 log = logging.getLogger("rlcore")

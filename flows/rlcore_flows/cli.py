@@ -1,8 +1,10 @@
 """The `rlcore` command."""
 
 from collections.abc import Callable
+from functools import wraps
 from importlib.metadata import version
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
@@ -25,6 +27,20 @@ def _root(
     """Train policies that still work when the physics differ from the simulator's."""
 
 
+def _add(group: typer.Typer, command: Callable[..., None]) -> None:
+    def expanded(value: Any) -> Any:
+        """Shells leave the ~ in `--out=~/runs` alone."""
+        if isinstance(value, list):
+            return [expanded(item) for item in value]
+        return value.expanduser() if isinstance(value, Path) else value
+
+    @wraps(command)
+    def with_paths_expanded(**arguments: Any) -> None:
+        command(**{name: expanded(value) for name, value in arguments.items()})
+
+    group.command()(reporting_errors(with_paths_expanded))
+
+
 command: Callable[..., None]
 for command in (
     setup.init,
@@ -40,12 +56,12 @@ for command in (
     schedule.schedule,
     ui.ui,
 ):
-    app.command()(reporting_errors(command))
+    _add(app, command)
 
 rewards_app = typer.Typer(no_args_is_help=True, help="Validate, fit and convert reward nets.", rich_markup_mode=None)
 app.add_typer(rewards_app, name="rewards")
 for command in (rewards.validate, rewards.fit, rewards.convert):
-    rewards_app.command()(reporting_errors(command))
+    _add(rewards_app, command)
 
 
 def main() -> None:

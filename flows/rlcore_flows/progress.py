@@ -1,24 +1,25 @@
 """Showing a run as it trains: a bar on a terminal, plain lines elsewhere."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from rlcore_flows.terminal import err, raise_if_stopped
 
-Watcher = Callable[[dict[str, Any], dict[str, Any] | None], None]
+if TYPE_CHECKING:  # the loop takes seconds to import
+    from rlcore.loop import Watcher
 
-watcher: ContextVar[Watcher] = ContextVar("watcher")
+watcher: ContextVar["Watcher"] = ContextVar("watcher")
 """How a command's display reaches a flow, whose parameters must be plain data."""
 
 _SHOWN = {"train/return": "return", "target/return": "on target", "curriculum/target_kl": "KL to target"}
 
 
 @contextmanager
-def showing_progress() -> Iterator[Watcher]:
+def showing_progress() -> Iterator["Watcher"]:
     columns = (
         BarColumn(16),
         TaskProgressColumn(),

@@ -27,7 +27,7 @@ def validate_rewards(
         root: Where new folders are made.
     """
     configs = configs_to_validate(config, nets or (), overrides or ())
-    folders = validation_folders(configs, Path(out or default_folder(root)))
+    folders = validation_folders(configs, Path(out or default_folder(root)).expanduser())
     results = [
         unwrap(validate_reward_net(each, folder, prefect_tags())) for each, folder in zip(configs, folders, strict=True)
     ]

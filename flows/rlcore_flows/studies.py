@@ -43,7 +43,7 @@ def compare(
         dask: A Dask scheduler's address, to run there instead.
         root: Where new folders are made.
     """
-    folder = Path(out or default_folder(root)).resolve()
+    folder = Path(out or default_folder(root)).expanduser().resolve()
     return _carry_out(plan_comparison(config, curricula, seeds, folder, overrides or ()), workers, dask)
 
 
@@ -59,7 +59,7 @@ def sweep(
     root: str = "runs",
 ) -> dict[str, Any]:
     """Train every combination in `grid`, whose entries read `key=value,value`, and rank them. See `compare`."""
-    folder = Path(out or default_folder(root)).resolve()
+    folder = Path(out or default_folder(root)).expanduser().resolve()
     return _carry_out(plan_sweep(config, grid, seeds, folder, overrides or ()), workers, dask)
 
 

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from typing import Any, Literal
 
-from rlcore.curricula.auto_bound import choose_bound
+from rlcore.curricula.auto_bound import chance_gain, choose_bound
 from rlcore.curricula.base import Curriculum, Outlook, Particles, SampledConfig, Update
 from rlcore.envs.parameters import ContextSpace
 
@@ -39,7 +39,9 @@ class Bounded(Curriculum):
     def update(self, particles: Particles, outlook: Outlook) -> Update:
         if self.return_bound() is None:
             self._warm_up_returns.append(float(particles.returns.mean()))
-            self._chosen_bound = choose_bound(self._warm_up_returns, outlook.random_return, outlook.progress)
+            self._chosen_bound = choose_bound(
+                self._warm_up_returns, outlook.random_return, outlook.progress, chance_gain(particles.returns)
+            )
         if (bound := self.return_bound()) is None:
             return Update("held", "the bound is not chosen yet", performance=self._warm_up_returns[-1])
         return self.move(particles, bound)

@@ -108,7 +108,7 @@ class EffectsBatch(Batch):
         elif _ACTION_NOISE in self._columns:
             slips, picks = (noise.uniforms(self._streams, self._running, layout.size) for _ in range(2))
             applied = np.where(slips < jitter[:, None], np.floor(picks * layout.choices) + layout.start, applied)
-        return applied.astype(actions.dtype).reshape(actions.shape)
+        return layout.cast(applied)
 
     def _sense(self, seen: Seen, fresh: np.ndarray) -> Seen:
         """Add noise to the `fresh` rows. The others keep what they last showed."""

@@ -41,11 +41,17 @@ def _unless_uniform(array: np.ndarray) -> list[float]:
     return (flat[:1] if (flat == flat[0]).all() else flat).tolist()
 
 
+def _read_bounds(texts: list[str], dtype: np.dtype) -> np.ndarray:
+    bounds = np.array(texts, float)
+    # As a float, the largest 64-bit integer rounds up and would overflow.
+    return (bounds.clip(-(2**62), 2**62) if dtype.kind in "iu" else bounds).astype(dtype)
+
+
 def space_from_json(data: dict[str, Any]) -> Space:
     match data["type"]:
         case "Box":
             shape, dtype = tuple(data["shape"]), np.dtype(data["dtype"])
-            low, high = (np.resize(np.array(data[end], float), shape).astype(dtype) for end in ("low", "high"))
+            low, high = (np.resize(_read_bounds(data[end], dtype), shape) for end in ("low", "high"))
             return Box(low, high, shape, dtype.type)
         case "Discrete":
             return Discrete(data["n"], start=data["start"])
@@ -125,17 +131,18 @@ class ActionMap:
     """From a network's terms to the environment's.
 
     Continuous actions (n, size) have -1 and 1 at the bounds, where those are finite, and are
-    clipped to them. Discrete ones (n, parts) are indices from 0.
+    clipped to them, and rounded if the space holds integers. Discrete ones (n, parts) are indices from 0.
     """
 
     def __init__(self, space: Space) -> None:
         if not isinstance(space, Box | Discrete | MultiDiscrete):
             raise InputError(f"Actions must be Box, Discrete or MultiDiscrete, not {space}. Wrap the environment.")
         self.choices, self.continuous = choices(space), isinstance(space, Box)
-        self._shape, self._dtype = (-1, *(space.shape or ())), space.dtype
+        self._shape, self._dtype = (-1, *(space.shape or ())), np.dtype(space.dtype)
+        self.rounded = self.continuous and self._dtype.kind != "f"
         if isinstance(space, Box):
             self.low, self.high = space.low.ravel().astype(float), space.high.ravel().astype(float)
-            bounded = np.isfinite(self.low) & np.isfinite(self.high) & (self.high < 1e30)
+            bounded = np.isfinite(self.low) & np.isfinite(self.high) & (self.high < 1e18)
             low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
             self.centre, self.scale = (high + low) / 2, (high - low) / 2
             self.size = self.outputs = len(low)
@@ -145,7 +152,9 @@ class ActionMap:
 
     def __call__(self, actions: np.ndarray) -> np.ndarray:
         if self.continuous:
-            mapped = _stretch(actions, self.scale, self.centre, self.low, self.high)
-        else:
-            mapped = actions + self.start
-        return mapped.astype(self._dtype, copy=False).reshape(self._shape)
+            return self.cast(_stretch(actions, self.scale, self.centre, self.low, self.high))
+        return self.cast(actions + self.start)
+
+    def cast(self, actions: np.ndarray) -> np.ndarray:
+        """Actions in the environment's terms, in its type and shape."""
+        return (np.rint(actions) if self.rounded else actions).astype(self._dtype, copy=False).reshape(self._shape)

@@ -55,7 +55,9 @@ def parse_values(text: str) -> dict[str, float]:
 def assess(folder: RunFolder, request: Request, out: Path) -> dict[str, Any]:
     if request.grid_episodes(len(folder.manifest["config"]["parameters"])) > MAX_EPISODES:
         raise InputError(f"That takes more than the limit of {MAX_EPISODES:,} episodes. Lower --points.")
-    iterations = folder.journal.latest()[1].iterations  # read first: training may be going on
+    if not math.isfinite(request.bound or 0):
+        raise InputError(f"--bound: {request.bound} is not a finite number.")
+    subject = _subject(folder, folder.journal.latest()[1].iterations)  # read first: training may be going on
     with Tester(folder, prepare_rendering() if request.videos else {}, request.bound) as tester:
         count, names = request.episodes or tester.config.evaluation.episodes, tester.space.names
         exact = [tester.exact_values(chosen) for chosen in request.at]
@@ -78,13 +80,7 @@ def assess(folder: RunFolder, request: Request, out: Path) -> dict[str, Any]:
                 rows += tester.grid(pair, request.points, request.pair_episodes, request.beyond)
     bound = tester.bound
     holds = {} if bound is None else {name: held_range(curve, bound) for name, curve in curves.items()}
-    results = {
-        "iterations": iterations,
-        "bound": bound,
-        "holds": holds,
-        "videos": videos,
-        "rows": rows,
-    }
+    results = subject | {"bound": bound, "holds": holds, "videos": videos, "rows": rows}
     write_json(out / "evaluation.json", results)
     flat = [
         {f"value/{name}": x for name, x in row["at"].items()} | {k: x for k, x in row.items() if k != "at"}
@@ -92,6 +88,11 @@ def assess(folder: RunFolder, request: Request, out: Path) -> dict[str, Any]:
     ]
     write_csv(out / "evaluation.csv", flat, ["kind", *(f"value/{name}" for name in names)])
     return results
+
+
+def _subject(folder: RunFolder, iterations: int) -> dict[str, Any]:
+    """What an evaluation is about: how far the run had come, and which settings had changed since it began."""
+    return {"iterations": iterations, "changed_settings": folder.differences(folder.read_config())}
 
 
 def _telling_pairs(curves: Mapping[str, Sequence[Row]]) -> list[tuple[str, str]]:
@@ -114,8 +115,9 @@ def affordable_request(parameters: int, episode_length: float, train_steps: int)
 
 
 def read_assessment(folder: RunFolder, iterations: int) -> dict[str, Any] | None:
-    """The one in the run's own folder, unless training has gone on since."""
+    """The one in the run's own folder, unless training has gone on or a setting has changed since."""
     with suppress(OSError, ValueError, KeyError):
         results = json.loads((folder.path / "evaluation" / "evaluation.json").read_bytes())
-        return results if results["iterations"] == iterations else None
+        if all(results[key] == value for key, value in _subject(folder, iterations).items()):
+            return results
     return None

@@ -1,11 +1,6 @@
-"""Trying a config out before a run is spent on it.
-
-Reading a value back proves nothing, so each parameter must change a trajectory that is
-otherwise the same: same seeds, same actions.
-"""
+"""Trying a config out before a run is spent on it."""
 
 import logging
-import math
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,33 +8,21 @@ from pathlib import Path
 import numpy as np
 
 from rlcore.config import RunConfig
+from rlcore.curricula.auto_bound import RANDOM_EPISODES
 from rlcore.envs.build import make_batch
-from rlcore.envs.families import family_of
-from rlcore.envs.make import make_env
 from rlcore.envs.observer import Observer, Spaces
-from rlcore.errors import InputError, NonFiniteError, RunError
+from rlcore.errors import InputError
+from rlcore.evaluation.probing import ROWS, Finding, check_parameters
 from rlcore.evaluation.reward_validation import Validation, validate_reward
 from rlcore.evaluation.rollouts import close_environments, collecting, learned_reward_options, random_actor
 from rlcore.learners.base import KINDS
 from rlcore.plugins import import_object
 from rlcore.seeds import stage_rng
-from rlcore.state import RunFolder, load_learner
+from rlcore.state import WEIGHT_SETTINGS, RunFolder, load_learner
 
-ROWS = 4
-GLANCE, SEARCH = 100, 2000  # steps of each row: for every value, and for those that seem to do nothing
-RANDOM_EPISODES = 20
 ENDLESS = 20_000  # steps of random play after which an episode without a time limit counts as endless
 
 log = logging.getLogger("rlcore")
-
-
-@dataclass(frozen=True)
-class Finding:
-    name: str
-    nominal: float
-    low: float
-    high: float
-    result: str
 
 
 @dataclass(frozen=True)
@@ -62,7 +45,7 @@ def check(config: RunConfig) -> Checked:
         config.new_curriculum()
         _require_fitting_learner(config, spaces)
         warm_start = _find_warm_start(config, spaces)
-        findings = _check_parameters(config)
+        findings = check_parameters(config)
         validation = validate_reward(config) if config.reward else None
         if validation and validation.failures:
             raise InputError(f"reward.path: {validation.net} cannot be trained under. {validation.verdict()[0]}")
@@ -76,90 +59,6 @@ def resolve(config: RunConfig) -> tuple[RunConfig, Spaces]:
     with closing(make_batch(config.env, config.parameters, 1)) as batch:
         config = config.with_nominal(batch.nominal)
         return config, Observer(config.observation, batch.observation_space, batch.action_space, config.space()).spaces
-
-
-class Prober:
-    """Plays the same random actions from the same seeds, at any values of the parameters."""
-
-    def __init__(self, config: RunConfig) -> None:
-        self.config, self.space = config, config.space()
-        self.base = self.space.base()
-        self._base_traces: dict[int, list[np.ndarray]] = {}
-
-    def differs(self, values: np.ndarray, steps: int) -> bool:
-        """Whether `values` give another trajectory than the base does."""
-        pairs = zip(self.base_trace(steps), self.trace(values, steps), strict=True)
-        return not all(np.array_equal(first, second) for first, second in pairs)
-
-    def base_trace(self, steps: int) -> list[np.ndarray]:
-        if steps not in self._base_traces:
-            self._base_traces[steps] = self.trace(self.base, steps)
-        return self._base_traces[steps]
-
-    def trace(self, values: np.ndarray, steps: int) -> list[np.ndarray]:
-        try:
-            return self._play(values, steps)
-        except NonFiniteError:
-            raise
-        except RunError:  # a crash that does not repeat says nothing about these values
-            return self._play(values, steps)
-
-    def _play(self, values: np.ndarray, steps: int) -> list[np.ndarray]:
-        trace = []
-        world, actions = stage_rng(0, "check").spawn(2)
-        script = np.tile(values, (ROWS * (steps + 1), 1)), world.integers(2**31, size=ROWS * (steps + 1))
-        with collecting(self.config, ROWS, None, world, script=script) as collector:
-            actor = random_actor(collector.spaces, actions, hold=0.9)
-            collector.start()
-            for _ in range(steps):
-                *result, reached = collector.step(actor(collector.view, None))
-                # Only the observation itself: parameters that the policy is shown differ in any case.
-                width = None if self.config.observation.parameters != "both" else -len(values)
-                trace += [*result, reached.inputs[..., :width]]
-        return trace
-
-
-def _check_parameters(config: RunConfig) -> list[Finding]:
-    prober = Prober(config)
-    space, (lows, highs) = prober.space, prober.space.extent()
-    repeatable = not prober.differs(prober.base, GLANCE)
-    if not repeatable:
-        log.warning(
-            "The environment does not repeat itself from the same seed, so its parameters cannot be shown to "
-            "work and a resumed run will differ. Draw its randomness from `self.np_random`."
-        )
-    findings = []
-    for index, (name, parameter) in enumerate(config.parameters.items()):
-        base, dead = prober.base[index], []
-        for end in (lows[index], highs[index]):
-            values = np.where(np.arange(len(lows)) == index, end, prober.base)
-            try:
-                works = math.isclose(end, base) or prober.differs(values, GLANCE)
-                if parameter.check and not (works or prober.differs(values, SEARCH)):
-                    dead.append(end)
-            except RunError as error:
-                raise InputError(f"parameters.{name}: its extreme {end:g} does not work. {error}") from error
-        if dead:
-            raise InputError(_dead_message(config, name, base, dead))
-        result = "waived" if not parameter.check else "works" if repeatable else "finite, but unproven"
-        findings.append(Finding(name, space.nominal[index], lows[index], highs[index], result))
-    for corner in (lows, highs) if len(lows) > 1 else ():
-        try:
-            prober.trace(corner, GLANCE)
-        except RunError as error:
-            raise InputError(f"parameters: their extremes do not work together. {error}") from error
-    return findings
-
-
-def _dead_message(config: RunConfig, name: str, base: float, dead: list[float]) -> str:
-    with closing(make_env(config.env)) as env:
-        hint = family_of(env).hints.get(config.parameters[name].path or name)
-    return (
-        f"parameters.{name}: it has no effect. Trajectories at {' and '.join(f'{end:g}' for end in dead)} are "
-        f"the same as at {base:g}. "
-        + (hint or "If the environment derives other values from it, use a `setter` that updates them too.")
-        + " If it only matters in states that random play never reaches, add `check: false`."
-    )
 
 
 def random_return(config: RunConfig, spaces: Spaces) -> float:
@@ -214,6 +113,9 @@ def _find_warm_start(config: RunConfig, spaces: Spaces) -> Path | None:
         kind, (checkpoint, _) = earlier.manifest["config"]["learner"]["kind"], earlier.journal.latest()
         if checkpoint is None or kind != config.learner.kind:
             raise InputError(f"{earlier.path} has no checkpoint of a {config.learner.kind} learner.")
+        for key in earlier.differences(config):
+            if key.startswith(WEIGHT_SETTINGS):
+                raise InputError(f"{earlier.path} was trained with another {key}. Use the same here.")
         load_learner(config, spaces, checkpoint)
     except InputError as error:
         raise InputError(f"warm_start: {error}") from error

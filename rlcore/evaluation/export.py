@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import Space
-from gymnasium.spaces import Dict, Tuple
+from gymnasium.spaces import Box, Dict, Tuple
 from torch import nn
 
 from rlcore.config import RunConfig
@@ -73,6 +73,7 @@ class _Whole(nn.Module):
         if layout.continuous:
             actions = outputs * _constant(layout.scale) + _constant(layout.centre)
             actions = torch.minimum(torch.maximum(actions, _constant(layout.low)), _constant(layout.high))
+            actions = actions.round().long() if layout.rounded else actions
         else:
             picks = [scores.argmax(1) for scores in outputs.split(layout.choices.tolist(), dim=1)]
             actions = torch.stack(picks, dim=1) + torch.tensor(layout.start)
@@ -130,7 +131,7 @@ def _trial_inputs(observer: Observer, extent: tuple[np.ndarray, np.ndarray]) -> 
     for _ in range(observer.config.history + 3):
         batch = stack(space, [space.sample() for _ in range(rows)])
         for leaf, part in _leaves(space, batch):
-            if part.dtype.kind == "f":  # bounds such as ±3e38 stand for none
+            if isinstance(leaf, Box):  # bounds such as ±3e38 stand for none
                 part[...] = np.where(np.abs(part) > 1e6, rng.normal(size=(rows, *leaf.shape)), part)
         raw = np.hstack([part.reshape(rows, -1) for _, part in _leaves(space, batch)]) if space.shape is None else batch
         feed = {"observations": raw, "history": np.zeros((rows, observer.history_width))}
@@ -149,7 +150,7 @@ def _largest_difference(session: Any, policy: Policy, names: list[str], steps: l
         carried = {"history": history[0]} if history else {}
         known = dict(zip(names, feed["parameters"].T, strict=True)) if "parameters" in feed else None
         differences.append(np.abs(actions - policy.act(batch, parameters=known)).reshape(len(actions), -1))
-    if layout.continuous:
+    if layout.continuous and not layout.rounded:
         return float(np.max(differences / np.maximum(layout.scale, 1e-12)))
     return float(np.quantile(differences, 0.98, method="higher"))
 

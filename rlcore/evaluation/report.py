@@ -69,7 +69,9 @@ def holds_table(assessment: Mapping[str, Any]) -> list[dict[str, str]]:
     table = []
     for name, held in assessment["holds"].items():
         tested = tested_range(assessment, name)
-        stretch = f"{held[0]:.3g} to {held[1]:.3g}" if held else "nowhere"
+        stretch = "nowhere"
+        if held:
+            stretch = f"{held[0]:.3g} to {held[1]:.3g}" if held[0] < held[1] else f"only at {held[0]:.3g}"
         table.append(
             {
                 "parameter": name,
@@ -91,7 +93,7 @@ def _robustness(
         )
         return
     space, last, rows = config.space(), history[-1]["optimizer"], assessment["rows"]
-    ends = (space.values(last["mean"] + k * np.sqrt(np.diag(last["cov"]))) for k in (-2, 2))
+    ends = space.band(np.array(last["mean"]), np.sqrt(np.diag(last["cov"])))
     trained = dict(zip(space.names, zip(*ends, strict=True), strict=True))
     yield Section(
         "On the target",

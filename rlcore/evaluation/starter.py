@@ -14,7 +14,8 @@ from rlcore.envs.knobs import Allowed
 from rlcore.envs.make import EnvConfig, time_limit
 from rlcore.envs.randomized import RandomizedEnv
 from rlcore.errors import InputError, RunError
-from rlcore.evaluation.check import GLANCE, Prober, resolve
+from rlcore.evaluation.check import resolve
+from rlcore.evaluation.probing import GLANCE, Prober
 from rlcore.evaluation.rollouts import close_environments
 
 ACTIVE = 3

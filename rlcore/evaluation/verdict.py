@@ -45,7 +45,7 @@ def _pace(config: RunConfig, history: Sequence[Record], reached: bool | None) ->
     bounded = [row for row in rows if row["bound"] is not None]
     if not bounded:
         yield (
-            "The curriculum never moved: the policy did not beat random play, so `performance_bound: auto` "
+            "The curriculum never moved: the policy did not beat random play clearly, so `performance_bound: auto` "
             f"chose no bound. Raise {longer}, or tune the learner on the nominal curriculum first."
         )
         return

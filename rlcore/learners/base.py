@@ -10,6 +10,7 @@ from pydantic import Field
 
 from rlcore.collect import Actor, Collector
 from rlcore.envs.observer import Spaces
+from rlcore.errors import InputError
 from rlcore.settings import Settings
 from rlcore.tensor_file import Arrays
 
@@ -29,6 +30,12 @@ Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=4096)], ...], Field(max_l
 
 def scheduled(start: float, schedule: Schedule, progress: float) -> float:
     return start * (1.0 - progress) if schedule == "linear" else start
+
+
+def refuse_informed_critic(kind: str, spaces: Spaces) -> None:
+    """For learners that never read `View.critic_inputs`."""
+    if spaces.critic_inputs != spaces.inputs:
+        raise InputError(f"observation.parameters: {kind} cannot show them to a critic alone. Use ppo, or `both`.")
 
 
 class LearnerConfig(Settings):

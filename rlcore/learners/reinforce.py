@@ -11,7 +11,7 @@ from rlcore.collect import Actor, Collector
 from rlcore.envs.observer import Spaces, View
 from rlcore.envs.spaces import ActionMap
 from rlcore.learners import sampling, torch_tools
-from rlcore.learners.base import Budget, Learner, scheduled
+from rlcore.learners.base import Budget, Learner, refuse_informed_critic, scheduled
 from rlcore.learners.episodic import EpisodicConfig, Played, play
 from rlcore.tensor_file import Arrays
 
@@ -59,6 +59,7 @@ class Reinforce(Learner):
     Config = ReinforceConfig
 
     def __init__(self, config: ReinforceConfig, spaces: Spaces, rng: np.random.Generator) -> None:
+        refuse_informed_critic(config.kind, spaces)
         self.config, self._actions = config, ActionMap(spaces.action)
         self._device = torch_tools.find_device(config.device)
         with torch_tools.seeded_torch(rng):

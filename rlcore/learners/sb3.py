@@ -14,7 +14,7 @@ from rlcore.collect import Actor, Collector
 from rlcore.envs.observer import Spaces, View
 from rlcore.errors import InputError, describe
 from rlcore.learners import torch_tools
-from rlcore.learners.base import Budget, Learner, LearnerConfig
+from rlcore.learners.base import Budget, Learner, LearnerConfig, refuse_informed_critic
 from rlcore.plugins import import_extra
 from rlcore.tensor_file import Arrays, under_prefix
 
@@ -61,8 +61,7 @@ class Sb3(Learner):
         off_policy, kwargs = config.algorithm in _CONTINUOUS_ONLY, dict(config.kwargs)
         if off_policy and not isinstance(spaces.action, Box):
             raise InputError(f"learner.algorithm: {config.algorithm} needs continuous actions. These fit: ppo, a2c.")
-        if spaces.critic_inputs != spaces.inputs:
-            raise InputError("observation.parameters: Stable-Baselines3 cannot show them to the critic alone. Use ppo.")
+        refuse_informed_critic(config.kind, spaces)
         if taken := kwargs.keys() & _OURS:
             raise InputError(f"learner.kwargs.{min(taken)}: rlcore sets this itself. Remove it.")
         if off_policy:

@@ -20,10 +20,13 @@ class CollectorVecEnv(VecEnv):
         action = copy.deepcopy(spaces.action)
         if not layout.continuous:  # Stable-Baselines3 counts choices from zero
             action = Discrete(layout.outputs) if isinstance(action, Discrete) else MultiDiscrete(layout.choices)
+        elif layout.rounded:  # it would keep its actions as truncated integers
+            low, high = (end.reshape(action.shape or ()).astype(np.float32) for end in (layout.low, layout.high))
+            action = Box(low, high)
         super().__init__(size, Box(-np.inf, np.inf, (spaces.inputs,), np.float32), action)
 
     def from_sb3(self, actions: np.ndarray) -> np.ndarray:
-        return actions if self.layout.continuous else self.layout(actions.reshape(len(actions), -1))
+        return self.layout.cast(actions) if self.layout.continuous else self.layout(actions.reshape(len(actions), -1))
 
     def reset(self) -> np.ndarray:
         self.collector.start()

@@ -13,7 +13,7 @@ from rlcore.envs.observer import Spaces, View
 from rlcore.envs.spaces import ActionMap, choices
 from rlcore.errors import InputError, describe
 from rlcore.learners import torch_tools
-from rlcore.learners.base import Budget, Learner, scheduled
+from rlcore.learners.base import Budget, Learner, refuse_informed_critic, scheduled
 from rlcore.learners.episodic import EpisodicConfig, Played, play
 from rlcore.learners.normalise import new_moments, normalise, update_moments
 from rlcore.plugins import import_object
@@ -99,6 +99,7 @@ class ZeroOrder(Learner):
     Config = ZeroOrderConfig
 
     def __init__(self, config: ZeroOrderConfig, spaces: Spaces, rng: np.random.Generator) -> None:
+        refuse_informed_critic(config.kind, spaces)
         self.config, self._actions = config, ActionMap(spaces.action)
         self._device, self._counts = torch_tools.find_device(config.device), self._actions.choices.tolist()
         try:

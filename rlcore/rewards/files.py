@@ -53,7 +53,7 @@ def _layout(space: gymnasium.Space) -> Any:
 
 def read_net(path: str | Path) -> SavedNet:
     """The format is told from the content, whatever the file is called."""
-    path = Path(path)
+    path = Path(path).expanduser()
     try:
         with path.open("rb") as file:
             start = file.read(9)

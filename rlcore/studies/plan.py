@@ -15,6 +15,7 @@ import numpy as np
 from rlcore.config import MAX_ITERATIONS, Overrides, RunConfig, load_config, parse_overrides
 from rlcore.errors import InputError
 from rlcore.evaluation.check import check, resolve
+from rlcore.evaluation.verdict import comparable_bound
 from rlcore.files import make_folder, write_json
 from rlcore.seeds import stage_rng
 from rlcore.settings import canonical
@@ -36,6 +37,8 @@ class Trial:
     """The physical values on which every trial is tested."""
     evaluation: dict[str, Any]
     """How, whatever the trial's own config says."""
+    bound: float | None
+    """The return that counts as a success there, if the environment does not say."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class Study:
         base = resolve(self.base)[0]
         rng, space = stage_rng(0, "held out"), base.space()
         held_out = space.values(space.draw_target(base.evaluation.episodes, rng))
+        test = held_out, base.evaluation.model_dump(), comparable_bound(base, base.new_curriculum())
         trials = []
         for number, (name, variant) in enumerate(self.variants.items(), 1):
             checked = check(variant).config
@@ -61,9 +65,7 @@ class Study:
                 if folder.exists and (differences := folder.differences(config)):
                     key = next(iter(differences))
                     raise InputError(f"{folder.path} was run with another {key}. Choose another --out.")
-                trials.append(
-                    Trial(name, folder.path, config.data(), base.folder, held_out, base.evaluation.model_dump())
-                )
+                trials.append(Trial(name, folder.path, config.data(), base.folder, *test))
         return self._identify(), trials
 
     def _identify(self) -> str:

@@ -52,14 +52,14 @@ def finished_result(trial: Trial) -> dict[str, Any] | None:
         if (
             summary.get("status") == "finished"
             and not summary.get("mlflow_behind")
-            and result["test"] == _test_key(trial)
+            and (result["test"], result["train_steps"]) == (_test_key(trial), summary["train_steps"])
         ):
             return result
     return None
 
 
 def _test_key(trial: Trial) -> int:
-    return zlib.crc32(trial.held_out.tobytes() + json.dumps(trial.evaluation).encode())
+    return zlib.crc32(trial.held_out.tobytes() + json.dumps([trial.evaluation, trial.bound]).encode())
 
 
 def run_trial(trial: Trial, tags: Mapping[str, str]) -> dict[str, Any]:
@@ -74,6 +74,7 @@ def run_trial(trial: Trial, tags: Mapping[str, str]) -> dict[str, Any]:
     name = f"{trial.variant}, seed {trial.config['seed']}"
     summary = loop.resume(folder.path, tags={**tags, "mlflow.runName": name, "rlcore.variant": trial.variant})
     with Tester(folder, {"evaluation": trial.evaluation}) as tester:
+        tester.bound = trial.bound
         measured = tester.measure(trial.held_out)
     result = {"test": _test_key(trial), "train_steps": summary["train_steps"]} | measured
     metrics = {f"held_out/{key}": measured[key] for key in ("mean", "worst_decile")}

@@ -49,7 +49,7 @@ def publish(
 
 def add_artifacts(folder: RunFolder, names: Sequence[str]) -> None:
     """Upload these parts of a run folder to its MLflow run, if it has one."""
-    if run_id := folder.read_summary().get("mlflow_run_id"):
+    if (run_id := folder.read_summary().get("mlflow_run_id")) and not folder.is_unclaimed_copy():
         try:
             Store().upload(run_id, folder.path, names)
         except Exception as error:

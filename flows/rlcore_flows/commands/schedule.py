@@ -51,7 +51,8 @@ def schedule(
             _manage(cancel, remove)
             return
         timing = deployments.make_schedule(cron, every, timezone)
-        config = str(Path(config).resolve()) if Path(config).is_file() else config
+        file = Path(config).expanduser()
+        config = str(file.resolve()) if file.is_file() else config
         flow, own = _prepare(job, config, overrides or [], curricula.split(","), seeds, net or [])
         parameters = own | {"config": config, "overrides": overrides, "root": str(out.resolve())}
         name = name or f"{Path(config).stem}-{job}"

@@ -48,8 +48,8 @@ def curriculum_path(config: RunConfig, history: Sequence[Record]) -> Figure:
     stds = np.sqrt([np.diag(cov) for cov in (start_cov, *(record["optimizer"]["cov"] for record in history))])
     target_mean, target_chol = space.gaussian("target")
     target_std = np.linalg.norm(target_chol, axis=1)
-    low, middle, high = (space.values(means + k * stds) for k in (-2, 0, 2))
-    goal_low, goal, goal_high = (space.values(target_mean + k * target_std) for k in (-2, 0, 2))
+    middle, (low, high) = space.values(means), space.band(means, stds)
+    goal, (goal_low, goal_high) = space.values(target_mean), space.band(target_mean, target_std)
 
     figure, all_axes = panels(len(space.names))
     for i, axes in enumerate(all_axes):

@@ -12,7 +12,7 @@ from rlcore.envs.observer import Spaces, View
 from rlcore.envs.spaces import ActionMap, choices
 from rlcore.errors import InputError
 from rlcore.learners import torch_tools
-from rlcore.learners.base import Budget, Learner
+from rlcore.learners.base import Budget, Learner, refuse_informed_critic
 from rlcore.learners.dqn.config import DqnConfig
 from rlcore.learners.dqn.network import QNetwork, Recurrent
 from rlcore.learners.dqn.replay import Replay, Transitions
@@ -41,6 +41,7 @@ class Dqn(Learner):
         if config.encoder != "auto" and (config.encoder == "mlp") == spaces.text:
             fitting = "lstm, rnn, words or bigrams" if spaces.text else "mlp"
             raise InputError(f"learner.encoder: {config.encoder} does not fit these observations. Use {fitting}.")
+        refuse_informed_critic(config.kind, spaces)
         self.config, self._actions = config, ActionMap(spaces.action)
         self._device = torch_tools.find_device(config.device)
         with torch_tools.seeded_torch(rng):

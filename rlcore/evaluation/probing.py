@@ -1,0 +1,156 @@
+"""Showing that each parameter works.
+
+Reading a value back proves nothing, so each parameter must change a trajectory that is
+otherwise the same: same seeds, same actions.
+"""
+
+import logging
+import math
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from rlcore.config import RunConfig
+from rlcore.envs.families import family_of
+from rlcore.envs.make import make_env
+from rlcore.errors import InputError, NonFiniteError, RunError
+from rlcore.evaluation.rollouts import MAX_ROWS, collecting, random_actor
+from rlcore.seeds import stage_rng
+
+ROWS = 4
+GLANCE, SEARCH = 100, 2000  # steps of each row: for every value, and for those that seem to do nothing
+
+log = logging.getLogger("rlcore")
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    nominal: float
+    low: float
+    high: float
+    result: str
+
+
+class Moment(NamedTuple):
+    """What one step of every row showed."""
+
+    rewards: np.ndarray
+    terminated: np.ndarray
+    ended: np.ndarray
+    observations: np.ndarray
+
+
+class Prober:
+    """Plays the same random actions from the same seeds, at any values of the parameters."""
+
+    def __init__(self, config: RunConfig, rows: int = ROWS) -> None:
+        self.config, self.space, self._rows = config, config.space(), rows
+        self.base = self.space.base()
+        self._base_traces: dict[int, list[Moment]] = {}
+
+    def differs(self, values: np.ndarray, steps: int) -> bool:
+        """Whether `values` give another trajectory than the base does."""
+        pairs = zip(chain(*self.base_trace(steps)), chain(*self.trace(values, steps)), strict=True)
+        return not all(np.array_equal(first, second) for first, second in pairs)
+
+    def leaks(self, values: np.ndarray) -> bool:
+        """Whether the first row's first episode, at the base, changes when the other rows are at `values`."""
+        mixed = np.vstack([self.base, np.tile(values, (self._rows - 1, 1))])
+        for alone, beside in zip(self.base_trace(GLANCE), self.trace(mixed, GLANCE), strict=True):
+            if not all(np.array_equal(first[0], second[0]) for first, second in zip(alone, beside, strict=True)):
+                return True
+            if alone.ended[0]:
+                break
+        return False
+
+    def base_trace(self, steps: int) -> list[Moment]:
+        if steps not in self._base_traces:
+            self._base_traces[steps] = self.trace(self.base, steps)
+        return self._base_traces[steps]
+
+    def trace(self, values: np.ndarray, steps: int) -> list[Moment]:
+        try:
+            return self._play(values, steps)
+        except NonFiniteError:
+            raise
+        except RunError:  # a crash that does not repeat says nothing about these values
+            return self._play(values, steps)
+
+    def _play(self, values: np.ndarray, steps: int) -> list[Moment]:
+        trace, rows = [], self._rows
+        world, actions = stage_rng(0, "check").spawn(2)
+        episodes = rows * (steps + 1)
+        script = np.resize(values, (episodes, len(self.base))), world.integers(2**31, size=episodes)
+        with collecting(self.config, rows, None, world, script=script) as collector:
+            actor = random_actor(collector.spaces, actions, hold=0.9)
+            collector.start()
+            for _ in range(steps):
+                rewards, terminated, truncated, reached = collector.step(actor(collector.view, None))
+                # Only the observation itself: parameters that the policy is shown differ in any case.
+                width = None if self.config.observation.parameters != "both" else -len(self.base)
+                trace.append(Moment(rewards, terminated, terminated | truncated, reached.inputs[..., :width]))
+        return trace
+
+
+def check_parameters(config: RunConfig) -> list[Finding]:
+    prober = Prober(config)
+    space, (lows, highs) = prober.space, prober.space.extent()
+    repeatable = not prober.differs(prober.base, GLANCE)
+    if not repeatable:
+        log.warning(
+            "The environment does not repeat itself from the same seed, so its parameters cannot be shown to "
+            "work and a resumed run will differ. Draw its randomness from `self.np_random`."
+        )
+    findings = []
+    for index, (name, parameter) in enumerate(config.parameters.items()):
+        base, dead = prober.base[index], []
+        for end in (lows[index], highs[index]):
+            values = np.where(np.arange(len(lows)) == index, end, prober.base)
+            try:
+                works = math.isclose(end, base) or prober.differs(values, GLANCE)
+                if parameter.check and not (works or prober.differs(values, SEARCH)):
+                    dead.append(end)
+            except RunError as error:
+                raise InputError(f"parameters.{name}: its extreme {end:g} does not work. {error}") from error
+        if dead:
+            raise InputError(_dead_message(config, name, base, dead))
+        result = "waived" if not parameter.check else "works" if repeatable else "finite, but unproven"
+        findings.append(Finding(name, space.nominal[index], lows[index], highs[index], result))
+    for corner in (lows, highs) if len(lows) > 1 else ():
+        try:
+            prober.trace(corner, GLANCE)
+        except RunError as error:
+            raise InputError(f"parameters: their extremes do not work together. {error}") from error
+    if repeatable:
+        _require_own_values(config, prober)
+    return findings
+
+
+def _require_own_values(config: RunConfig, prober: Prober) -> None:
+    """Environments in one process must not share what a parameter sets."""
+    workers = config.env.workers
+    if ROWS <= workers < max(config.learner.envs, MAX_ROWS):
+        prober = Prober(config, workers + 1)  # so that the first row has a neighbour
+    (lows, highs), base = prober.space.extent(), prober.base
+    far = np.where(highs - base > base - lows, highs, lows)
+    for index, name in enumerate(config.parameters):
+        if prober.leaks(np.where(np.arange(len(base)) == index, far, base)):
+            raise InputError(
+                f"parameters.{name}: setting it in one environment changes the others, so they share it: as a "
+                "global, a class's object or a default argument. Give each its own copy in `__init__`."
+            )
+
+
+def _dead_message(config: RunConfig, name: str, base: float, dead: list[float]) -> str:
+    with closing(make_env(config.env)) as env:
+        hint = family_of(env).hints.get(config.parameters[name].path or name)
+    return (
+        f"parameters.{name}: it has no effect. Trajectories at {' and '.join(f'{end:g}' for end in dead)} are "
+        f"the same as at {base:g}. "
+        + (hint or "If the environment derives other values from it, use a `setter` that updates them too.")
+        + " If it only matters in states that random play never reaches, add `check: false`."
+    )
