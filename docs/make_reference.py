@@ -21,7 +21,9 @@ INTRODUCTION = f"""\
 
 A config is YAML 1.2 or JSON, in UTF-8 or in UTF-16 with its mark. `1e-3` and `1.6e4` are numbers, and names of \
 kinds and choices match in any letter case. `--set a.b=value` changes any key, with the value in YAML. `env`, \
-`curriculum` and `learner` may be just an id or a kind; the last two default to `spdr` and `ppo`.
+`curriculum` and `learner` may be just an id or a kind; the last two default to `spdr` and `ppo`. \
+When `--set` or `compare` changes a kind, the new one takes the settings that it also knows, except the defaults \
+that a run's config.yaml or a best.yaml has written out.
 
 A file is refused beyond {yaml_file.MAX_BYTES // 1024} KiB, {yaml_file.MAX_DEPTH} levels of nesting, \
 {yaml_file.MAX_VALUES:,} values with aliases expanded, or {MAX_PARAMETERS} parameters.

@@ -163,7 +163,7 @@ def build_config(document: Document, folder: str | None, changes: Mapping[str, A
     data = copy.deepcopy(document.data)
     for section in _KINDS:
         data[section] = _as_section(data.get(section), section)
-    kinds_before = {section: data[section]["kind"] for section in _KINDS}
+    given = {section: dict(data[section]) for section in _KINDS}
     changed = [_assign(data, key, copy.deepcopy(value)) for key, value in changes.items()]
     if folder:
         make_importable(Path(folder, str(data.get("import_from") or "")).expanduser().resolve())
@@ -183,15 +183,26 @@ def build_config(document: Document, folder: str | None, changes: Mapping[str, A
             model = _find_class(section, values["kind"]).Config
         except InputError as error:
             raise InputError(f"{locate((section, 'kind'))}: {section}.kind: {error}") from error
-        if values["kind"] != kinds_before[section]:
+        if values["kind"] != given[section]["kind"]:
             # The file's settings were meant for another kind: keep those that this one knows too.
-            values = {k: v for k, v in values.items() if k in model.model_fields or locate((section, k)) == "--set"}
+            kept = model.model_fields.keys() - _written_defaults(section, given[section])
+            values = {k: v for k, v in values.items() if k in kept or locate((section, k)) == "--set"}
         data[section] = validate(model, values, (section,))
     # A section left empty, with all its lines commented out, means its defaults.
     empty = {key for key in ("correlations", "observation", "evaluation") if data.get(key) is None}
     config = validate(RunConfig, {key: value for key, value in data.items() if key not in empty}, ())
     config._folder = config.import_from or folder or ""
     return config
+
+
+def _written_defaults(section: str, values: Mapping[str, Any]) -> set[str]:
+    """In a section with every key written out, as in a run's config.yaml, the keys that nobody chose."""
+    try:
+        model = _find_class(section, values["kind"]).Config
+        chosen = model.model_validate(values).model_dump(exclude_defaults=True)
+    except (InputError, ValidationError):
+        return set()
+    return values.keys() - chosen.keys() if values.keys() == model.model_fields.keys() else set()
 
 
 def _as_section(values: Any, section: str) -> dict[str, Any]:

@@ -41,7 +41,7 @@ class Journal:
         recorded = len(self._lines())  # counted first: training may be going on
         paths = self.checkpoints()
         # A crash leaves one record over, and deleting a damaged checkpoint one more.
-        if recorded > (int(paths[-1].stem) if paths else 0) + KEPT_CHECKPOINTS:
+        if recorded > (int(paths[-1].stem) + 2 if paths else 1):
             raise DamagedFileError(
                 f"{self._checkpoints} lacks the checkpoints of the run's {recorded} iterations. Restore them from a "
                 "copy or from model/run among MLflow's artifacts, or start a new run from its config.yaml."

@@ -32,12 +32,13 @@ OWN_NAMES = (
 )
 WEIGHT_SETTINGS = (
     *("observation.", "learner.kind", "learner.algorithm", "learner.optimiser", "learner.activation"),
-    *("learner.normalise_observations", "learner.history"),
+    *("learner.normalise_observations", "learner.history", "learner.encoder"),
 )
 """Prefixes of the keys that give a checkpoint its meaning, even where its shapes would fit without them."""
 FIXED_SETTINGS = (
     *WEIGHT_SETTINGS,
-    *("env.id", "parameters.", "correlations.", "curriculum.kind", "reward.path", "warm_start", "seed", "name"),
+    *("env.id", "parameters.", "correlations.", "curriculum.kind", "warm_start", "seed", "name"),
+    *("reward.path", "reward.type", "reward.options"),
 )
 
 

@@ -129,3 +129,13 @@ def test_parameters_for_a_critic_that_would_not_see_them_are_refused(kind):
     task = {"env": "toys:Match", "parameters": {"pay": {"range": [1, 2]}}, "observation": {"parameters": "critic"}}
     with pytest.raises(InputError, match="cannot show them to a critic alone"):
         check(config(learner=kind, **task))
+
+
+def test_shared_randomness_is_not_blamed_on_a_parameter(caplog):
+    check(config(env="toys:Legacy", parameters={"length": {"range": [1, 6]}}))
+    assert "share their randomness" in caplog.text
+
+
+def test_init_says_when_it_cannot_tell_what_works():
+    assert cli("init", "toys:Legacy", "--kwarg", "seeds=false", "--out", "mine.yaml").exit_code == 0
+    assert "some of these may do nothing" in Path("mine.yaml").read_text()

@@ -143,3 +143,8 @@ def test_any_slip_of_the_hand_parses_or_is_refused_clearly(at, removed, typed):
 def test_a_section_set_by_its_kind_alone_takes_further_settings():
     curriculum = load_config("pendulum", ["curriculum=adr", "curriculum.step=0.125"]).curriculum
     assert (curriculum.kind, curriculum.step) == ("adr", 0.125)
+
+
+def test_defaults_that_were_written_out_do_not_pass_to_another_kind():
+    written, change = load_config("pendulum").data(), {"curriculum.kind": "doraemon"}
+    assert load_config(written, change).data() == load_config("pendulum", change).data()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, MultiDiscrete, Text
-from helpers import collector_for, config
+from helpers import collector_for, config, train
 
 from rlcore import InputError, RunError
 from rlcore.envs.observer import Spaces, View
@@ -158,7 +158,7 @@ def test_the_best_network_survives_a_worse_one(best):
         learner.best.heads.bias.data[3] = 9
         learner.online.heads.bias.data[0] = learner.best.heads.bias.data[1] = 9  # only verb 1 pays
         learner.train(collector, Budget(8), np.random.default_rng(0))
-        assert len(collector.episodes()) == 16  # trained on or finished; the comparisons are not among them
+        assert len(collector.episodes()) == 8  # those trained on; the comparisons are not among them
         assert learner.policy()(collector.view._replace(action_mask=None), None)[0, 0] == (best != "keep")
     assert learner.best.heads.bias[1] == 9
     assert (learner.online.heads.bias[1] == learner.target.heads.bias[1] == 9) == (best == "restore")
@@ -182,3 +182,16 @@ def test_the_remaining_options_change_the_result():
         batch = learner.replay.draw(1, 0, 1, np.random.default_rng(0))
         value = learner.online(torch.as_tensor(batch.states))[0, batch.actions[0, 0]]
         assert (value - learner.errors(batch)[0]).item() == pytest.approx(reward, abs=0.01)
+
+
+def test_before_any_network_is_scored_the_latest_one_acts():
+    task = {"env": "toys:Match", "parameters": {"pay": {"range": [0.99, 1.01]}}, "curriculum": "nominal"}
+    learner = {"kind": "dqn", "learn_start": 40, "learning_rate": 0.005, "gamma": 0.3, "best": "act"}
+    result = train(learner=learner, max_steps=800, steps_per_iteration=800, **task)
+    assert result["target_return"] == pytest.approx(4, rel=0.02)
+
+
+def test_embeddings_without_a_word_are_refused():
+    Path("vectors.txt").touch()
+    with pytest.raises(InputError, match="no line with a word"):
+        trained({"pretrained_embeddings": "vectors.txt"})

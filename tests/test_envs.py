@@ -14,6 +14,9 @@ from rlcore import InputError, RunError
 from rlcore.envs.build import make_batch
 from rlcore.envs.compiled_batch import CompiledBatch
 from rlcore.envs.gym_batch import GymBatch
+from rlcore.envs.make import EnvConfig
+from rlcore.envs.parameters import ParameterConfig
+from rlcore.envs.randomized import RandomizedEnv
 from rlcore.envs.spaces import ActionMap, space_from_json, space_to_json
 
 
@@ -231,6 +234,34 @@ def test_hoppers_contacts_have_the_friction_asked_for(path, friction):
         contacts = batch.envs[0].env.unwrapped.data.contact
         seen |= set(contacts.friction[(contacts.geom == 4).any(1), 0])  # those of the foot
     assert seen == {friction}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("multiples", "expected"),
+    [
+        ({"geom.bfoot.friction": 2}, (0.8, 0.4)),
+        ({"geom.bfoot.friction": 0.5, "geom.ffoot.friction": 2}, (0.2, 0.8)),
+        ({"geom.bfoot.friction": 0.5, "friction": 3}, (0.6, 1.2)),
+    ],
+)
+def test_each_foot_gets_its_own_multiple_of_friction(multiples, expected, order):
+    paths = list(multiples)[::order]
+    parameters = {path: ParameterConfig(range=(0.1, 3), relative=True) for path in paths}
+    cheetah = RandomizedEnv(EnvConfig(id="HalfCheetah-v5"), parameters)
+    for _ in range(2):
+        cheetah.reset([multiples[path] for path in paths], 0)
+    back, front, floor = (cheetah.env.unwrapped.model.geom(name).friction[0] for name in ("bfoot", "ffoot", "floor"))
+    assert (max(back, floor), max(front, floor)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_absolute_values_apply_before_multiples(order):
+    pairs = [("body.torso.mass", False, 3), ("body.*.mass", True, 2)][::order]
+    parameters = {path: ParameterConfig(range=(1, 5), relative=relative) for path, relative, _ in pairs}
+    hopper = RandomizedEnv(EnvConfig(id="Hopper-v5"), parameters)
+    hopper.reset([value for *_, value in pairs], 0)
+    assert hopper.env.unwrapped.model.body("torso").mass[0] == 6
 
 
 def test_a_diverged_mujoco_simulation_is_reported_and_leaves_no_log():

@@ -221,12 +221,13 @@ def test_a_damaged_checkpoint_names_its_cure(damage):
     assert bits("run") == whole
 
 
-def test_a_run_without_its_checkpoints_is_not_started_over():
-    train()
+@pytest.mark.parametrize("iterations", [2, 3])
+def test_a_run_without_its_checkpoints_is_not_started_over(iterations):
+    train(iterations=iterations)
     shutil.rmtree("run/checkpoints")
     before = contents("run")
     for use in (rlcore.resume, rlcore.load_policy):
-        with pytest.raises(InputError, match="lacks the checkpoints of the run's 3 iterations"):
+        with pytest.raises(InputError, match=f"lacks the checkpoints of the run's {iterations} iterations"):
             use("run")
     assert contents("run") == before
 

@@ -193,3 +193,12 @@ def test_a_killed_run_does_not_show_as_running_for_ever():
     process.communicate()
     rlcore.run(config(), "second")
     assert mlflow_run("killed").info.status == "KILLED"
+
+
+def test_periods():
+    from rlcore_flows.deployments import make_schedule
+
+    periods = [make_schedule(None, text, "UTC").interval.total_seconds() for text in ("90", "30m", "2 Hours", "1.5d")]
+    assert periods == [90, 1800, 7200, 129_600]
+    with pytest.raises(rlcore.InputError, match="not a period"):
+        make_schedule(None, "500ms", "UTC")

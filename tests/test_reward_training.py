@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -126,3 +127,14 @@ def test_both_returns_are_logged_and_reward_hacking_is_reported(paces):
     assert last["curriculum/performance"] == last["sample/learned_return" if paces == "learned" else "sample/return"]
     assert result["target_return"] < 0
     assert any("learned return rose" in sentence for sentence in result["diagnosis"])
+
+
+def test_a_net_whose_statistics_move_in_training_passes_and_its_reading_is_then_fixed(nets):
+    saved = read_net(nets / "good.safetensors")
+    normalised = read_net(TESTS / "data/imitation_nets/norm_running_basic.pt").net
+    normalised.base = saved.net
+    replace(saved, net=normalised).write(Path("net.safetensors"))
+    reward = {"path": "net.safetensors", "options": {"update_stats": True}}
+    assert train(reward=reward, iterations=1)["status"] == "finished"
+    with pytest.raises(rlcore.InputError, match=r"reward\.type cannot change"):
+        rlcore.resume("run", {"reward.type": "zero"}, track=False)

@@ -39,3 +39,11 @@ def test_it_learns_and_resumes_from_tensors(algorithm, actions, settings):
 def test_bad_settings_are_refused(learner, message):
     with pytest.raises(rlcore.InputError, match=message):
         train(env="toys:Match", learner={"kind": "sb3"} | learner, **MATCH)
+
+
+def test_an_episode_cut_by_the_iterations_end_is_stored_as_truncated():
+    env = {"id": "toys:Match", "kwargs": {"actions": "box"}}
+    train(env=env, learner={"kind": "sb3", "kwargs": {"learning_starts": 999}}, iterations=2, **MATCH)
+    arrays, _ = read_tensors(RunFolder("run").journal.checkpoints()[-1])
+    assert arrays["replay.dones"][247:251, 0].tolist() == [1, 0, 1, 0]
+    assert arrays["replay.timeouts"].nonzero()[0].tolist() == [249]

@@ -55,13 +55,15 @@ def test_a_folder_of_other_settings_is_not_continued():
         plan_comparison(path, ["spdr", "uniform"], 1, Path("out"), ["env.kwargs.steps=9"]).open()
 
 
-def test_trials_share_one_meaning_of_success_and_are_tested_again_if_trained_on():
+def test_trials_share_one_meaning_of_success_and_may_not_be_trained_on_by_hand():
     steady = {"env": "toys:Steady", "parameters": {"pay": {"range": [1.9, 2.1]}}, "iterations": 1}  # returns 10
     path = config_file({"curriculum.performance_bound": 9}, **steady)
-    _, (trial,) = plan_sweep(path, ["curriculum.performance_bound=11"], 1, Path("out"), []).open()
+    study = plan_sweep(path, ["curriculum.performance_bound=11"], 1, Path("out"), [])
+    _, (trial,) = study.open()
     assert run_trial(trial, {})["success_rate"] == finished_result(trial)["success_rate"] == 1
     rlcore.resume(trial.folder, {"iterations": 2}, track=False)
-    assert finished_result(trial) is None
+    with pytest.raises(rlcore.InputError, match="resumed with another iterations"):
+        study.open()
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Small environments and plug-ins whose right answers are known."""
 
 import os
+import random
 import time
 from pathlib import Path
 
@@ -93,6 +94,23 @@ class Sharing(Steady):
     def step(self, action):
         self.pay = self.pay if self._copies else self.wages["pay"]
         return super().step(action)
+
+
+class Legacy(Steady):
+    """Its rewards have noise from Python's global generator, which its reset may seed."""
+
+    def __init__(self, seeds=True):
+        super().__init__()
+        self._seeds = seeds
+
+    def reset(self, *, seed=None, options=None):
+        if self._seeds:
+            random.seed(seed)
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        observation, reward, *ending, info = super().step(action)
+        return observation, reward + random.random(), *ending, info
 
 
 def set_wages(_, value):

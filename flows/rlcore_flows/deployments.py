@@ -37,7 +37,7 @@ def make_schedule(cron: str | None, every: str | None, timezone: str | None) -> 
         except ValueError:
             raise InputError(f"--cron: '{cron}' is not five fields such as '0 2 * * *'.") from None
     parts = re.fullmatch(
-        r"(\d{1,8}(?:\.\d+)?) ?(s|sec|second|m|min|minute|h|hr|hour|d|day|w|week|)s?", str(every).strip().lower()
+        r"(\d{1,8}(?:\.\d+)?) ?([smhdw]?|(?:sec|second|min|minute|hr|hour|day|week)s?)", str(every).strip().lower()
     )
     if not parts or (seconds := float(parts[1]) * _UNITS[parts[2][:1] or "s"]) < SHORTEST_SECONDS:
         raise InputError(f"--every: '{every}' is not a period of at least {SHORTEST_SECONDS}s, such as 30m, 6h or 1d.")

@@ -4,6 +4,8 @@ Paths are `gravity`, `friction` and `<element>.<name>.<property>`, where a name 
 """
 
 import logging
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
@@ -29,6 +31,8 @@ _MISLEADING = {
     "model.geom_friction": "is overruled by the other geom of each contact. Use friction or geom.<name>.friction",
     "model.geom_size": "would leave masses and collision bounds as they were. Use a `setter`",
 }
+_ORDER = (False, True), (False, False), (True, False), (True, True)
+"""(relative, for all elements), in the order in which edits apply, whatever the config's order."""
 _BLOW_UPS = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC")]
 
 
@@ -37,6 +41,8 @@ class Mujoco(Family):
         super().__init__(env, paths)
         self.model = self.env.model
         self._own = {name: getattr(self.model, name).copy() for name in _EDITED}
+        self._edits: list[tuple[int, Callable[[float], None], float]] = []
+        self._unlowered = self.model.geom_friction[:, 0].copy()
         self._scratch = mujoco.MjData(self.model)  # mj_setConst overwrites the positions in its data
         if mujoco.get_mju_user_warning() is None:  # by default MuJoCo writes a log into the working folder
             mujoco.set_mju_user_warning(logging.getLogger("mujoco").info)
@@ -64,8 +70,14 @@ class Mujoco(Family):
         if name != "*" and name not in indices:
             return None
         if what == "friction":
-            return self._friction(None if name == "*" else indices[name], relative)
-        chosen = np.array(list(indices.values()) if name == "*" else [indices[name]], int)
+            knob = self._friction(None if name == "*" else indices[name], relative)
+        else:
+            chosen = list(indices.values()) if name == "*" else [indices[name]]
+            knob = self._property(what, np.array(chosen, int), relative)
+        rank = _ORDER.index((relative, name == "*"))
+        return replace(knob, before_reset=lambda value: self._edits.append((rank, knob.before_reset, value)))
+
+    def _property(self, what: str, chosen: np.ndarray, relative: bool) -> Knob:
         if what == "mass":
             return self._column(self.model.body_mass, chosen, relative, POSITIVE, self.model.body_inertia)
         if what == "gear":
@@ -114,20 +126,26 @@ class Mujoco(Family):
         pairs = own[model.pair_geom1] | own[model.pair_geom2]
 
         def turn(value: float) -> None:
-            if relative:
-                sliding[own | others] *= value
-                model.pair_friction[pairs, :2] *= value
+            model.pair_friction[pairs, :2] = model.pair_friction[pairs, :2] * value if relative else value
+            if geom is not None:
+                wanted = self._unlowered[own | others].max() * value if relative else value
+                sliding[own], sliding[others] = wanted, np.minimum(sliding[others], wanted)
+            elif relative:
+                sliding[:] *= value
             else:
-                sliding[own], sliding[others] = value, np.minimum(sliding[others], value)
-                model.pair_friction[pairs, :2] = value
+                sliding[:] = self._unlowered[:] = value
 
         return Knob(1.0 if relative else float(sliding[own | others].max()), turn, allowed=NOT_NEGATIVE)
 
     def restore(self) -> None:
         for name, own in self._own.items():
             getattr(self.model, name)[:] = own
+        self._unlowered[:] = self.model.geom_friction[:, 0]
+        self._edits.clear()
 
     def derive(self) -> None:
+        for _, edit, value in sorted(self._edits, key=lambda entry: entry[0]):
+            edit(value)
         mujoco.mj_setConst(self.model, self._scratch)
 
     def is_unstable(self) -> bool:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rlcore.config import RunConfig
+from rlcore.envs.effects import is_effect
 from rlcore.envs.families import family_of
 from rlcore.envs.make import make_env
 from rlcore.errors import InputError, NonFiniteError, RunError
@@ -57,10 +58,20 @@ class Prober:
         pairs = zip(chain(*self.base_trace(steps)), chain(*self.trace(values, steps)), strict=True)
         return not all(np.array_equal(first, second) for first, second in pairs)
 
-    def leaks(self, values: np.ndarray) -> bool:
-        """Whether the first row's first episode, at the base, changes when the other rows are at `values`."""
+    def repeats(self) -> bool:
+        """Whether the same seeds give the same trajectory; warns if not."""
+        if not self.differs(self.base, GLANCE):
+            return True
+        log.warning(
+            "The environment does not repeat itself from the same seed, so its parameters cannot be shown to work "
+            "and a resumed run will differ. It draws randomness outside `self.np_random`, or keeps state past a reset."
+        )
+        return False
+
+    def leaks(self, values: np.ndarray, *, reseeded: bool = False) -> bool:
+        """Whether the first episode, at the base, changes when the other rows have `values` or other seeds."""
         mixed = np.vstack([self.base, np.tile(values, (self._rows - 1, 1))])
-        for alone, beside in zip(self.base_trace(GLANCE), self.trace(mixed, GLANCE), strict=True):
+        for alone, beside in zip(self.base_trace(GLANCE), self.trace(mixed, GLANCE, reseeded), strict=True):
             if not all(np.array_equal(first[0], second[0]) for first, second in zip(alone, beside, strict=True)):
                 return True
             if alone.ended[0]:
@@ -72,19 +83,20 @@ class Prober:
             self._base_traces[steps] = self.trace(self.base, steps)
         return self._base_traces[steps]
 
-    def trace(self, values: np.ndarray, steps: int) -> list[Moment]:
+    def trace(self, values: np.ndarray, steps: int, reseeded: bool = False) -> list[Moment]:
         try:
-            return self._play(values, steps)
+            return self._play(values, steps, reseeded)
         except NonFiniteError:
             raise
         except RunError:  # a crash that does not repeat says nothing about these values
-            return self._play(values, steps)
+            return self._play(values, steps, reseeded)
 
-    def _play(self, values: np.ndarray, steps: int) -> list[Moment]:
+    def _play(self, values: np.ndarray, steps: int, reseeded: bool) -> list[Moment]:
         trace, rows = [], self._rows
         world, actions = stage_rng(0, "check").spawn(2)
-        episodes = rows * (steps + 1)
-        script = np.resize(values, (episodes, len(self.base))), world.integers(2**31, size=episodes)
+        seeds = world.integers(2**31, size=rows * (steps + 1))
+        seeds[1:] ^= reseeded
+        script = np.resize(values, (len(seeds), len(self.base))), seeds
         with collecting(self.config, rows, None, world, script=script) as collector:
             actor = random_actor(collector.spaces, actions, hold=0.9)
             collector.start()
@@ -99,12 +111,7 @@ class Prober:
 def check_parameters(config: RunConfig) -> list[Finding]:
     prober = Prober(config)
     space, (lows, highs) = prober.space, prober.space.extent()
-    repeatable = not prober.differs(prober.base, GLANCE)
-    if not repeatable:
-        log.warning(
-            "The environment does not repeat itself from the same seed, so its parameters cannot be shown to "
-            "work and a resumed run will differ. Draw its randomness from `self.np_random`."
-        )
+    repeatable = prober.repeats()
     findings = []
     for index, (name, parameter) in enumerate(config.parameters.items()):
         base, dead = prober.base[index], []
@@ -136,8 +143,13 @@ def _require_own_values(config: RunConfig, prober: Prober) -> None:
     if ROWS <= workers < max(config.learner.envs, MAX_ROWS):
         prober = Prober(config, workers + 1)  # so that the first row has a neighbour
     (lows, highs), base = prober.space.extent(), prober.base
+    if prober.leaks(base, reseeded=True):
+        log.warning("Environments share their randomness, so episodes affect each other. Use `self.np_random`.")
+        return
     far = np.where(highs - base > base - lows, highs, lows)
-    for index, name in enumerate(config.parameters):
+    for index, (name, parameter) in enumerate(config.parameters.items()):
+        if not parameter.check or is_effect(name, parameter):
+            continue
         if prober.leaks(np.where(np.arange(len(base)) == index, far, base)):
             raise InputError(
                 f"parameters.{name}: setting it in one environment changes the others, so they share it: as a "

@@ -68,8 +68,10 @@ def validate_reward(config: RunConfig) -> Validation:
     assert settings
     data = record_transitions(config, settings.episodes, stage_rng(config.seed, "validate"), settings.policy)
     result, check = Validation(settings.path), "structure"
+    # Statistics that moved would make the net differ from itself.
+    options = {name: False if name == "update_stats" else value for name, value in settings.options.items()}
     try:
-        reward = load_reward(settings.type, settings.path, data, **settings.options)
+        reward = load_reward(settings.type, settings.path, data, **options)
         result.structure = getattr(reward.function, "structure", None)
         check = "output shape"
         learned, again = (_call_in_batches(reward, data, settings) for _ in range(2))

@@ -50,6 +50,7 @@ def starter_config(env: EnvConfig, import_from: str | None = None) -> str:
     section = env.model_dump(mode="json", exclude_defaults=True)
     if time_limit(member.env) is None:  # a trained policy might otherwise never end an episode
         section["max_episode_steps"] = 1000
+    repeatable = _prober(section, effects[0]).repeats()
     own = [candidate for candidate in candidates if _works(section, candidate)]
     general = [candidate for candidate in effects if _works(section, candidate)]
     if not own + general:
@@ -67,6 +68,7 @@ def starter_config(env: EnvConfig, import_from: str | None = None) -> str:
         "",
         "# Training starts at the nominal values and grows to fill each range.",
         "# The ranges are guesses: set them to what your real system may have.",
+        *["# The environment does not repeat itself from a seed, so some of these may do nothing."] * (not repeatable),
         "parameters:",
         *listed(own),
         "  # Any environment has these: steps of delay, and noise or gain between it and the policy.",
@@ -121,11 +123,15 @@ def _constants(member: RandomizedEnv) -> list[str]:
     return [path for path in ordered if path in steady]
 
 
+def _prober(env: dict[str, Any], candidate: Candidate) -> Prober:
+    config = {"env": env, "parameters": {candidate.path: candidate.settings()}, "curriculum": "nominal"}
+    return Prober(resolve(load_config(config))[0])
+
+
 def _works(env: dict[str, Any], candidate: Candidate) -> bool:
     """Whether both ends of the range change a trajectory, and without an error."""
-    config = {"env": env, "parameters": {candidate.path: candidate.settings()}, "curriculum": "nominal"}
     try:
-        prober = Prober(resolve(load_config(config))[0])
+        prober = _prober(env, candidate)
         ends = [end for end in prober.space.extent() if end != prober.base]
         return all(prober.differs(end, 2 * GLANCE) for end in ends)
     except (InputError, RunError):

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from rlcore.collect import Collector
 from rlcore.envs.observer import View
@@ -32,8 +32,13 @@ class EpisodicConfig(LearnerConfig):
     device: str = "cpu"
     """A torch device, such as `cuda`."""
 
+    @field_validator("optimiser")
+    @classmethod
+    def _in_any_case(cls, name: str) -> str:
+        return name if ":" in name else name.lower()
+
     def make_optimiser(self, parameters: Iterable[torch.Tensor]) -> torch.optim.Optimizer:
-        reference = self.optimiser if ":" in self.optimiser else _OPTIMISERS.get(self.optimiser.lower())
+        reference = self.optimiser if ":" in self.optimiser else _OPTIMISERS.get(self.optimiser)
         if reference is None:
             raise InputError(f"learner.optimiser: choose from {', '.join(_OPTIMISERS)} or module:name.")
         return import_object(reference)(parameters, lr=self.learning_rate)

@@ -61,6 +61,8 @@ class Sb3(Learner):
         off_policy, kwargs = config.algorithm in _CONTINUOUS_ONLY, dict(config.kwargs)
         if off_policy and not isinstance(spaces.action, Box):
             raise InputError(f"learner.algorithm: {config.algorithm} needs continuous actions. These fit: ppo, a2c.")
+        if isinstance(spaces.action, Box) and (spaces.action.low == spaces.action.high).any():
+            raise InputError("learner: Stable-Baselines3 cannot scale an action whose bounds are equal. Use ppo.")
         refuse_informed_critic(config.kind, spaces)
         if taken := kwargs.keys() & _OURS:
             raise InputError(f"learner.kwargs.{min(taken)}: rlcore sets this itself. Remove it.")
@@ -81,6 +83,9 @@ class Sb3(Learner):
     def train(self, collector: Collector, budget: Budget, rng: np.random.Generator) -> dict[str, float]:
         self._env.collector = collector
         self.model._last_obs = None  # makes `learn` begin with a reset
+        if (buffer := getattr(self.model, "replay_buffer", None)) and buffer.size():
+            abandoned = buffer.dones[buffer.pos - 1] == 0  # n-step returns must not run on past the reset
+            buffer.dones[buffer.pos - 1, abandoned] = buffer.timeouts[buffer.pos - 1, abandoned] = 1
         self.model.action_space.seed(int(rng.integers(2**32)))
         with _seeded_globals(rng):
             self.model.learn(budget.steps, reset_num_timesteps=False, log_interval=None)

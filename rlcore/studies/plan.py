@@ -23,6 +23,8 @@ from rlcore.state import RunFolder
 from rlcore.yaml_file import parse_yaml
 
 MAX_RUNS = 2000
+HOW_IT_RUNS = {"env.timeout", "env.workers", "threads", "learner.device"}
+"""Settings that may change by hand without making a trial unfair."""
 
 
 @dataclass(frozen=True)
@@ -62,9 +64,8 @@ class Study:
             for seed in self.seeds:
                 config = checked.model_copy(update={"seed": seed})
                 folder = RunFolder(self.out / f"{stem}-seed{seed}")
-                if folder.exists and (differences := folder.differences(config)):
-                    key = next(iter(differences))
-                    raise InputError(f"{folder.path} was run with another {key}. Choose another --out.")
+                if folder.exists:
+                    _require_as_planned(folder, config)
                 trials.append(Trial(name, folder.path, config.data(), base.folder, *test))
         return self._identify(), trials
 
@@ -80,6 +81,13 @@ class Study:
         if found["kind"] != self.kind:
             raise InputError(f"{self.out} holds the results of `rlcore {found['kind']}`. Choose another --out.")
         return str(found["id"])
+
+
+def _require_as_planned(folder: RunFolder, config: RunConfig) -> None:
+    if differences := folder.differences(config):
+        raise InputError(f"{folder.path} was run with another {next(iter(differences))}. Choose another --out.")
+    if changed := folder.differences(folder.read_config()).keys() - HOW_IT_RUNS:
+        raise InputError(f"{folder.path} was resumed with another {min(changed)}. Move it away, and it is run anew.")
 
 
 def plan_comparison(config: str, curricula: Sequence[str], seeds: int, out: Path, overrides: Overrides) -> Study:

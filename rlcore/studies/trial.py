@@ -52,7 +52,7 @@ def finished_result(trial: Trial) -> dict[str, Any] | None:
         if (
             summary.get("status") == "finished"
             and not summary.get("mlflow_behind")
-            and (result["test"], result["train_steps"]) == (_test_key(trial), summary["train_steps"])
+            and result["test"] == _test_key(trial)
         ):
             return result
     return None

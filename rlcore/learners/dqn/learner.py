@@ -57,6 +57,7 @@ class Dqn(Learner):
         self.replay = Replay(config.memory, state_shape, np.int16 if spaces.text else np.float32, self._actions.choices)
         self.steps, self.largest_reward = 0, 1.0
         self._validation: Transitions | None = None
+        self._has_best = False
 
     @staticmethod
     def misfit(spaces: Spaces) -> str | None:
@@ -144,6 +145,7 @@ class Dqn(Learner):
             return float(np.mean([rewards.sum() for rewards in played.rewards]))
 
         latest, best = score(self.online), score(self.best)
+        self._has_best = True
         if latest >= best:
             self.best.load_state_dict(self.online.state_dict())
         elif self.config.best == "restore":
@@ -152,7 +154,7 @@ class Dqn(Learner):
         return {"evaluation_return": latest, "best_return": max(latest, best)}
 
     def policy(self) -> Actor:
-        return self._actor(self.online if self.config.best == "keep" else self.best)
+        return self._actor(self.best if self._has_best and self.config.best != "keep" else self.online)
 
     def _actor(self, network: QNetwork) -> Actor:
         history = History(self.config.history_offsets())
@@ -197,6 +199,7 @@ class Dqn(Learner):
     def save(self) -> Arrays:
         arrays = torch_tools.save_parts(**self._parts()) | with_prefix("replay", self.replay.save())
         arrays |= {"steps": np.array(self.steps), "largest_reward": np.array(self.largest_reward)}
+        arrays |= {"policy.has_best": np.array(self._has_best)}
         arrays |= with_prefix("validation", self._validation._asdict() if self._validation else {})
         return arrays | ({"policy.vocabulary": self.tokeniser.save()} if self.tokeniser else {})
 
@@ -204,6 +207,7 @@ class Dqn(Learner):
         torch_tools.load_parts(arrays, **self._parts())
         self.replay.load(under_prefix("replay", arrays))
         self.steps, self.largest_reward = int(arrays["steps"]), float(arrays["largest_reward"])
+        self._has_best = bool(arrays.get("policy.has_best", True))
         if validation := under_prefix("validation", arrays):
             self._validation = Transitions(**validation)
         if self.tokeniser:

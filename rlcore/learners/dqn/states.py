@@ -56,6 +56,8 @@ def read_embeddings(path: str, size: int, most: int) -> dict[str, list[float]]:
                     if len(entries) != size:
                         raise ValueError(f"line {number} has {len(entries)} numbers, but `embedding` is {size}")
                     vectors.setdefault(word.lower(), [float(entry) for entry in entries])
+        if not vectors:
+            raise ValueError("it has no line with a word and its numbers")
     except (OSError, ValueError) as error:
         raise InputError(f"learner.pretrained_embeddings: cannot read {path} ({error}).") from error
     return vectors
