@@ -1,4 +1,4 @@
-"""Pendulum trained under a fitted reward net and under the true reward, over seeds 0-2."""
+"""Pendulum trained under a fitted reward net and under the true reward, over seeds 0-9."""
 
 import tempfile
 from pathlib import Path
@@ -14,7 +14,7 @@ def measure() -> str:
         net = Path(folder, "net.safetensors")
         fit(rlcore.load_config("pendulum"), net, episodes=400, members=3, updates=3000, policy=None)
         true, learned = (
-            column([run("pendulum", seed, changes) for seed in range(3)], "target_return").mean()
+            column([run("pendulum", seed, changes) for seed in range(10)], "target_return").mean()
             for changes in ({}, {"reward.path": str(net)})
         )
     return (

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,7 @@ from rlcore.evaluation.check import resolve
 from rlcore.evaluation.reward_validation import validate_reward
 from rlcore.evaluation.rollouts import learned_reward_options
 from rlcore.reward_jobs import fit
-from rlcore.rewards.files import read_net
+from rlcore.rewards.files import SavedNet, read_net
 from rlcore.tracking.store import Store
 
 
@@ -130,10 +129,10 @@ def test_both_returns_are_logged_and_reward_hacking_is_reported(paces):
 
 
 def test_a_net_whose_statistics_move_in_training_passes_and_its_reading_is_then_fixed(nets):
-    saved = read_net(nets / "good.safetensors")
-    normalised = read_net(TESTS / "data/imitation_nets/norm_running_basic.pt").net
-    normalised.base = saved.net
-    replace(saved, net=normalised).write(Path("net.safetensors"))
+    saved, wrapper = read_net(nets / "good.safetensors"), read_net(TESTS / "data/imitation_nets/norm_running_basic.pt")
+    wrapper.net.base = saved.net
+    description = saved.description | {"net": wrapper.description["net"] | {"base": saved.description["net"]}}
+    SavedNet(wrapper.net, description).write(Path("net.safetensors"))
     reward = {"path": "net.safetensors", "options": {"update_stats": True}}
     assert train(reward=reward, iterations=1)["status"] == "finished"
     with pytest.raises(rlcore.InputError, match=r"reward\.type cannot change"):

@@ -16,7 +16,7 @@ parameters:
     bounds: [0, 4]
 curriculum:
   kind: spdr
-  performance_bound: 7 # high enough that the policy must learn to steer before the gate narrows
+  performance_bound: 6.5 # high enough that the policy must learn to steer before the gate narrows
   kl_step: 0.3
   discount: 0.95
   particles: both
@@ -30,10 +30,10 @@ learner:
   epochs: 4
   minibatch: 128
   learning_rate: 1.5e-3
-  target_kl: 0.03
-  gamma: 0.95
-  initial_log_std: -0.5
-  entropy_weight: 0.005
+  target_kl: 0.06
+  gamma: 0.98
+  initial_log_std: -0.3
+  entropy_weight: 0.008 # less lets some seeds stall; twice as much leaves the policy noisy
 evaluation: {greedy: false, discount: 0.95, episodes: 200} # as the paper scores it
 iterations: 100
 steps_per_iteration: 9216
