@@ -79,8 +79,11 @@ def reopen(out: str | Path, overrides: Overrides = ()) -> Job:
     job = Job(folder, config, position, checkpoint)
     if "iterations" in changes and config.iterations > job.iteration and job.steps_left < _least_steps(config):
         raise InputError(f"max_steps: the run has used up its {config.max_steps:,}. Raise that too, or set it to null.")
-    raised = (config.max_steps or math.inf) > (folder.read_config().max_steps or math.inf)
-    if raised and config.iterations == job.iteration:
+    if (
+        "max_steps" in changes
+        and config.iterations == job.iteration
+        and (config.max_steps or math.inf) > (folder.read_config().max_steps or math.inf)
+    ):
         raise InputError(f"iterations: the run has done all {job.iteration}. Raise that too.")
     job.curriculum()
     job.reward_options()  # also imports torch, if a reward net needs it, before threads are limited

@@ -118,6 +118,11 @@ def test_a_value_that_environments_share_is_refused(how, workers):
         check(config(env={"id": "toys:Sharing", "workers": workers}, parameters=parameters))
 
 
+def test_the_check_for_shared_values_can_be_waived():
+    parameters = {"wages.pay": {"range": [0.5, 2], "nominal": 1, "check": False}}
+    assert check(config(env="toys:Sharing", parameters=parameters)).findings[0].result == "waived"
+
+
 def test_a_global_that_is_only_read_at_the_reset_is_fine():
     parameters = {"wages.pay": {"range": [0.5, 2], "nominal": 1}}
     (finding,) = check(config(env={"id": "toys:Sharing", "kwargs": {"copies": True}}, parameters=parameters)).findings

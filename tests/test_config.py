@@ -145,6 +145,10 @@ def test_a_section_set_by_its_kind_alone_takes_further_settings():
     assert (curriculum.kind, curriculum.step) == ("adr", 0.125)
 
 
+def test_an_optimisers_name_matches_in_any_case():
+    assert load_config("cartpole-reinforce", ["learner.optimiser=RMSprop"]).learner.optimiser == "rmsprop"
+
+
 def test_defaults_that_were_written_out_do_not_pass_to_another_kind():
     written, change = load_config("pendulum").data(), {"curriculum.kind": "doraemon"}
     assert load_config(written, change).data() == load_config("pendulum", change).data()

@@ -6,6 +6,7 @@ import torch
 from gymnasium.spaces import Box, MultiDiscrete, Text
 from helpers import collector_for, config, train
 
+import rlcore
 from rlcore import InputError, RunError
 from rlcore.envs.observer import Spaces, View
 from rlcore.learners import Budget
@@ -189,6 +190,12 @@ def test_before_any_network_is_scored_the_latest_one_acts():
     learner = {"kind": "dqn", "learn_start": 40, "learning_rate": 0.005, "gamma": 0.3, "best": "act"}
     result = train(learner=learner, max_steps=800, steps_per_iteration=800, **task)
     assert result["target_return"] == pytest.approx(4, rel=0.02)
+
+
+def test_a_run_keeps_its_encoder():
+    train(learner=QUICK | {"encoder": "words"}, curriculum="nominal", iterations=1, **HOME)
+    with pytest.raises(InputError, match=r"learner\.encoder cannot change"):
+        rlcore.resume("run", ["learner.encoder=bigrams"], track=False)
 
 
 def test_embeddings_without_a_word_are_refused():

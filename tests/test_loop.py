@@ -238,6 +238,14 @@ def test_more_steps_for_a_run_that_has_no_iterations_left_are_refused():
         rlcore.resume("run", {"max_steps": 20_000}, track=False)
 
 
+def test_an_override_can_mend_a_bad_edit_of_the_config():
+    train()
+    path = Path("run/config.yaml")
+    path.write_text(path.read_text().replace("attempts: 3", "attempts: 0"))
+    assert rlcore.resume("run", {"attempts": 2}, track=False)["status"] == "finished"
+    assert rlcore.load_config(path).attempts == 2
+
+
 def test_a_misspelt_argument_leaves_no_folder():
     with pytest.raises(TypeError):
         rlcore.run(config(), "run", trak=False)

@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 from helpers import table, train
 
 import rlcore
+from rlcore.envs.observer import Spaces
+from rlcore.learners.sb3 import Sb3, Sb3Config
 from rlcore.state import RunFolder
 from rlcore.tensor_file import read_tensors
 
@@ -39,6 +42,12 @@ def test_it_learns_and_resumes_from_tensors(algorithm, actions, settings):
 def test_bad_settings_are_refused(learner, message):
     with pytest.raises(rlcore.InputError, match=message):
         train(env="toys:Match", learner={"kind": "sb3"} | learner, **MATCH)
+
+
+def test_an_action_with_equal_bounds_is_refused():
+    spaces = Spaces(Box(0, 1, (1,)), Box(np.float32([0, 1]), np.float32([1, 1])), 1, 1)
+    with pytest.raises(rlcore.InputError, match="bounds are equal"):
+        Sb3(Sb3Config(kind="sb3"), spaces, np.random.default_rng(0))
 
 
 def test_an_episode_cut_by_the_iterations_end_is_stored_as_truncated():

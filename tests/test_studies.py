@@ -61,6 +61,8 @@ def test_trials_share_one_meaning_of_success_and_may_not_be_trained_on_by_hand()
     study = plan_sweep(path, ["curriculum.performance_bound=11"], 1, Path("out"), [])
     _, (trial,) = study.open()
     assert run_trial(trial, {})["success_rate"] == finished_result(trial)["success_rate"] == 1
+    rlcore.resume(trial.folder, {"env.timeout": 5}, track=False)
+    assert len(study.open()[1]) == 1
     rlcore.resume(trial.folder, {"iterations": 2}, track=False)
     with pytest.raises(rlcore.InputError, match="resumed with another iterations"):
         study.open()

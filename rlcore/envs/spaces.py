@@ -142,6 +142,7 @@ class ActionMap:
         self.rounded = self.continuous and self._dtype.kind != "f"
         if isinstance(space, Box):
             self.low, self.high = space.low.ravel().astype(float), space.high.ravel().astype(float)
+            # The largest float32 or int64 stands for no bound.
             bounded = np.isfinite(self.low) & np.isfinite(self.high) & (self.high < 1e18)
             low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
             self.centre, self.scale = (high + low) / 2, (high - low) / 2

@@ -53,6 +53,11 @@ class Prober:
         self.base = self.space.base()
         self._base_traces: dict[int, list[Moment]] = {}
 
+    def base_with(self, index: int, value: float) -> np.ndarray:
+        values = self.base.copy()
+        values[index] = value
+        return values
+
     def differs(self, values: np.ndarray, steps: int) -> bool:
         """Whether `values` give another trajectory than the base does."""
         pairs = zip(chain(*self.base_trace(steps)), chain(*self.trace(values, steps)), strict=True)
@@ -116,7 +121,7 @@ def check_parameters(config: RunConfig) -> list[Finding]:
     for index, (name, parameter) in enumerate(config.parameters.items()):
         base, dead = prober.base[index], []
         for end in (lows[index], highs[index]):
-            values = np.where(np.arange(len(lows)) == index, end, prober.base)
+            values = prober.base_with(index, end)
             try:
                 works = math.isclose(end, base) or prober.differs(values, GLANCE)
                 if parameter.check and not (works or prober.differs(values, SEARCH)):
@@ -150,7 +155,7 @@ def _require_own_values(config: RunConfig, prober: Prober) -> None:
     for index, (name, parameter) in enumerate(config.parameters.items()):
         if not parameter.check or is_effect(name, parameter):
             continue
-        if prober.leaks(np.where(np.arange(len(base)) == index, far, base)):
+        if prober.leaks(prober.base_with(index, far[index])):
             raise InputError(
                 f"parameters.{name}: setting it in one environment changes the others, so they share it: as a "
                 "global, a class's object or a default argument. Give each its own copy in `__init__`."
