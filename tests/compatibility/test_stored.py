@@ -1,0 +1,148 @@
+"""What users stored with a release must keep opening. tests/data/format_1/make.py says how it was made."""
+
+import json
+import shutil
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import onnxruntime
+import pytest
+from helpers import TESTS, cli, command, contents, table
+
+import rlcore
+from rlcore.studies.plan import plan_comparison, plan_sweep
+from rlcore.studies.trial import finished_result
+
+STORED = TESTS / "data" / "format_1"
+EXPECTED = json.loads((STORED / "expected.json").read_text())
+OBSERVATIONS = np.float32([[1, 0, 0.5], [0, -1, -2]])
+PARAMETERS = {"m": 1.1, "g": 9.0}
+each_run = pytest.mark.parametrize("name", EXPECTED)
+
+
+def copy_of(name):
+    return shutil.copytree(STORED / "runs" / name, "run")
+
+
+def close_to(expected):
+    """Processors differ in their last bits. `make test-release` compares the bits on one machine."""
+    return pytest.approx(expected, rel=2e-3, abs=1e-4, nan_ok=True)
+
+
+@each_run
+def test_a_stored_policy_acts_as_it_did(name):
+    before = contents(STORED / "runs" / name)
+    policy, expected = rlcore.load_policy(STORED / "runs" / name), EXPECTED[name]
+    actions = [policy.act(np.array(batch), parameters=PARAMETERS) for batch in expected["observations"]]
+    assert np.array(actions) == pytest.approx(np.array(expected["actions"]), abs=1e-5)
+    assert contents(STORED / "runs" / name) == before
+
+
+@each_run
+def test_a_stored_run_resumes_as_it_would_have(name):
+    copy_of(name)
+    before, expected = table("run/optimizer.csv"), EXPECTED[name]["resumed"]
+    result = rlcore.resume("run", {"iterations": 3}, track=False)
+    assert (result["status"], result["target_return"]) == ("finished", close_to(expected["target_return"]))
+    metrics = json.loads(Path("run/history.jsonl").read_text().splitlines()[2])["metrics"]
+    assert {key: metrics[key] for key in expected["metrics"]} == close_to(expected["metrics"])
+    assert table("run/optimizer.csv")[: len(before)] == before
+    assert result["verdict"] in Path("run/report.html").read_text()
+
+
+@pytest.mark.parametrize("name", ["spdr", "adr", "nominal", "dqn", "half-finished"])
+def test_a_stored_run_reports(name):
+    copy_of(name)
+    assert cli("report", "run").exit_code == 0
+    page = Path("run/report.html").read_text()
+    assert ("not finished" if name == "half-finished" else "The policy returns") in page
+    assert ("returns at least -300" in page) == (name == "spdr")  # from its stored evaluation
+
+
+def test_a_stored_run_evaluates_as_it_did():
+    copy_of("spdr")
+    assert cli("evaluate", "run", "--points", 3, "--point-episodes", 4, "--no-prefect").exit_code == 0
+    now, then = (table(Path(run, "evaluation/evaluation.csv")) for run in ("run", STORED / "runs/spdr"))
+    for column in ("mean", "mean_low", "worst_decile_high", "success_rate"):
+        assert [float(row[column]) for row in now] == close_to([float(row[column]) for row in then])
+
+
+@pytest.mark.parametrize("name", sorted(EXPECTED.keys() - {"dqn"}))
+def test_a_stored_run_exports(name):
+    copy_of(name)
+    assert cli("export", "run").exit_code == 0
+    session = onnxruntime.InferenceSession("run/policy.onnx")
+    extras = {"spdr": {"history": np.zeros((4, 8), np.float32)}, "target": {"parameters": np.float32([[1.1, 9]] * 4)}}
+    feed = extras.get(name, {})
+    for batch, expected in zip(EXPECTED[name]["observations"], EXPECTED[name]["actions"], strict=True):
+        actions, *history = session.run(None, feed | {"observations": np.float32(batch)})
+        feed = {"history": history[0]} if history else feed
+        assert actions == pytest.approx(np.array(expected), abs=1e-4)
+
+
+def test_the_releases_own_run_opens_and_resumes():
+    shutil.copytree(STORED / "run", "run")
+    before = table("run/optimizer.csv")
+    assert rlcore.load_policy("run").act(OBSERVATIONS)[:, 0] == pytest.approx([-0.189624, -0.000399], abs=1e-5)
+    result = rlcore.resume("run", ["iterations=3"], track=False)
+    assert (result["status"], result["iterations"]) == ("finished", 3)
+    assert table("run/optimizer.csv")[:2] == before
+
+
+@pytest.mark.parametrize(
+    ("plan", "kind", "variants", "seeds"),
+    [
+        (plan_comparison, "compare", ["spdr", "uniform"], 2),
+        (plan_sweep, "sweep", ["learner.learning_rate=0.01,0.001"], 1),
+    ],
+)
+def test_a_stored_study_has_nothing_left_to_do(plan, kind, variants, seeds):
+    out = shutil.copytree(STORED / kind, Path(kind).resolve())
+    _, trials = plan(str(STORED / "study.yaml"), variants, seeds, out, []).open()
+    assert [finished_result(trial)["mean"] for trial in trials] == [
+        float(x["mean"]) for x in table(out / "results.csv")
+    ]
+
+
+@pytest.mark.slow
+def test_a_stored_study_takes_more_seeds():
+    shutil.copytree(STORED / "compare", "out")
+    output = command("compare", STORED / "study.yaml", "--curricula", "spdr,uniform", "--seeds", 3, "--out", "out")
+    assert "2 of 6 runs to do" in output
+    means = {row["folder"]: row["mean"] for row in table("out/results.csv")}
+    assert {row["folder"]: row["mean"] for row in table(STORED / "compare/results.csv")}.items() < means.items()
+    assert "Learning curves" in Path("out/report.html").read_text()
+
+
+def test_a_stored_sweeps_winner_loads():
+    assert rlcore.load_config(STORED / "sweep/best.yaml").learner.learning_rate == 0.01
+
+
+def test_a_stored_reward_net_opens():
+    reward = rlcore.rewards.load_reward(
+        "RewardNet_normalized", STORED / "reward.safetensors", gymnasium.make("Pendulum-v1")
+    )
+    assert reward(OBSERVATIONS, np.ones((2, 1)), OBSERVATIONS, np.zeros(2, bool)) == pytest.approx(
+        [-0.406619, -0.662457], abs=1e-5
+    )
+
+
+def test_a_converted_reward_net_gives_imitations_outputs():
+    recorded = json.loads((TESTS / "data/imitation_nets/expected.json").read_text())
+    original = recorded["files"]["norm_running_shaped.pt"]
+    batch = recorded["batches"][original["batch"]]
+    columns = [np.array(batch[key]["values"], batch[key]["dtype"]) for key in ("state", "action", "next_state", "done")]
+    reward = rlcore.rewards.load_reward(
+        "RewardNet_normalized", STORED / "converted.safetensors", gymnasium.make("Pendulum-v1")
+    )
+    assert reward(*columns) == pytest.approx(original["results"]["RewardNet_normalized"]["reward"], abs=1e-5)
+
+
+def test_a_stored_mlflow_model_predicts_as_it_did():
+    import mlflow
+
+    model, expected = mlflow.pyfunc.load_model(str(STORED / "mlflow-model")), EXPECTED["spdr"]
+    assert model.predict(np.array(expected["observations"][0])) == pytest.approx(
+        np.array(expected["actions"][0]), abs=1e-5
+    )
