@@ -2,17 +2,31 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+FOR_DEMO := $(VENV)/.installed-for-demo
 
-.PHONY: install demo lint test test-slow test-ui test-install bench bench-learning docs clean
+# uv does not read pip's variables, which may point at a mirror or at local wheels.
+UV_INSTALL := $(BIN)/uv pip install --python $(BIN)/python --constraint constraints.txt \
+	$(addprefix --find-links ,$(PIP_FIND_LINKS)) $(addprefix --default-index ,$(PIP_INDEX_URL))
+
+.PHONY: install demo lint test test-quick test-slow test-ui test-install test-release bench bench-learning docs clean
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
+$(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[all,dev]"
+	$(BIN)/pip install --constraint constraints.txt uv
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/uv
+	$(UV_INSTALL) --compile-bytecode --editable ".[all,dev]"
+	touch $(FOR_DEMO) $@
+
+# The default PPO never imports torch, which is larger than all the rest.
+$(FOR_DEMO): pyproject.toml constraints.txt | $(BIN)/uv
+	echo torch > $(VENV)/left-out.txt
+	$(UV_INSTALL) --compile-bytecode --excludes $(VENV)/left-out.txt --editable ".[onnx]"
 	touch $@
 
-demo: install
+demo: $(FOR_DEMO)
 	$(BIN)/rlcore train point-mass
 
 lint: install
@@ -22,6 +36,9 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint
+	$(BIN)/pytest -n 2 -m "not browser"
+
+test-quick: install
 	$(BIN)/pytest -n 2 -m "not slow and not browser"
 
 test-slow: install
@@ -33,6 +50,9 @@ test-ui: install
 
 test-install: install
 	$(BIN)/python tests/install_drill.py $(or $(PYTHONS),$(PYTHON))
+
+test-release: install
+	$(BIN)/python tests/release_drill.py
 
 bench: install .venv-rejax
 	$(BIN)/python benchmarks/run.py speed

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 from common import markdown
 
-from rlcore.home import switch_off_telemetry
+from rlcore.support.home import switch_off_telemetry
 
 RLCORE = Path(sys.executable).with_name("rlcore")
 LIBRARY = "import rlcore; rlcore.run('point-mass', 'runs/' + __import__('uuid').uuid4().hex)"

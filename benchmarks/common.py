@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 import rlcore
-from rlcore.state import RunFolder
+from rlcore.runs.folder import RunFolder
 
 
 def run(preset: str, seed: int, changes: dict | None = None, then=lambda folder: {}) -> dict:

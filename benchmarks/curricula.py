@@ -4,7 +4,7 @@ import numpy as np
 from common import column, markdown, run
 
 from rlcore.evaluation import statistics
-from rlcore.evaluation.robustness import Tester
+from rlcore.evaluation.robustness import Evaluator
 
 TUNING_SEEDS, SEEDS = (100, 101), range(5)
 TASKS = {
@@ -15,11 +15,13 @@ RATES = (7e-4, 1.5e-3, 3e-3)
 
 
 def held_out(folder) -> dict:
-    with Tester(folder) as tester:
-        everywhere = np.random.default_rng(0).uniform(*tester.space.extent(), (300, len(tester.space.names)))
+    with Evaluator(folder) as evaluator:
+        everywhere = np.random.default_rng(0).uniform(
+            *evaluator.context_space.extent(), (300, len(evaluator.context_space.names))
+        )
         return {
-            "target": tester.measure(tester.target_values(300))["mean"],
-            "range": tester.measure(everywhere)["mean"],
+            "target": evaluator.measure(evaluator.target_values(300))["mean"],
+            "range": evaluator.measure(everywhere)["mean"],
         }
 
 

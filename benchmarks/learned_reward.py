@@ -6,7 +6,7 @@ from pathlib import Path
 from common import column, run
 
 import rlcore
-from rlcore.reward_jobs import fit
+from rlcore.jobs.rewards import fit
 
 
 def measure() -> str:

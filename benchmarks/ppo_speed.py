@@ -11,11 +11,10 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 import rlcore
-from rlcore.evaluation.check import resolve
-from rlcore.evaluation.rollouts import collecting
+from rlcore.checks.check import resolve
 from rlcore.learners import Budget
 from rlcore.learners.ppo.learner import Ppo
-from rlcore.threads import limited_threads
+from rlcore.support.threads import limited_threads
 
 
 def nominal_config(preset: str):
@@ -25,7 +24,8 @@ def nominal_config(preset: str):
 def train_ours(config, steps: int, seed: int) -> tuple[float, float]:
     """Steps per CPU second, and the mean return of the last 50 training episodes."""
     rng = np.random.default_rng(seed)
-    with collecting(config, config.learner.envs, config.new_curriculum().draw, rng) as collector:
+    draw = config.new_curriculum().draw
+    with config.simulator() as simulator, simulator.collector(config.learner.envs, draw, rng) as collector:
         learner = Ppo(config.learner, collector.spaces, rng)
         started = time.process_time()
         learner.train(collector, Budget(steps), rng)

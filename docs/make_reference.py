@@ -4,15 +4,16 @@ import json
 import typing
 from pathlib import Path
 
-from rlcore import yaml_file
 from rlcore.config import MAX_PARAMETERS, EvaluationConfig, RunConfig
+from rlcore.contexts.parameters import Correlations, Normal, ParameterConfig
 from rlcore.curricula.base import KINDS as CURRICULA
 from rlcore.envs.make import EnvConfig, WrapperConfig
-from rlcore.envs.observer import ObservationConfig
-from rlcore.envs.parameters import Correlations, Normal, ParameterConfig
 from rlcore.learners.base import KINDS as LEARNERS
-from rlcore.plugins import import_object
 from rlcore.rewards.config import RewardConfig
+from rlcore.rollout.observer import ObservationConfig
+from rlcore.support import yaml_file
+from rlcore.support.plugins import import_object
+from rlcore.support.settings import Fixed
 
 INTRODUCTION = f"""\
 # Config reference
@@ -45,9 +46,10 @@ def section(title: str, model) -> str:
             default = (
                 "required" if field.is_required() else f"`{json.dumps(field.get_default(call_default_factory=True))}`"
             )
-            lines.append(
-                f"| `{name}` | {default} | {allowed(field)} | {field.description.replace('|', chr(92) + '|')} |"
+            meaning = field.description.replace("|", "\\|") + " Fixed once a run has begun." * (
+                Fixed in model.roles(name)
             )
+            lines.append(f"| `{name}` | {default} | {allowed(field)} | {meaning} |")
     return "\n".join(lines) + "\n"
 
 

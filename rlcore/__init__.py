@@ -7,14 +7,21 @@ from rlcore.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from rlcore.config import load_config
-    from rlcore.loop import resume, run
     from rlcore.policy import load_policy
+    from rlcore.training.loop import resume, run
+    from rlcore.training.stages import Stages
 
-__all__ = ["InputError", "RunError", "load_config", "load_policy", "resume", "run"]
+__all__ = ["InputError", "RunError", "Stages", "load_config", "load_policy", "resume", "run"]
 
 # Imported on first use, so that `rlcore --help` and `load_policy` do not pay for the rest.
-_HOMES = {"load_config": "config", "load_policy": "policy", "resume": "loop", "run": "loop"}
-_SUBPACKAGES = {"curricula", "envs", "learners", "rewards"}
+_HOMES = {
+    "Stages": "training.stages",
+    "load_config": "config",
+    "load_policy": "policy",
+    "resume": "training.loop",
+    "run": "training.loop",
+}
+_SUBPACKAGES = {"curricula", "envs", "learners", "rewards", "stages"}
 
 
 def __getattr__(name: str) -> Any:

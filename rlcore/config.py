@@ -3,21 +3,23 @@
 import copy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, PrivateAttr, SerializeAsAny, ValidationError, field_validator
 
 from rlcore import presets
+from rlcore.contexts.parameters import Correlations, ParameterConfig
+from rlcore.contexts.space import ContextSpace
 from rlcore.curricula import base as curricula
 from rlcore.envs.make import EnvConfig
-from rlcore.envs.observer import ObservationConfig
-from rlcore.envs.parameters import ContextSpace, Correlations, ParameterConfig
 from rlcore.errors import InputError, suggest
 from rlcore.learners import base as learners
-from rlcore.plugins import find_kind, make_importable
 from rlcore.rewards.config import RewardConfig
-from rlcore.settings import FilePath, Settings, canonical, explain
-from rlcore.yaml_file import Document, KeyPath, parse_yaml, read_yaml
+from rlcore.rollout.observer import ObservationConfig
+from rlcore.rollout.simulator import Simulator
+from rlcore.support.plugins import find_kind, make_importable
+from rlcore.support.settings import FilePath, Fixed, Operational, Settings, canonical, explain
+from rlcore.support.yaml_file import Document, KeyPath, parse_yaml, read_yaml
 
 MAX_PARAMETERS = 50
 MAX_ITERATIONS = 100_000
@@ -43,11 +45,11 @@ class EvaluationConfig(Settings):
 
 class RunConfig(Settings):
     env: EnvConfig
-    parameters: dict[str, ParameterConfig] = Field(min_length=1, max_length=MAX_PARAMETERS)
-    correlations: Correlations = Correlations()
+    parameters: Annotated[dict[str, ParameterConfig], Fixed] = Field(min_length=1, max_length=MAX_PARAMETERS)
+    correlations: Annotated[Correlations, Fixed] = Correlations()
     out_of_bounds: Literal["clip", "redraw"] = "clip"
     """A Gaussian draw outside the bounds is clipped, or drawn again up to 100 times."""
-    observation: ObservationConfig = ObservationConfig()
+    observation: Annotated[ObservationConfig, Fixed] = ObservationConfig()
     curriculum: SerializeAsAny[curricula.CurriculumConfig]
     learner: SerializeAsAny[learners.LearnerConfig]
     reward: RewardConfig | None = None
@@ -60,15 +62,15 @@ class RunConfig(Settings):
     """A hard cap on `train_steps`. Schedules then run over it."""
     attempts: int = Field(3, ge=1, le=100)
     """Tries at an iteration whose result is poor, each with a new seed."""
-    seed: int = Field(0, ge=0, lt=2**63)
+    seed: Annotated[int, Fixed] = Field(0, ge=0, lt=2**63)
     """Everything random derives from this."""
-    warm_start: FilePath | None = None
+    warm_start: Annotated[FilePath | None, Fixed] = None
     """An earlier run's folder. Its learner is where this one begins; the run keeps its own copy."""
-    threads: int = Field(1, ge=1, le=1024)
+    threads: Annotated[int, Operational] = Field(1, ge=1, le=1024)
     """For BLAS and torch. More only pays for wide networks, and may change the last bits."""
     import_from: FilePath | None = None
     """The folder in which `module:name` is looked for, if that is not the config's own."""
-    name: str = Field("run", min_length=1, max_length=100)
+    name: Annotated[str, Fixed] = Field("run", min_length=1, max_length=100)
     """The MLflow experiment, and the stem of default folders. Defaults to the preset's or file's name."""
 
     _folder: str = PrivateAttr("")
@@ -83,14 +85,17 @@ class RunConfig(Settings):
         """Where the user's own modules and files are looked for."""
         return self._folder
 
-    def space(self) -> ContextSpace:
+    def context_space(self) -> ContextSpace:
         return ContextSpace(self.parameters, self.correlations, redraw=self.out_of_bounds == "redraw")
+
+    def simulator(self) -> Simulator:
+        return Simulator(self.env, self.context_space(), self.observation)
 
     def learner_class(self) -> type[learners.Learner]:
         return _find_class("learner", self.learner.kind)
 
     def new_curriculum(self) -> curricula.Curriculum:
-        return _find_class("curriculum", self.curriculum.kind)(self.curriculum, self.space())
+        return _find_class("curriculum", self.curriculum.kind)(self.curriculum, self.context_space())
 
     def data(self) -> dict[str, Any]:
         """As JSON data, with every default written out."""

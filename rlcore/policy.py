@@ -9,21 +9,23 @@ from gymnasium import Space
 from gymnasium.spaces import Dict, Tuple
 from numpy.typing import ArrayLike
 
-from rlcore.collect import Actor
 from rlcore.config import RunConfig
-from rlcore.envs.batch import Seen
-from rlcore.envs.observer import Observer
+from rlcore.envs.batch import RawObservation
 from rlcore.errors import InputError
 from rlcore.learners import Learner
-from rlcore.state import RunFolder
+from rlcore.rollout.actors import ActionFunction, Actor, as_actor
+from rlcore.rollout.observer import Observer
+from rlcore.runs.folder import RunFolder
 
 
 class Policy:
     """Acts on raw observations, batch first. Normalisation, history and action scaling are inside."""
 
-    def __init__(self, actor: Actor, observer: Observer, parameter_names: list[str], seed: int | None) -> None:
+    def __init__(
+        self, actor: Actor | ActionFunction, observer: Observer, parameter_names: list[str], seed: int | None
+    ) -> None:
         self.observation_space, self.action_space = observer.spaces.observation, observer.spaces.action
-        self._actor, self._observer, self._parameter_names = actor, observer, parameter_names
+        self._actor, self._observer, self._parameter_names = as_actor(actor), observer, parameter_names
         self._rng = np.random.default_rng(seed)
         self._first = np.zeros(0, bool)
 
@@ -43,13 +45,14 @@ class Policy:
         rows = _count_rows(self.observation_space, observations)
         if rows != len(self._first):
             self._first = np.ones(rows, bool)
-            self._observer.begin(rows)
+            self._history, self._state = self._observer.blank_history(rows), self._actor.initial_state(rows)
         mask = None if action_mask is None else np.asarray(action_mask, bool).reshape(rows, -1)
-        view = self._observer.view(Seen(observations, mask), self._values(parameters, rows), self._first)
+        values = self._values(parameters, rows)
+        view = self._observer.view(RawObservation(observations, mask), self._history, values, self._first)
         if not self._observer.spaces.text and not np.isfinite(view.inputs).all():
             raise InputError("Observations must be finite.")
-        actions = self._actor(view, None if greedy else self._rng)
-        self._observer.remember(view, actions)
+        actions, self._state = self._actor.act(view, self._state, None if greedy else self._rng)
+        self._history = self._observer.history_after(view, actions)
         self._first = np.zeros(rows, bool)
         return actions
 
@@ -88,8 +91,8 @@ def trained_learner(
     folder: RunFolder, *, trusted: bool, changes: Mapping[str, Any] | None = None
 ) -> tuple[RunConfig, Learner]:
     """The newest committed learner, on the CPU."""
-    on_cpu = {"learner.device": "cpu"} if "device" in folder.manifest["config"]["learner"] else {}
-    config = folder.read_config({**on_cpu, **(changes or {})}, trusted=trusted)
+    config = folder.read_config(changes, trusted=trusted)
+    config = config.model_copy(update={"learner": config.learner.model_copy(update=config.learner.on_cpu())})
     checkpoint, _ = folder.journal.latest()
     if checkpoint is None:
         raise InputError(f"{folder.path} has no checkpoint yet. Train it with `rlcore resume`.")

@@ -2,9 +2,8 @@ import os
 
 import pytest
 
-from rlcore.evaluation.rollouts import close_environments
-from rlcore.home import switch_off_telemetry
-from rlcore.threads import limited_threads
+from rlcore.support.home import switch_off_telemetry
+from rlcore.support.threads import limited_threads
 
 for name in list(os.environ):
     if name.startswith(("PREFECT_", "MLFLOW_")):
@@ -25,4 +24,3 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with limited_threads(1):
         yield
-    close_environments()

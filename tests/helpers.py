@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from unittest import mock
 
@@ -14,10 +14,9 @@ import numpy as np
 from typer.testing import CliRunner
 
 import rlcore
-from rlcore.evaluation.check import resolve
-from rlcore.evaluation.rollouts import collecting
-from rlcore.state import RunFolder
-from rlcore.yaml_file import dump_yaml
+from rlcore.checks.check import resolve
+from rlcore.runs.folder import RunFolder
+from rlcore.support.yaml_file import dump_yaml
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -45,16 +44,17 @@ def config_file(changes=None, name="config.yaml", **sections):
 
 def train(changes=None, out="run", *, watch=None, report=False, **sections):
     """Drawing the report takes longer than these runs, so it is left out unless asked for."""
-    with nullcontext() if report else mock.patch("rlcore.loop.write_report"):
+    with nullcontext() if report else mock.patch("rlcore.training.loop.write_report"):
         return rlcore.run(config(changes, **sections), out, track=False, watch=watch)
 
 
+@contextmanager
 def collector_for(settings, rows=1, values=None, seed=0, **options):
-    """A collector at fixed `values`, or else under the target."""
-    settings, _ = resolve(settings)
-    space = settings.space()
-    draw = space.draw_target if values is None else lambda count, _: np.tile(values, (count, 1)).astype(float)
-    return collecting(settings, rows, draw, np.random.default_rng(seed), **options)
+    """A collector at fixed `values`, which may have a row for each episode, or else under the target."""
+    with resolve(settings)[0].simulator() as simulator:
+        draw = simulator.context_space.draw_target if values is None else lambda *_: np.array(values, float, ndmin=2)
+        with simulator.collector(rows, draw, np.random.default_rng(seed), **options) as collector:
+            yield collector
 
 
 def table(path):
@@ -119,3 +119,9 @@ def wait_for(condition, seconds=300):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.05)
     return result
+
+
+def evaluate(*arguments, folder="run/evaluation"):
+    result = cli("evaluate", "run", "--no-prefect", *arguments)
+    assert result.exit_code == 0, result.output
+    return json.loads(Path(folder, "evaluation.json").read_text())

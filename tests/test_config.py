@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from rlcore import InputError, load_config, presets
 from rlcore.config import flatten_keys
-from rlcore.yaml_file import dump_yaml, parse_yaml
+from rlcore.support.yaml_file import dump_yaml, parse_yaml
 
 CLEAN = """\
 env:

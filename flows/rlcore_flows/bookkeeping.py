@@ -20,8 +20,8 @@ from prefect.runtime import flow_run
 from prefect.states import Crashed
 
 from rlcore.errors import RunError, describe
-from rlcore.home import has_died, redact, this_process
-from rlcore_tasks.policy import started_task_runs
+from rlcore.support.home import has_died, redact, this_process
+from rlcore_tasks.retries import started_task_runs
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")

@@ -10,7 +10,7 @@ from typing import Any
 import httpx
 
 from rlcore.errors import InputError, describe
-from rlcore.plugins import import_extra
+from rlcore.support.plugins import import_extra
 from rlcore.tracking.store import is_served, tracking_uri
 
 CONNECT_SECONDS = 15

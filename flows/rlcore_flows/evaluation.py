@@ -3,7 +3,7 @@
 from typing import Any
 
 from rlcore.evaluation.assessment import Request
-from rlcore.state import RunFolder
+from rlcore.runs.folder import RunFolder
 from rlcore_flows.bookkeeping import name_mlflow_run, rlcore_flow
 from rlcore_tasks import runs
 

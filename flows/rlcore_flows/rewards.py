@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from rlcore.reward_jobs import configs_to_validate, validation_folders
+from rlcore.jobs.rewards import configs_to_validate, validation_folders
 from rlcore_flows.bookkeeping import PartlyFailed, default_folder, name_mlflow_run, prefect_tags, rlcore_flow
-from rlcore_tasks.policy import unwrap
+from rlcore_tasks.retries import unwrap
 from rlcore_tasks.rewards import validate_reward_net
 
 

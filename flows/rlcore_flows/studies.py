@@ -9,14 +9,14 @@ from prefect.futures import as_completed
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from rlcore.errors import describe
-from rlcore.home import redact
 from rlcore.studies.plan import Study, Trial, plan_comparison, plan_sweep
 from rlcore.studies.results import conclude, open_parent_run
 from rlcore.studies.trial import Surroundings, finished_result, stop_processes, tracking_variables
+from rlcore.support.home import redact
 from rlcore_flows.bookkeeping import PartlyFailed, default_folder, name_mlflow_run, prefect_tags, rlcore_flow
 from rlcore_flows.cluster import dask_runner
-from rlcore_flows.terminal import err
-from rlcore_tasks.policy import started_task_runs
+from rlcore_flows.commands.terminal import err
+from rlcore_tasks.retries import started_task_runs
 from rlcore_tasks.runs import train_run
 
 

@@ -5,11 +5,11 @@ from typing import Any
 from prefect.runtime import flow_run
 
 import rlcore
-from rlcore.journal import Record
-from rlcore.loop import Summary
-from rlcore.state import RunFolder
+from rlcore.runs.folder import RunFolder
+from rlcore.runs.journal import Record
+from rlcore.training.loop import Summary
 from rlcore_flows.bookkeeping import default_folder, name_mlflow_run, prefect_tags, rlcore_flow
-from rlcore_flows.progress import watcher
+from rlcore_flows.commands.progress import watcher
 from rlcore_tasks.training import STAGES
 
 

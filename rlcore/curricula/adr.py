@@ -1,14 +1,14 @@
 """Automatic domain randomization (OpenAI, 2019): uniform ranges whose ends move out where the policy copes."""
 
 import itertools
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from rlcore.curricula.base import Particles, Update
+from rlcore.contexts.space import ContextSpace
+from rlcore.curricula.base import Particles, Reason, Update
 from rlcore.curricula.bounded import Bounded, BoundedConfig
-from rlcore.envs.parameters import ContextSpace
 
 HAIR = 1e-6  # of the bounds' width: ends start this far apart, so that a context shows which one it was pinned to
 
@@ -39,6 +39,11 @@ class AdrConfig(BoundedConfig):
 class Adr(Bounded):
     Config = AdrConfig
     config: AdrConfig
+    destination = "uniform over the bounds"
+    cures: ClassVar = {
+        Reason.LIMITED_BY_STEP: "it was still moving as fast as it may. Raise curriculum.step or {budget}",
+        Reason.NO_FULL_BUFFER: "too few episodes tested its ends. Lower curriculum.buffer, or train for longer",
+    }
 
     def __init__(self, config: AdrConfig, space: ContextSpace) -> None:
         super().__init__(config, space)
@@ -83,12 +88,12 @@ class Adr(Bounded):
             "bound": bound,
         }
         if (growth > 0).any():
-            return Update("moved", "limited by step", **facts)
+            return Update("moved", Reason.LIMITED_BY_STEP, **facts)
         if (self.ends != before).any():
-            return Update("eased", "an end is far below the bound", **facts)
+            return Update("eased", Reason.END_FAR_BELOW_BOUND, **facts)
         if not distance:
-            return Update("held", "at the target", **facts)
-        return Update("held", "the ends are below the bound" if judged else "no buffer is full", **facts)
+            return Update("held", Reason.ALREADY_THERE, **facts)
+        return Update("held", Reason.ENDS_BELOW_BOUND if judged else Reason.NO_FULL_BUFFER, **facts)
 
     def save(self) -> dict[str, Any]:
         return super().save() | {"ends": self.ends.tolist(), "buffers": self._buffers}

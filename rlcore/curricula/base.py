@@ -1,14 +1,16 @@
 """The contract that every curriculum meets."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
-from rlcore.envs.parameters import ContextSpace
-from rlcore.settings import Settings
+from rlcore.contexts.space import ContextSpace
+from rlcore.support.settings import Fixed, Settings
 
 KINDS = {
     "spdr": "rlcore.curricula.spdr:Spdr",
@@ -21,7 +23,7 @@ KINDS = {
 
 
 class CurriculumConfig(Settings):
-    kind: str
+    kind: Annotated[str, Fixed]
     """A built-in curriculum's name, or `module:Class`."""
     discount: float = Field(1.0, gt=0, le=1)
     """Discounts the returns that are logged for training and held against the bound."""
@@ -44,15 +46,40 @@ class Particles(NamedTuple):
     successes: np.ndarray  # (n,) 1 or 0, NaN if the environment does not say
 
 
+class Reason(StrEnum):
+    """Why a built-in curriculum did what it did. Run folders hold these words, so they never change."""
+
+    FIXED = "the distribution is fixed"
+    OUT_OF_STEPS = "max_steps is reached"
+    NO_BOUND_YET = "the bound is not chosen yet"
+    ARRIVED = "reached the target"
+    ALREADY_THERE = "at the target"
+    BELOW_BOUND = "performance is below the bound"
+    NOTHING_EASIER = "performance is below the bound, and no direction is easier"
+    LIMITED_BY_BOUND = "limited by the performance bound"
+    LIMITED_BY_KL_STEP = "limited by kl_step"
+    LIMITED_BY_FLOOR = "limited by std_floor"
+    LIMITED_BY_SAMPLES = "limited by the effective sample size"
+    TOO_FEW_SAMPLES = "too few effective samples"
+    NOTHING_NEARER = "no nearer distribution is allowed"
+    NOTHING_FEASIBLE = "no better distribution meets the constraints"
+    LIMITED_BY_STEP = "limited by step"
+    ENDS_BELOW_BOUND = "the ends are below the bound"
+    END_FAR_BELOW_BOUND = "an end is far below the bound"
+    NO_FULL_BUFFER = "no buffer is full"
+
+
 @dataclass(frozen=True)
 class Update:
-    """What a curriculum did in one iteration: most of a row of optimizer.csv."""
+    """What a curriculum did in one iteration: most of a row of optimizer.csv. Only the first two are required."""
 
     outcome: Literal["moved", "eased", "held"]
-    reason: str
+    reason: Reason | str
     objective_output: float | None = None
+    """The distance that is left to go."""
     status: int | None = None
     cg_stop_cond: int | None = None
+    """Both are SciPy's, if a solver ran."""
     step_kl: float | None = None
     performance: float | None = None
     """Measured under the distribution that was sampled."""
@@ -62,6 +89,8 @@ class Update:
     """What both of those are held against."""
     effective_samples: float | None = None
     solver_iterations: int | None = None
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    """The curriculum's own figures, which are logged as `curriculum/NAME`."""
 
 
 class Outlook(NamedTuple):
@@ -73,8 +102,19 @@ class Outlook(NamedTuple):
     """A random policy's, under the start distribution."""
 
 
+class Ending(NamedTuple):
+    """How a run ended."""
+
+    bound_reached: bool | None
+    """Whether the final policy meets the curriculum's bound on the target; None if they cannot be compared."""
+    budget: str
+    """The settings to raise for a longer run."""
+
+
 class Curriculum(ABC):
     Config: ClassVar[type[CurriculumConfig]] = CurriculumConfig
+    destination: ClassVar[str] = "the target"
+    """What it heads for, in the report's words."""
 
     def __init__(self, config: Any, space: ContextSpace) -> None:
         self.config, self.space = config, space
@@ -88,7 +128,7 @@ class Curriculum(ABC):
         """Mean and covariance of `draw`, for the logs."""
 
     def update(self, particles: Particles, outlook: Outlook) -> Update:
-        return Update("held", "the distribution is fixed")
+        return Update("held", Reason.FIXED)
 
     def retry_threshold(self) -> float | None:
         """An attempt whose median return is under this is poor. None lets every finite one pass."""
@@ -97,6 +137,14 @@ class Curriculum(ABC):
     def return_bound(self) -> float | None:
         """The return that counts as good enough, if this curriculum has one."""
         return None
+
+    def kl_limit(self) -> float | None:
+        """The most that `Update.step_kl` may be, if there is such a limit."""
+        return None
+
+    def diagnose(self, history: Sequence[Update], ending: Ending) -> list[str]:
+        """Sentences for the verdict: what held the curriculum back, and which setting to change."""
+        return []
 
     def save(self) -> dict[str, Any]:
         """Everything that `update` changes, as JSON data."""

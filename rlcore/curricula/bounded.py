@@ -1,11 +1,15 @@
-"""What curricula with a performance bound share: the bound itself, chosen if need be, and the gate."""
+"""What curricula with a performance bound share: the bound itself, and what to say when they stall."""
 
 from abc import abstractmethod
-from typing import Any, Literal
+from collections.abc import Sequence
+from statistics import mode
+from typing import Any, ClassVar, Literal
 
+from rlcore.contexts.space import ContextSpace
 from rlcore.curricula.auto_bound import chance_gain, choose_bound
-from rlcore.curricula.base import Curriculum, Outlook, Particles, SampledConfig, Update
-from rlcore.envs.parameters import ContextSpace
+from rlcore.curricula.base import Curriculum, Ending, Outlook, Particles, Reason, SampledConfig, Update
+
+ARRIVED = 0.1  # KL that is left
 
 
 class BoundedConfig(SampledConfig):
@@ -17,6 +21,8 @@ class BoundedConfig(SampledConfig):
 
 class Bounded(Curriculum):
     config: BoundedConfig
+    cures: ClassVar[dict[str, str]] = {}
+    """For each `Reason` but the bound that can hold it back, what to say. `{budget}` is filled in."""
 
     def __init__(self, config: BoundedConfig, space: ContextSpace) -> None:
         super().__init__(config, space)
@@ -43,8 +49,44 @@ class Bounded(Curriculum):
                 self._warm_up_returns, outlook.random_return, outlook.progress, chance_gain(particles.returns)
             )
         if (bound := self.return_bound()) is None:
-            return Update("held", "the bound is not chosen yet", performance=self._warm_up_returns[-1])
+            return Update("held", Reason.NO_BOUND_YET, performance=self._warm_up_returns[-1])
         return self.move(particles, bound)
+
+    def constrained(self) -> tuple[str, str]:
+        """What `Update.performance` measures, and the setting that bounds it."""
+        return "mean return", "curriculum.performance_bound"
+
+    def diagnose(self, history: Sequence[Update], ending: Ending) -> list[str]:
+        (what, setting), budget = self.constrained(), ending.budget
+        bounded = [update for update in history if update.bound is not None]
+        if not bounded:
+            never_moved = (
+                "The curriculum never moved: the policy did not beat random play clearly, so `performance_bound: auto` "
+                f"chose no bound. Raise {budget}, or tune the learner on the nominal curriculum first."
+            )
+            return [never_moved] if any(update.reason == Reason.NO_BOUND_YET for update in history) else []
+        last, best = bounded[-1], max(update.performance or 0 for update in bounded)
+        assert last.bound is not None
+        if best < last.bound:
+            return [
+                f"The curriculum stalled because its performance bound of {last.bound:.4g} was never reached: the best "
+                f"{what} in training was {best:.4g}. Lower {setting} below that or, if the learning curve is still "
+                f"rising, raise {budget}."
+            ]
+        if (last.objective_output or 0) > ARRIVED and not ending.bound_reached:
+            recent = bounded[-max(len(bounded) // 4, 3) :]
+            too_hard = (
+                f"the policy cannot keep a {what} of {last.bound:.4g} on harder contexts. Lower {setting}, raise "
+                "{budget}, let it infer the physics with observation.history, or narrow the ranges"
+            )
+            cause = self.cures.get(mode(update.reason for update in recent), too_hard).format(budget=budget)
+            return [f"The curriculum stopped short of {self.destination} (KL {last.objective_output:.3g}): {cause}."]
+        if ending.bound_reached is False:
+            return [
+                f"The curriculum got as far as {self.destination}, where the last {what} in training was "
+                f"{last.performance:.4g}. Raise {budget} to train there for longer, or lower {setting}."
+            ]
+        return []
 
     def save(self) -> dict[str, Any]:
         return {"warm_up_returns": self._warm_up_returns, "chosen_bound": self._chosen_bound}

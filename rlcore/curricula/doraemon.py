@@ -4,25 +4,11 @@ from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field
-from scipy.special import betaln, digamma, polygamma
+from scipy.special import betaln
 
+from rlcore.contexts.beta import beta_kl, expected_logs, fisher_information
+from rlcore.contexts.space import ContextSpace
 from rlcore.curricula.paced import Paced, PacedConfig
-from rlcore.envs.parameters import ContextSpace
-
-
-def _expected_logs(shapes: np.ndarray) -> np.ndarray:
-    """E[log x] and E[log(1 - x)] under Betas with `shapes` (d, 2)."""
-    return digamma(shapes) - digamma(shapes.sum(1, keepdims=True))
-
-
-def _fisher(shapes: np.ndarray) -> np.ndarray:
-    """(d, 2, 2): the derivative of `_expected_logs`."""
-    return polygamma(1, shapes)[:, :, None] * np.eye(2) - polygamma(1, shapes.sum(1))[:, None, None]
-
-
-def beta_kl(first: np.ndarray, second: np.ndarray) -> float:
-    """KL(first ‖ second), summed over the parameters."""
-    return float((betaln(*second.T) - betaln(*first.T)).sum() + ((first - second) * _expected_logs(first)).sum())
 
 
 class BetaChart:
@@ -31,7 +17,7 @@ class BetaChart:
     def __init__(self, shapes: np.ndarray, fractions: np.ndarray) -> None:
         """`fractions` (n, d) are the contexts as shares of the way between their bounds."""
         self._shapes, self.size = shapes, shapes.size
-        information = _fisher(shapes) * shapes[:, :, None] * shapes[:, None, :]
+        information = fisher_information(shapes) * shapes[:, :, None] * shapes[:, None, :]
         self._whitening = np.linalg.inv(np.linalg.cholesky(information)).swapaxes(1, 2)
         inside = fractions.clip(1e-12, 1 - 1e-12)
         self._logs = np.stack([np.log(inside), np.log1p(-inside)], axis=-1)
@@ -41,12 +27,12 @@ class BetaChart:
 
     def target_kl(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         shapes = self.distribution(x)
-        by_shapes = np.einsum("dij,dj->di", _fisher(shapes), shapes - 1)
+        by_shapes = np.einsum("dij,dj->di", fisher_information(shapes), shapes - 1)
         return beta_kl(shapes, np.ones_like(shapes)), self._chain(by_shapes, shapes)
 
     def step_kl(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         shapes = self.distribution(x)
-        return beta_kl(self._shapes, shapes), self._chain(_expected_logs(shapes) - _expected_logs(self._shapes), shapes)
+        return beta_kl(self._shapes, shapes), self._chain(expected_logs(shapes) - expected_logs(self._shapes), shapes)
 
     def log_ratios(self, x: np.ndarray) -> np.ndarray:
         shapes = self.distribution(x)
@@ -54,7 +40,7 @@ class BetaChart:
 
     def score(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
         shapes = self.distribution(x)
-        return self._chain(np.tensordot(weights, self._logs - _expected_logs(shapes), 1), shapes)
+        return self._chain(np.tensordot(weights, self._logs - expected_logs(shapes), 1), shapes)
 
     def margins(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros(0), np.zeros((0, self.size))
@@ -76,6 +62,7 @@ class DoraemonConfig(PacedConfig):
 
 class Doraemon(Paced[np.ndarray]):
     Config = DoraemonConfig
+    destination = "uniform over the bounds"
 
     def __init__(self, config: DoraemonConfig, space: ContextSpace) -> None:
         super().__init__(config, space)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from rlcore.contexts.space import ContextSpace
 from rlcore.curricula.base import Curriculum, CurriculumConfig
-from rlcore.envs.parameters import ContextSpace
 from rlcore.errors import InputError
 
 
@@ -36,7 +36,7 @@ class Target(Curriculum):
 
 
 class Uniform(Curriculum):
-    """Uniform over the bounds, each parameter in its own space."""
+    """Uniform over the bounds, each parameter on its own scale."""
 
     def __init__(self, config: CurriculumConfig, space: ContextSpace) -> None:
         super().__init__(config, space)

@@ -2,15 +2,15 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Any, Generic, Literal, Self, TypeVar
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
 import numpy as np
 from pydantic import Field, model_validator
 
-from rlcore.curricula.base import Outlook, Particles, Update
+from rlcore.contexts.space import ContextSpace
+from rlcore.curricula.base import Outlook, Particles, Reason, Update
 from rlcore.curricula.bounded import Bounded, BoundedConfig
 from rlcore.curricula.solver import Chart, Estimator, Method, solve_step
-from rlcore.envs.parameters import ContextSpace
 from rlcore.errors import InputError
 
 Distribution = TypeVar("Distribution")
@@ -49,6 +49,13 @@ class PacedConfig(BoundedConfig):
 class Paced(Bounded, Generic[Distribution]):
     config: PacedConfig
     distribution: Distribution
+    cures: ClassVar = {
+        Reason.LIMITED_BY_KL_STEP: "it was still moving as fast as it may. Raise curriculum.kl_step or {budget}",
+        **dict.fromkeys(
+            (Reason.LIMITED_BY_SAMPLES, Reason.TOO_FEW_SAMPLES),
+            "too few episodes supported its steps. Raise curriculum.episodes, or set `particles: both`",
+        ),
+    }
 
     def __init__(self, config: PacedConfig, space: ContextSpace) -> None:
         super().__init__(config, space)
@@ -71,6 +78,12 @@ class Paced(Bounded, Generic[Distribution]):
             return self._step(particles.contexts, (particles.returns >= bound) * 1.0, self.config.success_rate)
         return self._step(particles.contexts, particles.returns, bound)
 
+    def kl_limit(self) -> float:
+        return self.config.kl_step
+
+    def constrained(self) -> tuple[str, str]:
+        return ("success rate", "curriculum.success_rate") if self.config.success_rate else super().constrained()
+
     def _step(self, contexts: np.ndarray, scores: np.ndarray, bound: float) -> Update:
         config, chart = self.config, self.chart(contexts)
         self.bound_met |= bool(scores.mean() >= bound)
@@ -90,11 +103,11 @@ class Paced(Bounded, Generic[Distribution]):
                 return update
             if (update.effective_samples or 0) >= config.min_effective_samples:
                 self.distribution = step.distribution
-                return replace(update, reason="limited by the effective sample size") if shortenings else update
+                return replace(update, reason=Reason.LIMITED_BY_SAMPLES) if shortenings else update
         return replace(
             update,
             outcome="held",
-            reason="too few effective samples",
+            reason=Reason.TOO_FEW_SAMPLES,
             objective_output=chart.target_kl(np.zeros(chart.size))[0],
             step_kl=0.0,
             estimated_performance=update.performance,

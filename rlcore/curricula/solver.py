@@ -15,7 +15,7 @@ from typing import Generic, Literal, Protocol, TypeVar
 import numpy as np
 from scipy.optimize import BFGS, NonlinearConstraint, OptimizeResult, minimize
 
-from rlcore.curricula.base import Update
+from rlcore.curricula.base import Reason, Update
 
 Distribution = TypeVar("Distribution", covariant=True)
 Method = Literal["trust-constr", "slsqp"]
@@ -26,7 +26,6 @@ Margins = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 MAX_ITERATIONS = 150
 SAFETY = 1e-5  # solvers aim this far inside the scaled constraints, since they may stop just outside
 ROUNDING = 1e-12
-BELOW = "performance is below the bound"
 
 
 class Chart(Protocol[Distribution]):
@@ -98,11 +97,11 @@ def solve_step(
         own, own_gradients = chart.margins(x)
         return np.append([v for v, _ in parts], own), np.vstack([*(g for _, g in parts), own_gradients])
 
-    def conclude(x: np.ndarray, reason: str, result: OptimizeResult | None = None) -> Step[Distribution]:
+    def conclude(x: np.ndarray, reason: Reason, result: OptimizeResult | None = None) -> Step[Distribution]:
         distance = max(chart.target_kl(x)[0], 0.0)
         update = Update(
             outcome=("eased" if below else "moved") if x.any() else "held",
-            reason="reached the target" if x.any() and distance < 1e-3 else reason,
+            reason=Reason.ARRIVED if x.any() and distance < 1e-3 else reason,
             objective_output=distance,
             status=result and int(result.status),
             cg_stop_cond=result and result.get("cg_stop_cond"),
@@ -116,13 +115,13 @@ def solve_step(
         return Step(chart.distribution(x), update)
 
     if below and not ease:
-        return conclude(origin, BELOW)
+        return conclude(origin, Reason.BELOW_BOUND)
     objective = shortfall if below else chart.target_kl
     before, slope = objective(origin)
     if below and np.linalg.norm(slope) < ROUNDING:
-        return conclude(origin, f"{BELOW}, and no direction is easier")
+        return conclude(origin, Reason.NOTHING_EASIER)
     if not below and before < 1e-6:
-        return conclude(origin, "at the target")
+        return conclude(origin, Reason.ALREADY_THERE)
 
     # Trial points may overflow or repeat a gradient; whatever comes back is checked below.
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
@@ -132,18 +131,18 @@ def solve_step(
                 result = _minimise(objective, margins, origin, math.sqrt(kl_step), choice)
                 for x in np.outer((1, 0.9999, 0.999, 0.99, 0.9, 0.5, 0.25), result.x):
                     if ((room := margins(x)[0]) >= -ROUNDING).all() and objective(x)[0] < before:
-                        return conclude(x, BELOW if below else _limit(room, performance_matters), result)
-    return conclude(origin, "no better distribution meets the constraints", result)
+                        return conclude(x, Reason.BELOW_BOUND if below else _limit(room, performance_matters), result)
+    return conclude(origin, Reason.NOTHING_FEASIBLE, result)
 
 
-def _limit(margins: np.ndarray, has_performance: bool) -> str:
+def _limit(margins: np.ndarray, has_performance: bool) -> Reason:
     if has_performance and margins[1] < 0.01:
-        return "limited by the performance bound"
+        return Reason.LIMITED_BY_BOUND
     if margins[0] < 0.05:
-        return "limited by kl_step"
+        return Reason.LIMITED_BY_KL_STEP
     if (margins[1 + has_performance :] < 0.01).any():
-        return "limited by std_floor"
-    return "no nearer distribution is allowed"
+        return Reason.LIMITED_BY_FLOOR
+    return Reason.NOTHING_NEARER
 
 
 def _normalised(log_ratios: np.ndarray) -> np.ndarray:

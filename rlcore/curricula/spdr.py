@@ -1,17 +1,20 @@
 """Self-paced domain randomization (Klink et al., JMLR 2021): a Gaussian walks toward its target."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field, NonNegativeFloat, model_validator
 
-from rlcore.curricula.gaussian import Gaussian, GaussianChart
+from rlcore.contexts.gaussian import Gaussian
+from rlcore.contexts.parameters import require_known
+from rlcore.contexts.space import ContextSpace
+from rlcore.curricula.base import Reason
+from rlcore.curricula.gaussian import GaussianChart
 from rlcore.curricula.paced import Paced, PacedConfig
 from rlcore.curricula.solver import Estimator, Method, Step, solve_step
-from rlcore.envs.parameters import ContextSpace, require_known
 from rlcore.errors import InputError
-from rlcore.threads import limited_threads
+from rlcore.support.threads import limited_threads
 
 
 def solve(
@@ -80,6 +83,10 @@ class SpdrConfig(PacedConfig):
 class Spdr(Paced[Gaussian]):
     Config = SpdrConfig
     config: SpdrConfig
+    cures: ClassVar = Paced.cures | {
+        Reason.LIMITED_BY_FLOOR: "its floor held it back. Lower curriculum.std_floor, or raise curriculum.kl_threshold",
+        Reason.NOTHING_NEARER: "no allowed step came nearer. Check curriculum.optimize_mean and optimize_cov",
+    }
 
     def __init__(self, config: SpdrConfig, space: ContextSpace) -> None:
         super().__init__(config, space)

@@ -6,27 +6,31 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
+from rlcore.errors import RunError
+
 Observations = Any
 """Batch first: an array (of objects, for text), or a dict or tuple of such for Dict and Tuple spaces."""
 
 
-class Seen(NamedTuple):
+class RawObservation(NamedTuple):
+    """What every row shows, before any flattening or history."""
+
     observations: Observations
     action_mask: np.ndarray | None = None
     """(n, choices) bool, the choices of a MultiDiscrete action laid end to end."""
 
 
-class Outcome(NamedTuple):
+class StepResult(NamedTuple):
     """One step of every row. The arrays are new at each step, so callers may keep them."""
 
-    seen: Seen
+    seen: RawObservation
     rewards: np.ndarray  # (n,) float64
     terminated: np.ndarray  # (n,) bool
     truncated: np.ndarray  # (n,) bool
     success: np.ndarray  # (n,) 1 or 0, NaN if the environment does not say
 
 
-class EnvironmentFault(Exception):
+class EnvironmentFault(RunError):
     """One row raised, hung, died or diverged. The collector adds the context that did it."""
 
     def __init__(self, what: str, row: int, non_finite: bool = False) -> None:
@@ -49,11 +53,11 @@ class Batch(ABC):
     max_episode_steps: int | None
 
     @abstractmethod
-    def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> Seen:
+    def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> RawObservation:
         """Start an episode in each masked row, from that row of `values` (n, parameters) and `seeds`."""
 
     @abstractmethod
-    def step(self, actions: np.ndarray) -> Outcome: ...
+    def step(self, actions: np.ndarray) -> StepResult: ...
 
     @abstractmethod
     def halt(self) -> None:

@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 from contextlib import closing
 
+from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs import classic, point_mass
+from rlcore.envs.backends.compiled_batch import CompiledBatch, Dynamics
+from rlcore.envs.backends.gym_batch import GymBatch
+from rlcore.envs.backends.workers import WorkerBatch
 from rlcore.envs.batch import Batch
-from rlcore.envs.compiled_batch import CompiledBatch, Dynamics
 from rlcore.envs.effects import EffectsBatch, allowed_effect, is_effect
-from rlcore.envs.gym_batch import GymBatch
-from rlcore.envs.knobs import Allowed
 from rlcore.envs.make import EnvConfig
-from rlcore.envs.parameters import ParameterConfig
-from rlcore.envs.randomized import RandomizedEnv
-from rlcore.envs.workers import WorkerBatch
+from rlcore.envs.physics.knobs import Allowed
+from rlcore.envs.physics.randomized import RandomizedEnv
 
 # Each twin, and the keyword arguments that it understands besides its constants.
 _TWINS = {

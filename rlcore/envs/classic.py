@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from rlcore.compiled import kernel
-from rlcore.envs.compiled_batch import Dynamics, Rows
+from rlcore.envs.backends.compiled_batch import Dynamics, Rows
 from rlcore.envs.noise import uniform
+from rlcore.support.jit import kernel
 
 
 @kernel

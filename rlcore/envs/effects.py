@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Dict, Tuple
 
+from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs import noise
-from rlcore.envs.batch import Batch, Observations, Outcome, Seen
-from rlcore.envs.knobs import NOT_NEGATIVE, Allowed
-from rlcore.envs.parameters import ParameterConfig
+from rlcore.envs.batch import Batch, Observations, RawObservation, StepResult
+from rlcore.envs.physics.knobs import NOT_NEGATIVE, Allowed
 from rlcore.envs.spaces import ActionMap, map_observations
 from rlcore.errors import InputError
 
@@ -68,7 +68,7 @@ class EffectsBatch(Batch):
             raise InputError(f"parameters.{name}: sensor noise needs floating-point observations.")
         allowed_effect(effect, self.action_space).require(name, parameter)
 
-    def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> Seen:
+    def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> RawObservation:
         rows = mask.nonzero()[0]
         self._settings[np.ix_(rows, self._columns)] = values[np.ix_(rows, self._ours)]
         self._streams[rows] = seeds[rows].astype(np.uint64) + _OWN_STREAM
@@ -76,7 +76,7 @@ class EffectsBatch(Batch):
         self._running |= mask
         return self._sense(self.inner.reset(mask, values[:, ~self._ours], seeds), mask)
 
-    def step(self, actions: np.ndarray) -> Outcome:
+    def step(self, actions: np.ndarray) -> StepResult:
         outcome = self.inner.step(self._actuate(actions))
         outcome = outcome._replace(seen=self._sense(outcome.seen, self._running))
         self._elapsed += self._running
@@ -110,7 +110,7 @@ class EffectsBatch(Batch):
             applied = np.where(slips < jitter[:, None], np.floor(picks * layout.choices) + layout.start, applied)
         return layout.cast(applied)
 
-    def _sense(self, seen: Seen, fresh: np.ndarray) -> Seen:
+    def _sense(self, seen: RawObservation, fresh: np.ndarray) -> RawObservation:
         """Add noise to the `fresh` rows. The others keep what they last showed."""
         if _SENSOR_NOISE not in self._columns:
             return seen

@@ -1,15 +1,15 @@
 """The `env:` section, and making one Gymnasium environment from it."""
 
 import copy
-from typing import Any
+from typing import Annotated, Any
 
 import gymnasium
 from gymnasium.wrappers import TimeLimit
 from pydantic import Field, field_validator
 
 from rlcore.errors import InputError, describe
-from rlcore.plugins import import_object, install_hint
-from rlcore.settings import Settings
+from rlcore.support.plugins import import_object, install_hint
+from rlcore.support.settings import Fixed, Operational, Settings
 
 MAX_EPISODE_STEPS = 1_000_000
 
@@ -22,7 +22,7 @@ class WrapperConfig(Settings):
 
 
 class EnvConfig(Settings):
-    id: str
+    id: Annotated[str, Fixed]
     """A Gymnasium id, or `module:callable`. The config's folder is importable."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """Passed to `gymnasium.make` or to the callable."""
@@ -30,9 +30,9 @@ class EnvConfig(Settings):
     """Applied in order; each is `module:Class` or `{id: ..., kwargs: ...}`."""
     max_episode_steps: int | None = Field(None, ge=1, le=MAX_EPISODE_STEPS)
     """Replaces the environment's time limit. Needed if its episodes could go on for ever."""
-    workers: int = Field(0, ge=0, le=256)
+    workers: Annotated[int, Operational] = Field(0, ge=0, le=256)
     """Processes that share the environments. They pay for slow simulators, and isolate crashes."""
-    timeout: float = Field(60, gt=0, le=86_400)
+    timeout: Annotated[float, Operational] = Field(60, gt=0, le=86_400)
     """Seconds after which one step or reset counts as hung."""
     compiled: bool = True
     """Set to false to use Gymnasium's code even where rlcore has a compiled twin."""

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from rlcore.compiled import kernel
+from rlcore.support.jit import kernel
 
 
 @kernel

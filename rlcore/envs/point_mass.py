@@ -7,9 +7,9 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 
-from rlcore.compiled import kernel
-from rlcore.envs.compiled_batch import Dynamics, Rows
+from rlcore.envs.backends.compiled_batch import Dynamics, Rows
 from rlcore.envs.noise import normal_pair
+from rlcore.support.jit import kernel
 
 SUB_STEPS = 10
 SUB_STEP_SECONDS = 0.01

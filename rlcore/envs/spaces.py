@@ -7,9 +7,9 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 
-from rlcore.compiled import kernel
 from rlcore.envs.batch import Observations
 from rlcore.errors import InputError
+from rlcore.support.jit import kernel
 
 
 def space_to_json(space: Space) -> dict[str, Any]:
@@ -159,3 +159,11 @@ class ActionMap:
     def cast(self, actions: np.ndarray) -> np.ndarray:
         """Actions in the environment's terms, in its type and shape."""
         return (np.rint(actions) if self.rounded else actions).astype(self._dtype, copy=False).reshape(self._shape)
+
+
+def leaves(space: Space, batch: Any = None) -> list[tuple[Any, Any]]:
+    """The simple spaces inside `space`, in the order in which they are flattened, each with its part of `batch`."""
+    if not isinstance(space, Dict | Tuple):
+        return [(space, batch)]
+    keys: Any = space.keys() if isinstance(space, Dict) else range(len(space))
+    return [leaf for key in keys for leaf in leaves(space[key], batch and batch[key])]

@@ -1,1 +1,1 @@
-"""Judging environments, policies and runs, and showing the result."""
+"""From a policy and a simulator to numbers."""

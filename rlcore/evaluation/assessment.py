@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from rlcore.errors import InputError
-from rlcore.evaluation.robustness import Row, Tester, held_range
+from rlcore.evaluation.robustness import Evaluator, Row, held_range
 from rlcore.evaluation.video import film_worst, prepare_rendering
-from rlcore.files import make_folder, write_csv, write_json
-from rlcore.state import RunFolder
+from rlcore.runs.folder import RunFolder
+from rlcore.support.files import make_folder, write_csv, write_json
 
 MAX_EPISODES = 2_000_000
 MAX_PAIRS = 6
@@ -58,27 +58,27 @@ def assess(folder: RunFolder, request: Request, out: Path) -> dict[str, Any]:
     if not math.isfinite(request.bound or 0):
         raise InputError(f"--bound: {request.bound} is not a finite number.")
     subject = _subject(folder, folder.journal.latest()[1].iterations)  # read first: training may be going on
-    with Tester(folder, prepare_rendering() if request.videos else {}, request.bound) as tester:
-        count, names = request.episodes or tester.config.evaluation.episodes, tester.space.names
-        exact = [tester.exact_values(chosen) for chosen in request.at]
-        sets = [np.tile(values, (count, 1)) for values in exact] or [tester.target_values(count)]
+    with Evaluator(folder, prepare_rendering() if request.videos else {}, request.bound) as evaluator:
+        count, names = request.episodes or evaluator.config.evaluation.episodes, evaluator.context_space.names
+        exact = [evaluator.exact_values(chosen) for chosen in request.at]
+        sets = [np.tile(values, (count, 1)) for values in exact] or [evaluator.target_values(count)]
         make_folder(out)
-        videos = film_worst(tester, sets, request.videos, out) if request.videos else []
+        videos = film_worst(evaluator, sets, request.videos, out) if request.videos else []
         labels: list[Row] = [{"kind": "at", "at": dict(zip(names, x.tolist(), strict=True))} for x in exact]
         rows = [
-            label | tester.measure(values)
+            label | evaluator.measure(values)
             for label, values in zip(labels or [{"kind": "target", "at": {}}], sets, strict=True)
         ]
         curves: dict[str, list[Row]] = {}
         if request.points and not exact:
             curves = {
-                name: list(tester.grid([name], request.points, request.point_episodes, request.beyond))
+                name: list(evaluator.grid([name], request.points, request.point_episodes, request.beyond))
                 for name in names
             }
             rows += itertools.chain(*curves.values())
             for pair in _telling_pairs(curves):
-                rows += tester.grid(pair, request.points, request.pair_episodes, request.beyond)
-    bound = tester.bound
+                rows += evaluator.grid(pair, request.points, request.pair_episodes, request.beyond)
+    bound = evaluator.bound
     holds = {} if bound is None else {name: held_range(curve, bound) for name, curve in curves.items()}
     results = subject | {"bound": bound, "holds": holds, "videos": videos, "rows": rows}
     write_json(out / "evaluation.json", results)

@@ -8,35 +8,36 @@ from typing import Any, Self
 
 import numpy as np
 
-from rlcore.collect import Episodes
+from rlcore.contexts.parameters import require_known
 from rlcore.envs.build import possible_values
-from rlcore.envs.parameters import require_known
 from rlcore.errors import InputError, RunError
 from rlcore.evaluation import statistics
-from rlcore.evaluation.rollouts import close_environments, evaluate_actor
-from rlcore.evaluation.verdict import comparable_bound
+from rlcore.evaluation.episodes import comparable_bound, evaluate_actor
 from rlcore.policy import trained_learner
-from rlcore.seeds import stage_rng
-from rlcore.state import RunFolder
-from rlcore.threads import limited_threads
+from rlcore.rollout.actors import as_actor
+from rlcore.rollout.collector import Episodes
+from rlcore.runs.folder import RunFolder
+from rlcore.support.seeds import stage_rng
+from rlcore.support.threads import limited_threads
 
 Row = dict[str, Any]
 """`kind` (target, at, curve or pair), `at` (the values that were fixed) and the measures."""
 
 
-class Tester:
+class Evaluator:
     """A run's newest policy. Episode i has the same seed wherever it is played, so differences are the physics'."""
 
     def __init__(self, folder: RunFolder, changes: Mapping[str, Any] | None = None, bound: float | None = None) -> None:
         self.config, learner = trained_learner(folder, trusted=True, changes=changes)
-        self.actor, self.space = learner.policy(), self.config.space()
+        self.actor, self.simulator = as_actor(learner.policy()), self.config.simulator()
+        self.context_space = self.simulator.context_space
         self.bound = comparable_bound(self.config, folder.curriculum(self.config)) if bound is None else bound
         self._possible = possible_values(self.config.env, self.config.parameters)
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
         self._cleanup.enter_context(limited_threads(self.config.threads))
-        self._cleanup.callback(close_environments)
+        self._cleanup.enter_context(self.simulator)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -46,7 +47,14 @@ class Tester:
         return stage_rng(0, "test seeds").integers(2**31, size=count)
 
     def play(self, values: np.ndarray, seeds: np.ndarray) -> Episodes:
-        return evaluate_actor(self.config, self.actor, None, len(values), stage_rng(0, "test"), script=(values, seeds))
+        return evaluate_actor(
+            self.simulator,
+            self.config.evaluation,
+            self.actor,
+            len(values),
+            stage_rng(0, "test"),
+            script=(values, seeds),
+        )
 
     def measure(self, values: np.ndarray) -> dict[str, Any]:
         """One episode at each row of `values`."""
@@ -66,20 +74,20 @@ class Tester:
         return row
 
     def target_values(self, count: int) -> np.ndarray:
-        return self.space.values(self.space.draw_target(count, stage_rng(0, "test contexts")))
+        return self.context_space.values(self.context_space.draw_target(count, stage_rng(0, "test contexts")))
 
     def exact_values(self, chosen: Mapping[str, float]) -> np.ndarray:
         """`chosen`, with the other parameters at their nominal values."""
-        require_known("--at", chosen, self.space.names)
-        values = self.space.base()
+        require_known("--at", chosen, self.context_space.names)
+        values = self.context_space.base()
         for name, value in chosen.items():
             if not self._possible[name].holds(value):
                 raise InputError(f"--at: {name} = {value:g} is impossible; it must stay {self._possible[name]}.")
-            values[self.space.names.index(name)] = value
+            values[self.context_space.names.index(name)] = value
         return values
 
     def axis(self, name: str, points: int, beyond: float) -> np.ndarray:
-        """Evenly spaced in the parameter's space, `beyond` times its range further each way where possible."""
+        """Evenly spaced on the parameter's scale, `beyond` times its range further each way where possible."""
         parameter = self.config.parameters[name]
         reach, allowed = np.array(parameter.reach()), self._possible[name]
         ends = parameter.to_coordinate(reach)
@@ -98,7 +106,7 @@ class Tester:
         """Every combination of the axes of `names`, with the other parameters drawn from the target."""
         cells = list(itertools.product(*(self.axis(name, points, beyond).tolist() for name in names)))
         values = np.tile(self.target_values(episodes), (len(cells), 1, 1))
-        values[:, :, [self.space.names.index(name) for name in names]] = np.array(cells)[:, None]
+        values[:, :, [self.context_space.names.index(name) for name in names]] = np.array(cells)[:, None]
         for cell, measures in zip(cells, self._measure_cells(values), strict=True):
             yield {"kind": "curve" if len(names) == 1 else "pair", "at": dict(zip(names, cell, strict=True))} | measures
 

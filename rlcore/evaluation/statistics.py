@@ -36,9 +36,14 @@ def interval(statistic: Callable[..., np.ndarray], *samples: np.ndarray) -> tupl
     """The 95% percentile bootstrap interval, each sample resampled by itself; NaN for a sample of one."""
     if min(map(len, samples)) < 2:
         return math.nan, math.nan
-    rng, batch = np.random.default_rng(0), max(min(RESAMPLES, 2_000_000 // len(samples[0])), 1)
-    draws = [statistic(*(rng.choice(x, (batch, len(x))) for x in samples)) for _ in range(RESAMPLES // batch)]
-    low, high = np.quantile(draws, [0.025, 0.975])
+    low, high = stats.bootstrap(
+        samples,
+        lambda *resamples, axis: statistic(*resamples),
+        n_resamples=RESAMPLES,
+        batch=max(2_000_000 // len(samples[0]), 1),
+        method="percentile",
+        rng=np.random.default_rng(0),
+    ).confidence_interval
     return float(low), float(high)
 
 

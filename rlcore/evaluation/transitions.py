@@ -9,16 +9,16 @@ from scipy.stats import qmc
 
 from rlcore.config import RunConfig
 from rlcore.envs.batch import Observations
-from rlcore.envs.spaces import concatenate, map_observations
+from rlcore.envs.spaces import ActionMap, concatenate, map_observations
 from rlcore.errors import InputError
-from rlcore.evaluation.rollouts import MAX_ROWS, collecting, random_actor
 from rlcore.policy import load_policy
+from rlcore.rollout.actors import RandomActor
 
 STEP_CAP = 1000
 
 
 @dataclass(frozen=True)
-class Transitions:
+class Recording:
     observation_space: gymnasium.Space
     action_space: gymnasium.Space
     values: np.ndarray
@@ -34,24 +34,27 @@ class Transitions:
 
 def record_transitions(
     config: RunConfig, episodes: int, rng: np.random.Generator, policy: str | Path | None
-) -> Transitions:
+) -> Recording:
     """Random play or, in every second row, the sampled actions of the run in `policy`."""
-    space, rows, trained = config.space(), min(episodes, MAX_ROWS), load_policy(policy, seed=0) if policy else None
+    space, trained = config.context_space(), load_policy(policy, seed=0) if policy else None
     low, high = (space.contexts(end) for end in space.extent())
     contexts = low + (high - low) * qmc.LatinHypercube(len(low), rng=rng).random(episodes)
     steps = []
-    with collecting(config, rows, lambda *_: contexts, rng) as collector:
+    with (
+        config.simulator() as simulator,
+        simulator.collector(simulator.rows_for(episodes), lambda *_: contexts, rng) as collector,
+    ):
         spaces = collector.spaces
         if spaces.text:
             raise InputError("Reward nets need numeric observations, but this environment gives text.")
         layout = spaces.observation.shape, spaces.action
         if trained and (trained.observation_space.shape, trained.action_space) != layout:
             raise InputError(f"The policy in {policy} is for another environment.")
-        actor = random_actor(spaces, rng, hold=0.8)
+        actor, state = RandomActor(ActionMap(spaces.action), hold=0.8), None
         collector.start(episodes, step_cap=STEP_CAP)
         while collector.running.any():
             live, numbers, seen = collector.running.copy(), collector.episode_numbers.copy(), collector.seen
-            actions = actor(collector.view, None)
+            actions, state = actor.act(collector.view, state, rng)
             if trained:
                 trained.reset(collector.view.first)
                 known = dict(zip(space.names, space.values(contexts[numbers]).T, strict=True))
@@ -61,4 +64,4 @@ def record_transitions(
             reached = collector.reached.observations
             columns = seen.observations, actions, reached, terminated, truncated, rewards, numbers
             steps.append(map_observations(lambda column, live=live: column[live], columns))
-    return Transitions(spaces.observation, spaces.action, space.values(contexts), *concatenate(steps))
+    return Recording(spaces.observation, spaces.action, space.values(contexts), *concatenate(steps))

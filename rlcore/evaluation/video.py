@@ -11,9 +11,8 @@ import numpy as np
 
 from rlcore.config import load_config
 from rlcore.errors import InputError
-from rlcore.evaluation.robustness import Tester
-from rlcore.evaluation.rollouts import collecting
-from rlcore.plugins import import_extra
+from rlcore.evaluation.robustness import Evaluator
+from rlcore.support.plugins import import_extra
 
 FRAMES_PER_SECOND = 30
 
@@ -27,26 +26,30 @@ def prepare_rendering() -> dict[str, Any]:
     return {"env.compiled": False, "evaluation.greedy": True}
 
 
-def film_worst(tester: Tester, sets: Sequence[np.ndarray], count: int, out: Path) -> list[dict[str, Any]]:
+def film_worst(evaluator: Evaluator, sets: Sequence[np.ndarray], count: int, out: Path) -> list[dict[str, Any]]:
     import imageio.v2 as imageio
 
-    values, seeds = np.concatenate(sets), np.concatenate([tester.seeds(len(each)) for each in sets])
-    config = load_config(tester.config, {"env.kwargs.render_mode": "rgb_array", "env.workers": 0})
-    returns, videos = tester.play(values, seeds).returns, []
+    values, seeds = np.concatenate(sets), np.concatenate([evaluator.seeds(len(each)) for each in sets])
+    config = load_config(evaluator.config, {"env.kwargs.render_mode": "rgb_array", "env.workers": 0})
+    returns, videos = evaluator.play(values, seeds).returns, []
     for number, episode in enumerate(returns.argsort()[:count], 1):
         path, script = out / f"worst-{number}.mp4", (values[[episode]], seeds[[episode]])
-        options = {"script": script, "discount": config.evaluation.discount}
+        rng, discount = np.random.default_rng(0), config.evaluation.discount
         try:
-            with collecting(config, 1, None, np.random.default_rng(0), **options) as collector:
+            with (
+                config.simulator() as simulator,
+                simulator.collector(1, None, rng, script=script, discount=discount) as collector,
+            ):
                 collector.start(1)
-                first_frame = collector.batch.render()
+                first_frame, state = collector.batch.render(), evaluator.actor.initial_state(1)
                 with imageio.get_writer(path, fps=FRAMES_PER_SECOND, macro_block_size=2) as writer:
                     writer.append_data(first_frame)
                     while collector.running.any():
-                        collector.step(tester.actor(collector.view, None))
+                        actions, state = evaluator.actor.act(collector.view, state, None)
+                        collector.step(actions)
                         writer.append_data(collector.batch.render())
         except InputError as error:
             raise InputError(f"--video needs an environment that renders as rgb_array. {error}") from error
-        at = dict(zip(tester.space.names, values[episode].tolist(), strict=True))
+        at = dict(zip(evaluator.context_space.names, values[episode].tolist(), strict=True))
         videos.append({"file": path.name, "return": float(collector.episodes().returns[0]), "at": at})
     return videos

@@ -1,5 +1,6 @@
 """Learners: the subroutines that train a policy under a curriculum."""
 
 from rlcore.learners.base import Budget, Learner, LearnerConfig
+from rlcore.support.settings import Fixed
 
-__all__ = ["Budget", "Learner", "LearnerConfig"]
+__all__ = ["Budget", "Fixed", "Learner", "LearnerConfig"]

@@ -8,11 +8,13 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from rlcore.collect import Actor, Collector
-from rlcore.envs.observer import Spaces
 from rlcore.errors import InputError
-from rlcore.settings import Settings
-from rlcore.tensor_file import Arrays
+from rlcore.learners.network import PolicyNetwork
+from rlcore.rollout.actors import ActionFunction, Actor
+from rlcore.rollout.collector import Collector
+from rlcore.rollout.observer import Spaces
+from rlcore.support.settings import Fixed, Operational, Role, Settings
+from rlcore.support.tensor_file import Arrays
 
 KINDS = {
     "ppo": "rlcore.learners.ppo.learner:Ppo",
@@ -24,6 +26,11 @@ KINDS = {
 
 MAX_ENVS = 4096
 
+# Plug-ins that mark no fields rely on these names.
+_ROLES_BY_NAME = {"device": [Operational]} | {
+    name: [Fixed] for name in ("algorithm", "optimiser", "activation", "normalise_observations", "history", "encoder")
+}
+
 Schedule = Literal["constant", "linear"]
 Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=4096)], ...], Field(max_length=16)]
 
@@ -33,16 +40,25 @@ def scheduled(start: float, schedule: Schedule, progress: float) -> float:
 
 
 def refuse_informed_critic(kind: str, spaces: Spaces) -> None:
-    """For learners that never read `View.critic_inputs`."""
+    """For learners that never read `PolicyInput.critic_inputs`."""
     if spaces.critic_inputs != spaces.inputs:
         raise InputError(f"observation.parameters: {kind} cannot show them to a critic alone. Use ppo, or `both`.")
 
 
 class LearnerConfig(Settings):
-    kind: str
+    kind: Annotated[str, Fixed]
     """A built-in learner's name, or `module:Class`."""
     envs: int = Field(1, ge=1, le=MAX_ENVS)
     """Environments that step side by side in training."""
+
+    @classmethod
+    def roles(cls, name: str) -> list[Role]:
+        return super().roles(name) or _ROLES_BY_NAME.get(name, [])
+
+    @classmethod
+    def on_cpu(cls) -> dict[str, Any]:
+        """The settings under which a policy loads on any machine."""
+        return {"device": "cpu"} if "device" in cls.model_fields else {}
 
 
 @dataclass(frozen=True)
@@ -81,13 +97,16 @@ class Learner(ABC):
         """
 
     @abstractmethod
-    def policy(self) -> Actor: ...
+    def policy(self) -> Actor | ActionFunction:
+        """The frozen policy: a `function(view, rng)` or, if it remembers earlier steps, an `Actor`."""
+
+    def export_network(self) -> PolicyNetwork | None:
+        """None if the policy cannot be exported."""
+        pair = self.torch_policy()
+        return PolicyNetwork(*pair) if pair else None
 
     def torch_policy(self) -> tuple[Any, np.ndarray | None] | None:
-        """For export: a torch module, and the `normalise` moments of its inputs if it has any.
-
-        The module gives continuous actions in `ActionMap`'s terms, or a score for every discrete choice.
-        """
+        """The shortest way to make a plug-in exportable: a `PolicyNetwork`'s torch module and moments."""
         return None
 
     @abstractmethod

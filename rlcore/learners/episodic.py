@@ -1,17 +1,18 @@
 """Learning from whole episodes: playing them, and the options that such learners share."""
 
 from collections.abc import Callable, Iterable
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 import torch
 from pydantic import Field, field_validator
 
-from rlcore.collect import Collector
-from rlcore.envs.observer import View
 from rlcore.errors import InputError
 from rlcore.learners.base import MAX_ENVS, LearnerConfig, Schedule, Widths
-from rlcore.plugins import import_object
+from rlcore.rollout.collector import Collector
+from rlcore.rollout.observer import PolicyInput
+from rlcore.support.plugins import import_object
+from rlcore.support.settings import Fixed, Operational
 
 _OPTIMISERS = {"adam": "torch.optim:Adam", "sgd": "torch.optim:SGD", "rmsprop": "torch.optim:RMSprop"}
 
@@ -19,17 +20,17 @@ _OPTIMISERS = {"adam": "torch.optim:Adam", "sgd": "torch.optim:SGD", "rmsprop": 
 class EpisodicConfig(LearnerConfig):
     envs: int = Field(16, ge=1, le=MAX_ENVS)
     """The most episodes of one update that are played side by side."""
-    optimiser: str = "adam"
+    optimiser: Annotated[str, Fixed] = "adam"
     """`adam`, `sgd`, `rmsprop`, or `module:name`, which is called with `(parameters, lr=...)`."""
     learning_rate: float = Field(0.01, gt=0)
     """At the start of the run."""
     learning_rate_schedule: Schedule = "constant"
     """`linear` falls to zero over the whole run."""
-    hidden: Widths = (64,)
+    hidden: Annotated[Widths, Fixed] = (64,)
     """Layer widths of the default network."""
-    activation: Literal["tanh", "relu"] = "tanh"
+    activation: Annotated[Literal["tanh", "relu"], Fixed] = "tanh"
     """Between those layers."""
-    device: str = "cpu"
+    device: Annotated[str, Operational] = "cpu"
     """A torch device, such as `cuda`."""
 
     @field_validator("optimiser")
@@ -54,7 +55,7 @@ class Played(NamedTuple):
 
 
 def play(
-    collector: Collector, episodes: int, act: Callable[[View], tuple[np.ndarray, ...]], **options: object
+    collector: Collector, episodes: int, act: Callable[[PolicyInput], tuple[np.ndarray, ...]], **options: object
 ) -> Played:
     """Begin exactly `episodes` and finish them all. `act` gives the actions, then any arrays to keep."""
     collector.start(episodes, **options)  # type: ignore[arg-type]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from rlcore.compiled import kernel
+from rlcore.support.jit import kernel
 
 CLIP = 10.0
 EPSILON = 1e-8

@@ -1,19 +1,23 @@
 """REINFORCE (Williams, 1992): step along -Σ_t A_t log π(a_t | s_t) after whole episodes."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
 from pydantic import Field
 from scipy.signal import lfilter
 
-from rlcore.collect import Actor, Collector
-from rlcore.envs.observer import Spaces, View
 from rlcore.envs.spaces import ActionMap
 from rlcore.learners import sampling, torch_tools
 from rlcore.learners.base import Budget, Learner, refuse_informed_critic, scheduled
 from rlcore.learners.episodic import EpisodicConfig, Played, play
-from rlcore.tensor_file import Arrays
+from rlcore.learners.network import PolicyNetwork, saved_mlp
+from rlcore.rollout.actors import ActionFunction
+from rlcore.rollout.collector import Collector
+from rlcore.rollout.observer import PolicyInput, Spaces
+from rlcore.support.settings import Fixed
+from rlcore.support.tensor_file import Arrays
+from rlcore.support.torch_steps import descend, seeded_torch, set_learning_rate
 
 
 class ReinforceConfig(EpisodicConfig):
@@ -39,7 +43,7 @@ class ReinforceConfig(EpisodicConfig):
     """In the default network's hidden layers, during training."""
     initial_log_std: float = Field(0.0, ge=-20, le=5)
     """Of continuous actions, which span -1 to 1 between their bounds."""
-    network: str | None = None
+    network: Annotated[str | None, Fixed] = None
     """`module:function`; `function(inputs, outputs)` gives a torch module in place of the default."""
 
 
@@ -62,7 +66,7 @@ class Reinforce(Learner):
         refuse_informed_critic(config.kind, spaces)
         self.config, self._actions = config, ActionMap(spaces.action)
         self._device = torch_tools.find_device(config.device)
-        with torch_tools.seeded_torch(rng):
+        with seeded_torch(rng):
             net = torch_tools.network(config, spaces.inputs, self._actions.outputs)
         self.model = torch_tools.PolicyNet(net, self._actions, config.initial_log_std).to(self._device)
         self._optimiser = config.make_optimiser(self.model.parameters())
@@ -71,7 +75,7 @@ class Reinforce(Learner):
     def train(self, collector: Collector, budget: Budget, rng: np.random.Generator) -> dict[str, float]:
         config, losses, played_episodes = self.config, [], 0
 
-        def act(view: View) -> tuple[np.ndarray, ...]:
+        def act(view: PolicyInput) -> tuple[np.ndarray, ...]:
             # The dropout masks are kept, so that the gradient is that of the network that acted.
             shape = len(view.inputs), self._dropped_units
             masks = ((rng.random(shape) >= config.dropout) / (1 - config.dropout)).astype(np.float32)
@@ -82,7 +86,7 @@ class Reinforce(Learner):
             count = min(config.episodes_per_update, (config.episodes or 10**9) - played_episodes)
             progress = budget.progress(collector.steps)
             rate = scheduled(config.learning_rate, config.learning_rate_schedule, progress)
-            torch_tools.set_learning_rate(self._optimiser, rate)
+            set_learning_rate(self._optimiser, rate)
             losses.append(self.update(play(collector, count, act, step_cap=config.step_cap)))
             played_episodes += count
         return {"loss": float(np.mean(losses)), "updates": len(losses), "learning_rate": rate}
@@ -94,8 +98,8 @@ class Reinforce(Learner):
         tensors = [torch.as_tensor(array, device=self._device) for array in arrays]
         total, terms = 0.0, 1 if self.config.mode == "sequential" else len(weights)
         for inputs, masks, actions, part in zip(*(tensor.split(terms) for tensor in tensors), strict=True):
-            log_probabilities, _ = self.model.judge(self._outputs(inputs, masks), actions)
-            total += torch_tools.descend(self._optimiser, -(part * log_probabilities).sum())
+            log_probabilities, _ = self.model.log_prob_and_entropy(self._outputs(inputs, masks), actions)
+            total += descend(self._optimiser, -(part * log_probabilities).sum())
         return total
 
     def _outputs(self, inputs: torch.Tensor, masks: torch.Tensor) -> torch.Tensor:
@@ -114,11 +118,14 @@ class Reinforce(Learner):
         noise = sampling.noise(self._actions, (len(inputs),), rng)
         return sampling.choose(outputs, self.model.log_std.detach().cpu().numpy(), self._actions.choices, noise)[0]
 
-    def policy(self) -> Actor:
+    def policy(self) -> ActionFunction:
         return lambda view, rng: self._actions(self._choose(view.inputs, np.zeros((0, 0), np.float32), rng))
 
-    def torch_policy(self) -> tuple[torch.nn.Module, None]:
-        return self.model.net, None
+    def export_network(self) -> PolicyNetwork:
+        config = self.config
+        return PolicyNetwork(
+            self.model.net if config.network else saved_mlp(self.save(), len(config.hidden), config.activation)
+        )
 
     def save(self) -> Arrays:
         return torch_tools.save_parts(policy=self.model, optimiser=self._optimiser)

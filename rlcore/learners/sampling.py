@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from rlcore.compiled import kernel
 from rlcore.envs.spaces import ActionMap
+from rlcore.support.jit import kernel
 
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 

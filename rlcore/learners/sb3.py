@@ -4,19 +4,23 @@ import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import reduce
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from gymnasium.spaces import Box
 from pydantic import Field
 
-from rlcore.collect import Actor, Collector
-from rlcore.envs.observer import Spaces, View
 from rlcore.errors import InputError, describe
 from rlcore.learners import torch_tools
 from rlcore.learners.base import Budget, Learner, LearnerConfig, refuse_informed_critic
-from rlcore.plugins import import_extra
-from rlcore.tensor_file import Arrays, under_prefix
+from rlcore.learners.network import PolicyNetwork
+from rlcore.rollout.actors import ActionFunction
+from rlcore.rollout.collector import Collector
+from rlcore.rollout.observer import PolicyInput, Spaces
+from rlcore.support.plugins import import_extra
+from rlcore.support.settings import Fixed, Operational
+from rlcore.support.tensor_file import Arrays, under_prefix
+from rlcore.support.torch_steps import seeded_torch
 
 _CONTINUOUS_ONLY = ("sac", "td3", "ddpg")
 _REPLAY = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
@@ -24,13 +28,13 @@ _OURS = ("policy", "env", "seed", "device", "tensorboard_log", "optimize_memory_
 
 
 class Sb3Config(LearnerConfig):
-    algorithm: Literal["sac", "td3", "ddpg", "ppo", "a2c"] = "sac"
+    algorithm: Annotated[Literal["sac", "td3", "ddpg", "ppo", "a2c"], Fixed] = "sac"
     """Which of Stable-Baselines3's algorithms."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """For its constructor. `buffer_size` defaults to 200,000 here, as every checkpoint holds the buffer."""
     action_noise: float = Field(0.0, ge=0)
     """The deviation of Gaussian exploration noise, which TD3 and DDPG need; actions span -1 to 1."""
-    device: str = "cpu"
+    device: Annotated[str, Operational] = "cpu"
     """A torch device, such as `cuda`."""
 
 
@@ -39,7 +43,7 @@ def _seeded_globals(rng: np.random.Generator) -> Iterator[None]:
     """Stable-Baselines3 draws from the global generators; the caller gets its own back."""
     python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
     try:
-        with torch_tools.seeded_torch(rng):
+        with seeded_torch(rng):
             random.seed(int(rng.integers(2**32)))
             np.random.seed(rng.integers(2**32))  # noqa: NPY002
             yield
@@ -92,16 +96,16 @@ class Sb3(Learner):
         logged = self.model.logger.name_to_value
         return {name.removeprefix("train/"): float(x) for name, x in logged.items() if name.startswith("train/")}
 
-    def policy(self) -> Actor:
-        def act(view: View, rng: np.random.Generator | None) -> np.ndarray:
+    def policy(self) -> ActionFunction:
+        def act(view: PolicyInput, rng: np.random.Generator | None) -> np.ndarray:
             if rng is None:
                 return self._env.from_sb3(self.model.predict(view.inputs, deterministic=True)[0])
-            with torch_tools.seeded_torch(rng):
+            with seeded_torch(rng):
                 return self._env.from_sb3(self.model.predict(view.inputs)[0])
 
         return act
 
-    def torch_policy(self) -> tuple[Any, None]:
+    def export_network(self) -> PolicyNetwork:
         policy, layout = self.model.policy, self._env.layout
 
         def outputs(inputs: Any) -> Any:
@@ -110,7 +114,7 @@ class Sb3(Learner):
             raw = policy.action_net(policy.mlp_extractor.forward_actor(inputs))
             return (raw - raw.new_tensor(layout.centre)) / raw.new_tensor(layout.scale) if layout.continuous else raw
 
-        return torch_tools.Through(policy, outputs), None
+        return PolicyNetwork(torch_tools.Through(policy, outputs))
 
     def _parts(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The optimisers and loose tensors that Stable-Baselines3 itself would save."""

@@ -7,9 +7,9 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from stable_baselines3.common.vec_env import VecEnv
 
-from rlcore.collect import Collector
-from rlcore.envs.observer import Spaces
 from rlcore.envs.spaces import ActionMap
+from rlcore.rollout.collector import Collector
+from rlcore.rollout.observer import Spaces
 
 
 class CollectorVecEnv(VecEnv):

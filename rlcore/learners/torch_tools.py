@@ -1,19 +1,17 @@
 """What the learners that run on torch share."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 from torch.distributions import Categorical, Normal
 
 from rlcore.envs.spaces import ActionMap
 from rlcore.errors import InputError, describe
-from rlcore.plugins import import_object
-from rlcore.tensor_file import Arrays, under_prefix, with_prefix
+from rlcore.support.plugins import import_object
+from rlcore.support.tensor_file import Arrays, under_prefix, with_prefix
 
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
 
@@ -59,7 +57,7 @@ class PolicyNet(nn.Module):
         self.net = net
         self._choices = actions.choices.tolist()
 
-    def judge(self, outputs: torch.Tensor, actions: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def log_prob_and_entropy(self, outputs: torch.Tensor, actions: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The log-probability of each row's action, and each row's entropy."""
         if not self._choices:
             normal = Normal(outputs, self.log_std.exp(), validate_args=False)
@@ -77,18 +75,6 @@ def find_device(name: str) -> torch.device:
         cause = str(error).splitlines()[0]
         raise InputError(f"learner.device: cannot use '{name}' ({cause}). Set it to cpu.") from error
     return device
-
-
-@contextmanager
-def seeded_torch(rng: np.random.Generator) -> Iterator[None]:
-    """Seed torch's global generator, which initialisers and dropout use, and put it back afterwards."""
-    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-    seed = int(rng.integers(2**63))
-    with torch.random.fork_rng(devices=gpus):
-        torch.default_generator.manual_seed(seed)
-        if gpus:
-            torch.cuda.manual_seed_all(seed)
-        yield
 
 
 def module_arrays(module: nn.Module) -> Arrays:
@@ -115,18 +101,6 @@ def _load_optimiser(optimiser: torch.optim.Optimizer, arrays: Arrays) -> None:
         for index in {name.partition(".")[0] for name in arrays}
     }
     optimiser.load_state_dict({"state": state, "param_groups": optimiser.state_dict()["param_groups"]})
-
-
-def set_learning_rate(optimiser: torch.optim.Optimizer, rate: float) -> None:
-    for group in optimiser.param_groups:
-        group["lr"] = rate
-
-
-def descend(optimiser: torch.optim.Optimizer, loss: torch.Tensor) -> float:
-    optimiser.zero_grad()
-    loss.backward()
-    optimiser.step()
-    return loss.item()
 
 
 def save_parts(**parts: nn.Module | torch.optim.Optimizer) -> Arrays:

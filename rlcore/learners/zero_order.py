@@ -1,23 +1,27 @@
 """Zero-order backpropagation (Usunier et al., 2016): explore in the last layer's weights, an episode at a time."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
 from pydantic import Field, model_validator
 from torch import nn
 
-from rlcore.collect import Actor, Collector
-from rlcore.envs.observer import Spaces, View
 from rlcore.envs.spaces import ActionMap, choices
 from rlcore.errors import InputError, describe
 from rlcore.learners import torch_tools
 from rlcore.learners.base import Budget, Learner, refuse_informed_critic, scheduled
 from rlcore.learners.episodic import EpisodicConfig, Played, play
+from rlcore.learners.network import PolicyNetwork
 from rlcore.learners.normalise import new_moments, normalise, update_moments
-from rlcore.plugins import import_object
-from rlcore.tensor_file import Arrays, copy_into
+from rlcore.rollout.actors import ActionFunction
+from rlcore.rollout.collector import Collector
+from rlcore.rollout.observer import PolicyInput, Spaces
+from rlcore.support.plugins import import_object
+from rlcore.support.settings import Fixed
+from rlcore.support.tensor_file import Arrays, copy_into
+from rlcore.support.torch_steps import descend, seeded_torch, set_learning_rate
 
 
 class Decision(NamedTuple):
@@ -45,11 +49,11 @@ class ZeroOrderConfig(EpisodicConfig):
     """Of the critic's squared error. Above zero, the critic's value is also subtracted from the returns."""
     returns: Literal["average", "sum"] = "average"
     """Of the rewards still to come. Use `sum` where each step pays the same, as in CartPole."""
-    normalise_observations: bool = True
+    normalise_observations: Annotated[bool, Fixed] = True
     """Standardise inputs by running statistics. Without it, small inputs drown in the model's biases."""
-    embedding: int = Field(16, ge=1, le=4096)
+    embedding: Annotated[int, Fixed] = Field(16, ge=1, le=4096)
     """The default model's features for each candidate."""
-    model: str | None = None
+    model: Annotated[str | None, Fixed] = None
     """`module:name`; `name(inputs, choices)` gives a torch module that returns a list of `Decision`."""
 
     @model_validator(mode="after")
@@ -103,7 +107,7 @@ class ZeroOrder(Learner):
         self.config, self._actions = config, ActionMap(spaces.action)
         self._device, self._counts = torch_tools.find_device(config.device), self._actions.choices.tolist()
         try:
-            with torch_tools.seeded_torch(rng):
+            with seeded_torch(rng):
                 arguments = spaces.inputs, self._counts
                 model = import_object(config.model)(*arguments) if config.model else DefaultModel(*arguments, config)
             self.model = model.to(self._device).eval()
@@ -135,7 +139,7 @@ class ZeroOrder(Learner):
         config, losses, rewards = self.config, [], []
         while collector.steps < budget.steps:
             rate = scheduled(config.learning_rate, config.learning_rate_schedule, budget.progress(collector.steps))
-            torch_tools.set_learning_rate(self._optimiser, rate)
+            set_learning_rate(self._optimiser, rate)
             noise = self.draw_noise(rng)
             played = self._explore(collector, noise)
             losses.append(self.update(played, noise))
@@ -157,7 +161,7 @@ class ZeroOrder(Learner):
         return noise
 
     def _explore(self, collector: Collector, noise: dict[int, torch.Tensor]) -> Played:
-        def act(view: View) -> tuple[np.ndarray, ...]:
+        def act(view: PolicyInput) -> tuple[np.ndarray, ...]:
             numbers = torch.as_tensor(collector.episode_numbers * collector.running)
             chosen = self._choose(view, {index: self.config.delta * u[numbers] for index, u in noise.items()})
             return self._actions(chosen), view.inputs, chosen
@@ -182,9 +186,9 @@ class ZeroOrder(Learner):
             row = decision.features[torch.arange(len(inputs)), chosen[:, part]]
             loss = loss - (g * (decision.weights + row * (decision.weights * row).detach().sign())).sum()
             loss = loss + config.value_weight * surprise.square().sum()
-        return torch_tools.descend(self._optimiser, loss / len(lengths))
+        return descend(self._optimiser, loss / len(lengths))
 
-    def _choose(self, view: View, shifts: dict[int, torch.Tensor]) -> np.ndarray:
+    def _choose(self, view: PolicyInput, shifts: dict[int, torch.Tensor]) -> np.ndarray:
         masks: Sequence[torch.Tensor | None] = [None] * len(self._counts)
         if view.action_mask is not None:
             masks = torch.as_tensor(view.action_mask, device=self._device).split(self._counts, 1)
@@ -195,15 +199,15 @@ class ZeroOrder(Learner):
             ]
         return torch.stack(picks, 1).cpu().numpy()
 
-    def policy(self) -> Actor:
+    def policy(self) -> ActionFunction:
         """Noise belongs to training, so sampling gives the greedy action too."""
         return lambda view, _: self._actions(self._choose(view, {}))
 
-    def torch_policy(self) -> tuple[nn.Module, np.ndarray]:
+    def export_network(self) -> PolicyNetwork:
         def scores(inputs: torch.Tensor) -> torch.Tensor:
             return torch.cat([decide(decision, 0.0, None)[1] for decision in self.model(inputs)], dim=1)
 
-        return torch_tools.Through(self.model, scores), self._moments
+        return PolicyNetwork(torch_tools.Through(self.model, scores), self._moments)
 
     def save(self) -> Arrays:
         arrays = torch_tools.save_parts(policy=self.model, optimiser=self._optimiser)

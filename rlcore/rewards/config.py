@@ -1,19 +1,24 @@
 """The `reward:` section."""
 
-from typing import Any, Literal
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
 
-from rlcore.settings import FilePath, Settings
+from rlcore.rewards.registry import load_reward
+from rlcore.rollout.collector import LearnedReward
+from rlcore.rollout.observer import Spaces
+from rlcore.support.settings import FilePath, Fixed, Settings
 
 
 class RewardConfig(Settings):
-    path: FilePath
+    path: Annotated[FilePath, Fixed]
     """A reward net, in imitation's format or rlcore's. The run keeps its own copy."""
-    type: str = "RewardNet_processed"
+    type: Annotated[str, Fixed] = "RewardNet_processed"
     """How to read it: a registered type, or `module:loader`."""
-    options: dict[str, Any] = Field(default_factory=dict)
+    options: Annotated[dict[str, Any], Fixed] = Field(default_factory=dict)
     """For that type, such as `alpha`."""
     done: Literal["terminated", "ended"] = "terminated"
     """What the net is told is an episode's end; `ended` includes time limits, as imitation does."""
@@ -37,3 +42,15 @@ class RewardConfig(Settings):
 
     def is_done(self, terminated: np.ndarray, truncated: np.ndarray) -> np.ndarray:
         return terminated | truncated if self.done == "ended" else terminated
+
+    def load(self, path: Path | str, spaces: Spaces) -> LearnedReward:
+        """The net in `path`, which may be a run's own copy, as a collector uses it."""
+        env = SimpleNamespace(observation_space=spaces.observation, action_space=spaces.action)
+        reward = load_reward(self.type, path, env, **self.options)
+
+        def learned(
+            state: Any, action: np.ndarray, reached: Any, terminated: np.ndarray, truncated: np.ndarray
+        ) -> np.ndarray:
+            return reward(state, action, reached, self.is_done(terminated, truncated)).astype(float)
+
+        return LearnedReward(learned, self.weight)

@@ -11,7 +11,7 @@ from rlcore.envs.spaces import choices, space_from_json
 from rlcore.errors import InputError, describe
 from rlcore.rewards.imitation_file import read_imitation
 from rlcore.rewards.nets import RewardNet, build_net
-from rlcore.tensor_file import read_tensors, write_tensors
+from rlcore.support.tensor_file import read_tensors, write_tensors
 
 FORMAT = 1
 MAX_BYTES = 2**30

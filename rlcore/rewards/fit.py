@@ -9,9 +9,9 @@ import torch
 from gymnasium import Space
 
 from rlcore.envs.spaces import space_to_json
-from rlcore.learners.torch_tools import descend, seeded_torch, set_learning_rate
 from rlcore.rewards.files import SavedNet
 from rlcore.rewards.nets import Inputs, build_net
+from rlcore.support.torch_steps import descend, seeded_torch, set_learning_rate
 
 HIDDEN = (64, 64)
 MINIBATCH = 256

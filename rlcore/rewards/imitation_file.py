@@ -19,7 +19,7 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from rlcore.envs.spaces import space_to_json
 from rlcore.errors import InputError, describe
 from rlcore.rewards.layers import TORCH_LAYERS
-from rlcore.tensor_file import Arrays
+from rlcore.support.tensor_file import Arrays
 
 MAX_MODULES = 10_000
 

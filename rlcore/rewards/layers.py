@@ -87,7 +87,9 @@ TORCH_LAYERS: dict[str, tuple[str, ...]] = {
 """By their place under `torch.nn.modules`, with the constructor arguments that are kept."""
 
 _CLASSES = {name.partition(".")[2]: getattr(nn, name.partition(".")[2]) for name in TORCH_LAYERS} | {
-    kind.__name__: kind for kind in (RunningNorm, EMANorm, SqueezeLayer)
+    "RunningNorm": RunningNorm,
+    "EMANorm": EMANorm,
+    "SqueezeLayer": SqueezeLayer,
 }
 
 

@@ -146,11 +146,20 @@ class AddStd(Wrapper):
         return opinions.mean(0) + (self.alpha if alpha is None else alpha) * opinions.std(0)
 
 
-_NETS = {kind.__name__: kind for kind in (Basic, Cnn, Ensemble, Shaped, Gail, Normalized, AddStd)}
+_NETS: dict[str, type[RewardNet]] = {
+    "Basic": Basic,
+    "Cnn": Cnn,
+    "Ensemble": Ensemble,
+    "Shaped": Shaped,
+    "Gail": Gail,
+    "Normalized": Normalized,
+    "AddStd": AddStd,
+}
+"""By the names that files hold, which outlive any renaming of the classes."""
 
 
 def build_net(description: Description) -> RewardNet:
-    """From `{"net": class name, ...constructor arguments}`."""
+    """From `{"net": stored name, ...constructor arguments}`."""
     arguments = dict(description)
     return _NETS[arguments.pop("net")](**arguments)
 
@@ -160,6 +169,10 @@ def nesting(net: RewardNet) -> list[RewardNet]:
     return [net, *nesting(net.base)] if isinstance(net, Wrapper) else [net]
 
 
+def stored_name(net: RewardNet) -> str:
+    return next(name for name, kind in _NETS.items() if type(net) is kind)
+
+
 def structure(net: RewardNet) -> str:
-    names = [type(part).__name__ for part in nesting(net)]
+    names = [stored_name(part) for part in nesting(net)]
     return "(".join(names) + ")" * (len(names) - 1)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rlcore.errors import suggest
-from rlcore.plugins import import_object
+from rlcore.support.plugins import import_object
 
 if TYPE_CHECKING:
     from rlcore.rewards.files import SavedNet
@@ -77,7 +77,7 @@ class NetReward:
         if outermost and not self.structure.startswith(outermost):
             wanted = " or ".join(f"{start}..." + ")" * start.count("(") for start in outermost)
             raise TypeError(f"This reward type needs a net of the form {wanted}, but {path} is {self.structure}.")
-        self.net = next(part for part in nets.nesting(self.saved.net) if type(part).__name__ not in drop)
+        self.net = next(part for part in nets.nesting(self.saved.net) if nets.stored_name(part) not in drop)
         self.encode = partial(nets.Inputs.encode, self.saved.spaces)
         self._output: Any = self.net if processed is None else lambda inputs: self.net.processed(inputs, **processed)
 
@@ -124,6 +124,11 @@ def _bare(path: str, env: Any) -> Reward:
     return NetReward(path, env, drop=("Shaped", "Normalized", "AddStd", "Gail"))
 
 
-for _loader in (_shaped, _unshaped, _normalized, _unnormalized, _std_added, _processed, _bare):
-    register(f"RewardNet{_loader.__name__}", _loader)
+register("RewardNet_shaped", _shaped)
+register("RewardNet_unshaped", _unshaped)
+register("RewardNet_normalized", _normalized)
+register("RewardNet_unnormalized", _unnormalized)
+register("RewardNet_std_added", _std_added)
+register("RewardNet_processed", _processed)
+register("RewardNet_bare", _bare)
 register("zero", lambda path, env: lambda state, action, next_state, done: np.zeros(len(done)))

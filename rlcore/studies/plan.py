@@ -12,19 +12,17 @@ from typing import Any, Literal
 
 import numpy as np
 
+from rlcore.checks.check import check, resolve
 from rlcore.config import MAX_ITERATIONS, Overrides, RunConfig, load_config, parse_overrides
 from rlcore.errors import InputError
-from rlcore.evaluation.check import check, resolve
-from rlcore.evaluation.verdict import comparable_bound
-from rlcore.files import make_folder, write_json
-from rlcore.seeds import stage_rng
-from rlcore.settings import canonical
-from rlcore.state import RunFolder
-from rlcore.yaml_file import parse_yaml
+from rlcore.evaluation.episodes import comparable_bound
+from rlcore.runs.folder import RunFolder
+from rlcore.support.files import make_folder, write_json
+from rlcore.support.seeds import stage_rng
+from rlcore.support.settings import Operational, canonical
+from rlcore.support.yaml_file import parse_yaml
 
 MAX_RUNS = 2000
-HOW_IT_RUNS = {"env.timeout", "env.workers", "threads", "learner.device"}
-"""Settings that may change by hand without making a trial unfair."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ class Study:
     def open(self) -> tuple[str, list[Trial]]:
         """The study's id and trials. An `out` that holds a part of this same study is continued."""
         base = resolve(self.base)[0]
-        rng, space = stage_rng(0, "held out"), base.space()
+        rng, space = stage_rng(0, "held out"), base.context_space()
         held_out = space.values(space.draw_target(base.evaluation.episodes, rng))
         test = held_out, base.evaluation.model_dump(), comparable_bound(base, base.new_curriculum())
         trials = []
@@ -86,7 +84,7 @@ class Study:
 def _require_as_planned(folder: RunFolder, config: RunConfig) -> None:
     if differences := folder.differences(config):
         raise InputError(f"{folder.path} was run with another {next(iter(differences))}. Choose another --out.")
-    if changed := folder.differences(folder.read_config()).keys() - HOW_IT_RUNS:
+    if changed := folder.differences(folder.read_config()).keys() - set(config.keys_with(Operational)):
         raise InputError(f"{folder.path} was resumed with another {min(changed)}. Move it away, and it is run anew.")
 
 

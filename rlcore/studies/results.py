@@ -7,13 +7,14 @@ import numpy as np
 
 from rlcore.config import flatten_keys
 from rlcore.evaluation import statistics
-from rlcore.evaluation.page import Section, write_page
-from rlcore.evaluation.plots import studies as plots
-from rlcore.files import write_atomically, write_csv, write_json
-from rlcore.state import RunFolder
+from rlcore.reports.page import Section, write_page
+from rlcore.reports.plots import studies as plots
+from rlcore.reports.report import MEASURES
+from rlcore.runs.folder import RunFolder
 from rlcore.studies.plan import Study, Trial
+from rlcore.support.files import write_atomically, write_csv, write_json
+from rlcore.support.yaml_file import dump_yaml
 from rlcore.tracking.results import publish
-from rlcore.yaml_file import dump_yaml
 
 FEWEST_SEEDS = 4  # with three a side, even a clean sweep happens by chance one time in ten
 
@@ -150,7 +151,7 @@ def _write_report(
         sections.append(
             Section("Probability of improvement", f"That a run of {trials[0].variant} beats one of the other.", table)
         )
-    columns = "folder", "variant", "train_steps", "mean", "worst_decile", "success_rate", "error"
-    table = [{name.replace("_", " "): run.get(name) for name in columns} for run in runs]
+    columns = {"folder": "folder", "variant": "variant", "train_steps": "training steps", **MEASURES, "error": "error"}
+    table = [{label: run.get(name) for name, label in columns.items()} for run in runs]
     title = f"{study.base.name}: {'comparison' if study.kind == 'compare' else 'sweep'}"
     write_page(study.out, title, results["verdict"], None, [*sections, Section("Runs", table=table)])

@@ -14,17 +14,18 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from rlcore import loop
-from rlcore.child import Child, connect_to_parent
 from rlcore.config import build_config
-from rlcore.errors import InputError, RunError, describe
-from rlcore.evaluation.robustness import Tester
-from rlcore.files import write_json
-from rlcore.home import home
-from rlcore.state import RunFolder
+from rlcore.errors import InputError, RunError
+from rlcore.evaluation.robustness import Evaluator
+from rlcore.runs.folder import RunFolder
 from rlcore.studies.plan import Trial
+from rlcore.support.child import Child, serve_parent
+from rlcore.support.files import write_json
+from rlcore.support.home import home
+from rlcore.support.yaml_file import Document
 from rlcore.tracking.results import publish
-from rlcore.yaml_file import Document
+from rlcore.training import loop
+from rlcore.training.opening import create
 
 IDLE_SECONDS = 20
 
@@ -70,12 +71,12 @@ def run_trial(trial: Trial, tags: Mapping[str, str]) -> dict[str, Any]:
     if result := finished_result(trial):
         return result
     if not folder.exists:
-        loop.create(build_config(Document(trial.config, "config"), trial.config_folder, {}), folder.path)
+        create(build_config(Document(trial.config, "config"), trial.config_folder, {}), folder.path)
     name = f"{trial.variant}, seed {trial.config['seed']}"
     summary = loop.resume(folder.path, tags={**tags, "mlflow.runName": name, "rlcore.variant": trial.variant})
-    with Tester(folder, {"evaluation": trial.evaluation}) as tester:
-        tester.bound = trial.bound
-        measured = tester.measure(trial.held_out)
+    with Evaluator(folder, {"evaluation": trial.evaluation}) as evaluator:
+        evaluator.bound = trial.bound
+        measured = evaluator.measure(trial.held_out)
     result = {"test": _test_key(trial), "train_steps": summary["train_steps"]} | measured
     metrics = {f"held_out/{key}": measured[key] for key in ("mean", "worst_decile")}
     publish(trial.config["name"], folder.manifest["id"], name, metrics=metrics)
@@ -131,19 +132,8 @@ def stop_processes(key: str) -> None:
         child.close()
 
 
-def _serve() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    connection = connect_to_parent()
-    with suppress(KeyboardInterrupt, EOFError, OSError):
-        while connection.poll(IDLE_SECONDS):
-            request = connection.recv()
-            try:
-                reply: Any = run_trial(*request)
-            except Exception as error:
-                reply = error if isinstance(error, InputError | RunError) else RunError(describe(error))
-            connection.send(reply)
-
-
 if __name__ == "__main__":
-    _serve()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        serve_parent(run_trial, IDLE_SECONDS)
     os._exit(0)  # nothing is left to write, and unloading the libraries takes a second

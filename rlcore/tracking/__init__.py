@@ -1,1 +1,1 @@
-"""Logs: the run folder's tables, and their mirror in MLflow. Only this package imports MLflow."""
+"""The mirror of runs and results in MLflow. Only this package imports MLflow."""

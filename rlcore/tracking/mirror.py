@@ -13,9 +13,9 @@ from typing import Any
 
 from rlcore.config import RunConfig, flatten_keys
 from rlcore.errors import describe
-from rlcore.home import redact
-from rlcore.journal import Record
-from rlcore.state import RunFolder
+from rlcore.runs.folder import RunFolder
+from rlcore.runs.journal import Record
+from rlcore.support.home import redact
 from rlcore.tracking.model import write_model
 from rlcore.tracking.store import Store, import_mlflow, tracking_uri
 

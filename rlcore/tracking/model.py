@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from rlcore.policy import load_policy
-from rlcore.state import RunFolder
-from rlcore.yaml_file import dump_yaml
+from rlcore.runs.folder import RunFolder
+from rlcore.support.yaml_file import dump_yaml
+
+LOADER = "rlcore.tracking.model"
+"""Stored models name this module, so it can never move."""
 
 
 def write_model(folder: RunFolder, run_id: str, destination: Path) -> None:
@@ -17,7 +20,7 @@ def write_model(folder: RunFolder, run_id: str, destination: Path) -> None:
         copy = destination / "run" / path.relative_to(folder.path)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, copy)
-    flavour = {"python_function": {"loader_module": __name__, "data": "run"}}
+    flavour = {"python_function": {"loader_module": LOADER, "data": "run"}}
     (destination / "MLmodel").write_text(dump_yaml({"flavors": flavour, "run_id": run_id, "artifact_path": "model"}))
 
 

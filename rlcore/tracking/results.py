@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from rlcore.errors import describe
-from rlcore.home import redact
-from rlcore.state import RunFolder
+from rlcore.runs.folder import RunFolder
+from rlcore.runs.identity import is_unclaimed_copy
+from rlcore.support.home import redact
 from rlcore.tracking.store import Store
 
 log = logging.getLogger("rlcore")
@@ -49,7 +50,7 @@ def publish(
 
 def add_artifacts(folder: RunFolder, names: Sequence[str]) -> None:
     """Upload these parts of a run folder to its MLflow run, if it has one."""
-    if (run_id := folder.read_summary().get("mlflow_run_id")) and not folder.is_unclaimed_copy():
+    if (run_id := folder.read_summary().get("mlflow_run_id")) and not is_unclaimed_copy(folder):
         try:
             Store().upload(run_id, folder.path, names)
         except Exception as error:

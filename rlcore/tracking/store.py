@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlcore.home import has_died, home, mlflow_ui_url, redact, setting_up, switch_off_telemetry, this_process
+from rlcore.support.home import has_died, home, mlflow_ui_url, redact, setting_up, switch_off_telemetry, this_process
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

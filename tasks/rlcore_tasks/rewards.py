@@ -7,8 +7,8 @@ from typing import Any
 from prefect.states import Completed
 
 from rlcore.config import RunConfig
-from rlcore.reward_jobs import validate_and_track
-from rlcore_tasks.policy import rlcore_task
+from rlcore.jobs.rewards import validate_and_track
+from rlcore_tasks.retries import rlcore_task
 
 
 @rlcore_task("validate-reward-net", "validate-reward-net {folder.name}")

@@ -3,10 +3,10 @@
 from typing import Any
 
 from rlcore.evaluation.assessment import Request
-from rlcore.run_jobs import evaluate_run
+from rlcore.jobs.runs import evaluate_run
 from rlcore.studies.plan import Trial
 from rlcore.studies.trial import Surroundings, run_isolated
-from rlcore_tasks.policy import rlcore_task
+from rlcore_tasks.retries import rlcore_task
 
 
 @rlcore_task("train-run", "train-run {trial.folder.name}")

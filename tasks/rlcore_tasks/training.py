@@ -9,10 +9,10 @@ from prefect.runtime import task_run
 from prefect.states import Completed
 from prefect.utilities.annotations import quote
 
-from rlcore import stages
 from rlcore.learners import Budget
-from rlcore.stages import Attempt, Job, Solution, Stages
-from rlcore_tasks.policy import rlcore_task, unwrap
+from rlcore.training import stages
+from rlcore.training.stages import Attempt, Job, Solution, Stages
+from rlcore_tasks.retries import rlcore_task, unwrap
 
 
 def _run_name() -> str:
@@ -35,7 +35,7 @@ def train_subroutine(job: Job, start: Path | None, budget: Budget) -> Attempt:
 
 @rlcore_task("sample-rollouts", _run_name)
 def sample_rollouts(job: Job, attempt: Attempt) -> Attempt:
-    sampled = stages.sample(job, attempt)
+    sampled = stages.score_attempt(job, attempt)
     return _shown(sampled) if job.attempt else sampled
 
 

@@ -15,10 +15,10 @@ from helpers import ROOT, TESTS, config, table, train
 
 import rlcore
 from rlcore.curricula import Curriculum, SampledConfig, Update
-from rlcore.journal import Position
 from rlcore.learners import Learner
 from rlcore.rewards import layers, nets
-from rlcore.state import RunFolder
+from rlcore.runs.folder import RunFolder
+from rlcore.runs.journal import Position
 from rlcore.tracking.model import write_model
 
 RELEASED = json.loads((TESTS / "data/format_1/surface.json").read_text())

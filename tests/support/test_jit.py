@@ -4,9 +4,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from helpers import ROOT
 
 
+@pytest.mark.slow
 def test_compiled_code_is_cached_when_the_package_cannot_be_written(tmp_path):
     shutil.copytree(ROOT / "rlcore", "rlcore", ignore=shutil.ignore_patterns("__pycache__"))
     Path("rlcore/learners/__pycache__").touch()  # a file in the folder's place stops even root

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from rlcore.tensor_file import DamagedFileError, read_tensors, write_tensors
+from rlcore.support.tensor_file import DamagedFileError, read_tensors, write_tensors
 
 ANY_ARRAY = arrays.arrays(
     st.sampled_from(["f4", "f8", "i2", "i8", "u1", "?"]), arrays.array_shapes(min_dims=0, min_side=0)

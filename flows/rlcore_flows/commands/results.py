@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import rlcore
-from rlcore_flows import terminal
+from rlcore_flows.commands import terminal
 from rlcore_flows.commands.shared import NoPrefect, RunDir, flows
 
 
@@ -17,16 +17,19 @@ def evaluate(
         typer.Option(metavar="NAME=VALUE,...", help="Test only here, with other parameters nominal. May be repeated."),
     ] = None,
     episodes: Annotated[
-        int | None, typer.Option(min=1, max=100_000, metavar="N", help="On the target, or at each --at.")
+        int | None, typer.Option(min=1, max=100_000, metavar="N", help="Episodes on the target, or at each --at.")
     ] = None,
     points: Annotated[
-        int, typer.Option(min=0, metavar="N", help="Along each parameter; 0 tests the target only.")
+        int, typer.Option(min=0, metavar="N", help="Values to test along each parameter; 0 tests the target only.")
     ] = 11,
-    point_episodes: Annotated[int, typer.Option(min=1, metavar="N", help="At each of those points.")] = 24,
+    point_episodes: Annotated[int, typer.Option(min=1, metavar="N", help="Episodes at each of those values.")] = 24,
     beyond: Annotated[
-        float, typer.Option(min=0, max=10, help="How far past each range to go, as a share of it.")
+        float,
+        typer.Option(min=0, max=10, help="How far past each parameter's bounds to test, as a share of their width."),
     ] = 0.25,
-    bound: Annotated[float | None, typer.Option(help="The return to hold. Default: the curriculum's.")] = None,
+    bound: Annotated[
+        float | None, typer.Option(help="The return that counts as good enough. Default: the run's performance bound.")
+    ] = None,
     video: Annotated[int, typer.Option(min=0, max=100, metavar="N", help="Film the N worst episodes.")] = 0,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: the run's evaluation/ folder.")] = None,
     no_prefect: NoPrefect = False,
@@ -36,9 +39,9 @@ def evaluate(
         raise rlcore.InputError("--points: a curve needs at least 2.")
     with flows("evaluation", enabled=not no_prefect) as call_flow:
         from rlcore.evaluation.assessment import Request, parse_values
-        from rlcore.evaluation.report import holds_table, measures_table
-        from rlcore.run_jobs import evaluate_run
-        from rlcore.state import RunFolder
+        from rlcore.jobs.runs import evaluate_run
+        from rlcore.reports.report import holds_table, measures_table
+        from rlcore.runs.folder import RunFolder
 
         RunFolder(run).read_config()
         request = Request([*map(parse_values, at or ())], episodes, points, point_episodes, beyond, bound, video)
@@ -53,8 +56,8 @@ def evaluate(
 
 def report(run: RunDir) -> None:
     """Write a run's report.html again, finished or not."""
-    from rlcore.run_jobs import refresh_report
-    from rlcore.state import RunFolder
+    from rlcore.jobs.runs import refresh_report
+    from rlcore.runs.folder import RunFolder
 
     terminal.out.print(f"Wrote {refresh_report(RunFolder(run))}.")
 
@@ -63,7 +66,7 @@ def export(
     run: RunDir, out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: RUN/policy.onnx.")] = None
 ) -> None:
     """Write the policy as ONNX, checked against the original with onnxruntime."""
-    from rlcore.evaluation.export import export_onnx
+    from rlcore.export.onnx import export_onnx
 
     out = out or run / "policy.onnx"
     difference = export_onnx(run, out)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import rlcore
-from rlcore_flows import terminal
+from rlcore_flows.commands import terminal
 from rlcore_flows.commands.shared import Config, NoPrefect, Out, Overrides, flows, new_folder
 
 Policy = Annotated[Path | None, typer.Option(metavar="RUN", help="A run whose policy plays half of the episodes.")]
@@ -24,14 +24,14 @@ def validate(
     overrides: Overrides = None,
     no_prefect: NoPrefect = False,
 ) -> None:
-    """Judge reward nets on real rollouts. Exits 1 if any fails.
+    """Test reward nets on real rollouts. Exits 1 if any fails.
 
     Thresholds are settings, as in --set reward.min_rank_correlation=0.8.
     """
     shorthands = {"reward.type": reward_type, "reward.policy": policy and str(policy.resolve())}
     overrides = [*(overrides or ()), *(f"{key}={json.dumps(value)}" for key, value in shorthands.items() if value)]
     with flows("rewards", enabled=not no_prefect) as call_flow:
-        from rlcore.reward_jobs import configs_to_validate, validate_and_track, validation_folders
+        from rlcore.jobs.rewards import configs_to_validate, validate_and_track, validation_folders
 
         configs = configs_to_validate(config, nets or (), overrides)
         out = out or new_folder(f"{configs[0].name}-rewards")
@@ -59,10 +59,10 @@ def fit(
     overrides: Overrides = None,
 ) -> None:
     """Fit an ensemble to the environment's own reward, to have a reward net to try."""
-    from rlcore import reward_jobs
+    from rlcore.jobs import rewards
 
     loaded = rlcore.load_config(config, overrides or ())
-    error = reward_jobs.fit(loaded, out, episodes=episodes, members=members, updates=updates, policy=policy)
+    error = rewards.fit(loaded, out, episodes=episodes, members=members, updates=updates, policy=policy)
     terminal.out.print(f"Wrote {out}. Its RMS error on new episodes is {error:.3g}.")
 
 
@@ -71,8 +71,8 @@ def convert(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: NET with .safetensors.")] = None,
 ) -> None:
     """Write a reward net in rlcore's own format: safetensors with a JSON description."""
-    from rlcore import reward_jobs
+    from rlcore.jobs import rewards
 
     out = out or net.with_suffix(".safetensors")
-    reward_jobs.convert(net, out)
+    rewards.convert(net, out)
     terminal.out.print(f"Wrote {out}.")

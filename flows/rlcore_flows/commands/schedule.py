@@ -9,10 +9,10 @@ from typing import Annotated, Any
 import typer
 
 import rlcore
-from rlcore_flows import terminal
+from rlcore_flows.commands import terminal
 from rlcore_flows.commands.shared import Overrides
 from rlcore_flows.commands.studies import CURRICULA, Curricula, Seeds
-from rlcore_flows.servers import prefect_server
+from rlcore_flows.servers.choice import prefect_server
 
 
 class Job(StrEnum):
@@ -74,10 +74,10 @@ def _prepare(
     job: Job, config: str, overrides: list[str], curricula: list[str], seeds: int, nets: list[Path]
 ) -> tuple[Any, dict[str, Any]]:
     """The flow and its own parameters. What would fail at night is refused now."""
-    from rlcore.evaluation.check import check
+    from rlcore.checks.check import check
 
     if job == Job.VALIDATE:
-        from rlcore.reward_jobs import configs_to_validate
+        from rlcore.jobs.rewards import configs_to_validate
         from rlcore_flows.rewards import validate_rewards
 
         paths = [str(net.resolve()) for net in nets]

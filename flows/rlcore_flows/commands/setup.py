@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import rlcore
-from rlcore_flows import terminal
+from rlcore_flows.commands import terminal
 from rlcore_flows.commands.shared import Config, Overrides
 
 
@@ -23,10 +23,10 @@ def init(
     ] = None,
 ) -> None:
     """Write a commented config with the parameters found in an environment."""
+    from rlcore.checks.starter import starter_config
     from rlcore.config import parse_overrides
     from rlcore.envs.make import EnvConfig
-    from rlcore.evaluation.starter import starter_config
-    from rlcore.plugins import make_importable
+    from rlcore.support.plugins import make_importable
 
     path = out or Path(re.sub(r"\W+", "-", re.split("[:/]", env)[-1]).lower() + ".yaml")
     if path.exists():
@@ -49,8 +49,8 @@ def init(
 
 def check(config: Config, overrides: Overrides = None) -> None:
     """Show that a config and each of its parameters work."""
-    from rlcore.evaluation.check import check as check_config
-    from rlcore.evaluation.page import cell_text
+    from rlcore.checks.check import check as check_config
+    from rlcore.reports.page import cell_text
 
     checked = check_config(rlcore.load_config(config, overrides or ()))
     terminal.show_table([asdict(finding) for finding in checked.findings], cell_text)
@@ -59,5 +59,5 @@ def check(config: Config, overrides: Overrides = None) -> None:
         terminal.out.print(f"Reward net: {checked.reward_validation.verdict()[0]}")
     bound = checked.config.new_curriculum().return_bound()
     if bound is not None and bound <= checked.random_return:
-        terminal.out.print(f"That already meets the bound of {bound:g}, which will hold nothing back.")
+        terminal.out.print(f"That already meets the performance bound of {bound:g}, which will hold nothing back.")
     terminal.out.print("The config works.")

@@ -45,7 +45,7 @@ def flows(module: str, *, enabled: bool = True) -> Iterator[Any]:
     if not enabled:
         yield None
         return
-    from rlcore_flows.servers import prefect_server
+    from rlcore_flows.servers.choice import prefect_server
 
     with prefect_server() as server:
         if not server.local:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rlcore_flows import terminal
+from rlcore_flows.commands import terminal
 from rlcore_flows.commands.shared import Config, Out, Overrides, flows, new_folder
 
 CURRICULA = "spdr,uniform,nominal"
@@ -54,7 +54,7 @@ def sweep(
 
 
 def _study(call_flow: Callable[..., Any], flow: str, out: Path, **parameters: Any) -> None:
-    from rlcore.evaluation.page import cell_text
+    from rlcore.reports.page import cell_text
 
     try:
         results = call_flow(flow, out=str(out), **parameters)

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import typer
 
 import rlcore
+from rlcore_flows.commands.progress import showing_progress
 from rlcore_flows.commands.shared import Config, NoPrefect, Out, Overrides, RunDir, flows, new_folder
-from rlcore_flows.progress import showing_progress
-from rlcore_flows.terminal import err, out, show_pairs
+from rlcore_flows.commands.terminal import err, out, show_pairs
 
 
 def train(
@@ -21,7 +21,7 @@ def train(
 ) -> None:
     """Train a policy."""
     with flows("training", enabled=not no_prefect) as call_flow:
-        from rlcore.loop import create
+        from rlcore.training.opening import create
 
         loaded = rlcore.load_config(config, overrides or (), seed=seed)
         folder = out or new_folder(loaded.name)
@@ -37,7 +37,7 @@ def train(
 def resume(run: RunDir, overrides: Overrides = None, no_prefect: NoPrefect = False) -> None:
     """Continue a run from its newest checkpoint, or extend it with --set iterations=N."""
     with flows("training", enabled=not no_prefect) as call_flow:
-        from rlcore.loop import reopen
+        from rlcore.training.opening import reopen
 
         reopen(run, overrides or ())
         _train_to_the_end(run, overrides or [], call_flow)

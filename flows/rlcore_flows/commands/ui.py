@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from rlcore.errors import RunError
-from rlcore.home import MLFLOW_PORT
-from rlcore_flows.servers import PREFECT_PORT, mlflow_ui, prefect_server
-from rlcore_flows.terminal import err, out, show_pairs
+from rlcore.support.home import MLFLOW_PORT
+from rlcore_flows.commands.terminal import err, out, show_pairs
+from rlcore_flows.servers.choice import PREFECT_PORT, mlflow_ui, prefect_server
 
 Port = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="If it is taken, a free one is used.")]
 

@@ -1,19 +1,19 @@
 """The DQN's options. The defaults follow the paper's Home script, but anneal and learn faster."""
 
 import math
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from rlcore.learners.base import MAX_ENVS, LearnerConfig, Widths
-from rlcore.settings import FilePath
+from rlcore.support.settings import FilePath, Fixed, Operational
 
 
 class DqnConfig(LearnerConfig):
     envs: int = Field(8, ge=1, le=MAX_ENVS)
     """Environments that step side by side."""
-    encoder: Literal["auto", "lstm", "rnn", "words", "bigrams", "mlp"] = "auto"
+    encoder: Annotated[Literal["auto", "lstm", "rnn", "words", "bigrams", "mlp"], Fixed] = "auto"
     """`auto` is `lstm` for text and `mlp` for numbers. `words` and `bigrams` see only counts."""
     embedding: int = Field(20, ge=1, le=4096)
     """The size of a word's vector, for `lstm` and `rnn`."""
@@ -29,11 +29,11 @@ class DqnConfig(LearnerConfig):
     """The most words (or bigrams) to learn. They are taken in as training meets them."""
     unknown_words: Literal["drop", "pad"] = "drop"
     """Whether a word outside the vocabulary vanishes or leaves a blank."""
-    history: int = Field(1, ge=1, le=8)
+    history: Annotated[int, Fixed] = Field(1, ge=1, le=8)
     """Observations that make up a state, the current one included."""
-    history_spacing: int = Field(1, ge=1, le=16)
+    history_spacing: Annotated[int, Fixed] = Field(1, ge=1, le=16)
     """Steps between the first two of them."""
-    history_kind: Literal["linear", "exp2", "exp1.25"] = "linear"
+    history_kind: Annotated[Literal["linear", "exp2", "exp1.25"], Fixed] = "linear"
     """Whether later gaps stay the same, or grow by a factor of 2 or 1.25."""
 
     epsilon: float = Field(1.0, ge=0, le=1)
@@ -82,7 +82,7 @@ class DqnConfig(LearnerConfig):
     """Episodes that the network and the best so far each play after an attempt; 0 keeps no best."""
     best: Literal["keep", "act", "restore"] = "keep"
     """Only store the best network, let it be the policy, or also go on training from it."""
-    device: str = "cpu"
+    device: Annotated[str, Operational] = "cpu"
     """A torch device, such as `cuda`."""
 
     @model_validator(mode="after")

@@ -1,24 +1,28 @@
 """The DQN's inner loop: act, remember, replay."""
 
 import copy
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from rlcore.collect import Actor, Collector
-from rlcore.envs.observer import Spaces, View
 from rlcore.envs.spaces import ActionMap, choices
 from rlcore.errors import InputError
 from rlcore.learners import torch_tools
 from rlcore.learners.base import Budget, Learner, refuse_informed_critic
 from rlcore.learners.dqn.config import DqnConfig
 from rlcore.learners.dqn.network import QNetwork, Recurrent
-from rlcore.learners.dqn.replay import Replay, Transitions
-from rlcore.learners.dqn.states import History, Tokeniser, read_embeddings
+from rlcore.learners.dqn.replay import Replay, ReplayBatch
+from rlcore.learners.dqn.states import Tokeniser, read_embeddings, stacked
 from rlcore.learners.episodic import play
-from rlcore.tensor_file import Arrays, under_prefix, with_prefix
+from rlcore.rollout.actors import Actor
+from rlcore.rollout.collector import Collector
+from rlcore.rollout.history import cleared, pushed
+from rlcore.rollout.observer import PolicyInput, Spaces
+from rlcore.support.tensor_file import Arrays, under_prefix, with_prefix
+from rlcore.support.torch_steps import descend, seeded_torch, set_learning_rate
 
 
 def choose_commands(
@@ -42,10 +46,10 @@ class Dqn(Learner):
             fitting = "lstm, rnn, words or bigrams" if spaces.text else "mlp"
             raise InputError(f"learner.encoder: {config.encoder} does not fit these observations. Use {fitting}.")
         refuse_informed_critic(config.kind, spaces)
-        self.config, self._actions = config, ActionMap(spaces.action)
+        self.config, self.actions = config, ActionMap(spaces.action)
         self._device = torch_tools.find_device(config.device)
-        with torch_tools.seeded_torch(rng):
-            self.online = QNetwork(config, spaces.inputs, self._actions.outputs).to(self._device)
+        with seeded_torch(rng):
+            self.online = QNetwork(config, spaces.inputs, self.actions.outputs).to(self._device)
         if config.pretrained_embeddings and not isinstance(self.online.encoder, Recurrent):
             raise InputError("learner.pretrained_embeddings: only the lstm and rnn encoders have embeddings.")
         self.target, self.best = copy.deepcopy(self.online), copy.deepcopy(self.online)
@@ -53,10 +57,11 @@ class Dqn(Learner):
             self.online.parameters(), lr=config.learning_rate, alpha=0.9, eps=1e-8, weight_decay=config.l2
         )
         self.tokeniser = Tokeniser(config) if spaces.text else None
-        state_shape = config.history, spaces.inputs or config.max_tokens
-        self.replay = Replay(config.memory, state_shape, np.int16 if spaces.text else np.float32, self._actions.choices)
+        self._offsets = config.history_offsets()
+        self._width, self._dtype = spaces.inputs or config.max_tokens, np.int16 if spaces.text else np.float32
+        self.replay = Replay(config.memory, (config.history, self._width), self._dtype, self.actions.choices)
         self.steps, self.largest_reward = 0, 1.0
-        self._validation: Transitions | None = None
+        self._validation: ReplayBatch | None = None
         self._has_best = False
 
     @staticmethod
@@ -64,20 +69,20 @@ class Dqn(Learner):
         return None if len(choices(spaces.action)) else "needs Discrete or MultiDiscrete actions"
 
     def train(self, collector: Collector, budget: Budget, rng: np.random.Generator) -> dict[str, float]:
-        config, history, losses = self.config, History(self.config.history_offsets()), []
+        config, history, losses = self.config, self.blank_history(collector.size), []
         if not self.steps and config.pretrained_embeddings:
             self._take_embeddings(config.pretrained_embeddings)
         collector.start()
         while collector.steps < budget.steps:
             view = collector.view
-            states = history.push(self._encode(view, learn=True), view.first)
-            commands = self._choose(self.online, states, view, config.epsilon_at(self.steps), rng)
-            rewards, terminated, _, reached = collector.step(self._actions(commands))
+            states, history = self.observe(view, history, learn=True)
+            commands = self.choose(self.online, states, view, config.epsilon_at(self.steps), rng)
+            rewards, terminated, _, reached = collector.step(self.actions(commands))
             if config.reward_limits:
                 rewards = rewards.clip(*config.reward_limits)
             self.largest_reward = max(self.largest_reward, float(rewards.max()))
-            next_states = history.peek(self._encode(reached, learn=True))
-            self.replay.add(Transitions(states, commands, rewards, terminated, next_states, self._available(reached)))
+            next_states, _ = self.observe(reached, history, learn=True)
+            self.replay.add(ReplayBatch(states, commands, rewards, terminated, next_states, self._available(reached)))
             losses += self._catch_up(collector.size, rng)
         statistics = {"epsilon": config.epsilon_at(self.steps), "learning_rate": config.learning_rate_at(self.steps)}
         if losses:
@@ -92,7 +97,7 @@ class Dqn(Learner):
             if self.steps > config.learn_start and self.steps % config.update_period == 0:
                 if self._validation is None:
                     self._validation = self.replay.draw(config.validation_size, 0, 1, rng)
-                torch_tools.set_learning_rate(self._optimiser, config.learning_rate_at(self.steps))
+                set_learning_rate(self._optimiser, config.learning_rate_at(self.steps))
                 for _ in range(config.replays):
                     batch = self.replay.draw(config.minibatch, config.priority, config.keep_non_terminal, rng)
                     losses.append(self.update(batch))
@@ -100,12 +105,12 @@ class Dqn(Learner):
                 self.target.load_state_dict(self.online.state_dict())
         return losses
 
-    def errors(self, batch: Transitions) -> tuple[torch.Tensor, torch.Tensor]:
+    def errors(self, batch: ReplayBatch) -> tuple[torch.Tensor, torch.Tensor]:
         """Each head's Q(s, a) - y, (n, heads), and V(s'), with y = r + gamma · V(s') for every head.
 
         V(s') is the mean over heads of the best available value, and counts as 0 after a termination.
         """
-        config, counts = self.config, self._actions.choices.tolist()
+        config, counts = self.config, self.actions.choices.tolist()
         states, actions, rewards, terminated, next_states, available = map(self._tensor, batch)
         with torch.no_grad():
             ahead = (self.target if config.target_period else self.online)(next_states)
@@ -116,13 +121,13 @@ class Dqn(Learner):
         starts = self._tensor(np.cumsum(counts) - counts)
         return self.online(states).gather(1, actions + starts) - targets[:, None], next_values
 
-    def update(self, batch: Transitions) -> float:
+    def update(self, batch: ReplayBatch) -> float:
         errors, _ = self.errors(batch)
         if clip := self.config.error_clip:
             loss = nn.functional.huber_loss(errors, torch.zeros_like(errors), reduction="sum", delta=clip)
         else:
             loss = errors.square().sum() / 2
-        return torch_tools.descend(self._optimiser, loss)
+        return descend(self._optimiser, loss)
 
     def _diagnostics(self) -> dict[str, float]:
         assert self._validation
@@ -137,11 +142,18 @@ class Dqn(Learner):
 
     def _keep_best(self, collector: Collector, rng: np.random.Generator) -> dict[str, float]:
         """The best network plays again each time, since its old score was earned on other contexts."""
-        collector.finish(self._actor(self.online), rng)
+        collector.finish(FrozenDqn(self, self.online), rng)
 
         def score(network: QNetwork) -> float:
-            actor = self._actor(network)
-            played = play(collector, self.config.best_episodes, lambda view: (actor(view, rng),), recorded=False)
+            actor = FrozenDqn(self, network)
+            history = actor.initial_state(collector.size)
+
+            def act(view: PolicyInput) -> tuple[np.ndarray]:
+                nonlocal history
+                actions, history = actor.act(view, history, rng)
+                return (actions,)
+
+            played = play(collector, self.config.best_episodes, act, recorded=False)
             return float(np.mean([rewards.sum() for rewards in played.rewards]))
 
         latest, best = score(self.online), score(self.best)
@@ -154,27 +166,24 @@ class Dqn(Learner):
         return {"evaluation_return": latest, "best_return": max(latest, best)}
 
     def policy(self) -> Actor:
-        return self._actor(self.best if self._has_best and self.config.best != "keep" else self.online)
+        return FrozenDqn(self, self.best if self._has_best and self.config.best != "keep" else self.online)
 
-    def _actor(self, network: QNetwork) -> Actor:
-        history = History(self.config.history_offsets())
+    def blank_history(self, rows: int) -> np.ndarray:
+        return np.zeros((rows, self._offsets[-1], self._width), self._dtype)
 
-        def act(view: View, rng: np.random.Generator | None) -> np.ndarray:
-            states = history.push(self._encode(view, learn=False), view.first)
-            return self._actions(self._choose(network, states, view, self.config.evaluation_epsilon, rng))
+    def observe(self, view: PolicyInput, history: np.ndarray, *, learn: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The network's states, and the history with `view` in it. With `learn`, new words join the vocabulary."""
+        encoded = self.tokeniser(view.inputs, learn=learn) if self.tokeniser else view.inputs
+        history = cleared(history, view.first)
+        return stacked(encoded, history, self._offsets), pushed(history, encoded)
 
-        return act
-
-    def _choose(self, network: QNetwork, states: np.ndarray, view: View, epsilon: float, rng: Any) -> np.ndarray:
+    def choose(self, network: QNetwork, states: np.ndarray, view: PolicyInput, epsilon: float, rng: Any) -> np.ndarray:
         with torch.no_grad():
             values = network(self._tensor(states)).cpu().numpy()
-        return choose_commands(values, self._available(view), self._actions.choices, epsilon, rng)
+        return choose_commands(values, self._available(view), self.actions.choices, epsilon, rng)
 
-    def _encode(self, view: View, *, learn: bool) -> np.ndarray:
-        return self.tokeniser(view.inputs, learn=learn) if self.tokeniser else view.inputs
-
-    def _available(self, view: View) -> np.ndarray:
-        return np.ones((len(view.first), self._actions.outputs), bool) if view.action_mask is None else view.action_mask
+    def _available(self, view: PolicyInput) -> np.ndarray:
+        return np.ones((len(view.first), self.actions.outputs), bool) if view.action_mask is None else view.action_mask
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.as_tensor(array, device=self._device)
@@ -209,6 +218,26 @@ class Dqn(Learner):
         self.steps, self.largest_reward = int(arrays["steps"]), float(arrays["largest_reward"])
         self._has_best = bool(arrays.get("policy.has_best", True))
         if validation := under_prefix("validation", arrays):
-            self._validation = Transitions(**validation)
+            self._validation = ReplayBatch(**validation)
         if self.tokeniser:
             self.tokeniser.load(arrays["policy.vocabulary"])
+
+
+@dataclass(frozen=True)
+class FrozenDqn(Actor):
+    """One of a learner's networks as a policy. Its state is the history of observations."""
+
+    learner: Dqn
+    network: QNetwork
+
+    def initial_state(self, rows: int) -> np.ndarray:
+        return self.learner.blank_history(rows)
+
+    def act(
+        self, view: PolicyInput, state: np.ndarray, rng: np.random.Generator | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        learner = self.learner
+        states, history = learner.observe(view, state, learn=False)
+        return learner.actions(
+            learner.choose(self.network, states, view, learner.config.evaluation_epsilon, rng)
+        ), history

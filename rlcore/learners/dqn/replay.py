@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlcore.tensor_file import Arrays
+from rlcore.support.tensor_file import Arrays
 
 
-class Transitions(NamedTuple):
+class ReplayBatch(NamedTuple):
     states: np.ndarray  # (n, history, width)
     actions: np.ndarray  # (n, parts)
     rewards: np.ndarray
@@ -15,14 +15,14 @@ class Transitions(NamedTuple):
     next_states: np.ndarray
     next_masks: np.ndarray  # (n, choices)
 
-    def take(self, rows: np.ndarray | slice) -> "Transitions":
-        return Transitions(*(column[rows] for column in self))
+    def take(self, rows: np.ndarray | slice) -> "ReplayBatch":
+        return ReplayBatch(*(column[rows] for column in self))
 
 
 class Replay:
     def __init__(self, capacity: int, state_shape: tuple[int, int], state_type: type, choices: np.ndarray) -> None:
         self.size = self._next = 0
-        self._ring = Transitions(
+        self._ring = ReplayBatch(
             states=np.zeros((capacity, *state_shape), state_type),
             actions=np.zeros((capacity, len(choices)), np.int64),
             rewards=np.zeros(capacity, np.float32),
@@ -31,14 +31,14 @@ class Replay:
             next_masks=np.zeros((capacity, choices.sum()), bool),
         )
 
-    def add(self, transitions: Transitions) -> None:
+    def add(self, transitions: ReplayBatch) -> None:
         capacity, count = len(self._ring.rewards), len(transitions.rewards)
         slots = (self._next + np.arange(count)) % capacity
         for column, values in zip(self._ring, transitions, strict=True):
             column[slots] = values
         self._next, self.size = (self._next + count) % capacity, min(self.size + count, capacity)
 
-    def draw(self, count: int, priority: float, keep_non_terminal: float, rng: np.random.Generator) -> Transitions:
+    def draw(self, count: int, priority: float, keep_non_terminal: float, rng: np.random.Generator) -> ReplayBatch:
         rewarded = np.flatnonzero(self._ring.rewards[: self.size] > 0)
         kept = np.zeros(0, np.int64)
         while len(kept) < count:

@@ -63,21 +63,6 @@ def read_embeddings(path: str, size: int, most: int) -> dict[str, list[float]]:
     return vectors
 
 
-class History:
-    """Stacks each row's observations at `offsets` steps back. Those from before the episode are blank."""
-
-    def __init__(self, offsets: np.ndarray) -> None:
-        self._offsets = offsets
-        self._past = np.zeros((0, 0, 0))
-
-    def peek(self, observations: np.ndarray) -> np.ndarray:
-        """The states (n, history, width) that `observations` would make, if no episode began with them."""
-        return np.concatenate([observations[:, None], self._past], axis=1)[:, self._offsets]
-
-    def push(self, observations: np.ndarray, first: np.ndarray) -> np.ndarray:
-        if len(self._past) != len(observations):
-            self._past = np.zeros((len(observations), self._offsets[-1], observations.shape[1]), observations.dtype)
-        self._past[first] = 0
-        states = self.peek(observations)
-        self._past = np.concatenate([observations[:, None], self._past], axis=1)[:, :-1]
-        return states
+def stacked(observations: np.ndarray, history: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """The states (n, offsets, width): each row's observations at `offsets` steps back, where 0 is the current one."""
+    return np.concatenate([observations[:, None], history], axis=1)[:, offsets]

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlcore.compiled import kernel
 from rlcore.learners.ppo import mlp
 from rlcore.learners.ppo.config import ADAM_BETAS, ADAM_EPSILON, STATISTICS, Samples, UpdateSettings
 from rlcore.learners.sampling import HALF_LOG_TWO_PI, log_sum_exp
-from rlcore.tensor_file import Arrays, copy_into
+from rlcore.support.jit import kernel
+from rlcore.support.tensor_file import Arrays, copy_into
 
 f32 = np.float32
 _POLICY_LOSS, _VALUE_LOSS, _ENTROPY, _APPROX_KL, _CLIP_FRACTION, _GRADIENT_NORM = range(len(STATISTICS))

@@ -1,11 +1,12 @@
 """PPO's options, and the records that pass between the learner and its two paths."""
 
-from typing import Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from rlcore.learners.base import MAX_ENVS, LearnerConfig, Schedule, Widths
+from rlcore.support.settings import Fixed, Operational
 
 ADAM_BETAS = (0.9, 0.999)
 ADAM_EPSILON = 1e-5
@@ -42,19 +43,19 @@ class PpoConfig(LearnerConfig):
     """Longer gradients are scaled down to this; null turns that off."""
     target_kl: float | None = Field(None, gt=0)
     """An update stops early once a minibatch's approximate KL passes this."""
-    normalise_observations: bool = True
+    normalise_observations: Annotated[bool, Fixed] = True
     """Standardise inputs by running statistics."""
     normalise_rewards: bool = True
     """Divide rewards by the running deviation of the discounted return."""
-    hidden: Widths = (64, 64)
+    hidden: Annotated[Widths, Fixed] = (64, 64)
     """Layer widths of the policy and of the separate critic."""
-    activation: Literal["tanh", "relu"] = "tanh"
+    activation: Annotated[Literal["tanh", "relu"], Fixed] = "tanh"
     """Between those layers."""
     initial_log_std: float = Field(0.0, ge=-20, le=5)
     """Of continuous actions, which span -1 to 1 between their bounds."""
-    network: str | None = None
+    network: Annotated[str | None, Fixed] = None
     """`module:function`; `function(inputs, outputs)` gives a torch module, for the policy and for the critic."""
-    device: str = "cpu"
+    device: Annotated[str, Operational] = "cpu"
     """A torch device, such as `cuda`."""
     compiled: bool = True
     """Set to false to use the torch path, which `network` and other devices always do."""

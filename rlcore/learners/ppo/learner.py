@@ -2,20 +2,22 @@
 
 import math
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rlcore.collect import Actor, Collector
-from rlcore.envs.observer import Spaces, View
 from rlcore.envs.spaces import ActionMap
 from rlcore.learners import sampling
 from rlcore.learners.base import Budget, Learner, scheduled
+from rlcore.learners.network import PolicyNetwork, saved_mlp
 from rlcore.learners.normalise import CLIP, EPSILON, new_moments, normalise, update_moments
 from rlcore.learners.ppo import maths
 from rlcore.learners.ppo.compiled_path import CompiledPath
 from rlcore.learners.ppo.config import STATISTICS, PpoConfig, Samples, UpdateSettings
-from rlcore.tensor_file import Arrays, copy_into
+from rlcore.rollout.actors import ActionFunction
+from rlcore.rollout.collector import Collector
+from rlcore.rollout.observer import PolicyInput, Spaces
+from rlcore.support.tensor_file import Arrays, copy_into
 
 if TYPE_CHECKING:
     from rlcore.learners.ppo.torch_path import TorchPath
@@ -118,19 +120,20 @@ class Ppo(Learner):
             value_targets=(gains + values).astype(np.float32).ravel(),
         )
 
-    def policy(self) -> Actor:
-        def act(view: View, rng: np.random.Generator | None) -> np.ndarray:
+    def policy(self) -> ActionFunction:
+        def act(view: PolicyInput, rng: np.random.Generator | None) -> np.ndarray:
             outputs = self.path.policy_outputs(normalise(self.input_moments, view.inputs))
             noise = sampling.noise(self.actions, (len(outputs),), rng)
             return self.actions(sampling.choose(outputs, self.path.log_std, self.actions.choices, noise)[0])
 
         return act
 
-    def torch_policy(self) -> tuple[Any, np.ndarray]:
-        from rlcore.learners.ppo.torch_path import TorchPath
-
-        path = TorchPath(self.config, self.spaces, self.save(), np.random.default_rng(0))
-        return path.model.policy.net, self.input_moments
+    def export_network(self) -> PolicyNetwork:
+        config = self.config
+        if config.network:
+            assert not isinstance(self.path, CompiledPath)
+            return PolicyNetwork(self.path.model.policy.net, self.input_moments)
+        return PolicyNetwork(saved_mlp(self.save(), len(config.hidden), config.activation), self.input_moments)
 
     def _moments(self) -> Arrays:
         return {"policy.input_moments": self.input_moments, "critic.return_moments": self._return_moments}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rlcore.compiled import kernel
+from rlcore.support.jit import kernel
 
 
 @kernel

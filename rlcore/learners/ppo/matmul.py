@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from rlcore.compiled import kernel
+from rlcore.support.jit import kernel
 
 TILE_COLUMNS = 16
 TILE_DEPTH = 64  # terms of a sum taken at a time, so that their operands stay in the cache

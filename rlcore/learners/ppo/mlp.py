@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rlcore.compiled import kernel
 from rlcore.learners.ppo.matmul import matmul, matmul_transposed, transposed_matmul
+from rlcore.support.jit import kernel
 
 f32 = np.float32
 

@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from torch import nn
 
-from rlcore.envs.observer import Spaces
 from rlcore.envs.spaces import ActionMap
 from rlcore.learners import torch_tools
 from rlcore.learners.ppo.config import (
@@ -15,7 +14,9 @@ from rlcore.learners.ppo.config import (
     Samples,
     UpdateSettings,
 )
-from rlcore.tensor_file import Arrays
+from rlcore.rollout.observer import Spaces
+from rlcore.support.tensor_file import Arrays
+from rlcore.support.torch_steps import seeded_torch, set_learning_rate
 
 
 class ActorCritic(nn.Module):
@@ -31,7 +32,7 @@ class ActorCritic(nn.Module):
         """The loss on the fields of `Samples`, and `STATISTICS` without the gradient's norm."""
         inputs, actions, old_log_probabilities, advantages, value_targets = batch
         outputs = self.policy.net(inputs[:, : self._inputs])
-        log_probabilities, entropies = self.policy.judge(outputs, actions)
+        log_probabilities, entropies = self.policy.log_prob_and_entropy(outputs, actions)
         log_ratio = log_probabilities - old_log_probabilities
         ratio = log_ratio.exp()
         clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip)
@@ -48,7 +49,7 @@ class TorchPath:
 
     def __init__(self, config: PpoConfig, spaces: Spaces, weights: Arrays | None, rng: np.random.Generator) -> None:
         self._device = torch_tools.find_device(config.device)
-        with torch_tools.seeded_torch(rng):
+        with seeded_torch(rng):
             self.model = ActorCritic(config, spaces).to(self._device).eval()
         if weights:
             torch_tools.load_module(self.model, weights)
@@ -69,7 +70,7 @@ class TorchPath:
             return net(torch.as_tensor(inputs, device=self._device)).cpu().numpy()
 
     def update(self, samples: Samples, orders: np.ndarray, settings: UpdateSettings) -> tuple[np.ndarray, int]:
-        torch_tools.set_learning_rate(self._optimiser, settings.learning_rate)
+        set_learning_rate(self._optimiser, settings.learning_rate)
         tensors = [torch.as_tensor(array, device=self._device) for array in samples]
         totals, taken = np.zeros(len(STATISTICS)), 0
         for order in torch.as_tensor(orders, device=self._device):

@@ -1,0 +1,47 @@
+"""Showing a run as it trains: a bar on a terminal, plain lines elsewhere."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from rlcore_flows.commands.terminal import err, raise_if_stopped
+
+if TYPE_CHECKING:  # the loop takes seconds to import
+    from rlcore.training.loop import Watcher
+
+watcher: ContextVar["Watcher"] = ContextVar("watcher")
+"""How a command's display reaches a flow, whose parameters must be plain data."""
+
+_SHOWN = {"train/return": "return", "target/return": "on target", "curriculum/target_kl": "KL to target"}
+
+
+@contextmanager
+def showing_progress() -> Iterator["Watcher"]:
+    columns = (
+        BarColumn(16),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
+    latest: dict[str, float] = {}
+    with Progress(*columns, console=err, transient=True, refresh_per_second=2, disable=not err.is_terminal) as bar:
+        line = bar.add_task("starting", total=1)
+
+        def watch(summary: dict[str, Any], record: dict[str, Any] | None) -> None:
+            raise_if_stopped()
+            latest.update(record["metrics"] if record else {})
+            figures = ", ".join(f"{label} {latest[name]:.4g}" for name, label in _SHOWN.items() if name in latest)
+            bar.update(line, completed=summary["progress"], description=figures or "training")
+            if record and not err.is_terminal:
+                tries = len(record["attempts"])
+                outcome = record["optimizer"]["outcome"] + (f", {tries} attempts" if tries > 1 else "")
+                err.print(f"iteration {record['iteration']}: {summary['train_steps']:,} steps, {figures}, {outcome}")
+
+        token = watcher.set(watch)
+        try:
+            yield watch
+        finally:
+            watcher.reset(token)

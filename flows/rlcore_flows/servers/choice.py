@@ -1,0 +1,89 @@
+"""Choosing between the user's servers and the local ones. Call this before importing Prefect."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from rlcore.errors import InputError
+from rlcore.support.home import MLFLOW_PORT, home, redact
+from rlcore_flows.servers.local_server import HOST, LocalServer
+
+PREFECT_PORT = 4200
+
+_CLIENT_SETTINGS = {
+    # Prefect's lines go to its UI; the terminal shows rlcore's progress.
+    "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
+    "PREFECT_LOGGING_INTERNAL_LEVEL": "CRITICAL",
+    # By default a server that has gone away holds every call for a minute.
+    "PREFECT_CLIENT_MAX_RETRIES": "2",
+    "PREFECT_API_REQUEST_TIMEOUT": "20",
+}
+
+
+@dataclass(frozen=True)
+class PrefectServer:
+    ui_url: str
+    wait: Callable[[], None]
+    """Returns once the server answers."""
+    local: bool
+
+
+@contextmanager
+def prefect_server(port: int = PREFECT_PORT) -> Iterator[PrefectServer]:
+    """Point Prefect at the configured server, or else at the local one, which starts in the background."""
+    for name, value in _CLIENT_SETTINGS.items():
+        os.environ.setdefault(name, value)
+    if configured := configured_prefect_api():
+        address = urlsplit(configured)
+        if address.username:  # out of the address, where Prefect would log them
+            os.environ["PREFECT_API_AUTH_STRING"] = unquote(f"{address.username}:{address.password or ''}")
+        os.environ["PREFECT_API_URL"] = api = redact(configured)
+        yield PrefectServer(api.rstrip("/").removesuffix("/api"), lambda: _require_answer(api), local=False)
+        return
+    (home() / "prefect").mkdir(exist_ok=True)
+    os.environ["PREFECT_HOME"] = str(home() / "prefect")
+    for name in ("NO_PROXY", "no_proxy"):
+        os.environ[name] = ",".join(filter(None, [os.environ.get(name), HOST]))
+    with LocalServer("prefect", "rlcore_flows.servers.prefect_process", port, "/api/health") as server:
+        os.environ["PREFECT_API_URL"] = f"{server.url}/api"
+        yield PrefectServer(server.url, server.wait, local=True)
+
+
+def mlflow_ui(port: int = MLFLOW_PORT) -> LocalServer:
+    return LocalServer("mlflow", "rlcore_flows.servers.mlflow_process", port, "/health")
+
+
+def configured_prefect_api() -> str | None:
+    """Prefect fixes its settings when it is imported, so any file that may hold some is read by a child."""
+    if url := os.environ.get("PREFECT_API_URL"):
+        return url
+    profiles = Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser() / "profiles.toml"
+    clues = {
+        Path(os.environ.get("PREFECT_PROFILES_PATH") or profiles): b"PREFECT_API_URL",
+        Path(".env"): b"PREFECT_",
+        Path("prefect.toml"): b"",
+        Path("pyproject.toml"): b"tool.prefect",
+    }
+    if not any(path.is_file() and clue in path.read_bytes() for path, clue in clues.items()):
+        return None
+    question = "from prefect.settings import Settings; print(Settings().api.url or '')"
+    answer = subprocess.run([sys.executable, "-P", "-c", question], capture_output=True, text=True, check=False)
+    if answer.returncode:
+        raise InputError(f"Prefect cannot read its settings: {answer.stderr.strip().splitlines()[-1]}")
+    return answer.stdout.strip() or None
+
+
+def _require_answer(api: str) -> None:
+    from prefect import get_client
+
+    with get_client(sync_client=True) as client:
+        if problem := client.api_healthcheck():
+            raise InputError(
+                f"The Prefect server at {api} does not answer ({problem}). Start it, or unset "
+                "PREFECT_API_URL (or switch profile) to use the local one."
+            )

@@ -1,0 +1,101 @@
+"""The local Prefect server's process. Prefect's internals are used here and nowhere else.
+
+`prefect server start` would import the whole command line first, and could not take a socket
+that is already bound or migrate under our lock.
+"""
+
+import asyncio
+import os
+import random
+import socket
+import traceback
+from http import HTTPStatus
+from typing import Any
+
+from rlcore.support.home import home, setting_up
+from rlcore_flows.servers.local_server import HOST, serve_while_used
+
+BUSY_TRIES = 30
+
+
+def _patient(app: Any) -> Any:
+    """Repeat a request that lost a race for SQLite's write lock, rather than answer 503.
+
+    Its transaction was rolled back. Clients would wait seconds before each of their few retries.
+    """
+
+    async def serve_request(scope: dict, receive: Any, send: Any) -> None:
+        if scope["type"] != "http" or scope["method"] == "GET":
+            return await app(scope, receive, send)
+        request = [await receive()]
+        while request[-1].get("more_body"):
+            request.append(await receive())
+        for tries in range(1, BUSY_TRIES + 1):
+            response = await _answer(app, scope, request, receive)
+            if response[0]["status"] != HTTPStatus.SERVICE_UNAVAILABLE:
+                break
+            await asyncio.sleep(random.uniform(0, 0.02 * tries))
+        for message in response:
+            await send(message)
+
+    return serve_request
+
+
+async def _answer(app: Any, scope: dict, request: list[dict], receive: Any) -> list[dict]:
+    unread, response = list(request), []
+
+    async def replay() -> dict:
+        return unread.pop(0) if unread else await receive()
+
+    async def keep(message: dict) -> None:
+        response.append(message)
+
+    try:
+        await app(dict(scope), replay, keep)
+    except Exception:
+        if not response:  # Starlette raises again after it has answered with an error
+            raise
+        if response[0]["status"] != HTTPStatus.SERVICE_UNAVAILABLE:
+            traceback.print_exc()
+    return response
+
+
+async def _serve(listener: socket.socket) -> None:
+    import prefect
+    import uvicorn
+    from prefect.server.api.server import create_app
+    from prefect.server.database import provide_database_interface
+
+    database, migrated = home() / "prefect.db", home() / "prefect.db.version"
+    with setting_up(database):
+        if not (database.exists() and migrated.exists() and migrated.read_text() == prefect.__version__):
+            await provide_database_interface().create_db()
+            migrated.write_text(prefect.__version__)
+    settings = uvicorn.Config(_patient(create_app(final=True)), log_level="warning", timeout_graceful_shutdown=1)
+    await uvicorn.Server(settings).serve([listener])
+
+
+def serve(listener: socket.socket) -> None:
+    api = f"http://{HOST}:{listener.getsockname()[1]}/api"
+    os.environ |= {
+        "PREFECT_API_URL": api,
+        "PREFECT_SERVER_UI_API_URL": "/api",
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home() / "prefect" / "ui"),
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+        "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": api.removesuffix("/api"),
+        "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{home() / 'prefect.db'}",
+        "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
+        "PREFECT_SERVER_DATABASE_TIMEOUT": "60",
+        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+        # In memory, a restart would forget the lease on a deployment's one slot and never free it.
+        "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem",
+        # Recording task states one at a time costs six times the processor time.
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "200",
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_READ_BATCH_SIZE": "200",
+        "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "1",
+    }
+    asyncio.run(_serve(listener))
+
+
+if __name__ == "__main__":
+    serve_while_used("prefect", serve)

@@ -1,0 +1,1 @@
+"""What is tried before a run is spent: the config, its parameters and its reward net."""

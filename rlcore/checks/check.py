@@ -1,0 +1,125 @@
+"""Trying a config out before a run is spent on it."""
+
+import logging
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from rlcore.checks.probing import ROWS, Finding, check_parameters
+from rlcore.checks.reward_validation import Validation, validate_reward
+from rlcore.config import RunConfig
+from rlcore.curricula.auto_bound import RANDOM_EPISODES
+from rlcore.envs.build import make_batch
+from rlcore.envs.spaces import ActionMap
+from rlcore.errors import InputError
+from rlcore.learners.base import KINDS
+from rlcore.rollout.actors import RandomActor
+from rlcore.rollout.observer import Observer, Spaces
+from rlcore.rollout.simulator import Simulator
+from rlcore.runs.folder import RunFolder, load_learner
+from rlcore.support.plugins import import_object
+from rlcore.support.seeds import stage_rng
+from rlcore.support.settings import Fixed
+
+ENDLESS = 20_000  # steps of random play after which an episode without a time limit counts as endless
+
+log = logging.getLogger("rlcore")
+
+
+@dataclass(frozen=True)
+class Checked:
+    config: RunConfig
+    """With the nominal values filled in."""
+    spaces: Spaces
+    findings: list[Finding]
+    random_return: float
+    """Under the start distribution, discounted as the curriculum's bound is."""
+    reward_validation: Validation | None
+    warm_start: Path | None
+    """The checkpoint to begin from."""
+
+
+def check(config: RunConfig) -> Checked:
+    """Raises InputError, naming the setting, unless the config and every parameter work."""
+    config, spaces = resolve(config)
+    config.new_curriculum()
+    _require_fitting_learner(config, spaces)
+    warm_start = _find_warm_start(config, spaces)
+    with config.simulator() as simulator:
+        findings = check_parameters(config, simulator)
+        validation = validate_reward(config) if config.reward else None
+        if validation and validation.failures:
+            raise InputError(f"reward.path: {validation.net} cannot be trained under. {validation.verdict()[0]}")
+        return Checked(config, spaces, findings, random_return(config, simulator, spaces), validation, warm_start)
+
+
+def resolve(config: RunConfig) -> tuple[RunConfig, Spaces]:
+    """Ask the environment for its nominal values and its spaces."""
+    with closing(make_batch(config.env, config.parameters, 1)) as batch:
+        config = config.with_nominal(batch.nominal)
+        return config, Observer(
+            config.observation, batch.observation_space, batch.action_space, config.context_space()
+        ).spaces
+
+
+def random_return(config: RunConfig, simulator: Simulator, spaces: Spaces) -> float:
+    """Of whichever reward paces the curriculum."""
+    reward, space = config.reward, simulator.context_space
+    learned = reward.load(reward.path, spaces) if reward and reward.paces == "learned" else None
+    mean, chol = space.gaussian("start")
+    world, actions = stage_rng(0, "random").spawn(2)
+
+    def draw(count: int, rng: np.random.Generator) -> np.ndarray:
+        return space.draw(mean, chol, count, rng)
+
+    discount = config.curriculum.discount
+    with simulator.collector(ROWS, draw, world, discount=discount, learned_reward=learned) as collector:
+        actor, since_an_end, self_truncates = RandomActor(ActionMap(spaces.action)), 0, False
+        collector.start(RANDOM_EPISODES)
+        while collector.running.any():
+            step = collector.step(actor.act(collector.view, None, actions)[0])
+            self_truncates |= bool(step.truncated.any())
+            since_an_end = 0 if (step.terminated | step.truncated).any() else since_an_end + 1
+            if since_an_end > ENDLESS and collector.batch.max_episode_steps is None:
+                raise InputError(f"env: no episode ended within {ENDLESS:,} steps. Set env.max_episode_steps.")
+        episodes = collector.episodes()
+        if collector.batch.max_episode_steps is None and not self_truncates:
+            log.warning(
+                "The environment has no time limit. If a policy could go on for ever, set env.max_episode_steps."
+            )
+    if getattr(config.curriculum, "success", None) == "flag" and np.isnan(episodes.successes).all():
+        log.warning("No random episode reported info['is_success'], which curriculum.success: flag needs.")
+    return float(np.mean(episodes.learned_returns if learned else episodes.returns))
+
+
+def _require_fitting_learner(config: RunConfig, spaces: Spaces) -> None:
+    if need := config.learner_class().misfit(spaces):
+        fitting = [kind for kind, reference in KINDS.items() if not import_object(reference).misfit(spaces)]
+        raise InputError(
+            f"learner.kind: {config.learner.kind} {need}, but this environment has observations "
+            f"{type(spaces.observation).__name__} and actions {spaces.action}. "
+            + (f"These fit: {', '.join(fitting)}." if fitting else "No built-in learner fits.")
+        )
+    try:
+        config.learner_class()(config.learner, spaces, stage_rng(config.seed, "check"))
+    except MemoryError as error:
+        raise InputError(f"learner: too large for this machine ({error}). Shrink its networks or memory.") from error
+
+
+def _find_warm_start(config: RunConfig, spaces: Spaces) -> Path | None:
+    if config.warm_start is None:
+        return None
+    try:
+        earlier = RunFolder(config.warm_start)
+        kind, (checkpoint, _) = earlier.manifest["config"]["learner"]["kind"], earlier.journal.latest()
+        if checkpoint is None or kind != config.learner.kind:
+            raise InputError(f"{earlier.path} has no checkpoint of a {config.learner.kind} learner.")
+        for key in earlier.differences(config):
+            if key.startswith(("learner.", "observation.")) and config.has_role(key, Fixed):
+                raise InputError(f"{earlier.path} was trained with another {key}. Use the same here.")
+        load_learner(config, spaces, checkpoint)
+    except InputError as error:
+        raise InputError(f"warm_start: {error}") from error
+    return checkpoint

@@ -1,0 +1,1 @@
+"""The randomized parameters and distributions over them, with no simulator."""

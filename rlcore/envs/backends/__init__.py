@@ -1,0 +1,1 @@
+"""The ways of stepping a batch: in this process, in worker processes, or compiled."""

@@ -1,0 +1,86 @@
+"""A batch whose rows all step in one compiled call."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rlcore.contexts.parameters import ParameterConfig
+from rlcore.envs.batch import Batch, RawObservation, StepResult
+from rlcore.envs.make import time_limit
+from rlcore.envs.physics.randomized import RandomizedEnv
+from rlcore.support.jit import kernel
+
+
+class Rows(NamedTuple):
+    """The simulator's arrays, batch first."""
+
+    constants: np.ndarray
+    streams: np.ndarray
+    states: np.ndarray
+    observations: np.ndarray
+
+
+@dataclass(frozen=True)
+class Dynamics:
+    """A compiled twin of a Gymnasium environment."""
+
+    constants: tuple[str, ...]
+    """The twin's attributes that the kernels read, in the order of their columns."""
+    state_size: int
+    reset: Callable[..., None]
+    """(mask, rows)"""
+    step: Callable[..., None]
+    """(running, actions, rows, rewards, terminated, success)"""
+
+
+@kernel
+def _keep_time(running: np.ndarray, elapsed: np.ndarray, limit: int, terminated: np.ndarray) -> np.ndarray:
+    truncated = np.zeros(len(running), np.bool_)
+    for row in range(len(running)):
+        if running[row]:
+            elapsed[row] += 1
+            truncated[row] = elapsed[row] == limit
+            running[row] = not (terminated[row] or truncated[row])
+    return truncated
+
+
+class CompiledBatch(Batch):
+    def __init__(
+        self, dynamics: Dynamics, twin: RandomizedEnv, parameters: Mapping[str, ParameterConfig], size: int
+    ) -> None:
+        """`twin` supplies the spaces, the time limit and the constants' own values."""
+        self.size, self.max_episode_steps = size, time_limit(twin.env)
+        self.observation_space, self.action_space = twin.env.observation_space, twin.env.action_space
+        self.nominal = {name: knob.nominal for name, knob in twin.knobs.items()}
+        self._columns = np.array([dynamics.constants.index(p.path or n) for n, p in parameters.items()], int)
+        self._units = np.array([knob.unit for knob in twin.knobs.values()])
+        self._dynamics = dynamics
+        self.rows = Rows(
+            constants=np.tile([float(getattr(twin.env.unwrapped, name)) for name in dynamics.constants], (size, 1)),
+            streams=np.zeros(size, np.uint64),
+            states=np.zeros((size, dynamics.state_size)),
+            observations=np.zeros((size, *(self.observation_space.shape or ())), np.float32),
+        )
+        self._running = np.zeros(size, bool)
+        self._elapsed = np.zeros(size, np.int64)
+        self._unreported = np.full(size, np.nan)
+
+    def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> RawObservation:
+        chosen = mask.nonzero()[0]
+        self.rows.constants[chosen[:, None], self._columns] = values[chosen] * self._units
+        self.rows.streams[chosen] = seeds[chosen]
+        self._running[chosen] = True
+        self._elapsed[chosen] = 0
+        self._dynamics.reset(mask, self.rows)
+        return RawObservation(self.rows.observations.copy())
+
+    def step(self, actions: np.ndarray) -> StepResult:
+        rewards, terminated, success = np.zeros(self.size), np.zeros(self.size, bool), self._unreported.copy()
+        self._dynamics.step(self._running, actions, self.rows, rewards, terminated, success)
+        truncated = _keep_time(self._running, self._elapsed, self.max_episode_steps or -1, terminated)
+        return StepResult(RawObservation(self.rows.observations.copy()), rewards, terminated, truncated, success)
+
+    def halt(self) -> None:
+        self._running[:] = False

@@ -1,0 +1,143 @@
+"""A batch of ordinary Gymnasium environments, stepped one after another in this process."""
+
+import copy
+import math
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from rlcore.contexts.parameters import ParameterConfig
+from rlcore.envs.batch import Batch, EnvironmentFault, RawObservation, StepResult
+from rlcore.envs.make import MAX_EPISODE_STEPS, EnvConfig, time_limit
+from rlcore.envs.physics.randomized import RandomizedEnv
+from rlcore.envs.spaces import choices, stack
+from rlcore.errors import InputError, describe
+
+
+class _Hung(BaseException):
+    """Not an Exception, so that an environment's own handlers let it through."""
+
+
+def _raise_hung(*_: object) -> None:
+    raise _Hung
+
+
+class GymBatch(Batch):
+    def __init__(
+        self,
+        config: EnvConfig,
+        parameters: Mapping[str, ParameterConfig],
+        size: int,
+        announce: Callable[[int], None] | None = None,
+    ) -> None:
+        """`announce(row)` is called before each row's turn, in place of this process's own timeout."""
+        self.envs = [RandomizedEnv(config, parameters) for _ in range(size)]
+        first = self.envs[0]
+        self.size, self.max_episode_steps = size, time_limit(first.env)
+        self.observation_space, self.action_space = first.env.observation_space, first.env.action_space
+        self.nominal = {name: knob.nominal for name, knob in first.knobs.items()}
+        self._timeout, self._announce = config.timeout, announce
+        self._observations = [self.observation_space.sample()] * size
+        self._masks: np.ndarray | None = None
+        self._choices = int(choices(self.action_space).sum())
+        self._running = np.zeros(size, bool)
+        self._elapsed = np.zeros(size, np.int64)
+
+    def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> RawObservation:
+        with self._taking_turns("reset") as begin_turn:
+            for row in mask.nonzero()[0].tolist():
+                begin_turn(row)
+                self._keep(row, *self.envs[row].reset(values[row].tolist(), int(seeds[row])))
+        self._running |= mask
+        self._elapsed[mask] = 0
+        return self._seen()
+
+    def step(self, actions: np.ndarray) -> StepResult:
+        rewards, success = np.zeros(self.size), np.full(self.size, np.nan)
+        terminated, truncated = np.zeros((2, self.size), bool)
+        actions = actions.copy()  # some environments change theirs in place
+        with self._taking_turns("step") as begin_turn:
+            for row in self._running.nonzero()[0].tolist():
+                begin_turn(row)
+                member = self.envs[row]
+                observation, reward, terminated[row], truncated[row], info = member.env.step(actions[row])
+                rewards[row] = reward if isinstance(reward, float) else np.asarray(reward).item()
+                success[row] = info.get("is_success", info.get("success", np.nan))
+                self._keep(row, observation, info)
+                if member.adapter.is_unstable():
+                    raise EnvironmentFault("The simulation diverged", row, non_finite=True)
+        self._elapsed += self._running
+        self._running &= ~(terminated | truncated)
+        if self._elapsed.max() > MAX_EPISODE_STEPS:
+            raise InputError(f"An episode has passed {MAX_EPISODE_STEPS:,} steps. Set env.max_episode_steps.")
+        return StepResult(self._seen(), rewards, terminated, truncated, success)
+
+    def halt(self) -> None:
+        self._running[:] = False
+
+    def render(self) -> np.ndarray:
+        try:
+            frame = self.envs[0].env.render()
+        except Exception as error:
+            raise InputError(f"Rendering failed ({describe(error)}).") from error
+        if not isinstance(frame, np.ndarray):
+            raise InputError(f"Rendering gave {type(frame).__name__}, not an array.")
+        return frame
+
+    def close(self) -> None:
+        for row, member in enumerate(self.envs):
+            with suppress(EnvironmentFault), self._taking_turns("close") as begin_turn:
+                begin_turn(row)
+                member.env.close()
+
+    def _keep(self, row: int, observation: Any, info: dict) -> None:
+        shape, is_array = self.observation_space.shape, type(observation) is np.ndarray
+        if shape is not None and (observation.size if is_array else np.size(observation)) != math.prod(shape):
+            raise ValueError(f"its observation has shape {np.shape(observation)}, but its space {shape}")
+        # Copied, since an environment may reuse its buffer, or even share it with the others.
+        self._observations[row] = observation.copy() if is_array else copy.deepcopy(observation)
+        if self._choices and "action_mask" in info:
+            if self._masks is None:
+                self._masks = np.ones((self.size, self._choices), bool)
+            self._masks[row] = np.hstack([np.ravel(part) for part in info["action_mask"]])
+        elif self._masks is not None:
+            self._masks[row] = True
+
+    def _seen(self) -> RawObservation:
+        masks = None if self._masks is None else self._masks.copy()
+        return RawObservation(stack(self.observation_space, self._observations), masks)
+
+    @contextmanager
+    def _taking_turns(self, method: str) -> Iterator[Callable[[int], None]]:
+        """Blame whatever goes wrong on the row whose turn it is. Signals only reach the main thread."""
+        timed = self._announce is None and threading.current_thread() is threading.main_thread()
+        current = 0
+
+        def begin_turn(row: int) -> None:
+            nonlocal current
+            current = row
+            if timed:
+                signal.setitimer(signal.ITIMER_REAL, self._timeout)
+            elif self._announce:
+                self._announce(row)
+
+        if timed:
+            earlier_timer = signal.setitimer(signal.ITIMER_REAL, 0)
+            earlier_handler = signal.signal(signal.SIGALRM, _raise_hung)
+        try:
+            yield begin_turn
+        except _Hung:
+            raise EnvironmentFault(f"The environment hung in {method} for {self._timeout:g} s", current) from None
+        except EnvironmentFault:
+            raise
+        except (Exception, SystemExit) as error:
+            raise EnvironmentFault(f"The environment raised {describe(error)!r} in {method}", current) from error
+        finally:
+            if timed:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                signal.signal(signal.SIGALRM, earlier_handler)
+                signal.setitimer(signal.ITIMER_REAL, *earlier_timer)

@@ -1,0 +1,124 @@
+"""A batch shared between worker processes, which give the same results as one process would."""
+
+import mmap
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rlcore.contexts.parameters import ParameterConfig
+from rlcore.envs.backends.gym_batch import GymBatch
+from rlcore.envs.batch import Batch, EnvironmentFault, RawObservation, StepResult
+from rlcore.envs.make import EnvConfig
+from rlcore.envs.spaces import choices, concatenate
+from rlcore.errors import RunError
+from rlcore.support.child import Child, serve_parent
+
+START_SECONDS = 600
+_SHARED = ("observation_space", "action_space", "nominal", "max_episode_steps")
+
+
+def _turn_board(descriptor: int) -> np.ndarray:
+    """Shared memory in which a worker posts (turns begun, the row it is on)."""
+    return np.frombuffer(mmap.mmap(descriptor, 16), np.int64)
+
+
+class _Worker(Child):
+    def __init__(self, rows: slice) -> None:
+        self.rows = rows
+        with tempfile.TemporaryFile() as board:
+            board.truncate(16)
+            self._board = _turn_board(board.fileno())
+            super().__init__(__name__, board.fileno())
+
+    def receive(self, timeout: float) -> Any:
+        turns, since = -1, 0.0
+        while not self.connection.poll(0.1):
+            if self._board[0] != turns:
+                turns, since = self._board[0], time.monotonic()
+            elif time.monotonic() - since > timeout:
+                self.process.kill()
+                raise self._fault(f"The environment hung for {timeout:g} s")
+        try:
+            reply = self.connection.recv()
+        except (EOFError, OSError):
+            raise self._fault(f"The environment's worker died (exit code {self.process.wait()})") from None
+        if isinstance(reply, EnvironmentFault):
+            reply.row += self.rows.start
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def _fault(self, what: str) -> EnvironmentFault:
+        return EnvironmentFault(what, self.rows.start + int(self._board[1]))
+
+
+class WorkerBatch(Batch):
+    def __init__(self, config: EnvConfig, parameters: Mapping[str, ParameterConfig], size: int) -> None:
+        self.size, self._timeout = size, config.timeout
+        shares = np.array_split(np.arange(size), min(config.workers, size))
+        self.workers = [_Worker(slice(int(rows[0]), int(rows[-1]) + 1)) for rows in shares]
+        try:
+            for worker, rows in zip(self.workers, shares, strict=True):
+                worker.send("make", config, dict(parameters), len(rows))
+            for worker in self.workers:
+                vars(self).update(worker.receive(START_SECONDS))
+        except BaseException as error:
+            self.close()
+            if isinstance(error, EnvironmentFault):
+                raise RunError(f"{error.what} while it was being made.") from None
+            raise
+
+    def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> RawObservation:
+        return self._join(self._ask_all("reset", mask, values, seeds))
+
+    def step(self, actions: np.ndarray) -> StepResult:
+        seen, *columns = zip(*self._ask_all("step", actions), strict=True)
+        return StepResult(self._join(seen), *map(np.concatenate, columns))
+
+    def halt(self) -> None:
+        self._ask_all("halt")
+
+    def close(self) -> None:
+        for worker in self.workers:
+            worker.close()
+
+    def _ask_all(self, method: str, *arrays: np.ndarray) -> list[Any]:
+        for worker in self.workers:
+            worker.send(method, *(array[worker.rows] for array in arrays))
+        return [worker.receive(self._timeout) for worker in self.workers]
+
+    def _join(self, parts: Any) -> RawObservation:
+        observations = concatenate([part.observations for part in parts])
+        if all(part.action_mask is None for part in parts):
+            return RawObservation(observations)
+        mask = np.ones((self.size, choices(self.action_space).sum()), bool)
+        for worker, part in zip(self.workers, parts, strict=True):
+            mask[worker.rows] = True if part.action_mask is None else part.action_mask
+        return RawObservation(observations, mask)
+
+
+def _serve(board: np.ndarray) -> None:
+    batch: GymBatch | None = None
+
+    def announce(row: int) -> None:
+        board[:] = board[0] + 1, row
+
+    def answer(method: str, *arguments: Any) -> Any:
+        nonlocal batch
+        if batch:
+            return getattr(batch, method)(*arguments)
+        config, parameters, size = arguments
+        batch = GymBatch(config, parameters, size, announce)
+        return {name: getattr(batch, name) for name in _SHARED}
+
+    serve_parent(answer)
+    if batch:
+        batch.close()
+
+
+if __name__ == "__main__":
+    _serve(_turn_board(int(sys.argv[2])))

@@ -1,0 +1,1 @@
+"""Writing a parameter's value into one environment, so that it really takes effect."""

@@ -1,0 +1,172 @@
+"""What rlcore knows about Gymnasium's own environments, so that their parameters really take effect."""
+
+import sys
+import types
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
+
+from rlcore.envs.physics.knobs import NOT_NEGATIVE, POSITIVE, Allowed, Knob, scaled_knob
+from rlcore.errors import InputError
+
+
+class EnvAdapter:
+    """What rlcore knows about one kind of environment. This base class knows nothing, and serves any other."""
+
+    allowed: ClassVar[dict[str, Allowed]] = {}
+    """The physical parameters, the most telling first."""
+    hints: ClassVar[dict[str, str]] = {}
+    """Why a path may have no effect."""
+
+    def __init__(self, env: gymnasium.Env, paths: list[str]) -> None:
+        self.env: Any = env.unwrapped
+        self.paths = paths
+
+    def known_paths(self) -> list[str]:
+        return list(self.allowed)
+
+    def knob(self, path: str, relative: bool) -> Knob | None:
+        """A knob for a path that is no plain attribute."""
+        return None
+
+    def make_room(self, highest: Mapping[str, float]) -> None:
+        """Widen spaces that were computed from a parameter, given each path's highest physical value."""
+
+    def restore(self) -> None:
+        """Called before the knobs are turned."""
+
+    def derive(self) -> None:
+        """Called after the knobs are turned: recompute whatever depends on them."""
+
+    def is_unstable(self) -> bool:
+        """Whether the last step blew up in a way that its result does not show."""
+        return False
+
+
+def _widened(space: Box, index: int, limit: float) -> Box:
+    low, high = space.low.copy(), space.high.copy()
+    low[index], high[index] = min(low[index], -limit), max(high[index], limit)
+    return Box(low, high, dtype=np.float32)
+
+
+class CartPole(EnvAdapter):
+    allowed: ClassVar = dict.fromkeys(("length", "masspole", "masscart", "force_mag"), POSITIVE) | {
+        "gravity": Allowed(),
+        "tau": POSITIVE,
+    }
+
+    def derive(self) -> None:
+        if "total_mass" not in self.paths:
+            self.env.total_mass = self.env.masspole + self.env.masscart
+        if "polemass_length" not in self.paths:
+            self.env.polemass_length = self.env.masspole * self.env.length
+
+
+class Pendulum(EnvAdapter):
+    allowed: ClassVar = {"m": POSITIVE, "l": POSITIVE, "g": Allowed()} | dict.fromkeys(
+        ("max_torque", "max_speed", "dt"), POSITIVE
+    )
+
+    def make_room(self, highest: Mapping[str, float]) -> None:
+        # Otherwise a stronger motor could never be asked for more than the old limit.
+        self.env.action_space = _widened(self.env.action_space, 0, highest.get("max_torque", 0))
+        self.env.observation_space = _widened(self.env.observation_space, 2, highest.get("max_speed", 0))
+
+
+class Acrobot(EnvAdapter):
+    allowed: ClassVar = dict.fromkeys(
+        [f"LINK_{what}_{link}" for what in ("MASS", "LENGTH", "COM_POS") for link in (1, 2)] + ["LINK_MOI", "dt"],
+        POSITIVE,
+    )
+
+    def __init__(self, env: gymnasium.Env, paths: list[str]) -> None:
+        super().__init__(env, paths)
+        self._own = {name: getattr(self.env, name) for name in self.allowed}
+
+    def derive(self) -> None:
+        """Centres of mass follow the lengths. Both links share one inertia, which follows their mean m·l²."""
+        ratio = {name: getattr(self.env, name) / own for name, own in self._own.items()}
+        inertia = np.mean([ratio[f"LINK_MASS_{link}"] * ratio[f"LINK_LENGTH_{link}"] ** 2 for link in (1, 2)])
+        follows = {f"LINK_COM_POS_{link}": ratio[f"LINK_LENGTH_{link}"] for link in (1, 2)} | {"LINK_MOI": inertia}
+        for name in follows.keys() - set(self.paths):
+            setattr(self.env, name, float(self._own[name] * follows[name]))
+
+
+class MountainCar(EnvAdapter):
+    allowed: ClassVar = {"force": POSITIVE, "gravity": Allowed(), "max_speed": POSITIVE}
+
+    def make_room(self, highest: Mapping[str, float]) -> None:
+        self.env.observation_space = _widened(self.env.observation_space, 1, highest.get("max_speed", 0))
+
+
+class ContinuousMountainCar(MountainCar):
+    allowed: ClassVar = {"power": POSITIVE, "max_speed": POSITIVE}
+
+
+class LunarLander(EnvAdapter):
+    allowed: ClassVar = {
+        "gravity": Allowed(-12, 0, ends_included=False),
+        **dict.fromkeys(("main_engine_power", "density", "side_engine_power"), POSITIVE),
+        **dict.fromkeys(("wind_power", "turbulence_power"), NOT_NEGATIVE),
+    }
+    hints: ClassVar = dict.fromkeys(("wind_power", "turbulence_power"), "It needs env.kwargs.enable_wind: true.")
+
+    def knob(self, path: str, relative: bool) -> Knob | None:
+        if path.upper() in ("MAIN_ENGINE_POWER", "SIDE_ENGINE_POWER"):
+            constants = self._private_constants()
+
+            def set_power(power: float) -> None:
+                constants[path.upper()] = power
+
+            return scaled_knob(constants[path.upper()], relative, before_reset=set_power, allowed=POSITIVE)
+        if path in ("density", "lander.fixtures[0].density"):
+            own = self.env.lander.fixtures[0].density
+            return scaled_knob(own, relative, after_reset=self._set_density, allowed=POSITIVE)
+        return None
+
+    def _set_density(self, density: float) -> None:
+        self.env.lander.fixtures[0].density = density
+        self.env.lander.ResetMassData()
+
+    def _private_constants(self) -> dict[str, Any]:
+        """Engine powers are globals of Gymnasium's module, so this lander's `step` gets its own copy of those."""
+        if "step" not in vars(self.env):
+            step = type(self.env).step
+            if "MAIN_ENGINE_POWER" not in step.__code__.co_names:
+                raise InputError("this subclass has its own `step`; use a `setter`.")
+            private = types.FunctionType(step.__code__, dict(step.__globals__), closure=step.__closure__)
+            self.env.step = types.MethodType(private, self.env)
+        return self.env.step.__globals__
+
+
+class PointMass(EnvAdapter):
+    allowed: ClassVar = {"gate_position": Allowed()} | dict.fromkeys(("gate_width", "friction", "noise"), NOT_NEGATIVE)
+
+
+class HomeWorld(EnvAdapter):
+    allowed: ClassVar = {"mislead": Allowed(0, 1), "vagueness": Allowed(0, 1), "needs": Allowed(1, 4)}
+
+
+_BY_CLASS: dict[str, type[EnvAdapter]] = {
+    "gymnasium.envs.classic_control.cartpole.CartPoleEnv": CartPole,
+    "gymnasium.envs.classic_control.pendulum.PendulumEnv": Pendulum,
+    "gymnasium.envs.classic_control.acrobot.AcrobotEnv": Acrobot,
+    "gymnasium.envs.classic_control.mountain_car.MountainCarEnv": MountainCar,
+    "gymnasium.envs.classic_control.continuous_mountain_car.Continuous_MountainCarEnv": ContinuousMountainCar,
+    "gymnasium.envs.box2d.lunar_lander.LunarLander": LunarLander,
+    "rlcore.envs.point_mass.PointMassEnv": PointMass,
+    "rlcore.envs.home_world.HomeWorld": HomeWorld,
+}
+
+
+def adapter_for(env: gymnasium.Env) -> type[EnvAdapter]:
+    mujoco = sys.modules.get("mujoco")
+    if mujoco and isinstance(getattr(env.unwrapped, "model", None), mujoco.MjModel):
+        from rlcore.envs.physics.mujoco_adapter import Mujoco
+
+        return Mujoco
+    names = (f"{kind.__module__}.{kind.__name__}" for kind in type(env.unwrapped).__mro__)
+    return next((_BY_CLASS[name] for name in names if name in _BY_CLASS), EnvAdapter)

@@ -1,0 +1,197 @@
+"""Knobs: the things in one environment that a parameter can turn. Here, attributes and users' setters."""
+
+import copy
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from rlcore.contexts.parameters import ParameterConfig
+from rlcore.envs.make import layers
+from rlcore.errors import InputError
+
+
+class Allowed(NamedTuple):
+    """The physical values that make sense."""
+
+    low: float = -math.inf
+    high: float = math.inf
+    ends_included: bool = True
+
+    def __str__(self) -> str:
+        words = ("at least", "at most") if self.ends_included else ("above", "below")
+        return (
+            " and ".join(f"{word} {end:g}" for word, end in zip(words, self[:2], strict=True) if math.isfinite(end))
+            or "finite"
+        )
+
+    def holds(self, value: float) -> bool:
+        return self.low < value < self.high or (self.ends_included and math.isfinite(value) and value in self[:2])
+
+    def per(self, unit: float) -> "Allowed":
+        """The same as multiples of `unit`."""
+        low, high = sorted((self.low / unit + 0.0, self.high / unit + 0.0))
+        return Allowed(low, high, self.ends_included)
+
+    def require(self, name: str, parameter: ParameterConfig) -> None:
+        """Refuse a parameter that could leave these values."""
+        for end in parameter.reach():
+            if not self.holds(end):
+                cure = "Narrow its range" if parameter.range or parameter.bounds else "Give it `bounds`"
+                raise InputError(f"parameters.{name}: {end:g} is impossible; it must stay {self}. {cure}.")
+
+
+POSITIVE = Allowed(0, ends_included=False)
+NOT_NEGATIVE = Allowed(0)
+
+
+def _nothing(value: float) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Knob:
+    """Writes one parameter into one environment, before or after `reset`.
+
+    Relative values scale the original value, so resets never compound.
+    """
+
+    nominal: float | None
+    """In the parameter's terms: 1 if that is relative."""
+    before_reset: Callable[[float], None] = _nothing
+    after_reset: Callable[[float], None] = _nothing
+    allowed: Allowed = Allowed()  # noqa: RUF009  (immutable)
+    unit: float = 1.0
+    """The physical value that the parameter's 1 stands for."""
+
+
+class UnknownPath(InputError):
+    pass
+
+
+def scaled_knob(
+    own: Any,
+    relative: bool,
+    *,
+    before_reset: Callable[[Any], None] = _nothing,
+    after_reset: Callable[[Any], None] = _nothing,
+    allowed: Allowed = Allowed(),  # noqa: B008
+) -> Knob:
+    """A knob over a number or an array whose unrandomized value is `own`."""
+    own = np.array(own, float)
+    if relative and not own.any():
+        raise InputError("its own value is 0, so a multiple of it changes nothing. Remove `relative`.")
+    if not relative and np.ptp(own) > 0:
+        raise InputError("it holds several different numbers. Pick one of them, or add `relative: true`.")
+    largest = float(own.flat[np.abs(own).argmax()])
+
+    def physical(value: float) -> Any:
+        if own.ndim:
+            return own * value if relative else np.full_like(own, value)
+        return float(largest * value if relative else value)  # Box2D refuses NumPy's floats
+
+    return Knob(
+        nominal=1.0 if relative else largest,
+        before_reset=lambda value: before_reset(physical(value)),
+        after_reset=lambda value: after_reset(physical(value)),
+        allowed=allowed,
+        unit=largest if relative else 1.0,
+    )
+
+
+def setter_knob(env: gymnasium.Env, setter: Callable[[gymnasium.Env, float], None], parameter: ParameterConfig) -> Knob:
+    if parameter.relative:
+        raise InputError("a setter gets the value as it is. Remove `relative`, and scale inside the setter.")
+    return Knob(None, before_reset=lambda value: setter(env, value))
+
+
+def attribute_knob(env: gymnasium.Env, path: str, relative: bool, allowed: Allowed | None) -> Knob:
+    """A path such as `arm.links[0].mass`, from the bare environment or else the wrapper that has it."""
+    if not re.fullmatch(r"[^\W\d]\w*(\.\w+|\[-?\d+\])*", path) or "__" in path:
+        raise UnknownPath
+    steps = [int(step) if step.lstrip("-").isdigit() else step for step in re.findall(r"-?\w+", path)]
+    first = str(steps[0])
+    owner = next((layer for layer in layers(env) if hasattr(layer, first)), None)
+    if owner is None:
+        raise UnknownPath
+    if isinstance(getattr(type(owner), first, None), list | dict | np.ndarray) and first not in vars(owner):
+        setattr(owner, first, copy.deepcopy(getattr(owner, first)))  # or all instances would share it
+
+    def parent() -> Any:
+        found = owner
+        for step in steps[:-1]:
+            found = _get(found, step)
+        return found
+
+    try:
+        own = _get(parent(), steps[-1])
+    except (AttributeError, LookupError, TypeError):
+        raise UnknownPath from None
+    if not is_numeric(own):
+        raise InputError(f"'{path}' holds {type(own).__name__}, not a number. Use a `setter` for it.")
+
+    def write(value: Any) -> None:
+        _set(parent(), steps[-1], value)
+
+    def restore_if_overwritten(value: Any) -> None:
+        if not np.array_equal(_get(parent(), steps[-1]), value):
+            write(value)
+
+    try:
+        write(copy.copy(own))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(f"'{path}' cannot be assigned ({error}). Use a `setter` for it.") from error
+    if allowed is None:
+        is_mass = re.search(r"(?i)(?<!of_)mass(es)?(\[-?\d+\])?$", path) and np.min(own) > 0
+        allowed = POSITIVE if is_mass else Allowed()
+    return scaled_knob(own, relative, before_reset=write, after_reset=restore_if_overwritten, allowed=allowed)
+
+
+def is_numeric(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind == "f" and value.size > 0
+    if isinstance(value, list):
+        return bool(value) and all(isinstance(item, Real) for item in value)
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def numeric_paths(owner: Any, depth: int = 2) -> dict[str, float]:
+    """The public numbers on `owner` and on the plain objects and dicts that it holds."""
+    names = owner if isinstance(owner, dict) else [*getattr(owner, "__dict__", ()), *vars(type(owner))]
+    found: dict[str, Any] = {}
+    for name in names:
+        if not isinstance(name, str) or not name.isidentifier() or name.startswith("_"):
+            continue
+        if isinstance(getattr(type(owner), name, None), property):
+            continue
+        value = _get(owner, name)
+        if isinstance(value, Real) and not isinstance(value, bool):
+            found[name] = value
+        elif depth > 1 and name not in ("metadata", "spec") and _is_plain_holder(value):
+            found |= {f"{name}.{inner}": x for inner, x in numeric_paths(value, depth - 1).items()}
+    return found
+
+
+def _is_plain_holder(value: Any) -> bool:
+    if callable(value) or isinstance(value, gymnasium.Space | gymnasium.Env):
+        return False
+    return isinstance(value, dict) or hasattr(value, "__dict__")
+
+
+def _get(owner: Any, step: str | int) -> Any:
+    return owner[step] if isinstance(step, int) or isinstance(owner, dict) else getattr(owner, step)
+
+
+def _set(owner: Any, step: str | int, value: Any) -> None:
+    current = _get(owner, step)
+    if isinstance(current, np.ndarray | list) and np.ndim(current):
+        current[:] = value  # in place: it may be a view into the simulator
+    elif isinstance(step, int) or isinstance(owner, dict):
+        owner[step] = value
+    else:
+        setattr(owner, step, value)

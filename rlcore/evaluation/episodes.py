@@ -1,0 +1,36 @@
+"""Playing a frozen policy as the `evaluation:` section says."""
+
+import numpy as np
+
+from rlcore.config import EvaluationConfig, RunConfig
+from rlcore.curricula import Curriculum
+from rlcore.rollout.actors import ActionFunction, Actor
+from rlcore.rollout.collector import Episodes, LearnedReward
+from rlcore.rollout.simulator import Simulator
+
+
+def evaluate_actor(
+    simulator: Simulator,
+    settings: EvaluationConfig,
+    actor: Actor | ActionFunction,
+    episodes: int,
+    rng: np.random.Generator,
+    *,
+    script: tuple[np.ndarray, np.ndarray] | None = None,
+    learned_reward: LearnedReward | None = None,
+) -> Episodes:
+    """On the target, or at a `script`'s values and seeds. The same `rng` gives every actor the same episodes."""
+    world, actions = rng.spawn(2)
+    rows, draw = simulator.rows_for(episodes), simulator.context_space.draw_target
+    with simulator.collector(
+        rows, draw, world, script=script, discount=settings.discount, learned_reward=learned_reward
+    ) as collector:
+        collector.start(episodes)
+        collector.finish(actor, None if settings.greedy else actions)
+        return collector.episodes()
+
+
+def comparable_bound(config: RunConfig, curriculum: Curriculum) -> float | None:
+    """The curriculum's bound, if it is about the same return that evaluation measures."""
+    learned = config.reward and config.reward.paces == "learned"
+    return None if learned or config.curriculum.discount != config.evaluation.discount else curriculum.return_bound()

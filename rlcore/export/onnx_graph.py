@@ -1,0 +1,127 @@
+"""A `PolicySpec` as an ONNX graph. docs/exporting.md describes its inputs and outputs."""
+
+import io
+import warnings
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike, DTypeLike
+from onnx import TensorProto, helper, numpy_helper
+
+from rlcore.errors import InputError, describe
+from rlcore.export.spec import Encoding, PolicySpec, Scaling
+
+OPSET = 17
+IR_VERSION = 8  # the oldest that has this opset, for the sake of old runtimes
+
+
+class _Graph:
+    """Nodes and constants so far. Its methods take and give the names of (batch, ...) tensors."""
+
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[TensorProto] = []
+
+    def add(self, operator: str, *inputs: str, output: str = "", **attributes: Any) -> str:
+        output = output or f"{operator}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, list(inputs), [output], **attributes))
+        return output
+
+    def constant(self, array: ArrayLike, dtype: DTypeLike = np.float32) -> str:
+        self.constants.append(numpy_helper.from_array(np.asarray(array, dtype), f"constant_{len(self.constants)}"))
+        return self.constants[-1].name
+
+    def reshape(self, x: str, shape: tuple[int, ...], output: str = "") -> str:
+        return self.add("Reshape", x, self.constant([-1, *shape], np.int64), output=output)
+
+    def columns(self, x: str, indices: ArrayLike, output: str = "") -> str:
+        return self.add("Gather", x, self.constant(indices, np.int64), axis=1, output=output)
+
+    def clip(self, x: str, low: ArrayLike, high: ArrayLike) -> str:
+        return self.add("Min", self.add("Max", x, self.constant(low)), self.constant(high))
+
+    def encode(self, x: str, encoding: Encoding) -> str:
+        numbers = self.columns(self.reshape(x, (int(np.prod(encoding.shape)),)), encoding.columns)
+        if not encoding.one_hot.any():
+            return numbers
+        chosen = self.add("Cast", self.add("Equal", numbers, self.constant(encoding.choice)), to=TensorProto.FLOAT)
+        return self.add("Where", self.constant(encoding.one_hot, bool), chosen, numbers)
+
+    def scale(self, x: str, scaling: Scaling) -> str:
+        scaled = self.add("Mul", self.add("Sub", x, self.constant(scaling.centre)), self.constant(scaling.factor))
+        return self.clip(scaled, -scaling.limit, scaling.limit) if np.isfinite(scaling.limit) else scaled
+
+    def network(self, x: str, spec: PolicySpec) -> str:
+        if not isinstance(spec.layers, tuple):
+            traced = onnx.compose.add_prefix(_traced(spec.layers, spec.inputs), "network/").graph
+            self.add("Identity", x, output="network/inputs")
+            self.nodes += traced.node
+            self.constants += traced.initializer
+            return "network/outputs"
+        for weight, bias, activation in spec.layers:
+            x = self.add("Gemm", x, self.constant(weight), self.constant(bias), transB=1)
+            x = self.add(activation.capitalize(), x) if activation else x
+        return x
+
+    def actions(self, outputs: str, spec: PolicySpec) -> str:
+        """`ActionMap`, on greedy choices."""
+        layout = spec.action_map
+        if not layout.continuous:
+            parts = np.split(np.arange(layout.outputs), layout.choices.cumsum()[:-1])
+            picks = [self.add("ArgMax", self.columns(outputs, part), axis=1) for part in parts]
+            return self.add("Add", self.add("Concat", *picks, axis=1), self.constant(layout.start, np.int64))
+        stretched = self.add("Add", self.add("Mul", outputs, self.constant(layout.scale)), self.constant(layout.centre))
+        clipped = self.clip(stretched, layout.low, layout.high)
+        return self.add("Cast", self.add("Round", clipped), to=TensorProto.INT64) if layout.rounded else clipped
+
+
+def onnx_model(spec: PolicySpec) -> onnx.ModelProto:
+    graph, inputs = _Graph(), [_tensor("observations", spec.observation.shape)]
+    parts = [graph.encode("observations", spec.observation)]
+    if spec.history_width:
+        inputs.append(_tensor("history", (spec.history_width,)))
+        parts.append("history")
+    if spec.parameters:
+        inputs.append(_tensor("parameters", spec.parameters.centre.shape))
+        parts.append(graph.scale("parameters", spec.parameters))
+    joined = graph.add("Concat", *parts, axis=1)
+    scores = graph.network(graph.scale(joined, spec.normaliser) if spec.normaliser else joined, spec)
+    graph.reshape(graph.actions(scores, spec), spec.action.shape, output="actions")
+    whole_numbers = spec.action_map.rounded or not spec.action_map.continuous
+    outputs = [_tensor("actions", spec.action.shape, TensorProto.INT64 if whole_numbers else TensorProto.FLOAT)]
+    if spec.history_width:
+        taken = graph.encode(graph.add("Cast", "actions", to=TensorProto.FLOAT), spec.action)
+        longer = graph.add("Concat", parts[0], taken, "history", axis=1)
+        outputs.append(
+            _tensor(graph.columns(longer, np.arange(spec.history_width), "next_history"), (spec.history_width,))
+        )
+    whole = helper.make_graph(graph.nodes, "policy", inputs, outputs, graph.constants)
+    return helper.make_model(
+        whole, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)], producer_name="rlcore"
+    )
+
+
+def _tensor(name: str, shape: tuple[int, ...], kind: int = TensorProto.FLOAT) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, kind, ["batch", *map(int, shape)])
+
+
+def _traced(module: Any, inputs: int) -> onnx.ModelProto:
+    import torch
+
+    file = io.BytesIO()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(
+                module.eval(),
+                (torch.zeros(2, inputs),),
+                file,  # type: ignore[arg-type]
+                input_names=["inputs"],
+                output_names=["outputs"],
+                dynamic_axes={"inputs": {0: "batch"}, "outputs": {0: "batch"}},
+                opset_version=OPSET,
+                dynamo=False,
+            )
+    except Exception as error:
+        raise InputError(f"This policy's network cannot be exported to ONNX ({describe(error)}).") from error
+    return onnx.load_from_string(file.getvalue())

@@ -1,0 +1,91 @@
+"""What `rlcore rewards` does: validate nets and track the result, fit one, or convert one."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rlcore.checks.check import resolve
+from rlcore.checks.reward_validation import validate_reward, write_validation
+from rlcore.config import Overrides, RunConfig, flatten_keys, load_config, parse_overrides
+from rlcore.errors import InputError
+from rlcore.evaluation.transitions import record_transitions
+from rlcore.rewards.files import read_net
+from rlcore.rewards.fit import fit_ensemble
+from rlcore.rewards.nets import Inputs
+from rlcore.support.files import make_folder
+from rlcore.support.seeds import stage_rng
+from rlcore.support.threads import limited_threads
+from rlcore.tracking.results import publish
+
+SUFFIXES = (".pt", ".pth", ".safetensors")
+
+
+def configs_to_validate(config: str, nets: Sequence[str], overrides: Overrides) -> list[RunConfig]:
+    """One for each file in `nets` or under a folder there; without any, the config's own net."""
+    files: list[Path] = []
+    for path in (Path(net).expanduser().resolve() for net in nets):
+        found = sorted(x for x in path.rglob("*") if x.suffix.lower() in SUFFIXES) if path.is_dir() else [path]
+        if not (found and path.exists()):
+            raise InputError(f"{path} is neither a file nor a folder with {', '.join(SUFFIXES)} files.")
+        files += found
+    changes = parse_overrides(overrides)
+    configs = [load_config(config, changes | {"reward.path": str(file)}) for file in files]
+    configs = configs or [load_config(config, changes)]
+    if configs[0].reward is None:
+        raise InputError("Name the reward nets to validate, or give the config a `reward:` section.")
+    return configs
+
+
+def validation_folders(configs: Sequence[RunConfig], out: Path) -> list[Path]:
+    stems = [Path(config.reward.path).stem for config in configs if config.reward]
+    return [out / f"{number}-{stem}" for number, stem in enumerate(stems, 1)]
+
+
+def validate_and_track(config: RunConfig, folder: Path, tags: Mapping[str, str]) -> dict[str, Any]:
+    assert config.reward
+    with limited_threads(config.threads):
+        result = validate_reward(resolve(config)[0])
+    write_validation(result, folder)
+    tracked = publish(
+        f"{config.name} reward nets",
+        uuid.uuid4().hex,
+        Path(result.net).name,
+        status="FAILED" if result.failures else "FINISHED",
+        parameters=flatten_keys({key: config.data()[key] for key in ("env", "parameters", "reward")}),
+        metrics=result.metrics(),
+        tags={**tags, "rlcore.verdict": " ".join(result.verdict())},
+        folder=folder,
+        artifacts=("validation.json", "report.html", "plots"),
+    )
+    return {
+        "net": result.net,
+        "passed": not result.failures,
+        "verdict": result.verdict(),
+        "folder": str(folder),
+    } | tracked
+
+
+def fit(config: RunConfig, out: Path, *, episodes: int, members: int, updates: int, policy: Path | None) -> float:
+    """Write an ensemble fitted to the environment's reward; returns its RMS error on new episodes."""
+    _require_free(out)
+    config, rng = resolve(config)[0], stage_rng(config.seed, "fit")
+    with limited_threads(config.threads):
+        sets = [record_transitions(config, count, rng, policy) for count in (episodes, max(episodes // 10, 1))]
+        spaces = sets[0].observation_space, sets[0].action_space
+        seen, unseen = (Inputs.encode(spaces, x.states, x.actions, x.next_states, x.terminated) for x in sets)
+        saved = fit_ensemble(spaces, seen, sets[0].rewards, members, updates, rng)
+    saved.write(out)
+    return float(((saved.net(unseen).numpy() - sets[1].rewards) ** 2).mean() ** 0.5)
+
+
+def convert(source: Path, out: Path) -> None:
+    saved = read_net(source)
+    _require_free(out)
+    saved.write(out)
+
+
+def _require_free(out: Path) -> None:
+    if out.exists():
+        raise InputError(f"{out} already exists. Choose another --out.")
+    make_folder(out.parent)

@@ -1,0 +1,35 @@
+"""A policy's network as exporters need it."""
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from rlcore.support.tensor_file import Arrays
+
+
+class Dense(NamedTuple):
+    weight: np.ndarray  # (outputs, inputs)
+    bias: np.ndarray
+    activation: Literal["tanh", "relu"] | None
+
+
+class PolicyNetwork(NamedTuple):
+    layers: tuple[Dense, ...] | Any
+    """An MLP as plain arrays, or else a torch module.
+
+    It gives continuous actions in `ActionMap`'s terms, or a score for every discrete choice.
+    """
+    moments: np.ndarray | None = None
+    """What `normalise` standardises its inputs by."""
+
+
+def saved_mlp(arrays: Arrays, hidden_layers: int, activation: Literal["tanh", "relu"]) -> tuple[Dense, ...]:
+    """The layers of a default policy network, from its learner's `save`."""
+    return tuple(
+        Dense(
+            arrays[f"policy.net.{2 * i}.weight"],
+            arrays[f"policy.net.{2 * i}.bias"],
+            activation if i < hidden_layers else None,
+        )
+        for i in range(hidden_layers + 1)
+    )

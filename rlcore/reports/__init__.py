@@ -1,0 +1,1 @@
+"""From numbers to verdicts, plots and pages."""

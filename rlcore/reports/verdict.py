@@ -1,0 +1,55 @@
+"""What a run reached, in words: the verdict and, if something went wrong, why and what to change."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rlcore.config import RunConfig
+from rlcore.curricula import Curriculum
+from rlcore.curricula.base import Ending
+from rlcore.evaluation.episodes import comparable_bound
+from rlcore.runs.journal import Record
+from rlcore.runs.records import recorded_update
+
+
+def summarise_outcome(
+    config: RunConfig, curriculum: Curriculum, history: Sequence[Record], final: Mapping[str, float]
+) -> dict[str, Any]:
+    """The summary's `performance_bound`, `bound_reached`, `verdict` and `diagnosis`."""
+    bound, achieved = comparable_bound(config, curriculum), final["target/return"]
+    reached = None if bound is None else achieved >= bound
+    verdict = f"The policy returns {achieved:.4g} on the target"
+    if bound is not None:
+        verdict += f", which {'meets' if reached else 'does not reach'} the performance bound of {bound:.4g}"
+    ending = Ending(reached, "max_steps and iterations" if config.max_steps else "iterations")
+    diagnosis = [
+        *curriculum.diagnose([recorded_update(record) for record in history], ending),
+        *_reward_hacking(history),
+    ]
+    return {
+        "performance_bound": curriculum.return_bound(),
+        "bound_reached": reached,
+        "verdict": f"{verdict}.",
+        "diagnosis": diagnosis,
+    }
+
+
+def _reward_hacking(history: Sequence[Record]) -> Iterator[str]:
+    """Compares the end with the true return's peak, on the interim episodes, which are always the same."""
+    pairs = [
+        [x["target/return"], x["target/learned_return"]]
+        for x in (record["metrics"] for record in history)
+        if "target/learned_return" in x
+    ]
+    if len(pairs) < 2:
+        return
+    window = max(len(pairs) // 10, 1)
+    true, learned = (np.convolve(curve, np.ones(window) / window, "valid") for curve in np.transpose(pairs))
+    peak = true.argmax()
+    if true[peak] - true[-1] > 0.1 * np.ptp(true) and learned[-1] - learned[peak] > 0.1 * np.ptp(learned):
+        yield (
+            f"Warning: the learned return rose from {learned[peak]:.4g} to {learned[-1]:.4g} while the true one "
+            f"fell from {true[peak]:.4g} to {true[-1]:.4g}. The policy is exploiting the reward net: "
+            "lower reward.weight, or validate the net with this run as --policy."
+        )

@@ -1,0 +1,1 @@
+"""From an actor and a batch of environments to episodes."""

@@ -1,0 +1,267 @@
+"""The collector: the one place that resets environments, draws contexts and records episodes."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
+import numpy as np
+
+from rlcore.contexts.parameters import label_values
+from rlcore.contexts.space import ContextSpace
+from rlcore.envs.batch import Batch, EnvironmentFault, Observations, RawObservation
+from rlcore.envs.spaces import choices
+from rlcore.errors import NonFiniteError, RunError
+from rlcore.rollout.actors import ActionFunction, Actor, as_actor
+from rlcore.rollout.observer import Observer, PolicyInput
+from rlcore.support.jit import kernel
+
+DrawContexts = Callable[[int, np.random.Generator], np.ndarray]
+
+
+DRAWN_AT_ONCE = 256
+_NO_NUMBERS = np.zeros((0, 0), np.float32)
+
+
+class LearnedReward(NamedTuple):
+    function: Callable[[Observations, np.ndarray, Observations, np.ndarray, np.ndarray], np.ndarray]
+    """(observations, actions, next observations, terminated, truncated) → (n,)"""
+    weight: float
+    """Its share of what the learner gets. The rest is the environment's own reward."""
+
+
+class OutOfSteps(Exception):
+    """The next step would pass the run's `max_steps`. Learners let this through."""
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Complete episodes, one a row."""
+
+    contexts: np.ndarray
+    returns: np.ndarray
+    """Of the environment's own reward."""
+    learned_returns: np.ndarray
+    """Of the learned reward; zero without one."""
+    lengths: np.ndarray
+    successes: np.ndarray
+    """1 or 0 as reported on the last step; NaN if the environment does not say."""
+
+    def __len__(self) -> int:
+        return len(self.returns)
+
+    @staticmethod
+    def join(parts: Sequence["Episodes"]) -> "Episodes":
+        return Episodes(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(Episodes)))
+
+
+class Transition(NamedTuple):
+    rewards: np.ndarray
+    """What the learner should maximise."""
+    terminated: np.ndarray
+    truncated: np.ndarray
+    reached: PolicyInput
+    """Where the step led, before any reset: the true final observation of an episode that ended."""
+
+
+@kernel
+def _tally(
+    running: np.ndarray,
+    inputs: np.ndarray,
+    rewards: np.ndarray,
+    learned: np.ndarray,
+    discount: float,
+    totals: np.ndarray,
+) -> int:
+    """Add a step to `totals` (return, learned return, length, discount so far); the first bad row, or -1."""
+    for row in range(len(running)):
+        if running[row]:
+            if not (math.isfinite(rewards[row]) and math.isfinite(learned[row])):
+                return row
+            totals[row, 0] += totals[row, 3] * rewards[row]
+            totals[row, 1] += totals[row, 3] * learned[row]
+            totals[row, 2] += 1
+            totals[row, 3] *= discount
+    return _first_bad_row(running, inputs)
+
+
+@kernel
+def _first_bad_row(running: np.ndarray, inputs: np.ndarray) -> int:
+    for row in range(len(inputs)):
+        for column in range(inputs.shape[1]):
+            if running[row] and not math.isfinite(inputs[row, column]):
+                return row
+    return -1
+
+
+class Collector:
+    """Steps a batch for a learner. Call `start`, then `step` with actions for `view`."""
+
+    view: PolicyInput
+    seen: RawObservation
+    """The environments' own observations, of which `view` is made."""
+    reached: RawObservation
+    """The same before the last step's resets."""
+
+    def __init__(
+        self,
+        batch: Batch,
+        observer: Observer,
+        context_space: ContextSpace,
+        draw: DrawContexts | None,
+        rng: np.random.Generator,
+        *,
+        script: tuple[np.ndarray, np.ndarray] | None = None,
+        discount: float = 1.0,
+        step_limit: float = math.inf,
+        learned_reward: LearnedReward | None = None,
+    ) -> None:
+        """In place of `draw`, a `script` gives each episode's physical values, which are not clipped, and its seed."""
+        self.size, self.spaces = batch.size, observer.spaces
+        self.steps = 0
+        self.running = np.zeros(self.size, bool)
+        """Rows in an episode. The others ignore their actions."""
+        self.episode_numbers = np.zeros(self.size, np.int64)
+        """Which episode each row is playing, counted from the last `start`."""
+        self.batch, self._observer, self._context_space = batch, observer, context_space
+        self._discount, self._step_limit = discount, step_limit
+        self._learned_reward = learned_reward
+        self._upcoming: Iterator[tuple]
+        if script:
+            self._upcoming = zip(script[0], *script, strict=True)
+        else:
+            assert draw
+            self._upcoming = self._draw_ahead(draw, rng)
+        self._contexts = np.zeros((self.size, len(context_space.names)))
+        self._values = np.zeros_like(self._contexts)
+        self._seeds = np.zeros(self.size, np.int64)
+        self._totals = np.zeros((self.size, 4))
+        self._zeros, self._no_rows = np.zeros(self.size), np.zeros(self.size, bool)
+        self._begun = 0
+        self._finished: list[tuple[float, ...]] = []
+
+    def start(
+        self, episodes: float = math.inf, *, paired: bool = False, step_cap: int | None = None, recorded: bool = True
+    ) -> None:
+        """Abandon whatever is running and begin `episodes` new ones, as many at a time as there are rows.
+
+        With `paired`, episodes 2k and 2k + 1 share their context and seed. `step_cap` truncates episodes.
+        Those that are not `recorded` stay out of `episodes()`, and so away from the logs and the curriculum.
+        """
+        try:
+            self.batch.halt()
+        except EnvironmentFault as fault:
+            raise self._blame(fault) from fault
+        self._history = self._observer.blank_history(self.size)
+        self.running[:] = False
+        self._quota, self._paired, self._step_cap = episodes, paired, step_cap
+        self._offset, self._recorded = self._begun, recorded
+        self._refill(np.arange(self.size))
+
+    def step(self, actions: np.ndarray) -> Transition:
+        count = int(np.count_nonzero(self.running))
+        if self.steps + count > self._step_limit:
+            raise OutOfSteps
+        self.steps += count
+        try:
+            seen, rewards, terminated, truncated, success = self.batch.step(actions)
+        except EnvironmentFault as fault:
+            raise self._blame(fault) from fault
+        if self._step_cap:
+            truncated = truncated | (self.running & (self._totals[:, 2] + 1 >= self._step_cap))
+        learned = self._zeros
+        if self._learned_reward:
+            learned = self._learned_reward.function(
+                self.seen.observations, actions, seen.observations, terminated, truncated
+            )
+        if self._history.size:
+            self._history = self._observer.history_after(self.view, actions)
+        self.seen = self.reached = seen
+        self.view = reached = self._observer.view(seen, self._history, self._values, self._no_rows)
+        row = _tally(self.running, self._numbers(), rewards, learned, self._discount, self._totals)
+        if row >= 0:
+            sources = {"reward": rewards[row], "learned reward": learned[row], "observation": math.nan}
+            raise self._non_finite(next(name for name, x in sources.items() if not math.isfinite(x)), row)
+
+        if reached.action_mask is not None:
+            self._require_a_choice(reached.action_mask, self.running & ~terminated)
+
+        ended = ((terminated | truncated) & self.running).nonzero()[0]
+        if len(ended):
+            for row in ended.tolist() if self._recorded else ():
+                number = self._offset + self.episode_numbers[row]
+                self._finished.append((number, *self._totals[row, :3], success[row], *self._contexts[row]))
+            self.running[ended] = False
+            self._refill(ended)
+        if self._learned_reward:
+            weight = self._learned_reward.weight
+            rewards = weight * learned + (1 - weight) * rewards
+        return Transition(rewards, terminated, truncated, reached)
+
+    def finish(self, actor: Actor | ActionFunction, rng: np.random.Generator | None) -> None:
+        """Play on until the episodes asked for have ended or, if endless, those under way."""
+        if self.running.any() and self._quota == math.inf:
+            self._quota = 0
+            if not self._totals[self.running, 2].any():  # all rows have only just been reset
+                self.running[:] = False
+        actor = as_actor(actor)
+        state = actor.initial_state(self.size)
+        while self.running.any():
+            actions, state = actor.act(self.view, state, rng)
+            self.step(actions)
+
+    def episodes(self) -> Episodes:
+        """Every episode finished so far, in the order in which they began."""
+        table = np.array(self._finished, float).reshape(-1, 5 + len(self._context_space.names))
+        table = table[table[:, 0].argsort()]
+        return Episodes(table[:, 5:].copy(), *table[:, 1:5].T.copy())
+
+    def _draw_ahead(self, draw: DrawContexts, rng: np.random.Generator) -> Iterator[tuple]:
+        while True:
+            contexts = draw(DRAWN_AT_ONCE, rng)
+            seeds = rng.integers(2**31, size=len(contexts))
+            yield from zip(contexts, self._context_space.values(contexts), seeds, strict=True)
+
+    def _refill(self, rows: np.ndarray) -> None:
+        mask = np.zeros(self.size, bool)
+        for row in rows.tolist():
+            number = self._begun - self._offset
+            if number >= self._quota:
+                break
+            if not (self._paired and number % 2):
+                self._latest_draw = next(self._upcoming)
+            self._contexts[row], self._values[row], self._seeds[row] = self._latest_draw
+            self._totals[row] = 0, 0, 0, 1
+            self.episode_numbers[row] = number
+            self.running[row] = mask[row] = True
+            self._begun += 1
+        if mask.any():
+            try:
+                self.seen = self.batch.reset(mask, self._values, self._seeds)
+            except EnvironmentFault as fault:
+                raise self._blame(fault) from fault
+            self.view = self._observer.view(self.seen, self._history, self._values, mask)
+            if (row := _first_bad_row(mask, self._numbers())) >= 0:
+                raise self._non_finite("observation", row)
+            if self.view.action_mask is not None:
+                self._require_a_choice(self.view.action_mask, mask)
+
+    def _require_a_choice(self, action_mask: np.ndarray, rows: np.ndarray) -> None:
+        counts = choices(self.spaces.action)
+        stuck = rows & ~np.logical_or.reduceat(action_mask, counts.cumsum() - counts, axis=1).all(1)
+        if stuck.any():
+            what = "The action mask allows nothing although the episode has not terminated"
+            raise self._blame(EnvironmentFault(what, int(stuck.argmax())))
+
+    def _numbers(self) -> np.ndarray:
+        return _NO_NUMBERS if self.spaces.text else self.view.inputs
+
+    def _non_finite(self, what: str, row: int) -> RunError:
+        return self._blame(EnvironmentFault(f"A non-finite {what} appeared", row, non_finite=True))
+
+    def _blame(self, fault: EnvironmentFault) -> RunError:
+        context = label_values(self._context_space.names, self._values[fault.row])
+        message = f"{fault.what}, in the context {context} (episode seed {self._seeds[fault.row]})."
+        if fault.non_finite:
+            return NonFiniteError(f"{message} Narrow the parameters' bounds, or mend its source.")
+        return RunError(message)

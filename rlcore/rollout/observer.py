@@ -1,0 +1,106 @@
+"""What a learner sees of an environment. Training and loaded policies share this code."""
+
+import json
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Text, flatdim
+from pydantic import Field
+
+from rlcore.contexts.space import ContextSpace
+from rlcore.envs.batch import RawObservation
+from rlcore.envs.spaces import ActionMap, flatten, space_to_json
+from rlcore.errors import InputError
+from rlcore.rollout.history import cleared, pushed
+from rlcore.support.settings import Settings
+
+
+class ObservationConfig(Settings):
+    parameters: Literal["hidden", "critic", "both"] = "hidden"
+    """Who sees the parameters: nobody (as on a real robot), the critic only, or the policy too."""
+    history: int = Field(0, ge=0, le=100)
+    """Earlier (observation, action) pairs that the policy also sees, so that it can infer the physics."""
+
+
+class PolicyInput(NamedTuple):
+    """What the policy and the critic are given at one step, for every row. Learners call it the view."""
+
+    inputs: np.ndarray
+    """For the policy: (n, Spaces.inputs) float32, or (n,) strings."""
+    critic_inputs: np.ndarray
+    """(n, Spaces.critic_inputs) float32; begins with `inputs`."""
+    action_mask: np.ndarray | None
+    """(n, choices) bool, if the environment gives `info["action_mask"]`."""
+    first: np.ndarray
+    """(n,) bool: the row's episode begins here."""
+
+
+@dataclass(frozen=True)
+class Spaces:
+    """What a learner is built for."""
+
+    observation: gymnasium.Space
+    action: gymnasium.Space
+    inputs: int
+    """The width of `PolicyInput.inputs`; 0 for text."""
+    critic_inputs: int
+
+    @property
+    def text(self) -> bool:
+        return isinstance(self.observation, Text)
+
+
+class Observer:
+    """Lays out inputs as: the observation, earlier (observation, action) pairs newest first, parameters.
+
+    Pairs from before the episode are zero. Parameters are physical, scaled so that their extent is ±1.
+    """
+
+    def __init__(
+        self,
+        config: ObservationConfig,
+        observation: gymnasium.Space,
+        action: gymnasium.Space,
+        context_space: ContextSpace,
+    ) -> None:
+        self.config = config
+        ActionMap(action)  # refuses actions that no learner can take
+        if not isinstance(observation, Text) and '"Text"' in json.dumps(space_to_json(observation)):
+            raise InputError("Text cannot be one part of an observation. Wrap the environment to give text alone.")
+        text = isinstance(observation, Text)
+        if text and config != ObservationConfig():
+            raise InputError("observation: text observations cannot be joined with a history or parameters.")
+        self._width = 0 if text else flatdim(observation)
+        self._pair_width = self._width + flatdim(action)
+        self.history_width = config.history * self._pair_width
+        inputs = self._width + self.history_width
+        with_parameters = inputs + (0 if config.parameters == "hidden" else len(context_space.names))
+        policy_inputs = with_parameters if config.parameters == "both" else inputs
+        self.spaces = Spaces(observation, action, policy_inputs, with_parameters)
+        low, high = context_space.extent()
+        self.parameter_centre, self.parameter_scale = (high + low) / 2, (high - low) / 2
+
+    def blank_history(self, rows: int) -> np.ndarray:
+        return np.zeros((rows, self.config.history, self._pair_width), np.float32)
+
+    def history_after(self, view: PolicyInput, actions: np.ndarray) -> np.ndarray:
+        """The history once `actions` have been taken on `view`, whose inputs hold the history so far."""
+        rows, inputs = len(actions), view.inputs
+        if not self.config.history:
+            return self.blank_history(rows)
+        earlier = inputs[:, self._width : self._width + self.history_width].reshape(rows, self.config.history, -1)
+        return pushed(earlier, np.hstack([inputs[:, : self._width], flatten(self.spaces.action, actions)]))
+
+    def view(
+        self, seen: RawObservation, history: np.ndarray, values: np.ndarray | None, first: np.ndarray
+    ) -> PolicyInput:
+        """`values` may be None where no critic runs, unless the policy sees them."""
+        inputs = flatten(self.spaces.observation, seen.observations)
+        if self.config.history:
+            inputs = np.hstack([inputs, cleared(history, first).reshape(len(inputs), -1)])
+        if self.config.parameters == "hidden" or values is None:
+            return PolicyInput(inputs, inputs, seen.action_mask, first)
+        informed = np.hstack([inputs, (values - self.parameter_centre) / self.parameter_scale], dtype=np.float32)
+        return PolicyInput(informed if self.config.parameters == "both" else inputs, informed, seen.action_mask, first)

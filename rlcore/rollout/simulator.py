@@ -1,0 +1,73 @@
+"""One config's environment, ready to be played at any width."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Self
+
+import numpy as np
+
+from rlcore.contexts.space import ContextSpace
+from rlcore.envs.batch import Batch
+from rlcore.envs.build import make_batch
+from rlcore.envs.make import EnvConfig
+from rlcore.rollout.collector import Collector, DrawContexts, LearnedReward
+from rlcore.rollout.observer import ObservationConfig, Observer
+
+
+class Simulator:
+    """Builds batches when they are first needed, which can take seconds, and keeps them until it is closed."""
+
+    width = 64
+    """The most episodes that it plays side by side, where the number is ours to choose."""
+
+    def __init__(self, env: EnvConfig, context_space: ContextSpace, observation: ObservationConfig) -> None:
+        self.env, self.context_space, self._observation = env, context_space, observation
+        self._idle: dict[int, Batch] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.popitem()[1].close()
+
+    def rows_for(self, episodes: int) -> int:
+        return min(episodes, self.width)
+
+    @contextmanager
+    def collector(
+        self,
+        rows: int,
+        draw: DrawContexts | None,
+        rng: np.random.Generator,
+        *,
+        script: tuple[np.ndarray, np.ndarray] | None = None,
+        discount: float = 1.0,
+        step_limit: float = math.inf,
+        learned_reward: LearnedReward | None = None,
+    ) -> Iterator[Collector]:
+        """After an error its environments are thrown away, so that a retry gets new ones."""
+        context_space = self.context_space
+        parameters = dict(zip(context_space.names, context_space.parameters, strict=True))
+        batch = self._idle.pop(rows, None) or make_batch(self.env, parameters, rows)
+        try:
+            observer = Observer(self._observation, batch.observation_space, batch.action_space, context_space)
+            yield Collector(
+                batch,
+                observer,
+                context_space,
+                draw,
+                rng,
+                script=script,
+                discount=discount,
+                step_limit=step_limit,
+                learned_reward=learned_reward,
+            )
+        except BaseException:
+            batch.close()
+            raise
+        self._idle[rows] = batch

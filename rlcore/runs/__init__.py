@@ -1,0 +1,1 @@
+"""The run folder's format. docs/run-folder.md describes it."""

@@ -1,0 +1,170 @@
+"""The run folder, which is the truth about a run. docs/run-folder.md describes the format."""
+
+import json
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlcore.config import RunConfig, build_config, flatten_keys
+from rlcore.curricula import Curriculum
+from rlcore.envs.spaces import space_from_json, space_to_json
+from rlcore.errors import InputError
+from rlcore.learners import Learner
+from rlcore.rollout.observer import Observer, Spaces
+from rlcore.runs.journal import Journal, Position
+from rlcore.support.files import write_atomically, write_json
+from rlcore.support.folder_lock import is_locked, locked
+from rlcore.support.seeds import stage_rng
+from rlcore.support.settings import Fixed
+from rlcore.support.tensor_file import DamagedFileError, read_tensors
+from rlcore.support.yaml_file import Document, dump_yaml, read_yaml
+
+FORMAT = 1
+OWN_NAMES = (
+    *("run.json", "config.yaml", "history.jsonl", "summary.json", "metrics.csv", "optimizer.csv", "attempts.csv"),
+    *("report.html", "policy.safetensors", "critic.safetensors"),
+    *("checkpoints", "attempts", "reward-validation", "evaluation", "plots"),
+)
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().resolve()
+        self.journal = Journal(self.path)
+        self.reward_net = self.path / "inputs" / "reward-net"
+        self.warm_start = self.path / "inputs" / "warm-start.safetensors"
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / "run.json").is_file()
+
+    def refuse_if_taken(self) -> None:
+        if self.exists:
+            raise InputError(
+                f"{self.path} already holds a run. Continue it with `rlcore resume`, or choose another --out."
+            )
+        for name in OWN_NAMES:
+            if (self.path / name).exists():
+                raise InputError(f"{self.path} has a {name} that a run would overwrite. Choose another --out.")
+
+    def create(self, config: RunConfig, spaces: Spaces, inputs: Mapping[Path, bytes], random_return: float) -> None:
+        """After the copies of its `inputs`, one atomic write makes the run. The rest can be made from it."""
+        manifest = {
+            "format": FORMAT,
+            "id": uuid.uuid4().hex,
+            "folder": str(self.path),
+            "created": time.time(),
+            "config_folder": config.folder,
+            "observation_space": space_to_json(spaces.observation),
+            "action_space": space_to_json(spaces.action),
+            "random_return": random_return,
+            "config": config.data(),
+        }
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            with locked(self.path):
+                self.refuse_if_taken()
+                for path, content in inputs.items():
+                    if path.exists() and path.read_bytes() != content:
+                        raise InputError(f"A run would overwrite {path}. Choose another --out.")
+                    path.parent.mkdir(exist_ok=True)
+                    write_atomically(path, content)
+                write_json(self.path / "run.json", manifest)
+                self.write_config(config)
+        except (PermissionError, FileExistsError, NotADirectoryError) as error:
+            raise InputError(f"Cannot write to {self.path} ({error.strerror}). Choose another --out.") from error
+
+    @cached_property
+    def manifest(self) -> dict[str, Any]:
+        path = self.path / "run.json"
+        if not self.exists:
+            raise InputError(f"{self.path} holds no run (it has no run.json). Start one with `rlcore train`.")
+        try:
+            manifest = json.loads(path.read_bytes())
+            version, _ = int(manifest["format"]), manifest["config"]
+        except (ValueError, KeyError, TypeError) as error:
+            raise DamagedFileError(f"{path} is damaged ({error}). Restore it from MLflow's artifacts.") from error
+        if version > FORMAT:
+            raise InputError(f"{self.path} has format {version}; this rlcore reads up to {FORMAT}. Upgrade rlcore.")
+        return manifest
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Be the folder's only writer."""
+        _ = self.manifest  # refuses a folder that holds no run
+        with locked(self.path):
+            yield
+
+    def is_busy(self) -> bool:
+        return is_locked(self.path)
+
+    def read_config(self, changes: Mapping[str, Any] | None = None, *, trusted: bool = True) -> RunConfig:
+        """With `trusted`, the user's modules are looked for where the first config lay."""
+        path, first = self.path / "config.yaml", Document(self.manifest["config"], "run.json")
+        folder = self.manifest["config_folder"] if trusted else None
+        return build_config(read_yaml(path) if path.exists() else first, folder, changes or {})
+
+    @cached_property
+    def first_config(self) -> RunConfig:
+        return build_config(Document(self.manifest["config"], "run.json"), None, {})
+
+    def differences(self, config: RunConfig) -> dict[str, Any]:
+        """The settings of `config` that differ from those that the run began with."""
+        before, after = flatten_keys(self.first_config.data()), flatten_keys(config.data())
+        return {key: after.get(key) for key in before | after if before.get(key) != after.get(key)}
+
+    def changed_settings(self, config: RunConfig) -> dict[str, Any]:
+        """The `differences`, provided that a run under way can take them."""
+        changed = self.differences(config)
+        for key in sorted(changed, key=lambda key: not key.endswith(".kind")):
+            if self.first_config.has_role(key, Fixed) or key == "reward":
+                raise InputError(f"{key} cannot change once a run has begun. Start a new run instead.")
+        return changed
+
+    def write_config(self, config: RunConfig) -> None:
+        write_atomically(self.path / "config.yaml", dump_yaml(config.data()))
+
+    def observer(self, config: RunConfig) -> Observer:
+        spaces = (space_from_json(self.manifest[key]) for key in ("observation_space", "action_space"))
+        return Observer(config.observation, next(spaces), next(spaces), config.context_space())
+
+    def learner(self, config: RunConfig, weights: Path | None, rng: np.random.Generator | None = None) -> Learner:
+        """The learner saved in `weights`, or else the warm start's, or else a new one drawn from `rng`."""
+        weights = weights or (self.warm_start if config.warm_start else None)
+        return load_learner(config, self.observer(config).spaces, weights, rng)
+
+    def curriculum(self, config: RunConfig, position: Position | None = None) -> Curriculum:
+        """As it stands at `position`, by default the newest."""
+        curriculum, state = config.new_curriculum(), (position or self.journal.latest()[1]).curriculum
+        if state is not None:
+            curriculum.load(state)
+        return curriculum
+
+    def read_summary(self) -> dict[str, Any]:
+        try:
+            return json.loads((self.path / "summary.json").read_bytes())
+        except (OSError, ValueError):
+            return {}
+
+
+def load_learner(
+    config: RunConfig, spaces: Spaces, weights: Path | None, rng: np.random.Generator | None = None
+) -> Learner:
+    # Read first: building a learner can take seconds, in which a run under way drops this checkpoint.
+    arrays = read_tensors(weights)[0] if weights else {}
+    learner = config.learner_class()(config.learner, spaces, rng or stage_rng(config.seed, "initialise"))
+    if weights:
+        try:
+            learner.load(arrays)
+        except (KeyError, ValueError, RuntimeError) as error:
+            raise InputError(
+                f"{weights} does not fit this learner and these spaces ({error}). "
+                "Use the network settings that it was trained with."
+            ) from error
+    return learner

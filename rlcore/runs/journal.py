@@ -1,0 +1,91 @@
+"""A run's committed iterations: its checkpoints and its history, kept in step through any crash."""
+
+import json
+import os
+import shutil
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from rlcore.support.files import write_atomically
+from rlcore.support.tensor_file import Arrays, DamagedFileError, read_tensors, write_tensors
+
+KEPT_CHECKPOINTS = 2
+
+Record = dict[str, Any]
+"""One line of history.jsonl: everything logged about one iteration."""
+
+
+@dataclass(frozen=True)
+class Position:
+    """How far a run has come: what a checkpoint holds besides the learner."""
+
+    iterations: int = 0
+    train_steps: int = 0
+    curriculum: dict[str, Any] | None = field(default=None, repr=False)
+    """None until the curriculum's first update."""
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self.attempts = folder / "attempts"
+        """Scratch files of the iteration under way."""
+        self._checkpoints, self._history_file = folder / "checkpoints", folder / "history.jsonl"
+
+    def checkpoints(self) -> list[Path]:
+        """Oldest first."""
+        return sorted(self._checkpoints.glob("[0-9]" * 6 + ".safetensors"))
+
+    def latest(self) -> tuple[Path | None, Position]:
+        """The newest checkpoint, verified. A new run has none."""
+        recorded = len(self._lines())  # counted first: training may be going on
+        paths = self.checkpoints()
+        # A crash leaves one record over, and deleting a damaged checkpoint one more.
+        if recorded > (int(paths[-1].stem) + 2 if paths else 1):
+            raise DamagedFileError(
+                f"{self._checkpoints} lacks the checkpoints of the run's {recorded} iterations. Restore them from a "
+                "copy or from model/run among MLflow's artifacts, or start a new run from its config.yaml."
+            )
+        if not paths:
+            return None, Position()
+        try:
+            return paths[-1], Position(**read_tensors(paths[-1])[1])
+        except DamagedFileError as error:
+            cure = "start a new run from its config.yaml"
+            if len(paths) > 1:
+                cure = f"delete it and `rlcore resume` will go on from {paths[-2].name}"
+            raise DamagedFileError(f"{error} Restore it, or {cure}.") from error
+
+    def history(self, iterations: int | None = None) -> list[Record]:
+        """The records of the first `iterations`; by default, of all that are committed."""
+        if iterations is None:
+            iterations = max((int(path.stem) for path in self.checkpoints()), default=0)
+        lines = self._lines()
+        try:
+            return [json.loads(lines[index]) for index in range(iterations)]
+        except (ValueError, IndexError) as error:
+            raise DamagedFileError(
+                f"{self._history_file} is damaged: it lacks some of {iterations} iterations. "
+                "Restore it from a copy or from MLflow's artifacts."
+            ) from error
+
+    def _lines(self) -> list[bytes]:
+        return self._history_file.read_bytes().splitlines() if self._history_file.exists() else []
+
+    def discard_uncommitted(self, history: list[Record]) -> None:
+        write_atomically(self._history_file, "".join(json.dumps(record) + "\n" for record in history))
+        shutil.rmtree(self.attempts, ignore_errors=True)
+        self.attempts.mkdir()
+
+    def commit(self, learner: Arrays, position: Position, record: Record) -> Path:
+        """The checkpoint's rename is the commit; a history line without one is discarded on resume."""
+        with self._history_file.open("a") as file:
+            file.write(json.dumps(record) + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+        path = self._checkpoints / f"{position.iterations:06d}.safetensors"
+        path.parent.mkdir(exist_ok=True)
+        write_tensors(path, learner, asdict(position))
+        for stale in [*self.checkpoints()[:-KEPT_CHECKPOINTS], *self.attempts.glob("*")]:
+            stale.unlink()
+        return path

@@ -1,0 +1,126 @@
+"""What is logged about an iteration, and the CSV tables made from that. docs/metrics.md is the glossary."""
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlcore.config import RunConfig
+from rlcore.curricula import Update
+from rlcore.runs.journal import Position, Record
+from rlcore.support.files import csv_text, write_csv
+
+OPTIMIZER_COLUMNS = (
+    "iteration",
+    "objective_output",
+    "status",
+    "cg_stop_cond",
+    "mean",
+    "cov",
+    "outcome",
+    "reason",
+)
+_OPTIMIZER_METRICS = {
+    "objective_output": "target_kl",
+    "step_kl": "step_kl",
+    "performance": "performance",
+    "estimated_performance": "estimated_performance",
+    "bound": "bound",
+    "particles": "particles",
+    "effective_samples": "effective_samples",
+}
+_UPDATE_COLUMNS = [field.name for field in fields(Update) if field.name != "metrics"]
+
+
+def update_columns(update: Update) -> dict[str, Any]:
+    return {name: getattr(update, name) for name in _UPDATE_COLUMNS} | {"reason": str(update.reason)}
+
+
+def recorded_update(record: Record) -> Update:
+    """Its `metrics` are all of the record's `curriculum/` ones."""
+    own = {
+        name.removeprefix("curriculum/"): x for name, x in record["metrics"].items() if name.startswith("curriculum/")
+    }
+    return Update(**{name: record["optimizer"][name] for name in _UPDATE_COLUMNS}, metrics=own)
+
+
+def make_record(
+    config: RunConfig,
+    position: Position,
+    metrics: Mapping[str, float],
+    optimizer: Mapping[str, Any],
+    attempts: Sequence[Mapping[str, Any]],
+    seconds: float,
+) -> Record:
+    logged = {
+        "train_steps": position.train_steps,
+        **metrics,
+        **{f"curriculum/{name}": optimizer[column] for column, name in _OPTIMIZER_METRICS.items()},
+        "curriculum/moved": int(optimizer["outcome"] != "held"),
+        "attempts": len(attempts),
+        "poor_attempts": sum(bool(attempt["fault"]) for attempt in attempts),
+        **{f"attempt/{number}/score": attempt["score"] for number, attempt in enumerate(attempts, 1)},
+        **_context_metrics(list(config.parameters), optimizer["mean"], np.array(optimizer["cov"])),
+    }
+    return {
+        "iteration": position.iterations - 1,
+        "timestamp": int(time.time() * 1000),
+        "seconds": seconds,
+        "metrics": {name: value for name, value in logged.items() if value is not None},
+        "optimizer": dict(optimizer),
+        "attempts": list(attempts),
+    }
+
+
+def _context_metrics(names: list[str], mean: Sequence[float], cov: np.ndarray) -> dict[str, float]:
+    try:
+        chol = np.linalg.cholesky(cov)
+    except np.linalg.LinAlgError:  # a point mass, or a range of no width
+        chol = np.diag(np.sqrt(cov.diagonal()))
+    metrics: dict[str, float] = {}
+    for row, name in enumerate(names):
+        metrics |= {f"context/mean/{name}": mean[row], f"context/std/{name}": float(np.sqrt(cov[row, row]))}
+        for column, other in enumerate(names[: row + 1]):
+            metrics[f"context/cov/{name}/{other}"] = float(cov[row, column])
+            metrics[f"context/chol/{name}/{other}"] = float(chol[row, column])
+    return metrics
+
+
+def table_rows(record: Record) -> dict[str, list[dict[str, Any]]]:
+    """The rows that a record adds to each file."""
+    first, optimizer = {"iteration": record["iteration"]}, record["optimizer"]
+    as_json = {key: json.dumps(optimizer[key]) for key in ("mean", "cov")}
+    return {
+        "metrics.csv": [first | record["metrics"]],
+        "optimizer.csv": [dict.fromkeys(OPTIMIZER_COLUMNS) | first | optimizer | as_json],
+        "attempts.csv": [first | {"attempt": n} | attempt for n, attempt in enumerate(record["attempts"], 1)],
+    }
+
+
+class Tables:
+    """The CSV files: written anew from `history`, which the caller extends, and then appended to."""
+
+    def __init__(self, folder: Path, history: list[Record]) -> None:
+        self._folder, self._history = folder, history
+        self._rewrite()
+
+    def append(self, record: Record) -> None:
+        """Add the record that has just joined the history."""
+        tables = table_rows(record)
+        if any(key not in self._headers.get(name, ()) for name, rows in tables.items() for key in rows[0]):
+            self._rewrite()
+            return
+        for name, rows in tables.items():
+            with (self._folder / name).open("a", encoding="utf-8") as file:
+                file.write(csv_text([row.get(key) for key in self._headers[name]] for row in rows))
+
+    def _rewrite(self) -> None:
+        tables: dict[str, list[dict[str, Any]]] = {}
+        for record in self._history:
+            for name, rows in table_rows(record).items():
+                tables.setdefault(name, []).extend(rows)
+        self._headers = {name: write_csv(self._folder / name, rows) for name, rows in tables.items()}

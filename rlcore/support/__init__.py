@@ -1,0 +1,1 @@
+"""Files, processes, seeds and settings: what any program needs, with no RL in it."""

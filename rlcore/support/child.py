@@ -1,0 +1,70 @@
+"""Child processes that answer over a connection and die with their parent.
+
+They are plain subprocesses: `multiprocessing` would run the user's main script again, and
+cannot start inside a Dask worker.
+"""
+
+import os
+import socket
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+from rlcore.errors import InputError, RunError, describe
+
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+class Child:
+    def __init__(self, module: str, *descriptors: int, environment: Mapping[str, str] | None = None) -> None:
+        """Run `module`, which calls `serve_parent`. `descriptors` stay open, and follow in its argv."""
+        ours, theirs = socket.socketpair()
+        with theirs:
+            descriptors = theirs.fileno(), *descriptors
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", module, *map(str, descriptors)],
+                pass_fds=descriptors,
+                stdin=subprocess.PIPE,
+                env={**_ONE_THREAD, **(environment or os.environ)},
+                start_new_session=True,  # Ctrl-C is the parent's to handle
+            )
+        self.connection = Connection(ours.detach())
+        self.send(*sys.path)
+
+    def send(self, *message: Any) -> None:
+        with suppress(OSError):  # a dead child shows when its answer is read
+            self.connection.send(message)
+
+    def close(self) -> None:
+        self.connection.close()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(2)
+        self.process.kill()
+        self.process.communicate()
+
+
+def serve_parent(answer: Callable[..., Any], idle_seconds: float | None = None) -> None:
+    """Reply to each message with `answer(*message)`, or with its error, until the parent goes or stays silent."""
+
+    def die_with_parent() -> None:
+        os.read(0, 1)
+        os._exit(1)
+
+    threading.Thread(target=die_with_parent, daemon=True).start()
+    connection = Connection(int(sys.argv[1]))
+    with suppress(EOFError, OSError):
+        sys.path[:] = connection.recv()
+        while connection.poll(idle_seconds):
+            message = connection.recv()
+            try:
+                reply = answer(*message)
+            except Exception as error:
+                # Only our own errors are sure to survive pickling; a note carries the traceback over.
+                reply = error if isinstance(error, InputError | RunError) else RunError(describe(error))
+                reply.add_note("In the worker:\n" + traceback.format_exc())
+            connection.send(reply)

@@ -1,0 +1,63 @@
+"""Finding code by name: built-in kinds, optional extras and the user's own `module:name`."""
+
+import importlib
+import sys
+from collections.abc import Mapping
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from rlcore.errors import InputError, describe, suggest
+from rlcore.support.settings import canonical
+
+
+def make_importable(folder: str | Path) -> None:
+    """Appended, so that a user's `random.py` or `mlflow/` cannot shadow an installed package."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+        importlib.invalidate_caches()
+
+
+def import_object(reference: str) -> Any:
+    module_name, _, name = reference.partition(":")
+    if not module_name or not name:
+        raise InputError(f"'{reference}' is not of the form module:name.")
+    try:
+        module = importlib.import_module(module_name)
+    except InputError:
+        raise
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "torch":
+            raise InputError(f"'{reference}' needs torch, which `make demo` leaves out. Run `make install`.") from error
+        raise InputError(
+            f"Cannot import '{module_name}' for '{reference}' ({describe(error)}). "
+            "The module must be installed, on PYTHONPATH or beside the config."
+        ) from error
+    try:
+        return reduce(getattr, name.split("."), module)
+    except AttributeError:
+        public = [item for item in vars(module) if not item.startswith("_")]
+        raise InputError(f"Module '{module_name}' has no '{name}'. {suggest(name, public)}") from None
+
+
+def find_kind(kind: str, built_in: Mapping[str, str], base: type) -> Any:
+    """The class behind a `kind:` value."""
+    reference = kind if ":" in kind else built_in.get(canonical(kind))
+    if reference is None:
+        raise InputError(f"Unknown kind '{kind}'. {suggest(kind, built_in)}")
+    found = import_object(reference)
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise InputError(f"'{kind}' must be a subclass of {base.__name__}.")
+    return found
+
+
+def install_hint(extra: str) -> str:
+    return f'Install it from rlcore\'s clone with: pip install ".[{extra}]"'
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(f"This needs the '{extra}' extra ({error}). {install_hint(extra)}") from error

@@ -1,0 +1,126 @@
+"""What all sections of a config have in common, and how their faults are told."""
+
+import reprlib
+from collections.abc import Callable
+from enum import Enum, auto
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+
+from rlcore.errors import suggest
+from rlcore.support.yaml_file import KeyPath
+
+MAX_PROBLEMS_SHOWN = 5
+
+
+def canonical(name: str) -> str:
+    """Names match in any letter case, with hyphens or underscores."""
+    return name.strip().lower().replace("_", "-")
+
+
+def _beside_the_config(text: str, info: ValidationInfo) -> str:
+    """Made absolute, so that a run's own config.yaml works from anywhere."""
+    path = Path(text).expanduser()
+    beside = Path((info.context or {}).get("folder") or "") / path
+    return str((beside if beside.exists() else path).resolve())
+
+
+FilePath = Annotated[str, AfterValidator(_beside_the_config)]
+"""Looked for beside the config, and then in the working folder."""
+
+
+class Role(Enum):
+    """Marks a field, as in `Annotated[int, Fixed]`."""
+
+    FIXED = auto()
+    OPERATIONAL = auto()
+
+
+Fixed = Role.FIXED
+"""The setting defines the run or gives its checkpoints their meaning, so it cannot change on resume."""
+Operational = Role.OPERATIONAL
+"""The setting only says where or how patiently the work runs, so changing it leaves a comparison fair."""
+
+
+class Settings(BaseModel):
+    """A frozen section that refuses unknown keys. The string under each field is its documentation."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    @classmethod
+    def roles(cls, name: str) -> list[Role]:
+        return [mark for mark in cls.model_fields[name].metadata if isinstance(mark, Role)]
+
+    def keys_with(self, role: Role) -> list[str]:
+        """The dotted keys of the fields with this role, here and in the sections below."""
+        keys = []
+        for name in type(self).model_fields:
+            if role in self.roles(name):
+                keys.append(name)
+            elif isinstance(section := getattr(self, name), Settings):
+                keys += [f"{name}.{key}" for key in section.keys_with(role)]
+        return keys
+
+    def has_role(self, key: str, role: Role) -> bool:
+        """Whether the dotted `key` is such a field, or lies inside one."""
+        return any(f"{key}.".startswith(f"{marked}.") for marked in self.keys_with(role))
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_as_typed(cls, value: Any, info: ValidationInfo) -> Any:
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        choices = get_args(annotation)
+        if isinstance(value, bool) and bool not in (annotation, *choices):
+            raise ValueError("true or false does not fit here")
+        if isinstance(value, str):
+            literals = [x for x in (annotation, *choices) if get_origin(x) is Literal]
+            words = {canonical(word): word for literal in literals for word in get_args(literal)}
+            return words.get(canonical(value), value)
+        return value
+
+
+def explain(error: ValidationError, model: type[BaseModel], prefix: KeyPath, locate: Callable[[KeyPath], str]) -> str:
+    """One line for each problem that pydantic found: where, which key, and what to do."""
+    lines: dict[KeyPath, str] = {}
+    # A misspelt key comes first, since it explains the missing one that follows.
+    for problem in sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden"):
+        inner, section = _follow(model, problem["loc"])
+        got = f", got {reprlib.repr(problem['input'])}."
+        if problem["type"] == "extra_forbidden":
+            message = f"unknown key. {suggest(str(inner[-1]), section.model_fields)}"
+        elif problem["type"] == "missing":
+            message = "this is required. Add it."
+        elif problem["type"] == "value_error":
+            message = f"{problem['ctx']['error']}."
+        elif problem["type"] in ("model_type", "dict_type"):
+            message = "expected a section of `key: value` pairs" + got
+        elif problem["type"] == "tuple_type":
+            message = "expected a list in square brackets" + got
+        else:
+            message = problem["msg"].replace("Input should", "should").replace("Tuple", "the list") + got
+        path = (*prefix, *inner)
+        lines.setdefault(path, f"{locate(path)}: {'.'.join(map(str, path)) or 'config'}: {message}")
+    return "\n".join(list(lines.values())[:MAX_PROBLEMS_SHOWN])
+
+
+def _follow(model: type[BaseModel], location: KeyPath) -> tuple[KeyPath, type[BaseModel]]:
+    """`location` without the names that pydantic gives to a union's members, and the section of its last key."""
+    annotation: Any = model
+    for depth, key in enumerate(location):
+        options = [annotation, *get_args(annotation)]
+        if get_origin(annotation) is dict:
+            annotation = options[-1]
+        elif sections := [x for x in options if isinstance(x, type) and issubclass(x, BaseModel)]:
+            model = sections[0]
+            annotation = model.model_fields[str(key)].annotation if key in model.model_fields else None
+        elif isinstance(key, str):
+            return location[:depth], model
+    return location, model

@@ -1,0 +1,1 @@
+"""The one outer loop, its stages, and retrying poor attempts."""

@@ -1,0 +1,138 @@
+"""The one outer loop: train → sample → update the curriculum → evaluate → commit."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rlcore.config import ConfigSource, Overrides, load_config
+from rlcore.errors import describe
+from rlcore.reports.report import write_report
+from rlcore.reports.verdict import summarise_outcome
+from rlcore.runs.folder import RunFolder
+from rlcore.runs.identity import claim_identity
+from rlcore.runs.journal import Position, Record
+from rlcore.runs.records import Tables, make_record
+from rlcore.support.files import write_json
+from rlcore.support.tensor_file import read_tensors, write_tensors
+from rlcore.support.threads import limited_threads
+from rlcore.tracking.mirror import Mirror
+from rlcore.training.attempts import train_until_accepted
+from rlcore.training.opening import create, least_steps, reopen
+from rlcore.training.stages import Job, Stages
+
+Summary = dict[str, Any]
+"""The content of summary.json."""
+Watcher = Callable[[Summary, Record | None], None]
+
+
+def run(
+    config: ConfigSource,
+    out: str | Path,
+    overrides: Overrides = (),
+    *,
+    stages: Stages | None = None,
+    track: bool = True,
+    tags: Mapping[str, str] | None = None,
+    watch: Watcher | None = None,
+) -> Summary:
+    """Train in the new folder `out`. `config` is a preset's name, a file or a mapping; see `resume` for options."""
+    create(load_config(config, overrides), out)
+    return resume(out, stages=stages, track=track, tags=tags, watch=watch)
+
+
+def resume(
+    out: str | Path,
+    overrides: Overrides = (),
+    *,
+    stages: Stages | None = None,
+    track: bool = True,
+    tags: Mapping[str, str] | None = None,
+    watch: Watcher | None = None,
+) -> Summary:
+    """Train the run in `out` from its newest checkpoint to its end, and return its summary.
+
+    `track=False` leaves MLflow out, and `tags` go on the MLflow run. `watch(summary, record)` is
+    called once at the start, without a record, and after every iteration.
+    """
+    folder = RunFolder(out)
+    with folder.writing():
+        job = reopen(out, overrides)
+        history = folder.journal.history(job.iteration)
+        claim_identity(folder)
+        folder.write_config(job.config)
+        folder.journal.discard_uncommitted(history)
+        mirror = Mirror(folder, job.config, history, tags or {})
+        session = _Session(job, history, stages or Stages(), mirror)
+        try:
+            if track:
+                mirror.open()
+            with limited_threads(job.config.threads), job.simulator:
+                session.train(watch or (lambda *_: None))
+        except BaseException as error:
+            status = "failed" if isinstance(error, Exception) else "interrupted"
+            with suppress(OSError):  # a full disk must not hide the first error
+                session.summarise(status=status, error=describe(error) if status == "failed" else None)
+            mirror.close(status)
+            raise
+        mirror.close("finished")
+        return session.summarise()
+
+
+class _Session:
+    """One process's stretch of a run."""
+
+    def __init__(self, job: Job, history: list[Record], stages: Stages, mirror: Mirror) -> None:
+        self.job, self.history, self.stages, self.mirror = job, history, stages, mirror
+        self.tables = Tables(job.folder.path, history)
+        earlier = job.folder.read_summary()
+        self.summary: Summary = {"status": "running", "target_return": None}
+        self.summary |= {key: earlier.get(key) for key in mirror.identity()}
+
+    def train(self, watch: Watcher) -> None:
+        watch(self.summarise(), None)
+        while _progress(self.job) < 1:
+            self.job, record = _iterate(self.job, self.stages)
+            self.history.append(record)
+            self.tables.append(record)
+            watch(self.summarise(), record)
+        job, folder = self.job, self.job.folder
+        assert job.checkpoint
+        final = self.stages.evaluate(job, job.checkpoint, True)
+        arrays, _ = read_tensors(job.checkpoint)
+        for part in ("policy", "critic"):
+            if own := {name: array for name, array in arrays.items() if name.startswith(f"{part}.")}:
+                write_tensors(folder.path / f"{part}.safetensors", own)
+        results = {name.replace("/", "_"): value for name, value in final.items()}
+        self.summarise(
+            status="finished", **results, **summarise_outcome(job.config, job.curriculum(), self.history, final)
+        )
+        write_report(folder)
+
+    def summarise(self, **news: Any) -> Summary:
+        position = self.job.position
+        self.summary |= {"iterations": position.iterations, "train_steps": position.train_steps}
+        self.summary |= {"progress": _progress(self.job), **news}
+        self.summary |= {key: value for key, value in self.mirror.identity().items() if value is not None}
+        write_json(self.job.folder.path / "summary.json", self.summary)
+        return dict(self.summary)
+
+
+def _progress(job: Job) -> float:
+    return 1.0 if job.steps_left < least_steps(job.config) else job.progress()
+
+
+def _iterate(job: Job, stages: Stages) -> tuple[Job, Record]:
+    started, config = time.perf_counter(), job.config
+    attempts, kept, steps = train_until_accepted(job, stages)
+    assert kept.weights
+    solution = stages.solve(replace(job, steps_spent=steps), kept)
+    due = (job.iteration + 1) % config.evaluation.every == 0
+    metrics = kept.metrics | solution.metrics | (stages.evaluate(job, kept.weights, False) if due else {})
+    position = Position(job.iteration + 1, job.position.train_steps + steps, solution.curriculum)
+    tried = [{"score": x.score, "fault": x.fault, "steps": x.steps, "kept": x is kept} for x in attempts]
+    record = make_record(config, position, metrics, solution.row, tried, time.perf_counter() - started)
+    checkpoint = job.folder.journal.commit(read_tensors(kept.weights)[0], position, record)
+    return replace(job, position=position, checkpoint=checkpoint), record

@@ -1,0 +1,63 @@
+"""Making a run folder from a config, and opening one to train on. Nothing here trains."""
+
+import math
+from pathlib import Path
+
+from rlcore.checks.check import check, resolve
+from rlcore.checks.reward_validation import write_validation
+from rlcore.config import ConfigSource, Overrides, RunConfig, load_config, parse_overrides
+from rlcore.errors import InputError
+from rlcore.rollout.simulator import Simulator
+from rlcore.runs.folder import RunFolder
+from rlcore.support.threads import limited_threads
+from rlcore.training.stages import Job
+
+
+def create(source: ConfigSource, out: str | Path) -> RunFolder:
+    """Check a config and make its run folder, without training."""
+    folder, config = RunFolder(out), load_config(source)
+    folder.refuse_if_taken()
+    if (config.max_steps or math.inf) < least_steps(config):
+        raise InputError(f"max_steps: at least {least_steps(config)} are needed for one iteration.")
+    with limited_threads(config.threads):
+        checked = check(config)
+    sources = {folder.reward_net: config.reward and config.reward.path, folder.warm_start: checked.warm_start}
+    inputs = {copy: Path(source).read_bytes() for copy, source in sources.items() if source}
+    folder.create(checked.config, checked.spaces, inputs, random_return=checked.random_return)
+    if checked.reward_validation:
+        write_validation(checked.reward_validation, folder.path / "reward-validation")
+    return folder
+
+
+def reopen(out: str | Path, overrides: Overrides = ()) -> Job:
+    """Verify a run folder and find where it stands, without writing to it."""
+    folder, changes = RunFolder(out), parse_overrides(overrides)
+    config = folder.read_config(changes)
+    if any(key.startswith("env.") for key in folder.changed_settings(config)):
+        spaces, before = resolve(config)[1], folder.observer(config).spaces
+        if (spaces.inputs, spaces.action) != (before.inputs, before.action):
+            raise InputError("env: these settings change its observations or actions. Start a new run instead.")
+    checkpoint, position = folder.journal.latest()
+    if config.iterations < position.iterations:
+        raise InputError(f"iterations: the run has already done {position.iterations}. Set at least that.")
+    if (config.max_steps or math.inf) < position.train_steps:
+        raise InputError(f"max_steps: the run has already taken {position.train_steps}. Set at least that.")
+    folder.journal.history(position.iterations)
+    folder.learner(config, checkpoint)
+    job = Job(folder, config, config.simulator(), position, checkpoint)
+    if "iterations" in changes and config.iterations > job.iteration and job.steps_left < least_steps(config):
+        raise InputError(f"max_steps: the run has used up its {config.max_steps:,}. Raise that too, or set it to null.")
+    if (
+        "max_steps" in changes
+        and config.iterations == job.iteration
+        and (config.max_steps or math.inf) > (folder.read_config().max_steps or math.inf)
+    ):
+        raise InputError(f"iterations: the run has done all {job.iteration}. Raise that too.")
+    job.curriculum()
+    job.learned_reward()  # also imports torch, if a reward net needs it, before threads are limited
+    return job
+
+
+def least_steps(config: RunConfig) -> int:
+    """With fewer left, some stage could not take a single step."""
+    return max(config.learner.envs, Simulator.width)

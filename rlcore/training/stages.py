@@ -1,0 +1,249 @@
+"""The four stages of an iteration.
+
+Each takes small values, paths and the simulator, loads what it needs and writes nothing that a rerun would not replace.
+So any of them can be run again after a crash, here or as a Prefect task, with the same result.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlcore.config import RunConfig
+from rlcore.curricula import Curriculum, Outlook, Particles, SampledConfig, Update
+from rlcore.curricula.base import Reason
+from rlcore.errors import NonFiniteError
+from rlcore.evaluation.assessment import affordable_request, assess, read_assessment
+from rlcore.evaluation.episodes import evaluate_actor
+from rlcore.learners import Budget
+from rlcore.rollout.collector import Collector, Episodes, LearnedReward, OutOfSteps
+from rlcore.rollout.simulator import Simulator
+from rlcore.runs.folder import RunFolder
+from rlcore.runs.journal import Position
+from rlcore.runs.records import update_columns
+from rlcore.support.seeds import stage_rng
+from rlcore.support.tensor_file import read_tensors, write_tensors
+
+log = logging.getLogger("rlcore")
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """Which attempt at which iteration of which run."""
+
+    folder: RunFolder
+    config: RunConfig
+    simulator: Simulator
+    position: Position
+    checkpoint: Path | None
+    """The last accepted one; None in a new run."""
+    attempt: int = 0
+    """From 1; 0 stands for that checkpoint."""
+    steps_spent: int = 0
+    """In this iteration so far."""
+
+    @property
+    def steps_left(self) -> float:
+        return (self.config.max_steps or math.inf) - self.position.train_steps - self.steps_spent
+
+    @property
+    def iteration(self) -> int:
+        return self.position.iterations
+
+    def progress(self, iterations_ahead: int = 0) -> float:
+        """How much of the run is done, by whichever of its two limits is nearer."""
+        steps = self.position.train_steps + self.steps_spent
+        by_iterations = (self.iteration + iterations_ahead) / self.config.iterations
+        return max(by_iterations, steps / (self.config.max_steps or math.inf))
+
+    def rng(self, stage: str) -> np.random.Generator:
+        return stage_rng(self.config.seed, stage, self.iteration, self.attempt)
+
+    def file(self, content: str) -> Path:
+        return self.folder.journal.attempts / f"{self.attempt}-{content}.safetensors"
+
+    def learned_reward(self) -> LearnedReward | None:
+        """The net is read anew, so that one which updates its statistics carries none from stage to stage."""
+        reward = self.config.reward
+        return reward.load(self.folder.reward_net, self.folder.observer(self.config).spaces) if reward else None
+
+    def curriculum(self) -> Curriculum:
+        return self.folder.curriculum(self.config, self.position)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What training and then sampling found out."""
+
+    weights: Path | None
+    """None if something was not finite."""
+    steps: int = 0
+    episodes: tuple[Path, ...] = ()
+    """The files that hold its particles."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    score: float | None = None
+    """The mean return, which ranks attempts; None if nothing was sampled."""
+    fault: str | None = None
+    """Why it does not pass."""
+    out_of_steps: bool = False
+
+
+@dataclass(frozen=True)
+class Solution:
+    curriculum: dict[str, Any]
+    row: dict[str, Any]
+    """For optimizer.csv."""
+    metrics: dict[str, float] = field(default_factory=dict)
+
+
+def train(job: Job, start: Path | None, budget: Budget) -> Attempt:
+    """Train from the weights in `start`, or from new ones."""
+    learner = job.folder.learner(job.config, start, job.rng("initialise"))
+    rng, metrics, out_of_steps = job.rng("train"), {}, False
+    keep_episodes = _particle_source(job.config) in ("training", "both")
+    with _collecting(job, job.config.learner.envs, "train") as collector:
+        try:
+            metrics = {f"learner/{name}": float(x) for name, x in learner.train(collector, budget, rng).items()}
+            if (job.iteration, job.attempt) == (0, 1) and not len(collector.episodes()):
+                log.warning(
+                    "No training episode ended in the first iteration. Environments reset at each one, so the "
+                    "learner never sees an episode's end: raise steps_per_iteration or lower learner.envs."
+                )
+            if keep_episodes:
+                # Dropping the episodes that are still running would favour short ones.
+                collector.finish(learner.policy(), rng)
+        except OutOfSteps:
+            out_of_steps = True
+        except NonFiniteError as error:
+            return Attempt(None, collector.steps, fault=str(error))
+    arrays = learner.save()
+    for name, array in arrays.items():
+        if not np.isfinite(array).all():
+            fault = f"The learner's {name} became non-finite. Lower its learning rate or the rewards' scale."
+            return Attempt(None, collector.steps, fault=fault)
+    write_tensors(job.file("learner"), arrays, durable=False)
+    episodes = collector.episodes()
+    files = (_write_episodes(job.file("training"), episodes),) if keep_episodes else ()
+    metrics |= _summarise(job.config, "train", episodes)
+    return Attempt(job.file("learner"), collector.steps, files, metrics, out_of_steps=out_of_steps)
+
+
+def score_attempt(job: Job, attempt: Attempt) -> Attempt:
+    """Roll out the trained policy on contexts from the curriculum.
+
+    Sets `score` to the mean return, and `fault` if the median is below the retry threshold.
+    """
+    settings = job.config.curriculum
+    if not isinstance(settings, SampledConfig) or attempt.out_of_steps:
+        return attempt
+    if settings.particles != "training" or not attempt.episodes:
+        actor = job.folder.learner(job.config, attempt.weights).policy()
+        with _collecting(job, job.simulator.rows_for(settings.episodes), "sample") as collector:
+            try:
+                collector.start(settings.episodes)
+                collector.finish(actor, job.rng("sample"))
+            except OutOfSteps:
+                return replace(attempt, steps=attempt.steps + collector.steps, out_of_steps=True)
+            except NonFiniteError as error:
+                return Attempt(None, attempt.steps + collector.steps, fault=str(error))
+        episodes = collector.episodes()
+        attempt = replace(
+            attempt,
+            steps=attempt.steps + collector.steps,
+            episodes=(*attempt.episodes, _write_episodes(job.file("fresh"), episodes)),
+            metrics=attempt.metrics | _summarise(job.config, "sample", episodes),
+        )
+    # Fresh episodes alone, where there are any: those of training would hide a collapse in the last update.
+    returns = _particles(job.config, attempt.episodes[-1:]).returns
+    median, threshold = np.median(returns), job.curriculum().retry_threshold()
+    if threshold is not None and median < threshold:
+        attempt = replace(attempt, fault=f"The median return {median:.4g} is under {threshold:.4g}.")
+    return replace(attempt, score=float(returns.mean()))
+
+
+def solve(job: Job, attempt: Attempt) -> Solution:
+    """Let the curriculum move, on the particles of the attempt that was kept."""
+    started, curriculum = time.perf_counter(), job.curriculum()
+    particles = _particles(job.config, attempt.episodes)
+    if attempt.out_of_steps:
+        update = Update("held", Reason.OUT_OF_STEPS)
+    else:
+        update = curriculum.update(particles, Outlook(job.progress(1), job.folder.manifest["random_return"]))
+    mean, cov = curriculum.moments()
+    row = update_columns(update) | {"mean": mean.tolist(), "cov": cov.tolist(), "particles": len(particles.returns)}
+    metrics = {f"curriculum/{name}": float(value) for name, value in update.metrics.items()}
+    return Solution(curriculum.save(), row | {"seconds": time.perf_counter() - started}, metrics)
+
+
+def evaluate(job: Job, weights: Path, final: bool) -> dict[str, float]:
+    """Metrics on the target. Interim evaluations share their episodes, so that the curve is smooth."""
+    config = job.config
+    count = config.evaluation.episodes if final else config.evaluation.interim_episodes
+    rng = stage_rng(config.seed, "final" if final else "interim")
+    actor = job.folder.learner(config, weights).policy()
+    episodes = evaluate_actor(job.simulator, config.evaluation, actor, count, rng, learned_reward=job.learned_reward())
+    if final and config.evaluation.maps and not read_assessment(job.folder, job.iteration):
+        request = affordable_request(len(config.parameters), episodes.lengths.mean(), job.position.train_steps)
+        if request:
+            assess(job.folder, request, job.folder.path / "evaluation")
+    return _summarise(config, "target", episodes)
+
+
+@dataclass(frozen=True)
+class Stages:
+    """What the loop calls. The flow passes the same functions wrapped as tasks."""
+
+    train: Callable[[Job, Path | None, Budget], Attempt] = train
+    sample: Callable[[Job, Attempt], Attempt] = score_attempt
+    solve: Callable[[Job, Attempt], Solution] = solve
+    evaluate: Callable[[Job, Path, bool], dict[str, float]] = evaluate
+
+
+def _collecting(job: Job, rows: int, stage: str) -> AbstractContextManager[Collector]:
+    return job.simulator.collector(
+        rows,
+        job.curriculum().draw,
+        job.rng(f"{stage} world"),
+        discount=job.config.curriculum.discount,
+        step_limit=job.steps_left,
+        learned_reward=job.learned_reward(),
+    )
+
+
+def _particle_source(config: RunConfig) -> str | None:
+    return config.curriculum.particles if isinstance(config.curriculum, SampledConfig) else None
+
+
+def _write_episodes(path: Path, episodes: Episodes) -> Path:
+    write_tensors(path, asdict(episodes), durable=False)
+    return path
+
+
+def _particles(config: RunConfig, files: tuple[Path, ...]) -> Particles:
+    if not files:
+        return Particles(np.zeros((0, len(config.parameters))), np.zeros(0), np.zeros(0))
+    episodes = Episodes.join([Episodes(**read_tensors(path)[0]) for path in files])
+    returns = episodes.learned_returns if config.reward and config.reward.paces == "learned" else episodes.returns
+    return Particles(episodes.contexts, returns, episodes.successes)
+
+
+def _summarise(config: RunConfig, stage: str, episodes: Episodes) -> dict[str, float]:
+    metrics: dict[str, Any] = {"episodes": len(episodes)}
+    if len(episodes):
+        metrics |= {
+            "return": episodes.returns.mean(),
+            "return_median": np.median(episodes.returns),
+            "return_std": episodes.returns.std(),
+            "episode_length": episodes.lengths.mean(),
+        }
+        if config.reward:
+            metrics["learned_return"] = episodes.learned_returns.mean()
+        if not np.isnan(episodes.successes).all():
+            metrics["success_rate"] = np.nan_to_num(episodes.successes).mean()
+    return {f"{stage}/{name}": float(value) for name, value in metrics.items()}

@@ -1,0 +1,96 @@
+"""Both UIs and the report in headless Chromium. Screenshots go to build/screenshots."""
+
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, command, config_file, finish, launch, summary, wait_for
+from playwright.sync_api import expect, sync_playwright
+from servers import mlflow_run, task_runs
+
+pytestmark = pytest.mark.browser
+QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
+
+
+@pytest.fixture
+def page():
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        path = shutil.which("chromium") or shutil.which("chromium-browser")
+        page = playwright.chromium.launch(executable_path=path, args=QUIET.split()).new_page(
+            viewport={"width": 1900, "height": 950}
+        )
+        page.route(lambda url: url.startswith("http") and "//127.0.0.1:" not in url, lambda route: route.abort())
+        try:
+            yield page
+        finally:
+            shoot(page, "last")
+
+
+def shoot(page, name, **options):
+    page.wait_for_timeout(2000)
+    page.screenshot(path=ROOT / "build" / "screenshots" / f"{name}.png", **options)
+
+
+@pytest.fixture
+def links():
+    for kind in ("spdr", "uniform"):
+        command("train", "point-mass", "--set", f"curriculum.kind={kind}", "--out", kind, "--no-prefect")
+    faults = {"env.kwargs": {"fault": "raise", "once": True}, "curriculum.retry_below": -9.5}
+    process = launch("train", config_file(faults), "--out", "crashed")
+    wait_for(Path("crashed/run.json").exists)
+    Path("trigger").touch()
+    finish(process)
+    with Path("ui.log").open("w") as log:
+        ui = launch("ui", "--mlflow-port", 0, "--prefect-port", 0, stdout=log)
+    try:
+        wait_for(lambda: "Ctrl-C" in Path("ui.log").read_text())
+        yield [word for word in Path("ui.log").read_text().split() if word.startswith("http://")]
+    finally:
+        os.killpg(ui.pid, signal.SIGINT)
+        ui.wait(60)
+
+
+def test_what_a_user_sees(links, page):
+    mlflow, prefect = links
+    page.goto(mlflow)
+    expect(page.get_by_text("spdr-ppo-seed0").first).to_be_visible()
+
+    run, other = mlflow_run("spdr"), mlflow_run("uniform")
+    experiment = f"{mlflow.partition('#')[0]}#/experiments/{run.info.experiment_id}"
+    page.goto(f"{experiment}/runs?workflowType=machine_learning")
+    expect(page.get_by_text("uniform-ppo-seed0").first).to_be_visible()
+    shoot(page, "runs")
+    page.goto(f"{experiment}/runs?workflowType=machine_learning&compareRunsMode=CHART")
+    page.reload()
+    page.get_by_placeholder("Search metric charts").fill("^(target|train)/(return|success_rate|episode_length)$")
+    expect(page.locator(".js-plotly-plot .scatterlayer .trace").nth(1)).to_be_attached()
+    shoot(page, "curves")
+
+    ids = f'["{run.info.run_id}","{other.info.run_id}"]'
+    page.goto(f'{mlflow.partition("#")[0]}#/compare-runs?runs={ids}&experiments=["{run.info.experiment_id}"]')
+    expect(page.get_by_role("row").filter(has_text="curriculum.kind").first).to_contain_text("uniform")
+    shoot(page, "parameters")
+
+    artifacts = f"{experiment}/runs/{summary('spdr')['mlflow_run_id']}/artifacts"
+    page.goto(f"{artifacts}/optimizer.csv")
+    expect(page.get_by_text("cg_stop_cond").first).to_be_visible()
+    shoot(page, "optimizer")
+    page.get_by_text("plots", exact=True).click()
+    page.get_by_text("curriculum-path.png").click()
+    expect(page.locator("img[src^='blob:']").first).to_be_visible()
+    shoot(page, "plot")
+
+    flow_id = mlflow_run("crashed").data.tags["prefect.flow_run_id"]
+    page.goto(f"{prefect}/v2/runs/task-run/{task_runs(flow_id)[0]['id']}")
+    expect(page.get_by_text("Retry 1/2").first).to_be_visible()
+    shoot(page, "retry")
+    page.goto(f"{prefect}/v2/runs/flow-run/{flow_id}")
+    expect(page.get_by_text("PoorAttempt").first).to_be_visible()
+    shoot(page, "flow")
+
+    page.goto(Path("spdr/report.html").resolve().as_uri())
+    expect(page.locator(".verdict")).to_contain_text("meets the performance bound")
+    shoot(page, "report", full_page=True)

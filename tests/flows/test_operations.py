@@ -1,0 +1,204 @@
+"""Schedules, team servers and outages, with real processes on loopback."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import httpx
+import pytest
+from helpers import (
+    ROOT,
+    TESTS,
+    bits,
+    command,
+    config,
+    config_file,
+    contents,
+    finish,
+    launch,
+    summary,
+    table,
+    train,
+    wait_for,
+)
+from servers import assert_mirrored, flow_run, free_port, mlflow_run, prefect_rows, processes_of_home, running
+
+import rlcore
+from rlcore.runs.folder import RunFolder
+
+pytestmark = pytest.mark.slow
+SLOW = {"iterations": 12, "env.kwargs.pause": 1e-3}
+
+
+def iterations(folder):
+    return RunFolder(folder).read_summary().get("iterations", 0)
+
+
+def test_a_schedule_fires_does_not_pile_up_and_a_cancelled_run_resumes(home):
+    train({"iterations": 25}, "library")
+    path = config_file(SLOW | {"iterations": 25})
+    assert "--timezone" in command("schedule", path, "--cron", "0 2 * * *", "--timezone", "Mars/Base", code=2)
+    with Path("serve.log").open("w") as log:
+        server = launch("schedule", path, "--every", "10s", "--name", "nightly", "--timezone", "Asia/Tokyo", stdout=log)
+    try:
+        folder = wait_for(lambda: [x for x in Path("runs").glob("*") if iterations(x) >= 1])[0]
+        flow_id = mlflow_run(folder).data.tags["prefect.flow_run_id"]
+        api = json.loads((home / "prefect.json").read_text())["url"] + "/api"
+        deployment = httpx.get(f"{api}/deployments/name/train/nightly").json()
+        assert deployment["entrypoint"] == "rlcore_flows.training.train"
+        wrong = httpx.post(f"{api}/deployments/{deployment['id']}/create_flow_run", json={"parameters": {"seed": "x"}})
+        assert wrong.status_code == 409
+        overlapping = httpx.post(
+            f"{api}/deployments/{deployment['id']}/create_flow_run", json={"state": {"type": "SCHEDULED"}}
+        ).json()
+        wait_for(lambda: flow_run(overlapping["id"])["state_name"] == "Cancelled")
+        schedule_id = deployment["schedules"][0]["id"]
+        httpx.patch(f"{api}/deployments/{deployment['id']}/schedules/{schedule_id}", json={"active": False})
+
+        assert "Cancelling 1" in command("schedule", "--cancel", "nightly")
+        wait_for(lambda: flow_run(flow_id)["state_name"] == "Cancelled" and not RunFolder(folder).is_busy())
+        assert (summary(folder)["status"], mlflow_run(folder).info.status) == ("interrupted", "KILLED")
+        first_line = (folder / "history.jsonl").read_text().splitlines()[0]
+
+        retry = {"state": {"type": "SCHEDULED", "name": "AwaitingRetry"}}  # what the UI's Retry button sends
+        httpx.post(f"{api}/flow_runs/{flow_id}/set_state", json=retry).raise_for_status()
+        wait_for(lambda: flow_run(flow_id)["state_name"] == "Completed")
+        assert (folder / "history.jsonl").read_text().startswith(first_line)
+        assert bits(folder) == bits("library")
+        assert_mirrored(folder)
+        assert "every 0:00:10 (Asia/Tokyo)" in command("schedule", "--list")
+    finally:
+        os.killpg(server.pid, signal.SIGINT)
+        server.wait(120)
+    command("schedule", "--remove", "nightly")
+    assert not prefect_rows("select * from deployment")
+    wait_for(lambda: not processes_of_home(), 30)
+
+
+def test_a_work_pool_runs_cron_schedules_of_comparisons_and_validations(home):
+    path, reward = config_file(), ("--set", "reward.type=toys:slider_reward")
+    Path("net.pt").touch()
+    with Path("ui.log").open("w") as log:
+        ui = launch("ui", "--mlflow-port", 0, "--prefect-port", 0, stdout=log)  # keeps the local server up
+    try:
+        wait_for(lambda: "Ctrl-C" in Path("ui.log").read_text())
+        api = json.loads((home / "prefect.json").read_text())["url"] + "/api"
+        yearly = "schedule", path, "--cron", "0 2 29 2 *", "--timezone", "Europe/Berlin", "--work-pool", "lab"
+        assert "prefect work-pool create lab" in command(*yearly, code=2)
+        httpx.post(f"{api}/work_pools/", json={"name": "lab", "type": "process"}).raise_for_status()
+        command(*yearly, "--flow", "compare", "--curricula", "spdr,uniform", "--seeds", 1, "--name", "rivals")
+        command(*yearly, "--flow", "validate", "--net", "net.pt", *reward, "--name", "nets")
+        flow_ids = []
+        for name in ("compare/rivals", "validate-rewards/nets"):
+            deployment = httpx.get(f"{api}/deployments/name/{name}").json()
+            rule = deployment["schedules"][0]["schedule"]
+            assert (rule["cron"], rule["timezone"]) == ("0 2 29 2 *", "Europe/Berlin")
+            now = {"state": {"type": "SCHEDULED"}}
+            flow_ids.append(httpx.post(f"{api}/deployments/{deployment['id']}/create_flow_run", json=now).json()["id"])
+        own = {"PREFECT_API_URL": api, "PREFECT_HOME": str(Path("worker").resolve())}
+        own |= {"RLCORE_HOME": str(home), "PYTHONPATH": str(TESTS)}
+        with running("prefect", "worker", "start", "--pool", "lab", env=own):
+            wait_for(lambda: all(flow_run(x)["end_time"] for x in flow_ids))
+        assert [flow_run(x)["state_name"] for x in flow_ids] == ["Completed"] * 2, Path("servers.log").read_text()
+        assert len(table(next(Path("runs").glob("*/results.csv")))) == 2
+        assert json.loads(next(Path("runs").glob("*/1-net/validation.json")).read_text())["passed"]
+        for name in ("rivals", "nets"):
+            command("schedule", "--remove", name)
+    finally:
+        os.killpg(ui.pid, signal.SIGINT)
+        ui.wait(60)
+    wait_for(lambda: not processes_of_home(), 30)
+
+
+def test_four_commands_at_once_on_an_empty_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("RLCORE_HOME", str(tmp_path / "new home"))
+    path = config_file()
+    for process in [launch("train", path) for _ in range(4)]:
+        finish(process)
+    assert not processes_of_home()
+    assert len(list(Path("runs").iterdir())) == 4
+    for folder in Path("runs").iterdir():
+        assert_mirrored(folder)
+    assert [row["state_name"] for row in prefect_rows("select state_name from flow_run")] == ["Completed"] * 4
+
+
+def test_an_mlflow_outage_loses_nothing_and_shows_no_credentials(monkeypatch):
+    port = free_port()
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hunter2@127.0.0.1:{port}")
+
+    def server():
+        return running(ROOT / "mlflow/serve.sh", url=f"http://127.0.0.1:{port}/health", env={"PORT": str(port)})
+
+    with server():
+        process = launch("train", config_file(SLOW), "--out", "run", "--no-prefect")
+        wait_for(lambda: iterations("run") >= 4)
+    output = finish(process)
+    assert "Training goes on" in output
+    assert (summary("run")["status"], summary("run")["mlflow_behind"]) == ("finished", True)
+    with server():
+        output += command("resume", "run", "--no-prefect")
+        assert_mirrored("run")
+        output += str(mlflow_run("run").data)
+    assert not summary("run")["mlflow_behind"]
+    assert "hunter2" not in output + str(contents("run"))
+
+
+def test_a_team_prefect_server_is_used_by_profile_and_may_go_away(tmp_path, monkeypatch):
+    port = free_port()
+    Path("profiles.toml").write_text(
+        f'active = "lab"\n[profiles.lab]\nPREFECT_API_URL = "http://me:hunter2@127.0.0.1:{port}/api"\n'
+    )
+    own = {
+        "PREFECT_HOME": str(tmp_path / "prefect"),
+        "PREFECT_SERVER_API_AUTH_STRING": "me:hunter2",
+        "PREFECT_UI_ENABLED": "0",
+    }
+    profile = {"PREFECT_PROFILES_PATH": str(tmp_path / "profiles.toml")}
+    start = "prefect", "server", "start", "--host", "127.0.0.1", "--port", port
+    with running(*start, url=f"http://127.0.0.1:{port}/api/health", env=own):
+        process = launch("train", config_file(SLOW), "--out", "run", env=profile)
+        wait_for(lambda: iterations("run") >= 2 or process.poll() is not None)
+        tags = mlflow_run("run").data.tags
+        assert (
+            flow_run(tags["prefect.flow_run_id"], database=tmp_path / "prefect/prefect.db")["state_name"] == "Running"
+        )
+    output = finish(process)
+    assert "No work is lost" in output
+    assert_mirrored("run")
+    output += command("train", "config.yaml", env=profile, code=2)
+    assert "does not answer" in output
+    assert not Path("runs").exists()
+    assert "hunter2" not in output + str(tags)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.parametrize("victim", ["checkpoints/.000003.safetensors.partial", ".report.html.partial"])
+def test_a_full_disk_loses_nothing(victim):
+    train({"max_steps": 9000}, "library")
+    rlcore.run(config({"max_steps": 9000, "iterations": 1}), "run")
+    Path("run", victim).symlink_to("/dev/full")  # every write to it fails as on a full disk
+    assert "No space left" in command("resume", "run", "--set", "iterations=3", "--no-prefect", code=1)
+    rlcore.resume("run")
+    assert bits("run") == bits("library")
+    assert_mirrored("run")
+
+
+def test_a_killed_run_does_not_show_as_running_for_ever():
+    process = launch("train", config_file(SLOW), "--out", "killed", "--no-prefect")
+    wait_for(lambda: iterations("killed"))
+    rlcore.run(config(), "first")
+    assert mlflow_run("killed").info.status == "RUNNING"
+    process.kill()
+    process.communicate()
+    rlcore.run(config(), "second")
+    assert mlflow_run("killed").info.status == "KILLED"
+
+
+def test_periods():
+    from rlcore_flows.deployments import make_schedule
+
+    periods = [make_schedule(None, text, "UTC").interval.total_seconds() for text in ("90", "30m", "2 Hours", "1.5d")]
+    assert periods == [90, 1800, 7200, 129_600]
+    with pytest.raises(rlcore.InputError, match="not a period"):
+        make_schedule(None, "500ms", "UTC")

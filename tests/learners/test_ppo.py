@@ -1,0 +1,197 @@
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from helpers import collector_for, config, table, train
+from scipy.special import softmax
+from scipy.stats import norm
+
+import rlcore
+from rlcore.learners import Budget, sampling
+from rlcore.learners.normalise import new_moments, normalise, update_moments
+from rlcore.learners.ppo import compiled_path, maths, mlp
+from rlcore.learners.ppo.config import PpoConfig, Samples
+from rlcore.learners.ppo.learner import Ppo
+from rlcore.learners.ppo.matmul import matmul, matmul_transposed, transposed_matmul
+from rlcore.rollout.observer import Spaces
+
+ACTIONS = {"box": Box(-1, 1, (3,)), "discrete": Discrete(4), "multi": MultiDiscrete([2, 3])}
+NETS = [
+    {"hidden": [16, 8]},
+    {"hidden": [80, 32], "activation": "relu"},
+    {"hidden": [8], "activation": "relu"},
+    {"hidden": []},
+]
+
+
+def both_paths(action, **settings):
+    """The same learner on each path, and samples on which some ratios are clipped."""
+    spaces, rng = Spaces(Box(-1, 1, (5,)), ACTIONS[action], 5, 7), np.random.default_rng(0)
+    settings = {"kind": "ppo", "entropy_weight": 0.03, "minibatch": 32, "learning_rate": 3e-3} | settings
+    fast, slow = (Ppo(PpoConfig(compiled=flag, **settings), spaces, rng) for flag in (True, False))
+    fast.path.parameters += rng.normal(0, 0.2, len(fast.path.parameters)).astype(np.float32)
+    slow.load(fast.save())
+    inputs = rng.normal(size=(100, 7)).astype(np.float32)
+    outputs = fast.path.policy_outputs(inputs[:, :5].copy())
+    actions, log_probabilities = sampling.choose(
+        outputs, fast.path.log_std, fast.actions.choices, sampling.noise(fast.actions, (100,), rng)
+    )
+    offsets, advantages, targets = rng.normal(size=(3, 100)).astype(np.float32)
+    return fast, slow, Samples(inputs, actions, log_probabilities + 0.2 * offsets, advantages, targets)
+
+
+@pytest.mark.parametrize("net", NETS)
+@pytest.mark.parametrize("action", ACTIONS)
+def test_compiled_gradient_is_autograd(action, net):
+    fast, slow, samples = both_paths(action, **net)
+    settings, gradient = fast.update_settings(0), np.empty_like(fast.path.parameters)
+    statistics = compiled_path.minibatch_gradient(
+        fast.path.parameters, fast.path.layout, samples, np.arange(100), settings, gradient
+    )
+    loss, expected = slow.path.model.loss([torch.as_tensor(array) for array in samples], settings)
+    parts = torch.autograd.grad(loss, list(slow.path.model.parameters()), materialize_grads=True)
+    assert gradient == pytest.approx(torch.cat([part.ravel() for part in parts]).numpy(), rel=1e-3, abs=2e-6)
+    assert statistics[:5] == pytest.approx(expected.numpy(), rel=1e-4, abs=1e-6)
+    assert 0.1 < statistics[4] < 0.9
+
+
+@pytest.mark.parametrize("settings", [{}, {"max_gradient_norm": None}, {"target_kl": 0.05, "learning_rate": 0.02}])
+@pytest.mark.parametrize("action", ACTIONS)
+def test_both_paths_make_the_same_updates(action, settings):
+    fast, slow, samples = both_paths(action, hidden=[16, 8], **settings)
+    orders = np.stack([np.random.default_rng(epoch).permutation(100) for epoch in range(3)])
+    for _ in range(2):
+        (totals, taken), (expected, expected_taken) = (
+            learner.path.update(samples, orders, learner.update_settings(0)) for learner in (fast, slow)
+        )
+        assert taken == expected_taken
+        assert totals == pytest.approx(expected, rel=1e-3, abs=1e-4)
+    assert (taken < 12) == ("target_kl" in settings)
+    ours = fast.save()
+    for name, array in slow.save().items():
+        if action == "box" or not name.startswith("optimiser.0."):  # discrete actions have no deviations
+            assert ours[name] == pytest.approx(array, rel=2e-3, abs=2e-5), name
+
+
+@pytest.mark.parametrize(
+    "shape", [(128, 64, 64), (4, 3, 16), (8, 1, 32), (11, 130, 16), (1, 7, 16), (16, 70, 3), (5, 7, 2), (4, 9, 256)]
+)
+def test_products_match_numpys(shape):
+    rng, (rows, inner, columns) = np.random.default_rng(0), shape
+    a, b, out = (
+        rng.normal(size=size).astype(np.float32) for size in ((rows, inner), (inner, columns), (rows, columns))
+    )
+    for multiply, left, right in [
+        (matmul, a, b),
+        (transposed_matmul, a.T.copy(), b),
+        (matmul_transposed, a, b.T.copy()),
+    ]:
+        assert np.allclose(multiply(left, right, out * np.float32("nan")), a @ b, atol=1e-4)
+
+
+def test_tanh_is_accurate_and_keeps_nan():
+    x = np.linspace(-12, 12, 4001, dtype=np.float32)
+    assert [mlp.tanh(value) for value in x] == pytest.approx(np.tanh(x.astype(float)), abs=4e-7)
+    assert np.isnan(mlp.tanh(np.float32("nan")))
+
+
+def test_advantages_by_hand():
+    rewards, values, next_values = (np.array([x], float).T for x in ([1, 2, 3, 4], [1, 1, 2, 2], [1, 10, 20, 6]))
+    terminated, truncated = np.array([[0, 0, 1, 0]], bool).T, np.array([[0, 1, 1, 0]], bool).T
+    result = maths.advantages(rewards, values, next_values, terminated, truncated, 0.5, 0.8)
+    assert result[:, 0] == pytest.approx([0.5 + 0.4 * 6, 2 + 5 - 1, 3 - 2, 4 + 3 - 2])
+
+
+def test_running_returns_carry_over_and_restart():
+    carried = np.array([4.0])
+    result = maths.running_returns(np.ones((3, 1)), np.array([[False], [True], [False]]), 0.5, carried)
+    assert (result[:, 0].tolist(), carried[0]) == ([3, 2.5, 1], 1)
+
+
+def test_sampling_matches_the_densities():
+    rng, none = np.random.default_rng(0), np.zeros(0, np.float32)
+    logits = np.tile(np.float32([0.5, -1, 1]), (40_000, 1))
+    actions, log_probabilities = sampling.choose(logits, none, np.array([3]), rng.gumbel(size=logits.shape))
+    picked = actions[:, 0].astype(int)
+    assert np.bincount(picked) / len(picked) == pytest.approx(softmax(logits[0]), abs=0.01)
+    assert np.allclose(np.exp(log_probabilities), softmax(logits[0])[picked])
+    log_std = np.float32([0.1, -1, 0.4])
+    actions, log_probabilities = sampling.choose(logits[:9], log_std, none.astype(int), rng.normal(size=(9, 3)))
+    assert log_probabilities == pytest.approx(norm(logits[0], np.exp(log_std)).logpdf(actions).sum(1), rel=1e-5)
+
+
+def test_moments_pool_to_numpys():
+    data, moments = np.random.default_rng(0).normal(50, 3, (90, 2)), new_moments(2)
+    for part in np.split(data, [1, 40]):
+        update_moments(moments, part)
+    assert normalise(moments, data) == pytest.approx((data - data.mean(0)) / data.std(0), abs=1e-5)
+    assert normalise(moments, np.array([[1e9, -1e9]])).tolist() == [[10, -10]]
+
+
+# Without bootstrapping, all five steps look alike and V is their mean return; with it, 1 / (1 - 0.8).
+@pytest.mark.parametrize(("terminates", "value"), [(False, 5), (True, np.mean(5 * (1 - 0.8 ** np.arange(1, 6))))])
+def test_the_critic_bootstraps_at_time_limits_only(terminates, value):
+    learner = {"envs": 4, "rollout_steps": 200, "gamma": 0.8, "gae_lambda": 1, "learning_rate": 0.02, "hidden": [8]}
+    settings = config(
+        env={"id": "toys:Steady", "kwargs": {"terminates": terminates}},
+        parameters={"pay": {"range": [0.5, 2]}},
+        learner=learner | {"normalise_rewards": False, "normalise_observations": False},
+    )
+    with collector_for(settings, 4, [1.0]) as collector:
+        ppo = Ppo(settings.learner, collector.spaces, np.random.default_rng(0))
+        ppo.train(collector, Budget(8000), np.random.default_rng(0))
+    assert ppo.path.values(np.ones((1, 1), np.float32))[0] == pytest.approx(value, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions", "extra"),
+    [
+        ("box", "discrete", {}),
+        ("discrete", "multi", {}),
+        ("multi", "box", {}),
+        ("dict", "discrete", {"network": "toys:narrow_net"}),
+    ],
+)
+def test_ppo_learns_every_kind_of_space(observations, actions, extra):
+    result = train(
+        env={"id": "toys:Match", "kwargs": {"observations": observations, "actions": actions}},
+        parameters={"pay": {"range": [0.99, 1.01]}},
+        curriculum="nominal",
+        learner={"envs": 4, "rollout_steps": 200, "learning_rate": 0.01, "hidden": [16]} | extra,
+    )
+    assert result["target_return"] > 3.9
+    policy = rlcore.load_policy("run")
+    sample = policy.observation_space.sample()
+    batch = {key: [value] for key, value in sample.items()} if observations == "dict" else [sample]
+    assert policy.action_space.contains(policy.act(batch)[0])
+
+
+def test_schedules_run_over_the_whole_run():
+    train({"learner.learning_rate": 0.006})
+    rates = [float(row["learner/learning_rate"]) for row in table("run/metrics.csv")]
+    assert rates == pytest.approx([0.005, 0.003, 0.001])  # at the second of two rollouts in each third
+
+
+def test_every_option_changes_the_result():
+    options = {
+        **{"envs": 2, "rollout_steps": 100, "epochs": 3, "minibatch": 50, "learning_rate": 0.1, "clip": 0.1},
+        **{"learning_rate_schedule": "constant", "clip_schedule": "linear", "gamma": 0.9, "gae_lambda": 0.5},
+        **{"value_weight": 2, "entropy_weight": 0.1, "max_gradient_norm": None, "target_kl": 1e-5},
+        **{"normalise_observations": False, "normalise_rewards": False, "hidden": [8], "activation": "relu"},
+        **{"initial_log_std": -1, "network": "toys:narrow_net", "compiled": False},
+    }
+    assert options.keys() == PpoConfig.model_fields.keys() - {"kind", "device"}
+
+    def weights(change):
+        settings = config({"learner.learning_rate": 0.03} | {f"learner.{key}": x for key, x in change.items()})
+        with collector_for(settings, settings.learner.envs) as collector:
+            ppo = Ppo(settings.learner, collector.spaces, np.random.default_rng(0))
+            ppo.train(collector, Budget(400), np.random.default_rng(0))
+        return ppo.save()["policy.net.0.weight"].tobytes()
+
+    assert len({weights({}), *(weights({key: value}) for key, value in options.items())}) == len(options) + 1
+
+
+def test_a_missing_device_is_refused():
+    with pytest.raises(rlcore.InputError, match=r"learner\.device: cannot use 'cuda:99'"):
+        train({"learner.device": "cuda:99"})

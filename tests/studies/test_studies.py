@@ -1,0 +1,142 @@
+import json
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import TESTS, bits, command, config_file, finish, launch, summary, table, wait_for
+from servers import free_port, mlflow_run, processes_of_home, running
+
+import rlcore
+from rlcore.runs.folder import RunFolder
+from rlcore.studies.plan import plan_comparison, plan_sweep
+from rlcore.studies.results import duel
+from rlcore.studies.trial import finished_result, run_trial
+from rlcore.training.opening import create
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "sentence"),
+    [
+        (
+            [5, 6, 7, 8],
+            [1, 2, 3, 4],
+            "Yes: a beat b (interquartile mean 6.5 against 2.5, probability of improvement 100%).",
+        ),
+        ([1, 2, 3, 4], [5, 6, 7, 8], "No: a did worse than b"),
+        ([1, 4, 5, 8], [2, 3, 6, 7], "No: a did not clearly beat b"),
+        ([500] * 5, [500] * 5, "No: a did not clearly beat b"),
+        ([7, 8, 9], [1, 2, 3], "Too few seeds to tell"),
+        ([7], [1], "Too few seeds to tell"),
+    ],
+)
+def test_the_sentence(ours, theirs, sentence):
+    assert duel("a", "b", {"a": np.array(ours, float), "b": np.array(theirs, float)})["sentence"].startswith(sentence)
+
+
+def test_plans():
+    variants = plan_comparison("pendulum", ["SPDR", "doraemon", "adr", "uniform"], 2, Path(), ["adr.step=0.3"]).variants
+    assert {variant.max_steps for variant in variants.values()} == {30 * 12_800}
+    assert (variants["adr"].curriculum.step, variants["adr"].curriculum.performance_bound) == (0.3, -300)
+    assert variants["doraemon"].curriculum.below_bound == "ease"
+    swept = plan_sweep("pendulum", ["learner.hidden=[8],[8, 8]", "curriculum.kl_step=1e-1,1"], 1, Path(), []).variants
+    assert [(x.learner.hidden, x.curriculum.kl_step) for x in swept.values()][1:3] == [((8,), 1), ((8, 8), 0.1)]
+    for grid, message in [(["lerner.x=1"], "'learner'"), (["iterations"], "key=value"), (["iterations=1,2"], "limit")]:
+        with pytest.raises(rlcore.InputError, match=message):
+            plan_sweep("pendulum", grid, 1500 if message == "limit" else 1, Path(), [])
+
+
+def test_a_folder_of_other_settings_is_not_continued():
+    path = config_file()
+    _, (trial, *_) = plan_comparison(path, ["spdr", "uniform"], 1, Path("out"), []).open()
+    create(trial.config, trial.folder)
+    assert len(plan_comparison(path, ["spdr", "uniform"], 2, Path("out"), []).open()[1]) == 4
+    with pytest.raises(rlcore.InputError, match=r"another env\.kwargs\.steps"):
+        plan_comparison(path, ["spdr", "uniform"], 1, Path("out"), ["env.kwargs.steps=9"]).open()
+
+
+def test_trials_share_one_meaning_of_success_and_may_not_be_trained_on_by_hand():
+    steady = {"env": "toys:Steady", "parameters": {"pay": {"range": [1.9, 2.1]}}, "iterations": 1}  # returns 10
+    path = config_file({"curriculum.performance_bound": 9}, **steady)
+    study = plan_sweep(path, ["curriculum.performance_bound=11"], 1, Path("out"), [])
+    _, (trial,) = study.open()
+    assert run_trial(trial, {})["success_rate"] == finished_result(trial)["success_rate"] == 1
+    rlcore.resume(trial.folder, {"env.timeout": 5}, track=False)
+    assert len(study.open()[1]) == 1
+    rlcore.resume(trial.folder, {"iterations": 2}, track=False)
+    with pytest.raises(rlcore.InputError, match="resumed with another iterations"):
+        study.open()
+
+
+@pytest.mark.slow
+def test_a_sweep_survives_a_failed_run_and_the_same_command_finishes_it():
+    arguments = "sweep", config_file(), "--grid", "learner.learning_rate=1e-6,0.01", "--seeds", 2, "--out", "out"
+    Path("out/variant1-seed1").mkdir(parents=True)
+    Path("out/variant1-seed1/report.html").write_text("in the way")
+    assert "1 of 4 runs failed" in command(*arguments, code=1)
+    done = Path("out/variant2-seed0/summary.json").stat().st_mtime_ns
+    Path("out/variant1-seed1/report.html").unlink()
+    output = command(*arguments)
+    assert "1 of 4 runs to do" in output
+    assert "The best is learner.learning_rate=0.01" in output
+    assert Path("out/variant2-seed0/summary.json").stat().st_mtime_ns == done
+    assert rlcore.load_config("out/best.yaml").learner.learning_rate == 0.01
+    assert "with another iterations" in command(*arguments, "--set", "iterations=2", code=2)
+    assert not processes_of_home()
+
+
+@pytest.mark.slow
+def test_a_comparison_on_dask_survives_a_workers_death_and_matches_a_serial_one():
+    Path("mine.py").write_text((TESTS / "toys.py").read_text())  # importable only as the config's neighbour
+    path = config_file({"env.id": "mine:Slider", "env.kwargs.pause": 5e-4, "iterations": 8, "name": "on dask"})
+    arguments = "compare", path, "--curricula", "spdr,uniform", "--seeds", 2
+    interrupted = launch(*arguments, "--out", "serial", "--workers", 1)
+    wait_for(lambda: RunFolder("serial/spdr-seed1").journal.checkpoints())
+    os.killpg(interrupted.pid, signal.SIGINT)
+    finish(interrupted, 130)
+    wait_for(lambda: not processes_of_home(), 10)
+    assert "3 of 4 runs to do" in command(*arguments, "--out", "serial", "--workers", 1)
+
+    address = f"tcp://127.0.0.1:{free_port()}"
+    local = "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"
+    worker = "dask", "worker", address, *local, "--nthreads", 1, "--no-nanny"
+    with (
+        running("dask", "scheduler", *local, "--port", address.rpartition(":")[2]),
+        running(*worker) as doomed,
+        running(*worker),
+    ):
+        wait_for(lambda: Path("servers.log").read_text().count("Registered to") == 2)
+        process = launch(*arguments, "--out", "dask", "--dask", address)
+        folders = [RunFolder(f"dask/{kind}-seed{seed}") for kind in ("spdr", "uniform") for seed in (0, 1)]
+        wait_for(
+            lambda: (
+                sum(x.is_busy() and bool(x.journal.checkpoints()) for x in folders) == 2 or process.poll() is not None
+            )
+        )
+        doomed.kill()
+        assert "Too few seeds to tell" in finish(process)
+
+    serial, dask = (json.loads(Path(name, "results.json").read_text()) for name in ("serial", "dask"))
+    assert dask == serial
+    for folder in folders:
+        assert bits(folder.path) == bits(Path("serial", folder.path.name))
+        assert 3200 - 64 < summary(folder.path)["train_steps"] <= 3200
+    assert len({mlflow_run(folder.path).data.tags["mlflow.parentRunId"] for folder in folders}) == 1
+    assert len(table("dask/results.csv")) == 4
+
+
+def test_a_worker_without_the_shared_folder_is_refused(tmp_path):
+    from importlib.metadata import version
+
+    from rlcore_flows.cluster import find_obstacle
+
+    expected = {
+        "probe": str(tmp_path / "probe"),
+        "config_folder": ".",
+        "version": version("rlcore"),
+        "host": "elsewhere",
+    }
+    assert "storage that every worker mounts" in find_obstacle(expected)
+    (tmp_path / "probe").touch()
+    assert "MLFLOW_TRACKING_URI" in find_obstacle(expected)
