@@ -66,6 +66,7 @@ bench-learning: install
 
 docs: install
 	$(BIN)/python docs/make_reference.py
+	$(BIN)/python docs/make_tutorial.py
 
 clean:
 	find rlcore flows tasks -name __pycache__ -prune -exec rm -r {} +

@@ -4,6 +4,7 @@ import re
 import runpy
 import shlex
 import shutil
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ import rlcore
 from rlcore.checks.check import check
 from rlcore_flows.cli import app
 
-PAGES = [ROOT / "README.md", ROOT / "mlflow/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "mlflow/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 SHORT = ["--set", "max_steps=8000", "--set", "evaluation.episodes=8"]
 EXTRA = {
@@ -33,7 +34,11 @@ def blocks(page):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if blocks(page) and page.stem not in ("tutorial", "README", "architecture")],
+    ids=lambda page: page.name,
+)
 def test_examples_run(page):
     shutil.copytree(ROOT / "examples", "examples")
     for language, text in blocks(page):
@@ -67,6 +72,30 @@ def test_the_config_reference_is_current():
 
 def test_the_glossary_has_every_logged_name():
     train()
-    words = set(re.findall(r"\w+", (ROOT / "mlflow/README.md").read_text() + (ROOT / "docs/ppo.md").read_text()))
+    words = set(
+        re.findall(r"\w+", (ROOT / "docs/metrics.md").read_text() + (ROOT / "docs/learners/ppo.md").read_text())
+    )
     names = [name for file in ("metrics", "optimizer", "attempts") for name in table(f"run/{file}.csv")[0]]
     assert {part for name in names for part in name.split("/")} - words <= {"mass", "1", "2", "3"}
+
+
+@pytest.mark.slow
+def test_the_tutorial_runs_as_written_and_prints_what_it_shows(tmp_path):
+    def wording(page):
+        """Figures vary with the processor, and with them the iterations' outcomes and the verdict."""
+        steady = re.sub(r"(?m)^(iteration \d|The policy returns|The curriculum| +MLflow | [ml] +\S+ to ).*\n", "", page)
+        return re.sub(r"-?\d[\d,.e-]*", "", steady).split()
+
+    followed = runpy.run_path(ROOT / "docs/make_tutorial.py")["follow"](tmp_path)
+    assert wording(followed) == wording((ROOT / "docs/tutorial.md").read_text("utf-8"))
+    assert float(re.search(r"The policy returns (\S+) on", followed)[1]) > -300
+    in_python, exported = re.findall(r"```output\n(\[\[.*)\n", followed)
+    assert in_python == exported
+
+
+def test_the_architectures_picture_is_the_import_contract():
+    (picture,) = [text for language, text in blocks(ROOT / "docs/architecture.md") if language == "layers"]
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    outer, library = (contract for contract in contracts if contract["type"] == "layers")
+    drawn = [line.split("  ")[0] for line in picture.splitlines() if line[0] != "─"]
+    assert (drawn, library["exhaustive"]) == (outer["layers"][:-1] + library["layers"], True)

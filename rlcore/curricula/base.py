@@ -33,7 +33,7 @@ class SampledConfig(CurriculumConfig):
     """For curricula that look at episodes before they move."""
 
     particles: Literal["fresh", "training", "both"] = "fresh"
-    """Which episodes to learn from: new ones of the frozen policy, those of training, or both."""
+    """Which episodes it moves by: new ones of the frozen policy, those of training, or both."""
     episodes: int = Field(50, ge=2, le=100_000)
     """Fresh episodes for each attempt. More gives safer steps and costs training steps."""
 
