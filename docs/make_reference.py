@@ -13,7 +13,7 @@ from rlcore.rewards.config import RewardConfig
 from rlcore.rollout.observer import ObservationConfig
 from rlcore.support import yaml_file
 from rlcore.support.plugins import import_object
-from rlcore.support.settings import Fixed
+from rlcore.support.settings import Fixed, Initial
 
 INTRODUCTION = f"""\
 # Config reference
@@ -46,8 +46,8 @@ def section(title: str, model) -> str:
             default = (
                 "required" if field.is_required() else f"`{json.dumps(field.get_default(call_default_factory=True))}`"
             )
-            meaning = field.description.replace("|", "\\|") + " Fixed once a run has begun." * (
-                Fixed in model.roles(name)
+            meaning = field.description.replace("|", "\\|") + " Fixed once a run has begun." * bool(
+                {Fixed, Initial} & {*model.roles(name)}
             )
             lines.append(f"| `{name}` | {default} | {allowed(field)} | {meaning} |")
     return "\n".join(lines) + "\n"

@@ -17,7 +17,8 @@ from rlcore.learners import base as learners
 from rlcore.rewards.config import RewardConfig
 from rlcore.rollout.observer import ObservationConfig
 from rlcore.rollout.simulator import Simulator
-from rlcore.support.plugins import find_kind, make_importable
+from rlcore.support.own_modules import make_importable
+from rlcore.support.plugins import find_kind
 from rlcore.support.settings import FilePath, Fixed, Operational, Settings, canonical, explain
 from rlcore.support.yaml_file import Document, KeyPath, parse_yaml, read_yaml
 
@@ -89,12 +90,15 @@ class RunConfig(Settings):
         return ContextSpace(self.parameters, self.correlations, redraw=self.out_of_bounds == "redraw")
 
     def simulator(self) -> Simulator:
+        make_importable(self.folder)
         return Simulator(self.env, self.context_space(), self.observation)
 
     def learner_class(self) -> type[learners.Learner]:
+        make_importable(self.folder)
         return _find_class("learner", self.learner.kind)
 
     def new_curriculum(self) -> curricula.Curriculum:
+        make_importable(self.folder)
         return _find_class("curriculum", self.curriculum.kind)(self.curriculum, self.context_space())
 
     def data(self) -> dict[str, Any]:
@@ -104,6 +108,10 @@ class RunConfig(Settings):
             data["parameters"][name] = parameter.model_dump(mode="json", exclude_none=True)
         return data
 
+    def given(self) -> dict[str, Any]:
+        """As JSON data, with only the keys that somebody set."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
     def with_nominal(self, nominal: Mapping[str, float | None]) -> Self:
         parameters = {
             name: parameter.model_copy(update={"nominal": nominal[name]}) if parameter.nominal is None else parameter
@@ -112,6 +120,9 @@ class RunConfig(Settings):
         for name, parameter in parameters.items():
             if parameter.range and parameter.nominal is None:
                 raise InputError(f"parameters.{name}: its own value is unknown. Add `nominal:` beside `range`.")
+        return self.with_parameters(parameters)
+
+    def with_parameters(self, parameters: dict[str, ParameterConfig]) -> Self:
         return self.model_copy(update={"parameters": parameters})
 
 
@@ -132,7 +143,7 @@ def load_config(source: ConfigSource, overrides: Overrides = (), *, seed: int | 
     changes = parse_overrides(overrides) | ({} if seed is None else {"seed": seed})
     if isinstance(source, RunConfig):
         # Only what was set, so that a change of kind brings that kind's own defaults.
-        given = Document(source.model_dump(mode="json", exclude_unset=True), "config")
+        given = Document(source.given(), "config")
         return build_config(given, source.folder, changes) if changes else source
     if isinstance(source, Mapping):
         return build_config(Document(dict(source), "config"), str(Path.cwd()), changes)
@@ -223,16 +234,16 @@ def _assign(data: dict[str, Any], key: str, value: Any) -> KeyPath:
     path: list[str] = []
     while key not in data and "." in key:
         whole = [name for name in data if key.startswith(f"{name}.")]
-        head = max(whole, key=len) if whole else key.partition(".")[0]
+        head = max(whole, key=lambda name: len(str(name))) if whole else key.partition(".")[0]
         if data.get(head) is None:
             data[head] = {}
         if not path and head in ("env", *_KINDS) and isinstance(data[head], str):
             data[head] = {"id" if head == "env" else "kind": data[head]}
-        path.append(head)
+        path.append(str(head))
         if not isinstance(data[head], dict):
             raise InputError(f"--set: {'.'.join(path)} is a value, not a section. Set it as a whole.")
-        data, key = data[head], key[len(head) + 1 :]
-    data[key] = value
+        data, key = data[head], key[len(str(head)) + 1 :]
+    data[next((name for name in data if str(name) == key), key)] = value
     return (*path, key)
 
 
@@ -240,5 +251,5 @@ def flatten_keys(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested sections as `{"a.b": value}`."""
     flat: dict[str, Any] = {}
     for key, value in data.items():
-        flat |= flatten_keys(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
+        flat |= flatten_keys(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
     return flat

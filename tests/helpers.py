@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+from hypothesis import HealthCheck, Phase, settings
 from typer.testing import CliRunner
 
 import rlcore
@@ -32,6 +33,11 @@ SLIDER = {
     "name": "slider",
 }
 
+PROBE = {"parameters": {"pay": {"range": [1, 2]}}, "curriculum": "target", "iterations": 1, "steps_per_iteration": 40}
+SEEDED = settings(
+    derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck), phases=[Phase.generate]
+)
+
 
 def config(changes=None, base=SLIDER, **sections):
     return rlcore.load_config(base | sections, changes or {})
@@ -49,9 +55,9 @@ def train(changes=None, out="run", *, watch=None, report=False, **sections):
 
 
 @contextmanager
-def collector_for(settings, rows=1, values=None, seed=0, **options):
+def collector_for(given, rows=1, values=None, seed=0, **options):
     """A collector at fixed `values`, which may have a row for each episode, or else under the target."""
-    with resolve(settings)[0].simulator() as simulator:
+    with resolve(given)[0].simulator() as simulator:
         draw = simulator.context_space.draw_target if values is None else lambda *_: np.array(values, float, ndmin=2)
         with simulator.collector(rows, draw, np.random.default_rng(seed), **options) as collector:
             yield collector

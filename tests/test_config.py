@@ -1,9 +1,11 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from ruamel.yaml import YAML
 
 from rlcore import InputError, load_config, presets
 from rlcore.config import flatten_keys
@@ -78,6 +80,10 @@ def test_bad_files_get_the_line_and_the_cure(content, message):
         read(content)
 
 
+def test_json_escapes_of_emoji_are_read():
+    assert read(json.dumps(parse_yaml(CLEAN, "").data | {"name": "🤖 arm"}))["name"] == "🤖 arm"
+
+
 def test_overrides():
     data = read(CLEAN, "learner.learning_rate=3e-4", "max_steps=1.6e5", "parameters.m.range=[1, 2]", "env.kwargs.g=9")
     assert (data["learner"]["learning_rate"], data["max_steps"]) == (3e-4, 160_000)
@@ -134,10 +140,13 @@ def test_any_value_anywhere_loads_or_is_refused_clearly(key, value):
 @SEEDED
 @given(st.integers(0, len(CLEAN)), st.integers(0, 3), st.text(":-?&*!|>'\"%@`{}[],#\t\n x1.", max_size=4))
 def test_any_slip_of_the_hand_parses_or_is_refused_clearly(at, removed, typed):
+    text = CLEAN[:at] + typed + CLEAN[at + removed :]
     try:
-        assert parse_yaml(CLEAN[:at] + typed + CLEAN[at + removed :], "file").data is not None
+        data = parse_yaml(text, "file").data
     except InputError as error:
-        assert str(error).startswith("file")
+        assert re.match(r"file(, line \d+: | is not valid YAML: ).", str(error))
+    else:  # as the library reads it with none of our limits and conversions
+        assert data == YAML(typ="safe", pure=True).load(text)
 
 
 def test_a_section_set_by_its_kind_alone_takes_further_settings():

@@ -1,9 +1,11 @@
 """Small environments and plug-ins whose right answers are known."""
 
+import copy
 import os
 import random
 import time
 from pathlib import Path
+from typing import ClassVar
 
 import gymnasium
 import numpy as np
@@ -277,3 +279,50 @@ def slider_reward(path, env, kind="true"):
         }[kind]
 
     return reward
+
+
+class Probe(gymnasium.Env):
+    """Keeps the arguments that each instance was made with, and has whatever spaces `spaces` holds."""
+
+    made: ClassVar = []
+    spaces: ClassVar = {"observation": Box(-1, 1, (1,)), "action": Box(-1, 1, (1,))}
+
+    def __init__(self, **arguments):
+        self.made.append(arguments)
+        self.observation_space, self.action_space = (copy.deepcopy(space) for space in self.spaces.values())
+        self.pay = 1.0
+
+    def reset(self, *, seed=None, options=None):
+        self.observation_space.seed(seed)
+        self._t = 0
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(np.asarray(action)), action
+        self._t += 1
+        return self.observation_space.sample(), self.pay, self._t == 3, False, {}
+
+
+class Gauge(Slider):
+    """Shows its position as `gain` * x + `offset`, then its speed likewise, and then a constant 0.25."""
+
+    def __init__(self, gain=1.0, offset=0.0, pay=1.0):
+        super().__init__()
+        self.observation_space = Box(-np.inf, np.inf, (3,), np.float64)
+        self.gain, self._offset, self._pay = gain, offset, pay
+
+    def _shown(self):
+        return np.append(self.gain * self.state + self._offset, 0.25)
+
+    def reset(self, **options):
+        super().reset(**options)
+        return self._shown(), {}
+
+    def step(self, action):
+        _, reward, *rest = super().step(action)
+        return self._shown(), self._pay * reward, *rest
+
+
+class Stuck(Slider):
+    def reset(self, **options):
+        time.sleep(600)

@@ -9,6 +9,8 @@ import numpy as np
 
 from rlcore.checks.probing import ROWS, Finding, check_parameters
 from rlcore.checks.reward_validation import Validation, validate_reward
+from rlcore.checks.warm_start import adopt_warm_start
+from rlcore.checks.wrappers import check_wrappers
 from rlcore.config import RunConfig
 from rlcore.curricula.auto_bound import RANDOM_EPISODES
 from rlcore.envs.build import make_batch
@@ -18,10 +20,9 @@ from rlcore.learners.base import KINDS
 from rlcore.rollout.actors import RandomActor
 from rlcore.rollout.observer import Observer, Spaces
 from rlcore.rollout.simulator import Simulator
-from rlcore.runs.folder import RunFolder, load_learner
+from rlcore.support.own_modules import make_importable
 from rlcore.support.plugins import import_object
 from rlcore.support.seeds import stage_rng
-from rlcore.support.settings import Fixed
 
 ENDLESS = 20_000  # steps of random play after which an episode without a time limit counts as endless
 
@@ -46,7 +47,8 @@ def check(config: RunConfig) -> Checked:
     config, spaces = resolve(config)
     config.new_curriculum()
     _require_fitting_learner(config, spaces)
-    warm_start = _find_warm_start(config, spaces)
+    config, warm_start = adopt_warm_start(config, spaces)
+    check_wrappers(config)
     with config.simulator() as simulator:
         findings = check_parameters(config, simulator)
         validation = validate_reward(config) if config.reward else None
@@ -57,6 +59,7 @@ def check(config: RunConfig) -> Checked:
 
 def resolve(config: RunConfig) -> tuple[RunConfig, Spaces]:
     """Ask the environment for its nominal values and its spaces."""
+    make_importable(config.folder)
     with closing(make_batch(config.env, config.parameters, 1)) as batch:
         config = config.with_nominal(batch.nominal)
         return config, Observer(
@@ -106,20 +109,3 @@ def _require_fitting_learner(config: RunConfig, spaces: Spaces) -> None:
         config.learner_class()(config.learner, spaces, stage_rng(config.seed, "check"))
     except MemoryError as error:
         raise InputError(f"learner: too large for this machine ({error}). Shrink its networks or memory.") from error
-
-
-def _find_warm_start(config: RunConfig, spaces: Spaces) -> Path | None:
-    if config.warm_start is None:
-        return None
-    try:
-        earlier = RunFolder(config.warm_start)
-        kind, (checkpoint, _) = earlier.manifest["config"]["learner"]["kind"], earlier.journal.latest()
-        if checkpoint is None or kind != config.learner.kind:
-            raise InputError(f"{earlier.path} has no checkpoint of a {config.learner.kind} learner.")
-        for key in earlier.differences(config):
-            if key.startswith(("learner.", "observation.")) and config.has_role(key, Fixed):
-                raise InputError(f"{earlier.path} was trained with another {key}. Use the same here.")
-        load_learner(config, spaces, checkpoint)
-    except InputError as error:
-        raise InputError(f"warm_start: {error}") from error
-    return checkpoint

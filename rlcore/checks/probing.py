@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rlcore.checks.read_outs import leaves_a_trace
 from rlcore.config import RunConfig
 from rlcore.envs.effects import is_effect
 from rlcore.envs.make import make_env
@@ -50,7 +51,9 @@ class Moment(NamedTuple):
 class Prober:
     """Plays the same random actions from the same seeds, at any values of the parameters."""
 
-    def __init__(self, simulator: Simulator, rows: int = ROWS) -> None:
+    def __init__(self, simulator: Simulator, rows: int = ROWS, *, anew: bool = False) -> None:
+        """With `anew`, every trace gets new environments."""
+        self.anew = anew
         self.simulator, self.context_space, self._rows = simulator, simulator.context_space, rows
         self.base = self.context_space.base()
         self._base_traces: dict[int, list[Moment]] = {}
@@ -66,14 +69,24 @@ class Prober:
         return not all(np.array_equal(first, second) for first, second in pairs)
 
     def repeats(self) -> bool:
-        """Whether the same seeds give the same trajectory; warns if not."""
+        """Whether the same seeds give the same trajectory, if need be in new environments, which are then kept to."""
         if not self.differs(self.base, GLANCE):
             return True
+        self.anew, self._base_traces = True, {}
+        if not self.differs(self.base, GLANCE):
+            log.warning("The environment keeps state past a reset, so a resumed run will differ from an unbroken one.")
+            return True
+        self.anew = False
         log.warning(
             "The environment does not repeat itself from the same seed, so its parameters cannot be shown to work "
-            "and a resumed run will differ. It draws randomness outside `self.np_random`, or keeps state past a reset."
+            "and a resumed run will differ. It draws randomness outside `self.np_random`."
         )
         return False
+
+    def changes_the_task(self, values: np.ndarray) -> bool:
+        """Whether `values` give other rewards or endings than the base does."""
+        pairs = zip(self.base_trace(SEARCH), self.trace(values, SEARCH), strict=True)
+        return not all(np.array_equal(first[:3], second[:3]) for first, second in pairs)
 
     def leaks(self, values: np.ndarray, *, reseeded: bool = False) -> bool:
         """Whether the first episode, at the base, changes when the other rows have `values` or other seeds."""
@@ -100,6 +113,8 @@ class Prober:
 
     def _play(self, values: np.ndarray, steps: int, reseeded: bool) -> list[Moment]:
         trace, rows = [], self._rows
+        if self.anew:
+            self.simulator.close()
         world, actions = stage_rng(0, "check").spawn(2)
         seeds = world.integers(2**31, size=rows * (steps + 1))
         seeds[1:] ^= reseeded
@@ -133,6 +148,13 @@ def check_parameters(config: RunConfig, simulator: Simulator) -> list[Finding]:
         if dead:
             raise InputError(_dead_message(config, name, base, dead))
         result = "waived" if not parameter.check else "works" if repeatable else "finite, but unproven"
+        if result == "works" and _only_a_read_out(config, prober, index):
+            result = "changes only a read-out"
+            log.warning(
+                "parameters.%s changes what is observed, but no motion, reward or ending. That is right for a sensor. "
+                "Otherwise the environment has cached values derived from it: use a `setter` that updates them too.",
+                name,
+            )
         findings.append(Finding(name, space.nominal[index], lows[index], highs[index], result))
     for corner in (lows, highs) if len(lows) > 1 else ():
         try:
@@ -144,11 +166,21 @@ def check_parameters(config: RunConfig, simulator: Simulator) -> list[Finding]:
     return findings
 
 
+def _only_a_read_out(config: RunConfig, prober: Prober, index: int) -> bool:
+    (name, parameter), ends = list(config.parameters.items())[index], np.array(prober.context_space.extent())[:, index]
+    trials = [prober.base_with(index, end) for end in ends if not math.isclose(end, prober.base[index])]
+    return (
+        not is_effect(name, parameter)
+        and not any(leaves_a_trace(config, prober.base, values) for values in trials)
+        and not any(map(prober.changes_the_task, trials))
+    )
+
+
 def _require_own_values(config: RunConfig, prober: Prober) -> None:
     """Environments in one process must not share what a parameter sets."""
     workers = config.env.workers
     if ROWS <= workers < max(config.learner.envs, prober.simulator.width):
-        prober = Prober(prober.simulator, workers + 1)  # so that the first row has a neighbour
+        prober = Prober(prober.simulator, workers + 1, anew=prober.anew)  # so that the first row has a neighbour
     (lows, highs), base = prober.context_space.extent(), prober.base
     if prober.leaks(base, reseeded=True):
         log.warning("Environments share their randomness, so episodes affect each other. Use `self.np_random`.")

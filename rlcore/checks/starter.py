@@ -51,9 +51,10 @@ def starter_config(env: EnvConfig, import_from: str | None = None) -> str:
     if time_limit(member.env) is None:  # a trained policy might otherwise never end an episode
         section["max_episode_steps"] = 1000
     with _simulator(section, effects[0]) as simulator:
-        repeatable = Prober(simulator).repeats()
-    own = [candidate for candidate in candidates if _works(section, candidate)]
-    general = [candidate for candidate in effects if _works(section, candidate)]
+        prober = Prober(simulator)
+        repeatable = prober.repeats()
+    own = [candidate for candidate in candidates if _works(section, candidate, prober.anew)]
+    general = [candidate for candidate in effects if _works(section, candidate, prober.anew)]
     if not own + general:
         raise InputError(f"Nothing that was tried changes the trajectories of {env.id}. Write a `setter` for it.")
     active = own[:ACTIVE] or general[:1]
@@ -129,11 +130,11 @@ def _simulator(env: dict[str, Any], candidate: Candidate) -> Simulator:
     return resolve(load_config(config))[0].simulator()
 
 
-def _works(env: dict[str, Any], candidate: Candidate) -> bool:
+def _works(env: dict[str, Any], candidate: Candidate, anew: bool) -> bool:
     """Whether both ends of the range change a trajectory, and without an error."""
     try:
         with _simulator(env, candidate) as simulator:
-            prober = Prober(simulator)
+            prober = Prober(simulator, anew=anew)
             ends = [end for end in simulator.context_space.extent() if end != prober.base]
             return all(prober.differs(end, 2 * GLANCE) for end in ends)
     except (InputError, RunError):

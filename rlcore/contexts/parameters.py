@@ -39,6 +39,8 @@ class ParameterConfig(Settings):
     """The unrandomized value. Read from the environment if left out."""
     check: bool = True
     """Set to false for a parameter that only matters in states that random play never reaches."""
+    input_range: tuple[float, float] | None = None
+    """The values that a network which sees the parameter gets as -1 and 1. Default: the bounds, or a warm start's."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -51,6 +53,8 @@ class ParameterConfig(Settings):
         low, high = self.limits
         if low >= high:
             raise ValueError(f"the lower end {low:g} must be below the upper end {high:g}")
+        if self.input_range and self.input_range[0] >= self.input_range[1]:
+            raise ValueError("`input_range` must be [lower, upper]")
         if math.isfinite(low) and {"linear": False, "log": low <= 0, "sqrt": low < 0}[self.space]:
             raise ValueError(f"{self.space} space cannot reach {low:g}; raise the lower end")
         for label, normal in (("start", self.start), ("target", self.target)):

@@ -45,9 +45,9 @@ class ContextSpace:
         values = np.stack([p.to_value(contexts[..., i]) for i, p in enumerate(self.parameters)], axis=-1)
         return np.clip(values, self.low, self.high) if clip else values
 
-    def band(self, mean: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The lowest and highest values within two deviations of `mean`."""
-        low, high = mean - 2 * std, mean + 2 * std
+    def band(self, mean: np.ndarray, std: np.ndarray, deviations: float = 2) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and highest values within so many deviations of `mean`."""
+        low, high = mean - deviations * std, mean + deviations * std
         values = self.values(np.stack([low, np.clip(0, low, high), high]))  # a square is least at 0
         return values.min(0), values.max(0)
 

@@ -40,6 +40,7 @@ class Adr(Bounded):
     Config = AdrConfig
     config: AdrConfig
     destination = "uniform over the bounds"
+    band_meaning = "middle and ends"
     cures: ClassVar = {
         Reason.LIMITED_BY_STEP: "it was still moving as fast as it may. Raise curriculum.step or {budget}",
         Reason.NO_FULL_BUFFER: "too few episodes tested its ends. Lower curriculum.buffer, or train for longer",
@@ -65,6 +66,9 @@ class Adr(Bounded):
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """Of the ranges, leaving the pinning aside."""
         return self.ends.mean(1), np.diag(np.ptp(self.ends, axis=1) ** 2 / 12)
+
+    def band(self, mean: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.space.band(mean, std, deviations=3**0.5)
 
     def move(self, particles: Particles, bound: float) -> Update:
         config, before, judged = self.config, self.ends.copy(), 0

@@ -115,6 +115,7 @@ class Curriculum(ABC):
     Config: ClassVar[type[CurriculumConfig]] = CurriculumConfig
     destination: ClassVar[str] = "the target"
     """What it heads for, in the report's words."""
+    band_meaning: ClassVar[str] = "mean ± 2 std"
 
     def __init__(self, config: Any, space: ContextSpace) -> None:
         self.config, self.space = config, space
@@ -126,6 +127,10 @@ class Curriculum(ABC):
     @abstractmethod
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """Mean and covariance of `draw`, for the logs."""
+
+    def band(self, mean: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and highest values that the report shades for a distribution with these moments."""
+        return self.space.band(mean, std)
 
     def update(self, particles: Particles, outlook: Outlook) -> Update:
         return Update("held", Reason.FIXED)

@@ -1,14 +1,15 @@
 """DORAEMON (Tiboni et al., 2024): independent Betas gain entropy while the success rate holds."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
-from scipy.special import betaln
+from scipy.special import betaincinv, betaln
 
 from rlcore.contexts.beta import beta_kl, expected_logs, fisher_information
 from rlcore.contexts.space import ContextSpace
 from rlcore.curricula.paced import Paced, PacedConfig
+from rlcore.support.settings import Initial
 
 
 class BetaChart:
@@ -56,13 +57,14 @@ class DoraemonConfig(PacedConfig):
     """The most KL(old ‖ new) in one iteration. Published values run from 0.001 to 0.1."""
     below_bound: Literal["hold", "ease_first", "ease"] = "ease"
     """As for SPDR."""
-    concentration: float = Field(100, ge=1, le=1e6)
+    concentration: Annotated[float, Initial] = Field(100, ge=1, le=1e6)
     """Both shapes of the first Betas, which sit at the middle of the bounds. Raise it to start narrower."""
 
 
 class Doraemon(Paced[np.ndarray]):
     Config = DoraemonConfig
     destination = "uniform over the bounds"
+    band_meaning = "mean and middle 95%"
 
     def __init__(self, config: DoraemonConfig, space: ContextSpace) -> None:
         super().__init__(config, space)
@@ -78,6 +80,14 @@ class Doraemon(Paced[np.ndarray]):
         total = self.distribution.sum(1)
         share = self.distribution[:, 0] / total
         return self._low + self._width * share, np.diag(self._width**2 * share * (1 - share) / (total + 1))
+
+    def band(self, mean: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        share = (mean - self._low) / self._width
+        total = share * (1 - share) * (self._width / std) ** 2 - 1
+        low, high = (
+            self._low + self._width * betaincinv(share * total, (1 - share) * total, q) for q in (0.025, 0.975)
+        )
+        return self.space.values(low), self.space.values(high)
 
     def chart(self, contexts: np.ndarray) -> BetaChart:
         return BetaChart(self.distribution, (contexts - self._low) / self._width)

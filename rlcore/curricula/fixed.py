@@ -38,6 +38,8 @@ class Target(Curriculum):
 class Uniform(Curriculum):
     """Uniform over the bounds, each parameter on its own scale."""
 
+    band_meaning = "middle and ends"
+
     def __init__(self, config: CurriculumConfig, space: ContextSpace) -> None:
         super().__init__(config, space)
         self.low, self.high = space.box(config.kind)
@@ -47,3 +49,6 @@ class Uniform(Curriculum):
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         return (self.low + self.high) / 2, np.diag((self.high - self.low) ** 2 / 12)
+
+    def band(self, mean: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.space.band(mean, std, deviations=3**0.5)

@@ -1,13 +1,16 @@
 """The `env:` section, and making one Gymnasium environment from it."""
 
 import copy
-from typing import Annotated, Any
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
 
 import gymnasium
-from gymnasium.wrappers import TimeLimit
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
 from pydantic import Field, field_validator
 
 from rlcore.errors import InputError, describe
+from rlcore.support.own_modules import require_own
 from rlcore.support.plugins import import_object, install_hint
 from rlcore.support.settings import Fixed, Operational, Settings
 
@@ -36,6 +39,10 @@ class EnvConfig(Settings):
     """Seconds after which one step or reset counts as hung."""
     compiled: bool = True
     """Set to false to use Gymnasium's code even where rlcore has a compiled twin."""
+    success: Literal["last", "any"] | None = None
+    """Whether `info["is_success"]` must hold on the last step or on any. Null is `last`, and says if it matters."""
+    unchecked_wrappers: Annotated[bool, Fixed] = False
+    """For runs of format 1: wrappers may keep running statistics, and miss spaces that a parameter widens."""
 
     @field_validator("wrappers", mode="before")
     @classmethod
@@ -43,7 +50,8 @@ class EnvConfig(Settings):
         return [{"id": x} if isinstance(x, str) else x for x in wrappers] if isinstance(wrappers, list) else wrappers
 
 
-def make_env(config: EnvConfig) -> gymnasium.Env:
+def make_env(config: EnvConfig, prepare: Callable[[gymnasium.Env], None] = lambda env: None) -> gymnasium.Env:
+    """`prepare` gets the environment before the config's wrappers do."""
     # Copied, so that a list among the arguments is not shared between environments.
     kwargs, limit = copy.deepcopy(config.kwargs), config.max_episode_steps
     try:
@@ -59,6 +67,9 @@ def make_env(config: EnvConfig) -> gymnasium.Env:
         else:
             defaults: dict[str, Any] = {"disable_env_checker": True, "max_episode_steps": limit}
             env = gymnasium.make(config.id, **defaults | kwargs)
+            if ":" in config.id:
+                require_own(sys.modules[config.id.partition(":")[0]])
+        prepare(env)
         for wrapper in config.wrappers:
             env = import_object(wrapper.id)(env, **copy.deepcopy(wrapper.kwargs))
     except InputError:
@@ -69,7 +80,19 @@ def make_env(config: EnvConfig) -> gymnasium.Env:
         raise InputError(f"env.id: cannot make {config.id}. {cure}") from error
     except Exception as error:
         raise InputError(f"env: cannot make {config.id} ({describe(error)}). Check env.id and env.kwargs.") from error
+    for layer in () if config.unchecked_wrappers else blank_normalisers(env):
+        layer.update_running_mean = False  # which leaves every value as it is; see checks/wrappers.py
     return env
+
+
+def blank_normalisers(env: gymnasium.Env) -> list[NormalizeObservation | NormalizeReward]:
+    """Gymnasium's normalising wrappers, unless they were given statistics."""
+    return [
+        layer
+        for layer in layers(env)
+        if (isinstance(layer, NormalizeObservation) and layer.obs_rms.count < 1)
+        or (isinstance(layer, NormalizeReward) and layer.return_rms.count < 1)
+    ]
 
 
 def _factory(name: str) -> Any:

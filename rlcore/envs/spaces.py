@@ -1,5 +1,6 @@
 """Gymnasium spaces: as JSON, and their batches as rows of numbers."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,8 +9,11 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 
 from rlcore.envs.batch import Observations
-from rlcore.errors import InputError
+from rlcore.errors import InputError, NonFiniteError
 from rlcore.support.jit import kernel
+
+NO_BOUND = 1e18  # the largest float32 or int64 stands for none
+DIVERGED = "The learner diverged: its actions became non-finite. Lower its learning rate or the rewards' scale."
 
 
 def space_to_json(space: Space) -> dict[str, Any]:
@@ -19,9 +23,13 @@ def space_to_json(space: Space) -> dict[str, Any]:
             low, high = ([str(x) for x in _unless_uniform(end)] for end in (space.low, space.high))
             return {"type": "Box", "shape": space.shape, "dtype": str(space.dtype), "low": low, "high": high}
         case Discrete():
-            return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+            return {"type": "Discrete", "n": int(space.n), "start": int(space.start)} | _unusual_dtype(space)
         case MultiDiscrete():
-            return {"type": "MultiDiscrete", "nvec": space.nvec.tolist(), "start": space.start.tolist()}
+            return {
+                "type": "MultiDiscrete",
+                "nvec": space.nvec.tolist(),
+                "start": space.start.tolist(),
+            } | _unusual_dtype(space)
         case MultiBinary():
             return {"type": "MultiBinary", "shape": space.shape}
         case Text():
@@ -36,9 +44,13 @@ def space_to_json(space: Space) -> dict[str, Any]:
     )
 
 
+def _unusual_dtype(space: Space) -> dict[str, str]:
+    return {} if space.dtype == np.int64 else {"dtype": str(space.dtype)}
+
+
 def _unless_uniform(array: np.ndarray) -> list[float]:
     flat = array.ravel().astype(float)
-    return (flat[:1] if (flat == flat[0]).all() else flat).tolist()
+    return (flat[:1] if (flat == flat[:1]).all() else flat).tolist()
 
 
 def _read_bounds(texts: list[str], dtype: np.dtype) -> np.ndarray:
@@ -48,15 +60,16 @@ def _read_bounds(texts: list[str], dtype: np.dtype) -> np.ndarray:
 
 
 def space_from_json(data: dict[str, Any]) -> Space:
+    typed = {"dtype": np.dtype(data["dtype"]).type} if "dtype" in data else {}
     match data["type"]:
         case "Box":
             shape, dtype = tuple(data["shape"]), np.dtype(data["dtype"])
             low, high = (np.resize(_read_bounds(data[end], dtype), shape) for end in ("low", "high"))
             return Box(low, high, shape, dtype.type)
         case "Discrete":
-            return Discrete(data["n"], start=data["start"])
+            return Discrete(data["n"], start=data["start"], **typed)
         case "MultiDiscrete":
-            return MultiDiscrete(data["nvec"], start=data["start"])
+            return MultiDiscrete(data["nvec"], start=data["start"], **typed)
         case "MultiBinary":
             return MultiBinary(data["shape"])
         case "Text":
@@ -66,6 +79,15 @@ def space_from_json(data: dict[str, Any]) -> Space:
         case "Tuple":
             return Tuple([space_from_json(part) for part in data["spaces"]])
     raise ValueError(f"unknown space type {data['type']!r}")
+
+
+def layout(space: Space) -> Any:
+    """What fixes the meaning of each flattened number. Bounds do not, since randomized physics can move them."""
+    if isinstance(space, Dict):
+        return [(key, layout(part)) for key, part in space.items()]
+    if isinstance(space, Tuple):
+        return [layout(part) for part in space]
+    return isinstance(space, Text), space.shape, choices(space).tolist(), np.ravel(getattr(space, "start", [])).tolist()
 
 
 def stack(space: Space, items: Sequence[Any]) -> Observations:
@@ -97,7 +119,7 @@ def flatten(space: Space, batch: Observations) -> np.ndarray:
     """(n, features) float32, with discrete parts one-hot. Text stays as it is, (n,) objects."""
     match space:
         case Box() | MultiBinary():
-            return np.ascontiguousarray(batch, np.float32).reshape(len(batch), -1)
+            return np.ascontiguousarray(batch, np.float32).reshape(len(batch), math.prod(space.shape))
         case Discrete() | MultiDiscrete():
             sizes = choices(space)
             indices = (np.asarray(batch, np.int64) - space.start).reshape(len(batch), -1)
@@ -127,11 +149,15 @@ def _stretch(
     return np.minimum(np.maximum(actions * scale + centre, low), high)
 
 
+class ZeroCentredBox(Box):
+    """Actions of a run of format 1, whose policy's 0 means 0 wherever a bound is missing."""
+
+
 class ActionMap:
     """From a network's terms to the environment's.
 
-    Continuous actions (n, size) have -1 and 1 at the bounds, where those are finite, and are
-    clipped to them, and rounded if the space holds integers. Discrete ones (n, parts) are indices from 0.
+    Continuous actions (n, size) have -1 and 1 at the bounds, and are clipped to them, and rounded if the space
+    holds integers. A missing bound counts as lying near the other one. Discrete ones (n, parts) are indices from 0.
     """
 
     def __init__(self, space: Space) -> None:
@@ -142,14 +168,22 @@ class ActionMap:
         self.rounded = self.continuous and self._dtype.kind != "f"
         if isinstance(space, Box):
             self.low, self.high = space.low.ravel().astype(float), space.high.ravel().astype(float)
-            # The largest float32 or int64 stands for no bound.
-            bounded = np.isfinite(self.low) & np.isfinite(self.high) & (self.high < 1e18)
-            low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
+            low, high = self._working_range(zero_centred=isinstance(space, ZeroCentredBox))
             self.centre, self.scale = (high + low) / 2, (high - low) / 2
             self.size = self.outputs = len(low)
         else:
             self.start = np.ravel(getattr(space, "start", 0))
             self.size, self.outputs = len(self.choices), int(self.choices.sum())
+
+    def _working_range(self, zero_centred: bool) -> tuple[np.ndarray, np.ndarray]:
+        has_low, has_high = self.low > -NO_BOUND, self.high < NO_BOUND
+        if zero_centred:
+            has_low = has_high = np.isfinite(self.low) & has_high
+        low, high = np.where(has_low, self.low, -1), np.where(has_high, self.high, 1)
+        return (
+            np.where(has_high & ~has_low, high - 2 * np.maximum(np.abs(high), 1), low),
+            np.where(has_low & ~has_high, low + 2 * np.maximum(np.abs(low), 1), high),
+        )
 
     def __call__(self, actions: np.ndarray) -> np.ndarray:
         if self.continuous:
@@ -158,6 +192,8 @@ class ActionMap:
 
     def cast(self, actions: np.ndarray) -> np.ndarray:
         """Actions in the environment's terms, in its type and shape."""
+        if self.continuous and math.isnan(actions.sum()):
+            raise NonFiniteError(DIVERGED)
         return (np.rint(actions) if self.rounded else actions).astype(self._dtype, copy=False).reshape(self._shape)
 
 

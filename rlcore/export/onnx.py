@@ -56,7 +56,11 @@ def _trial_inputs(observer: Observer, extent: tuple[np.ndarray, np.ndarray]) -> 
         for leaf, part in leaves(space, batch):
             if isinstance(leaf, Box):  # bounds such as ±3e38 stand for none
                 part[...] = np.where(np.abs(part) > 1e6, rng.normal(size=(rows, *leaf.shape)), part)
-        raw = np.hstack([part.reshape(rows, -1) for _, part in leaves(space, batch)]) if space.shape is None else batch
+        raw = (
+            np.hstack([part.reshape(rows, part[0].size) for _, part in leaves(space, batch)])
+            if space.shape is None
+            else batch
+        )
         feed = {"observations": raw, "history": np.zeros((rows, observer.history_width))}
         if observer.config.parameters == "both":
             feed["parameters"] = rng.uniform(*extent, (rows, len(extent[0])))

@@ -8,7 +8,7 @@ from gymnasium import Space
 
 from rlcore.envs.spaces import ActionMap, choices, leaves
 from rlcore.learners.network import Dense, PolicyNetwork
-from rlcore.learners.normalise import CLIP, EPSILON
+from rlcore.learners.normalise import CLIP, inverse_deviation
 from rlcore.rollout.observer import Observer
 
 
@@ -59,7 +59,8 @@ def policy_spec(network: PolicyNetwork, observer: Observer) -> PolicySpec:
     spaces, normaliser = observer.spaces, None
     if network.moments is not None and network.moments[0].any():
         _, mean, variance = network.moments[:, : spaces.inputs]
-        normaliser = Scaling(mean, (variance + EPSILON) ** -0.5, CLIP)
+        factors = [inverse_deviation(*column, network.epsilon) for column in zip(mean, variance, strict=True)]
+        normaliser = Scaling(mean, np.array(factors), CLIP)
     sees_parameters = observer.config.parameters == "both"
     return PolicySpec(
         observation=_encoding(spaces.observation),

@@ -20,7 +20,8 @@ class PolicyNetwork(NamedTuple):
     It gives continuous actions in `ActionMap`'s terms, or a score for every discrete choice.
     """
     moments: np.ndarray | None = None
-    """What `normalise` standardises its inputs by."""
+    epsilon: float = 1e-8
+    """Both are what `normalise` standardises its inputs by."""
 
 
 def saved_mlp(arrays: Arrays, hidden_layers: int, activation: Literal["tanh", "relu"]) -> tuple[Dense, ...]:

@@ -7,7 +7,7 @@ import numpy as np
 from rlcore.support.jit import kernel
 
 CLIP = 10.0
-EPSILON = 1e-8
+ROUNDING = 2e-7  # of float32, as a share of the value
 
 
 def new_moments(size: int) -> np.ndarray:
@@ -33,11 +33,19 @@ def update_moments(moments: np.ndarray, batch: np.ndarray) -> None:
 
 
 @kernel
-def normalise(moments: np.ndarray, batch: np.ndarray) -> np.ndarray:
+def inverse_deviation(mean: float, variance: float, epsilon: float) -> float:
+    """0 for what has never varied: no weight on it has been trained, so any change in use would only be noise."""
+    if not epsilon and variance <= (ROUNDING * mean) ** 2:
+        return 0.0
+    return 1 / math.sqrt(variance + epsilon)
+
+
+@kernel
+def normalise(moments: np.ndarray, batch: np.ndarray, epsilon: float) -> np.ndarray:
     """Standardise and clip `batch`, which may have only the leading columns; unchanged before any update."""
     result = np.empty(batch.shape, np.float32)
     for column in range(batch.shape[1]):
-        mean, scale = moments[1, column], 1 / math.sqrt(moments[2, column] + EPSILON)
+        mean, scale = moments[1, column], inverse_deviation(moments[1, column], moments[2, column], epsilon)
         limit = CLIP if moments[0, column] else math.inf
         for row in range(len(batch)):
             result[row, column] = min(max((batch[row, column] - mean) * scale, -limit), limit)

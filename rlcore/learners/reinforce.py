@@ -15,7 +15,7 @@ from rlcore.learners.network import PolicyNetwork, saved_mlp
 from rlcore.rollout.actors import ActionFunction
 from rlcore.rollout.collector import Collector
 from rlcore.rollout.observer import PolicyInput, Spaces
-from rlcore.support.settings import Fixed
+from rlcore.support.settings import Fixed, Initial
 from rlcore.support.tensor_file import Arrays
 from rlcore.support.torch_steps import descend, seeded_torch, set_learning_rate
 
@@ -41,7 +41,7 @@ class ReinforceConfig(EpisodicConfig):
     """After the baseline, divide by the episode's largest magnitude."""
     dropout: float = Field(0.0, ge=0, lt=1)
     """In the default network's hidden layers, during training."""
-    initial_log_std: float = Field(0.0, ge=-20, le=5)
+    initial_log_std: Annotated[float, Initial] = Field(0.0, ge=-20, le=5)
     """Of continuous actions, which span -1 to 1 between their bounds."""
     network: Annotated[str | None, Fixed] = None
     """`module:function`; `function(inputs, outputs)` gives a torch module in place of the default."""

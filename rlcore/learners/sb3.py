@@ -18,7 +18,7 @@ from rlcore.rollout.actors import ActionFunction
 from rlcore.rollout.collector import Collector
 from rlcore.rollout.observer import PolicyInput, Spaces
 from rlcore.support.plugins import import_extra
-from rlcore.support.settings import Fixed, Operational
+from rlcore.support.settings import Fixed, Initial, Operational, Role
 from rlcore.support.tensor_file import Arrays, under_prefix
 from rlcore.support.torch_steps import seeded_torch
 
@@ -36,6 +36,9 @@ class Sb3Config(LearnerConfig):
     """The deviation of Gaussian exploration noise, which TD3 and DDPG need; actions span -1 to 1."""
     device: Annotated[str, Operational] = "cpu"
     """A torch device, such as `cuda`."""
+
+    def keys_with(self, role: Role) -> list[str]:
+        return super().keys_with(role) + ["kwargs.policy_kwargs", "kwargs.use_sde"] * (role == Initial)
 
 
 @contextmanager
@@ -143,7 +146,8 @@ class Sb3(Learner):
         torch_tools.load_module(model.policy, under_prefix("policy", arrays) | under_prefix("critic", arrays))
         torch_tools.load_parts(arrays, **optimisers)
         for name, tensor in tensors.items():
-            tensor.data.copy_(tensor.new_tensor(arrays[name]))
+            if tensor.requires_grad:  # the others are settings, such as a fixed ent_coef
+                tensor.data.copy_(tensor.new_tensor(arrays[name]))
         if buffer := getattr(model, "replay_buffer", None):
             size = len(arrays["replay.rewards"])
             for name in _REPLAY:

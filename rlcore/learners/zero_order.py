@@ -51,6 +51,8 @@ class ZeroOrderConfig(EpisodicConfig):
     """Of the rewards still to come. Use `sum` where each step pays the same, as in CartPole."""
     normalise_observations: Annotated[bool, Fixed] = True
     """Standardise inputs by running statistics. Without it, small inputs drown in the model's biases."""
+    normalise_epsilon: float = Field(0.0, ge=0)
+    """Added to those statistics' variances. At 0 any scale works, and an input that has never varied is ignored."""
     embedding: Annotated[int, Fixed] = Field(16, ge=1, le=4096)
     """The default model's features for each candidate."""
     model: Annotated[str | None, Fixed] = None
@@ -173,7 +175,7 @@ class ZeroOrder(Learner):
         config, lengths = self.config, [len(rewards) for rewards in played.rewards]
         to_come = np.concatenate([returns_to_come(rewards, config.returns) for rewards in played.rewards])
         arrays = (
-            normalise(self._moments, played.columns[0]),
+            normalise(self._moments, played.columns[0], config.normalise_epsilon),
             played.columns[1],
             to_come.astype(np.float32),
             np.repeat(np.arange(len(lengths)), lengths),
@@ -193,7 +195,11 @@ class ZeroOrder(Learner):
         if view.action_mask is not None:
             masks = torch.as_tensor(view.action_mask, device=self._device).split(self._counts, 1)
         with torch.no_grad():
-            decisions = self.model(torch.as_tensor(normalise(self._moments, view.inputs), device=self._device))
+            decisions = self.model(
+                torch.as_tensor(
+                    normalise(self._moments, view.inputs, self.config.normalise_epsilon), device=self._device
+                )
+            )
             picks = [
                 decide(x, shifts.get(x.noise_index, 0.0), mask)[0] for x, mask in zip(decisions, masks, strict=True)
             ]
@@ -207,7 +213,7 @@ class ZeroOrder(Learner):
         def scores(inputs: torch.Tensor) -> torch.Tensor:
             return torch.cat([decide(decision, 0.0, None)[1] for decision in self.model(inputs)], dim=1)
 
-        return PolicyNetwork(torch_tools.Through(self.model, scores), self._moments)
+        return PolicyNetwork(torch_tools.Through(self.model, scores), self._moments, self.config.normalise_epsilon)
 
     def save(self) -> Arrays:
         arrays = torch_tools.save_parts(policy=self.model, optimiser=self._optimiser)

@@ -92,7 +92,8 @@ def _robustness(
         )
         return
     space, last, rows = config.context_space(), history[-1]["optimizer"], assessment["rows"]
-    ends = space.band(np.array(last["mean"]), np.sqrt(np.diag(last["cov"])))
+    curriculum = config.new_curriculum()
+    ends = curriculum.band(np.array(last["mean"]), np.sqrt(np.diag(last["cov"])))
     trained = dict(zip(space.names, zip(*ends, strict=True), strict=True))
     yield Section(
         "On the target",
@@ -102,7 +103,7 @@ def _robustness(
     if curves := [row for row in rows if row["kind"] == "curve"]:
         note = (
             "One parameter is fixed and the others are drawn from the target. "
-            "The training range is the last mean ± 2 std."
+            f"The training range is that of the last iteration ({curriculum.band_meaning})."
         )
         yield Section(
             "Robustness", note, holds_table(assessment), plots.robustness_curves(curves, trained, assessment["bound"])

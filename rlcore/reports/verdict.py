@@ -25,6 +25,7 @@ def summarise_outcome(
     ending = Ending(reached, "max_steps and iterations" if config.max_steps else "iterations")
     diagnosis = [
         *curriculum.diagnose([recorded_update(record) for record in history], ending),
+        *_passing_success(final),
         *_reward_hacking(history),
     ]
     return {
@@ -33,6 +34,14 @@ def summarise_outcome(
         "verdict": f"{verdict}.",
         "diagnosis": diagnosis,
     }
+
+
+def _passing_success(final: Mapping[str, float]) -> Iterator[str]:
+    if share := final.get("target/success_in_passing"):
+        yield (
+            f"{share:.0%} of the episodes reported success on some step but not on their last, and count as failures. "
+            "Set env.success to `any` to count them, or to `last` to keep it so."
+        )
 
 
 def _reward_hacking(history: Sequence[Record]) -> Iterator[str]:

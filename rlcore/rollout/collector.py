@@ -10,7 +10,7 @@ import numpy as np
 from rlcore.contexts.parameters import label_values
 from rlcore.contexts.space import ContextSpace
 from rlcore.envs.batch import Batch, EnvironmentFault, Observations, RawObservation
-from rlcore.envs.spaces import choices
+from rlcore.envs.spaces import DIVERGED, choices, map_observations
 from rlcore.errors import NonFiniteError, RunError
 from rlcore.rollout.actors import ActionFunction, Actor, as_actor
 from rlcore.rollout.observer import Observer, PolicyInput
@@ -45,7 +45,9 @@ class Episodes:
     """Of the learned reward; zero without one."""
     lengths: np.ndarray
     successes: np.ndarray
-    """1 or 0 as reported on the last step; NaN if the environment does not say."""
+    """1 or 0, as `env.success` defines it; NaN if the environment does not say."""
+    passing_successes: np.ndarray
+    """1 where an episode succeeded on some step, and yet does not count as a success."""
 
     def __len__(self) -> int:
         return len(self.returns)
@@ -70,10 +72,14 @@ def _tally(
     inputs: np.ndarray,
     rewards: np.ndarray,
     learned: np.ndarray,
+    success: np.ndarray,
     discount: float,
     totals: np.ndarray,
 ) -> int:
-    """Add a step to `totals` (return, learned return, length, discount so far); the first bad row, or -1."""
+    """Add a step to `totals` (return, learned return, length, discount so far, best success flag).
+
+    Returns the first row with something that is not finite, or -1.
+    """
     for row in range(len(running)):
         if running[row]:
             if not (math.isfinite(rewards[row]) and math.isfinite(learned[row])):
@@ -82,6 +88,7 @@ def _tally(
             totals[row, 1] += totals[row, 3] * learned[row]
             totals[row, 2] += 1
             totals[row, 3] *= discount
+            totals[row, 4] = np.fmax(totals[row, 4], success[row])
     return _first_bad_row(running, inputs)
 
 
@@ -115,6 +122,7 @@ class Collector:
         discount: float = 1.0,
         step_limit: float = math.inf,
         learned_reward: LearnedReward | None = None,
+        any_step_succeeds: bool = False,
     ) -> None:
         """In place of `draw`, a `script` gives each episode's physical values, which are not clipped, and its seed."""
         self.size, self.spaces = batch.size, observer.spaces
@@ -125,7 +133,7 @@ class Collector:
         """Which episode each row is playing, counted from the last `start`."""
         self.batch, self._observer, self._context_space = batch, observer, context_space
         self._discount, self._step_limit = discount, step_limit
-        self._learned_reward = learned_reward
+        self._learned_reward, self._any_step_succeeds = learned_reward, any_step_succeeds
         self._upcoming: Iterator[tuple]
         if script:
             self._upcoming = zip(script[0], *script, strict=True)
@@ -135,9 +143,10 @@ class Collector:
         self._contexts = np.zeros((self.size, len(context_space.names)))
         self._values = np.zeros_like(self._contexts)
         self._seeds = np.zeros(self.size, np.int64)
-        self._totals = np.zeros((self.size, 4))
+        self._totals = np.zeros((self.size, 5))
         self._zeros, self._no_rows = np.zeros(self.size), np.zeros(self.size, bool)
         self._begun = 0
+        self._actions = np.zeros(self.size)
         self._finished: list[tuple[float, ...]] = []
 
     def start(
@@ -163,22 +172,25 @@ class Collector:
         if self.steps + count > self._step_limit:
             raise OutOfSteps
         self.steps += count
+        self._actions = actions
         try:
             seen, rewards, terminated, truncated, success = self.batch.step(actions)
         except EnvironmentFault as fault:
             raise self._blame(fault) from fault
         if self._step_cap:
-            truncated = truncated | (self.running & (self._totals[:, 2] + 1 >= self._step_cap))
+            # The batch plays on in a row that was cut off, until its next reset.
+            rewards, terminated = np.where(self.running, rewards, 0), terminated & self.running
+            truncated = self.running & (truncated | (self._totals[:, 2] + 1 >= self._step_cap))
         learned = self._zeros
-        if self._learned_reward:
-            learned = self._learned_reward.function(
-                self.seen.observations, actions, seen.observations, terminated, truncated
-            )
+        if self._learned_reward and count:
+            step = self.seen.observations, actions, seen.observations, terminated, truncated
+            learned = np.zeros(self.size)
+            learned[self.running] = self._learned_reward.function(*map_observations(lambda x: x[self.running], step))
         if self._history.size:
             self._history = self._observer.history_after(self.view, actions)
         self.seen = self.reached = seen
         self.view = reached = self._observer.view(seen, self._history, self._values, self._no_rows)
-        row = _tally(self.running, self._numbers(), rewards, learned, self._discount, self._totals)
+        row = _tally(self.running, self._numbers(), rewards, learned, success, self._discount, self._totals)
         if row >= 0:
             sources = {"reward": rewards[row], "learned reward": learned[row], "observation": math.nan}
             raise self._non_finite(next(name for name, x in sources.items() if not math.isfinite(x)), row)
@@ -190,7 +202,11 @@ class Collector:
         if len(ended):
             for row in ended.tolist() if self._recorded else ():
                 number = self._offset + self.episode_numbers[row]
-                self._finished.append((number, *self._totals[row, :3], success[row], *self._contexts[row]))
+                best = self._totals[row, 4]
+                counted = best if self._any_step_succeeds else success[row]
+                self._finished.append(
+                    (number, *self._totals[row, :3], counted, best == 1 != counted, *self._contexts[row])
+                )
             self.running[ended] = False
             self._refill(ended)
         if self._learned_reward:
@@ -212,9 +228,9 @@ class Collector:
 
     def episodes(self) -> Episodes:
         """Every episode finished so far, in the order in which they began."""
-        table = np.array(self._finished, float).reshape(-1, 5 + len(self._context_space.names))
+        table = np.array(self._finished, float).reshape(-1, 6 + len(self._context_space.names))
         table = table[table[:, 0].argsort()]
-        return Episodes(table[:, 5:].copy(), *table[:, 1:5].T.copy())
+        return Episodes(table[:, 6:].copy(), *table[:, 1:6].T.copy())
 
     def _draw_ahead(self, draw: DrawContexts, rng: np.random.Generator) -> Iterator[tuple]:
         while True:
@@ -231,7 +247,7 @@ class Collector:
             if not (self._paired and number % 2):
                 self._latest_draw = next(self._upcoming)
             self._contexts[row], self._values[row], self._seeds[row] = self._latest_draw
-            self._totals[row] = 0, 0, 0, 1
+            self._totals[row] = 0, 0, 0, 1, math.nan
             self.episode_numbers[row] = number
             self.running[row] = mask[row] = True
             self._begun += 1
@@ -260,8 +276,11 @@ class Collector:
         return self._blame(EnvironmentFault(f"A non-finite {what} appeared", row, non_finite=True))
 
     def _blame(self, fault: EnvironmentFault) -> RunError:
+        if self._actions.dtype.kind == "f" and not np.isfinite(self._actions[fault.row]).all():
+            return NonFiniteError(DIVERGED)
         context = label_values(self._context_space.names, self._values[fault.row])
         message = f"{fault.what}, in the context {context} (episode seed {self._seeds[fault.row]})."
         if fault.non_finite:
-            return NonFiniteError(f"{message} Narrow the parameters' bounds, or mend its source.")
+            cure = "Validate the reward net there" if "learned" in fault.what else "Narrow the parameters' bounds"
+            return NonFiniteError(f"{message} {cure}, or mend its source.")
         return RunError(message)

@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Text, flatdim
+from gymnasium.spaces import Box, Text, flatdim
 from pydantic import Field
 
 from rlcore.contexts.space import ContextSpace
 from rlcore.envs.batch import RawObservation
-from rlcore.envs.spaces import ActionMap, flatten, space_to_json
+from rlcore.envs.spaces import NO_BOUND, ActionMap, flatten, layout, space_to_json
 from rlcore.errors import InputError
 from rlcore.rollout.history import cleared, pushed
 from rlcore.support.settings import Settings
@@ -51,11 +51,23 @@ class Spaces:
     def text(self) -> bool:
         return isinstance(self.observation, Text)
 
+    def difference(self, trained: "Spaces") -> str | None:
+        """Why a policy that was trained for other spaces would mean something else in these."""
+        if layout(self.observation) != layout(trained.observation):
+            return f"its observations were {trained.observation} and are now {self.observation}"
+        same = layout(self.action) == layout(trained.action)
+        if same and isinstance(self.action, Box) and isinstance(trained.action, Box):
+            now, then = (
+                np.array([x.low, x.high], float).clip(-NO_BOUND, NO_BOUND) for x in (self.action, trained.action)
+            )
+            same = np.allclose(now, then)
+        return None if same else f"its actions were {trained.action} and are now {self.action}"
+
 
 class Observer:
     """Lays out inputs as: the observation, earlier (observation, action) pairs newest first, parameters.
 
-    Pairs from before the episode are zero. Parameters are physical, scaled so that their extent is ±1.
+    Pairs from before the episode are zero. Parameters are physical, scaled to ±1 over their `input_range`.
     """
 
     def __init__(
@@ -79,7 +91,7 @@ class Observer:
         with_parameters = inputs + (0 if config.parameters == "hidden" else len(context_space.names))
         policy_inputs = with_parameters if config.parameters == "both" else inputs
         self.spaces = Spaces(observation, action, policy_inputs, with_parameters)
-        low, high = context_space.extent()
+        low, high = np.array([parameter.input_range or parameter.reach() for parameter in context_space.parameters]).T
         self.parameter_centre, self.parameter_scale = (high + low) / 2, (high - low) / 2
 
     def blank_history(self, rows: int) -> np.ndarray:

@@ -66,6 +66,7 @@ class Simulator:
                 discount=discount,
                 step_limit=step_limit,
                 learned_reward=learned_reward,
+                any_step_succeeds=self.env.success == "any",
             )
         except BaseException:
             batch.close()

@@ -5,27 +5,31 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from rlcore.config import RunConfig, build_config, flatten_keys
 from rlcore.curricula import Curriculum
-from rlcore.envs.spaces import space_from_json, space_to_json
+from rlcore.envs.spaces import ZeroCentredBox, space_from_json, space_to_json
 from rlcore.errors import InputError
 from rlcore.learners import Learner
 from rlcore.rollout.observer import Observer, Spaces
 from rlcore.runs.journal import Journal, Position
+from rlcore.runs.stored_config import aligned, from_format_1
 from rlcore.support.files import write_atomically, write_json
 from rlcore.support.folder_lock import is_locked, locked
+from rlcore.support.own_modules import prefer_if_importable
 from rlcore.support.seeds import stage_rng
-from rlcore.support.settings import Fixed
+from rlcore.support.settings import Fixed, Initial
 from rlcore.support.tensor_file import DamagedFileError, read_tensors
 from rlcore.support.yaml_file import Document, dump_yaml, read_yaml
 
-FORMAT = 1
+FORMAT = 2
 OWN_NAMES = (
     *("run.json", "config.yaml", "history.jsonl", "summary.json", "metrics.csv", "optimizer.csv", "attempts.csv"),
     *("report.html", "policy.safetensors", "critic.safetensors"),
@@ -106,13 +110,23 @@ class RunFolder:
 
     def read_config(self, changes: Mapping[str, Any] | None = None, *, trusted: bool = True) -> RunConfig:
         """With `trusted`, the user's modules are looked for where the first config lay."""
-        path, first = self.path / "config.yaml", Document(self.manifest["config"], "run.json")
-        folder = self.manifest["config_folder"] if trusted else None
-        return build_config(read_yaml(path) if path.exists() else first, folder, changes or {})
+        path, first, folder = self.path / "config.yaml", self.manifest["config"], self.manifest["config_folder"]
+        if not trusted:
+            prefer_if_importable(folder)
+        document = read_yaml(path) if path.exists() else Document(first, "run.json")
+        config = self._build(
+            replace(document, data=aligned(document.data, first)), folder if trusted else None, changes or {}
+        )
+        return config.with_parameters(aligned(config.parameters, first["parameters"]))
+
+    def _build(self, document: Document, folder: str | None, changes: Mapping[str, Any]) -> RunConfig:
+        if self.manifest["format"] == 1:
+            document = replace(document, data=from_format_1(document.data))
+        return build_config(document, folder, changes)
 
     @cached_property
     def first_config(self) -> RunConfig:
-        return build_config(Document(self.manifest["config"], "run.json"), None, {})
+        return self._build(Document(self.manifest["config"], "run.json"), None, {})
 
     def differences(self, config: RunConfig) -> dict[str, Any]:
         """The settings of `config` that differ from those that the run began with."""
@@ -125,14 +139,20 @@ class RunFolder:
         for key in sorted(changed, key=lambda key: not key.endswith(".kind")):
             if self.first_config.has_role(key, Fixed) or key == "reward":
                 raise InputError(f"{key} cannot change once a run has begun. Start a new run instead.")
+            if self.first_config.has_role(key, Initial):
+                raise InputError(
+                    f"{key} only acts when a run begins, so it cannot change now. Start a new run instead."
+                )
         return changed
 
     def write_config(self, config: RunConfig) -> None:
         write_atomically(self.path / "config.yaml", dump_yaml(config.data()))
 
     def observer(self, config: RunConfig) -> Observer:
-        spaces = (space_from_json(self.manifest[key]) for key in ("observation_space", "action_space"))
-        return Observer(config.observation, next(spaces), next(spaces), config.context_space())
+        observation, action = (space_from_json(self.manifest[key]) for key in ("observation_space", "action_space"))
+        if self.manifest["format"] == 1 and isinstance(action, Box):
+            action = ZeroCentredBox(action.low, action.high, action.shape, action.dtype.type)
+        return Observer(config.observation, observation, action, config.context_space())
 
     def learner(self, config: RunConfig, weights: Path | None, rng: np.random.Generator | None = None) -> Learner:
         """The learner saved in `weights`, or else the warm start's, or else a new one drawn from `rng`."""

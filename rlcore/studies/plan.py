@@ -17,12 +17,14 @@ from rlcore.config import MAX_ITERATIONS, Overrides, RunConfig, load_config, par
 from rlcore.errors import InputError
 from rlcore.evaluation.episodes import comparable_bound
 from rlcore.runs.folder import RunFolder
+from rlcore.runs.stored_config import in_format_1
 from rlcore.support.files import make_folder, write_json
 from rlcore.support.seeds import stage_rng
 from rlcore.support.settings import Operational, canonical
 from rlcore.support.yaml_file import parse_yaml
 
 MAX_RUNS = 2000
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -51,21 +53,31 @@ class Study:
 
     def open(self) -> tuple[str, list[Trial]]:
         """The study's id and trials. An `out` that holds a part of this same study is continued."""
-        base = resolve(self.base)[0]
+        began_in_format_1 = self._manifest().get("format") == 1
+
+        def as_begun(config: RunConfig) -> RunConfig:
+            return in_format_1(config) if began_in_format_1 else config
+
+        base = resolve(as_begun(self.base))[0]
         rng, space = stage_rng(0, "held out"), base.context_space()
         held_out = space.values(space.draw_target(base.evaluation.episodes, rng))
-        test = held_out, base.evaluation.model_dump(), comparable_bound(base, base.new_curriculum())
+        test = base.evaluation.model_dump(), comparable_bound(base, base.new_curriculum())
         trials = []
         for number, (name, variant) in enumerate(self.variants.items(), 1):
-            checked = check(variant).config
+            checked = check(as_begun(variant)).config
+            columns = [space.names.index(name) for name in checked.parameters]  # a warm start keeps its own order
             stem = re.sub(r"[^\w-]+", "-", name) if self.kind == "compare" else f"variant{number}"
             for seed in self.seeds:
                 config = checked.model_copy(update={"seed": seed})
                 folder = RunFolder(self.out / f"{stem}-seed{seed}")
                 if folder.exists:
                     _require_as_planned(folder, config)
-                trials.append(Trial(name, folder.path, config.data(), base.folder, *test))
+                trials.append(Trial(name, folder.path, config.data(), base.folder, held_out[:, columns], *test))
         return self._identify(), trials
+
+    def _manifest(self) -> dict[str, Any]:
+        path = self.out / "study.json"
+        return json.loads(path.read_bytes()) if path.exists() else {}
 
     def _identify(self) -> str:
         manifest = self.out / "study.json"
@@ -74,8 +86,8 @@ class Study:
                 if (self.out / name).exists():
                     raise InputError(f"{self.out} has a {name} of something else. Choose another --out.")
             make_folder(self.out)
-            write_json(manifest, {"format": 1, "id": uuid.uuid4().hex, "kind": self.kind})
-        found = json.loads(manifest.read_bytes())
+            write_json(manifest, {"format": FORMAT, "id": uuid.uuid4().hex, "kind": self.kind})
+        found = self._manifest()
         if found["kind"] != self.kind:
             raise InputError(f"{self.out} holds the results of `rlcore {found['kind']}`. Choose another --out.")
         return str(found["id"])
@@ -84,6 +96,8 @@ class Study:
 def _require_as_planned(folder: RunFolder, config: RunConfig) -> None:
     if differences := folder.differences(config):
         raise InputError(f"{folder.path} was run with another {next(iter(differences))}. Choose another --out.")
+    if list(folder.first_config.parameters) != list(config.parameters):
+        raise InputError(f"{folder.path} was run with the parameters in another order. Put them back as they were.")
     if changed := folder.differences(folder.read_config()).keys() - set(config.keys_with(Operational)):
         raise InputError(f"{folder.path} was resumed with another {min(changed)}. Move it away, and it is run anew.")
 

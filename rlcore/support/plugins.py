@@ -1,22 +1,14 @@
 """Finding code by name: built-in kinds, optional extras and the user's own `module:name`."""
 
 import importlib
-import sys
 from collections.abc import Mapping
 from functools import reduce
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from rlcore.errors import InputError, describe, suggest
+from rlcore.support.own_modules import require_own
 from rlcore.support.settings import canonical
-
-
-def make_importable(folder: str | Path) -> None:
-    """Appended, so that a user's `random.py` or `mlflow/` cannot shadow an installed package."""
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
-        importlib.invalidate_caches()
 
 
 def import_object(reference: str) -> Any:
@@ -34,6 +26,7 @@ def import_object(reference: str) -> Any:
             f"Cannot import '{module_name}' for '{reference}' ({describe(error)}). "
             "The module must be installed, on PYTHONPATH or beside the config."
         ) from error
+    require_own(module)
     try:
         return reduce(getattr, name.split("."), module)
     except AttributeError:

@@ -6,10 +6,21 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    FieldSerializationInfo,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    ValidationInfo,
+    field_serializer,
+    field_validator,
+)
 
 from rlcore.errors import suggest
-from rlcore.support.yaml_file import KeyPath
+from rlcore.support import free_form
+from rlcore.support.yaml_file import Bare, KeyPath
 
 MAX_PROBLEMS_SHOWN = 5
 
@@ -34,11 +45,14 @@ class Role(Enum):
     """Marks a field, as in `Annotated[int, Fixed]`."""
 
     FIXED = auto()
+    INITIAL = auto()
     OPERATIONAL = auto()
 
 
 Fixed = Role.FIXED
 """The setting defines the run or gives its checkpoints their meaning, so it cannot change on resume."""
+Initial = Role.INITIAL
+"""The setting only acts when a run begins, so a change on resume would be ignored."""
 Operational = Role.OPERATIONAL
 """The setting only says where or how patiently the work runs, so changing it leaves a comparison fair."""
 
@@ -78,13 +92,26 @@ class Settings(BaseModel):
     def _read_as_typed(cls, value: Any, info: ValidationInfo) -> Any:
         annotation = cls.model_fields[str(info.field_name)].annotation
         choices = get_args(annotation)
+        if _is_free_form(annotation):
+            return free_form.read(value, str(info.field_name))
         if isinstance(value, bool) and bool not in (annotation, *choices):
             raise ValueError("true or false does not fit here")
         if isinstance(value, str):
             literals = [x for x in (annotation, *choices) if get_origin(x) is Literal]
             words = {canonical(word): word for literal in literals for word in get_args(literal)}
-            return words.get(canonical(value), value)
+            return words.get(canonical(value), str(value) if isinstance(value, Bare) else value)
         return value
+
+    @field_serializer("*", mode="wrap", when_used="json")
+    def _store_as_given(self, value: Any, default: SerializerFunctionWrapHandler, info: FieldSerializationInfo) -> Any:
+        is_free = _is_free_form(type(self).model_fields[info.field_name].annotation)
+        return free_form.stored(value) if is_free else default(value)
+
+
+def _is_free_form(annotation: Any) -> bool:
+    return annotation in (Any, dict) or (
+        get_origin(annotation) is not Literal and any(map(_is_free_form, get_args(annotation)))
+    )
 
 
 def explain(error: ValidationError, model: type[BaseModel], prefix: KeyPath, locate: Callable[[KeyPath], str]) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.representer import SafeRepresenter
 from ruamel.yaml.scalarbool import ScalarBoolean
 
 from rlcore.errors import InputError
@@ -22,7 +23,13 @@ MAX_VALUES = 10_000  # with aliases expanded
 # Web pages and chats turn spaces into no-break ones, which YAML would take as part of a key or value.
 _PASTED_SPACES = re.compile(r"(?m)(?:^|(?<=[:,-]))[ \xa0]+")
 
+_AMBIGUOUS = re.compile(r"(?i:yes|no|on|off|-?inf)|None|\(.*,.*\)")
+
 KeyPath = tuple[str | int, ...]
+
+
+class Bare(str):
+    """Text without quotes that may stand for something else, such as `no` or `None`."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +63,9 @@ def parse_yaml(content: bytes | str, source: str) -> Document:
         text = content if isinstance(content, str) else content.decode(json.detect_encoding(content))
         text = _PASTED_SPACES.sub(lambda found: " " * len(found[0]), text)
         _check_limits(text, source)
-        return Document(_plain(YAML().load(text), (), lines), source, lines)
+        reader = YAML()
+        reader.preserve_quotes = True
+        return Document(_plain(reader.load(text), (), lines), source, lines)
     except InputError:
         raise
     except (ReaderError, UnicodeDecodeError) as error:
@@ -67,8 +76,17 @@ def parse_yaml(content: bytes | str, source: str) -> Document:
         raise InputError(f"{source} is not valid YAML: {error}") from error
 
 
+class _Representer(SafeRepresenter):
+    def represent_text(self, text: str) -> Any:
+        return self.represent_scalar("tag:yaml.org,2002:str", text, "'" if _AMBIGUOUS.fullmatch(text) else None)
+
+
+_Representer.add_representer(str, _Representer.represent_text)
+
+
 def dump_yaml(data: Any) -> str:
     writer, text = YAML(typ="safe", pure=True), io.StringIO()
+    writer.Representer = _Representer
     writer.default_flow_style = False
     writer.allow_unicode = not {"\x85", "\xa0"} & set(json.dumps(data, ensure_ascii=False))  # these need escaping
     writer.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
@@ -109,14 +127,23 @@ def _plain(node: Any, path: KeyPath, lines: dict[KeyPath, int]) -> Any:
     if isinstance(node, dict):
         for key, position in (node.lc.data or {}).items():  # type: ignore[attr-defined]
             lines[(*path, str(key))] = position[0] + 1
-        return {str(key): _plain(value, (*path, str(key)), lines) for key, value in node.items()}
+        return {_plain_key(key): _plain(value, (*path, str(key)), lines) for key, value in node.items()}
     if isinstance(node, list):
         return [_plain(value, (*path, index), lines) for index, value in enumerate(node)]
     if isinstance(node, bool | ScalarBoolean):
         return bool(node)
     if isinstance(node, datetime.date):
         return node.isoformat()
-    return next((kind(node) for kind in (int, float, str) if isinstance(node, kind)), node)
+    if type(node) is str and _AMBIGUOUS.fullmatch(node):
+        return Bare(node)
+    if isinstance(node, str):  # JSON escapes an emoji as two halves
+        return node.encode("utf-16", "surrogatepass").decode("utf-16")
+    return next((kind(node) for kind in (int, float) if isinstance(node, kind)), node)
+
+
+def _plain_key(key: Any) -> Any:
+    plain = _plain(key, (), {})
+    return plain if isinstance(plain, int | float | None) else str(plain)
 
 
 def _explain(error: MarkedYAMLError, source: str) -> str:

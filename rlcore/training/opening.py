@@ -5,7 +5,9 @@ from pathlib import Path
 
 from rlcore.checks.check import check, resolve
 from rlcore.checks.reward_validation import write_validation
+from rlcore.checks.wrappers import check_wrappers
 from rlcore.config import ConfigSource, Overrides, RunConfig, load_config, parse_overrides
+from rlcore.curricula.bounded import BoundedConfig
 from rlcore.errors import InputError
 from rlcore.rollout.simulator import Simulator
 from rlcore.runs.folder import RunFolder
@@ -33,10 +35,7 @@ def reopen(out: str | Path, overrides: Overrides = ()) -> Job:
     """Verify a run folder and find where it stands, without writing to it."""
     folder, changes = RunFolder(out), parse_overrides(overrides)
     config = folder.read_config(changes)
-    if any(key.startswith("env.") for key in folder.changed_settings(config)):
-        spaces, before = resolve(config)[1], folder.observer(config).spaces
-        if (spaces.inputs, spaces.action) != (before.inputs, before.action):
-            raise InputError("env: these settings change its observations or actions. Start a new run instead.")
+    _require_same_task(folder, config)
     checkpoint, position = folder.journal.latest()
     if config.iterations < position.iterations:
         raise InputError(f"iterations: the run has already done {position.iterations}. Set at least that.")
@@ -61,3 +60,18 @@ def reopen(out: str | Path, overrides: Overrides = ()) -> Job:
 def least_steps(config: RunConfig) -> int:
     """With fewer left, some stage could not take a single step."""
     return max(config.learner.envs, Simulator.width)
+
+
+def _require_same_task(folder: RunFolder, config: RunConfig) -> None:
+    changed = folder.changed_settings(config)
+    # Always, since the environment's code may have changed as well as its settings.
+    if difference := resolve(config)[1].difference(folder.observer(config).spaces):
+        raise InputError(f"env: it no longer fits this run, since {difference}. Undo the change, or start a new run.")
+    if any(key.startswith("env.") for key in changed):
+        check_wrappers(config)
+    rescaled = sorted(changed.keys() & {"curriculum.discount", "reward.paces"})
+    if rescaled and isinstance(config.curriculum, BoundedConfig) and config.curriculum.performance_bound == "auto":
+        raise InputError(
+            f"{rescaled[0]} changes the return that the automatic performance bound was made for. "
+            "Set curriculum.performance_bound to a number too."
+        )

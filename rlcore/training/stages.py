@@ -192,7 +192,10 @@ def evaluate(job: Job, weights: Path, final: bool) -> dict[str, float]:
         request = affordable_request(len(config.parameters), episodes.lengths.mean(), job.position.train_steps)
         if request:
             assess(job.folder, request, job.folder.path / "evaluation")
-    return _summarise(config, "target", episodes)
+    metrics = _summarise(config, "target", episodes)
+    if final and config.env.success is None and episodes.passing_successes.any():
+        metrics["target/success_in_passing"] = float(episodes.passing_successes.mean())
+    return metrics
 
 
 @dataclass(frozen=True)
@@ -244,6 +247,6 @@ def _summarise(config: RunConfig, stage: str, episodes: Episodes) -> dict[str, f
         }
         if config.reward:
             metrics["learned_return"] = episodes.learned_returns.mean()
-        if not np.isnan(episodes.successes).all():
+        if not np.isnan(episodes.successes).all() or episodes.passing_successes.any():
             metrics["success_rate"] = np.nan_to_num(episodes.successes).mean()
     return {f"{stage}/{name}": float(value) for name, value in metrics.items()}

@@ -1,7 +1,9 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import cli, config, config_file
+from toys import Slider
 
 from rlcore import InputError, load_config, presets
 from rlcore.checks.check import check
@@ -144,3 +146,44 @@ def test_shared_randomness_is_not_blamed_on_a_parameter(caplog):
 def test_init_says_when_it_cannot_tell_what_works():
     assert cli("init", "toys:Legacy", "--kwarg", "seeds=false", "--out", "mine.yaml").exit_code == 0
     assert "some of these may do nothing" in Path("mine.yaml").read_text()
+
+
+class Cached(Slider):
+    """Its motion uses the mass that it was built with, and only the momentum that it shows uses the current one."""
+
+    def step(self, action):
+        shown, self.mass = self.mass, 1.0
+        observation, *rest = super().step(action)
+        self.mass = shown
+        return observation * np.float32([1, shown]), *rest
+
+
+class Worn(Slider):
+    """Every episode leaves it with a little more drag."""
+
+    def reset(self, **options):
+        self.drag += 0.01
+        return super().reset(**options)
+
+
+@pytest.mark.parametrize(
+    ("env", "name", "result"),
+    [
+        (f"{__name__}:Cached", "mass", "changes only a read-out"),
+        ("toys:Gauge", "gain", "changes only a read-out"),
+        ({"id": "toys:Gauge", "kwargs": {"pay": 0}}, "mass", "works"),  # motion counts, though no reward shows it
+        ("toys:Steady", "pay", "works"),
+    ],
+)
+def test_a_value_that_is_only_shown_is_told_from_one_that_acts(env, name, result, caplog):
+    (finding,) = check(config(env=env, parameters={name: {"range": [0.5, 2]}})).findings
+    assert (finding.result, "no motion, reward or ending" in caplog.text) == (result, result != "works")
+
+
+def test_state_that_outlasts_a_reset_does_not_hide_a_dead_parameter(caplog):
+    assert check(config(env=f"{__name__}:Worn")).findings[0].result == "works"
+    assert "keeps state past a reset" in caplog.text
+    with pytest.raises(InputError, match="paint: it has no effect"):
+        check(config(env=f"{__name__}:Worn", parameters={"paint": {"range": [1, 5]}}))
+    assert cli("init", f"{__name__}:Worn", "--out", "mine.yaml").exit_code == 0
+    assert "paint" not in Path("mine.yaml").read_text()

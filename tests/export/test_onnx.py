@@ -1,11 +1,15 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
 from helpers import cli, evaluate, train
+from toys import Match
 
 import rlcore
+from rlcore.envs.spaces import stack
+from rlcore.learners.ppo.learner import Ppo
 
 
 def match(observations, actions):
@@ -33,6 +37,29 @@ def test_exports_verify(settings):
     session = onnxruntime.InferenceSession("run/policy.onnx")
     assert (session.get_inputs()[0].name, session.get_outputs()[0].name) == ("observations", "actions")
     assert cli("export", "run").exit_code == 2
+
+    policy, cues = rlcore.load_policy("run"), [Match(**settings["env"]["kwargs"]).reset(seed=n)[0] for n in range(6)]
+    raw = [[x["cue"], *x["filler"].ravel()] for x in cues] if isinstance(cues[0], dict) else cues
+    feed = {"observations": raw, "history": np.zeros((6, 8)), "parameters": np.full((6, 1), 1.5)}
+    actions = session.run(None, {x.name: np.float32(feed[x.name]) for x in session.get_inputs()})[0]
+    assert actions == pytest.approx(
+        policy.act(stack(policy.observation_space, cues), parameters={"pay": 1.5}), abs=1e-5
+    )
+
+
+@pytest.mark.parametrize("actions", ["box", "discrete"])
+def test_a_graph_that_acts_otherwise_is_not_written(actions, monkeypatch):
+    train({"learner.learning_rate": 0.01}, **match("box", actions))
+    right = Ppo.export_network
+
+    def wrong(learner):
+        *hidden, last = (network := right(learner)).layers
+        return network._replace(layers=(*hidden, last._replace(weight=-last.weight)))
+
+    monkeypatch.setattr(Ppo, "export_network", wrong)
+    result = cli("export", "run")
+    assert (result.exit_code, "differ from the policy's" in result.output) == (1, True)
+    assert not Path("run/policy.onnx").exists()
 
 
 def test_an_export_acts_as_the_policy_at_any_batch_size():

@@ -1,4 +1,8 @@
+from pathlib import Path
+from types import SimpleNamespace
+
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
@@ -7,6 +11,7 @@ from scipy.special import softmax
 from scipy.stats import norm
 
 import rlcore
+from rlcore.export.onnx import export_onnx
 from rlcore.learners import Budget, sampling
 from rlcore.learners.normalise import new_moments, normalise, update_moments
 from rlcore.learners.ppo import compiled_path, maths, mlp
@@ -124,8 +129,8 @@ def test_moments_pool_to_numpys():
     data, moments = np.random.default_rng(0).normal(50, 3, (90, 2)), new_moments(2)
     for part in np.split(data, [1, 40]):
         update_moments(moments, part)
-    assert normalise(moments, data) == pytest.approx((data - data.mean(0)) / data.std(0), abs=1e-5)
-    assert normalise(moments, np.array([[1e9, -1e9]])).tolist() == [[10, -10]]
+    assert normalise(moments, data, 0.0) == pytest.approx((data - data.mean(0)) / data.std(0), abs=1e-5)
+    assert normalise(moments, np.array([[1e9, -1e9]]), 0.0).tolist() == [[10, -10]]
 
 
 # Without bootstrapping, all five steps look alike and V is their mean return; with it, 1 / (1 - 0.8).
@@ -172,24 +177,82 @@ def test_schedules_run_over_the_whole_run():
     assert rates == pytest.approx([0.005, 0.003, 0.001])  # at the second of two rollouts in each third
 
 
-def test_every_option_changes_the_result():
-    options = {
-        **{"envs": 2, "rollout_steps": 100, "epochs": 3, "minibatch": 50, "learning_rate": 0.1, "clip": 0.1},
-        **{"learning_rate_schedule": "constant", "clip_schedule": "linear", "gamma": 0.9, "gae_lambda": 0.5},
-        **{"value_weight": 2, "entropy_weight": 0.1, "max_gradient_norm": None, "target_kl": 1e-5},
-        **{"normalise_observations": False, "normalise_rewards": False, "hidden": [8], "activation": "relu"},
-        **{"initial_log_std": -1, "network": "toys:narrow_net", "compiled": False},
+def after_training(**changes):
+    """A learner after two rollouts, with its statistics and what it was made of."""
+    settings = config({"learner.learning_rate": 0.03} | {f"learner.{key}": x for key, x in changes.items()})
+    with collector_for(settings, settings.learner.envs) as collector:
+        ppo = Ppo(settings.learner, collector.spaces, np.random.default_rng(0))
+        first, batches, update = ppo.save(), [], ppo.path.update
+        ppo.path.update = lambda *given: batches.append(given) or update(*given)
+        statistics = ppo.train(collector, Budget(400), np.random.default_rng(0))
+    (samples, _, _), (_, _, last_settings) = batches[0], batches[-1]
+    moved = {
+        net: np.abs(ppo.save()[f"{net}.0.weight"] - first[f"{net}.0.weight"]).max() for net in ("policy.net", "critic")
     }
-    assert options.keys() == PpoConfig.model_fields.keys() - {"kind", "device"}
+    return SimpleNamespace(
+        **statistics,
+        ppo=ppo,
+        saved=ppo.save(),
+        first=first,
+        samples=samples,
+        last=last_settings,
+        moved=moved,
+        rows=collector.size,
+    )
 
-    def weights(change):
-        settings = config({"learner.learning_rate": 0.03} | {f"learner.{key}": x for key, x in change.items()})
-        with collector_for(settings, settings.learner.envs) as collector:
-            ppo = Ppo(settings.learner, collector.spaces, np.random.default_rng(0))
-            ppo.train(collector, Budget(400), np.random.default_rng(0))
-        return ppo.save()["policy.net.0.weight"].tobytes()
 
-    assert len({weights({}), *(weights({key: value}) for key, value in options.items())}) == len(options) + 1
+# Each option, a value for it, and what that must bring about, given the result and the one without it.
+EFFECTS = {
+    "envs": (2, lambda x, _: x.rows == 2),
+    "rollout_steps": (100, lambda x, _: len(x.samples.inputs) == 100),
+    "epochs": (3, lambda x, _: x.gradient_steps == 2 * 3 * 2),
+    "minibatch": (50, lambda x, _: x.gradient_steps == 2 * 2 * 4),
+    "learning_rate": (1e-4, lambda x, _: 1e-4 < x.moved["policy.net"] < 7e-4),  # Adam moves by about the rate
+    "learning_rate_schedule": ("constant", lambda x, y: (x.learning_rate, y.learning_rate) == (0.03, 0.015)),
+    "clip": (0.01, lambda x, y: x.clip_fraction > y.clip_fraction + 0.1),
+    "clip_schedule": ("linear", lambda x, y: (x.last.clip, y.last.clip) == (0.1, 0.2)),
+    "gamma": (0, lambda x, _: -5 < x.samples.value_targets.min() < x.samples.value_targets.max() <= 0),  # rewards
+    "gae_lambda": (0, lambda x, y: abs(x.samples.value_targets.mean()) < abs(y.samples.value_targets.mean()) / 3),
+    "value_weight": (0, lambda x, y: x.moved["critic"] == 0 < y.moved["critic"]),
+    "entropy_weight": (9, lambda x, y: x.saved["policy.log_std"] > 0.15 > y.saved["policy.log_std"]),
+    "max_gradient_norm": (1e-9, lambda x, y: x.moved["policy.net"] < y.moved["policy.net"] / 1000),
+    "target_kl": (1e-9, lambda x, _: x.gradient_steps == 2),
+    "normalise_observations": (False, lambda x, y: x.samples.inputs[:, 1].std() < 0.6 < y.samples.inputs[:, 1].std()),
+    "normalise_rewards": (False, lambda x, y: x.samples.value_targets.mean() < 1.5 * y.samples.value_targets.mean()),
+    "normalise_epsilon": (1e4, lambda x, _: np.abs(x.samples.inputs).max() < 0.05),
+    "hidden": ([8], lambda x, _: x.saved["policy.net.0.weight"].shape == (8, 2)),
+    "activation": ("relu", lambda x, y: x.ppo.path.values(FAR)[0] ** 2 > 1e4 > y.ppo.path.values(FAR)[0] ** 2),
+    "initial_log_std": (-3, lambda x, _: x.samples.actions.std() == pytest.approx(np.exp(-3), rel=0.2)),
+    "network": ("toys:narrow_net", lambda x, _: "policy.net.1.weight" in x.saved),
+    "compiled": (False, lambda x, _: isinstance(x.ppo.path.model, torch.nn.Module)),
+}
+FAR = np.float32([[1e4, 1e4]])
+
+
+@pytest.mark.parametrize("option", sorted(PpoConfig.model_fields.keys() - {"kind", "device"}))
+def test_every_option_has_its_effect(option):
+    value, holds = EFFECTS[option]
+    assert holds(after_training(**{option: value}), after_training())
+
+
+@pytest.mark.parametrize("units", [{"gain": 1e-6}, {"pay": 1e-6}, {"gain": 1e6, "pay": 1e6}])
+def test_learning_does_not_depend_on_the_units(units):
+    task = {
+        "curriculum": "target",
+        "learner": {"envs": 4, "rollout_steps": 200, "learning_rate": 0.003, "hidden": [16]},
+    }
+    plain = train(env="toys:Gauge", out="plain", **task)["target_return"]
+    scaled = train(env={"id": "toys:Gauge", "kwargs": units}, **task)["target_return"]
+    assert scaled / units.get("pay", 1) == pytest.approx(plain, rel=0.01)
+
+
+def test_an_input_that_never_varied_is_ignored_in_use():
+    train({"learner.learning_rate": 0.01}, env="toys:Gauge")
+    export_onnx("run", Path("policy.onnx"))
+    batch = np.float32([[0.3, 0, 0.25], [0.3, 0, 0.251], [0.3, 0, 9], [-0.3, 0, 0.25]])
+    (exported,) = onnxruntime.InferenceSession("policy.onnx").run(None, {"observations": batch})
+    for first, *rest, other in (rlcore.load_policy("run").act(batch).ravel(), exported.ravel()):
+        assert (rest, first < other) == ([first, first], True)
 
 
 def test_a_missing_device_is_refused():

@@ -25,16 +25,17 @@ def test_nothing_is_overwritten():
         train(out="mine")
     with pytest.raises(InputError, match="holds no run"):
         rlcore.resume("mine")
-    for change in (
-        {"seed": 1},
-        {"learner.hidden": [3]},
-        {"iterations": 2},
-        {"curriculum.kind": "uniform"},
-        {"env.kwargs.typo": 1},
-        {"env.wrappers": ["gymnasium.wrappers:TimeAwareObservation"], "env.max_episode_steps": 20},
-        {"iterations": 9, "max_steps": 2650},
+    longer = {"env.wrappers": ["gymnasium.wrappers:TimeAwareObservation"], "env.max_episode_steps": 20}
+    for change, message in (
+        ({"seed": 1}, "seed cannot change"),
+        ({"learner.hidden": [3]}, r"learner\.hidden cannot change"),
+        ({"iterations": 2}, "iterations: the run has already done 3"),
+        ({"curriculum.kind": "uniform"}, r"curriculum\.kind cannot change"),
+        ({"env.kwargs.typo": 1}, "cannot make toys:Slider.*typo"),
+        (longer, r"observations were Box\(-inf, inf, \(2,\)"),
+        ({"iterations": 9, "max_steps": 2650}, "max_steps: the run has used up its 2,650"),
     ):
-        with pytest.raises(InputError):
+        with pytest.raises(InputError, match=message):
             rlcore.resume("run", change, track=False)
     assert contents(".") == before
 
@@ -106,7 +107,7 @@ def test_one_writer_at_a_time():
 
 def test_a_newer_format_is_refused():
     manifest = create(config(), "run").path / "run.json"
-    manifest.write_text(manifest.read_text().replace('"format": 1', '"format": 2'))
+    manifest.write_text(manifest.read_text().replace('"format": 2', '"format": 3'))
     with pytest.raises(InputError, match="Upgrade rlcore"):
         rlcore.load_policy("run")
 

@@ -1,10 +1,11 @@
 import json
+import random
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import bits, config, summary, table, train
+from helpers import PROBE, bits, config, summary, table, train
 from threadpoolctl import threadpool_info
 
 import rlcore
@@ -173,10 +174,22 @@ def test_threads_are_set_for_the_run_alone(threads):
     assert (during, counts()) == ({threads}, {1})
 
 
-def test_a_run_leaves_global_generators_alone():
-    np.random.seed(3)  # noqa: NPY002
-    train()
-    assert np.random.random() == np.random.RandomState(3).random()  # noqa: NPY002
+@pytest.mark.parametrize(
+    "learner",
+    [{"network": "toys:narrow_net"}, "reinforce", {"kind": "sb3", "kwargs": {"learning_starts": 30, "batch_size": 4}}],
+)
+def test_a_run_leaves_global_generators_alone(learner):
+    def draws():
+        return random.random(), np.random.random(), torch.rand(1).item()  # noqa: NPY002
+
+    def seed_all():
+        random.seed(3), np.random.seed(3), torch.manual_seed(3)  # noqa: NPY002
+
+    seed_all()
+    expected = draws()
+    seed_all()
+    train({"evaluation.greedy": False}, env="toys:Probe", learner=learner, **PROBE)
+    assert draws() == expected
 
 
 @pytest.mark.slow

@@ -26,7 +26,7 @@ def init(
     from rlcore.checks.starter import starter_config
     from rlcore.config import parse_overrides
     from rlcore.envs.make import EnvConfig
-    from rlcore.support.plugins import make_importable
+    from rlcore.support.own_modules import make_importable
 
     path = out or Path(re.sub(r"\W+", "-", re.split("[:/]", env)[-1]).lower() + ".yaml")
     if path.exists():

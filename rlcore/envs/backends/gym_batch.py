@@ -2,10 +2,10 @@
 
 import copy
 import math
-import signal
-import threading
+import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,15 +15,23 @@ from rlcore.envs.batch import Batch, EnvironmentFault, RawObservation, StepResul
 from rlcore.envs.make import MAX_EPISODE_STEPS, EnvConfig, time_limit
 from rlcore.envs.physics.randomized import RandomizedEnv
 from rlcore.envs.spaces import choices, stack
+from rlcore.envs.watchdog import Hung, watchdog
 from rlcore.errors import InputError, describe
 
+BUILDING = -1
+"""Announced in place of a row while an environment is being made, which may take far longer than a step."""
 
-class _Hung(BaseException):
-    """Not an Exception, so that an environment's own handlers let it through."""
 
-
-def _raise_hung(*_: object) -> None:
-    raise _Hung
+def _number(value: Any, what: str, row: int) -> float:
+    """Environments give scalars in many wrappings, such as an array of one."""
+    if isinstance(value, float | int | np.bool_ | np.number):
+        return float(value)
+    try:
+        return float(np.asarray(value, float).item())
+    except (TypeError, ValueError):
+        raise EnvironmentFault(
+            f"The environment's {what} must be one number, but is {reprlib.repr(value)}", row
+        ) from None
 
 
 class GymBatch(Batch):
@@ -35,7 +43,10 @@ class GymBatch(Batch):
         announce: Callable[[int], None] | None = None,
     ) -> None:
         """`announce(row)` is called before each row's turn, in place of this process's own timeout."""
-        self.envs = [RandomizedEnv(config, parameters) for _ in range(size)]
+        self.envs, tell = [], announce or (lambda row: None)
+        for row in range(size):
+            tell(BUILDING)
+            self.envs.append(RandomizedEnv(config, parameters, before_first_reset=partial(tell, row)))
         first = self.envs[0]
         self.size, self.max_episode_steps = size, time_limit(first.env)
         self.observation_space, self.action_space = first.env.observation_space, first.env.action_space
@@ -64,9 +75,11 @@ class GymBatch(Batch):
             for row in self._running.nonzero()[0].tolist():
                 begin_turn(row)
                 member = self.envs[row]
-                observation, reward, terminated[row], truncated[row], info = member.env.step(actions[row])
-                rewards[row] = reward if isinstance(reward, float) else np.asarray(reward).item()
-                success[row] = info.get("is_success", info.get("success", np.nan))
+                observation, reward, ended, cut_off, info = member.env.step(actions[row])
+                rewards[row] = _number(reward, "reward", row)
+                terminated[row], truncated[row] = _number(ended, "terminated", row), _number(cut_off, "truncated", row)
+                if (flag := info.get("is_success", info.get("success"))) is not None:
+                    success[row] = min(_number(flag, "success flag", row), 1.0)
                 self._keep(row, observation, info)
                 if member.adapter.is_unstable():
                     raise EnvironmentFault("The simulation diverged", row, non_finite=True)
@@ -97,7 +110,8 @@ class GymBatch(Batch):
     def _keep(self, row: int, observation: Any, info: dict) -> None:
         shape, is_array = self.observation_space.shape, type(observation) is np.ndarray
         if shape is not None and (observation.size if is_array else np.size(observation)) != math.prod(shape):
-            raise ValueError(f"its observation has shape {np.shape(observation)}, but its space {shape}")
+            what = f"The environment's observation has shape {np.shape(observation)}, but its space {shape}"
+            raise EnvironmentFault(what, row)
         # Copied, since an environment may reuse its buffer, or even share it with the others.
         self._observations[row] = observation.copy() if is_array else copy.deepcopy(observation)
         if self._choices and "action_mask" in info:
@@ -113,31 +127,23 @@ class GymBatch(Batch):
 
     @contextmanager
     def _taking_turns(self, method: str) -> Iterator[Callable[[int], None]]:
-        """Blame whatever goes wrong on the row whose turn it is. Signals only reach the main thread."""
-        timed = self._announce is None and threading.current_thread() is threading.main_thread()
+        """Blame whatever goes wrong on the row whose turn it is."""
         current = 0
 
         def begin_turn(row: int) -> None:
             nonlocal current
             current = row
-            if timed:
-                signal.setitimer(signal.ITIMER_REAL, self._timeout)
-            elif self._announce:
+            if self._announce:
                 self._announce(row)
+            else:
+                start_clock()
 
-        if timed:
-            earlier_timer = signal.setitimer(signal.ITIMER_REAL, 0)
-            earlier_handler = signal.signal(signal.SIGALRM, _raise_hung)
         try:
-            yield begin_turn
-        except _Hung:
+            with watchdog(self._timeout) as start_clock:
+                yield begin_turn
+        except Hung:
             raise EnvironmentFault(f"The environment hung in {method} for {self._timeout:g} s", current) from None
         except EnvironmentFault:
             raise
         except (Exception, SystemExit) as error:
             raise EnvironmentFault(f"The environment raised {describe(error)!r} in {method}", current) from error
-        finally:
-            if timed:
-                signal.setitimer(signal.ITIMER_REAL, 0)
-                signal.signal(signal.SIGALRM, earlier_handler)
-                signal.setitimer(signal.ITIMER_REAL, *earlier_timer)

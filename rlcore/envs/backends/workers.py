@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rlcore.contexts.parameters import ParameterConfig
-from rlcore.envs.backends.gym_batch import GymBatch
+from rlcore.envs.backends.gym_batch import BUILDING, GymBatch
 from rlcore.envs.batch import Batch, EnvironmentFault, RawObservation, StepResult
 from rlcore.envs.make import EnvConfig
 from rlcore.envs.spaces import choices, concatenate
@@ -32,6 +32,7 @@ class _Worker(Child):
         with tempfile.TemporaryFile() as board:
             board.truncate(16)
             self._board = _turn_board(board.fileno())
+            self._board[1] = BUILDING
             super().__init__(__name__, board.fileno())
 
     def receive(self, timeout: float) -> Any:
@@ -39,7 +40,7 @@ class _Worker(Child):
         while not self.connection.poll(0.1):
             if self._board[0] != turns:
                 turns, since = self._board[0], time.monotonic()
-            elif time.monotonic() - since > timeout:
+            elif time.monotonic() - since > (START_SECONDS if self._board[1] == BUILDING else timeout):
                 self.process.kill()
                 raise self._fault(f"The environment hung for {timeout:g} s")
         try:
@@ -53,7 +54,7 @@ class _Worker(Child):
         return reply
 
     def _fault(self, what: str) -> EnvironmentFault:
-        return EnvironmentFault(what, self.rows.start + int(self._board[1]))
+        return EnvironmentFault(what, self.rows.start + max(int(self._board[1]), 0))
 
 
 class WorkerBatch(Batch):
@@ -65,7 +66,7 @@ class WorkerBatch(Batch):
             for worker, rows in zip(self.workers, shares, strict=True):
                 worker.send("make", config, dict(parameters), len(rows))
             for worker in self.workers:
-                vars(self).update(worker.receive(START_SECONDS))
+                vars(self).update(worker.receive(self._timeout))
         except BaseException as error:
             self.close()
             if isinstance(error, EnvironmentFault):
@@ -89,7 +90,15 @@ class WorkerBatch(Batch):
     def _ask_all(self, method: str, *arrays: np.ndarray) -> list[Any]:
         for worker in self.workers:
             worker.send(method, *(array[worker.rows] for array in arrays))
-        return [worker.receive(self._timeout) for worker in self.workers]
+        replies, faults = [], []
+        for worker in self.workers:  # all of them, or an unread reply would pass for the answer to the next request
+            try:
+                replies.append(worker.receive(self._timeout))
+            except EnvironmentFault as fault:
+                faults.append(fault)
+        if faults:  # one that only diverged leaves the batch usable, so any other comes first
+            raise min(faults, key=lambda fault: fault.non_finite)
+        return replies
 
     def _join(self, parts: Any) -> RawObservation:
         observations = concatenate([part.observations for part in parts])

@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 
+from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.physics.knobs import NOT_NEGATIVE, POSITIVE, Allowed, Knob, scaled_knob
 from rlcore.errors import InputError
 
@@ -32,8 +33,9 @@ class EnvAdapter:
         """A knob for a path that is no plain attribute."""
         return None
 
-    def make_room(self, highest: Mapping[str, float]) -> None:
-        """Widen spaces that were computed from a parameter, given each path's highest physical value."""
+    @staticmethod
+    def make_room(bare: Any, parameters: Mapping[str, ParameterConfig]) -> None:
+        """Widen spaces that were computed from a parameter. `parameters` are by path."""
 
     def restore(self) -> None:
         """Called before the knobs are turned."""
@@ -46,7 +48,9 @@ class EnvAdapter:
         return False
 
 
-def _widened(space: Box, index: int, limit: float) -> Box:
+def _widened(space: Box, index: int, parameter: ParameterConfig | None, own: float) -> Box:
+    """Wide enough at `index` for the parameter's highest physical value, either way."""
+    limit = parameter.reach()[1] * (own if parameter.relative else 1) if parameter else 0
     low, high = space.low.copy(), space.high.copy()
     low[index], high[index] = min(low[index], -limit), max(high[index], limit)
     return Box(low, high, dtype=np.float32)
@@ -70,10 +74,11 @@ class Pendulum(EnvAdapter):
         ("max_torque", "max_speed", "dt"), POSITIVE
     )
 
-    def make_room(self, highest: Mapping[str, float]) -> None:
+    @staticmethod
+    def make_room(bare: Any, parameters: Mapping[str, ParameterConfig]) -> None:
         # Otherwise a stronger motor could never be asked for more than the old limit.
-        self.env.action_space = _widened(self.env.action_space, 0, highest.get("max_torque", 0))
-        self.env.observation_space = _widened(self.env.observation_space, 2, highest.get("max_speed", 0))
+        bare.action_space = _widened(bare.action_space, 0, parameters.get("max_torque"), bare.max_torque)
+        bare.observation_space = _widened(bare.observation_space, 2, parameters.get("max_speed"), bare.max_speed)
 
 
 class Acrobot(EnvAdapter):
@@ -98,8 +103,9 @@ class Acrobot(EnvAdapter):
 class MountainCar(EnvAdapter):
     allowed: ClassVar = {"force": POSITIVE, "gravity": Allowed(), "max_speed": POSITIVE}
 
-    def make_room(self, highest: Mapping[str, float]) -> None:
-        self.env.observation_space = _widened(self.env.observation_space, 1, highest.get("max_speed", 0))
+    @staticmethod
+    def make_room(bare: Any, parameters: Mapping[str, ParameterConfig]) -> None:
+        bare.observation_space = _widened(bare.observation_space, 1, parameters.get("max_speed"), bare.max_speed)
 
 
 class ContinuousMountainCar(MountainCar):

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from rlcore.learners.base import MAX_ENVS, LearnerConfig, Widths
-from rlcore.support.settings import FilePath, Fixed, Operational
+from rlcore.support.settings import FilePath, Fixed, Initial, Operational
 
 
 class DqnConfig(LearnerConfig):
@@ -17,7 +17,7 @@ class DqnConfig(LearnerConfig):
     """`auto` is `lstm` for text and `mlp` for numbers. `words` and `bigrams` see only counts."""
     embedding: int = Field(20, ge=1, le=4096)
     """The size of a word's vector, for `lstm` and `rnn`."""
-    pretrained_embeddings: FilePath | None = None
+    pretrained_embeddings: Annotated[FilePath | None, Initial] = None
     """A text file with a word and its vector on each line, as GloVe's are."""
     width: int = Field(20, ge=1, le=4096)
     """Of the recurrent and dense layers of `lstm` and `rnn`."""

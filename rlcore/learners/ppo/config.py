@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from rlcore.learners.base import MAX_ENVS, LearnerConfig, Schedule, Widths
-from rlcore.support.settings import Fixed, Operational
+from rlcore.support.settings import Fixed, Initial, Operational
 
 ADAM_BETAS = (0.9, 0.999)
 ADAM_EPSILON = 1e-5
@@ -47,11 +47,13 @@ class PpoConfig(LearnerConfig):
     """Standardise inputs by running statistics."""
     normalise_rewards: bool = True
     """Divide rewards by the running deviation of the discounted return."""
+    normalise_epsilon: float = Field(0.0, ge=0)
+    """Added to those statistics' variances. At 0 any scale works, and an input that has never varied is ignored."""
     hidden: Annotated[Widths, Fixed] = (64, 64)
     """Layer widths of the policy and of the separate critic."""
     activation: Annotated[Literal["tanh", "relu"], Fixed] = "tanh"
     """Between those layers."""
-    initial_log_std: float = Field(0.0, ge=-20, le=5)
+    initial_log_std: Annotated[float, Initial] = Field(0.0, ge=-20, le=5)
     """Of continuous actions, which span -1 to 1 between their bounds."""
     network: Annotated[str | None, Fixed] = None
     """`module:function`; `function(inputs, outputs)` gives a torch module, for the policy and for the critic."""

@@ -10,7 +10,7 @@ from rlcore.envs.spaces import ActionMap
 from rlcore.learners import sampling
 from rlcore.learners.base import Budget, Learner, scheduled
 from rlcore.learners.network import PolicyNetwork, saved_mlp
-from rlcore.learners.normalise import CLIP, EPSILON, new_moments, normalise, update_moments
+from rlcore.learners.normalise import CLIP, inverse_deviation, new_moments, normalise, update_moments
 from rlcore.learners.ppo import maths
 from rlcore.learners.ppo.compiled_path import CompiledPath
 from rlcore.learners.ppo.config import STATISTICS, PpoConfig, Samples, UpdateSettings
@@ -91,8 +91,8 @@ class Ppo(Learner):
             view = collector.view
             if config.normalise_observations:
                 update_moments(moments, view.critic_inputs)
-            seen = normalise(moments, view.critic_inputs)
-            policy_inputs = seen if view.inputs is view.critic_inputs else normalise(moments, view.inputs)
+            seen = self._normalised(view.critic_inputs)
+            policy_inputs = seen if view.inputs is view.critic_inputs else self._normalised(view.inputs)
             outputs = self.path.policy_outputs(policy_inputs)
             chosen, log_probability = sampling.choose(outputs, log_std, self.actions.choices, noise)
             *result, reached = collector.step(self.actions(chosen))
@@ -103,26 +103,33 @@ class Ppo(Learner):
         if config.normalise_rewards:
             returns = maths.running_returns(rewards, terminated | truncated, config.gamma, carried_returns)
             update_moments(self._return_moments, returns.reshape(-1, 1))
-            rewards = np.clip(rewards / math.sqrt(self._return_moments[2, 0] + EPSILON), -CLIP, CLIP)
+            _, mean, variance = self._return_moments[:, 0]
+            varied = inverse_deviation(mean, variance, config.normalise_epsilon) > 0
+            rewards = np.clip(
+                rewards / (math.sqrt(variance + config.normalise_epsilon) if varied else abs(mean) or 1), -CLIP, CLIP
+            )
 
         inputs = inputs.reshape(rewards.size, -1)
         values = self.path.values(inputs).reshape(rewards.shape)
         # A step's successor is the next step, except at a time limit and at the rollout's end.
         next_values, cut = np.roll(values, -1, axis=0), truncated.copy()
         cut[-1] = True
-        next_values[cut] = self.path.values(normalise(moments, next_inputs[cut]))
+        next_values[cut] = self.path.values(self._normalised(next_inputs[cut]))
         gains = maths.advantages(rewards, values, next_values, terminated, truncated, config.gamma, config.gae_lambda)
         return Samples(
             inputs=inputs,
             actions=actions.reshape(rewards.size, -1),
             log_probabilities=log_probabilities.ravel(),
-            advantages=((gains - gains.mean()) / (gains.std() + EPSILON)).astype(np.float32).ravel(),
+            advantages=((gains - gains.mean()) / (gains.std() + 1e-8)).astype(np.float32).ravel(),
             value_targets=(gains + values).astype(np.float32).ravel(),
         )
 
+    def _normalised(self, inputs: np.ndarray) -> np.ndarray:
+        return normalise(self.input_moments, inputs, self.config.normalise_epsilon)
+
     def policy(self) -> ActionFunction:
         def act(view: PolicyInput, rng: np.random.Generator | None) -> np.ndarray:
-            outputs = self.path.policy_outputs(normalise(self.input_moments, view.inputs))
+            outputs = self.path.policy_outputs(self._normalised(view.inputs))
             noise = sampling.noise(self.actions, (len(outputs),), rng)
             return self.actions(sampling.choose(outputs, self.path.log_std, self.actions.choices, noise)[0])
 
@@ -132,8 +139,10 @@ class Ppo(Learner):
         config = self.config
         if config.network:
             assert not isinstance(self.path, CompiledPath)
-            return PolicyNetwork(self.path.model.policy.net, self.input_moments)
-        return PolicyNetwork(saved_mlp(self.save(), len(config.hidden), config.activation), self.input_moments)
+            return PolicyNetwork(self.path.model.policy.net, self.input_moments, config.normalise_epsilon)
+        return PolicyNetwork(
+            saved_mlp(self.save(), len(config.hidden), config.activation), self.input_moments, config.normalise_epsilon
+        )
 
     def _moments(self) -> Arrays:
         return {"policy.input_moments": self.input_moments, "critic.return_moments": self._return_moments}

@@ -3,12 +3,14 @@
 import io
 import math
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, ParamSpec
 
 import matplotlib
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 
 BLUE, ORANGE, GREEN, RED, GREY = "#1f6fb2", "#e07b00", "#2a8a57", "#c0392b", "#666666"
 _STYLE: Any = {
@@ -20,15 +22,28 @@ _STYLE: Any = {
     "legend.frameon": False,
     "font.size": 9,
 }
+_WIDER_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "WenQuanYi Zen Hei", "Hiragino Sans", "Arial Unicode MS")
 
 Arguments = ParamSpec("Arguments")
+
+
+@cache
+def _families() -> list[str]:
+    installed = set(font_manager.get_font_names())
+    return ["DejaVu Sans", *(family for family in _WIDER_FONTS if family in installed)]
+
+
+def drawable(name: str) -> str:
+    """A user's name, with escapes in place of the characters that no font here has."""
+    fonts = [font_manager.get_font(font_manager.findfont(FontProperties(family=[family]))) for family in _families()]
+    return "".join(x if any(font.get_char_index(ord(x)) for font in fonts) else ascii(x)[1:-1] for x in name)
 
 
 def as_png(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
     @wraps(draw)
     def render(*args: Arguments.args, **kwargs: Arguments.kwargs) -> bytes:
         image = io.BytesIO()
-        with matplotlib.rc_context(_STYLE):
+        with matplotlib.rc_context(_STYLE | {"font.family": _families()}):
             draw(*args, **kwargs).savefig(image, format="png", dpi=120)
         return image.getvalue()
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from rlcore.reports.plots.canvas import BLUE, ORANGE, as_png, panels
+from rlcore.reports.plots.canvas import BLUE, ORANGE, as_png, drawable, panels
 
 
 @as_png
@@ -15,6 +15,6 @@ def reward_agreement(returns: Mapping[str, Sequence[float]], regions: Sequence[M
     episodes.set(xlabel="true return", ylabel="learned return", title="episodes")
     for axes, measure, lowest in ((ranks, "rank_correlation", -1), (distances, "distance", 0)):
         axes.barh(range(len(regions)), [row[measure] for row in regions], color=[ORANGE] + [BLUE] * len(regions))
-        axes.set_yticks(range(len(regions)), [row["region"] for row in regions])
+        axes.set_yticks(range(len(regions)), [drawable(row["region"]) for row in regions])
         axes.set(title=measure.replace("_", " "), xlim=(lowest, 1), ylim=(len(regions) - 0.5, -0.5))
     return figure

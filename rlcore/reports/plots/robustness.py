@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from rlcore.reports.plots.canvas import BLUE, GREEN, GREY, RED, as_png, legend_above, panels
+from rlcore.reports.plots.canvas import BLUE, GREEN, GREY, RED, as_png, drawable, legend_above, panels
 
 
 def _by_parameters(rows: Sequence[Mapping[str, Any]]) -> dict[tuple[str, ...], list[Mapping[str, Any]]]:
@@ -35,7 +35,7 @@ def robustness_curves(
         axes.plot(values, _column(curve, "worst_decile"), color=RED, linewidth=1, label="worst tenth")
         if bound is not None:
             axes.axhline(bound, color=GREY, linestyle="--", label="performance bound")
-        axes.set(xlabel=name)
+        axes.set(xlabel=drawable(name))
     legend_above(figure)
     return figure
 
@@ -53,7 +53,7 @@ def heat_maps(rows: Sequence[Mapping[str, Any]], trained: Mapping[str, Sequence[
             axes.plot(x[means < bound], y[means < bound], "x", color="white", markersize=3, markeredgewidth=0.6)
         (left, right), (bottom, top) = trained[across], trained[up]
         axes.plot([left, right, right, left, left], [bottom, bottom, top, top, bottom], "s-", color=RED, markersize=2)
-        axes.set(xlabel=across, ylabel=up)
+        axes.set(xlabel=drawable(across), ylabel=drawable(up))
         axes.grid(False)
     figure.colorbar(mesh, ax=all_axes, label="mean return")
     return figure

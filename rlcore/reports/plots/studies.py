@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from rlcore.reports.plots.canvas import BLUE, GREY, as_png, legend_above, panels
+from rlcore.reports.plots.canvas import BLUE, GREY, as_png, drawable, legend_above, panels
 from rlcore.reports.plots.training import series
 from rlcore.runs.journal import Record
 
@@ -28,7 +28,7 @@ def ranking(entries: Sequence[Mapping[str, Any]], scores: Mapping[str, np.ndarra
         )
         axes.plot(entry["iqm"], place, "|", color=BLUE, markersize=16, markeredgewidth=2, label="IQM")
         axes.plot(runs, [place] * len(runs), ".", color=GREY, label="one seed")
-    axes.set_yticks(range(len(entries)), [textwrap.fill(entry["variant"], 45) for entry in entries])
+    axes.set_yticks(range(len(entries)), [textwrap.fill(drawable(entry["variant"]), 45) for entry in entries])
     axes.set(xlabel="held-out return", ylim=(len(entries) - 0.5, -0.5))
     legend_above(figure)
     return figure
@@ -41,7 +41,7 @@ def curves_by_variant(histories: Mapping[str, Sequence[Sequence[Record]]]) -> Fi
         if curves := [curve for history in runs if (curve := series(history, "target/return", "train_steps"))[0]]:
             steps = np.linspace(min(x[0] for x, _ in curves), max(x[-1] for x, _ in curves), 100)
             low, middle, high = np.quantile([np.interp(steps, *curve) for curve in curves], [0, 0.5, 1], axis=0)
-            (line,) = axes.plot(steps, middle, label=variant)
+            (line,) = axes.plot(steps, middle, label=drawable(variant))
             axes.fill_between(steps, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
     axes.set(xlabel="training steps", ylabel="mean return")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))

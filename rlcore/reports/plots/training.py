@@ -9,7 +9,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from rlcore.config import RunConfig
 from rlcore.curricula import Curriculum
-from rlcore.reports.plots.canvas import BLUE, GREEN, GREY, ORANGE, as_png, legend_above, panels
+from rlcore.reports.plots.canvas import BLUE, GREEN, GREY, ORANGE, as_png, drawable, legend_above, panels
 from rlcore.runs.journal import Record
 
 
@@ -44,12 +44,13 @@ def learning_curve(history: Sequence[Record], bound: float | None) -> Figure:
 @as_png
 def curriculum_path(config: RunConfig, history: Sequence[Record]) -> Figure:
     space = config.context_space()
-    start_mean, start_cov = config.new_curriculum().moments()
+    curriculum = config.new_curriculum()
+    start_mean, start_cov = curriculum.moments()
     means = np.array([start_mean, *(record["optimizer"]["mean"] for record in history)])
     stds = np.sqrt([np.diag(cov) for cov in (start_cov, *(record["optimizer"]["cov"] for record in history))])
     target_mean, target_chol = space.gaussian("target")
     target_std = np.linalg.norm(target_chol, axis=1)
-    middle, (low, high) = space.values(means), space.band(means, stds)
+    middle, (low, high) = space.values(means), curriculum.band(means, stds)
     goal, (goal_low, goal_high) = space.values(target_mean), space.band(target_mean, target_std)
 
     figure, all_axes = panels(len(space.names))
@@ -57,8 +58,8 @@ def curriculum_path(config: RunConfig, history: Sequence[Record]) -> Figure:
         axes.axhspan(goal_low[i], goal_high[i], color=ORANGE, alpha=0.15, linewidth=0)
         axes.axhline(goal[i], color=ORANGE, linestyle="--", label="target (mean ± 2 std)")
         axes.fill_between(range(len(means)), low[:, i], high[:, i], color=BLUE, alpha=0.25, linewidth=0)
-        axes.plot(middle[:, i], color=BLUE, label="training (mean ± 2 std)")
-        _label_iterations(axes, space.names[i])
+        axes.plot(middle[:, i], color=BLUE, label=f"training ({curriculum.band_meaning})")
+        _label_iterations(axes, drawable(space.names[i]))
     legend_above(figure)
     return figure
 

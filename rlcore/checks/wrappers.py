@@ -1,0 +1,79 @@
+"""Wrappers that learn statistics as they go. No checkpoint holds those, so a loaded policy would lack them."""
+
+import copy
+import logging
+from contextlib import closing
+from typing import Any
+
+import gymnasium
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.wrappers import NormalizeObservation
+
+from rlcore.config import RunConfig
+from rlcore.envs.make import blank_normalisers, layers, make_env
+from rlcore.envs.watchdog import Hung, watchdog
+from rlcore.errors import InputError
+
+STEPS = 20
+# Gymnasium's own, which `gymnasium.make` adds and which change no observation or reward.
+_HARMLESS = ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker")
+
+log = logging.getLogger("rlcore")
+
+
+def check_wrappers(config: RunConfig) -> None:
+    if config.env.unchecked_wrappers:
+        return
+    with closing(make_env(config.env)) as env:
+        stack, normalisers = layers(env), blank_normalisers(env)
+    for normaliser in normalisers:
+        _require_stand_in(config, normaliser, stack[stack.index(normaliser) + 1 :])
+    own = [depth for depth, layer in enumerate(stack) if depth and type(layer).__name__ not in _HARMLESS]
+    if own and _remembers(config, own[-1]) and not _remembers(config, 0):
+        culprit = next(stack[depth] for depth in own if _remembers(config, depth))
+        raise InputError(
+            f"env: its wrapper {type(culprit).__name__} carries something from one episode into the next, such as "
+            "running statistics. No checkpoint holds that, so the loaded policy would not be the one that was "
+            "scored. Remove the wrapper, or give it fixed values."
+        )
+
+
+def _require_stand_in(config: RunConfig, normaliser: gymnasium.Env, outer: list[gymnasium.Env]) -> None:
+    """`make_env` has switched it off, which is what the user meant only if the learner does its job."""
+    name = type(normaliser).__name__
+    option, dependent = (
+        ("normalise_observations", gymnasium.ObservationWrapper)
+        if isinstance(normaliser, NormalizeObservation)
+        else ("normalise_rewards", gymnasium.RewardWrapper)
+    )
+    problem = f"env: no checkpoint would hold the running statistics of its wrapper {name}"
+    if later := next((layer for layer in outer if isinstance(layer, dependent)), None):
+        raise InputError(f"{problem}, on which {type(later).__name__} relies. Remove both: ppo has `{option}`.")
+    if not getattr(config.learner, option, False):
+        raise InputError(f"{problem}. Remove it, or use the ppo learner with `{option}`, which saves its own.")
+    log.warning("%s, so it is switched off. The learner's `%s` does the same, and is saved.", problem, option)
+
+
+def _remembers(config: RunConfig, depth: int) -> bool:
+    """Whether this layer repeats an episode when it is new, but not after it has played another."""
+    try:
+        with watchdog(config.env.timeout) as start_clock:
+            traces = []
+            for seeds in ((0,), (0,), (1, 0)):
+                with closing(make_env(config.env)) as env:
+                    start_clock()
+                    traces.append([_episode(layers(env)[depth], seed) for seed in seeds][-1])
+    except (Hung, Exception):  # the check of the parameters says what is wrong, and in which context
+        return False
+    return data_equivalence(traces[0], traces[1], exact=True) and not data_equivalence(traces[0], traces[2], exact=True)
+
+
+def _episode(env: gymnasium.Env, seed: int) -> tuple[Any, ...]:
+    env.action_space.seed(seed)
+    trace = [copy.deepcopy(env.reset(seed=seed)[0])]
+    for _ in range(STEPS):
+        observation, reward, terminated, truncated, _ = env.step(env.action_space.sample())
+        trace += [copy.deepcopy(observation), reward]
+        if terminated or truncated:
+            break
+    return tuple(trace)

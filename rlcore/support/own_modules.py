@@ -1,0 +1,61 @@
+"""The modules beside a config. Two configs in one process may each have their own of the same name."""
+
+import filecmp
+import importlib
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from rlcore.errors import InputError
+
+_added: set[str] = set()
+"""The folders that we put on `sys.path`."""
+_current = ""
+
+
+def make_importable(folder: str | Path) -> None:
+    """Let `folder` win over other configs' folders, but not over installed packages: it may have a `random.py`."""
+    global _current
+    folder = str(folder)
+    if not folder or (folder == _current and folder in sys.path):
+        return
+    _current = folder
+    if folder not in sys.path:
+        _added.add(folder)
+    others = _added - {folder}
+    if folder in _added:
+        sys.path[:] = [entry for entry in sys.path if entry != folder]
+        sys.path.insert(next((i for i, entry in enumerate(sys.path) if entry in others), len(sys.path)), folder)
+    clashing = {
+        name
+        for name, module in list(sys.modules.items())
+        if name.isidentifier() and name != "__main__" and _roots(module) & others and _holds(folder, name)
+    }
+    for name in [name for name in sys.modules if name.partition(".")[0] in clashing]:
+        del sys.modules[name]
+    importlib.invalidate_caches()
+
+
+def prefer_if_importable(folder: str) -> None:
+    """For a folder that is not trusted to be added."""
+    if folder in sys.path:
+        make_importable(folder)
+
+
+def require_own(module: ModuleType) -> None:
+    """Refuse `module` if it hides a different one beside the current config."""
+    stem, found = Path(_current, *module.__name__.split(".")), vars(module).get("__file__")
+    own = next((path for path in (stem / "__init__.py", stem.with_suffix(".py")) if path.is_file()), None)
+    if _current and own and found and Path(found).is_file() and not filecmp.cmp(own, found, shallow=False):
+        raise InputError(f"'{module.__name__}' is found at {found}, which hides {own}. Rename one of the two.")
+
+
+def _roots(module: ModuleType | None) -> set[str]:
+    """The entries of `sys.path` that a top-level module came from."""
+    spec = getattr(module, "__dict__", {}).get("__spec__")
+    places = (spec.submodule_search_locations or [spec.origin]) if spec else []
+    return {str(Path(place).parent) for place in places if place}
+
+
+def _holds(folder: str, name: str) -> bool:
+    return Path(folder, name).is_dir() or Path(folder, f"{name}.py").is_file()
