@@ -1,5 +1,6 @@
 """A run's committed iterations: its checkpoints and its history, kept in step through any crash."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -36,6 +37,11 @@ class Journal:
         """Oldest first."""
         return sorted(self._checkpoints.glob("[0-9]" * 6 + ".safetensors"))
 
+    def checksum(self) -> str | None:
+        """Of the newest checkpoint: it tells two policies apart that had as many iterations."""
+        paths = self.checkpoints()
+        return hashlib.sha256(paths[-1].read_bytes()).hexdigest() if paths else None
+
     def latest(self) -> tuple[Path | None, Position]:
         """The newest checkpoint, verified. A new run has none."""
         recorded = len(self._lines())  # counted first: training may be going on
@@ -44,7 +50,7 @@ class Journal:
         if recorded > (int(paths[-1].stem) + 2 if paths else 1):
             raise DamagedFileError(
                 f"{self._checkpoints} lacks the checkpoints of the run's {recorded} iterations. Restore them from a "
-                "copy or from model/run among MLflow's artifacts, or start a new run from its config.yaml."
+                "copy or from the run's model in MLflow, or start a new run from its config.yaml."
             )
         if not paths:
             return None, Position()

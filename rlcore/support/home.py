@@ -41,6 +41,26 @@ def home() -> Path:
     return folder
 
 
+def database_file(name: str, *, sign_of_use: str) -> Path:
+    """The home's SQLite database of this name.
+
+    Version 0.1.0 left the path unquoted in its URL, so a home with `?` or `%20` in its path got its database
+    elsewhere. That one stays in use if `sign_of_use`, a name in the home, shows that this home did use it.
+    """
+    from sqlalchemy import make_url
+
+    own = home() / name
+    misplaced = Path(make_url(f"sqlite:///{own}").database or own)
+    return misplaced if not own.exists() and misplaced.is_file() and (home() / sign_of_use).exists() else own
+
+
+def database_url(database: Path, driver: str = "sqlite") -> str:
+    """With whatever in the path would be read as part of a URL quoted."""
+    from sqlalchemy import URL
+
+    return URL.create(driver, database=str(database)).render_as_string()
+
+
 @contextmanager
 def setting_up(database: Path) -> Iterator[None]:
     """Let one process at a time create or migrate a SQLite database.

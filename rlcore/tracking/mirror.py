@@ -1,36 +1,25 @@
-"""Keeping an MLflow run in step with a run folder, from a thread, so that training never waits for it."""
+"""Keeping MLflow in step with a run folder from a thread, so that training never waits for it."""
 
 import logging
-import platform
-import tempfile
 import threading
 import time
 from collections.abc import Mapping
-from contextlib import suppress
-from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 from typing import Any
 
-from rlcore.config import RunConfig, flatten_keys
+from rlcore.config import RunConfig
 from rlcore.errors import describe
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.journal import Record
 from rlcore.support.home import redact
-from rlcore.tracking.model import write_model
-from rlcore.tracking.store import Store, import_mlflow, tracking_uri
+from rlcore.tracking.mirrored_run import MirroredRun
+from rlcore.tracking.store import PATIENCE_SECONDS, Store, import_mlflow, is_silent, tracking_uri
 
 SYNC_SECONDS = 3
-HEARTBEAT_SECONDS = 60
 CLOSING_SECONDS = 90
-STATUSES = {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
-ARTIFACTS = (
-    *("config.yaml", "run.json", "history.jsonl", "summary.json", "optimizer.csv", "metrics.csv"),
-    *("attempts.csv", "report.html", "policy.safetensors", "critic.safetensors"),
-    *("plots", "reward-validation", "evaluation"),
-)
-PACKAGES = ("rlcore", "numpy", "scipy", "numba", "torch", "gymnasium", "mujoco", "mlflow", "prefect")
-LAST_METRIC = "train_steps"
-"""Sent last in each iteration, so its newest step tells how far MLflow has got."""
+CONNECTING_SECONDS = 10
+"""The longest wait for a store elsewhere to open the run."""
+STRANGER_SECONDS = 2
+"""The silence after which a server that has never answered is not waited for."""
 
 log = logging.getLogger("rlcore")
 
@@ -40,110 +29,88 @@ class Mirror:
 
     def __init__(self, folder: RunFolder, config: RunConfig, history: list[Record], tags: Mapping[str, str]) -> None:
         self._folder, self._config, self._history, self._tags = folder, config, history, tags
-        self._store: Store | None = None
-        self._run_id: str | None = None
-        self._url: str | None = None
-        self._sent = 0
-        self._heartbeat = 0.0
-        self._behind = False
+        self._uri = ""
+        self._run: MirroredRun | None = None
+        self._identity: dict[str, Any] = {}
+        self._will_train = self._failing = self._abandoned = False
         self._final_status: str | None = None
-        self._closing = threading.Event()
+        self._tried, self._closing, self._ended = threading.Event(), threading.Event(), threading.Event()
+        self._owes_conclusion = False
         self._thread = threading.Thread(target=self._keep_up, name="mlflow-mirror", daemon=True)
 
     def identity(self) -> dict[str, Any]:
-        """For the summary; None where nothing is known."""
-        return {"mlflow_run_id": self._run_id, "mlflow_url": self._url, "mlflow_behind": self._behind}
+        """For the summary. Nothing is said of what is not known yet."""
+        behind = self._failing or self._owes_conclusion
+        return self._identity | ({"mlflow_behind": behind} if behind or self._identity else {})
 
-    def open(self) -> None:
+    def open(self, *, will_train: bool) -> None:
+        """Waits for the run's id, but not for a server that is silent."""
         import_mlflow()
-        self._try_to_sync(None)
+        self._will_train = will_train
         self._thread.start()
+        if not self._wait_for(self._tried):
+            self._warn("it does not answer")
+
+    def expect_closing(self) -> None:
+        """From now on MLflow counts as behind, until `close` has brought it level."""
+        self._owes_conclusion = True
 
     def close(self, status: str) -> None:
         if not self._thread.is_alive():
             return
-        self._final_status = status
+        self._final_status, self._will_train = status, False
         self._closing.set()
-        self._thread.join(CLOSING_SECONDS)
-        self._behind |= self._thread.is_alive()
-        if self._behind:
+        try:
+            self._owes_conclusion = not self._wait_for(self._ended) or self._failing
+        finally:
+            self._abandoned = True  # the folder is about to be unlocked
+        if self._owes_conclusion:
             log.warning("MLflow is behind, and nothing is lost: `rlcore resume %s` catches it up.", self._folder.path)
 
+    def _wait_for(self, event: threading.Event) -> bool:
+        started = time.monotonic()
+        while not event.wait(0.5):
+            reached = bool(self._identity) or not self._uri or self._uri.startswith("sqlite")
+            overdue = time.monotonic() - started > (CLOSING_SECONDS if reached else CONNECTING_SECONDS)
+            if overdue or is_silent(self._uri, PATIENCE_SECONDS if reached else STRANGER_SECONDS):
+                break
+        return event.is_set()
+
     def _keep_up(self) -> None:
+        self._try_to_sync(None)
+        self._tried.set()
         while not self._closing.wait(SYNC_SECONDS):
             self._try_to_sync(None)
         self._try_to_sync(self._final_status)
+        self._ended.set()
 
     def _try_to_sync(self, final_status: str | None) -> None:
         try:
-            self._sync(final_status)
+            if not self._abandoned:
+                self._sync(final_status)
         except Exception as error:
-            if not self._behind:
-                problem = f"Cannot log to MLflow at {tracking_uri()} ({describe(error)[:300]})"
-                log.warning("%s. Training goes on, and MLflow will be caught up.", redact(problem))
-            self._store, self._behind = None, True
+            self._run = None
+            self._warn(describe(error)[:300])
         else:
-            self._behind = False
+            self._failing = False
 
     def _sync(self, final_status: str | None) -> None:
-        store = self._store = self._store or self._connect()
-        assert self._run_id
-        while records := self._history[self._sent : self._sent + 50]:
-            # Timestamps come from the records, so MLflow recognises a row that is sent twice.
-            rows = [
-                (name, value, record["timestamp"], record["iteration"])
-                for record in records
-                for name, value in sorted(record["metrics"].items(), key=lambda item: item[0] == LAST_METRIC)
-            ]
-            store.log(self._run_id, metrics=rows)
-            self._sent += len(records)
-        if time.time() - self._heartbeat > HEARTBEAT_SECONDS:
-            self._heartbeat = time.time()
-            store.log(self._run_id, tags={"rlcore.heartbeat": self._heartbeat})
-        if final_status:
-            self._conclude(store, self._run_id, final_status)
+        if self._run is None:
+            self._uri = self._uri or tracking_uri()
+            arguments = self._folder, self._config, self._history, self._tags
+            self._run = MirroredRun(Store(self._uri), *arguments, will_train=self._will_train)
+            self._identity = self._run.identity()
+            self._tried.set()  # a long history is caught up while training goes on
+        try:
+            if final_status:
+                self._run.conclude(final_status)
+            else:
+                self._run.send_news()
+        finally:
+            self._identity = self._run.identity()
 
-    def _connect(self) -> Store:
-        store, folder, config = Store(), self._folder, self._config
-        self._heartbeat = time.time()
-        tags = {f"changed.{key}": value for key, value in folder.changed_settings(config).items()}
-        tags |= {"rlcore.folder": str(folder.path), "rlcore.heartbeat": self._heartbeat, **self._tags}
-        name = f"{config.curriculum.kind}-{config.learner.kind}-seed{config.seed}"
-        run = store.open_run(config.name, folder.manifest["id"], tags.pop("mlflow.runName", name), tags)
-        self._run_id, self._url = run.info.run_id, store.url(run.info.experiment_id, run.info.run_id)
-        if "version.python" not in run.data.params:
-            store.log(run.info.run_id, parameters=flatten_keys(folder.manifest["config"]))
-            store.log(run.info.run_id, parameters=_versions())
-        for key in run.data.tags.keys() - tags.keys():
-            if key.startswith("changed."):
-                store.client.delete_tag(run.info.run_id, key)
-        store.close_abandoned_runs()
-        logged = store.client.get_metric_history(run.info.run_id, LAST_METRIC)
-        self._sent = max((metric.step + 1 for metric in logged), default=0)
-        return store
-
-    def _conclude(self, store: Store, run_id: str, status: str) -> None:
-        path, summary = self._folder.path, self._folder.read_summary()
-        if status == "finished":
-            last = self._history[-1]
-            results = [
-                (f"final/{name}", value, last["timestamp"], last["iteration"])
-                for name, value in summary.items()
-                if name.startswith("target_") and value is not None
-            ]
-            store.log(run_id, metrics=results)
-            with tempfile.TemporaryDirectory() as scratch:
-                write_model(self._folder, run_id, Path(scratch, "model"))
-                store.upload(run_id, Path(scratch), ["model"])
-        note = summary.get("verdict") or summary.get("error") or ""
-        store.log(run_id, tags={"rlcore.verdict": note})
-        store.upload(run_id, path, ARTIFACTS)
-        store.client.set_terminated(run_id, STATUSES[status])
-
-
-def _versions() -> dict[str, str]:
-    versions = {"version.python": platform.python_version()}
-    for package in PACKAGES:
-        with suppress(PackageNotFoundError):
-            versions[f"version.{package}"] = version(package)
-    return versions
+    def _warn(self, reason: str) -> None:
+        if not (self._failing or self._abandoned):
+            problem = f"Cannot log to MLflow at {self._uri or 'its store'} ({reason})"
+            log.warning("%s. Training goes on, and MLflow will be caught up.", redact(problem))
+        self._failing = True

@@ -1,16 +1,20 @@
 """Putting work other than training into MLflow: validations, evaluations, comparisons and sweeps."""
 
 import logging
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rlcore.errors import describe
 from rlcore.runs.folder import RunFolder
-from rlcore.runs.identity import is_unclaimed_copy
+from rlcore.runs.identity import is_claimed_at, is_unclaimed_copy
 from rlcore.support.home import redact
-from rlcore.tracking.store import Store
+from rlcore.tracking.artifacts import upload
+from rlcore.tracking.logged_history import LoggedHistory
+from rlcore.tracking.store import PATIENCE_SECONDS, Store, is_silent, tracking_uri
+
+RESULT_GROUPS = ("held_out/", "iqm/", "iqm_low/", "iqm_high/", "probability_of_improvement/")
+"""Metrics that are published again, perhaps for fewer variants."""
 
 log = logging.getLogger("rlcore")
 
@@ -32,14 +36,15 @@ def publish(
     The files on disk are the truth, so a store that cannot be reached only earns a warning.
     """
     try:
-        store = Store()
+        store = _answering_store()
         run = store.open_run(experiment, key, name, tags or {})
-        run_id, now = run.info.run_id, int(time.time() * 1000)
-        store.log(run_id, metrics=[(*pair, now, 0) for pair in (metrics or {}).items()])
+        run_id = run.info.run_id
+        if metrics is not None:
+            store.show_results(run_id, metrics, RESULT_GROUPS)
         if parameters and not run.data.params:  # they cannot be changed once set
             store.log(run_id, parameters=parameters)
         if folder:
-            store.upload(run_id, folder, artifacts)
+            upload(store, run_id, folder, artifacts)
         if status != "RUNNING":
             store.client.set_terminated(run_id, status)
     except Exception as error:
@@ -49,12 +54,28 @@ def publish(
 
 
 def add_artifacts(folder: RunFolder, names: Sequence[str]) -> None:
-    """Upload these parts of a run folder to its MLflow run, if it has one."""
-    if (run_id := folder.read_summary().get("mlflow_run_id")) and not is_unclaimed_copy(folder):
-        try:
-            Store().upload(run_id, folder.path, names)
-        except Exception as error:
-            _warn(error)
+    """Upload these parts of a run folder to its MLflow run, if it has one and that holds the same iterations."""
+    if not folder.read_summary().get("mlflow_run_id") or is_unclaimed_copy(folder):
+        return
+    try:
+        store = _answering_store()
+        run = store.find_run(folder.first_config.name, folder.manifest["id"])
+        if run and not is_claimed_at(run.data.tags.get("rlcore.folder"), folder):
+            logged = LoggedHistory(store, run.info.run_id)  # read first: training may be going on
+            history = folder.journal.history()
+            in_step = logged.iterations == len(history) or (logged.iterations < len(history) and folder.is_busy())
+            if in_step and logged.agrees_with(history):
+                upload(store, run.info.run_id, folder.path, names)
+                return
+        log.warning("MLflow differs from this folder. `rlcore resume %s` catches it up.", folder.path)
+    except Exception as error:
+        _warn(error)
+
+
+def _answering_store() -> Store:
+    if is_silent(uri := tracking_uri(), PATIENCE_SECONDS):
+        raise TimeoutError(f"{uri} does not answer")
+    return Store(uri)
 
 
 def _warn(error: Exception) -> None:

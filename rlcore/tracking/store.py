@@ -3,22 +3,25 @@
 import itertools
 import json
 import logging
+import math
 import os
 import re
 import time
 import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlcore.support.home import has_died, home, mlflow_ui_url, redact, setting_up, switch_off_telemetry, this_process
+from rlcore.support.home import has_died, mlflow_ui_url, redact, switch_off_telemetry, this_process
+from rlcore.tracking.database import artifact_root, embedded_uri, open_client
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
 
 SILENT_SECONDS = 30 * 60
+PATIENCE_SECONDS = 5
+"""How long a server may take over its health check before nobody waits for it."""
 
 # By default one call to a server that is down blocks for four minutes.
 _IMPATIENCE = {
@@ -28,16 +31,25 @@ _IMPATIENCE = {
 }
 
 
-def embedded_uri() -> str:
-    return f"sqlite:///{home() / 'mlflow.db'}"
-
-
 def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or embedded_uri()
 
 
 def is_served(uri: str) -> bool:
     return uri.startswith(("http://", "https://"))
+
+
+def is_silent(uri: str, seconds: float) -> bool:
+    """Whether a server lets a request wait this long. A refusal or an error is an answer: it costs no time."""
+    if not is_served(uri):
+        return False
+    import httpx
+
+    try:
+        httpx.get(f"{redact(uri).rstrip('/')}/health", timeout=seconds)
+    except Exception as error:
+        return isinstance(error, httpx.TimeoutException)
+    return False
 
 
 def import_mlflow() -> None:
@@ -57,17 +69,10 @@ def import_mlflow() -> None:
 
 
 class Store:
-    def __init__(self) -> None:
+    def __init__(self, uri: str | None = None) -> None:
         import_mlflow()
-        import mlflow
-
-        self.uri = tracking_uri()
-        self.client: MlflowClient
-        if self.uri == embedded_uri():
-            with setting_up(home() / "mlflow.db"):
-                self.client = mlflow.MlflowClient(self.uri)
-        else:
-            self.client = mlflow.MlflowClient(self.uri)
+        self.uri = uri or tracking_uri()
+        self.client: MlflowClient = open_client(self.uri)
 
     def experiment(self, name: str) -> str:
         """The id of the experiment of this name, made if need be. A deleted one blocks its name."""
@@ -77,7 +82,7 @@ class Store:
             free_name = redact(name) if number == 1 else f"{redact(name)} ({number})"
             if (found := self.client.get_experiment_by_name(free_name)) is None:
                 # Without a server, a default location would follow the working directory.
-                location = None if is_served(self.uri) else (home() / "artifacts").as_uri()
+                location = None if is_served(self.uri) else artifact_root()
                 try:
                     kind = {"mlflow.experimentKind": "custom_model_development"}
                     return self.client.create_experiment(free_name, location, kind)
@@ -89,18 +94,29 @@ class Store:
         assert found
         return str(found.experiment_id)
 
-    def open_run(self, experiment: str, key: str, name: str, tags: Mapping[str, Any]) -> "Run":
-        """The run for `key`, a hex string, set running. Finding it by a tag survives a kill at any point."""
+    def find_run(self, experiment: str, key: str) -> "Run | None":
+        """The run for `key`, a hex string. Finding it by a tag survives a kill at any point."""
         if not re.fullmatch("[0-9a-f]+", key):
             raise ValueError(f"the run's id {key!r} is not hexadecimal")
-        experiment_id = self.experiment(experiment)
-        if found := self.client.search_runs([experiment_id], f"tags.`rlcore.id` = '{key}'", max_results=1):
-            run = found[0]
+        found = self.client.search_runs([self.experiment(experiment)], f"tags.`rlcore.id` = '{key}'", max_results=1)
+        return found[0] if found else None
+
+    def open_run(self, experiment: str, key: str, name: str, tags: Mapping[str, Any]) -> "Run":
+        """The run for `key`, made if need be and set running. It is returned as it was before."""
+        if run := self.find_run(experiment, key):
             self.client.update_run(run.info.run_id, status="RUNNING")
         else:
-            run = self.client.create_run(experiment_id, tags={"rlcore.id": key}, run_name=redact(name))
+            run = self.client.create_run(self.experiment(experiment), tags={"rlcore.id": key}, run_name=redact(name))
         self.log(run.info.run_id, tags={**tags, **this_process()})
         return run
+
+    def supersede(self, run: "Run") -> None:
+        """Free the key of `run` for a new one. Deleting it would let `mlflow gc` take a registered model's files."""
+        info = run.info
+        ended = info.status if info.status in ("FINISHED", "FAILED") else "KILLED"
+        self.client.set_terminated(info.run_id, ended, info.end_time)
+        self.client.update_run(info.run_id, name=f"{info.run_name} (superseded)")
+        self.log(info.run_id, tags={"rlcore.id": f"{run.data.tags['rlcore.id']}-superseded"})
 
     def close_abandoned_runs(self) -> None:
         """Mark as killed the runs whose process is gone from this machine, or has long been silent elsewhere."""
@@ -126,18 +142,25 @@ class Store:
         self.client.log_batch(
             run_id,
             [Metric(legal_name(name), float(value), time, step) for name, value, time, step in metrics],
-            [Param(legal_name(name), _text(value)) for name, value in (parameters or {}).items()],
-            [RunTag(legal_name(name), _text(value)) for name, value in (tags or {}).items()],
+            [Param(legal_name(name), tag_text(value)) for name, value in (parameters or {}).items()],
+            [RunTag(legal_name(name), tag_text(value)) for name, value in (tags or {}).items()],
             synchronous=True,
         )
 
-    def upload(self, run_id: str, folder: Path, names: Iterable[str]) -> None:
-        """Those of these files and folders that exist."""
-        for path in (folder / name for name in names):
-            if path.is_dir():
-                self.client.log_artifacts(run_id, str(path), path.name)
-            elif path.exists():
-                self.client.log_artifact(run_id, str(path))
+    def show_results(self, run_id: str, results: Mapping[str, float], groups: tuple[str, ...], step: int = 0) -> None:
+        """Make these the values that MLflow shows. It cannot delete a metric, so the rest of `groups` become NaN."""
+        shown = self.client.get_run(run_id).data.metrics
+        wanted = {name: math.nan for name in shown if name.startswith(groups)}
+        wanted |= {legal_name(name): float(value) for name, value in results.items()}
+        rows = []
+        for name, value in wanted.items():
+            if name in shown and (shown[name] == value or (math.isnan(shown[name]) and math.isnan(value))):
+                continue
+            # MLflow shows the largest (step, timestamp, value), and an earlier writer's clock may have been ahead.
+            earlier = self.client.get_metric_history(run_id, name) if name in shown else []
+            timestamp = max([int(time.time() * 1000), *(metric.timestamp + 1 for metric in earlier)])
+            rows.append((name, value, timestamp, max([step, *(metric.step for metric in earlier)])))
+        self.log(run_id, metrics=rows)
 
     def latest_url(self) -> str:
         """A link to the table of runs that holds the newest one."""
@@ -158,5 +181,5 @@ def legal_name(name: str) -> str:
     return name if legal == name else f"{legal}-{zlib.crc32(name.encode()):08x}"
 
 
-def _text(value: Any) -> str:
+def tag_text(value: Any) -> str:
     return redact(value if isinstance(value, str) else json.dumps(value))[:6000]

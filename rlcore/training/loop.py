@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from rlcore.config import ConfigSource, Overrides, load_config
-from rlcore.errors import describe
+from rlcore.errors import InputError, describe
 from rlcore.reports.report import write_report
 from rlcore.reports.verdict import summarise_outcome
 from rlcore.runs.folder import RunFolder
-from rlcore.runs.identity import claim_identity
+from rlcore.runs.identity import claim_identity, result_key, standing_result
 from rlcore.runs.journal import Position, Record
 from rlcore.runs.records import Tables, make_record
 from rlcore.support.files import write_json
@@ -61,40 +61,50 @@ def resume(
     with folder.writing():
         job = reopen(out, overrides)
         history = folder.journal.history(job.iteration)
+        measured = standing_result(folder, job.config)  # before config.yaml is replaced
         claim_identity(folder)
         folder.write_config(job.config)
         folder.journal.discard_uncommitted(history)
-        mirror = Mirror(folder, job.config, history, tags or {})
-        session = _Session(job, history, stages or Stages(), mirror)
+        mirror = Mirror(folder, job.config, history, tags or {}) if track else None
+        session = _Session(job, history, stages or Stages(), mirror, measured)
         try:
-            if track:
-                mirror.open()
+            session.summarise()
+            if mirror:
+                mirror.open(will_train=_progress(job) < 1)
             with limited_threads(job.config.threads), job.simulator:
                 session.train(watch or (lambda *_: None))
         except BaseException as error:
-            status = "failed" if isinstance(error, Exception) else "interrupted"
-            with suppress(OSError):  # a full disk must not hide the first error
-                session.summarise(status=status, error=describe(error) if status == "failed" else None)
-            mirror.close(status)
+            with suppress(OSError, InputError):  # a full disk must not hide the first error
+                try:
+                    session.record_stop(error)
+                finally:
+                    session.close()
             raise
-        mirror.close("finished")
-        return session.summarise()
+        return session.close()
 
 
 class _Session:
     """One process's stretch of a run."""
 
-    def __init__(self, job: Job, history: list[Record], stages: Stages, mirror: Mirror) -> None:
+    def __init__(
+        self, job: Job, history: list[Record], stages: Stages, mirror: Mirror | None, measured: Mapping[str, float]
+    ) -> None:
+        """`measured` is the earlier final evaluation, if that still holds."""
         self.job, self.history, self.stages, self.mirror = job, history, stages, mirror
         self.tables = Tables(job.folder.path, history)
         earlier = job.folder.read_summary()
-        self.summary: Summary = {"status": "running", "target_return": None}
-        self.summary |= {key: earlier.get(key) for key in mirror.identity()}
+        self._result = self._judge(measured) if measured else {}
+        self._already_finished = bool(measured) and earlier.get("status") == "finished" and _progress(job) == 1
+        self._state: Summary = {"status": "finished" if self._already_finished else "running"}
+        self._tracking: Summary = {key: earlier.get(key) for key in ("mlflow_run_id", "mlflow_url")}
+        # A run that MLflow has is behind there, until a mirror says otherwise.
+        self._tracking["mlflow_behind"] = bool(earlier.get("mlflow_behind") or earlier.get("mlflow_run_id"))
 
     def train(self, watch: Watcher) -> None:
         watch(self.summarise(), None)
         while _progress(self.job) < 1:
             self.job, record = _iterate(self.job, self.stages)
+            self._result = {}
             self.history.append(record)
             self.tables.append(record)
             watch(self.summarise(), record)
@@ -105,19 +115,53 @@ class _Session:
         for part in ("policy", "critic"):
             if own := {name: array for name, array in arrays.items() if name.startswith(f"{part}.")}:
                 write_tensors(folder.path / f"{part}.safetensors", own)
-        results = {name.replace("/", "_"): value for name, value in final.items()}
-        self.summarise(
-            status="finished", **results, **summarise_outcome(job.config, job.curriculum(), self.history, final)
-        )
+        self._result, self._state = self._judge(final), {"status": "finished"}
+        self.summarise()
         write_report(folder)
 
-    def summarise(self, **news: Any) -> Summary:
+    def _judge(self, final: Mapping[str, float]) -> Summary:
+        config = self.job.config
+        return (
+            {name.replace("/", "_"): value for name, value in final.items()}
+            | summarise_outcome(config, self.job.curriculum(), self.history, final)
+            | {"result_key": result_key(self.job.folder, config)}
+        )
+
+    def record_stop(self, error: BaseException) -> None:
+        """A run that was finished, and that has not changed since, stays finished."""
+        if not self._already_finished:
+            failed = isinstance(error, Exception)
+            self._state = {
+                "status": "failed" if failed else "interrupted",
+                "error": describe(error) if failed else None,
+            }
+        # The stop may have come between a commit and its bookkeeping.
+        journal = self.job.folder.journal
+        checkpoint, position = journal.latest()
+        self.job = replace(self.job, position=position, checkpoint=checkpoint)
+        if self._result.get("result_key") != result_key(self.job.folder, self.job.config):
+            self._result = {}
+        self.history.extend(journal.history(position.iterations)[len(self.history) :])
+        self.tables = Tables(self.job.folder.path, self.history)
+
+    def close(self) -> Summary:
+        """The summary says that MLflow is behind until it is not, which keeps that true through a kill."""
+        if self.mirror:
+            self.mirror.expect_closing()
+            try:
+                self.summarise()
+            finally:
+                self.mirror.close(self._state["status"])
+        return self.summarise()
+
+    def summarise(self) -> Summary:
         position = self.job.position
-        self.summary |= {"iterations": position.iterations, "train_steps": position.train_steps}
-        self.summary |= {"progress": _progress(self.job), **news}
-        self.summary |= {key: value for key, value in self.mirror.identity().items() if value is not None}
-        write_json(self.job.folder.path / "summary.json", self.summary)
-        return dict(self.summary)
+        summary = {**self._state, "target_return": None, **self._tracking}
+        summary |= self.mirror.identity() if self.mirror else {}
+        summary |= {"iterations": position.iterations, "train_steps": position.train_steps}
+        summary |= {"progress": _progress(self.job), **self._result}
+        write_json(self.job.folder.path / "summary.json", summary)
+        return summary
 
 
 def _progress(job: Job) -> float:

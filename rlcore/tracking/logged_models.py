@@ -1,0 +1,107 @@
+"""Keeping `runs:/RUN_ID/model` on the run's newest policy, while no registered version ever changes.
+
+Each policy is a logged model of its own, which is never written again. Registering `runs:/RUN_ID/model` binds the
+version to that one. Version 0.1.0 kept the policy in the artifact `model/`, which MLflow would register instead.
+"""
+
+import hashlib
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rlcore.runs.folder import RunFolder
+from rlcore.runs.journal import Journal
+from rlcore.tracking import artifacts
+from rlcore.tracking.model import write_model
+from rlcore.tracking.store import Store
+
+if TYPE_CHECKING:
+    from mlflow.entities import LoggedModel, Run
+
+NAME = "model"
+CHECKPOINT_TAG, CONFIG_TAG = "rlcore.checkpoint", "rlcore.config"
+_NO_REGISTRY = ("FEATURE_DISABLED", "ENDPOINT_NOT_FOUND", "PERMISSION_DENIED")
+
+
+def is_pinned(store: Store, run: "Run") -> bool:
+    """Whether a registered version finds its files through the run, and would change with the run's model.
+
+    Those made from the artifact do, and those that `create_model_version` made from a `runs:/` address.
+    """
+    from mlflow.exceptions import MlflowException
+
+    client, run_id = store.client, run.info.run_id
+    try:
+        for query in (f"run_id = '{run_id}'", f"source_path LIKE '%{run_id}%'"):
+            for version in client.search_model_versions(query):
+                address = client.get_model_version_download_uri(version.name, version.version).rstrip("/")
+                if run_id in address and address.endswith(f"/{NAME}"):
+                    return True
+    except MlflowException as error:
+        if error.error_code not in _NO_REGISTRY:
+            raise
+        return _has_artifact(store, run)
+    return False
+
+
+def has_another_policy(store: Store, run: "Run", folder: RunFolder) -> bool:
+    """Whether the run has a model, and that is not of the folder's newest checkpoint."""
+    if ready := [model for model in _models(store, run) if model.status == "READY"]:
+        return ready[0].tags.get(CHECKPOINT_TAG) != folder.journal.checksum()
+    if not _has_artifact(store, run):
+        return False
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = store.client.download_artifacts(run.info.run_id, NAME, scratch)
+        return Journal(Path(copy, "run")).checksum() != folder.journal.checksum()
+
+
+def update_model(store: Store, run: "Run", folder: RunFolder) -> bool:
+    """Give the run the folder's policy. False if that cannot be done in this run."""
+    from mlflow.exceptions import MlflowException
+    from requests import RequestException
+
+    if (checksum := folder.journal.checksum()) is None:
+        return True
+    if is_pinned(store, run):
+        return not has_another_policy(store, run, folder)
+    config = hashlib.sha256((folder.path / "config.yaml").read_bytes()).hexdigest()
+    tags, ready = {CHECKPOINT_TAG: checksum, CONFIG_TAG: config}, []
+    for model in _models(store, run):
+        if model.status == "READY":
+            ready.append(model)
+        elif CHECKPOINT_TAG in model.tags:  # cut off while it was logged, which would break registering
+            store.client.delete_logged_model(model.model_id)
+    if not (ready and tags.items() <= ready[0].tags.items()):
+        _log_model(store, run, folder, tags)
+    if _has_artifact(store, run):
+        try:
+            artifacts.delete(store, run, NAME)
+        except (MlflowException, RequestException, PermissionError):
+            return False
+    return True
+
+
+def _log_model(store: Store, run: "Run", folder: RunFolder, tags: dict[str, str]) -> None:
+    from mlflow.entities import LoggedModelOutput
+
+    client, run_id = store.client, run.info.run_id
+    # Loading takes the newest model, but registering takes the newest of those at the largest step.
+    outputs = client.get_run(run_id).outputs
+    earlier = [output.step for output in outputs.model_outputs] if outputs else []
+    step = max([int(folder.journal.checkpoints()[-1].stem) - 1, *earlier])
+    with tempfile.TemporaryDirectory() as scratch:
+        write_model(folder, run_id, Path(scratch))
+        model = client.create_logged_model(run.info.experiment_id, NAME, run_id, tags)
+        client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step)])
+        client.log_model_artifacts(model.model_id, scratch)
+    client.finalize_logged_model(model.model_id, "READY")
+
+
+def _models(store: Store, run: "Run") -> "list[LoggedModel]":
+    """Newest first."""
+    query = f"name = '{NAME}' AND source_run_id = '{run.info.run_id}'"
+    return list(store.client.search_logged_models([run.info.experiment_id], query))
+
+
+def _has_artifact(store: Store, run: "Run") -> bool:
+    return any(artifacts.stored_files(store, run, [NAME]))

@@ -1,0 +1,172 @@
+"""The MLflow run that mirrors a run folder.
+
+MLflow can take back no metric, and a registered version must not change. Where either stands in the way,
+the MLflow run is left as it is, marked as superseded, and the folder is mirrored whole in a new one.
+"""
+
+import logging
+import platform
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rlcore.config import RunConfig, flatten_keys
+from rlcore.runs.folder import RunFolder
+from rlcore.runs.identity import is_claimed_at, renew_id
+from rlcore.runs.journal import Record
+from rlcore.support.files import write_json
+from rlcore.tracking.artifacts import upload
+from rlcore.tracking.logged_history import LoggedHistory, metric_rows
+from rlcore.tracking.logged_models import has_another_policy, is_pinned, update_model
+from rlcore.tracking.store import Store, legal_name, tag_text
+
+if TYPE_CHECKING:
+    from mlflow.entities import Run
+
+HEARTBEAT_SECONDS = 60
+RECORDS_A_BATCH = 50
+STATUSES = {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
+ARTIFACTS = (
+    *("config.yaml", "run.json", "history.jsonl", "optimizer.csv", "metrics.csv"),
+    *("attempts.csv", "report.html", "policy.safetensors", "critic.safetensors"),
+    *("plots", "reward-validation", "evaluation"),
+)
+PACKAGES = ("rlcore", "numpy", "scipy", "numba", "torch", "gymnasium", "mujoco", "mlflow", "prefect")
+_INHERITED_TAGS = ("mlflow.parentRunId", "rlcore.variant")
+_OTHER_ITERATIONS = "has iterations that the folder no longer has"
+_KEPT_MODEL = "has a model that must stay as it is"
+
+log = logging.getLogger("rlcore")
+
+
+class MirroredRun:
+    """Sends what is appended to `history`, from where MLflow stands. After an error, make a new one."""
+
+    _run: "Run"
+    _logged: LoggedHistory
+    _sent: int
+    _heartbeat: float
+    _result_iterations: float
+    """With more iterations than this, the result that MLflow shows no longer holds."""
+
+    def __init__(
+        self,
+        store: Store,
+        folder: RunFolder,
+        config: RunConfig,
+        history: list[Record],
+        tags: Mapping[str, str],
+        *,
+        will_train: bool,
+    ) -> None:
+        self._store, self._folder, self._config, self._history = store, folder, config, history
+        changed = folder.changed_settings(config)
+        self._changed = {legal_name(f"changed.{key}"): tag_text(value) for key, value in changed.items()}
+        self._tags = {"rlcore.folder": str(folder.path), **tags}
+        self._name = self._tags.pop(
+            "mlflow.runName", f"{config.curriculum.kind}-{config.learner.kind}-seed{config.seed}"
+        )
+        found = store.find_run(config.name, folder.manifest["id"])
+        if found and is_claimed_at(found.data.tags.get("rlcore.folder"), folder):
+            renew_id(folder)
+            found = None
+        if found and (reason := self._obstacle(found, will_train)):
+            self._replace(found, reason)
+        else:
+            self._open()
+        store.close_abandoned_runs()
+
+    @property
+    def run_id(self) -> str:
+        return self._run.info.run_id
+
+    def identity(self) -> dict[str, Any]:
+        info = self._run.info
+        return {"mlflow_run_id": info.run_id, "mlflow_url": self._store.url(info.experiment_id, info.run_id)}
+
+    def send_news(self) -> None:
+        while records := self._history[self._sent : self._sent + RECORDS_A_BATCH]:
+            if not self._logged.agrees_with(records):
+                self._replace(self._run, _OTHER_ITERATIONS)
+                continue
+            if new := [record for record in records if record["iteration"] >= self._logged.iterations]:
+                self._store.log(self.run_id, metrics=metric_rows(new))
+            self._sent += len(records)
+        if self._sent > self._result_iterations:
+            self._show_result({})
+        if time.time() - self._heartbeat > HEARTBEAT_SECONDS:
+            self._heartbeat = time.time()
+            self._store.log(self.run_id, tags={"rlcore.heartbeat": self._heartbeat})
+
+    def conclude(self, status: str) -> None:
+        self.send_news()
+        if self._logged.iterations > len(self._history):
+            self._replace(self._run, _OTHER_ITERATIONS)
+        if not update_model(self._store, self._run, self._folder):
+            self._replace(self._run, _KEPT_MODEL)
+            update_model(self._store, self._run, self._folder)
+        self.send_news()  # everything, if the run is new
+        summary = self._folder.read_summary()
+        self._show_result(summary)
+        upload(self._store, self.run_id, self._folder.path, ARTIFACTS)
+        with tempfile.TemporaryDirectory() as scratch:  # the summary as it will be once this has succeeded
+            write_json(Path(scratch, "summary.json"), summary | self.identity() | {"mlflow_behind": False})
+            self._store.client.log_artifact(self.run_id, str(Path(scratch, "summary.json")))
+        self._store.client.set_terminated(self.run_id, STATUSES[status])
+
+    def _obstacle(self, run: "Run", will_train: bool) -> str | None:
+        """Why `run` cannot go on, as far as that can be told before anything is written to it."""
+        logged = LoggedHistory(self._store, run.info.run_id)
+        # Lost iterations come out the same if they are done again under the same settings.
+        repeats = will_train and _changes(run) == self._changed
+        if not logged.agrees_with(self._history) or (logged.iterations > len(self._history) and not repeats):
+            return _OTHER_ITERATIONS
+        if is_pinned(self._store, run) and (will_train or has_another_policy(self._store, run, self._folder)):
+            return _KEPT_MODEL
+        return None
+
+    def _replace(self, old: "Run", reason: str) -> None:
+        self._tags = {key: old.data.tags[key] for key in _INHERITED_TAGS if key in old.data.tags} | self._tags
+        self._tags["rlcore.supersedes"], self._name = old.info.run_id, old.info.run_name
+        self._store.supersede(old)
+        self._open()
+        self._store.log(old.info.run_id, tags={"rlcore.superseded_by": self.run_id})
+        log.warning("MLflow's run %s %s. It is kept, and %s takes its place.", old.info.run_id, reason, self.run_id)
+
+    def _open(self) -> None:
+        store, manifest, self._heartbeat = self._store, self._folder.manifest, time.time()
+        tags = {**self._changed, **self._tags, "rlcore.heartbeat": self._heartbeat}
+        self._run = run = store.open_run(self._config.name, manifest["id"], self._name, tags)
+        if "version.python" not in run.data.params:
+            store.log(self.run_id, parameters=flatten_keys(manifest["config"]))
+            store.log(self.run_id, parameters=_versions())
+        for key in _changes(run).keys() - self._changed.keys():
+            store.client.delete_tag(self.run_id, key)
+        self._logged, self._sent = LoggedHistory(store, self.run_id), 0
+        if self._logged.iterations <= len(self._history):
+            self._show_result(self._folder.read_summary())
+        else:  # the run may yet be superseded, and then keeps its own
+            self._result_iterations = self._logged.iterations
+
+    def _show_result(self, summary: Mapping[str, Any]) -> None:
+        """Also withdraws one that no longer holds."""
+        results = {f"final/{name}": x for name, x in summary.items() if name.startswith("target_") and x is not None}
+        self._store.show_results(self.run_id, results, ("final/target_",), max(len(self._history) - 1, 0))
+        self._store.log(self.run_id, tags={"rlcore.verdict": summary.get("error") or summary.get("verdict") or ""})
+        self._result_iterations = summary["iterations"] if results else float("inf")
+
+
+def _changes(run: "Run") -> dict[str, str]:
+    return {key: value for key, value in run.data.tags.items() if key.startswith("changed.")}
+
+
+def _versions() -> dict[str, str]:
+    versions = {"version.python": platform.python_version()}
+    for package in PACKAGES:
+        with suppress(PackageNotFoundError):
+            versions[f"version.{package}"] = version(package)
+    return versions
