@@ -7,6 +7,7 @@ global generators even on a threaded Dask worker. A process is reused, since sta
 import json
 import os
 import signal
+import threading
 import time
 import zlib
 from collections.abc import Mapping
@@ -89,46 +90,71 @@ class Stopped(InputError):
 
 
 _idle: dict[str, list[tuple[Child, float]]] = {}
-_busy: set[Child] = set()
+_busy: dict[Child, str] = {}
+"""Each working process, with the key of the study that it works for."""
 _stopped: set[str] = set()
+_changing = threading.Lock()  # so that no process slips past `stop_processes` on its way to or from work
 
 
 def run_isolated(trial: Trial, surroundings: Surroundings) -> dict[str, Any]:
-    if surroundings.key in _stopped:
-        raise Stopped("The command was stopped.")
     child = _take_child(surroundings)
-    _busy.add(child)
+    reusable = False
     try:
         child.send(trial, surroundings.tags)
         reply = child.connection.recv()
+        reusable = True
     except (EOFError, OSError):
         child.close()
-        if surroundings.key in _stopped:
-            raise Stopped("The command was stopped.") from None
+        _refuse_if_stopped(surroundings.key)
         raise RunError(f"The run's process died (exit code {child.process.returncode}).") from None
     finally:
-        _busy.discard(child)
-    _idle.setdefault(surroundings.key, []).append((child, time.monotonic()))
+        _release(child, reusable)
     if isinstance(reply, Exception):
         raise reply
     return reply
 
 
+def _refuse_if_stopped(key: str) -> None:
+    if key in _stopped:
+        raise Stopped("The command was stopped.") from None
+
+
 def _take_child(surroundings: Surroundings) -> Child:
+    with _changing:
+        _refuse_if_stopped(surroundings.key)
+        child = _recent_child(surroundings.key) or Child(__name__, environment=os.environ | surroundings.environment)
+        _busy[child] = surroundings.key
+        return child
+
+
+def _recent_child(key: str) -> Child | None:
     with suppress(LookupError):
-        child, since = _idle[surroundings.key].pop()
+        child, since = _idle[key].pop()
         if time.monotonic() - since < IDLE_SECONDS / 2:
             return child
         child.close()
-    return Child(__name__, environment={**os.environ, **surroundings.environment})
+    return None
+
+
+def _release(child: Child, reusable: bool) -> None:
+    with _changing:
+        key = _busy.pop(child)
+        if reusable and key not in _stopped:
+            _idle.setdefault(key, []).append((child, time.monotonic()))
+            return
+    if not child.connection.closed:
+        child.close()
 
 
 def stop_processes(key: str) -> None:
-    """Let running trials record that they were interrupted, and start no more."""
-    _stopped.add(key)
-    for child in list(_busy):
-        child.process.terminate()
-    for child, _ in _idle.pop(key, []):
+    """Let this study's running trials record that they were interrupted, and start no more of them."""
+    with _changing:
+        _stopped.add(key)
+        for child, owner in _busy.items():
+            if owner == key:
+                child.process.terminate()
+        idle = _idle.pop(key, [])
+    for child, _ in idle:
         child.close()
 
 
