@@ -3,9 +3,8 @@
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -25,12 +24,32 @@ _CLIENT_SETTINGS = {
 }
 
 
-@dataclass(frozen=True)
 class PrefectServer:
-    ui_url: str
-    wait: Callable[[], None]
-    """Returns once the server answers."""
-    local: bool
+    """The server that Prefect's clients in this process, and in those that it starts, talk to."""
+
+    def __init__(self, api: str, local: LocalServer | None, settings: ExitStack) -> None:
+        os.environ["PREFECT_API_URL"] = self._api = api
+        self._local, self._settings = local, settings
+
+    @property
+    def local(self) -> bool:
+        return self._local is not None
+
+    @property
+    def ui_url(self) -> str:
+        return self._api.rstrip("/").removesuffix("/api")
+
+    def wait(self) -> None:
+        """Return once the server answers. A local one that has died is brought back, on another port if need be."""
+        if self._local is None:
+            _require_answer(self._api)
+            return
+        self._local.wait()
+        if (api := f"{self._local.url}/api") != self._api:
+            from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL, temporary_settings
+
+            os.environ["PREFECT_API_URL"] = self._api = api
+            self._settings.enter_context(temporary_settings({PREFECT_API_URL: api, PREFECT_UI_URL: self.ui_url}))
 
 
 @contextmanager
@@ -42,16 +61,15 @@ def prefect_server(port: int = PREFECT_PORT) -> Iterator[PrefectServer]:
         address = urlsplit(configured)
         if address.username:  # out of the address, where Prefect would log them
             os.environ["PREFECT_API_AUTH_STRING"] = unquote(f"{address.username}:{address.password or ''}")
-        os.environ["PREFECT_API_URL"] = api = redact(configured)
-        yield PrefectServer(api.rstrip("/").removesuffix("/api"), lambda: _require_answer(api), local=False)
+        yield PrefectServer(redact(configured), None, ExitStack())
         return
     (home() / "prefect").mkdir(exist_ok=True)
     os.environ["PREFECT_HOME"] = str(home() / "prefect")
     for name in ("NO_PROXY", "no_proxy"):
         os.environ[name] = ",".join(filter(None, [os.environ.get(name), HOST]))
-    with LocalServer("prefect", "rlcore_flows.servers.prefect_process", port, "/api/health") as server:
-        os.environ["PREFECT_API_URL"] = f"{server.url}/api"
-        yield PrefectServer(server.url, server.wait, local=True)
+    local = LocalServer("prefect", "rlcore_flows.servers.prefect_process", port, "/api/health")
+    with local, ExitStack() as settings:
+        yield PrefectServer(f"{local.url}/api", local, settings)
 
 
 def mlflow_ui(port: int = MLFLOW_PORT) -> LocalServer:

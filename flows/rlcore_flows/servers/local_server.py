@@ -3,6 +3,9 @@
 Each user holds a shared lock on `<name>.users` in RLCORE_HOME. The first starts the server and
 the last stops it. The system drops a dead process's locks, so a server whose users were all
 killed sees that and stops itself. This module is also what the server's process runs.
+
+A dying process lets go of its locks one by one, so being alive does not make a server fit to
+join. Whoever decides to stop it first leaves `<name>.stopping`, which the next user heeds.
 """
 
 import fcntl
@@ -17,7 +20,10 @@ import time
 import urllib.request
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO, Self
+from http.client import HTTPException
+from pathlib import Path
+from typing import IO, Any, Self
+from urllib.parse import urlsplit
 
 from rlcore.errors import RunError
 from rlcore.support.files import write_atomically
@@ -27,11 +33,16 @@ from rlcore.support.home import home
 HOST = "127.0.0.1"
 START_SECONDS = 300
 STOP_SECONDS = 5
+MOST_REPLACEMENTS = 2  # in one wait; a server that keeps dying has a reason
 LINGER_SECONDS = 2  # lets a server whose users were killed record what they last sent
 
 
+def _file(name: str, role: str) -> Path:
+    return home() / f"{name}.{role}"
+
+
 def _open(name: str, role: str) -> IO:
-    return (home() / f"{name}.{role}").open("a")
+    return _file(name, role).open("a")
 
 
 def _listen(port: int) -> socket.socket:
@@ -53,57 +64,82 @@ class LocalServer:
     def __enter__(self) -> Self:
         self._users = _open(self._name, "users")
         fcntl.flock(self._users, fcntl.LOCK_SH)
-        address_file = home() / f"{self._name}.json"
-        with _open(self._name, "starting") as starting:
-            fcntl.flock(starting, fcntl.LOCK_EX)
-            if not self.alive():
-                write_atomically(address_file, json.dumps(self._start()), durable=False)
-            address = json.loads(address_file.read_text())
-        self.url: str = address["url"]
+        self._join()
         return self
 
-    def _start(self) -> dict[str, object]:
-        log = home() / f"{self._name}.log"
-        with _open(self._name, "alive") as alive, _listen(self._port) as listener, log.open("w") as output:
+    def _join(self) -> None:
+        with _open(self._name, "starting") as starting:
+            fcntl.flock(starting, fcntl.LOCK_EX)
+            if _file(self._name, "stopping").exists() or not self.alive():
+                self._stop()
+                self._start()
+            self.url: str = self._address()["url"]
+        self._port = urlsplit(self.url).port or self._port  # a successor is found there by runs under way
+
+    def _start(self) -> None:
+        log = _file(self._name, "log")
+        with _open(self._name, "alive") as alive:
             fcntl.flock(alive, fcntl.LOCK_EX)  # the server inherits this lock and holds it for life
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", self._module, str(listener.fileno())],
-                pass_fds=(listener.fileno(), alive.fileno()),
-                env={**os.environ, "RLCORE_HOME": str(home())},
-                cwd=home(),
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,  # Ctrl-C must not reach it before the last states are recorded
-            )
-            return {"url": f"http://{HOST}:{listener.getsockname()[1]}", "pid": self._process.pid}
+            _file(self._name, "stopping").unlink(missing_ok=True)
+            with suppress(FileNotFoundError):
+                log.replace(_file(self._name, "previous.log"))  # it may say why the last server died
+            with _listen(self._port) as listener, log.open("w") as output:
+                url = f"http://{HOST}:{listener.getsockname()[1]}"
+                self._write_address(url, None)  # the server may outlive this process by the next line
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", self._module, str(listener.fileno())],
+                    pass_fds=(listener.fileno(), alive.fileno()),
+                    env={**os.environ, "RLCORE_HOME": str(home())},
+                    cwd=home(),
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=subprocess.STDOUT,
+                    start_new_session=True,  # Ctrl-C must not reach it before the last states are recorded
+                )
+                self._write_address(url, self._process.pid)
+
+    def _address(self) -> dict[str, Any]:
+        return json.loads(_file(self._name, "json").read_text())
+
+    def _write_address(self, url: str, pid: int | None) -> None:
+        write_atomically(_file(self._name, "json"), json.dumps({"url": url, "pid": pid}), durable=False)
 
     def alive(self) -> bool:
         with _open(self._name, "alive") as alive:
             return not try_lock(alive, fcntl.LOCK_SH)
 
     def wait(self) -> None:
+        """Return once a server answers at `url`. One that has died is replaced, which may change `url`."""
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        deadline = time.monotonic() + START_SECONDS
-        while self.alive() and time.monotonic() < deadline:
-            with suppress(OSError), direct.open(self.url + self._health_path, timeout=5):
+        deadline, replacements = time.monotonic() + START_SECONDS, 0
+        while time.monotonic() < deadline:
+            if not self.alive() and (replacements := replacements + 1) > MOST_REPLACEMENTS:
+                break
+            self._join()  # also follows another user who has replaced it
+            with suppress(OSError, HTTPException), direct.open(self.url + self._health_path, timeout=5):
                 return
             time.sleep(0.1)
-        raise RunError(f"The local {self._name} server did not start. {home() / self._name}.log says why.")
+        raise RunError(f"The local {self._name} server did not start. {_file(self._name, 'log')} says why.")
 
     def __exit__(self, *_: object) -> None:
         with self._users:
             if try_lock(self._users, fcntl.LOCK_EX):
-                self._stop(signal.SIGTERM)
-                self._stop(signal.SIGKILL)
-                if self._process:
-                    with suppress(subprocess.TimeoutExpired):
-                        self._process.wait(1)
+                self._stop()
 
-    def _stop(self, how: signal.Signals) -> None:
+    def _stop(self) -> None:
+        # Without its pid, it is left to stop itself.
+        if self.alive() and (pid := self._address()["pid"]):
+            _file(self._name, "stopping").touch()
+            self._signal_and_wait(pid, signal.SIGTERM)
+            self._signal_and_wait(pid, signal.SIGKILL)
+        if self._process:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(1)
+
+    def _signal_and_wait(self, pid: int, how: signal.Signals) -> None:
         if self.alive():
             with suppress(ProcessLookupError):
-                os.killpg(json.loads((home() / f"{self._name}.json").read_text())["pid"], how)
+                os.killpg(pid, how)
         deadline = time.monotonic() + STOP_SECONDS
         while self.alive() and time.monotonic() < deadline:
             time.sleep(0.02)
@@ -116,6 +152,7 @@ def serve_while_used(name: str, serve: Callable[[socket.socket], None]) -> None:
         with _open(name, "users") as users:
             while not try_lock(users, fcntl.LOCK_EX):
                 time.sleep(0.5)
+            _file(name, "stopping").touch()
             time.sleep(LINGER_SECONDS)
             os.killpg(0, signal.SIGTERM)
             time.sleep(1)
