@@ -15,6 +15,7 @@ from rlcore.studies.trial import Surroundings, finished_result, stop_processes, 
 from rlcore.support.home import redact
 from rlcore_flows.bookkeeping import PartlyFailed, default_folder, name_mlflow_run, prefect_tags, rlcore_flow
 from rlcore_flows.cluster import dask_runner
+from rlcore_flows.commands.studies import require_usable_workers
 from rlcore_flows.commands.terminal import err
 from rlcore_tasks.retries import started_task_runs
 from rlcore_tasks.runs import train_run
@@ -64,6 +65,7 @@ def sweep(
 
 
 def _carry_out(study: Study, workers: int | None, dask: str | None) -> dict[str, Any]:
+    require_usable_workers(workers, dask)
     key, trials = study.open()
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     # Threads suffice, since each trial has a process of its own.

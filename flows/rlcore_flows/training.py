@@ -5,6 +5,8 @@ from typing import Any
 from prefect.runtime import flow_run
 
 import rlcore
+from rlcore.checks.check import resolve
+from rlcore.config import RunConfig
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.journal import Record
 from rlcore.training.loop import Summary
@@ -26,7 +28,7 @@ def train(
     Args:
         config: A preset's name or a YAML file. Leave it out to resume the run in `out`.
         out: The run folder. The default is a new one under `root`.
-        seed: Replaces the config's seed.
+        seed: Replaces the config's seed. A run that is resumed must have this seed already.
         overrides: Settings such as `learner.learning_rate=1e-3`.
         root: Where new folders are made.
     """
@@ -43,7 +45,27 @@ def train(
 
     options: dict[str, Any] = {"stages": STAGES, "tags": prefect_tags(), "watch": watch}
     if config is None:
+        _require_own_seed(folder, seed)
         return rlcore.resume(folder.path, overrides or (), **options)
+    loaded = rlcore.load_config(config, overrides or (), seed=seed)
     if folder.exists and (out is None or flow_run.run_count > 1):  # this flow run is being retried
+        _require_own_config(folder, loaded)
         return rlcore.resume(folder.path, **options)
-    return rlcore.run(rlcore.load_config(config, overrides or (), seed=seed), folder.path, **options)
+    return rlcore.run(loaded, folder.path, **options)
+
+
+def _require_own_seed(folder: RunFolder, seed: int | None) -> None:
+    if seed is not None and seed != (own := folder.first_config.seed):
+        raise rlcore.InputError(
+            f"seed: {folder.path} was begun with seed {own}, and cannot go on with {seed}. "
+            "Leave `seed` out, or start a new run."
+        )
+
+
+def _require_own_config(folder: RunFolder, config: RunConfig) -> None:
+    _require_own_seed(folder, config.seed)
+    if differences := folder.differences(resolve(config)[0]):
+        raise rlcore.InputError(
+            f"{folder.path} was begun with another {', '.join(differences)} than the config now has. "
+            "Continue it as it was with `rlcore resume`, or start a new run."
+        )

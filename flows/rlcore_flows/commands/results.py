@@ -7,10 +7,11 @@ import typer
 
 import rlcore
 from rlcore_flows.commands import terminal
-from rlcore_flows.commands.shared import NoPrefect, RunDir, flows
+from rlcore_flows.commands.shared import NoPrefect, RunDir, flows, refuse_given
 
 
 def evaluate(
+    context: typer.Context,
     run: RunDir,
     at: Annotated[
         list[str] | None,
@@ -37,6 +38,12 @@ def evaluate(
     """Test a policy on the target and over each parameter and pair, or at exact values."""
     if points == 1:
         raise rlcore.InputError("--points: a curve needs at least 2.")
+    if at and points:
+        refuse_given(context, ("points",), "with --at, which draws no curves")
+    if at or not points:
+        refuse_given(
+            context, ("point_episodes", "beyond"), f"with {'--at' if at else '--points 0'}, which draws no curves"
+        )
     with flows("evaluation", enabled=not no_prefect) as call_flow:
         from rlcore.evaluation.assessment import Request, parse_values
         from rlcore.jobs.runs import evaluate_run

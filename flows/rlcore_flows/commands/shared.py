@@ -3,13 +3,15 @@
 import itertools
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from rlcore.errors import InputError
 
 Config = Annotated[str, typer.Argument(metavar="CONFIG", help="A preset's name or a YAML file.")]
 RunDir = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
@@ -21,6 +23,21 @@ NoPrefect = Annotated[
     bool,
     typer.Option("--no-prefect", help="Leave Prefect out: a faster start, and no retries after a crash."),
 ]
+
+
+def given_flags(context: typer.Context, names: Collection[str]) -> list[str]:
+    """The flags, among those of these parameters, that were typed on the command line."""
+    return [
+        parameter.opts[0]
+        for parameter in context.command.params
+        if parameter.name in names
+        and getattr(context.get_parameter_source(parameter.name), "name", "") == "COMMANDLINE"
+    ]
+
+
+def refuse_given(context: typer.Context, names: Collection[str], when: str) -> None:
+    if flags := given_flags(context, names):
+        raise InputError(f"{flags[0]} has no effect {when}.")
 
 
 def new_folder(name: str) -> Path:

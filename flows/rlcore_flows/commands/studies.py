@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from rlcore.errors import InputError
 from rlcore_flows.commands import terminal
 from rlcore_flows.commands.shared import Config, Out, Overrides, flows, new_folder
 
@@ -26,6 +27,7 @@ def compare(
     dask: Dask = None,
 ) -> None:
     """Compare curricula at equal steps. With the same --out, only what is missing is run."""
+    require_usable_workers(workers, dask)
     with flows("studies") as call_flow:
         from rlcore.studies.plan import plan_comparison
 
@@ -45,12 +47,20 @@ def sweep(
     dask: Dask = None,
 ) -> None:
     """Try every combination of settings, rank them, and write the best config."""
+    require_usable_workers(workers, dask)
     with flows("studies") as call_flow:
         from rlcore.studies.plan import plan_sweep
 
         name = plan_sweep(config, grid, seeds, Path(), overrides or ()).base.name
         shared = {"config": config, "seeds": seeds, "overrides": overrides, "workers": workers, "dask": dask}
         _study(call_flow, "sweep", out or new_folder(f"{name}-sweep"), grid=grid, **shared)
+
+
+def require_usable_workers(workers: int | None, dask: str | None) -> None:
+    if workers is not None and workers < 1:
+        raise InputError(f"--workers: at least 1 is needed, not {workers}.")
+    if workers and dask:
+        raise InputError("--workers has no effect with --dask, where each worker thread takes one run.")
 
 
 def _study(call_flow: Callable[..., Any], flow: str, out: Path, **parameters: Any) -> None:
