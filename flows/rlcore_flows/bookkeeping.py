@@ -6,21 +6,21 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import wraps
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import httpx
 from prefect import Flow, flow, get_client
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas import filters
-from prefect.client.schemas.objects import StateType
-from prefect.exceptions import PrefectException
+from prefect.exceptions import Abort, PrefectException
 from prefect.logging.handlers import APILogHandler
 from prefect.runtime import flow_run
-from prefect.states import Crashed
 
 from rlcore.errors import RunError, describe
-from rlcore.support.home import has_died, redact, this_process
+from rlcore.support.home import redact, this_process
+from rlcore_flows.abandoned import close_abandoned_runs, forget_end, remember_end
 from rlcore_tasks.retries import started_task_runs
 
 Parameters = ParamSpec("Parameters")
@@ -29,8 +29,25 @@ Result = TypeVar("Result")
 SERVER_ERRORS = (httpx.HTTPError, PrefectException, OSError)
 STALLED_SECONDS = 15
 
-_outcomes: ContextVar[list[Any]] = ContextVar("outcomes")
 log = logging.getLogger("rlcore")
+
+
+@dataclass
+class _Account:
+    flow_run_id: str = ""
+    outcomes: list[Any] = field(default_factory=list)
+    """What the flow's body returned or raised, at each try."""
+
+
+_account: ContextVar[_Account] = ContextVar("account")
+
+
+class NotBegun(RunError):
+    """Prefect was away, so the flow did none of its work."""
+
+
+class Cancellation(KeyboardInterrupt):
+    """Stops a flow, and leaves its final state to whoever asked for that."""
 
 
 class PartlyFailed(RunError):
@@ -53,16 +70,20 @@ def rlcore_flow(name: str, **options: Any) -> Callable[[Callable[Parameters, Res
 
 
 def _run_accounted(body: Callable[[], Result]) -> Result:
-    outcomes = _outcomes.get([])
+    account = _account.get(_Account())
+    account.flow_run_id = str(flow_run.id)
+    forget_end(account.flow_run_id)  # of an earlier try
     started: set[Any] = set()
     token = started_task_runs.set(started)
-    with suppress(*SERVER_ERRORS), get_client(sync_client=True) as client:
-        client.update_flow_run_labels(flow_run.id, dict(this_process()))
-        close_abandoned_runs(client)
     try:
-        outcomes.append(result := body())
+        with suppress(*SERVER_ERRORS), get_client(sync_client=True) as client:
+            client.update_flow_run_labels(flow_run.id, dict(this_process()))
+            close_abandoned_runs(client)
+        account.outcomes.append(result := body())
     except BaseException as error:
-        outcomes.append(error)
+        account.outcomes.append(error)
+        if isinstance(error, Cancellation):
+            raise Abort("Cancelled.") from error  # or else Prefect would record a crash
         raise
     finally:
         started_task_runs.reset(token)
@@ -73,29 +94,48 @@ def _run_accounted(body: Callable[[], Result]) -> Result:
 
 def call(chosen: Flow, **parameters: Any) -> Any:
     """Run a flow, and give its own result or error, even if Prefect has gone away meanwhile."""
-    outcomes: list[Any] = []
-    token = _outcomes.set(outcomes)
+    return own_outcome(lambda: chosen(**parameters, return_state=True))
+
+
+def own_outcome(run: Callable[[], Any]) -> Any:
+    """The result or error of the flow that `run` runs and returns the state of, whatever Prefect made of it."""
+    account = _Account()
+    token = _account.set(account)
     try:
-        state = chosen(**parameters, return_state=True)
-        if not outcomes:
+        state = run()
+        if not account.outcomes:
             return state.result()
     except Exception as error:
-        if not outcomes:
+        if not account.outcomes:
+            if is_outage(error):
+                raise NotBegun(f"Prefect went away as the flow began ({describe(error)}).") from error
             raise
         log.warning("Prefect could not record the end of this flow (%s). No work is lost.", describe(error))
+        remember_end(account.flow_run_id, account.outcomes[-1])
     finally:
-        _outcomes.reset(token)
-    if isinstance(outcome := outcomes[-1], PartlyFailed):
+        _account.reset(token)
+    if isinstance(outcome := account.outcomes[-1], PartlyFailed):
         return outcome.results
     if isinstance(outcome, BaseException):
         raise outcome
     return outcome
 
 
+def is_outage(error: BaseException | None) -> bool:
+    """The server, or a proxy before it, did not answer; the same request may work later."""
+    if isinstance(error, httpx.HTTPStatusError):
+        return error.response.is_server_error
+    return isinstance(error, httpx.TransportError)
+
+
 def default_folder(root: str) -> str:
     """Named after the flow run, so that a retry of it finds the same one."""
     name = re.sub(r"\W+", "-", str(flow_run.name))
-    return f"{root}/{name}-{str(flow_run.id)[:8]}"
+    # An id begins with a time, which all runs planned together share. Older folders were named by that part.
+    older = f"{root}/{name}-{str(flow_run.id)[:8]}"
+    if flow_run.run_count > 1 and Path(older).expanduser().exists():
+        return older
+    return f"{root}/{name}-{str(flow_run.id)[-8:]}"
 
 
 def prefect_tags() -> dict[str, str]:
@@ -114,20 +154,6 @@ def name_mlflow_run(run_id: str | None, url: str | None) -> None:
             tags = client.read_flow_run(flow_run.id).tags
             client.update_flow_run(flow_run.id, tags={*tags, f"mlflow:{run_id}"})
             create_link_artifact(url, f"MLflow run {run_id}", key="mlflow-run", description="Metrics and artifacts")
-
-
-def close_abandoned_runs(client: SyncPrefectClient) -> None:
-    """Mark as crashed the runs whose process, on this machine, was killed before it could say so."""
-    unfinished = [StateType.PENDING, StateType.RUNNING]
-    flow_state = filters.FlowRunFilterState(type=filters.FlowRunFilterStateType(any_=unfinished))
-    task_state = filters.TaskRunFilterState(type=filters.TaskRunFilterStateType(any_=unfinished))
-    crashed: Any = Crashed(message="Its process was killed. Resuming the run folder loses nothing.")
-    for run in client.read_flow_runs(flow_run_filter=filters.FlowRunFilter(state=flow_state)):
-        if run.state_type == StateType.RUNNING and has_died(run.labels):
-            client.set_flow_run_state(run.id, crashed, force=True)
-            within = filters.TaskRunFilter(flow_run_id=filters.TaskRunFilterFlowRunId(any_=[run.id]), state=task_state)
-            for task_run in client.read_task_runs(task_run_filter=within):
-                client.set_task_run_state(task_run.id, crashed, force=True)
 
 
 def _wait_until_recorded(client: SyncPrefectClient, task_run_ids: set[Any]) -> None:

@@ -1,9 +1,9 @@
 """rlcore's flows as Prefect deployments: making, listing, cancelling and removing them."""
 
 import re
-from datetime import timedelta
-from typing import Any
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from datetime import UTC, datetime
+from typing import Any, cast
+from uuid import UUID
 
 from prefect import Flow, get_client, schedules
 from prefect.client.orchestration import SyncPrefectClient
@@ -13,35 +13,19 @@ from prefect.client.schemas.responses import DeploymentResponse
 from prefect.deployments.runner import EntrypointType, RunnerDeployment
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelling
-from tzlocal import get_localzone_name
 
 from rlcore.errors import InputError, suggest
-from rlcore_flows.bookkeeping import close_abandoned_runs
+from rlcore_flows.abandoned import close_abandoned_runs
+from rlcore_flows.scheduling.timing import cron_schedule, interval_schedule, known_timezone, next_times
 
 TAG = "rlcore"
-SHORTEST_SECONDS = 5
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 def make_schedule(cron: str | None, every: str | None, timezone: str | None) -> schedules.Schedule:
     if (cron is None) == (every is None):
         raise InputError("Give either --cron '0 2 * * *' or --every 6h.")
-    timezone = timezone or get_localzone_name() or "UTC"
-    try:
-        ZoneInfo(timezone)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise InputError(f"--timezone: '{timezone}' is unknown. Use a name such as Europe/Berlin or UTC.") from None
-    if cron is not None:
-        try:
-            return schedules.Cron(cron, timezone=timezone)
-        except ValueError:
-            raise InputError(f"--cron: '{cron}' is not five fields such as '0 2 * * *'.") from None
-    parts = re.fullmatch(
-        r"(\d{1,8}(?:\.\d+)?) ?([smhdw]?|(?:sec|second|min|minute|hr|hour|day|week)s?)", str(every).strip().lower()
-    )
-    if not parts or (seconds := float(parts[1]) * _UNITS[parts[2][:1] or "s"]) < SHORTEST_SECONDS:
-        raise InputError(f"--every: '{every}' is not a period of at least {SHORTEST_SECONDS}s, such as 30m, 6h or 1d.")
-    return schedules.Interval(timedelta(seconds=seconds), timezone=timezone)
+    zone = known_timezone(timezone)
+    return interval_schedule(str(every), zone) if cron is None else cron_schedule(cron, zone)
 
 
 def make_deployment(
@@ -58,6 +42,9 @@ def make_deployment(
             raise InputError(
                 f"--work-pool: make it first, with `prefect work-pool create {work_pool} --type process`."
             ) from None
+    # A run that falls due while the last one is still going is dropped, not queued. Without a pool our own
+    # runner sees to that, because Prefect ends a run whose lease on the limit it cannot renew.
+    one_at_a_time = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
     return RunnerDeployment.from_flow(
         flow,
         name,
@@ -67,9 +54,24 @@ def make_deployment(
         work_pool_name=work_pool,
         paused=False,
         entrypoint_type=EntrypointType.MODULE_PATH,
-        # A run that falls due while the last one is still going is dropped, not queued.
-        concurrency_limit=ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW),
+        concurrency_limit=one_at_a_time if work_pool else None,
     )
+
+
+def apply(deployment: RunnerDeployment) -> tuple[UUID, list[datetime]]:
+    """Store the deployment. Returns its id and its next three times."""
+    deployment_id = cast(UUID, deployment.apply())
+    now = datetime.now(UTC)
+    with get_client(sync_client=True) as client:
+        # The scheduler makes its round only every few seconds, and would miss a time before that.
+        client.request(
+            "POST",
+            "/deployments/{id}/schedule",
+            path_params={"id": deployment_id},
+            json={"start_time": now.isoformat()},
+        )
+        (stored,) = client.read_deployment_schedules(deployment_id)
+    return deployment_id, next_times(stored.schedule, now)
 
 
 def list_deployments() -> list[dict[str, Any]]:

@@ -1,7 +1,6 @@
 """`rlcore schedule`."""
 
 import os
-from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +9,7 @@ import typer
 
 import rlcore
 from rlcore_flows.commands import terminal
-from rlcore_flows.commands.shared import Overrides
+from rlcore_flows.commands.shared import Overrides, refuse_given
 from rlcore_flows.commands.studies import CURRICULA, Curricula, Seeds
 from rlcore_flows.servers.choice import prefect_server
 
@@ -22,6 +21,7 @@ class Job(StrEnum):
 
 
 def schedule(
+    context: typer.Context,
     config: Annotated[str | None, typer.Argument(metavar="[CONFIG]", help="A preset's name or a YAML file.")] = None,
     cron: Annotated[str | None, typer.Option(metavar="FIELDS", help="Such as '0 2 * * *'.")] = None,
     every: Annotated[str | None, typer.Option(metavar="PERIOD", help="Such as 30m, 6h or 1d.")] = None,
@@ -41,12 +41,13 @@ def schedule(
     """Run training, a comparison or reward validation on a schedule, until Ctrl-C."""
     if sum(map(bool, (config, show, cancel, remove))) != 1:
         raise rlcore.InputError("Give a CONFIG to schedule, or one of --list, --cancel and --remove.")
+    _refuse_idle_options(context, config, job)
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "INFO")  # the only sign of life here
     os.environ.setdefault("PREFECT_RUNNER_POLL_FREQUENCY", "3")
     with prefect_server() as server:
         from rlcore_flows import deployments
 
-        if config is None:
+        if not config:
             server.wait()
             _manage(cancel, remove)
             return
@@ -58,16 +59,28 @@ def schedule(
         name = name or f"{Path(config).stem}-{job}"
         server.wait()
         deployment = deployments.make_deployment(flow, name, timing, parameters, work_pool)
+        deployment_id, times = deployments.apply(deployment)
         terminal.out.print(f"Scheduled '{name}'. Its runs go to {out.resolve()}, and show at {server.ui_url}")
+        terminal.out.print(f"The next three times ({timing.timezone}):")
+        for time in times:
+            terminal.out.print(f"  {time:%a} {time.isoformat(' ', 'seconds')}")
         if work_pool:
-            deployment.apply()
             terminal.out.print(f"A worker runs them: prefect worker start --pool {work_pool}")
         else:
-            from prefect import serve
+            from rlcore_flows.scheduling.runner import Runner
 
             terminal.out.print("This command runs them. Ctrl-C stops it and pauses the schedule.")
-            with suppress(KeyboardInterrupt, SystemExit):
-                serve(deployment, print_starting_message=False)
+            Runner(server, deployment, deployment_id).serve()
+
+
+def _refuse_idle_options(context: typer.Context, config: str | None, job: Job) -> None:
+    if not config:
+        scheduling = context.params.keys() - {"config", "show", "cancel", "remove"}
+        refuse_given(context, scheduling, "with --list, --cancel or --remove. It is for scheduling a CONFIG")
+    if job != Job.COMPARE:
+        refuse_given(context, ("curricula", "seeds"), f"with --flow {job}. It is for --flow compare")
+    if job != Job.VALIDATE:
+        refuse_given(context, ("net",), f"with --flow {job}. It is for --flow validate")
 
 
 def _prepare(

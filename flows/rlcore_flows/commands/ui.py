@@ -9,6 +9,7 @@ import typer
 
 from rlcore.errors import RunError
 from rlcore.support.home import MLFLOW_PORT
+from rlcore_flows.commands.shared import given_flags
 from rlcore_flows.commands.terminal import err, out, show_pairs
 from rlcore_flows.servers.choice import PREFECT_PORT, mlflow_ui, prefect_server
 
@@ -16,6 +17,7 @@ Port = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="If it is
 
 
 def ui(
+    context: typer.Context,
     mlflow_port: Port = MLFLOW_PORT,
     prefect_port: Port = PREFECT_PORT,
     browser: Annotated[bool, typer.Option(help="Open both in a browser, when run from a terminal.")] = True,
@@ -29,16 +31,19 @@ def ui(
         mlflow = None if is_served(tracking_uri()) else servers.enter_context(mlflow_ui(mlflow_port))
         from prefect import get_client
 
-        from rlcore_flows.bookkeeping import close_abandoned_runs
+        from rlcore_flows.abandoned import close_abandoned_runs
 
         store = Store()
         store.close_abandoned_runs()
-        links = {"MLflow": store.latest_url(), "Prefect": prefect.ui_url}
         prefect.wait()
         with get_client(sync_client=True) as client:
             close_abandoned_runs(client)
         if mlflow:
             mlflow.wait()
+        links = {"MLflow": store.latest_url(), "Prefect": prefect.ui_url}
+        for name, local in {"mlflow_port": mlflow, "prefect_port": prefect.local}.items():
+            if not local and (flags := given_flags(context, [name])):
+                err.print(f"Warning: {flags[0]} has no effect, since your own server is used.", style="yellow")
         show_pairs(links)
         if browser and out.is_terminal:
             for link in links.values():
@@ -48,4 +53,9 @@ def ui(
             with suppress(KeyboardInterrupt):
                 while not mlflow or mlflow.alive():
                     time.sleep(1)
+                    if prefect.local:
+                        prefect.wait()  # a work pool's schedules may depend on it
+                    if prefect.ui_url != links["Prefect"]:
+                        links["Prefect"] = prefect.ui_url
+                        out.print(f"Prefect has moved to {prefect.ui_url}")
                 raise RunError("MLflow's UI has stopped. mlflow.log in RLCORE_HOME says why.")

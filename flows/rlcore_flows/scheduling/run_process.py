@@ -1,0 +1,96 @@
+"""The process of one scheduled flow run. Its arguments are the entrypoint, the run's id and the import path.
+
+`python -m prefect.engine` would lose the outcome if the server is away at the end, and then wait
+seconds for it over each event that is still unsent.
+"""
+
+import logging
+import os
+import pkgutil
+import signal
+import sys
+from contextlib import suppress
+from types import FrameType
+from uuid import UUID
+
+from rlcore.errors import describe
+from rlcore.support.home import redact
+
+PREFECT_AWAY = os.EX_TEMPFAIL
+"""The exit code of a run that could not begin, and may be started again."""
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGHUP)
+
+
+def _stop_once_with(error: type[BaseException]) -> None:
+    """Ctrl-C arrives from the terminal and again from the runner; the second must not cut the tidying short."""
+
+    def stop(_number: int, _frame: FrameType | None) -> None:
+        for number in _STOP_SIGNALS:
+            signal.signal(number, lambda *_: None)
+        raise error
+
+    for number in _STOP_SIGNALS:
+        if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:  # keep nohup working
+            signal.signal(number, stop)
+
+
+def _quieten_outages() -> None:
+    """The runner reports them once; Prefect's clients would every few seconds, with tracebacks."""
+    from rlcore_flows.bookkeeping import is_outage
+
+    said: set[str] = set()
+
+    def is_news(record: logging.LogRecord) -> bool:
+        if record.exc_info and is_outage(record.exc_info[1]):
+            return False
+        if record.name.endswith(("events.clients", "Observer")):
+            if str(record.msg) in said:
+                return False
+            said.add(str(record.msg))
+            record.exc_info = None
+        return True
+
+    logging.raiseExceptions = False
+    for console in logging.getLogger().handlers:
+        console.addFilter(is_news)
+
+
+def _run(entrypoint: str, flow_run_id: UUID) -> int:
+    from prefect import get_client
+    from prefect.flow_engine import run_flow
+
+    from rlcore_flows.bookkeeping import Cancellation, NotBegun, own_outcome
+
+    def run() -> object:
+        chosen = pkgutil.resolve_name(entrypoint)
+        with get_client(sync_client=True) as client:
+            flow_run = client.read_flow_run(flow_run_id)
+        return run_flow(chosen, flow_run=flow_run, return_type="state")
+
+    _quieten_outages()
+    _stop_once_with(Cancellation)
+    try:
+        own_outcome(run)
+    except NotBegun:
+        return PREFECT_AWAY
+    return 0
+
+
+def main() -> None:
+    _stop_once_with(KeyboardInterrupt)
+    entrypoint, flow_run_id, *sys.path[:] = sys.argv[1:]
+    code = 1
+    try:
+        code = _run(entrypoint, UUID(flow_run_id))
+    except Exception as error:
+        print(f"Error: {redact(describe(error))}", file=sys.stderr)
+    finally:
+        with suppress(OSError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        os._exit(code)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,211 @@
+"""Running a deployment's flow runs on this machine, one at a time, through outages of the server.
+
+Prefect's own runner gives up after three failed polls and takes its run along. Here a run needs
+the server only to begin, and whatever the server missed is told to it when it is back.
+"""
+
+import fcntl
+import logging
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import IO
+from uuid import UUID
+
+import httpx
+from prefect import get_client
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.objects import State
+from prefect.client.schemas.responses import SetStateStatus
+from prefect.deployments.runner import RunnerDeployment
+from prefect.exceptions import ObjectNotFound
+from prefect.settings import get_current_settings
+from prefect.states import Cancelled, Crashed, Pending, Scheduled
+
+from rlcore.errors import describe
+from rlcore.support.folder_lock import try_lock
+from rlcore.support.home import home
+from rlcore_flows import abandoned, deployments
+from rlcore_flows.bookkeeping import SERVER_ERRORS, is_outage
+from rlcore_flows.commands.terminal import out, raise_if_stopped
+from rlcore_flows.scheduling import run_process
+from rlcore_flows.servers.choice import PrefectServer
+
+GRACE_SECONDS = 30
+BUSY_TRIES = 5  # a server on SQLite answers 503 while it records a run's last tasks
+
+log = logging.getLogger("rlcore")
+
+
+@dataclass
+class _Run:
+    """A flow run that this runner has taken on, until Prefect knows how it ended."""
+
+    id: UUID
+    turn: IO
+    """The lock that keeps the schedule's other runs out. The process shares it, in case it outlives the runner."""
+    process: subprocess.Popen | None = None
+    cancelled: bool = False
+
+    def is_going(self) -> bool:
+        return self.process is not None and self.process.poll() is None
+
+    def cancel(self) -> None:
+        if self.process and self.is_going():
+            self.cancelled = True
+            self.process.send_signal(signal.SIGINT)
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(GRACE_SECONDS)
+            self.process.kill()
+            self.process.wait()
+
+
+class Runner:
+    def __init__(self, server: PrefectServer, deployment: RunnerDeployment, deployment_id: UUID) -> None:
+        self._server, self._deployment, self._deployment_id = server, deployment, deployment_id
+        self._run: _Run | None = None
+        self._away = self._removed = False
+
+    def serve(self) -> None:
+        """Until Ctrl-C, which cancels the current run and pauses the schedule, or until that is removed."""
+        try:
+            with suppress(KeyboardInterrupt):
+                while self._run or not self._removed:
+                    self._poll_if_possible()
+                    raise_if_stopped()
+                    time.sleep(get_current_settings().runner.poll_frequency)
+                out.print(f"'{self._deployment.name}' was removed.")
+        finally:
+            self._shut_down()
+
+    def _poll_if_possible(self) -> None:
+        try:
+            self._revive_local_server()
+            with get_client(sync_client=True) as client:
+                self._poll(client)
+        except Exception as error:  # whatever a half-dead server or its proxy answers, the run must go on
+            if not self._away:
+                log.warning("Prefect is away (%s). A run under way goes on; later ones wait for it.", describe(error))
+            self._away = True
+        else:
+            if self._away:
+                out.print(f"Prefect is back, at {self._server.ui_url}")
+            self._away = False
+
+    def _revive_local_server(self) -> None:
+        if self._server.local:
+            before = self._server.ui_url
+            self._server.wait()
+            if self._server.ui_url != before:
+                out.print(f"Prefect's server died, and has moved to {self._server.ui_url}")
+
+    def _poll(self, client: SyncPrefectClient) -> None:
+        if self._run:
+            self._follow(client, self._run)
+        try:
+            client.read_deployment(self._deployment_id)
+        except ObjectNotFound:
+            if self._removed or not self._away:
+                self._removed = True
+                return
+            self._deployment_id, _ = deployments.apply(self._deployment)  # it came back with an empty database
+        with self._open_lock("polling") as polling:
+            if try_lock(polling, fcntl.LOCK_EX):  # a second command may serve the same schedule
+                self._take_due_runs(client)
+
+    def _open_lock(self, role: str) -> IO:
+        folder = home() / "schedules"
+        folder.mkdir(exist_ok=True)
+        return (folder / f"{self._deployment_id}.{role}").open("a")
+
+    def _take_due_runs(self, client: SyncPrefectClient) -> None:
+        """Start one and cancel the rest: of those that an outage held back, only the newest is made up for."""
+        due = client.get_scheduled_flow_runs_for_deployments([self._deployment_id], datetime.now(UTC))
+        due.sort(key=lambda run: (not run.auto_scheduled, run.next_scheduled_start_time))  # one asked for by hand wins
+        if due and not self._run and (turn := self._take_turn()):
+            self._run = _Run(due.pop().id, turn)
+            self._start(client, self._run)
+        for run in due:
+            client.set_flow_run_state(run.id, Cancelled(message="Another run of this schedule is still going."))
+        if due:
+            out.print(f"Cancelled {', '.join(run.name for run in due)}: another run is still going.")
+
+    def _take_turn(self) -> IO | None:
+        turn = self._open_lock("running")
+        if try_lock(turn, fcntl.LOCK_EX):
+            return turn
+        turn.close()
+        return None
+
+    def _start(self, client: SyncPrefectClient, run: _Run) -> None:
+        if client.set_flow_run_state(run.id, Pending()).status == SetStateStatus.ACCEPT:
+            arguments = [str(self._deployment.entrypoint), str(run.id), *sys.path]
+            run.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", run_process.__name__, *arguments],
+                pass_fds=[run.turn.fileno()],
+                stdin=subprocess.DEVNULL,
+            )
+        else:  # it was cancelled meanwhile, or another machine took it
+            self._let_go(run)
+
+    def _follow(self, client: SyncPrefectClient, run: _Run) -> None:
+        ended = not run.is_going()  # asked first, or the state could be older than the run's last word
+        try:
+            state = client.read_flow_run(run.id).state
+        except ObjectNotFound:
+            state = None
+        if ended:
+            if state:
+                _record_end(client, run, state)
+            self._let_go(run)
+        elif state and (state.is_cancelling() or state.is_cancelled()):
+            run.cancel()
+            self._follow(client, run)
+
+    def _let_go(self, run: _Run) -> None:
+        abandoned.forget_end(run.id)
+        with run.turn:
+            fcntl.flock(run.turn, fcntl.LOCK_UN)  # closing would leave it to any process that the run forked
+        self._run = None
+
+    def _shut_down(self) -> None:
+        if self._run:
+            self._run.cancel()
+        for tries_left in reversed(range(BUSY_TRIES)):
+            try:
+                return self._settle_and_pause()
+            except SERVER_ERRORS as error:
+                busy = isinstance(error, httpx.HTTPStatusError) and is_outage(error)
+                if not (busy and tries_left):
+                    log.warning("The schedule could not be paused (%s). Nothing runs it meanwhile.", describe(error))
+                    return
+
+    def _settle_and_pause(self) -> None:
+        with get_client(sync_client=True) as client:
+            if self._run:
+                self._follow(client, self._run)
+            if not self._removed:
+                client.pause_deployment(self._deployment_id)
+
+
+def _record_end(client: SyncPrefectClient, run: _Run, known: State) -> None:
+    """Tell Prefect what the run's own process could not."""
+    code = run.process.returncode if run.process else run_process.PREFECT_AWAY
+    remembered = abandoned.remembered_end(run.id)
+    # Prefect's engine reports a crash when its first try at another state fails, or a stop finds it between steps.
+    mistaken = known.is_crashed() and (remembered or run.cancelled)
+    if known.type not in abandoned.UNFINISHED and not mistaken:
+        if known.is_final():
+            abandoned.close_task_runs(client, run.id, known)
+    elif remembered:
+        abandoned.close_run(client, run.id, remembered)
+    elif run.cancelled or known.is_cancelling():
+        abandoned.close_run(client, run.id, Cancelled(message="It was cancelled. Retrying it resumes it."))
+    elif code == run_process.PREFECT_AWAY:
+        client.set_flow_run_state(run.id, Scheduled(message="Prefect went away as it began."), force=True)
+    else:
+        abandoned.close_run(client, run.id, Crashed(message=f"Its process ended with exit code {code}."))
