@@ -1,20 +1,24 @@
 """Reading what the real Prefect server and MLflow store recorded."""
 
 import json
+import math
 import os
 import signal
 import socket
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import urllib.request
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from unittest import mock
 
 import psutil
-from helpers import summary, table, wait_for
+from helpers import contents, summary, table, wait_for
 
-from rlcore.tracking.store import Store, legal_name
+from rlcore.runs.folder import RunFolder
+from rlcore.tracking.store import Store, legal_name, tag_text, tracking_uri
 
 
 def prefect_rows(query, *values, database=None):
@@ -45,6 +49,50 @@ def assert_mirrored(folder):
         logged = sorted((x.step, x.value) for x in client.get_metric_history(run.info.run_id, legal_name(name)))
         assert logged == [(int(row["iteration"]), float(row[name])) for row in rows if row[name]], name
     assert {"optimizer.csv", "config.yaml", "plots"} <= {item.path for item in client.list_artifacts(run.info.run_id)}
+
+
+def assert_equal_to_folder(folder):
+    """Whatever the folder's status: MLflow has its metrics, result, settings, files and policy, and no others."""
+    import mlflow
+
+    folder, stated, client = Path(folder), summary(folder), Store().client
+    run, key = mlflow_run(folder), json.loads((folder / "run.json").read_text())["id"]
+    run_id, shown = run.info.run_id, run.data.metrics
+    same = client.search_runs([run.info.experiment_id], f"tags.`rlcore.id` = '{key}'")
+    assert [found.info.run_id for found in same] == [run_id]
+    assert not stated["mlflow_behind"]
+    assert run.info.status == {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}[stated["status"]]
+
+    records = [json.loads(line) for line in (folder / "history.jsonl").read_text().splitlines()]
+    recorded = [(legal_name(name), x["iteration"], value) for x in records for name, value in x["metrics"].items()]
+    names = [name for name in shown if not name.startswith(("final/", "held_out/"))]
+    logged = [(name, x.step, x.value) for name in names for x in client.get_metric_history(run_id, name)]
+    assert sorted(logged) == sorted(recorded)
+    assert {name: x for name, x in shown.items() if name.startswith("final/") and not math.isnan(x)} == {
+        f"final/{name}": x for name, x in stated.items() if name.startswith("target_") and x is not None
+    }
+    assert run.data.tags["rlcore.verdict"] == (stated.get("error") or stated.get("verdict", ""))
+    opened = RunFolder(folder)
+    changed = {name.removeprefix("changed."): x for name, x in run.data.tags.items() if name.startswith("changed.")}
+    assert changed == {name: tag_text(x) for name, x in opened.differences(opened.read_config()).items()}
+
+    with tempfile.TemporaryDirectory() as scratch, tracking_in_mlflow_itself():
+        private = ("checkpoints", "inputs", "attempts", ".lock")
+        own = {path: data for path, data in _files(folder).items() if path.parts[0] not in private}
+        assert _files(client.download_artifacts(run_id, "", scratch)) == own
+        if records:
+            model = mlflow.artifacts.download_artifacts(f"runs:/{run_id}/model", dst_path=f"{scratch}/model")
+            newest = Path("checkpoints", f"{len(records):06d}.safetensors")
+            assert _files(Path(model, "run/checkpoints")) == {Path(newest.name): (folder / newest).read_bytes()}
+
+
+def _files(folder):
+    return {path.relative_to(folder): data for path, data in contents(folder).items()}
+
+
+def tracking_in_mlflow_itself():
+    """Points MLflow's own functions, such as `register_model`, at rlcore's store."""
+    return mock.patch.dict(os.environ, MLFLOW_TRACKING_URI=tracking_uri())
 
 
 def processes_of_home():
