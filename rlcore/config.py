@@ -140,7 +140,9 @@ def _find_class(section: str, kind: str) -> Any:
 
 def load_config(source: ConfigSource, overrides: Overrides = (), *, seed: int | None = None) -> RunConfig:
     """Read a preset's name, a YAML file's path or a mapping, and apply `overrides`."""
-    changes = parse_overrides(overrides) | ({} if seed is None else {"seed": seed})
+    changes = parse_overrides(overrides)
+    if seed is not None and changes.setdefault("seed", seed) != seed:
+        raise InputError(f"The seed is given twice, as {seed} and as {changes['seed']}. Keep one.")
     if isinstance(source, RunConfig):
         # Only what was set, so that a change of kind brings that kind's own defaults.
         given = Document(source.given(), "config")

@@ -84,6 +84,12 @@ def test_json_escapes_of_emoji_are_read():
     assert read(json.dumps(parse_yaml(CLEAN, "").data | {"name": "🤖 arm"}))["name"] == "🤖 arm"
 
 
+def test_two_different_seeds_are_refused():
+    assert load_config("pendulum", ["seed=1"], seed=1).seed == 1
+    with pytest.raises(InputError, match="given twice"):
+        load_config("pendulum", ["seed=2"], seed=1)
+
+
 def test_overrides():
     data = read(CLEAN, "learner.learning_rate=3e-4", "max_steps=1.6e5", "parameters.m.range=[1, 2]", "env.kwargs.g=9")
     assert (data["learner"]["learning_rate"], data["max_steps"]) == (3e-4, 160_000)

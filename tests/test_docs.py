@@ -63,7 +63,9 @@ def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^)#]+)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / path
         assert target.exists(), path
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower().replace("-", " ")
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower().replace(",", "").replace(
+            "-", " "
+        )
 
 
 def test_the_config_reference_is_current():

@@ -1,6 +1,7 @@
 """One writer at a time in a folder. The system lets go of the lock if its process dies."""
 
 import fcntl
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,18 @@ from typing import IO
 from rlcore.errors import InputError
 
 PATIENCE_SECONDS = 0.5  # `is_locked` may hold the lock for an instant
+
+
+_held: set[IO] = set()
+
+
+def _leave_locks_to_the_parent() -> None:
+    """A process that an environment forks would otherwise hold the folder after its parent is killed."""
+    while _held:
+        _held.pop().close()
+
+
+os.register_at_fork(after_in_child=_leave_locks_to_the_parent)
 
 
 def try_lock(file: IO, kind: int) -> bool:
@@ -28,7 +41,11 @@ def locked(folder: Path) -> Iterator[None]:
             if time.monotonic() > deadline:
                 raise InputError(f"Another process is working on {folder}. Wait for it or stop it.")
             time.sleep(0.05)
-        yield
+        _held.add(lock)
+        try:
+            yield
+        finally:
+            _held.discard(lock)
 
 
 def is_locked(folder: Path) -> bool:

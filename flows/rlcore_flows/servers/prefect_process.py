@@ -10,9 +10,10 @@ import random
 import socket
 import traceback
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any
 
-from rlcore.support.home import home, setting_up
+from rlcore.support.home import database_file, database_url, home, setting_up
 from rlcore_flows.servers.local_server import HOST, serve_while_used
 
 BUSY_TRIES = 30
@@ -60,13 +61,17 @@ async def _answer(app: Any, scope: dict, request: list[dict], receive: Any) -> l
     return response
 
 
+def _database() -> Path:
+    return database_file("prefect.db", sign_of_use="prefect.db.version")
+
+
 async def _serve(listener: socket.socket) -> None:
     import prefect
     import uvicorn
     from prefect.server.api.server import create_app
     from prefect.server.database import provide_database_interface
 
-    database, migrated = home() / "prefect.db", home() / "prefect.db.version"
+    database, migrated = _database(), home() / "prefect.db.version"
     with setting_up(database):
         if not (database.exists() and migrated.exists() and migrated.read_text() == prefect.__version__):
             await provide_database_interface().create_db()
@@ -83,7 +88,7 @@ def serve(listener: socket.socket) -> None:
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home() / "prefect" / "ui"),
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
         "PREFECT_SERVER_CORS_ALLOWED_ORIGINS": api.removesuffix("/api"),
-        "PREFECT_SERVER_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{home() / 'prefect.db'}",
+        "PREFECT_SERVER_DATABASE_CONNECTION_URL": database_url(_database(), "sqlite+aiosqlite"),
         "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
         "PREFECT_SERVER_DATABASE_TIMEOUT": "60",
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
