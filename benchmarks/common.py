@@ -1,7 +1,9 @@
 """What the benchmarks share."""
 
+import re
 import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -27,3 +29,9 @@ def column(runs: list[dict], key: str) -> np.ndarray:
 def markdown(rows: list[dict]) -> str:
     lines = [rows[0].keys(), ["---"] * len(rows[0]), *(row.values() for row in rows)]
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def write_figures(page: Path, name: str, text: str) -> None:
+    """Between the page's markers of that name."""
+    before, _, after = re.split(rf"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", page.read_text(), maxsplit=1)
+    page.write_text(f"{before}{text}\n{after}")

@@ -1,10 +1,11 @@
 """Measure, and write the figures between their markers in docs/benchmarks.md: `python benchmarks/run.py [NAME]...`."""
 
 import os
-import re
 import sys
 from importlib import import_module
 from pathlib import Path
+
+from common import write_figures
 
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 
@@ -20,7 +21,6 @@ LEARNING = {
     "point-mass": ("point_mass", "measure"),
     "presets": ("learners", "measure_ppo"),
     "learners": ("learners", "measure_others"),
-    "curricula": ("curricula", "measure"),
     "auto": ("auto_bound", "measure"),
     "reward": ("learned_reward", "measure"),
 }
@@ -31,8 +31,7 @@ def main(names: list[str]) -> None:
         module, function, *arguments = (SPEED | LEARNING)[name]
         text = getattr(import_module(module), function)(*arguments)
         print(f"{name}:\n{text}\n", flush=True)
-        before, _, after = re.split(rf"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", PAGE.read_text(), maxsplit=1)
-        PAGE.write_text(f"{before}{text}\n{after}")
+        write_figures(PAGE, name, text)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import typing
 from pathlib import Path
 
 from rlcore.config import MAX_PARAMETERS, EvaluationConfig, RunConfig
-from rlcore.contexts.parameters import Correlations, Normal, ParameterConfig
+from rlcore.contexts.parameters import Correlations, ParameterConfig, Spread
 from rlcore.curricula.base import KINDS as CURRICULA
 from rlcore.envs.make import EnvConfig, WrapperConfig
 from rlcore.learners.base import KINDS as LEARNERS
@@ -14,6 +14,7 @@ from rlcore.rollout.observer import ObservationConfig
 from rlcore.support import yaml_file
 from rlcore.support.plugins import import_object
 from rlcore.support.settings import Fixed, Initial
+from rlcore.contexts.samples_file import TargetConfig
 
 INTRODUCTION = f"""\
 # Config reference
@@ -22,7 +23,8 @@ INTRODUCTION = f"""\
 
 A config is YAML 1.2 or JSON, in UTF-8 or in UTF-16 with its mark. `1e-3` and `1.6e4` are numbers, and names of \
 kinds and choices match in any letter case. `--set a.b=value` changes any key, with the value in YAML. `env`, \
-`curriculum` and `learner` may be just an id or a kind; the last two default to `spdr` and `ppo`. \
+`curriculum` and `learner` may be just an id or a kind; the last two default to `auto` and `ppo`. \
+A `curriculum` with SPDR's settings and no kind is SPDR. \
 When `--set` or `compare` changes a kind, the new one takes the settings that it also knows, except the defaults \
 that a run's config.yaml or a best.yaml has written out.
 
@@ -59,7 +61,8 @@ def page() -> str:
         "env": EnvConfig,
         "Each of env.wrappers": WrapperConfig,
         "Each of parameters": ParameterConfig,
-        "A parameter's start and target": Normal,
+        "A parameter's start and target": Spread,
+        "target": TargetConfig,
         "correlations": Correlations,
         "observation": ObservationConfig,
         "evaluation": EvaluationConfig,

@@ -1,14 +1,17 @@
 """A run's config: its sections, and reading it from a preset, a file or a mapping."""
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import BaseModel, Field, PrivateAttr, SerializeAsAny, ValidationError, field_validator
 
 from rlcore import presets
 from rlcore.contexts.parameters import Correlations, ParameterConfig
+from rlcore.contexts.samples_file import TargetConfig, checksum, read_samples
 from rlcore.contexts.space import ContextSpace
 from rlcore.curricula import base as curricula
 from rlcore.envs.make import EnvConfig
@@ -24,6 +27,8 @@ from rlcore.support.yaml_file import Document, KeyPath, parse_yaml, read_yaml
 
 MAX_PARAMETERS = 50
 MAX_ITERATIONS = 100_000
+ITERATIONS_IN_A_BUDGET = 50
+SHORTEST_ITERATION = 2048
 
 Overrides = Sequence[str] | Mapping[str, Any]
 """Either `["a.b=value", ...]`, with values in YAML, or `{"a.b": value}`."""
@@ -32,10 +37,12 @@ Overrides = Sequence[str] | Mapping[str, Any]
 class EvaluationConfig(Settings):
     episodes: int = Field(100, ge=1, le=100_000)
     """Episodes on the target for the final `target_return`."""
+    keep: Literal["best", "last"] = "best"
+    """The run's policy: the last, or the best by mean and worst tenth on other episodes than the final ones."""
     interim_episodes: int = Field(16, ge=1, le=100_000)
     """Episodes on the target for each point of the learning curve. They do not count as training steps."""
     every: int = Field(1, ge=1)
-    """Iterations between those points."""
+    """Iterations between those points. With `max_steps` alone, up to 5 where episodes are long."""
     greedy: bool = True
     """Set to false to sample actions."""
     discount: float = Field(1.0, gt=0, le=1)
@@ -48,6 +55,9 @@ class RunConfig(Settings):
     env: EnvConfig
     parameters: Annotated[dict[str, ParameterConfig], Fixed] = Field(min_length=1, max_length=MAX_PARAMETERS)
     correlations: Annotated[Correlations, Fixed] = Correlations()
+    target: Annotated[TargetConfig | None, Fixed] = None
+    ranges: Annotated[Literal["uniform", "gaussian"], Fixed] = "uniform"
+    """The target that a parameter's `range` stands for. `gaussian` has the same mean and deviation."""
     out_of_bounds: Literal["clip", "redraw"] = "clip"
     """A Gaussian draw outside the bounds is clipped, or drawn again up to 100 times."""
     observation: Annotated[ObservationConfig, Fixed] = ObservationConfig()
@@ -56,11 +66,13 @@ class RunConfig(Settings):
     reward: RewardConfig | None = None
     evaluation: EvaluationConfig = EvaluationConfig()
     iterations: int = Field(40, ge=1, le=MAX_ITERATIONS)
-    """Rounds of training, sampling and moving the distribution."""
+    """Rounds of training and moving the curriculum. With `max_steps`, the default is as many as those allow."""
     steps_per_iteration: int = Field(16_000, ge=1, le=100_000_000)
-    """Environment steps that the learner trains on in each attempt."""
+    """Environment steps that the learner trains on in each attempt. Under a small `max_steps`, the default is less."""
     max_steps: int | None = Field(None, ge=1)
-    """A hard cap on `train_steps`. Schedules then run over it."""
+    """The budget, as a hard cap on `train_steps`. Schedules then run over it."""
+    carry_episodes: bool = True
+    """Episodes that are under way when an iteration ends go on in the next. Set to false to abandon them."""
     attempts: int = Field(3, ge=1, le=100)
     """Tries at an iteration whose result is poor, each with a new seed."""
     seed: Annotated[int, Fixed] = Field(0, ge=0, lt=2**63)
@@ -75,11 +87,23 @@ class RunConfig(Settings):
     """The MLflow experiment, and the stem of default folders. Defaults to the preset's or file's name."""
 
     _folder: str = PrivateAttr("")
+    _samples: dict[str, np.ndarray] | None = PrivateAttr(None)
+    _samples_copy: Path | None = PrivateAttr(None)
 
     @field_validator("env", mode="before")
     @classmethod
     def _id_alone(cls, value: Any) -> Any:
         return {"id": value} if isinstance(value, str) else value
+
+    @field_validator("target", mode="before")
+    @classmethod
+    def _file_alone(cls, value: Any) -> Any:
+        return {"samples": value} if isinstance(value, str) else value
+
+    @field_validator("parameters", mode="before")
+    @classmethod
+    def _names_alone(cls, value: Any) -> Any:
+        return {name: {} if x is None else x for name, x in value.items()} if isinstance(value, dict) else value
 
     @property
     def folder(self) -> str:
@@ -87,7 +111,24 @@ class RunConfig(Settings):
         return self._folder
 
     def context_space(self) -> ContextSpace:
-        return ContextSpace(self.parameters, self.correlations, redraw=self.out_of_bounds == "redraw")
+        return ContextSpace(
+            self.parameters,
+            self.correlations,
+            redraw=self.out_of_bounds == "redraw",
+            gaussian_ranges=self.ranges == "gaussian",
+            samples=self._read_samples if self.target else None,
+        )
+
+    def _read_samples(self) -> dict[str, np.ndarray]:
+        assert self.target
+        if self._samples is None:
+            self._samples = read_samples(self._samples_copy or self.target.samples, self.parameters)
+        return self._samples
+
+    def with_target_checksum(self) -> Self:
+        if self.target is None or self._samples_copy:
+            return self
+        return self.with_derived(target=self.target.with_derived(sha256=checksum(self.target.samples)))
 
     def simulator(self) -> Simulator:
         make_importable(self.folder)
@@ -118,9 +159,20 @@ class RunConfig(Settings):
             for name, parameter in self.parameters.items()
         }
         for name, parameter in parameters.items():
-            if parameter.range and parameter.nominal is None:
+            if parameter.range and parameter.nominal is None and not parameter.start:
                 raise InputError(f"parameters.{name}: its own value is unknown. Add `nominal:` beside `range`.")
         return self.with_parameters(parameters)
+
+    def with_defaults_for(self, max_episode_steps: int | None, continuous_actions: bool) -> Self:
+        """Those that depend on the environment."""
+        evaluation = self.evaluation
+        derived = self.learner_class().derived_settings(max_episode_steps, continuous_actions)
+        if self.warm_start:  # its weights bring their own
+            derived.pop("activation", None)
+        if self.iterations == MAX_ITERATIONS and max_episode_steps:
+            cost = evaluation.interim_episodes * max_episode_steps / self.steps_per_iteration
+            evaluation = evaluation.with_defaults(every=min(math.ceil(2 * cost), 5))
+        return self.with_derived(learner=self.learner.with_defaults(**derived), evaluation=evaluation)
 
     def with_parameters(self, parameters: dict[str, ParameterConfig]) -> Self:
         return self.model_copy(update={"parameters": parameters})
@@ -129,7 +181,7 @@ class RunConfig(Settings):
 ConfigSource = RunConfig | Mapping[str, Any] | str | Path
 
 _KINDS: dict[str, tuple[Mapping[str, str], type, str]] = {
-    "curriculum": (curricula.KINDS, curricula.Curriculum, "spdr"),
+    "curriculum": (curricula.KINDS, curricula.Curriculum, "auto"),
     "learner": (learners.KINDS, learners.Learner, "ppo"),
 }
 
@@ -146,7 +198,7 @@ def load_config(source: ConfigSource, overrides: Overrides = (), *, seed: int | 
     if isinstance(source, RunConfig):
         # Only what was set, so that a change of kind brings that kind's own defaults.
         given = Document(source.given(), "config")
-        return build_config(given, source.folder, changes) if changes else source
+        return build_config(given, source.folder, changes, source._samples_copy) if changes else source
     if isinstance(source, Mapping):
         return build_config(Document(dict(source), "config"), str(Path.cwd()), changes)
     path = Path(source).expanduser()
@@ -174,8 +226,13 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     return changes
 
 
-def build_config(document: Document, folder: str | None, changes: Mapping[str, Any]) -> RunConfig:
-    """Validate `document` with `changes` applied. `folder`, if given, becomes importable."""
+def build_config(
+    document: Document, folder: str | None, changes: Mapping[str, Any], samples_copy: Path | None = None
+) -> RunConfig:
+    """Validate `document` with `changes` applied. `folder`, if given, becomes importable.
+
+    `samples_copy` is a run's own copy of its target's file.
+    """
     if not isinstance(document.data, dict):
         raise InputError(f"{document.source} must hold sections such as `env:` and `parameters:`.")
     data = copy.deepcopy(document.data)
@@ -197,26 +254,59 @@ def build_config(document: Document, folder: str | None, changes: Mapping[str, A
 
     for section in _KINDS:
         values = _as_section(data.get(section), section)
+        implied = "kind" not in values
+        values["kind"] = _kind(section, values)
         try:
             model = _find_class(section, values["kind"]).Config
         except InputError as error:
             raise InputError(f"{locate((section, 'kind'))}: {section}.kind: {error}") from error
-        if values["kind"] != given[section]["kind"]:
+        if not implied and values["kind"] != _kind(section, given[section]):
             # The file's settings were meant for another kind: keep those that this one knows too.
             kept = model.model_fields.keys() - _written_defaults(section, given[section])
             values = {k: v for k, v in values.items() if k in kept or locate((section, k)) == "--set"}
         data[section] = validate(model, values, (section,))
+        if implied:
+            data[section].model_fields_set.discard("kind")
     # A section left empty, with all its lines commented out, means its defaults.
     empty = {key for key in ("correlations", "observation", "evaluation") if data.get(key) is None}
     config = validate(RunConfig, {key: value for key, value in data.items() if key not in empty}, ())
-    config._folder = config.import_from or folder or ""
-    return config
+    config._folder, config._samples_copy = config.import_from or folder or "", samples_copy
+    for name, parameter in config.parameters.items():
+        if not (parameter.has_target or config.target):
+            where = locate(("parameters", name))
+            raise InputError(f"{where}: parameters.{name}: give `range: [low, high]`, `values` or a `target`.")
+    return _with_dependent_defaults(config)
+
+
+def _with_dependent_defaults(config: RunConfig) -> RunConfig:
+    if budget := config.max_steps:
+        config = config.with_defaults(iterations=MAX_ITERATIONS)
+        if not isinstance(config.curriculum, curricula.SampledConfig):  # those pay for episodes at every iteration
+            steps = min(config.steps_per_iteration, max(budget // ITERATIONS_IN_A_BUDGET, SHORTEST_ITERATION))
+            config = config.with_defaults(steps_per_iteration=steps)
+    if config.learner_class().critic_can_see_parameters:
+        config = config.with_derived(observation=config.observation.with_defaults(parameters="critic"))
+    parameters = dict(config.parameters)
+    for name, parameter in parameters.items():
+        if not (parameter.has_target or parameter.bounds):
+            column = config._read_samples()[name]
+            if not np.ptp(column):
+                raise InputError(f"parameters.{name}: all of its samples are {column[0]:g}. Give it `bounds`.")
+            parameters[name] = parameter.with_derived(bounds=(float(column.min()), float(column.max())))
+    return config.with_parameters(parameters)
+
+
+def _kind(section: str, values: Mapping[str, Any]) -> str:
+    """Without a kind, SPDR's settings mean SPDR."""
+    if section == "curriculum" and "kind" not in values and values.keys() - _find_class(section, "auto").own_options():
+        return "spdr"
+    return values.get("kind", _KINDS[section][2])
 
 
 def _written_defaults(section: str, values: Mapping[str, Any]) -> set[str]:
     """In a section with every key written out, as in a run's config.yaml, the keys that nobody chose."""
     try:
-        model = _find_class(section, values["kind"]).Config
+        model = _find_class(section, _kind(section, values)).Config
         chosen = model.model_validate(values).model_dump(exclude_defaults=True)
     except (InputError, ValidationError):
         return set()
@@ -227,7 +317,9 @@ def _as_section(values: Any, section: str) -> dict[str, Any]:
     values = {"kind": values} if isinstance(values, str) else {} if values is None else values
     if not isinstance(values, dict):
         raise InputError(f"{section}: expected a section such as {{kind: {_KINDS[section][2]}}}, got {values!r}.")
-    kind = str(values.get("kind", _KINDS[section][2]))
+    if "kind" not in values:
+        return dict(values)
+    kind = str(values["kind"])
     return values | {"kind": kind if ":" in kind else canonical(kind)}
 
 

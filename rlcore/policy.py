@@ -10,6 +10,7 @@ from gymnasium.spaces import Dict, Tuple
 from numpy.typing import ArrayLike
 
 from rlcore.config import RunConfig
+from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.batch import RawObservation
 from rlcore.errors import InputError
 from rlcore.learners import Learner
@@ -22,10 +23,14 @@ class Policy:
     """Acts on raw observations, batch first. Normalisation, history and action scaling are inside."""
 
     def __init__(
-        self, actor: Actor | ActionFunction, observer: Observer, parameter_names: list[str], seed: int | None
+        self,
+        actor: Actor | ActionFunction,
+        observer: Observer,
+        parameters: Mapping[str, ParameterConfig],
+        seed: int | None,
     ) -> None:
         self.observation_space, self.action_space = observer.spaces.observation, observer.spaces.action
-        self._actor, self._observer, self._parameter_names = as_actor(actor), observer, parameter_names
+        self._actor, self._observer, self._parameters = as_actor(actor), observer, parameters
         self._rng = np.random.default_rng(seed)
         self._first = np.zeros(0, bool)
 
@@ -68,9 +73,16 @@ class Policy:
     def _values(self, parameters: Mapping[str, ArrayLike] | None, rows: int) -> np.ndarray | None:
         if self._observer.config.parameters != "both":
             return None
-        if parameters is None or set(parameters) != set(self._parameter_names):
-            raise InputError(f"This policy sees its parameters: pass parameters= with {self._parameter_names}.")
-        return np.stack([np.broadcast_to(parameters[name], rows) for name in self._parameter_names], axis=1)
+        if parameters is None or set(parameters) != set(self._parameters):
+            raise InputError(f"This policy sees its parameters: pass parameters= with {list(self._parameters)}.")
+        columns = []
+        for name, parameter in self._parameters.items():
+            try:
+                given = np.vectorize(parameter.value_of)(parameters[name]) if parameter.labels else parameters[name]
+                columns.append(np.broadcast_to(given, rows))
+            except ValueError as error:
+                raise InputError(f"parameters: {name}: {error}.") from None
+        return np.stack(columns, axis=1)
 
 
 def _count_rows(space: Space, batch: Any) -> int:
@@ -90,21 +102,23 @@ def _count_rows(space: Space, batch: Any) -> int:
 def trained_learner(
     folder: RunFolder, *, trusted: bool, changes: Mapping[str, Any] | None = None
 ) -> tuple[RunConfig, Learner]:
-    """The newest committed learner, on the CPU."""
+    """The learner that has the run's policy, on the CPU."""
     config = folder.read_config(changes, trusted=trusted)
     config = config.model_copy(update={"learner": config.learner.model_copy(update=config.learner.on_cpu())})
-    checkpoint, _ = folder.journal.latest()
+    checkpoint = folder.journal.policy()
     if checkpoint is None:
         raise InputError(f"{folder.path} has no checkpoint yet. Train it with `rlcore resume`.")
     return config, folder.learner(config, checkpoint)
 
 
 def load_policy(run_dir: str | Path, *, seed: int | None = None) -> Policy:
-    """The policy of a run's newest checkpoint. `seed` fixes the actions sampled with `greedy=False`.
+    """A run's policy: the one that it chose when it finished, or else its newest.
+
+    `seed` fixes the actions sampled with `greedy=False`.
 
     Nothing in the folder is run or made importable, so a custom learner or network must
     already be on `sys.path`.
     """
     folder = RunFolder(run_dir)
     config, learner = trained_learner(folder, trusted=False)
-    return Policy(learner.policy(), folder.observer(config), list(config.parameters), seed)
+    return Policy(learner.policy(), folder.observer(config), config.parameters, seed)

@@ -3,7 +3,6 @@
 import logging
 from contextlib import closing
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from rlcore.rollout.simulator import Simulator
 from rlcore.support.own_modules import make_importable
 from rlcore.support.plugins import import_object
 from rlcore.support.seeds import stage_rng
+from rlcore.support.tensor_file import Arrays
 
 ENDLESS = 20_000  # steps of random play after which an episode without a time limit counts as endless
 
@@ -38,16 +38,18 @@ class Checked:
     random_return: float
     """Under the start distribution, discounted as the curriculum's bound is."""
     reward_validation: Validation | None
-    warm_start: Path | None
-    """The checkpoint to begin from."""
+    warm_start: Arrays | None
+    """The learner to begin from."""
 
 
 def check(config: RunConfig) -> Checked:
     """Raises InputError, naming the setting, unless the config and every parameter work."""
     config, spaces = resolve(config)
     config.new_curriculum()
+    config.context_space().gaussian("target")
     _require_fitting_learner(config, spaces)
     config, warm_start = adopt_warm_start(config, spaces)
+    spaces = Observer(config.observation, spaces.observation, spaces.action, config.context_space()).spaces
     check_wrappers(config)
     with config.simulator() as simulator:
         findings = check_parameters(config, simulator)
@@ -61,7 +63,8 @@ def resolve(config: RunConfig) -> tuple[RunConfig, Spaces]:
     """Ask the environment for its nominal values and its spaces."""
     make_importable(config.folder)
     with closing(make_batch(config.env, config.parameters, 1)) as batch:
-        config = config.with_nominal(batch.nominal)
+        config = config.with_nominal(batch.nominal).with_target_checksum()
+        config = config.with_defaults_for(batch.max_episode_steps, ActionMap(batch.action_space).continuous)
         return config, Observer(
             config.observation, batch.observation_space, batch.action_space, config.context_space()
         ).spaces
@@ -71,14 +74,10 @@ def random_return(config: RunConfig, simulator: Simulator, spaces: Spaces) -> fl
     """Of whichever reward paces the curriculum."""
     reward, space = config.reward, simulator.context_space
     learned = reward.load(reward.path, spaces) if reward and reward.paces == "learned" else None
-    mean, chol = space.gaussian("start")
     world, actions = stage_rng(0, "random").spawn(2)
 
-    def draw(count: int, rng: np.random.Generator) -> np.ndarray:
-        return space.draw(mean, chol, count, rng)
-
     discount = config.curriculum.discount
-    with simulator.collector(ROWS, draw, world, discount=discount, learned_reward=learned) as collector:
+    with simulator.collector(ROWS, space.draw_start, world, discount=discount, learned_reward=learned) as collector:
         actor, since_an_end, self_truncates = RandomActor(ActionMap(spaces.action)), 0, False
         collector.start(RANDOM_EPISODES)
         while collector.running.any():

@@ -12,6 +12,7 @@ from gymnasium.spaces import Box, Text
 from rlcore.checks.check import resolve
 from rlcore.checks.probing import GLANCE, Prober
 from rlcore.config import load_config
+from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.make import EnvConfig, time_limit
 from rlcore.envs.physics.knobs import Allowed
 from rlcore.envs.physics.randomized import RandomizedEnv
@@ -31,12 +32,16 @@ class Candidate:
     relative: bool = False
 
     def settings(self) -> dict[str, Any]:
-        return {"range": [self.low, self.high]} | ({"relative": True} if self.relative else {})
+        return {"range": [self.low, self.high]} | dict.fromkeys(self.flags(), True)
+
+    def flags(self) -> list[str]:
+        return ["relative"] * self.relative + ["integer"] * (self.path == "action_delay")
 
     def line(self) -> str:
         name = self.path if self.path.replace(".", "_").isidentifier() else json.dumps(self.path)
         meaning = "a multiple of the model's own values" if self.relative else f"nominal {self.nominal:g}"
-        return f"{name}: {{range: [{self.low:g}, {self.high:g}]{', relative: true' * self.relative}}} # {meaning}"
+        flags = "".join(f", {flag}: true" for flag in self.flags())
+        return f"{name}: {{range: [{self.low:g}, {self.high:g}]{flags}}} # {meaning}"
 
 
 def starter_config(env: EnvConfig, import_from: str | None = None) -> str:
@@ -68,25 +73,17 @@ def starter_config(env: EnvConfig, import_from: str | None = None) -> str:
         "env:",
         *(f"  {key}: {json.dumps(value, ensure_ascii=False)}" for key, value in section.items()),
         "",
-        "# Training starts at the nominal values and grows to fill each range.",
-        "# The ranges are guesses: set them to what your real system may have.",
+        "# The policy is trained to work everywhere within these ranges.",
+        "# They are guesses: set them to what your real system may have.",
         *["# The environment does not repeat itself from a seed, so some of these may do nothing."] * (not repeatable),
         "parameters:",
         *listed(own),
         "  # Any environment has these: steps of delay, and noise or gain between it and the policy.",
         *listed(general),
         "",
-        "curriculum:",
-        "  kind: spdr",
-        "  performance_bound: auto # the return to keep while the ranges grow; or give a number",
-        "  kl_step: 0.5 # raise it to grow them faster",
-        "",
-        "learner:",
-        f"  kind: {'dqn' if text else 'ppo'}",
-        "",
+        *(["learner: dqn", ""] if text else []),
         "# observation: {history: 4} # lets the policy infer the physics from its last steps",
-        "iterations: 40",
-        "steps_per_iteration: 16000",
+        "max_steps: 640000 # the budget",
     ]
     return "\n".join(lines) + "\n"
 
@@ -95,7 +92,7 @@ def _candidates(member: RandomizedEnv) -> Iterator[Candidate]:
     for path in member.adapter.known_paths() or _constants(member):
         for relative in (True,) if "*" in path else (False, True):
             try:
-                knob = member.knob(path, relative)
+                knob = member.knob(path, ParameterConfig(relative=relative))
             except InputError:
                 continue
             if knob.nominal and math.isfinite(knob.nominal):

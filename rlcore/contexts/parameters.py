@@ -1,8 +1,9 @@
 """The `parameters:` and `correlations:` sections."""
 
+import copy
 import math
 from collections.abc import Iterable
-from typing import Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -11,22 +12,44 @@ from rlcore.errors import InputError, suggest
 from rlcore.support.settings import Settings
 
 
-class Normal(Settings):
-    mean: float
-    """On the parameter's scale: for `space: log`, the logarithm of the physical value."""
-    std: float = Field(gt=0)
+class Spread(Settings):
+    """One parameter's start or target: a Gaussian, or uniform on a range."""
+
+    mean: float | None = None
+    """Of a Gaussian, on the parameter's scale: for `space: log`, the logarithm of the physical value."""
+    std: float | None = Field(None, gt=0)
     """On the parameter's scale."""
+    range: tuple[float, float] | None = None
+    """In place of those two: uniform between these physical values."""
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if (self.mean is None, self.std is None) != (self.range is not None,) * 2:
+            raise ValueError("give either `range: [low, high]`, or both `mean` and `std`")
+        return self
+
+
+class Marginal(NamedTuple):
+    """A spread on its parameter's scale."""
+
+    mean: float
+    std: float
+    uniform: bool = False
 
 
 class ParameterConfig(Settings):
     range: tuple[float, float] | None = None
-    """Short form: these bounds, a narrow start at the nominal value, and a target that fills them."""
-    start: Normal | None = None
-    """Long form: where the curriculum begins."""
-    target: Normal | None = None
-    """Long form: where the curriculum is headed, and where the policy is evaluated."""
+    """The target is uniform on this range, which is also the bounds unless those are given."""
+    values: list[Any] | None = Field(None, min_length=2, max_length=1000)
+    """In place of a range: the target takes each of these as often. They may be numbers, text or anything else."""
+    integer: bool = False
+    """Only whole numbers, each as likely as the next."""
+    target: Spread | None = None
+    """In place of a range: where the policy has to work, and is evaluated."""
     bounds: tuple[float, float] | None = None
-    """Long form: the simulator never gets a physical value outside these."""
+    """Training never leaves these. Wider ones than the target tell a curriculum where to look for easier contexts."""
+    start: Spread | None = None
+    """Where a curriculum that moves begins. Default: at the nominal value."""
     space: Literal["linear", "log", "sqrt"] = "linear"
     """The scale on which distributions live; `log` suits values that span decades."""
     path: str | None = None
@@ -42,59 +65,153 @@ class ParameterConfig(Settings):
     input_range: tuple[float, float] | None = None
     """The values that a network which sees the parameter gets as -1 and 1. Default: the bounds, or a warm start's."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _nominal_by_its_place(cls, data: Any) -> Any:
+        if (
+            isinstance(data, dict)
+            and isinstance(data.get("nominal"), str | bool)
+            and isinstance(data.get("values"), list)
+        ):
+            return (
+                data | {"nominal": data["values"].index(data["nominal"])} if data["nominal"] in data["values"] else data
+            )
+        return data
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if self.range and (self.start or self.target or self.bounds):
-            raise ValueError("give either `range`, or `start` and `target` with `bounds`, not both")
-        if not self.range and not (self.start and self.target):
-            raise ValueError("give `range: [low, high]`, or both `start` and `target`")
+        if self.range and self.target:
+            raise ValueError("give either `range` or `target`, not both")
         if self.setter and self.path:
             raise ValueError("give either `path` or `setter`, not both")
+        if self.values:
+            self._require_plain_values()
+        ranges = [x for x in (self.range, self.bounds, *(x.range for x in (self.start, self.target) if x)) if x]
+        for first, last in (*ranges, *filter(None, [self.input_range])):
+            if first >= last:
+                raise ValueError(f"the lower end {first:g} must be below the upper end {last:g}")
         low, high = self.limits
-        if low >= high:
-            raise ValueError(f"the lower end {low:g} must be below the upper end {high:g}")
-        if self.input_range and self.input_range[0] >= self.input_range[1]:
-            raise ValueError("`input_range` must be [lower, upper]")
-        if math.isfinite(low) and {"linear": False, "log": low <= 0, "sqrt": low < 0}[self.space]:
-            raise ValueError(f"{self.space} space cannot reach {low:g}; raise the lower end")
-        for label, normal in (("start", self.start), ("target", self.target)):
-            if normal and not low - 1e-9 <= (value := float(self.to_value(normal.mean))) <= high + 1e-9:
+        for first, last in ranges:
+            if {"linear": False, "log": first <= 0, "sqrt": first < 0}[self.space]:
+                raise ValueError(f"{self.space} space cannot reach {first:g}; raise the lower end")
+            if first < low or last > high:
+                raise ValueError(f"the range [{first:g}, {last:g}] leaves the bounds [{low:g}, {high:g}]")
+            if self.integer and (first % 1 or last % 1):
+                raise ValueError(f"with `integer`, the ends of [{first:g}, {last:g}] must be whole numbers")
+        for label, spread in (("start", self.start), ("target", self.target)):
+            if (
+                spread
+                and spread.mean is not None
+                and not low - 1e-9 <= (value := float(self.to_value(spread.mean))) <= high + 1e-9
+            ):
                 raise ValueError(
                     f"the {label} mean stands for {value:g} ({self.space} space), "
                     f"outside the bounds [{low:g}, {high:g}]"
                 )
         return self
 
+    def _require_plain_values(self) -> None:
+        assert self.values
+        if self.range or self.target or self.bounds or self.start or self.integer or self.space != "linear":
+            raise ValueError("`values` takes no `range`, `target`, `bounds`, `start`, `integer` or `space`")
+        if self.labels and self.relative:
+            raise ValueError("`relative` needs `values` that are all numbers")
+        if len(set(map(repr, self.labels)) or set(self.values)) < len(self.values):
+            raise ValueError("`values` has one of them twice")
+
+    @property
+    def labels(self) -> list[Any]:
+        """`values`, unless they are all numbers. Inside rlcore, a label's value is its place in this list."""
+        numeric = all(type(value) in (int, float) and math.isfinite(value) for value in self.values or ())
+        return [] if numeric else self.values or []
+
+    @property
+    def choices(self) -> np.ndarray:
+        """The values that `values` allows, in rising order."""
+        return np.arange(float(len(self.labels))) if self.labels else np.sort(np.array(self.values or [], float))
+
+    @property
+    def has_target(self) -> bool:
+        return bool(self.range or self.target or self.values)
+
+    def setting(self, value: float) -> Any:
+        """What the environment is given for `value`."""
+        if self.labels:
+            return copy.deepcopy(self.labels[round(value)])
+        whole = self.integer or (self.values and all(isinstance(x, int) for x in self.values))
+        return round(value) if whole and value % 1 == 0 else value
+
+    def value_of(self, given: Any) -> float:
+        """The reverse of `setting`, which also takes text. Raises ValueError."""
+        if not self.labels:
+            value = float(given)
+            if self.integer and value % 1:
+                raise ValueError(f"{value:g} is not a whole number")
+            return value
+        names = [str(label) for label in self.labels]
+        for spellings, text in ((names, str(given)), ([name.lower() for name in names], str(given).lower())):
+            if text in spellings:
+                return float(spellings.index(text))
+        raise ValueError(f"{given!r} is not one of {', '.join(names)}")
+
     @property
     def limits(self) -> tuple[float, float]:
-        return self.range or self.bounds or (-math.inf, math.inf)
+        """The bounds or, if none are given, the least that hold every range."""
+        if self.values:
+            return float(self.choices[0]), float(self.choices[-1])
+        if self.bounds:
+            return self.bounds
+        ranges = [x for x in (self.range, *(x.range for x in (self.start, self.target) if x)) if x]
+        if not ranges or (not self.range and any(x and not x.range for x in (self.start, self.target))):
+            return -math.inf, math.inf
+        return min(low for low, _ in ranges), max(high for _, high in ranges)
 
     def reach(self) -> tuple[float, float]:
-        """The lowest and highest values to expect: the bounds, or else four deviations each way."""
-        if self.range or self.bounds:
+        """The lowest and highest values to expect: the limits, or else four deviations each way."""
+        if math.isfinite(self.limits[0]):
             return self.limits
-        normals = self.normal("start"), self.normal("target")
-        ends = [float(self.to_value(n.mean + sign * 4 * n.std)) for n in normals for sign in (-1, 0, 1)]
+        ends: list[float] = []
+        for spread in filter(None, (self.start, self.target)):
+            mean, std, _ = self._marginal(spread)
+            ends += spread.range or [float(self.to_value(mean + sign * 4 * std)) for sign in (-1, 0, 1)]
         return min(ends), max(ends)
 
     def to_value(self, coordinate: np.ndarray | float) -> np.ndarray:
+        if self.values:
+            return self.choices[np.clip(np.rint(coordinate), 0, len(self.values) - 1).astype(int)]
         with np.errstate(over="ignore"):
-            return np.asarray({"linear": np.positive, "log": np.exp, "sqrt": np.square}[self.space](coordinate))
+            value = {"linear": np.positive, "log": np.exp, "sqrt": np.square}[self.space](coordinate)
+        return np.asarray(np.rint(value) if self.integer else value)
 
     def to_coordinate(self, value: np.ndarray | float) -> np.ndarray:
+        if self.values:
+            return np.asarray(np.interp(value, self.choices, np.arange(len(self.values))))
         if self.space == "linear":
             return np.asarray(value, float)
         with np.errstate(divide="ignore"):
             return (np.log if self.space == "log" else np.sqrt)(np.maximum(value, 0.0))
 
-    def normal(self, which: Literal["start", "target"]) -> Normal:
-        if self.range is None:
-            return getattr(self, which)
-        low, high = self.to_coordinate(np.array(self.range))
+    def span(self, ends: tuple[float, float]) -> np.ndarray:
+        """The coordinates that stand for the values between `ends`. A discrete value has half a step on each side."""
+        half = np.array([-0.5, 0.5])
+        return self.to_coordinate(np.array(ends) + half * self.integer) + half * bool(self.values)
+
+    def marginal(self, which: Literal["start", "target"]) -> Marginal:
+        """A target that only a file of samples gives counts as uniform over the bounds."""
+        if spread := getattr(self, which):
+            return self._marginal(spread)
         if which == "target":
-            return Normal(mean=(low + high) / 2, std=(high - low) / math.sqrt(12))
-        assert self.nominal is not None, "nominal values are filled in before a run starts"
-        return Normal(mean=np.clip(self.to_coordinate(self.nominal), low, high), std=(high - low) / 100)
+            return self._marginal(Spread(range=self.range or self.limits))
+        low, high = self.to_coordinate(np.array(self.reach()))
+        centre = self.marginal("target").mean if self.nominal is None else self.to_coordinate(self.nominal)
+        return Marginal(float(np.clip(centre, low, high)), (high - low) / 100)
+
+    def _marginal(self, spread: Spread) -> Marginal:
+        if spread.range is None:
+            assert spread.mean is not None and spread.std
+            return Marginal(spread.mean, spread.std)
+        low, high = self.span(spread.range)
+        return Marginal((low + high) / 2, (high - low) / math.sqrt(12), uniform=True)
 
 
 class Correlations(Settings):
@@ -122,7 +239,3 @@ def require_known(setting: str, names: Iterable[str], known: list[str]) -> None:
     for name in names:
         if name not in known:
             raise InputError(f"{setting}: no parameter '{name}'. {suggest(name, known)}")
-
-
-def label_values(names: Iterable[str], values: Iterable[float]) -> str:
-    return ", ".join(f"{name}={value:.6g}" for name, value in zip(names, values, strict=True))

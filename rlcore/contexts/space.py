@@ -5,11 +5,13 @@ and unclipped. Distributions are over contexts; simulators get *values*, which a
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
+from rlcore.contexts.distributions import Distribution, Marginals, Samples
 from rlcore.contexts.parameters import Correlations, ParameterConfig
 from rlcore.errors import InputError
 
@@ -25,12 +27,39 @@ class ContextSpace:
         correlations: Correlations | None = None,
         *,
         redraw: bool = False,
+        gaussian_ranges: bool = False,
+        samples: Callable[[], Mapping[str, np.ndarray]] | None = None,
     ) -> None:
+        """`samples` reads the target's file, which a loaded policy never needs."""
         self.names = list(parameters)
         self.parameters = list(parameters.values())
         self.low, self.high = np.array([parameter.limits for parameter in self.parameters]).T
         self._correlations = correlations or Correlations()
-        self._redraw = redraw
+        self._redraw, self._gaussian_ranges, self._samples = redraw, gaussian_ranges, samples
+
+    @cached_property
+    def start(self) -> Distribution:
+        return self._marginals("start")
+
+    @cached_property
+    def target(self) -> Distribution:
+        if self._samples is None:
+            return self._marginals("target")
+        columns = {self.names.index(name): values for name, values in self._samples().items()}
+        for first, second, _ in self._correlations.target:
+            if {first, second} & {self.names[index] for index in columns}:
+                raise InputError(f"correlations.target: the samples already say how '{first}' goes with '{second}'.")
+        rows = np.column_stack([self.parameters[index].to_coordinate(values) for index, values in columns.items()])
+        return Samples(rows, list(columns), self._marginals("target"))
+
+    def _marginals(self, which: Literal["start", "target"]) -> Marginals:
+        marginals = [
+            p.marginal(which)._replace(uniform=False)
+            if self._gaussian_ranges and p.range and which == "target"
+            else p.marginal(which)
+            for p in self.parameters
+        ]
+        return Marginals(marginals, self._correlations.factor(which, self.names))
 
     @property
     def nominal(self) -> np.ndarray:
@@ -39,7 +68,9 @@ class ContextSpace:
     def base(self) -> np.ndarray:
         """The nominal values brought within reach; the start's mean where one is unknown."""
         start = self.values(self.gaussian("start")[0])
-        return np.clip(np.where(np.isnan(self.nominal), start, self.nominal), *self.extent())
+        base = np.clip(np.where(np.isnan(self.nominal), start, self.nominal), *self.extent())
+        discrete = [parameter.integer or bool(parameter.values) for parameter in self.parameters]
+        return np.where(discrete, self.values(self.contexts(base)), base)
 
     def values(self, contexts: np.ndarray, *, clip: bool = True) -> np.ndarray:
         values = np.stack([p.to_value(contexts[..., i]) for i, p in enumerate(self.parameters)], axis=-1)
@@ -51,35 +82,56 @@ class ContextSpace:
         values = self.values(np.stack([low, np.clip(0, low, high), high]))  # a square is least at 0
         return values.min(0), values.max(0)
 
+    def describe(self, values: np.ndarray) -> str:
+        settings = (
+            p.setting(value) if p.labels else f"{value:.6g}" for p, value in zip(self.parameters, values, strict=True)
+        )
+        return ", ".join(f"{name}={setting}" for name, setting in zip(self.names, settings, strict=True))
+
     def contexts(self, values: np.ndarray) -> np.ndarray:
         return np.stack([p.to_coordinate(values[..., i]) for i, p in enumerate(self.parameters)], axis=-1)
 
     def gaussian(self, which: Literal["start", "target"]) -> tuple[np.ndarray, np.ndarray]:
-        """Mean and Cholesky factor."""
-        normals = [parameter.normal(which) for parameter in self.parameters]
-        stds = np.array([[normal.std] for normal in normals])
-        return np.array([normal.mean for normal in normals]), stds * self._correlations.factor(which, self.names)
+        """The mean and Cholesky factor of the Gaussian with that distribution's moments."""
+        return getattr(self, which).gaussian()
+
+    def target_band(self) -> tuple[np.ndarray, np.ndarray]:
+        """The target's lowest and highest values; where it is Gaussian, within two deviations."""
+        low, high = self.target.ends()
+        return self.band((low + high) / 2, (high - low) / 2, deviations=1 - 1e-12)
 
     def draw(self, mean: np.ndarray, chol: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Gaussian contexts. What is still out of bounds after the redraws is clipped by `values`."""
-        contexts = mean + rng.standard_normal((count, len(mean))) @ chol.T
+        """Gaussian contexts."""
+        return self._redrawn(lambda count: mean + rng.standard_normal((count, len(mean))) @ chol.T, count)
+
+    def draw_start(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return self._redrawn(lambda count: self.start.sample(count, rng), count)
+
+    def draw_target(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return self._redrawn(lambda count: self.target.sample(count, rng), count)
+
+    def _redrawn(self, sample: Callable[[int], np.ndarray], count: int) -> np.ndarray:
+        """What is still out of bounds after the redraws is clipped by `values`."""
+        contexts = sample(count)
         for _ in range(MAX_REDRAWS if self._redraw else 0):
             values = self.values(contexts, clip=False)
             outside = ((values < self.low) | (values > self.high)).any(axis=1)
             if not outside.any():
                 break
-            contexts[outside] = mean + rng.standard_normal((outside.sum(), len(mean))) @ chol.T
+            contexts[outside] = sample(outside.sum())
         return contexts
-
-    def draw_target(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        return self.draw(*self.gaussian("target"), count, rng)
 
     def box(self, needed_by: str) -> tuple[np.ndarray, np.ndarray]:
         """The bounds as contexts, for distributions that cannot do without them."""
         for name, low in zip(self.names, self.low, strict=True):
             if not math.isfinite(low):
                 raise InputError(f"parameters.{name}: the {needed_by} curriculum needs `bounds` or `range`.")
-        return self.contexts(self.low), self.contexts(self.high)
+        return self.reach()
+
+    def reach(self) -> tuple[np.ndarray, np.ndarray]:
+        """`extent` as contexts."""
+        low, high = np.array([parameter.span(parameter.reach()) for parameter in self.parameters]).T
+        return low, high
 
     def extent(self) -> tuple[np.ndarray, np.ndarray]:
         """Each parameter's `reach`, as the lows and the highs."""

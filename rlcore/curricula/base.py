@@ -13,6 +13,8 @@ from rlcore.contexts.space import ContextSpace
 from rlcore.support.settings import Fixed, Settings
 
 KINDS = {
+    "auto": "rlcore.curricula.auto:Auto",
+    "currot": "rlcore.curricula.currot:Currot",
     "spdr": "rlcore.curricula.spdr:Spdr",
     "doraemon": "rlcore.curricula.doraemon:Doraemon",
     "adr": "rlcore.curricula.adr:Adr",
@@ -67,6 +69,13 @@ class Reason(StrEnum):
     ENDS_BELOW_BOUND = "the ends are below the bound"
     END_FAR_BELOW_BOUND = "an end is far below the bound"
     NO_FULL_BUFFER = "no buffer is full"
+    LIMITED_BY_DISTANCE = "limited by max_distance"
+    SCOUTING = "looking for easy contexts within the bounds"
+    STUCK = "part of the target is unsolved and not improving"
+    LEARNING = "the policy is learning on the target"
+    SOLVED = "the target is solved about as well as any context"
+    NO_ROOM = "the bounds are no wider than the target"
+    FINISHING = "the rest of the run belongs to the target"
 
 
 @dataclass(frozen=True)
@@ -115,7 +124,13 @@ class Curriculum(ABC):
     Config: ClassVar[type[CurriculumConfig]] = CurriculumConfig
     destination: ClassVar[str] = "the target"
     """What it heads for, in the report's words."""
+    distance_name: ClassVar[str] = "KL"
+    """What `Update.objective_output` is."""
     band_meaning: ClassVar[str] = "mean ± 2 std"
+    shows_draws: ClassVar[bool] = False
+    """Whether the report plots draws in place of a band."""
+    watches_training: ClassVar[bool] = False
+    """Whether `update` gets the episodes that ended in training, though its config is no `SampledConfig`."""
 
     def __init__(self, config: Any, space: ContextSpace) -> None:
         self.config, self.space = config, space
@@ -134,6 +149,10 @@ class Curriculum(ABC):
 
     def update(self, particles: Particles, outlook: Outlook) -> Update:
         return Update("held", Reason.FIXED)
+
+    def own_particles(self, particles: Particles) -> Particles:
+        """Those that say how the curriculum's own distribution is doing."""
+        return particles
 
     def retry_threshold(self) -> float | None:
         """An attempt whose median return is under this is poor. None lets every finite one pass."""

@@ -9,8 +9,6 @@ from rlcore.contexts.space import ContextSpace
 from rlcore.curricula.auto_bound import chance_gain, choose_bound
 from rlcore.curricula.base import Curriculum, Ending, Outlook, Particles, Reason, SampledConfig, Update
 
-ARRIVED = 0.1  # KL that is left
-
 
 class BoundedConfig(SampledConfig):
     performance_bound: float | Literal["auto"] = "auto"
@@ -21,6 +19,8 @@ class BoundedConfig(SampledConfig):
 
 class Bounded(Curriculum):
     config: BoundedConfig
+    near_enough: ClassVar[float] = 0.1
+    """The distance that counts as having arrived."""
     cures: ClassVar[dict[str, str]] = {}
     """For each `Reason` but the bound that can hold it back, what to say. `{budget}` is filled in."""
 
@@ -73,14 +73,17 @@ class Bounded(Curriculum):
                 f"{what} in training was {best:.4g}. Lower {setting} below that or, if the learning curve is still "
                 f"rising, raise {budget}."
             ]
-        if (last.objective_output or 0) > ARRIVED and not ending.bound_reached:
+        if (last.objective_output or 0) > self.near_enough and not ending.bound_reached:
             recent = bounded[-max(len(bounded) // 4, 3) :]
             too_hard = (
                 f"the policy cannot keep a {what} of {last.bound:.4g} on harder contexts. Lower {setting}, raise "
                 "{budget}, let it infer the physics with observation.history, or narrow the ranges"
             )
             cause = self.cures.get(mode(update.reason for update in recent), too_hard).format(budget=budget)
-            return [f"The curriculum stopped short of {self.destination} (KL {last.objective_output:.3g}): {cause}."]
+            return [
+                f"The curriculum stopped short of {self.destination} "
+                f"({self.distance_name} {last.objective_output:.3g}): {cause}."
+            ]
         if ending.bound_reached is False:
             return [
                 f"The curriculum got as far as {self.destination}, where the last {what} in training was "

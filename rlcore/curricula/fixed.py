@@ -27,6 +27,11 @@ class Nominal(Curriculum):
 class Target(Curriculum):
     """The target distribution from the first step."""
 
+    band_meaning = "the target"
+
+    def band(self, mean: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.space.target_band()
+
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return self.space.draw_target(count, rng)
 

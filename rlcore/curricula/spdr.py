@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeFloat, model_validator
 from rlcore.contexts.gaussian import Gaussian
 from rlcore.contexts.parameters import require_known
 from rlcore.contexts.space import ContextSpace
-from rlcore.curricula.base import Reason
+from rlcore.curricula.base import Outlook, Particles, Reason, Update
 from rlcore.curricula.gaussian import GaussianChart
 from rlcore.curricula.paced import Paced, PacedConfig
 from rlcore.curricula.solver import Estimator, Method, Step, solve_step
@@ -72,6 +72,8 @@ class SpdrConfig(PacedConfig):
     """The least standard deviation of each named parameter, so that a narrow target is not rushed."""
     kl_threshold: float = Field(0.1, ge=0)
     """The floor is lifted once the KL to the target is at most this."""
+    target_share: float = Field(0.0, ge=0, le=0.9)
+    """The share of episodes that are drawn from the target itself. They train the learner, and never move SPDR."""
 
     @model_validator(mode="after")
     def _moves_something(self) -> Self:
@@ -95,7 +97,23 @@ class Spdr(Paced[Gaussian]):
         self.target = Gaussian(*space.gaussian("target"))
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        return self.space.draw(self.distribution.mean, self.distribution.chol, count, rng)
+        contexts = self.space.draw(self.distribution.mean, self.distribution.chol, count, rng)
+        if self.config.target_share:
+            on_target = rng.random(count) < self.config.target_share
+            contexts[on_target] = self.space.draw_target(int(on_target.sum()), rng)
+            # Only the context comes back with its episode, so its last bit says where it was drawn.
+            bits = contexts.view(np.int64)[:, 0]
+            bits[:] = bits & ~1 | on_target
+        return contexts
+
+    def own_particles(self, particles: Particles) -> Particles:
+        own = np.ascontiguousarray(particles.contexts[:, 0]).view(np.int64) & 1 == 0
+        return (
+            Particles(*(column[own] for column in particles)) if self.config.target_share and own.any() else particles
+        )
+
+    def update(self, particles: Particles, outlook: Outlook) -> Update:
+        return super().update(self.own_particles(particles), outlook)
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         return self.distribution.mean, self.distribution.cov

@@ -51,5 +51,7 @@ def compiled_twin(config: EnvConfig, parameters: Mapping[str, ParameterConfig]) 
     if config.id not in _TWINS or not config.compiled or config.wrappers or config.workers:
         return None
     dynamics, options = _TWINS[config.id]
-    covered = all(not p.setter and (p.path or name) in dynamics.constants for name, p in parameters.items())
+    covered = all(
+        not (p.setter or p.labels) and (p.path or name) in dynamics.constants for name, p in parameters.items()
+    )
     return dynamics if covered and config.kwargs.keys() <= {*options, *dynamics.constants} else None

@@ -60,6 +60,8 @@ class EffectsBatch(Batch):
 
     def _require_fit(self, name: str, effect: str, parameter: ParameterConfig) -> None:
         continuous = self._actions.continuous
+        if parameter.labels:
+            raise InputError(f"parameters.{name}: all of its `values` must be numbers.")
         if parameter.relative and not EFFECTS[effect]:
             raise InputError(f"parameters.{name}: its nominal value is 0. Remove `relative`.")
         if effect == "actuator_gain" and not continuous:

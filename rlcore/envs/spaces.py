@@ -166,6 +166,7 @@ class ActionMap:
         self.choices, self.continuous = choices(space), isinstance(space, Box)
         self._shape, self._dtype = (-1, *(space.shape or ())), np.dtype(space.dtype)
         self.rounded = self.continuous and self._dtype.kind != "f"
+        self.bounded = isinstance(space, Box) and bool((np.abs([space.low, space.high], dtype=float) < NO_BOUND).all())
         if isinstance(space, Box):
             self.low, self.high = space.low.ravel().astype(float), space.high.ravel().astype(float)
             low, high = self._working_range(zero_centred=isinstance(space, ZeroCentredBox))

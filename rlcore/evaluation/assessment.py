@@ -23,7 +23,7 @@ MAX_PAIRS = 6
 
 @dataclass(frozen=True)
 class Request:
-    at: Sequence[Mapping[str, float]] = ()
+    at: Sequence[Mapping[str, float | str]] = ()
     """Exact values to test. Without any, the target is tested, and then the curves and pairs."""
     episodes: int | None = None
     """On the target or at each exact value; by default the config's."""
@@ -44,10 +44,10 @@ class Request:
         return max(self.point_episodes // 4, 1)
 
 
-def parse_values(text: str) -> dict[str, float]:
+def parse_values(text: str) -> dict[str, float | str]:
     """`m=1.3,l=0.9`."""
     try:
-        return {name.strip(): float(value) for name, value in (part.split("=") for part in text.split(","))}
+        return {name.strip(): value.strip() for name, value in (part.split("=") for part in text.split(","))}
     except ValueError:
         raise InputError(f"--at {text}: expected name=number, or several with commas, as in m=1.3,l=0.9.") from None
 
@@ -80,7 +80,8 @@ def assess(folder: RunFolder, request: Request, out: Path) -> dict[str, Any]:
                 rows += evaluator.grid(pair, request.points, request.pair_episodes, request.beyond)
     bound = evaluator.bound
     holds = {} if bound is None else {name: held_range(curve, bound) for name, curve in curves.items()}
-    results = subject | {"bound": bound, "holds": holds, "videos": videos, "rows": rows}
+    named = {name: list(map(str, p.labels)) for name, p in evaluator.config.parameters.items() if p.labels}
+    results = subject | {"labels": named} | {"bound": bound, "holds": holds, "videos": videos, "rows": rows}
     write_json(out / "evaluation.json", results)
     flat = [
         {f"value/{name}": x for name, x in row["at"].items()} | {k: x for k, x in row.items() if k != "at"}
@@ -91,8 +92,13 @@ def assess(folder: RunFolder, request: Request, out: Path) -> dict[str, Any]:
 
 
 def _subject(folder: RunFolder, iterations: int) -> dict[str, Any]:
-    """What an evaluation is about: how far the run had come, and which settings had changed since it began."""
-    return {"iterations": iterations, "changed_settings": folder.differences(folder.read_config())}
+    """What an evaluation is about: how far the run had come, the policy it chose, and the settings changed since."""
+    earlier = folder.journal.chosen_iteration()
+    return {
+        "iterations": iterations,
+        "policy_iteration": earlier,
+        "changed_settings": folder.differences(folder.read_config()),
+    }
 
 
 def _telling_pairs(curves: Mapping[str, Sequence[Row]]) -> list[tuple[str, str]]:
@@ -118,6 +124,6 @@ def read_assessment(folder: RunFolder, iterations: int) -> dict[str, Any] | None
     """The one in the run's own folder, unless training has gone on or a setting has changed since."""
     with suppress(OSError, ValueError, KeyError):
         results = json.loads((folder.path / "evaluation" / "evaluation.json").read_bytes())
-        if all(results[key] == value for key, value in _subject(folder, iterations).items()):
+        if all(results.get(key) == value for key, value in _subject(folder, iterations).items()):
             return results
     return None

@@ -76,11 +76,15 @@ class Evaluator:
     def target_values(self, count: int) -> np.ndarray:
         return self.context_space.values(self.context_space.draw_target(count, stage_rng(0, "test contexts")))
 
-    def exact_values(self, chosen: Mapping[str, float]) -> np.ndarray:
+    def exact_values(self, chosen: Mapping[str, float | str]) -> np.ndarray:
         """`chosen`, with the other parameters at their nominal values."""
         require_known("--at", chosen, self.context_space.names)
         values = self.context_space.base()
-        for name, value in chosen.items():
+        for name, given in chosen.items():
+            try:
+                value = self.config.parameters[name].value_of(given)
+            except ValueError as error:
+                raise InputError(f"--at: {name}: {error}. Give name=number, or several with commas.") from None
             if not self._possible[name].holds(value):
                 raise InputError(f"--at: {name} = {value:g} is impossible; it must stay {self._possible[name]}.")
             values[self.context_space.names.index(name)] = value
@@ -89,6 +93,8 @@ class Evaluator:
     def axis(self, name: str, points: int, beyond: float) -> np.ndarray:
         """Evenly spaced on the parameter's scale, `beyond` times its range further each way where possible."""
         parameter = self.config.parameters[name]
+        if parameter.values:
+            return parameter.choices[np.unique(np.linspace(0, len(parameter.values) - 1, points).round().astype(int))]
         reach, allowed = np.array(parameter.reach()), self._possible[name]
         ends = parameter.to_coordinate(reach)
         ends = ends + np.array([-1, 1]) * beyond * np.ptp(ends)
@@ -97,10 +103,11 @@ class Evaluator:
         first, last = parameter.to_coordinate(wanted.clip(*limits))
         values = parameter.to_value(np.linspace(first, last, points))
         if points > 2:  # a narrow target could otherwise fall between two points
-            centre = parameter.to_value(parameter.normal("target").mean)
+            centre = parameter.to_value(self.context_space.gaussian("target")[0][self.context_space.names.index(name)])
             if values[0] < centre < values[-1]:
                 values[1 + np.abs(values[1:-1] - centre).argmin()] = centre
-        return np.array([float(f"{value:.6g}") for value in values])
+        rounded = np.array([float(f"{value:.6g}") for value in values])
+        return np.array([x for x in np.unique(rounded) if allowed.holds(x)]) if parameter.integer else rounded
 
     def grid(self, names: Sequence[str], points: int, episodes: int, beyond: float) -> Iterator[Row]:
         """Every combination of the axes of `names`, with the other parameters drawn from the target."""

@@ -37,7 +37,7 @@ def record_transitions(
 ) -> Recording:
     """Random play or, in every second row, the sampled actions of the run in `policy`."""
     space, trained = config.context_space(), load_policy(policy, seed=0) if policy else None
-    low, high = (space.contexts(end) for end in space.extent())
+    low, high = space.reach()
     contexts = low + (high - low) * qmc.LatinHypercube(len(low), rng=rng).random(episodes)
     steps = []
     with (
@@ -57,11 +57,12 @@ def record_transitions(
             actions, state = actor.act(collector.view, state, rng)
             if trained:
                 trained.reset(collector.view.first)
-                known = dict(zip(space.names, space.values(contexts[numbers]).T, strict=True))
+                columns = zip(space.names, space.parameters, space.values(contexts[numbers]).T, strict=True)
+                known = {name: list(map(parameter.setting, values)) for name, parameter, values in columns}
                 chosen = trained.act(seen.observations, False, parameters=known, action_mask=seen.action_mask)
                 actions[::2] = chosen[::2]
             rewards, terminated, truncated, _ = collector.step(actions)
             reached = collector.reached.observations
-            columns = seen.observations, actions, reached, terminated, truncated, rewards, numbers
-            steps.append(map_observations(lambda column, live=live: column[live], columns))
+            step = seen.observations, actions, reached, terminated, truncated, rewards, numbers
+            steps.append(map_observations(lambda column, live=live: column[live], step))
     return Recording(spaces.observation, spaces.action, space.values(contexts), *concatenate(steps))

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from rlcore.config import RunConfig
+from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.spaces import ActionMap, leaves, space_to_json, stack
 from rlcore.errors import InputError, RunError
 from rlcore.evaluation.assessment import read_assessment, tested_range
@@ -39,7 +40,8 @@ def export_onnx(run: str | Path, out: Path) -> float:
 
     runtime.disable_telemetry_events()
     session = runtime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
-    difference = _largest_difference(session, Policy(learner.policy(), observer, space.names, 0), space.names, steps)
+    as_numbers = dict.fromkeys(space.names, ParameterConfig())  # the graph takes a label by its place
+    difference = _largest_difference(session, Policy(learner.policy(), observer, as_numbers, 0), space.names, steps)
     if not difference <= TOLERANCE:
         raise RunError(f"The ONNX graph's actions differ from the policy's by {difference:.2g}. Nothing was written.")
     make_folder(out.parent)

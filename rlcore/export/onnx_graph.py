@@ -52,6 +52,14 @@ class _Graph:
         scaled = self.add("Mul", self.add("Sub", x, self.constant(scaling.centre)), self.constant(scaling.factor))
         return self.clip(scaled, -scaling.limit, scaling.limit) if np.isfinite(scaling.limit) else scaled
 
+    def history_differences(self, x: str, columns: np.ndarray, width: int) -> str:
+        older, newer = self.columns(x, columns[1:]), self.columns(x, columns[:-1])
+        present = self.add("Sign", self.add("ReduceMax", self.add("Abs", older), axes=[2]))
+        steps = self.reshape(self.add("Mul", self.add("Sub", newer, older), present), (columns[1:].size,))
+        order = np.arange(width)
+        order[columns[1:].ravel()] = width + np.arange(columns[1:].size)
+        return self.columns(self.add("Concat", x, steps, axis=1), order)
+
     def network(self, x: str, spec: PolicySpec) -> str:
         if not isinstance(spec.layers, tuple):
             traced = onnx.compose.add_prefix(_traced(spec.layers, spec.inputs), "network/").graph
@@ -86,6 +94,8 @@ def onnx_model(spec: PolicySpec) -> onnx.ModelProto:
         inputs.append(_tensor("parameters", spec.parameters.centre.shape))
         parts.append(graph.scale("parameters", spec.parameters))
     joined = graph.add("Concat", *parts, axis=1)
+    if spec.history_columns is not None:
+        joined = graph.history_differences(joined, spec.history_columns, spec.inputs)
     scores = graph.network(graph.scale(joined, spec.normaliser) if spec.normaliser else joined, spec)
     graph.reshape(graph.actions(scores, spec), spec.action.shape, output="actions")
     whole_numbers = spec.action_map.rounded or not spec.action_map.continuous

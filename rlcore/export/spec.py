@@ -42,6 +42,8 @@ class PolicySpec:
     """The history holds encoded (observation, action) pairs, newest first."""
     parameters: Scaling | None
     """None unless the policy sees them."""
+    history_columns: np.ndarray | None
+    """As in `PolicyNetwork`."""
     normaliser: Scaling | None
     layers: tuple[Dense, ...] | Any
     """As in `PolicyNetwork`."""
@@ -66,6 +68,7 @@ def policy_spec(network: PolicyNetwork, observer: Observer) -> PolicySpec:
         observation=_encoding(spaces.observation),
         history_width=observer.history_width,
         parameters=Scaling(observer.parameter_centre, 1 / observer.parameter_scale) if sees_parameters else None,
+        history_columns=network.history_columns,
         normaliser=normaliser,
         layers=network.layers,
         action_map=ActionMap(spaces.action),

@@ -1,7 +1,7 @@
 """The contract that every learner meets."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -79,10 +79,22 @@ class Learner(ABC):
     """Built anew for every stage: whatever must last goes through `save` and `load`."""
 
     Config: ClassVar[type[LearnerConfig]] = LearnerConfig
+    critic_can_see_parameters: ClassVar[bool] = False
+    """Makes `observation.parameters: critic` the default."""
 
     @abstractmethod
     def __init__(self, config: Any, spaces: Spaces, rng: np.random.Generator) -> None:
         """Draw the first weights from `rng`."""
+
+    @staticmethod
+    def derived_settings(max_episode_steps: int | None, continuous_actions: bool) -> dict[str, Any]:
+        """Defaults that depend on the task."""
+        return {}
+
+    @staticmethod
+    def rewire_critic(arrays: Arrays, spaces: Spaces, sources: Sequence[int | None]) -> Arrays:
+        """For a warm start whose critic saw other parameters. `sources` has each one's earlier place, if any."""
+        raise InputError("its critic saw other parameters. Use the same here.")
 
     @staticmethod
     def misfit(spaces: Spaces) -> str | None:

@@ -22,6 +22,8 @@ class PolicyNetwork(NamedTuple):
     moments: np.ndarray | None = None
     epsilon: float = 1e-8
     """Both are what `normalise` standardises its inputs by."""
+    history_columns: np.ndarray | None = None
+    """If its inputs first go through `history_differences`, the columns for that."""
 
 
 def saved_mlp(arrays: Arrays, hidden_layers: int, activation: Literal["tanh", "relu"]) -> tuple[Dense, ...]:

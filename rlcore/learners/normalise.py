@@ -50,3 +50,23 @@ def normalise(moments: np.ndarray, batch: np.ndarray, epsilon: float) -> np.ndar
         for row in range(len(batch)):
             result[row, column] = min(max((batch[row, column] - mean) * scale, -limit), limit)
     return result
+
+
+@kernel
+def history_differences(batch: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Each earlier observation becomes the step from it to the next; a blank one, from before the episode, stays so.
+
+    `columns` is `Spaces.observation_columns`. Neighbouring observations are nearly equal, so what tells one mass
+    from another would otherwise be a thousandth of each input's spread.
+    """
+    result = batch.copy()
+    for row in range(len(batch)):
+        for step in range(1, len(columns)):
+            blank = True
+            for column in columns[step]:
+                blank = blank and batch[row, column] == 0
+            for feature in range(0 if blank else columns.shape[1]):
+                result[row, columns[step, feature]] = (
+                    batch[row, columns[step - 1, feature]] - batch[row, columns[step, feature]]
+                )
+    return result

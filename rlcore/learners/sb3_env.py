@@ -29,7 +29,7 @@ class CollectorVecEnv(VecEnv):
         return self.layout.cast(actions) if self.layout.continuous else self.layout(actions.reshape(len(actions), -1))
 
     def reset(self) -> np.ndarray:
-        self.collector.start()
+        self.collector.carry_on()
         return self.collector.view.inputs
 
     def step_async(self, actions: np.ndarray) -> None:

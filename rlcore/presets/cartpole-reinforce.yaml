@@ -4,6 +4,7 @@ env:
 parameters:
   length: {range: [0.25, 1.0]}
   masspole: {range: [0.05, 0.5]}
+ranges: gaussian # SPDR's own kind of target
 curriculum: {kind: spdr, performance_bound: 350, kl_step: 1.0, episodes: 32}
 learner:
   kind: reinforce
@@ -14,5 +15,6 @@ learner:
   episodes_per_update: 16
   learning_rate: 0.01
   learning_rate_schedule: linear
+evaluation: {keep: last}
 iterations: 30
 steps_per_iteration: 40000

@@ -4,6 +4,7 @@ env:
 parameters:
   length: {range: [0.25, 1.0]}
   masspole: {range: [0.05, 0.5]}
+ranges: gaussian # SPDR's own kind of target
 curriculum: {kind: spdr, performance_bound: 350, kl_step: 1.0, episodes: 32}
 learner:
   kind: zero-order
@@ -16,5 +17,6 @@ learner:
   embedding: 32
   learning_rate: 5e-4
   learning_rate_schedule: linear
+evaluation: {keep: last}
 iterations: 20
 steps_per_iteration: 40000

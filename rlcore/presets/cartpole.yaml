@@ -5,7 +5,16 @@ parameters:
   length: {range: [0.1, 2.0]}
   masspole: {range: [0.05, 1.0]}
   force_mag: {range: [5, 15]}
+ranges: gaussian # SPDR's own kind of target
 curriculum: {kind: spdr, performance_bound: 400, kl_step: 0.5, episodes: 32, particles: both}
-learner: {kind: ppo, epochs: 4, learning_rate: 1e-3}
+learner:
+  kind: ppo
+  epochs: 4
+  learning_rate: 1e-3
+  minibatch: 128
+  entropy_weight: 0
+observation: {parameters: hidden}
+carry_episodes: false
+evaluation: {keep: last}
 iterations: 25
 steps_per_iteration: 16000

@@ -23,7 +23,7 @@ learner:
   epsilon_steps: 20000
   memory: 30000
   reward_limits: [-1, 10]
-evaluation: {episodes: 1000, interim_episodes: 64}
+evaluation: {keep: last, episodes: 1000, interim_episodes: 64}
 iterations: 40
 steps_per_iteration: 3000
 max_steps: 80000

@@ -5,8 +5,20 @@ parameters:
   gravity: {range: [-11.9, -6]}
   main_engine_power: {range: [11, 18]}
   density: {range: [3.5, 6]}
+ranges: gaussian # SPDR's own kind of target
 curriculum: {kind: spdr, performance_bound: 150, kl_step: 1.0, particles: training}
-learner: {kind: ppo, envs: 8, learning_rate: 1e-3, gamma: 0.995, gae_lambda: 0.97, entropy_weight: 0.005}
-evaluation: {every: 4}
+learner:
+  kind: ppo
+  envs: 8
+  learning_rate: 1e-3
+  gamma: 0.995
+  gae_lambda: 0.97
+  entropy_weight: 0.005
+  epochs: 10
+  minibatch: 128
+  entropy_schedule: constant
+observation: {parameters: hidden}
+carry_episodes: false
+evaluation: {keep: last, every: 4}
 iterations: 20
 steps_per_iteration: 24000

@@ -4,6 +4,7 @@ env:
 parameters:
   m: {range: [0.5, 1.5]}
   l: {range: [0.6, 1.4]}
+ranges: gaussian # SPDR's own kind of target
 curriculum: {kind: spdr, performance_bound: -300, kl_step: 0.5, episodes: 32, particles: both}
 learner:
   kind: ppo
@@ -15,5 +16,11 @@ learner:
   learning_rate: 2e-3
   gamma: 0.96
   initial_log_std: -0.5
+  activation: tanh
+  entropy_weight: 0
+  saturation_weight: 0
+observation: {parameters: hidden}
+carry_episodes: false
+evaluation: {keep: last}
 iterations: 30
 steps_per_iteration: 12800

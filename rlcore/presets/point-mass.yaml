@@ -34,7 +34,12 @@ learner:
   gamma: 0.98
   initial_log_std: -0.3
   entropy_weight: 0.008 # less lets some seeds stall; twice as much leaves the policy noisy
-evaluation: {greedy: false, discount: 0.95, episodes: 200} # as the paper scores it
+  activation: tanh
+  saturation_weight: 0
+  entropy_schedule: constant
+observation: {parameters: hidden}
+carry_episodes: false
+evaluation: {keep: last, greedy: false, discount: 0.95, episodes: 200} # as the paper scores it
 iterations: 100
 steps_per_iteration: 9216
 max_steps: 819200

@@ -1,5 +1,6 @@
 """A run's report.html, made from its folder alone."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from rlcore.runs.folder import RunFolder
 from rlcore.runs.journal import Record
 from rlcore.support.yaml_file import dump_yaml
 
-MAX_LISTED_ATTEMPTS = 200
+MAX_ROWS = 200
 MEASURES = {"mean": "mean return", "worst_decile": "worst tenth", "success_rate": "success rate"}
 
 
@@ -34,12 +35,18 @@ def write_report(folder: RunFolder) -> Path:
         "seed": str(config.seed),
         "iterations": len(history),
         "training steps": history[-1]["metrics"]["train_steps"],
+        "policy of iteration": summary.get("policy_iteration", len(history) - 1),
     }
     sections = [
         Section("", table=[facts]),
         *_robustness(config, history, read_assessment(folder, len(history))),
         Section("Learning curve", image=plots.learning_curve(history, curriculum.return_bound())),
-        Section("Curriculum path", image=plots.curriculum_path(config, history)),
+        Section(
+            "Curriculum path",
+            "Where training went. A Gaussian target is shaded to two deviations.",
+            image=plots.curriculum_path(config, history),
+        ),
+        _reasons(history),
     ]
     if any("curriculum/performance" in record["metrics"] for record in history):
         note = "The curriculum moves only while it meets the performance bound, and only a small step at a time."
@@ -48,18 +55,24 @@ def write_report(folder: RunFolder) -> Path:
     return write_page(folder.path, config.name, verdict, summary.get("bound_reached"), sections)
 
 
-def measures_table(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+def _value_text(assessment: Mapping[str, Any], name: str, value: float, digits: int = 6) -> str:
+    labels = assessment.get("labels", {}).get(name)
+    return labels[round(value)] if labels else f"{value:.{digits}g}"
+
+
+def measures_table(assessment: Mapping[str, Any]) -> list[dict[str, Any]]:
     def with_interval(row: Mapping[str, Any], name: str) -> str:
         text = (lambda x: f"{x:.0%}") if name == "success_rate" else cell_text
         return f"{text(row[name])} ({text(row[f'{name}_low'])} to {text(row[f'{name}_high'])})" if name in row else "-"
 
     return [
         {
-            "at": ", ".join(f"{name}={value:g}" for name, value in row["at"].items()) or "the target",
+            "at": ", ".join(f"{name}={_value_text(assessment, name, value)}" for name, value in row["at"].items())
+            or "the target",
             "episodes": row["episodes"],
         }
         | {label: with_interval(row, name) for name, label in MEASURES.items()}
-        for row in rows
+        for row in assessment["rows"]
         if row["kind"] in ("target", "at")
     ]
 
@@ -67,15 +80,16 @@ def measures_table(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
 def holds_table(assessment: Mapping[str, Any]) -> list[dict[str, str]]:
     table = []
     for name, held in assessment["holds"].items():
-        tested = tested_range(assessment, name)
+        tested = [_value_text(assessment, name, value, 3) for value in tested_range(assessment, name)]
         stretch = "nowhere"
         if held:
-            stretch = f"{held[0]:.3g} to {held[1]:.3g}" if held[0] < held[1] else f"only at {held[0]:.3g}"
+            low, high = (_value_text(assessment, name, value, 3) for value in held)
+            stretch = f"{low} to {high}" if held[0] < held[1] else f"only at {low}"
         table.append(
             {
                 "parameter": name,
                 f"returns at least {assessment['bound']:.4g}": stretch,
-                "tested": f"{tested[0]:.3g} to {tested[-1]:.3g}",
+                "tested": " to ".join(tested),
             }
         )
     return table
@@ -98,7 +112,7 @@ def _robustness(
     yield Section(
         "On the target",
         "On new episodes, with 95% intervals. The worst tenth is the mean return of the lowest 10% of them.",
-        measures_table(rows),
+        measures_table(assessment),
     )
     if curves := [row for row in rows if row["kind"] == "curve"]:
         note = (
@@ -106,14 +120,29 @@ def _robustness(
             f"The training range is that of the last iteration ({curriculum.band_meaning})."
         )
         yield Section(
-            "Robustness", note, holds_table(assessment), plots.robustness_curves(curves, trained, assessment["bound"])
+            "Robustness",
+            note,
+            holds_table(assessment),
+            plots.robustness_curves(curves, trained, assessment["bound"], assessment.get("labels", {})),
         )
     if pairs := [row for row in rows if row["kind"] == "pair"]:
         yield Section(
             "Pairs",
             "The box is the training range, and a cross is under the performance bound.",
-            image=plots.heat_maps(pairs, trained, assessment["bound"]),
+            image=plots.heat_maps(pairs, trained, assessment["bound"], assessment.get("labels", {})),
         )
+
+
+def _reasons(history: Sequence[Record]) -> Section:
+    from rlcore.reports.plots.training import episode_sources
+
+    table = []
+    for reason, group in itertools.groupby(history, lambda record: record["optimizer"]["reason"]):
+        first, *_, last = [record["iteration"] for record in group] * 2
+        table.append({"after iterations": f"{first} to {last}" if first < last else str(first), "why": reason})
+    has_sources = any("curriculum/share/target" in record["metrics"] for record in history)
+    image = episode_sources(history) if has_sources else b""
+    return Section("Why it went there", table=table[-MAX_ROWS:], image=image)
 
 
 def _attempts(history: Sequence[Record]) -> Iterator[Section]:
@@ -131,4 +160,4 @@ def _attempts(history: Sequence[Record]) -> Iterator[Section]:
         for number, x in enumerate(record["attempts"], 1)
     ]
     if table:
-        yield Section("The attempts of those iterations", table=table[-MAX_LISTED_ATTEMPTS:], folded=True)
+        yield Section("The attempts of those iterations", table=table[-MAX_ROWS:], folded=True)

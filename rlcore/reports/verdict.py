@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rlcore.config import RunConfig
+from rlcore.config import MAX_ITERATIONS, RunConfig
 from rlcore.curricula import Curriculum
 from rlcore.curricula.base import Ending
 from rlcore.evaluation.episodes import comparable_bound
@@ -20,9 +20,12 @@ def summarise_outcome(
     bound, achieved = comparable_bound(config, curriculum), final["target/return"]
     reached = None if bound is None else achieved >= bound
     verdict = f"The policy returns {achieved:.4g} on the target"
+    if (worst := final.get("target/worst_tenth")) is not None:
+        verdict += f" ({worst:.4g} on the worst tenth)"
     if bound is not None:
         verdict += f", which {'meets' if reached else 'does not reach'} the performance bound of {bound:.4g}"
-    ending = Ending(reached, "max_steps and iterations" if config.max_steps else "iterations")
+    limits = ["max_steps"] * bool(config.max_steps) + ["iterations"] * (config.iterations < MAX_ITERATIONS)
+    ending = Ending(reached, " and ".join(limits))
     diagnosis = [
         *curriculum.diagnose([recorded_update(record) for record in history], ending),
         *_passing_success(final),

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rlcore.contexts.parameters import label_values
 from rlcore.contexts.space import ContextSpace
 from rlcore.envs.batch import Batch, EnvironmentFault, Observations, RawObservation
 from rlcore.envs.spaces import DIVERGED, choices, map_observations
 from rlcore.errors import NonFiniteError, RunError
 from rlcore.rollout.actors import ActionFunction, Actor, as_actor
+from rlcore.rollout.carry import Standing, UnderWay, replay
 from rlcore.rollout.observer import Observer, PolicyInput
 from rlcore.support.jit import kernel
 
@@ -146,6 +146,10 @@ class Collector:
         self._totals = np.zeros((self.size, 5))
         self._zeros, self._no_rows = np.zeros(self.size), np.zeros(self.size, bool)
         self._begun = 0
+        self._taken: list[np.ndarray] | None = None
+        """Every step's actions, while the episodes could be carried into another iteration."""
+        self.carried: tuple[UnderWay, Standing | None] | None = None
+        """For `carry_on`: earlier episodes and, if the batch has not been touched since, where it stands in them."""
         self._actions = np.zeros(self.size)
         self._finished: list[tuple[float, ...]] = []
 
@@ -162,10 +166,40 @@ class Collector:
         except EnvironmentFault as fault:
             raise self._blame(fault) from fault
         self._history = self._observer.blank_history(self.size)
-        self.running[:] = False
+        self.running[:], self._taken, self.carried = False, None, None
         self._quota, self._paired, self._step_cap = episodes, paired, step_cap
         self._offset, self._recorded = self._begun, recorded
         self._refill(np.arange(self.size))
+
+    def carry_on(self) -> None:
+        """As `start()`, but go on with the episodes that the last iteration left under way, and leave ours too."""
+        carried, self.carried = self.carried, None
+        if carried is None:
+            self.start()
+            self._taken = []
+            return
+        episodes, standing = carried
+        self._contexts[:], self._seeds[:], self._totals[:] = episodes[:3]
+        self._values[:] = self._context_space.values(self._contexts)
+        try:
+            self.seen, self._history, running = standing or replay(self.batch, self._observer, episodes, self._values)
+        except EnvironmentFault as fault:
+            raise self._blame(fault) from fault
+        self.view = self._observer.view(self.seen, self._history, self._values, self._totals[:, 2] == 0)
+        self._quota, self._paired, self._step_cap, self._offset, self._recorded = math.inf, False, None, 0, True
+        self.running[:], self.episode_numbers[:], self._begun = running, np.arange(self.size), self.size
+        self._taken = list(episodes.actions)
+        self._refill(np.flatnonzero(~running))
+
+    def under_way(self) -> tuple[UnderWay, Standing] | None:
+        """What a later `carry_on` needs. None unless this one began with it, and is in the middle of episodes."""
+        longest = int(self._totals[:, 2].max())
+        if self._taken is None or not (longest and self.running.all()):
+            return None
+        episodes = UnderWay(
+            self._contexts.copy(), self._seeds.copy(), self._totals.copy(), np.array(self._taken[-longest:])
+        )
+        return episodes, Standing(self.seen, self._history, self.running.copy())
 
     def step(self, actions: np.ndarray) -> Transition:
         count = int(np.count_nonzero(self.running))
@@ -173,6 +207,8 @@ class Collector:
             raise OutOfSteps
         self.steps += count
         self._actions = actions
+        if self._taken is not None:
+            self._taken.append(actions)
         try:
             seen, rewards, terminated, truncated, success = self.batch.step(actions)
         except EnvironmentFault as fault:
@@ -217,7 +253,7 @@ class Collector:
     def finish(self, actor: Actor | ActionFunction, rng: np.random.Generator | None) -> None:
         """Play on until the episodes asked for have ended or, if endless, those under way."""
         if self.running.any() and self._quota == math.inf:
-            self._quota = 0
+            self._quota, self._taken = 0, None
             if not self._totals[self.running, 2].any():  # all rows have only just been reset
                 self.running[:] = False
         actor = as_actor(actor)
@@ -278,7 +314,7 @@ class Collector:
     def _blame(self, fault: EnvironmentFault) -> RunError:
         if self._actions.dtype.kind == "f" and not np.isfinite(self._actions[fault.row]).all():
             return NonFiniteError(DIVERGED)
-        context = label_values(self._context_space.names, self._values[fault.row])
+        context = self._context_space.describe(self._values[fault.row])
         message = f"{fault.what}, in the context {context} (episode seed {self._seeds[fault.row]})."
         if fault.non_finite:
             cure = "Validate the reward net there" if "learned" in fault.what else "Narrow the parameters' bounds"

@@ -19,7 +19,7 @@ from rlcore.support.settings import Settings
 
 class ObservationConfig(Settings):
     parameters: Literal["hidden", "critic", "both"] = "hidden"
-    """Who sees the parameters: nobody (as on a real robot), the critic only, or the policy too."""
+    """Who sees the parameters: nobody, the critic only, or the policy too. With ppo, `critic`."""
     history: int = Field(0, ge=0, le=100)
     """Earlier (observation, action) pairs that the policy also sees, so that it can infer the physics."""
 
@@ -46,10 +46,18 @@ class Spaces:
     inputs: int
     """The width of `PolicyInput.inputs`; 0 for text."""
     critic_inputs: int
+    history: int = 0
+    """Earlier (observation, action) pairs among the inputs."""
 
     @property
     def text(self) -> bool:
         return isinstance(self.observation, Text)
+
+    def observation_columns(self) -> np.ndarray:
+        """(history + 1, features): where the current observation lies among the inputs, and then each earlier one."""
+        width = flatdim(self.observation)
+        starts = [0, *(width + step * (width + flatdim(self.action)) for step in range(self.history))]
+        return np.add.outer(starts, np.arange(width))
 
     def difference(self, trained: "Spaces") -> str | None:
         """Why a policy that was trained for other spaces would mean something else in these."""
@@ -82,7 +90,9 @@ class Observer:
         if not isinstance(observation, Text) and '"Text"' in json.dumps(space_to_json(observation)):
             raise InputError("Text cannot be one part of an observation. Wrap the environment to give text alone.")
         text = isinstance(observation, Text)
-        if text and config != ObservationConfig():
+        if text and "parameters" not in config.model_fields_set:
+            config = self.config = config.with_derived(parameters="hidden")
+        if text and (config.history or config.parameters != "hidden"):
             raise InputError("observation: text observations cannot be joined with a history or parameters.")
         self._width = 0 if text else flatdim(observation)
         self._pair_width = self._width + flatdim(action)
@@ -90,7 +100,7 @@ class Observer:
         inputs = self._width + self.history_width
         with_parameters = inputs + (0 if config.parameters == "hidden" else len(context_space.names))
         policy_inputs = with_parameters if config.parameters == "both" else inputs
-        self.spaces = Spaces(observation, action, policy_inputs, with_parameters)
+        self.spaces = Spaces(observation, action, policy_inputs, with_parameters, config.history)
         low, high = np.array([parameter.input_range or parameter.reach() for parameter in context_space.parameters]).T
         self.parameter_centre, self.parameter_scale = (high + low) / 2, (high - low) / 2
 

@@ -11,6 +11,7 @@ from rlcore.contexts.space import ContextSpace
 from rlcore.envs.batch import Batch
 from rlcore.envs.build import make_batch
 from rlcore.envs.make import EnvConfig
+from rlcore.rollout.carry import Standing, UnderWay
 from rlcore.rollout.collector import Collector, DrawContexts, LearnedReward
 from rlcore.rollout.observer import ObservationConfig, Observer
 
@@ -23,7 +24,9 @@ class Simulator:
 
     def __init__(self, env: EnvConfig, context_space: ContextSpace, observation: ObservationConfig) -> None:
         self.env, self.context_space, self._observation = env, context_space, observation
-        self._idle: dict[int, Batch] = {}
+        self._idle: dict[tuple[int, bool], Batch] = {}
+        self._left: tuple[bytes, Standing] | None = None
+        """The episodes in which the batch for training was left, so that they need not be replayed."""
 
     def __enter__(self) -> Self:
         return self
@@ -32,6 +35,7 @@ class Simulator:
         self.close()
 
     def close(self) -> None:
+        self._left = None
         while self._idle:
             self._idle.popitem()[1].close()
 
@@ -49,14 +53,19 @@ class Simulator:
         discount: float = 1.0,
         step_limit: float = math.inf,
         learned_reward: LearnedReward | None = None,
+        carries: bool = False,
+        under_way: UnderWay | None = None,
     ) -> Iterator[Collector]:
-        """After an error its environments are thrown away, so that a retry gets new ones."""
+        """After an error its environments are thrown away, so that a retry gets new ones.
+
+        One that `carries` episodes between iterations has a batch of its own, and can go on with those `under_way`.
+        """
         context_space = self.context_space
         parameters = dict(zip(context_space.names, context_space.parameters, strict=True))
-        batch = self._idle.pop(rows, None) or make_batch(self.env, parameters, rows)
+        batch = self._idle.pop((rows, carries), None) or make_batch(self.env, parameters, rows)
         try:
             observer = Observer(self._observation, batch.observation_space, batch.action_space, context_space)
-            yield Collector(
+            collector = Collector(
                 batch,
                 observer,
                 context_space,
@@ -68,7 +77,14 @@ class Simulator:
                 learned_reward=learned_reward,
                 any_step_succeeds=self.env.success == "any",
             )
+            if carries:
+                left, self._left = self._left, None
+                if under_way and len(under_way.seeds) == rows:
+                    collector.carried = under_way, left[1] if left and left[0] == under_way.fingerprint() else None
+            yield collector
+            if carries and (paused := collector.under_way()):
+                self._left = paused[0].fingerprint(), paused[1]
         except BaseException:
             batch.close()
             raise
-        self._idle[rows] = batch
+        self._idle[rows, carries] = batch

@@ -19,21 +19,21 @@ from rlcore.envs.spaces import ZeroCentredBox, space_from_json, space_to_json
 from rlcore.errors import InputError
 from rlcore.learners import Learner
 from rlcore.rollout.observer import Observer, Spaces
-from rlcore.runs.journal import Journal, Position
+from rlcore.runs.journal import Journal, Position, without_episodes
 from rlcore.runs.stored_config import aligned, from_format_1
 from rlcore.support.files import write_atomically, write_json
 from rlcore.support.folder_lock import is_locked, locked
 from rlcore.support.own_modules import prefer_if_importable
 from rlcore.support.seeds import stage_rng
 from rlcore.support.settings import Fixed, Initial
-from rlcore.support.tensor_file import DamagedFileError, read_tensors
+from rlcore.support.tensor_file import Arrays, DamagedFileError, read_tensors
 from rlcore.support.yaml_file import Document, dump_yaml, read_yaml
 
 FORMAT = 2
 OWN_NAMES = (
     *("run.json", "config.yaml", "history.jsonl", "summary.json", "metrics.csv", "optimizer.csv", "attempts.csv"),
     *("report.html", "policy.safetensors", "critic.safetensors"),
-    *("checkpoints", "attempts", "reward-validation", "evaluation", "plots"),
+    *("checkpoints", "best", "attempts", "reward-validation", "evaluation", "plots"),
 )
 
 
@@ -42,6 +42,7 @@ class RunFolder:
         self.path = Path(path).expanduser().resolve()
         self.journal = Journal(self.path)
         self.reward_net = self.path / "inputs" / "reward-net"
+        self.target_samples = self.path / "inputs" / "target.csv"
         self.warm_start = self.path / "inputs" / "warm-start.safetensors"
 
     @property
@@ -122,7 +123,7 @@ class RunFolder:
     def _build(self, document: Document, folder: str | None, changes: Mapping[str, Any]) -> RunConfig:
         if self.manifest["format"] == 1:
             document = replace(document, data=from_format_1(document.data))
-        return build_config(document, folder, changes)
+        return build_config(document, folder, changes, self.target_samples)
 
     @cached_property
     def first_config(self) -> RunConfig:
@@ -174,17 +175,18 @@ class RunFolder:
 
 
 def load_learner(
-    config: RunConfig, spaces: Spaces, weights: Path | None, rng: np.random.Generator | None = None
+    config: RunConfig, spaces: Spaces, weights: Path | Arrays | None, rng: np.random.Generator | None = None
 ) -> Learner:
     # Read first: building a learner can take seconds, in which a run under way drops this checkpoint.
-    arrays = read_tensors(weights)[0] if weights else {}
+    saved = weights if isinstance(weights, dict) else read_tensors(weights)[0] if weights else {}
+    arrays = without_episodes(saved)
     learner = config.learner_class()(config.learner, spaces, rng or stage_rng(config.seed, "initialise"))
     if weights:
         try:
             learner.load(arrays)
         except (KeyError, ValueError, RuntimeError) as error:
             raise InputError(
-                f"{weights} does not fit this learner and these spaces ({error}). "
-                "Use the network settings that it was trained with."
+                f"{weights if isinstance(weights, Path) else 'It'} does not fit this learner and these spaces "
+                f"({error}). Use the network settings that it was trained with."
             ) from error
     return learner

@@ -16,7 +16,7 @@ from rlcore.support.settings import Operational
 
 # Any other setting may change what the final evaluation measures, as DQN's `evaluation_epsilon` does.
 _TRAINING_ONLY = (
-    *("iterations", "max_steps", "steps_per_iteration", "attempts", "curriculum"),
+    *("iterations", "max_steps", "steps_per_iteration", "attempts", "carry_episodes", "curriculum"),
     *("evaluation.interim_episodes", "evaluation.every", "evaluation.maps"),
     *("learner.learning_rate", "learner.learning_rate_schedule", "learner.final_learning_rate", "learner.gamma"),
     *("learner.epochs", "learner.minibatch", "learner.rollout_steps", "learner.episodes_per_update", "learner.envs"),

@@ -8,10 +8,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rlcore.support.files import write_atomically
+from rlcore.support.files import write_atomically, write_json
 from rlcore.support.tensor_file import Arrays, DamagedFileError, read_tensors, write_tensors
 
 KEPT_CHECKPOINTS = 2
+EPISODES = "episodes_under_way"
+"""The prefix of a checkpoint's arrays that are not the learner's."""
 
 Record = dict[str, Any]
 """One line of history.jsonl: everything logged about one iteration."""
@@ -27,10 +29,17 @@ class Position:
     """None until the curriculum's first update."""
 
 
+def without_episodes(arrays: Arrays) -> Arrays:
+    return {name: array for name, array in arrays.items() if not name.startswith(f"{EPISODES}.")}
+
+
 class Journal:
     def __init__(self, folder: Path) -> None:
         self.attempts = folder / "attempts"
         """Scratch files of the iteration under way."""
+        self.best = folder / "best"
+        """The learners of the iterations that did best on the target, and which of them the run chose."""
+        self._choice = self.best / "choice.json"
         self._checkpoints, self._history_file = folder / "checkpoints", folder / "history.jsonl"
 
     def checkpoints(self) -> list[Path]:
@@ -61,6 +70,43 @@ class Journal:
             if len(paths) > 1:
                 cure = f"delete it and `rlcore resume` will go on from {paths[-2].name}"
             raise DamagedFileError(f"{error} Restore it, or {cure}.") from error
+
+    def candidate(self, iteration: int) -> Path:
+        """Named as its checkpoint was, by the number of iterations done."""
+        return self.best / f"{iteration + 1:06d}.safetensors"
+
+    def choose(self, iteration: int | None) -> None:
+        """Make that iteration's policy the run's, until it trains on. None stands for the newest."""
+        if iteration is None:
+            self._choice.unlink(missing_ok=True)
+        else:
+            write_json(self._choice, {"iteration": iteration, "newest": self.checksum()})
+
+    def chosen_iteration(self) -> int | None:
+        """None if the run's policy is its newest."""
+        if not self._choice.exists():
+            return None
+        try:
+            choice = json.loads(self._choice.read_bytes())
+            return int(choice["iteration"]) if choice["newest"] == self.checksum() else None
+        except (ValueError, KeyError, TypeError) as error:
+            raise DamagedFileError(
+                f"{self._choice} is damaged. Delete it, and `rlcore resume` chooses again."
+            ) from error
+
+    def policy(self) -> Path | None:
+        """The file that holds the run's policy."""
+        newest, chosen = self.latest()[0], self.chosen_iteration()
+        return newest if chosen is None else self.candidate(chosen)
+
+    def policy_files(self) -> list[Path]:
+        """All that `policy` reads."""
+        chosen = self.chosen_iteration()
+        return self.checkpoints()[-1:] + ([] if chosen is None else [self._choice, self.candidate(chosen)])
+
+    def policy_checksum(self) -> str | None:
+        chosen = self.chosen_iteration()
+        return self.checksum() if chosen is None else f"{self.checksum()}-{chosen}"
 
     def history(self, iterations: int | None = None) -> list[Record]:
         """The records of the first `iterations`; by default, of all that are committed."""

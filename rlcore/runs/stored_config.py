@@ -7,6 +7,23 @@ from rlcore.config import RunConfig, build_config
 from rlcore.support.settings import canonical
 from rlcore.support.yaml_file import Document
 
+_LEARNERS: dict[str, dict[str, Any]] = {
+    "zero-order": {"normalise_epsilon": 1e-8},
+    "ppo": {"normalise_epsilon": 1e-8, "history_differences": False, "activation": "tanh", "epochs": 10}
+    | {
+        "learning_rate": 5e-4,
+        "gamma": 0.99,
+        "gae_lambda": 0.95,
+        "rollout_steps": 2048,
+        "entropy_weight": 0.0,
+        "saturation_weight": 0.0,
+        "minibatch": 128,
+        "entropy_schedule": "constant",
+        "initial_log_std": 0.0,
+        "target_kl": None,
+    },
+}
+
 
 def aligned(data: Any, first: Any) -> Any:
     """`data` with its keys in the order of `first`, the run's first config, and with that one's spelling of text.
@@ -26,9 +43,16 @@ def from_format_1(data: Any) -> Any:
         return data
     data = copy.deepcopy(data)
     env, learner = _section(data, "env", "id"), _section(data, "learner", "kind")
-    env.setdefault("unchecked_wrappers", True)
-    if canonical(str(learner.get("kind", "ppo"))) in ("ppo", "zero-order"):
-        learner.setdefault("normalise_epsilon", 1e-8)
+    _section(data, "curriculum", "kind").setdefault("kind", "spdr")
+    sections: list[tuple[dict[str, Any], dict[str, Any]]] = [
+        (data, {"ranges": "gaussian", "carry_episodes": False, "iterations": 40, "steps_per_iteration": 16_000}),
+        (env, {"unchecked_wrappers": True}),
+        (_section(data, "observation", "parameters"), {"parameters": "hidden"}),
+        (_section(data, "evaluation", "keep"), {"keep": "last", "every": 1}),
+        (learner, _LEARNERS.get(canonical(str(learner.get("kind", "ppo"))), {})),
+    ]
+    for section, defaults in sections:
+        section |= defaults | section
     return data
 
 

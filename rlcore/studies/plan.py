@@ -106,7 +106,7 @@ def plan_comparison(config: str, curricula: Sequence[str], seeds: int, out: Path
     """An override that begins with a curriculum's name, as in `adr.step=0.1`, is for that one alone."""
     kinds = [kind.strip() if ":" in kind else canonical(kind) for kind in curricula]
     if len(set(kinds)) != len(kinds) or len(kinds) < 2:
-        raise InputError("--curricula needs at least two different ones, as in spdr,uniform.")
+        raise InputError("--curricula needs at least two different ones, as in auto,uniform.")
     own: dict[str, dict[str, Any]] = {kind: {"curriculum.kind": kind} for kind in kinds}
     common: dict[str, Any] = {}
     for key, value in parse_overrides(overrides).items():

@@ -4,7 +4,7 @@ import reprlib
 from collections.abc import Callable
 from enum import Enum, auto
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -72,6 +72,16 @@ class Settings(BaseModel):
     @classmethod
     def roles(cls, name: str) -> list[Role]:
         return [mark for mark in cls.model_fields[name].metadata if isinstance(mark, Role)]
+
+    def with_derived(self, **values: Any) -> Self:
+        """With these values, which do not count as having been set: a changed config derives them anew."""
+        derived = self.model_copy(update=values)
+        derived.model_fields_set.intersection_update(self.model_fields_set)
+        return derived
+
+    def with_defaults(self, **values: Any) -> Self:
+        """The same, for only those that nobody has set."""
+        return self.with_derived(**{name: x for name, x in values.items() if name not in self.model_fields_set})
 
     def keys_with(self, role: Role) -> list[str]:
         """The dotted keys of the fields with this role, here and in the sections below."""

@@ -23,11 +23,14 @@ class DamagedFileError(InputError):
 def write_tensors(
     path: Path, arrays: Mapping[str, np.ndarray], description: Any = None, *, durable: bool = True
 ) -> None:
+    write_atomically(path, tensor_bytes(arrays, description), durable=durable)
+
+
+def tensor_bytes(arrays: Mapping[str, np.ndarray], description: Any = None) -> bytes:
     packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     text = json.dumps(description)
     # One metadata entry, because safetensors writes several in a random order.
-    metadata = {"rlcore": f"{_checksum(packed, text)} {text}"}
-    write_atomically(path, safetensors.numpy.save(packed, metadata), durable=durable)
+    return safetensors.numpy.save(packed, {"rlcore": f"{_checksum(packed, text)} {text}"})
 
 
 def read_tensors(path: Path) -> tuple[Arrays, Any]:

@@ -47,12 +47,12 @@ def is_pinned(store: Store, run: "Run") -> bool:
 def has_another_policy(store: Store, run: "Run", folder: RunFolder) -> bool:
     """Whether the run has a model, and that is not of the folder's newest checkpoint."""
     if ready := [model for model in _models(store, run) if model.status == "READY"]:
-        return ready[0].tags.get(CHECKPOINT_TAG) != folder.journal.checksum()
+        return ready[0].tags.get(CHECKPOINT_TAG) != folder.journal.policy_checksum()
     if not _has_artifact(store, run):
         return False
     with tempfile.TemporaryDirectory() as scratch:
         copy = store.client.download_artifacts(run.info.run_id, NAME, scratch)
-        return Journal(Path(copy, "run")).checksum() != folder.journal.checksum()
+        return Journal(Path(copy, "run")).policy_checksum() != folder.journal.policy_checksum()
 
 
 def update_model(store: Store, run: "Run", folder: RunFolder) -> bool:
@@ -60,7 +60,7 @@ def update_model(store: Store, run: "Run", folder: RunFolder) -> bool:
     from mlflow.exceptions import MlflowException
     from requests import RequestException
 
-    if (checksum := folder.journal.checksum()) is None:
+    if (checksum := folder.journal.policy_checksum()) is None:
         return True
     if is_pinned(store, run):
         return not has_another_policy(store, run, folder)

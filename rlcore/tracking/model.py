@@ -16,7 +16,7 @@ LOADER = "rlcore.tracking.model"
 
 def write_model(folder: RunFolder, run_id: str, destination: Path) -> None:
     """By hand: MLflow's own writer takes seconds, to list requirements that could not name rlcore anyway."""
-    for path in (folder.path / "run.json", folder.path / "config.yaml", folder.journal.checkpoints()[-1]):
+    for path in (folder.path / "run.json", folder.path / "config.yaml", *folder.journal.policy_files()):
         copy = destination / "run" / path.relative_to(folder.path)
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path, copy)

@@ -21,6 +21,7 @@ from rlcore.support.threads import limited_threads
 from rlcore.tracking.mirror import Mirror
 from rlcore.training.attempts import train_until_accepted
 from rlcore.training.opening import create, least_steps, reopen
+from rlcore.training.selection import keep_candidate
 from rlcore.training.stages import Job, Stages
 
 Summary = dict[str, Any]
@@ -103,7 +104,7 @@ class _Session:
     def train(self, watch: Watcher) -> None:
         watch(self.summarise(), None)
         while _progress(self.job) < 1:
-            self.job, record = _iterate(self.job, self.stages)
+            self.job, record = _iterate(self.job, self.stages, self.history)
             self._result = {}
             self.history.append(record)
             self.tables.append(record)
@@ -111,7 +112,7 @@ class _Session:
         job, folder = self.job, self.job.folder
         assert job.checkpoint
         final = self.stages.evaluate(job, job.checkpoint, True)
-        arrays, _ = read_tensors(job.checkpoint)
+        arrays, _ = read_tensors(folder.journal.policy() or job.checkpoint)
         for part in ("policy", "critic"):
             if own := {name: array for name, array in arrays.items() if name.startswith(f"{part}.")}:
                 write_tensors(folder.path / f"{part}.safetensors", own)
@@ -120,10 +121,11 @@ class _Session:
         write_report(folder)
 
     def _judge(self, final: Mapping[str, float]) -> Summary:
-        config = self.job.config
+        config, chosen = self.job.config, self.job.folder.journal.chosen_iteration()
         return (
             {name.replace("/", "_"): value for name, value in final.items()}
             | summarise_outcome(config, self.job.curriculum(), self.history, final)
+            | {"policy_iteration": self.job.iteration - 1 if chosen is None else chosen}
             | {"result_key": result_key(self.job.folder, config)}
         )
 
@@ -168,7 +170,7 @@ def _progress(job: Job) -> float:
     return 1.0 if job.steps_left < least_steps(job.config) else job.progress()
 
 
-def _iterate(job: Job, stages: Stages) -> tuple[Job, Record]:
+def _iterate(job: Job, stages: Stages, history: list[Record]) -> tuple[Job, Record]:
     started, config = time.perf_counter(), job.config
     attempts, kept, steps = train_until_accepted(job, stages)
     assert kept.weights
@@ -178,5 +180,8 @@ def _iterate(job: Job, stages: Stages) -> tuple[Job, Record]:
     position = Position(job.iteration + 1, job.position.train_steps + steps, solution.curriculum)
     tried = [{"score": x.score, "fault": x.fault, "steps": x.steps, "kept": x is kept} for x in attempts]
     record = make_record(config, position, metrics, solution.row, tried, time.perf_counter() - started)
+    if solution.draws:
+        record["draws"] = [[float(f"{value:.5g}") for value in draw] for draw in solution.draws]
+    keep_candidate(job.folder.journal, history, record, kept.weights)
     checkpoint = job.folder.journal.commit(read_tensors(kept.weights)[0], position, record)
     return replace(job, position=position, checkpoint=checkpoint), record

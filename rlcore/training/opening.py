@@ -11,6 +11,7 @@ from rlcore.curricula.bounded import BoundedConfig
 from rlcore.errors import InputError
 from rlcore.rollout.simulator import Simulator
 from rlcore.runs.folder import RunFolder
+from rlcore.support.tensor_file import tensor_bytes
 from rlcore.support.threads import limited_threads
 from rlcore.training.stages import Job
 
@@ -23,8 +24,12 @@ def create(source: ConfigSource, out: str | Path) -> RunFolder:
         raise InputError(f"max_steps: at least {least_steps(config)} are needed for one iteration.")
     with limited_threads(config.threads):
         checked = check(config)
-    sources = {folder.reward_net: config.reward and config.reward.path, folder.warm_start: checked.warm_start}
-    inputs = {copy: Path(source).read_bytes() for copy, source in sources.items() if source}
+    sources = {
+        folder.reward_net: config.reward and config.reward.path,
+        folder.target_samples: config.target and config.target.samples,
+    }
+    inputs = {copy: Path(source).read_bytes() for copy, source in sources.items() if isinstance(source, str)}
+    inputs |= {folder.warm_start: tensor_bytes(checked.warm_start)} if checked.warm_start else {}
     folder.create(checked.config, checked.spaces, inputs, random_return=checked.random_return)
     if checked.reward_validation:
         write_validation(checked.reward_validation, folder.path / "reward-validation")
@@ -52,7 +57,7 @@ def reopen(out: str | Path, overrides: Overrides = ()) -> Job:
         and (config.max_steps or math.inf) > (folder.read_config().max_steps or math.inf)
     ):
         raise InputError(f"iterations: the run has done all {job.iteration}. Raise that too.")
-    job.curriculum()
+    job.curriculum().draw(1, job.rng("check"))
     job.learned_reward()  # also imports torch, if a reward net needs it, before threads are limited
     return job
 

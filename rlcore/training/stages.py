@@ -21,14 +21,19 @@ from rlcore.curricula.base import Reason
 from rlcore.errors import NonFiniteError
 from rlcore.evaluation.assessment import affordable_request, assess, read_assessment
 from rlcore.evaluation.episodes import evaluate_actor
+from rlcore.evaluation.statistics import worst_decile
 from rlcore.learners import Budget
+from rlcore.rollout.carry import UnderWay
 from rlcore.rollout.collector import Collector, Episodes, LearnedReward, OutOfSteps
 from rlcore.rollout.simulator import Simulator
 from rlcore.runs.folder import RunFolder
-from rlcore.runs.journal import Position
+from rlcore.runs.journal import EPISODES, Position
 from rlcore.runs.records import update_columns
 from rlcore.support.seeds import stage_rng
-from rlcore.support.tensor_file import read_tensors, write_tensors
+from rlcore.support.tensor_file import read_tensors, under_prefix, with_prefix, write_tensors
+from rlcore.training.selection import play_off
+
+SHOWN_DRAWS = 32
 
 log = logging.getLogger("rlcore")
 
@@ -100,22 +105,28 @@ class Solution:
     row: dict[str, Any]
     """For optimizer.csv."""
     metrics: dict[str, float] = field(default_factory=dict)
+    draws: list[list[float]] = field(default_factory=list)
+    """Physical values from the new distribution, for the report, where its moments would mislead."""
 
 
 def train(job: Job, start: Path | None, budget: Budget) -> Attempt:
     """Train from the weights in `start`, or from new ones."""
     learner = job.folder.learner(job.config, start, job.rng("initialise"))
     rng, metrics, out_of_steps = job.rng("train"), {}, False
-    keep_episodes = _particle_source(job.config) in ("training", "both")
-    with _collecting(job, job.config.learner.envs, "train") as collector:
+    finishes = _particle_source(job.config) in ("training", "both")
+    carries = job.config.carry_episodes and not finishes
+    left = under_prefix(EPISODES, read_tensors(start)[0]) if carries and start else {}
+    with _collecting(job, job.config.learner.envs, "train", carries, UnderWay(**left) if left else None) as collector:
         try:
             metrics = {f"learner/{name}": float(x) for name, x in learner.train(collector, budget, rng).items()}
-            if (job.iteration, job.attempt) == (0, 1) and not len(collector.episodes()):
+            if (job.iteration, job.attempt) == (0, 1) and not (
+                len(collector.episodes()) or (carries and collector.under_way())
+            ):
                 log.warning(
                     "No training episode ended in the first iteration. Environments reset at each one, so the "
                     "learner never sees an episode's end: raise steps_per_iteration or lower learner.envs."
                 )
-            if keep_episodes:
+            if finishes:
                 # Dropping the episodes that are still running would favour short ones.
                 collector.finish(learner.policy(), rng)
         except OutOfSteps:
@@ -127,9 +138,11 @@ def train(job: Job, start: Path | None, budget: Budget) -> Attempt:
         if not np.isfinite(array).all():
             fault = f"The learner's {name} became non-finite. Lower its learning rate or the rewards' scale."
             return Attempt(None, collector.steps, fault=fault)
+    if carries and (paused := collector.under_way()):
+        arrays |= with_prefix(EPISODES, paused[0]._asdict())
     write_tensors(job.file("learner"), arrays, durable=False)
     episodes = collector.episodes()
-    files = (_write_episodes(job.file("training"), episodes),) if keep_episodes else ()
+    files = (_write_episodes(job.file("training"), episodes),) if finishes or job.curriculum().watches_training else ()
     metrics |= _summarise(job.config, "train", episodes)
     return Attempt(job.file("learner"), collector.steps, files, metrics, out_of_steps=out_of_steps)
 
@@ -160,8 +173,9 @@ def score_attempt(job: Job, attempt: Attempt) -> Attempt:
             metrics=attempt.metrics | _summarise(job.config, "sample", episodes),
         )
     # Fresh episodes alone, where there are any: those of training would hide a collapse in the last update.
-    returns = _particles(job.config, attempt.episodes[-1:]).returns
-    median, threshold = np.median(returns), job.curriculum().retry_threshold()
+    curriculum = job.curriculum()
+    returns = curriculum.own_particles(_particles(job.config, attempt.episodes[-1:])).returns
+    median, threshold = np.median(returns), curriculum.retry_threshold()
     if threshold is not None and median < threshold:
         attempt = replace(attempt, fault=f"The median return {median:.4g} is under {threshold:.4g}.")
     return replace(attempt, score=float(returns.mean()))
@@ -178,21 +192,39 @@ def solve(job: Job, attempt: Attempt) -> Solution:
     mean, cov = curriculum.moments()
     row = update_columns(update) | {"mean": mean.tolist(), "cov": cov.tolist(), "particles": len(particles.returns)}
     metrics = {f"curriculum/{name}": float(value) for name, value in update.metrics.items()}
-    return Solution(curriculum.save(), row | {"seconds": time.perf_counter() - started}, metrics)
+    shown = (
+        curriculum.space.values(curriculum.draw(SHOWN_DRAWS, job.rng("show"))).tolist()
+        if curriculum.shows_draws
+        else []
+    )
+    return Solution(curriculum.save(), row | {"seconds": time.perf_counter() - started}, metrics, shown)
 
 
 def evaluate(job: Job, weights: Path, final: bool) -> dict[str, float]:
-    """Metrics on the target. Interim evaluations share their episodes, so that the curve is smooth."""
-    config = job.config
-    count = config.evaluation.episodes if final else config.evaluation.interim_episodes
-    rng = stage_rng(config.seed, "final" if final else "interim")
-    actor = job.folder.learner(config, weights).policy()
-    episodes = evaluate_actor(job.simulator, config.evaluation, actor, count, rng, learned_reward=job.learned_reward())
+    """Metrics on the target. Interim evaluations share their episodes, so that the curve is smooth.
+
+    The final one first chooses the run's policy, on episodes of its own.
+    """
+    config, journal = job.config, job.folder.journal
+    keeps_best = config.evaluation.keep == "best"
+
+    def play(path: Path, count: int, stage: str) -> Episodes:
+        actor, rng = job.folder.learner(config, path).policy(), stage_rng(config.seed, stage)
+        return evaluate_actor(job.simulator, config.evaluation, actor, count, rng, learned_reward=job.learned_reward())
+
+    if final:
+        chosen = play_off(journal, lambda path, count: play(path, count, "choose").returns) if keeps_best else None
+        journal.choose(chosen)
+        episodes = play(weights if chosen is None else journal.candidate(chosen), config.evaluation.episodes, "final")
+    else:
+        episodes = play(weights, config.evaluation.interim_episodes, "interim")
     if final and config.evaluation.maps and not read_assessment(job.folder, job.iteration):
         request = affordable_request(len(config.parameters), episodes.lengths.mean(), job.position.train_steps)
         if request:
             assess(job.folder, request, job.folder.path / "evaluation")
     metrics = _summarise(config, "target", episodes)
+    if final or keeps_best:
+        metrics["target/worst_tenth"] = float(worst_decile(episodes.returns))
     if final and config.env.success is None and episodes.passing_successes.any():
         metrics["target/success_in_passing"] = float(episodes.passing_successes.mean())
     return metrics
@@ -208,7 +240,9 @@ class Stages:
     evaluate: Callable[[Job, Path, bool], dict[str, float]] = evaluate
 
 
-def _collecting(job: Job, rows: int, stage: str) -> AbstractContextManager[Collector]:
+def _collecting(
+    job: Job, rows: int, stage: str, carries: bool = False, under_way: UnderWay | None = None
+) -> AbstractContextManager[Collector]:
     return job.simulator.collector(
         rows,
         job.curriculum().draw,
@@ -216,6 +250,8 @@ def _collecting(job: Job, rows: int, stage: str) -> AbstractContextManager[Colle
         discount=job.config.curriculum.discount,
         step_limit=job.steps_left,
         learned_reward=job.learned_reward(),
+        carries=carries,
+        under_way=under_way,
     )
 
 

@@ -6,14 +6,15 @@ import onnxruntime
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
-from helpers import collector_for, config, table, train
+from helpers import SLIDER, collector_for, config, table, train
 from scipy.special import softmax
 from scipy.stats import norm
 
 import rlcore
+from rlcore.checks.check import resolve
 from rlcore.export.onnx import export_onnx
 from rlcore.learners import Budget, sampling
-from rlcore.learners.normalise import new_moments, normalise, update_moments
+from rlcore.learners.normalise import history_differences, new_moments, normalise, update_moments
 from rlcore.learners.ppo import compiled_path, maths, mlp
 from rlcore.learners.ppo.config import PpoConfig, Samples
 from rlcore.learners.ppo.learner import Ppo
@@ -177,9 +178,19 @@ def test_schedules_run_over_the_whole_run():
     assert rates == pytest.approx([0.005, 0.003, 0.001])  # at the second of two rollouts in each third
 
 
-def after_training(**changes):
+PLAIN = {
+    "learning_rate": 0.03,
+    "activation": "tanh",
+    "entropy_weight": 1e-3,
+    "initial_log_std": 0,
+    "minibatch": 128,
+    "target_kl": None,
+}
+
+
+def after_training(history, **changes):
     """A learner after two rollouts, with its statistics and what it was made of."""
-    settings = config({"learner.learning_rate": 0.03} | {f"learner.{key}": x for key, x in changes.items()})
+    settings = config(learner=SLIDER["learner"] | PLAIN | changes, observation={"history": history})
     with collector_for(settings, settings.learner.envs) as collector:
         ppo = Ppo(settings.learner, collector.spaces, np.random.default_rng(0))
         first, batches, update = ppo.save(), [], ppo.path.update
@@ -215,24 +226,30 @@ EFFECTS = {
     "gae_lambda": (0, lambda x, y: abs(x.samples.value_targets.mean()) < abs(y.samples.value_targets.mean()) / 3),
     "value_weight": (0, lambda x, y: x.moved["critic"] == 0 < y.moved["critic"]),
     "entropy_weight": (9, lambda x, y: x.saved["policy.log_std"] > 0.15 > y.saved["policy.log_std"]),
+    "entropy_schedule": ("constant", lambda x, y: (x.last.entropy_weight, y.last.entropy_weight) == (1e-3, 5e-4)),
     "max_gradient_norm": (1e-9, lambda x, y: x.moved["policy.net"] < y.moved["policy.net"] / 1000),
     "target_kl": (1e-9, lambda x, _: x.gradient_steps == 2),
     "normalise_observations": (False, lambda x, y: x.samples.inputs[:, 1].std() < 0.6 < y.samples.inputs[:, 1].std()),
     "normalise_rewards": (False, lambda x, y: x.samples.value_targets.mean() < 1.5 * y.samples.value_targets.mean()),
     "normalise_epsilon": (1e4, lambda x, _: np.abs(x.samples.inputs).max() < 0.05),
+    "history_differences": (
+        False,
+        lambda x, y: x.saved["policy.input_moments"][2, 2] > 9 * y.saved["policy.input_moments"][2, 2],
+    ),
     "hidden": ([8], lambda x, _: x.saved["policy.net.0.weight"].shape == (8, 2)),
     "activation": ("relu", lambda x, y: x.ppo.path.values(FAR)[0] ** 2 > 1e4 > y.ppo.path.values(FAR)[0] ** 2),
     "initial_log_std": (-3, lambda x, _: x.samples.actions.std() == pytest.approx(np.exp(-3), rel=0.2)),
     "network": ("toys:narrow_net", lambda x, _: "policy.net.1.weight" in x.saved),
     "compiled": (False, lambda x, _: isinstance(x.ppo.path.model, torch.nn.Module)),
 }
-FAR = np.float32([[1e4, 1e4]])
+FAR = np.float32([[1e4, 1e4, 1e4]])
 
 
 @pytest.mark.parametrize("option", sorted(PpoConfig.model_fields.keys() - {"kind", "device"}))
 def test_every_option_has_its_effect(option):
     value, holds = EFFECTS[option]
-    assert holds(after_training(**{option: value}), after_training())
+    history = int(option == "history_differences")
+    assert holds(after_training(history, **{option: value}), after_training(history))
 
 
 @pytest.mark.parametrize("units", [{"gain": 1e-6}, {"pay": 1e-6}, {"gain": 1e6, "pay": 1e6}])
@@ -258,3 +275,15 @@ def test_an_input_that_never_varied_is_ignored_in_use():
 def test_a_missing_device_is_refused():
     with pytest.raises(rlcore.InputError, match=r"learner\.device: cannot use 'cuda:99'"):
         train({"learner.device": "cuda:99"})
+
+
+def test_history_differences_by_hand():
+    spaces = Spaces(Box(-9, 9, (2,)), Box(-1, 1, (1,)), 8, 9, history=2)
+    batch = np.float32([[5, 1, 3, 0, -1, 2, 2, 0.5, 7], [5, 1, 3, 0, -1, 0, 0, 0, 7]])  # now, two pairs, a parameter
+    expected = [[5, 1, 2, 1, -1, 1, -2, 0.5, 7], [5, 1, 2, 1, -1, 0, 0, 0, 7]]
+    assert history_differences(batch, spaces.observation_columns()).tolist() == expected
+
+
+@pytest.mark.parametrize(("limit", "given", "gamma"), [(100, {}, 0.98), (1000, {}, 0.99), (100, {"gamma": 0.99}, 0.99)])
+def test_the_discount_follows_the_length_of_episodes_unless_it_is_given(limit, given, gamma):
+    assert resolve(config({"env.max_episode_steps": limit}, learner=given))[0].learner.gamma == gamma

@@ -1,5 +1,6 @@
+import numpy as np
 import pytest
-from helpers import train
+from helpers import TESTS, train
 
 import rlcore
 from rlcore.runs.folder import RunFolder
@@ -53,3 +54,24 @@ def test_a_warm_start_whose_actions_would_be_stretched_is_refused():
     train(parameters={"max_torque": {"range": [1, 2]}}, **task)
     with pytest.raises(rlcore.InputError, match=r"actions were Box\(-2.0, 2.0.*now Box\(-6.0, 6.0"):
         train({"warm_start": "run"}, "other", parameters={"max_torque": {"range": [1, 6]}}, **task)
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_a_warm_start_may_add_a_parameter_that_only_the_critic_sees(compiled):
+    mass, drag = {"mass": {"range": [0.5, 2]}}, {"drag": {"range": [0.1, 0.6]}}
+    train({"learner.compiled": compiled}, "earlier", parameters=mass, iterations=1)
+    train({"warm_start": "earlier"}, parameters=drag | mass, iterations=1)
+    before, start = read_tensors(RunFolder("earlier").journal.policy())[0], read_tensors(RunFolder("run").warm_start)[0]
+    assert np.array_equal(start["critic.0.weight"], np.pad(before["critic.0.weight"], [(0, 0), (0, 1)]))
+    assert list(rlcore.load_config("run/config.yaml").parameters) == ["mass", "drag"]
+
+
+def test_a_warm_start_from_the_release_takes_its_network_as_it_was():
+    task = {
+        "env": {"id": "Pendulum-v1", "max_episode_steps": 10},
+        "parameters": {"l": {"range": [0.5, 2]}},
+        "iterations": 1,
+    }
+    train({"warm_start": str(TESTS / "data/format_1/runs/nominal"), "learner.hidden": [8]}, **task)
+    written = rlcore.load_config("run/config.yaml")
+    assert (written.learner.activation, written.observation.parameters) == ("tanh", "hidden")

@@ -56,7 +56,7 @@ def evaluate(
             results = call_flow("evaluate", run=str(run), request=request, out=out and str(out))
         else:
             results = evaluate_run(run, request, out)
-    for table in filter(None, (measures_table(results["rows"]), holds_table(results))):
+    for table in filter(None, (measures_table(results), holds_table(results))):
         terminal.show_table(table)
     terminal.show_pairs({"Files": results["folder"], "Report": results["report"]})
 

@@ -107,10 +107,10 @@ def scaled_knob(
 def setter_knob(env: gymnasium.Env, setter: Callable[[gymnasium.Env, float], None], parameter: ParameterConfig) -> Knob:
     if parameter.relative:
         raise InputError("a setter gets the value as it is. Remove `relative`, and scale inside the setter.")
-    return Knob(None, before_reset=lambda value: setter(env, value))
+    return Knob(None, before_reset=lambda value: setter(env, parameter.setting(value)))
 
 
-def attribute_knob(env: gymnasium.Env, path: str, relative: bool, allowed: Allowed | None) -> Knob:
+def attribute_knob(env: gymnasium.Env, path: str, parameter: ParameterConfig, allowed: Allowed | None) -> Knob:
     """A path such as `arm.links[0].mass`, from the bare environment or else the wrapper that has it."""
     if not re.fullmatch(r"[^\W\d]\w*(\.\w+|\[-?\d+\])*", path) or "__" in path:
         raise UnknownPath
@@ -132,11 +132,13 @@ def attribute_knob(env: gymnasium.Env, path: str, relative: bool, allowed: Allow
         own = _get(parent(), steps[-1])
     except (AttributeError, LookupError, TypeError):
         raise UnknownPath from None
+    if parameter.labels:
+        return _label_knob(own, parameter, lambda value: _assign(parent(), steps[-1], parameter.setting(value)))
     if not is_numeric(own):
         raise InputError(f"'{path}' holds {type(own).__name__}, not a number. Use a `setter` for it.")
 
     def write(value: Any) -> None:
-        _set(parent(), steps[-1], value)
+        _set(parent(), steps[-1], parameter.setting(value) if isinstance(value, float) else value)
 
     def restore_if_overwritten(value: Any) -> None:
         if not np.array_equal(_get(parent(), steps[-1]), value):
@@ -149,7 +151,12 @@ def attribute_knob(env: gymnasium.Env, path: str, relative: bool, allowed: Allow
     if allowed is None:
         is_mass = re.search(r"(?i)(?<!of_)mass(es)?(\[-?\d+\])?$", path) and np.min(own) > 0
         allowed = POSITIVE if is_mass else Allowed()
-    return scaled_knob(own, relative, before_reset=write, after_reset=restore_if_overwritten, allowed=allowed)
+    return scaled_knob(own, parameter.relative, before_reset=write, after_reset=restore_if_overwritten, allowed=allowed)
+
+
+def _label_knob(own: Any, parameter: ParameterConfig, write: Callable[[float], None]) -> Knob:
+    places = [place for place, label in enumerate(parameter.labels) if np.array_equal(label, own)]
+    return Knob(float(places[0]) if places else None, before_reset=write, after_reset=write)
 
 
 def is_numeric(value: Any) -> bool:
@@ -191,7 +198,12 @@ def _set(owner: Any, step: str | int, value: Any) -> None:
     current = _get(owner, step)
     if isinstance(current, np.ndarray | list) and np.ndim(current):
         current[:] = value  # in place: it may be a view into the simulator
-    elif isinstance(step, int) or isinstance(owner, dict):
+    else:
+        _assign(owner, step, value)
+
+
+def _assign(owner: Any, step: str | int, value: Any) -> None:
+    if isinstance(step, int) or isinstance(owner, dict):
         owner[step] = value
     else:
         setattr(owner, step, value)

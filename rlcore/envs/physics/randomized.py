@@ -58,9 +58,10 @@ class RandomizedEnv:
             knob.before_reset(value)
         self.adapter.derive()
 
-    def knob(self, path: str, relative: bool) -> Knob:
-        special = self.adapter.knob(path, relative)
-        return special or attribute_knob(self.env, path, relative, self.adapter.allowed.get(path))
+    def knob(self, path: str, parameter: ParameterConfig) -> Knob:
+        if (special := self.adapter.knob(path, parameter.relative)) and parameter.labels:
+            raise InputError(f"'{path}' takes numbers, so all of its `values` must be numbers.")
+        return special or attribute_knob(self.env, path, parameter, self.adapter.allowed.get(path))
 
     def attributes(self) -> dict[str, float]:
         return {path: value for layer in layers(self.env) for path, value in numeric_paths(layer).items()}
@@ -70,7 +71,7 @@ class RandomizedEnv:
         try:
             if parameter.setter:
                 return setter_knob(self.env, import_object(parameter.setter), parameter)
-            knob = self.knob(path, parameter.relative)
+            knob = self.knob(path, parameter)
         except UnknownPath:
             known = [*self.adapter.known_paths(), *self.attributes(), *EFFECTS]
             raise InputError(f"parameters.{name}: the environment has no '{path}'. {suggest(path, known)}") from None

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rlcore.learners.ppo import mlp
-from rlcore.learners.ppo.config import ADAM_BETAS, ADAM_EPSILON, STATISTICS, Samples, UpdateSettings
+from rlcore.learners.ppo.config import ADAM_BETAS, ADAM_EPSILON, SATURATION, STATISTICS, Samples, UpdateSettings
 from rlcore.learners.sampling import HALF_LOG_TWO_PI, log_sum_exp
 from rlcore.support.jit import kernel
 from rlcore.support.tensor_file import Arrays, copy_into
@@ -65,6 +65,9 @@ def _gaussian_errors(
         for part in range(size):
             by_log_std[part] += slope * (errors[row, part] ** 2 - 1)
             errors[row, part] *= slope * inverse_std[part]
+            if settings.saturation_weight and abs(means[row, part]) > SATURATION:
+                excess = means[row, part] - math.copysign(SATURATION, means[row, part])
+                errors[row, part] += 2 * settings.saturation_weight * excess / rows
     return errors
 
 

@@ -10,6 +10,7 @@ from rlcore.support.settings import Fixed, Initial, Operational
 
 ADAM_BETAS = (0.9, 0.999)
 ADAM_EPSILON = 1e-5
+SATURATION = 1.1  # a little past the bound, so that a full action stays easy to give
 MAX_UPDATE_STEPS = 50_000_000  # every epoch's order is drawn beforehand, at 8 bytes a step
 STATISTICS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction", "gradient_norm")
 
@@ -19,11 +20,11 @@ class PpoConfig(LearnerConfig):
     """Environments that step side by side. More is faster, and leaves each fewer steps an iteration."""
     rollout_steps: int = Field(2048, ge=2, le=1_000_000)
     """Steps of all environments together between updates. More gives steadier, rarer updates."""
-    epochs: int = Field(10, ge=1, le=1000)
+    epochs: int = Field(4, ge=1, le=1000)
     """Passes over each rollout. Together they may cover at most 50 million steps."""
-    minibatch: int = Field(128, ge=1)
+    minibatch: int = Field(256, ge=1)
     """Steps in each gradient step."""
-    learning_rate: float = Field(5e-4, gt=0)
+    learning_rate: float = Field(2e-3, gt=0)
     """Adam's rate at the start of the run."""
     learning_rate_schedule: Schedule = "linear"
     """`linear` falls to zero over the whole run, which keeps late updates from undoing it."""
@@ -32,13 +33,17 @@ class PpoConfig(LearnerConfig):
     clip_schedule: Schedule = "constant"
     """As for the rate."""
     gamma: float = Field(0.99, ge=0, le=1)
-    """The learner's discount. Raise it to look further ahead."""
+    """The learner's discount. Raise it to look further ahead. Down to 0.98 for episodes under 400 steps."""
     gae_lambda: float = Field(0.95, ge=0, le=1)
     """Raise it for less biased, noisier advantages."""
     value_weight: float = Field(0.5, ge=0)
     """Of the critic's squared error in the loss."""
-    entropy_weight: float = Field(0.0, ge=0)
+    entropy_weight: float = Field(0.01, ge=0)
     """Raise it to explore for longer."""
+    entropy_schedule: Schedule = "linear"
+    """`linear` explores early, and lets the policy sharpen toward the end."""
+    saturation_weight: float = Field(0.03, ge=0)
+    """Of the penalty on mean actions beyond their bounds, where exploring would no longer change what is done."""
     max_gradient_norm: float | None = Field(0.5, gt=0)
     """Longer gradients are scaled down to this; null turns that off."""
     target_kl: float | None = Field(None, gt=0)
@@ -49,11 +54,13 @@ class PpoConfig(LearnerConfig):
     """Divide rewards by the running deviation of the discounted return."""
     normalise_epsilon: float = Field(0.0, ge=0)
     """Added to those statistics' variances. At 0 any scale works, and an input that has never varied is ignored."""
+    history_differences: Annotated[bool, Fixed] = True
+    """The networks get each earlier observation as the change that followed it, in which the physics show."""
     hidden: Annotated[Widths, Fixed] = (64, 64)
     """Layer widths of the policy and of the separate critic."""
-    activation: Annotated[Literal["tanh", "relu"], Fixed] = "tanh"
-    """Between those layers."""
-    initial_log_std: Annotated[float, Initial] = Field(0.0, ge=-20, le=5)
+    activation: Annotated[Literal["tanh", "relu"], Fixed] = "relu"
+    """Between those layers. Unless set, `tanh` where the actions are discrete."""
+    initial_log_std: Annotated[float, Initial] = Field(-0.5, ge=-20, le=5)
     """Of continuous actions, which span -1 to 1 between their bounds."""
     network: Annotated[str | None, Fixed] = None
     """`module:function`; `function(inputs, outputs)` gives a torch module, for the policy and for the critic."""
@@ -88,6 +95,7 @@ class UpdateSettings(NamedTuple):
     clip: float
     value_weight: float
     entropy_weight: float
+    saturation_weight: float
     max_gradient_norm: float
     target_kl: float
     minibatch: int

@@ -1,8 +1,9 @@
 """PPO's inner loop: collect a rollout, estimate advantages, update."""
 
 import math
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,7 +11,14 @@ from rlcore.envs.spaces import ActionMap
 from rlcore.learners import sampling
 from rlcore.learners.base import Budget, Learner, scheduled
 from rlcore.learners.network import PolicyNetwork, saved_mlp
-from rlcore.learners.normalise import CLIP, inverse_deviation, new_moments, normalise, update_moments
+from rlcore.learners.normalise import (
+    CLIP,
+    history_differences,
+    inverse_deviation,
+    new_moments,
+    normalise,
+    update_moments,
+)
 from rlcore.learners.ppo import maths
 from rlcore.learners.ppo.compiled_path import CompiledPath
 from rlcore.learners.ppo.config import STATISTICS, PpoConfig, Samples, UpdateSettings
@@ -39,11 +47,13 @@ def initial_weights(config: PpoConfig, spaces: Spaces, rng: np.random.Generator)
 
 class Ppo(Learner):
     Config = PpoConfig
+    critic_can_see_parameters = True
 
     def __init__(self, config: PpoConfig, spaces: Spaces, rng: np.random.Generator) -> None:
         self.config, self.spaces = config, spaces
         self.actions = ActionMap(spaces.action)
         self.input_moments, self._return_moments = new_moments(spaces.critic_inputs), new_moments(1)
+        self._history_columns = spaces.observation_columns() if spaces.history and config.history_differences else None
         weights = None if config.network else initial_weights(config, spaces, rng)
         self.path: CompiledPath | TorchPath
         if weights and config.compiled and config.device == "cpu":
@@ -53,13 +63,33 @@ class Ppo(Learner):
 
             self.path = torch_path.TorchPath(config, spaces, weights, rng)
 
+    @staticmethod
+    def derived_settings(max_episode_steps: int | None, continuous_actions: bool) -> dict[str, Any]:
+        horizon = min(max((max_episode_steps or 400) // 4, 50), 100)
+        return {"gamma": 1 - 1 / horizon, "activation": "relu" if continuous_actions else "tanh"}
+
+    @staticmethod
+    def rewire_critic(arrays: Arrays, spaces: Spaces, sources: Sequence[int | None]) -> Arrays:
+        """A new parameter begins with weights of zero."""
+        if "critic.0.weight" not in arrays:
+            return Learner.rewire_critic(arrays, spaces, sources)
+        columns = [*range(spaces.inputs), *(-1 if place is None else spaces.inputs + place for place in sources)]
+        index = sum(name.startswith("policy.") for name in arrays) - 1  # of the optimiser's entry for that layer
+        blanks = dict.fromkeys(
+            ("critic.0.weight", f"optimiser.{index}.exp_avg", f"optimiser.{index}.exp_avg_sq"), np.float32(0)
+        )
+        rewired = dict(arrays)
+        for name, blank in (blanks | {"policy.input_moments": new_moments(1)}).items():
+            rewired[name] = np.hstack([arrays[name], np.broadcast_to(blank, (len(arrays[name]), 1))])[:, columns]
+        return rewired
+
     def train(self, collector: Collector, budget: Budget, rng: np.random.Generator) -> dict[str, float]:
         config = self.config
         steps = max(budget.steps // collector.size, 1)
         rollouts = max(round(steps * collector.size / config.rollout_steps), 1)
         carried_returns = np.zeros(collector.size)
         totals, gradient_steps = np.zeros(len(STATISTICS)), 0
-        collector.start()
+        collector.carry_on()
         for start, end in pairwise(steps * index // rollouts for index in range(rollouts + 1)):
             settings = self.update_settings(budget.progress(collector.steps))
             samples = self._collect(collector, end - start, carried_returns, rng)
@@ -76,7 +106,8 @@ class Ppo(Learner):
             learning_rate=scheduled(config.learning_rate, config.learning_rate_schedule, progress),
             clip=scheduled(config.clip, config.clip_schedule, progress),
             value_weight=config.value_weight,
-            entropy_weight=config.entropy_weight,
+            entropy_weight=scheduled(config.entropy_weight, config.entropy_schedule, progress),
+            saturation_weight=config.saturation_weight * self.actions.bounded,
             max_gradient_norm=config.max_gradient_norm or math.inf,
             target_kl=config.target_kl or math.inf,
             minibatch=config.minibatch,
@@ -89,10 +120,11 @@ class Ppo(Learner):
         records = []
         for noise in sampling.noise(self.actions, (steps, collector.size), rng):
             view = collector.view
+            features = self._features(view.critic_inputs)
             if config.normalise_observations:
-                update_moments(moments, view.critic_inputs)
-            seen = self._normalised(view.critic_inputs)
-            policy_inputs = seen if view.inputs is view.critic_inputs else self._normalised(view.inputs)
+                update_moments(moments, features)
+            seen = normalise(moments, features, config.normalise_epsilon)
+            policy_inputs = np.ascontiguousarray(seen[:, : self.spaces.inputs])
             outputs = self.path.policy_outputs(policy_inputs)
             chosen, log_probability = sampling.choose(outputs, log_std, self.actions.choices, noise)
             *result, reached = collector.step(self.actions(chosen))
@@ -124,8 +156,11 @@ class Ppo(Learner):
             value_targets=(gains + values).astype(np.float32).ravel(),
         )
 
+    def _features(self, inputs: np.ndarray) -> np.ndarray:
+        return inputs if self._history_columns is None else history_differences(inputs, self._history_columns)
+
     def _normalised(self, inputs: np.ndarray) -> np.ndarray:
-        return normalise(self.input_moments, inputs, self.config.normalise_epsilon)
+        return normalise(self.input_moments, self._features(inputs), self.config.normalise_epsilon)
 
     def policy(self) -> ActionFunction:
         def act(view: PolicyInput, rng: np.random.Generator | None) -> np.ndarray:
@@ -136,13 +171,10 @@ class Ppo(Learner):
         return act
 
     def export_network(self) -> PolicyNetwork:
-        config = self.config
-        if config.network:
-            assert not isinstance(self.path, CompiledPath)
-            return PolicyNetwork(self.path.model.policy.net, self.input_moments, config.normalise_epsilon)
-        return PolicyNetwork(
-            saved_mlp(self.save(), len(config.hidden), config.activation), self.input_moments, config.normalise_epsilon
-        )
+        config, path = self.config, self.path
+        custom = config.network and not isinstance(path, CompiledPath) and path.model.policy.net
+        layers = custom or saved_mlp(self.save(), len(config.hidden), config.activation)
+        return PolicyNetwork(layers, self.input_moments, config.normalise_epsilon, self._history_columns)
 
     def _moments(self) -> Arrays:
         return {"policy.input_moments": self.input_moments, "critic.return_moments": self._return_moments}

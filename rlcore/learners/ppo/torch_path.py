@@ -9,6 +9,7 @@ from rlcore.learners import torch_tools
 from rlcore.learners.ppo.config import (
     ADAM_BETAS,
     ADAM_EPSILON,
+    SATURATION,
     STATISTICS,
     PpoConfig,
     Samples,
@@ -41,6 +42,8 @@ class ActorCritic(nn.Module):
         entropy = entropies.mean()
         drift = (ratio - 1 - log_ratio).mean(), ((ratio - 1).abs() > settings.clip).float().mean()
         loss = policy_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
+        if settings.saturation_weight:
+            loss = loss + settings.saturation_weight * (outputs.abs() - SATURATION).relu().square().sum(1).mean()
         return loss, torch.stack([policy_loss, value_loss, entropy, *drift]).detach()
 
 

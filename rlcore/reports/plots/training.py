@@ -9,7 +9,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from rlcore.config import RunConfig
 from rlcore.curricula import Curriculum
-from rlcore.reports.plots.canvas import BLUE, GREEN, GREY, ORANGE, as_png, drawable, legend_above, panels
+from rlcore.reports.plots.canvas import BLUE, GREEN, GREY, ORANGE, RED, as_png, drawable, legend_above, panels
 from rlcore.runs.journal import Record
 
 
@@ -43,23 +43,44 @@ def learning_curve(history: Sequence[Record], bound: float | None) -> Figure:
 
 @as_png
 def curriculum_path(config: RunConfig, history: Sequence[Record]) -> Figure:
-    space = config.context_space()
     curriculum = config.new_curriculum()
-    start_mean, start_cov = curriculum.moments()
+    space, (start_mean, start_cov) = curriculum.space, curriculum.moments()
     means = np.array([start_mean, *(record["optimizer"]["mean"] for record in history)])
     stds = np.sqrt([np.diag(cov) for cov in (start_cov, *(record["optimizer"]["cov"] for record in history))])
-    target_mean, target_chol = space.gaussian("target")
-    target_std = np.linalg.norm(target_chol, axis=1)
-    middle, (low, high) = space.values(means), curriculum.band(means, stds)
-    goal, (goal_low, goal_high) = space.values(target_mean), space.band(target_mean, target_std)
+    middle, (goal_low, goal_high) = space.values(means), space.target_band()
+    low, high = (np.broadcast_to(end, means.shape) for end in curriculum.band(means, stds))
+    draws = np.array([[record["iteration"] + 1, *draw] for record in history for draw in record.get("draws", ())])
 
     figure, all_axes = panels(len(space.names))
     for i, axes in enumerate(all_axes):
-        axes.axhspan(goal_low[i], goal_high[i], color=ORANGE, alpha=0.15, linewidth=0)
-        axes.axhline(goal[i], color=ORANGE, linestyle="--", label="target (mean ± 2 std)")
-        axes.fill_between(range(len(means)), low[:, i], high[:, i], color=BLUE, alpha=0.25, linewidth=0)
-        axes.plot(middle[:, i], color=BLUE, label=f"training ({curriculum.band_meaning})")
+        axes.axhspan(goal_low[i], goal_high[i], facecolor=(ORANGE, 0.15), edgecolor=ORANGE, label="target")
+        if len(draws):
+            axes.plot(draws[:, 0], draws[:, i + 1], ".", color=BLUE, markersize=2, alpha=0.5, label="training contexts")
+        else:
+            axes.fill_between(range(len(means)), low[:, i], high[:, i], color=BLUE, alpha=0.25, linewidth=0)
+            axes.plot(middle[:, i], color=BLUE, label=f"training ({curriculum.band_meaning})")
+        if labels := space.parameters[i].labels:
+            axes.set_yticks(range(len(labels)), [drawable(str(label)) for label in labels])
         _label_iterations(axes, drawable(space.names[i]))
+    legend_above(figure)
+    return figure
+
+
+@as_png
+def episode_sources(history: Sequence[Record]) -> Figure:
+    figure, (axes,) = panels(1, height=2.6)
+    sources = {
+        "target": ("the target", ORANGE),
+        "worst": ("its worst tenth", RED),
+        "eased": ("eased toward it", BLUE),
+        "scouting": ("anywhere in the bounds", GREY),
+    }
+    iterations = np.array(series(history, "curriculum/share/target")[0]) + 1
+    shares = [series(history, f"curriculum/share/{source}")[1] for source in sources]
+    labels, colours = zip(*sources.values(), strict=True)
+    axes.stackplot(iterations, shares, labels=labels, colors=colours, alpha=0.7, step="mid")
+    axes.set(ylabel="share of episodes", ylim=(0, 1))
+    _label_iterations(axes, "")
     legend_above(figure)
     return figure
 
@@ -79,7 +100,9 @@ def constraints(history: Sequence[Record], curriculum: Curriculum) -> Figure:
         all_axes[2].plot(*series(history, "curriculum/step_kl"), ".", color=BLUE)
         all_axes[2].axhline(kl_step, color=GREY, linestyle="--")
     for axes, title in zip(
-        all_axes, ("performance", f"KL to {curriculum.destination}", "KL of each step"), strict=False
+        all_axes,
+        ("performance", f"{curriculum.distance_name} to {curriculum.destination}", "KL of each step"),
+        strict=False,
     ):
         _label_iterations(axes, title)
     legend_above(figure)

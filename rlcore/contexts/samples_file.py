@@ -1,0 +1,119 @@
+"""The `target:` section: a CSV file with a column for each parameter and a row for each sample."""
+
+import csv
+import hashlib
+import io
+import json
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from rlcore.contexts.parameters import ParameterConfig
+from rlcore.errors import InputError, suggest
+from rlcore.support.settings import FilePath, Settings
+
+MAX_BYTES = 32 * 2**20
+
+
+class TargetConfig(Settings):
+    samples: FilePath
+    """A CSV file of physical values, whose header names the parameters. The run keeps its own copy."""
+    sha256: str | None = None
+    """Of that file. It is filled in, so that runs on different samples are never taken for the same."""
+
+
+def read_bytes(path: str | Path) -> bytes:
+    try:
+        with Path(path).open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"target.samples: cannot read {path} ({error.strerror}).") from error
+    if len(content) > MAX_BYTES:
+        raise InputError(f"target.samples: {path} is larger than the limit of {MAX_BYTES // 2**20} MiB.")
+    return content
+
+
+def checksum(path: str | Path) -> str:
+    return hashlib.sha256(read_bytes(path)).hexdigest()
+
+
+def read_samples(path: str | Path, parameters: Mapping[str, ParameterConfig]) -> dict[str, np.ndarray]:
+    """The physical values in each parameter's column. One with its own `target` or `values` may have none."""
+    content = read_bytes(path)
+    try:
+        text = content.decode(json.detect_encoding(content))
+        header, rows, delimiter = _table(text, list(parameters))
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise InputError(f"target.samples: {path} is not CSV text ({error}). Save it as CSV in UTF-8.") from error
+    columns = {}
+    for name, parameter in parameters.items():
+        places = _places(name, header)
+        if not places and (parameter.target or parameter.values):
+            continue
+        if not places:
+            raise InputError(
+                f"target.samples: {path} has no column '{name}'. {suggest(name, header)} "
+                "A parameter that is not in the file needs its own `target`."
+            )
+        if len(places) > 1:
+            raise InputError(f"target.samples: {path} has the column '{name}' twice. Keep one.")
+        if parameter.target:
+            raise InputError(f"parameters.{name}: it has its own `target` and a column in {path}. Keep one.")
+        values = []
+        for line, cells in rows:
+            try:
+                if any(cells[len(header) :]):
+                    raise ValueError(f"it has {len(cells)} cells, but the header {len(header)}")
+                values.append(_value(cells[places[0]] if places[0] < len(cells) else "", parameter, delimiter))
+            except ValueError as error:
+                raise InputError(f"target.samples: {path}, line {line}, column '{name}': {error}.") from None
+        columns[name] = np.array(values)
+    if not (columns and rows):
+        raise InputError(f"target.samples: {path} has no samples under a header that names a parameter.")
+    return columns
+
+
+def _places(name: str, header: list[str]) -> list[int]:
+    exact = [place for place, title in enumerate(header) if title == name]
+    return exact or [place for place, title in enumerate(header) if title.lower() == name.lower()]
+
+
+def _table(text: str, names: list[str]) -> tuple[list[str], list[tuple[int, list[str]]], str]:
+    """The header, the numbered rows under it, and the delimiter. The header is the line that names most parameters."""
+    tables = []
+    for delimiter in ",;\t":
+        reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]
+        for index, (_, cells) in enumerate(rows[:20]):
+            titles = [cells[0].removeprefix("#").strip(), *cells[1:]]  # NumPy writes its header as a comment
+            found = sum(bool(_places(name, titles)) for name in names)
+            tables.append(((found, -index), titles, rows[index + 1 :], delimiter))
+    _, header, rows, delimiter = max(tables, key=lambda table: table[0], default=((), [], [], ","))
+    return (
+        header,
+        [(line, cells) for line, cells in rows if not cells[0].startswith("#") and cells != header],
+        delimiter,
+    )
+
+
+def _value(cell: str, parameter: ParameterConfig, delimiter: str) -> float:
+    if not cell:
+        raise ValueError("it is empty")
+    if not parameter.labels:
+        number = cell.replace("\N{MINUS SIGN}", "-")
+        if delimiter != ";" and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", number):
+            raise ValueError(f"the comma in {cell} could mark thousands or decimals. Write it with a point or without")
+        cell = number.replace(",", ".")
+        if not re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", cell) or not math.isfinite(float(cell)):
+            raise ValueError(f"'{number}' is not a finite number")
+    value, (low, high) = parameter.value_of(cell), parameter.limits
+    if parameter.values and value not in parameter.choices:
+        raise ValueError(f"{value:g} is not among the parameter's `values`")
+    if not low <= value <= high:
+        raise ValueError(f"{value:g} lies outside the parameter's bounds [{low:g}, {high:g}]")
+    if value <= 0 and parameter.space != "linear" and (value < 0 or parameter.space == "log"):
+        raise ValueError(f"{parameter.space} space cannot reach {value:g}")
+    return value

@@ -1,0 +1,168 @@
+"""The default curriculum: train on the target, and ease off it only where the policy is stuck.
+
+Each episode comes from one of four sources, whose shares change with every iteration. docs/curricula.md has the method.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+from scipy.spatial import KDTree
+
+from rlcore.contexts.space import ContextSpace
+from rlcore.curricula.base import Curriculum, CurriculumConfig, Ending, Outlook, Particles, Reason, Update
+from rlcore.curricula.unit_box import UnitBox
+from rlcore.support.seeds import stage_rng
+
+SOURCES = ("target", "worst", "eased", "scouting")
+MEMORY = 600  # episodes that returns are estimated from
+NEIGHBOURS = 8
+PROBES = 400  # target draws whose returns are estimated
+SCOUT_UNTIL, GLANCE_UNTIL, EASE_UNTIL = 0.2, 0.5, 0.8  # as shares of the run
+GLANCE_SHARE = 0.2
+SOLVED = 0.7  # of the way from a random policy's return to that of the best-solved contexts
+LEARNING = 0.1  # of that way, gained over the last LEARNING_SPAN of the run
+LEARNING_SPAN = 0.1
+STRIDE, JITTER = 0.1, 0.03  # as shares of the bounds' width
+
+
+class AutoConfig(CurriculumConfig):
+    worst_share: float = Field(0.4, ge=0, le=1)
+    """The share of the episodes on the target that go to the tenth of it with the lowest expected return."""
+    easing_share: float = Field(0.7, ge=0, le=0.95)
+    """The most episodes that may be spent off the target, on easier contexts within the bounds."""
+
+
+class Auto(Curriculum):
+    Config = AutoConfig
+    config: AutoConfig
+    band_meaning = "the target"
+    shows_draws = watches_training = True
+
+    def __init__(self, config: AutoConfig, space: ContextSpace) -> None:
+        super().__init__(config, space)
+        self._box, self._updates = UnitBox(space), 0
+        self._episodes = np.zeros((0, self._box.dimensions + 1))  # rows of (place in the unit box, return)
+        self._best_level: float | None = None
+        self._target_levels: list[list[float]] = []  # (progress, mean expected return of what is unsolved)
+        self._pools = dict.fromkeys(("worst", "eased"), np.zeros((0, self._box.dimensions)))
+        low, high = map(self._box.shares, space.target.ends())
+        self._target_width = np.maximum(high - low, 1e-6)
+        self._has_room = bool(config.easing_share and self._target_width.min() < 0.9)
+        self.shares = self._mixture(scouting=config.easing_share * self._has_room, eased=0.0)
+
+    @staticmethod
+    def own_options() -> set[str]:
+        return AutoConfig.model_fields.keys() - CurriculumConfig.model_fields.keys()
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        contexts = self.space.draw_target(count, rng)
+        sources = rng.choice(SOURCES, count, p=[self.shares[source] for source in SOURCES])
+        scouts = sources == "scouting"
+        contexts[scouts] = self._box.contexts(self._box.draw_anywhere(int(scouts.sum()), rng))
+        for source, pool in self._pools.items():
+            if (rows := sources == source).any():
+                contexts[rows] = self._box.contexts(rng.choice(pool, rows.sum()))
+        return contexts
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        contexts = self.draw(2000, stage_rng(0, "moments"))
+        return contexts.mean(0), np.atleast_2d(np.cov(contexts.T))
+
+    def band(self, mean: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.space.target_band()
+
+    def update(self, particles: Particles, outlook: Outlook) -> Update:
+        self._updates += 1
+        rng, before = stage_rng(0, "auto", self._updates), self.shares
+        played = np.column_stack([self._box.shares(particles.contexts), particles.returns])
+        if len(played) > MEMORY:  # not the last to begin, which are the shortest
+            played = rng.choice(played, MEMORY, replace=False)
+        self._episodes = np.vstack([self._episodes, played])[-MEMORY:]
+        probes, scouting, eased = self._box.draw_target(PROBES, rng), 0.0, 0.0
+        metrics: dict[str, float] = {}
+        known = len(self._episodes) >= 4 * NEIGHBOURS
+        if known:
+            expected = self._expected(probes, self._target_width, NEIGHBOURS // 2)
+            self._pools["worst"] = probes[np.argsort(expected, kind="stable")[: PROBES // 10]]
+
+        if not self._has_room:
+            reason = Reason.NO_ROOM
+        elif outlook.progress >= EASE_UNTIL:
+            reason = Reason.FINISHING
+        elif outlook.progress < SCOUT_UNTIL or not known:
+            reason, scouting = Reason.SCOUTING, self.config.easing_share
+        else:
+            scouting = min(GLANCE_SHARE, self.config.easing_share) * (outlook.progress < GLANCE_UNTIL)
+            reason, stuck, metrics = self._find_frontier(probes, outlook, rng)
+            eased = (self.config.easing_share - scouting) * stuck
+        self.shares = self._mixture(scouting, eased)
+        metrics |= {f"share/{source}": share for source, share in self.shares.items()}
+        outcome: Any = "eased" if eased or scouting > GLANCE_SHARE else "held" if self.shares == before else "moved"
+        return Update(outcome, reason, metrics=metrics)
+
+    def _mixture(self, scouting: float, eased: float) -> dict[str, float]:
+        on_target = 1 - scouting - eased
+        worst = on_target * self.config.worst_share * bool(len(self._pools["worst"]))
+        return dict(zip(SOURCES, (on_target - worst, worst, eased, scouting), strict=True))
+
+    def _expected(
+        self, places: np.ndarray, scale: np.ndarray | float = 1.0, neighbours: int = NEIGHBOURS
+    ) -> np.ndarray:
+        _, nearest = KDTree(self._episodes[:, :-1] / scale).query(places / scale, neighbours)
+        return self._episodes[nearest, -1].mean(1)
+
+    def _find_frontier(
+        self, probes: np.ndarray, outlook: Outlook, rng: np.random.Generator
+    ) -> tuple[Reason, float, dict[str, float]]:
+        """Fill the pool of eased contexts. Gives the share of the target that needs them, and why."""
+        places = self._episodes[:, :-1]
+        smoothed, expected = self._expected(places), self._expected(probes)
+        level = float(np.quantile(smoothed, 0.9))
+        self._best_level = level if self._best_level is None else max(self._best_level, level)
+        span = self._best_level - min(outlook.random_return, float(smoothed.min()))
+        threshold = self._best_level - (1 - SOLVED) * span
+        unsolved = expected < threshold
+        metrics = {"solved_return": threshold, "unsolved_share": float(unsolved.mean())}
+        if not unsolved.any():
+            return Reason.SOLVED, 0.0, metrics
+
+        recent = [entry for entry in self._target_levels if entry[0] >= outlook.progress - LEARNING_SPAN]
+        self._target_levels = [*recent, [outlook.progress, float(expected.mean())]]
+        if self._target_levels[-1][1] - self._target_levels[0][1] > LEARNING * span:
+            return Reason.LEARNING, 0.0, metrics
+
+        # From one of its nearest solved contexts, a stride toward each unsolved one.
+        solved, goals = places[smoothed >= min(threshold, level)], probes[unsolved]
+        _, nearest = KDTree(solved).query(goals, list(range(1, min(len(solved), 5) + 1)))
+        origins = solved[nearest[np.arange(len(goals)), rng.integers(nearest.shape[1], size=len(goals))]]
+        distances = np.linalg.norm(goals - origins, axis=1, keepdims=True) + 1e-12
+        reached = origins + (goals - origins) * np.minimum(rng.uniform(0, STRIDE, distances.shape) / distances, 1)
+        self._pools["eased"] = (reached + JITTER * rng.standard_normal(reached.shape)).clip(0, 1)
+        return Reason.STUCK, float(unsolved.mean()), metrics
+
+    def diagnose(self, history: Sequence[Update], ending: Ending) -> list[str]:
+        last = next((update for update in reversed(history) if "unsolved_share" in update.metrics), None)
+        if last is None or last.metrics["unsolved_share"] < 0.5:
+            return []
+        return [
+            f"When easing ended, {last.metrics['unsolved_share']:.0%} of the target still returned under "
+            f"{last.metrics['solved_return']:.4g}, well below the easiest contexts within the bounds. "
+            f"If more should be possible there, raise {ending.budget}."
+        ]
+
+    def save(self) -> dict[str, Any]:
+        arrays = {name: array.tolist() for name, array in (self._pools | {"episodes": self._episodes}).items()}
+        return arrays | {
+            "shares": self.shares,
+            "updates": self._updates,
+            "best_level": self._best_level,
+            "target_levels": self._target_levels,
+        }
+
+    def load(self, state: dict[str, Any]) -> None:
+        self._pools = {name: np.reshape(state[name], (-1, self._box.dimensions)) for name in self._pools}
+        self._episodes = np.reshape(state["episodes"], (-1, self._box.dimensions + 1))
+        self.shares, self._updates = dict(state["shares"]), state["updates"]
+        self._best_level, self._target_levels = state["best_level"], list(state["target_levels"])

@@ -1,0 +1,47 @@
+"""Episodes that are under way between two iterations. Replaying its seed and actions restores an episode."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rlcore.envs.batch import Batch, RawObservation
+from rlcore.rollout.observer import Observer
+
+
+class UnderWay(NamedTuple):
+    """One episode for each row."""
+
+    contexts: np.ndarray
+    seeds: np.ndarray
+    totals: np.ndarray
+    """The collector's, whose column 2 is the length so far."""
+    actions: np.ndarray
+    """(steps of the longest, rows, ...). A shorter episode took only the last ones."""
+
+    def fingerprint(self) -> bytes:
+        return b"".join(array.tobytes() for array in self)
+
+
+class Standing(NamedTuple):
+    """Where a batch stands in those episodes."""
+
+    seen: RawObservation
+    history: np.ndarray
+    running: np.ndarray
+    """False where an episode ended while it was replayed, in an environment that does not repeat itself."""
+
+
+def replay(batch: Batch, observer: Observer, episodes: UnderWay, values: np.ndarray) -> Standing:
+    """Each row is reset so late that all reach the present together."""
+    begins = len(episodes.actions) - episodes.totals[:, 2]
+    history, running = observer.blank_history(batch.size), np.zeros(batch.size, bool)
+    batch.halt()
+    for step in range(len(episodes.actions) + 1):
+        if (first := begins == step).any():
+            seen = batch.reset(first, values, episodes.seeds)
+            running |= first
+        if step < len(episodes.actions):
+            history = observer.history_after(observer.view(seen, history, None, first), episodes.actions[step])
+            seen, _, terminated, truncated, _ = batch.step(episodes.actions[step])
+            running &= ~(terminated | truncated)
+    return Standing(seen, history, running)

@@ -1,0 +1,62 @@
+"""Choosing the run's policy: the few iterations that did best on the target play off against the last."""
+
+import heapq
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from rlcore.evaluation import statistics
+from rlcore.runs.journal import Journal, Record
+from rlcore.support.files import write_atomically
+
+CANDIDATES = 3
+MOST_EPISODES = 256
+STEP_SHARE = 0.5
+"""The play-off takes at most this many steps for each step of training."""
+
+
+def merit(returns: np.ndarray) -> np.ndarray:
+    return (statistics.mean(returns) + statistics.worst_decile(returns)) / 2
+
+
+def leaders(history: Sequence[Record]) -> list[int]:
+    """By their interim evaluations, which all play the same episodes. The later one wins a tie."""
+    scored = [
+        (record["metrics"]["target/return"] + record["metrics"]["target/worst_tenth"], record["iteration"])
+        for record in history
+        if "target/worst_tenth" in record["metrics"]
+    ]
+    return [iteration for _, iteration in heapq.nlargest(CANDIDATES, scored)]
+
+
+def keep_candidate(journal: Journal, history: Sequence[Record], record: Record, weights: Path) -> None:
+    """Call before `record` is committed. The leaders without it stay too, in case it never is."""
+    now = leaders([*history, record])
+    if record["iteration"] in now:
+        journal.best.mkdir(exist_ok=True)
+        write_atomically(journal.candidate(record["iteration"]), weights.read_bytes())
+    kept = {journal.candidate(iteration) for iteration in (*now, *leaders(history), *leaders(history[:-1]))}
+    for stale in set(journal.best.glob("*.safetensors")) - kept:
+        stale.unlink()
+
+
+def play_off(journal: Journal, play: Callable[[Path, int], np.ndarray]) -> int | None:
+    """The iteration whose policy is clearly better than the last one's, if any. `play` gives episodes' returns."""
+    history, last = journal.history(), journal.checkpoints()[-1]
+    rivals = [n for n in leaders(history) if n != len(history) - 1 and journal.candidate(n).exists()]
+    if not rivals:
+        return None
+    metrics: Mapping[str, float] = history[max(rivals)]["metrics"]
+    affordable = STEP_SHARE * history[-1]["metrics"]["train_steps"] / metrics["target/episode_length"]
+    count = int(max(min(affordable / (len(rivals) + 1), MOST_EPISODES), metrics["target/episodes"]))
+    resamples = np.random.default_rng(0).integers(count, size=(200, count))
+    baseline = play(last, count)
+
+    def sure_gain(iteration: int) -> float:
+        """Less one standard error: the last policy has had the most training, so it keeps the benefit of the doubt."""
+        returns = play(journal.candidate(iteration), count)
+        return float(merit(returns) - merit(baseline) - np.std(merit(returns[resamples]) - merit(baseline[resamples])))
+
+    gain, winner = max((sure_gain(iteration), iteration) for iteration in rivals)
+    return winner if gain > 0 else None
