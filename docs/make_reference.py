@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rlcore.config import MAX_PARAMETERS, EvaluationConfig, RunConfig
 from rlcore.contexts.parameters import Correlations, ParameterConfig, Spread
+from rlcore.contexts.samples_file import TargetConfig
 from rlcore.curricula.base import KINDS as CURRICULA
 from rlcore.envs.make import EnvConfig, WrapperConfig
 from rlcore.learners.base import KINDS as LEARNERS
@@ -14,7 +15,6 @@ from rlcore.rollout.observer import ObservationConfig
 from rlcore.support import yaml_file
 from rlcore.support.plugins import import_object
 from rlcore.support.settings import Fixed, Initial
-from rlcore.contexts.samples_file import TargetConfig
 
 INTRODUCTION = f"""\
 # Config reference

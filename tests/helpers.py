@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 from typer.testing import CliRunner
 
@@ -52,6 +53,17 @@ def train(changes=None, out="run", *, watch=None, report=False, **sections):
     """Drawing the report takes longer than these runs, so it is left out unless asked for."""
     with nullcontext() if report else mock.patch("rlcore.training.loop.write_report"):
         return rlcore.run(config(changes, **sections), out, track=False, watch=watch)
+
+
+def train_until(done, **sections):
+    """As if Ctrl-C came after so many iterations."""
+
+    def interrupt(summary, _):
+        if summary["iterations"] == done:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(watch=interrupt, **sections)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+from gymnasium.spaces import Text
 
 from rlcore.checks.read_outs import leaves_a_trace
 from rlcore.config import RunConfig
@@ -56,6 +57,8 @@ class Prober:
         self.anew = anew
         self.simulator, self.context_space, self._rows = simulator, simulator.context_space, rows
         self.base = self.context_space.base()
+        self.reads_text = False
+        """Known once a trace is played. In text, changing only the wording is what a parameter is for."""
         self._base_traces: dict[int, list[Moment]] = {}
 
     def base_with(self, index: int, value: float) -> np.ndarray:
@@ -120,6 +123,7 @@ class Prober:
         seeds[1:] ^= reseeded
         script = np.resize(values, (len(seeds), len(self.base))), seeds
         with self.simulator.collector(rows, None, world, script=script) as collector:
+            self.reads_text = isinstance(collector.spaces.observation, Text)
             actor, state = RandomActor(ActionMap(collector.spaces.action), hold=0.9), None
             collector.start()
             for _ in range(steps):
@@ -171,6 +175,7 @@ def _only_a_read_out(config: RunConfig, prober: Prober, index: int) -> bool:
     trials = [prober.base_with(index, end) for end in ends if not math.isclose(end, prober.base[index])]
     return (
         not is_effect(name, parameter)
+        and not prober.reads_text
         and not any(leaves_a_trace(config, prober.base, values) for values in trials)
         and not any(map(prober.changes_the_task, trials))
     )

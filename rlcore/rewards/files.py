@@ -48,7 +48,8 @@ def _layout(space: gymnasium.Space) -> Any:
         return {key: _layout(part) for key, part in space.items()}
     if isinstance(space, gymnasium.spaces.Tuple):
         return [_layout(part) for part in space]
-    return type(space).__name__, space.shape, choices(space).tolist()
+    kind = "Box" if isinstance(space, gymnasium.spaces.Box) else type(space).__name__  # format 1 has a subclass
+    return kind, space.shape, choices(space).tolist()
 
 
 def read_net(path: str | Path) -> SavedNet:

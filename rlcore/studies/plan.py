@@ -61,7 +61,7 @@ class Study:
         base = resolve(as_begun(self.base))[0]
         rng, space = stage_rng(0, "held out"), base.context_space()
         held_out = space.values(space.draw_target(base.evaluation.episodes, rng))
-        test = base.evaluation.model_dump(), comparable_bound(base, base.new_curriculum())
+        test = base.evaluation.model_dump(exclude={"keep"}), comparable_bound(base, base.new_curriculum())
         trials = []
         for number, (name, variant) in enumerate(self.variants.items(), 1):
             checked = check(as_begun(variant)).config

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import bits, cli, config, config_file, evaluate, train
+from helpers import bits, cli, config, config_file, evaluate, train, train_until
 from scipy import stats
 from toys import Steady
 
@@ -170,7 +170,7 @@ def test_a_run_keeps_its_own_samples_and_a_study_notices_new_ones():
     Path("fleet.csv").write_text(CLEAN)
     settings = FLEET | {"curriculum": "auto", "max_steps": 9000}
     train(out="whole", **settings)
-    train(iterations=1, **settings)
+    train_until(1, **settings)
     study = config_file(**FLEET), ["auto", "target"], 1, Path("out"), []
     _, (trial, _) = plan_comparison(*study).open()
     create(trial.config, trial.folder)
@@ -179,7 +179,7 @@ def test_a_run_keeps_its_own_samples_and_a_study_notices_new_ones():
     with pytest.raises(InputError, match=r"another target\.sha256"):
         plan_comparison(*study).open()
     Path("fleet.csv").unlink()
-    rlcore.resume("run", {"iterations": 3}, track=False)
+    rlcore.resume("run", track=False)
     assert bits("run") == bits("whole")
     shutil.rmtree("run/inputs")  # as in an MLflow model
     assert rlcore.load_policy("run").act([[0, 0]]).shape == (1, 1)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import SLIDER, bits, config, table, train
+from helpers import SLIDER, bits, config, table, train, train_until
 
 import rlcore
 from rlcore.curricula import Ending, Outlook, Particles
@@ -65,19 +65,22 @@ def test_easing_carries_a_learner_to_a_target_that_it_cannot_learn_directly(sett
     ("returns", "reason"),
     [
         (lambda masses, _: 100 - masses, Reason.SOLVED),
-        (lambda masses, progress: np.where(masses < 5, 100, 200 * progress), Reason.LEARNING),
+        (lambda masses, progress: np.where(masses < 5, 100, 150 * progress), Reason.LEARNING),
     ],
 )
 def test_a_target_that_is_solved_or_being_learned_is_not_eased(returns, reason):
     steps, _ = follow(NARROW, returns)
-    assert {update.reason for _, update in steps[11:16]} == {reason}
-    assert np.mean([abs(draws - 9) <= 0.1 for draws, _ in steps[12:]]) > 0.95
+    assert {update.reason for _, update in steps[15:22]} == {reason}
+    assert np.mean([abs(draws - 9) <= 0.1 for draws, _ in steps[15:24]]) == pytest.approx(
+        0.8, abs=0.03
+    )  # the rest scout
+    assert np.all([abs(draws - 9) <= 0.1 for draws, _ in steps[26:]])
 
 
 def test_an_unsolvable_target_keeps_its_share_gets_the_end_of_the_run_and_is_reported():
     steps, curriculum = follow(NARROW, lambda masses, _: np.where(masses < 5, 100.0, 10.0))
-    assert np.mean([abs(draws - 9) <= 0.1 for draws, _ in steps[25:39]]) == pytest.approx(0.3, abs=0.03)
-    assert np.mean([abs(draws - 5) < 1.5 for draws, _ in steps[25:39]]) == pytest.approx(0.7, abs=0.05)
+    assert np.mean([abs(draws - 9) <= 0.1 for draws, _ in steps[12:24]]) == pytest.approx(0.3, abs=0.03)
+    assert np.mean([abs(draws - 5) < 1.5 for draws, _ in steps[12:24]]) == pytest.approx(0.5 + 0.2 * 0.3, abs=0.05)
     assert np.all([abs(draws - 9) <= 0.1 for draws, _ in steps[40:]])
     assert (
         "100% of the target still returned under 70" in curriculum.diagnose([x for _, x in steps], Ending(None, ""))[0]
@@ -135,9 +138,9 @@ def test_they_resume_exactly_and_the_report_says_where_and_why(curriculum):
         "max_steps": 9000,
     }
     train(out="whole", iterations=5, **settings)
-    train(iterations=3, **settings)
-    rlcore.resume("run", ["iterations=5"], track=False)
-    assert bits("run")[1:] == bits("whole")[1:]
+    train_until(3, iterations=5, **settings)
+    rlcore.resume("run", track=False)
+    assert bits("run") == bits("whole")
     assert table("run/optimizer.csv")[-1]["reason"] in Path("run/report.html").read_text()
 
 

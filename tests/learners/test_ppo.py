@@ -61,6 +61,16 @@ def test_compiled_gradient_is_autograd(action, net):
     assert 0.1 < statistics[4] < 0.9
 
 
+def test_only_means_beyond_the_bounds_are_pulled_back():
+    fast, _, samples = both_paths("box", hidden=[], saturation_weight=0.5, entropy_weight=0)
+    fast.load(fast.save() | {"policy.net.0.weight": np.zeros((3, 5), "f"), "policy.net.0.bias": np.float32([3, 1, -2])})
+    gradient, indifferent = np.empty_like(fast.path.parameters), samples._replace(advantages=0 * samples.advantages)
+    compiled_path.minibatch_gradient(
+        fast.path.parameters, fast.path.layout, indifferent, np.arange(100), fast.update_settings(0), gradient
+    )
+    assert gradient[18:21] == pytest.approx([3 - 1.1, 0, -2 + 1.1], abs=1e-5)  # after 3 deviations and 15 weights
+
+
 @pytest.mark.parametrize("settings", [{}, {"max_gradient_norm": None}, {"target_kl": 0.05, "learning_rate": 0.02}])
 @pytest.mark.parametrize("action", ACTIONS)
 def test_both_paths_make_the_same_updates(action, settings):
@@ -142,6 +152,7 @@ def test_the_critic_bootstraps_at_time_limits_only(terminates, value):
         env={"id": "toys:Steady", "kwargs": {"terminates": terminates}},
         parameters={"pay": {"range": [0.5, 2]}},
         learner=learner | {"normalise_rewards": False, "normalise_observations": False},
+        observation={"parameters": "hidden"},
     )
     with collector_for(settings, 4, [1.0]) as collector:
         ppo = Ppo(settings.learner, collector.spaces, np.random.default_rng(0))
@@ -227,6 +238,7 @@ EFFECTS = {
     "value_weight": (0, lambda x, y: x.moved["critic"] == 0 < y.moved["critic"]),
     "entropy_weight": (9, lambda x, y: x.saved["policy.log_std"] > 0.15 > y.saved["policy.log_std"]),
     "entropy_schedule": ("constant", lambda x, y: (x.last.entropy_weight, y.last.entropy_weight) == (1e-3, 5e-4)),
+    "saturation_weight": (0.5, lambda x, _: x.last.saturation_weight == 0.5),  # its gradient has a test of its own
     "max_gradient_norm": (1e-9, lambda x, y: x.moved["policy.net"] < y.moved["policy.net"] / 1000),
     "target_kl": (1e-9, lambda x, _: x.gradient_steps == 2),
     "normalise_observations": (False, lambda x, y: x.samples.inputs[:, 1].std() < 0.6 < y.samples.inputs[:, 1].std()),
