@@ -184,6 +184,7 @@ _KINDS: dict[str, tuple[Mapping[str, str], type, str]] = {
     "curriculum": (curricula.KINDS, curricula.Curriculum, "auto"),
     "learner": (learners.KINDS, learners.Learner, "ppo"),
 }
+_NOT_IN_FORMAT_1 = {"target_share", "normalise_epsilon", "history_differences", "saturation_weight", "entropy_schedule"}
 
 
 def _find_class(section: str, kind: str) -> Any:
@@ -307,10 +308,10 @@ def _written_defaults(section: str, values: Mapping[str, Any]) -> set[str]:
     """In a section with every key written out, as in a run's config.yaml, the keys that nobody chose."""
     try:
         model = _find_class(section, _kind(section, values)).Config
-        chosen = model.model_validate(values).model_dump(exclude_defaults=True)
+        settings = model.model_validate(values)
     except (InputError, ValidationError):
         return set()
-    return values.keys() - chosen.keys() if values.keys() == model.model_fields.keys() else set()
+    return set() if model.model_fields.keys() - values.keys() - _NOT_IN_FORMAT_1 else settings.at_defaults()
 
 
 def _as_section(values: Any, section: str) -> dict[str, Any]:

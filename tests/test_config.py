@@ -167,3 +167,5 @@ def test_an_optimisers_name_matches_in_any_case():
 def test_defaults_that_were_written_out_do_not_pass_to_another_kind():
     written, change = load_config("pendulum").data(), {"curriculum.kind": "doraemon"}
     assert load_config(written, change).data() == load_config("pendulum", change).data()
+    del written["curriculum"]["target_share"]  # as the release wrote it
+    assert load_config(written, change).data() == load_config("pendulum", change).data()

@@ -11,7 +11,7 @@ from rlcore import InputError
 
 def test_a_loaded_policy_remembers_and_forgets_by_row():
     train(observation={"history": 2, "parameters": "both"})
-    policy, batch, known = rlcore.load_policy("run"), np.ones((2, 2)), {"parameters": {"mass": 1.2}}
+    policy, batch, known = rlcore.load_policy("run"), np.full((2, 2), 0.1), {"parameters": {"mass": 1.2}}
     first = policy.act(batch, **known)
     policy.reset([True, False])
     assert (policy.act(batch, **known) == first).ravel().tolist() == [True, False]

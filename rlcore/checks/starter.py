@@ -52,7 +52,7 @@ def starter_config(env: EnvConfig, import_from: str | None = None) -> str:
     effects = [Candidate("action_delay", 0, 0, 2), Candidate("action_noise", 0, 0, 0.1)]
     effects += [Candidate("actuator_gain", 1, 0.7, 1.3)] * isinstance(action, Box)
     effects += [Candidate("sensor_noise", 0, 0, 0.02)]
-    section = env.model_dump(mode="json", exclude_defaults=True)
+    section = env.model_dump(mode="json", exclude=env.at_defaults())
     if time_limit(member.env) is None:  # a trained policy might otherwise never end an episode
         section["max_episode_steps"] = 1000
     with _simulator(section, effects[0]) as simulator:

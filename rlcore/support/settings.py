@@ -83,6 +83,11 @@ class Settings(BaseModel):
         """The same, for only those that nobody has set."""
         return self.with_derived(**{name: x for name, x in values.items() if name not in self.model_fields_set})
 
+    def at_defaults(self) -> set[str]:
+        """pydantic's `exclude_defaults` passes over fields that have a serializer, as all of these do."""
+        fields = type(self).model_fields.items()
+        return {name for name, field in fields if getattr(self, name) == field.get_default(call_default_factory=True)}
+
     def keys_with(self, role: Role) -> list[str]:
         """The dotted keys of the fields with this role, here and in the sections below."""
         keys = []

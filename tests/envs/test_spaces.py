@@ -82,6 +82,7 @@ OBSERVATIONS = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @settings(SEEDED, max_examples=40)
 @given(OBSERVATIONS, boxes(1) | DISCRETE, st.sampled_from(["ppo", "reinforce", "zero-order", "dqn"]), st.integers(0, 1))

@@ -27,11 +27,11 @@ def name(tmp_path):
 
 
 def by_hand(folder="run"):
-    """The greedy actions for BATCH, from the newest checkpoint's numbers and none of rlcore's code."""
-    saved = load_file(max(Path(folder, "checkpoints").glob("*.safetensors")))
-    _, mean, variance = saved["policy.input_moments"]
-    hidden = np.tanh((BATCH - mean) / np.sqrt(variance) @ saved["policy.net.0.weight"].T + saved["policy.net.0.bias"])
-    actions = hidden @ saved["policy.net.2.weight"].T + saved["policy.net.2.bias"]
+    """The greedy actions for BATCH, from the kept iteration's numbers and none of rlcore's code."""
+    saved = load_file(max(Path(folder).glob(f"*/{summary(folder)['policy_iteration'] + 1:06d}.safetensors")))
+    _, mean, variance = saved["policy.input_moments"][:, :2]  # the rest are the critic's
+    hidden = (BATCH - mean) / np.sqrt(variance) @ saved["policy.net.0.weight"].T + saved["policy.net.0.bias"]
+    actions = hidden.clip(0) @ saved["policy.net.2.weight"].T + saved["policy.net.2.bias"]
     return pytest.approx(actions.clip(-1, 1), abs=1e-6)
 
 

@@ -19,7 +19,7 @@ def test_a_warm_start_begins_from_the_earlier_policy():
 
 
 @pytest.mark.parametrize(
-    ("kind", "key", "value"), [("ppo", "learner.activation", "relu"), ("reinforce", "learner.optimiser", "rmsprop")]
+    ("kind", "key", "value"), [("ppo", "learner.activation", "tanh"), ("reinforce", "learner.optimiser", "rmsprop")]
 )
 def test_weights_are_not_reused_under_settings_that_change_their_meaning(kind, key, value):
     train(learner=kind, iterations=1)
