@@ -92,11 +92,14 @@ def _table(text: str, names: list[str]) -> tuple[list[str], list[tuple[int, list
             found = sum(bool(_places(name, titles)) for name in names)
             tables.append(((found, -index), titles, rows[index + 1 :], delimiter))
     _, header, rows, delimiter = max(tables, key=lambda table: table[0], default=((), [], [], ","))
-    return (
-        header,
-        [(line, cells) for line, cells in rows if not cells[0].startswith("#") and cells != header],
-        delimiter,
-    )
+    samples = [(line, cells) for line, cells in rows if cells != header and not _is_comment(cells, header)]
+    return header, samples, delimiter
+
+
+def _is_comment(cells: list[str], header: list[str]) -> bool:
+    """A spreadsheet's errors, such as #N/A and #DIV/0!, begin with the same sign."""
+    is_error = len(cells) >= len(header) and re.fullmatch(r"#[^\sa-z\d.+-][^\sa-z]*", cells[0])
+    return cells[0].startswith("#") and not is_error
 
 
 def _value(cell: str, parameter: ParameterConfig, delimiter: str) -> float:

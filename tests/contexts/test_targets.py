@@ -153,6 +153,7 @@ def test_samples_are_drawn_as_whole_rows_however_they_were_saved(content):
         (CLEAN.replace("drag", "darg"), "no column 'drag'. Did you mean 'darg'"),
         (CLEAN.replace("0.2", ""), "line 3, column 'drag': it is empty"),
         (CLEAN.replace("0.2", "nan"), "line 3, column 'drag': 'nan' is not a finite number"),
+        (CLEAN.replace("1.5", "#N/A"), "line 4, column 'mass': '#N/A' is not a"),
         (CLEAN.replace("0.9", "1.9"), r"line 4, column 'drag': 1.9 lies outside the parameter's bounds \[0, 1\]"),
         (CLEAN.replace(".", ","), "line 2.*4 cells, but the header 2"),
         (CLEAN.replace("1.5", '"1,500"'), "thousands or decimals"),
