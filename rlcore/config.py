@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+from gymnasium.spaces import Box
 from pydantic import BaseModel, Field, PrivateAttr, SerializeAsAny, ValidationError, field_validator
 
 from rlcore import presets
@@ -14,8 +15,10 @@ from rlcore.contexts.parameters import Correlations, ParameterConfig
 from rlcore.contexts.samples_file import TargetConfig, checksum, read_samples
 from rlcore.contexts.space import ContextSpace
 from rlcore.curricula import base as curricula
+from rlcore.envs.batch import Batch
+from rlcore.envs.each import expanded
 from rlcore.envs.make import EnvConfig
-from rlcore.errors import InputError, suggest
+from rlcore.errors import InputError, ParameterProblems, Problems, suggest
 from rlcore.learners import base as learners
 from rlcore.rewards.config import RewardConfig
 from rlcore.rollout.observer import ObservationConfig
@@ -25,7 +28,7 @@ from rlcore.support.plugins import find_kind
 from rlcore.support.settings import FilePath, Fixed, Operational, Settings, canonical, explain
 from rlcore.support.yaml_file import Document, KeyPath, parse_yaml, read_yaml
 
-MAX_PARAMETERS = 50
+MAX_PARAMETERS = 1000
 MAX_ITERATIONS = 100_000
 ITERATIONS_IN_A_BUDGET = 50
 SHORTEST_ITERATION = 2048
@@ -146,7 +149,8 @@ class RunConfig(Settings):
         """As JSON data, with every default written out."""
         data = self.model_dump(mode="json")
         for name, parameter in self.parameters.items():
-            data["parameters"][name] = parameter.model_dump(mode="json", exclude_none=True)
+            repeated = parameter.at_defaults() if parameter.match_of else None  # there may be hundreds
+            data["parameters"][name] = parameter.model_dump(mode="json", exclude_none=True, exclude=repeated)
         return data
 
     def given(self) -> dict[str, Any]:
@@ -158,15 +162,25 @@ class RunConfig(Settings):
             name: parameter.model_copy(update={"nominal": nominal[name]}) if parameter.nominal is None else parameter
             for name, parameter in self.parameters.items()
         }
-        for name, parameter in parameters.items():
-            if parameter.range and parameter.nominal is None and not parameter.start:
-                raise InputError(f"parameters.{name}: its own value is unknown. Add `nominal:` beside `range`.")
+        unknown = [name for name, p in parameters.items() if p.range and p.nominal is None and not p.start]
+        ParameterProblems.raise_any(dict.fromkeys(unknown, "its own value is unknown. Add `nominal:` beside `range`."))
         return self.with_parameters(parameters)
 
-    def with_defaults_for(self, max_episode_steps: int | None, continuous_actions: bool) -> Self:
+    def with_each_expanded(self) -> Self:
+        parameters = expanded(self.env, self.parameters)
+        if len(parameters) > MAX_PARAMETERS:
+            raise InputError(f"parameters: `each` makes {len(parameters):,}, over the limit of {MAX_PARAMETERS:,}.")
+        return self.with_parameters(parameters)
+
+    def with_defaults_for(self, batch: Batch) -> Self:
         """Those that depend on the environment."""
-        evaluation = self.evaluation
-        derived = self.learner_class().derived_settings(max_episode_steps, continuous_actions)
+        evaluation, max_episode_steps = self.evaluation, batch.max_episode_steps
+        derived = self.learner_class().derived_settings(max_episode_steps, isinstance(batch.action_space, Box))
+        # More rows leave each fewer steps, which only does no harm where episodes go on in the next iteration.
+        carries = self.carry_episodes and getattr(self.curriculum, "particles", "fresh") == "fresh"
+        if batch.preferred_size and carries and self.learner.kind == "ppo":
+            rollout_steps = min(getattr(self.learner, "rollout_steps", 0), self.steps_per_iteration)
+            derived["envs"] = max(min(batch.preferred_size, rollout_steps // 32), self.learner.envs)
         if self.warm_start:  # its weights bring their own
             derived.pop("activation", None)
         if self.iterations == MAX_ITERATIONS and max_episode_steps:
@@ -247,11 +261,14 @@ def build_config(
     def locate(path: KeyPath) -> str:
         return "--set" if any(path[: len(key)] == key[: len(path)] for key in changed) else document.locate(path)
 
+    problems: list[str] = []
+
     def validate(model: type[BaseModel], values: Any, path: KeyPath) -> Any:
         try:
             return model.model_validate(values, context={"folder": folder})
         except ValidationError as error:
-            raise InputError(explain(error, model, path, locate)) from None
+            problems.extend(explain(error, model, path, locate))
+            return model.model_construct()  # so that the other sections' problems are found too
 
     for section in _KINDS:
         values = _as_section(data.get(section), section)
@@ -271,11 +288,15 @@ def build_config(
     # A section left empty, with all its lines commented out, means its defaults.
     empty = {key for key in ("correlations", "observation", "evaluation") if data.get(key) is None}
     config = validate(RunConfig, {key: value for key, value in data.items() if key not in empty}, ())
+    if problems:
+        raise Problems(*problems)
     config._folder, config._samples_copy = config.import_from or folder or "", samples_copy
     for name, parameter in config.parameters.items():
         if not (parameter.has_target or config.target):
             where = locate(("parameters", name))
-            raise InputError(f"{where}: parameters.{name}: give `range: [low, high]`, `values` or a `target`.")
+            problems.append(f"{where}: parameters.{name}: give `range: [low, high]`, `values` or a `target`.")
+    if problems:
+        raise Problems(*problems)
     return _with_dependent_defaults(config)
 
 

@@ -1,11 +1,37 @@
 """The errors that users see. Each message names the cause and, where there is one, the cure."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 
 class InputError(ValueError):
     """A config, file or argument is wrong. Trying again cannot help; commands exit with 2."""
+
+
+class Problems(InputError):
+    """Several at once, a line each, so that one look at the config mends them all."""
+
+    MOST_SHOWN = 20
+
+    def __init__(self, *lines: str) -> None:
+        super().__init__(*lines)
+
+    def __str__(self) -> str:
+        more = len(self.args) - self.MOST_SHOWN
+        return "\n".join([*self.args[: self.MOST_SHOWN], *([f"And {more} more."] if more > 0 else [])])
+
+
+class ParameterProblems(Problems):
+    """Each line is about one parameter, and the others may be sound."""
+
+    @classmethod
+    def raise_any(cls, by_name: Mapping[str, str]) -> None:
+        if by_name:
+            error = cls(*(f"parameters.{name}: {problem}" for name, problem in by_name.items()))
+            error.names = list(by_name)
+            raise error
+
+    names: list[str]
 
 
 class RunError(RuntimeError):

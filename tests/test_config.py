@@ -68,10 +68,10 @@ def test_files_as_people_save_them(content):
         (CLEAN.replace("Pendulum-v1", "!!python/object/apply:os.getcwd []"), "line 2: YAML tags"),
         ("", "must hold sections"),
         (b"\x89PNG\xff\x00", "not readable text"),
-        ("#" * 200_000, "limit of 128 KiB"),
+        ("#" * 600_000, "limit of 512 KiB"),
         ("a: " + "[" * 5000, "limit of 20 levels"),
         ("a: &a [*a]", "contains itself"),
-        ("a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(12)), "10,000 values"),
+        ("a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i}, ' * 9}]\n" for i in range(12)), "40,000 values"),
     ],
     ids=lambda value: str(value)[-30:],
 )

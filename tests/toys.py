@@ -326,3 +326,47 @@ class Gauge(Slider):
 class Stuck(Slider):
     def reset(self, **options):
         time.sleep(600)
+
+
+class Mirror(gymnasium.Env):
+    """Shows its last three-part action."""
+
+    action_space = observation_space = Box(-1000, 1000, (3,))
+    dt = 0.02
+
+    def __init__(self, split=False, **attributes):
+        self.split = split
+        vars(self).update(attributes)
+        if split:
+            parts = {"count": Discrete(9), "echo": self.action_space, "twice": self.action_space}
+            self.observation_space = gymnasium.spaces.Dict(parts)
+
+    def show(self, action):
+        action = action + np.array([getattr(self, "sensor_bias", 0), 0, 0], np.float32)
+        return {"count": self.count % 9, "echo": action, "twice": 2 * action} if self.split else action
+
+    def reset(self, *, seed=None, options=None):
+        self.count = 0
+        return self.show(np.zeros(3, np.float32)), {}
+
+    def step(self, action):
+        self.count += 1
+        return self.show(action), 0.0, False, False, {}
+
+
+class Weighted(gymnasium.Env):
+    """Many parameters, of which two matter."""
+
+    action_space = observation_space = Box(-1, 1, (1,))
+
+    def __init__(self, count):
+        self.weights, self.pay = np.ones(count), 1.0
+
+    def reset(self, *, seed=None, options=None):
+        self.steps = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        reward = self.weights[7] - 10 * (self.weights[42] - 1) ** 2 + self.weights.mean()
+        return np.zeros(1, np.float32), self.pay * reward, self.steps == 4, False, {}

@@ -1,6 +1,5 @@
 """The flows that compare curricula and sweep settings."""
 
-import os
 import uuid
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from rlcore.studies.plan import Study, Trial, plan_comparison, plan_sweep
 from rlcore.studies.results import conclude, open_parent_run
 from rlcore.studies.trial import Surroundings, finished_result, stop_processes, tracking_variables
 from rlcore.support.home import redact
+from rlcore.support.threads import CORES, cores
 from rlcore_flows.bookkeeping import PartlyFailed, default_folder, name_mlflow_run, prefect_tags, rlcore_flow
 from rlcore_flows.cluster import dask_runner
 from rlcore_flows.commands.studies import require_usable_workers
@@ -67,17 +67,17 @@ def sweep(
 def _carry_out(study: Study, workers: int | None, dask: str | None) -> dict[str, Any]:
     require_usable_workers(workers, dask)
     key, trials = study.open()
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    workers = workers or cores()
     # Threads suffice, since each trial has a process of its own.
-    runner = dask_runner(dask, study.out, study.base.folder) if dask else ThreadPoolTaskRunner(workers or cores)
+    runner = dask_runner(dask, study.out, study.base.folder) if dask else ThreadPoolTaskRunner(workers)
     tags = prefect_tags()
     parent = open_parent_run(study, key, tags)
     name_mlflow_run(parent["mlflow_run_id"], parent["mlflow_url"])
     if parent["mlflow_run_id"]:
         tags["mlflow.parentRunId"] = parent["mlflow_run_id"]
-    results = conclude(
-        study, key, trials, _run_missing(trials, runner, Surroundings(uuid.uuid4().hex, tags, tracking_variables()))
-    )
+    share = {CORES: str(1 if dask else max(cores() // workers, 1))}
+    surroundings = Surroundings(uuid.uuid4().hex, tags, tracking_variables() | share)
+    results = conclude(study, key, trials, _run_missing(trials, runner, surroundings))
     if any("error" in run for run in results["runs"]):
         raise PartlyFailed(results["verdict"][-1], results)
     return results

@@ -1,20 +1,24 @@
 """Trying a config out before a run is spent on it."""
 
 import logging
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
-from rlcore.checks.probing import ROWS, Finding, check_parameters
+from rlcore.checks.contract import check_backend
+from rlcore.checks.parameters import Finding, check_parameters
+from rlcore.checks.probing import ROWS
 from rlcore.checks.reward_validation import Validation, validate_reward
 from rlcore.checks.warm_start import adopt_warm_start
 from rlcore.checks.wrappers import check_wrappers
 from rlcore.config import RunConfig
+from rlcore.contexts.parameters import Correlations
 from rlcore.curricula.auto_bound import RANDOM_EPISODES
 from rlcore.envs.build import make_batch
 from rlcore.envs.spaces import ActionMap
-from rlcore.errors import InputError
+from rlcore.errors import InputError, ParameterProblems, Problems, RunError
 from rlcore.learners.base import KINDS
 from rlcore.rollout.actors import RandomActor
 from rlcore.rollout.observer import Observer, Spaces
@@ -43,28 +47,64 @@ class Checked:
 
 
 def check(config: RunConfig) -> Checked:
-    """Raises InputError, naming the setting, unless the config and every parameter work."""
-    config, spaces = resolve(config)
-    config.new_curriculum()
-    config.context_space().gaussian("target")
-    _require_fitting_learner(config, spaces)
-    config, warm_start = adopt_warm_start(config, spaces)
+    """Raises InputError, naming every setting that is wrong, unless the config and every parameter work."""
+    problems: list[str] = []
+    config, spaces = _resolve_what_binds(config, problems)
+    warm_start, findings = None, []
+    if not problems:  # these may name a parameter that has been left out
+        with _gathering(problems):
+            config.new_curriculum()
+            config.context_space().gaussian("target")
+        with _gathering(problems):
+            _require_fitting_learner(config, spaces)
+            config, warm_start = adopt_warm_start(config, spaces)
     spaces = Observer(config.observation, spaces.observation, spaces.action, config.context_space()).spaces
-    check_wrappers(config)
+    with _gathering(problems):
+        check_wrappers(config)
+    if ":" in config.env.backend:
+        check_backend(config)  # nothing can be played on one that breaks the contract
     with config.simulator() as simulator:
-        findings = check_parameters(config, simulator)
+        with _gathering(problems):
+            findings = check_parameters(config, simulator)
+        if problems:
+            raise Problems(*dict.fromkeys(problems))
         validation = validate_reward(config) if config.reward else None
         if validation and validation.failures:
             raise InputError(f"reward.path: {validation.net} cannot be trained under. {validation.verdict()[0]}")
         return Checked(config, spaces, findings, random_return(config, simulator, spaces), validation, warm_start)
 
 
-def resolve(config: RunConfig) -> tuple[RunConfig, Spaces]:
-    """Ask the environment for its nominal values and its spaces."""
+@contextmanager
+def _gathering(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        problems += error.args if isinstance(error, Problems) else [str(error)]
+    except RunError:
+        if not problems:  # which may well be its cause
+            raise
+
+
+def _resolve_what_binds(config: RunConfig, problems: list[str]) -> tuple[RunConfig, Spaces]:
+    """`resolve`, without the parameters that cannot be set, so that the others are still tried."""
     make_importable(config.folder)
+    while config.parameters:
+        try:
+            config = config.with_each_expanded()
+            return resolve(config)
+        except ParameterProblems as error:
+            problems += error.args
+            rest = {name: parameter for name, parameter in config.parameters.items() if name not in error.names}
+            config = config.with_parameters(rest).with_derived(correlations=Correlations(), target=None)
+    raise Problems(*problems)
+
+
+def resolve(config: RunConfig) -> tuple[RunConfig, Spaces]:
+    """Ask the environment for the matches of `each`, its nominal values and its spaces."""
+    make_importable(config.folder)
+    config = config.with_each_expanded()
     with closing(make_batch(config.env, config.parameters, 1)) as batch:
-        config = config.with_nominal(batch.nominal).with_target_checksum()
-        config = config.with_defaults_for(batch.max_episode_steps, ActionMap(batch.action_space).continuous)
+        config = config.with_nominal(batch.nominal).with_target_checksum().with_defaults_for(batch)
         return config, Observer(
             config.observation, batch.observation_space, batch.action_space, config.context_space()
         ).spaces

@@ -1,26 +1,14 @@
-"""Showing that each parameter works.
-
-Reading a value back proves nothing, so each parameter must change a trajectory that is
-otherwise the same: same seeds, same actions.
-"""
+"""Playing the same random actions from the same seeds, at any values of the parameters."""
 
 import logging
-import math
-from contextlib import closing
-from dataclasses import dataclass
-from itertools import chain
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Text
 
-from rlcore.checks.read_outs import leaves_a_trace
-from rlcore.config import RunConfig
-from rlcore.envs.effects import is_effect
-from rlcore.envs.make import make_env
-from rlcore.envs.physics.adapters import adapter_for
 from rlcore.envs.spaces import ActionMap, flatten
-from rlcore.errors import InputError, NonFiniteError, RunError
+from rlcore.errors import NonFiniteError, RunError
 from rlcore.rollout.actors import RandomActor
 from rlcore.rollout.simulator import Simulator
 from rlcore.support.seeds import stage_rng
@@ -29,15 +17,6 @@ ROWS = 4
 GLANCE, SEARCH = 100, 2000  # steps of each row: for every value, and for those that seem to do nothing
 
 log = logging.getLogger("rlcore")
-
-
-@dataclass(frozen=True)
-class Finding:
-    name: str
-    nominal: float
-    low: float
-    high: float
-    result: str
 
 
 class Moment(NamedTuple):
@@ -49,9 +28,14 @@ class Moment(NamedTuple):
     observations: np.ndarray
 
 
-class Prober:
-    """Plays the same random actions from the same seeds, at any values of the parameters."""
+Stop = Callable[[list[Moment]], bool]
 
+
+def _same(first: Moment, second: Moment) -> bool:
+    return all(map(np.array_equal, first, second))
+
+
+class Prober:
     def __init__(self, simulator: Simulator, rows: int = ROWS, *, anew: bool = False) -> None:
         """With `anew`, every trace gets new environments."""
         self.anew = anew
@@ -59,6 +43,8 @@ class Prober:
         self.base = self.context_space.base()
         self.reads_text = False
         """Known once a trace is played. In text, changing only the wording is what a parameter is for."""
+        self.independent_rows = True
+        """Likewise."""
         self._base_traces: dict[int, list[Moment]] = {}
 
     def base_with(self, index: int, value: float) -> np.ndarray:
@@ -66,10 +52,15 @@ class Prober:
         values[index] = value
         return values
 
-    def differs(self, values: np.ndarray, steps: int) -> bool:
-        """Whether `values` give another trajectory than the base does."""
-        pairs = zip(chain(*self.base_trace(steps)), chain(*self.trace(values, steps)), strict=True)
-        return not all(np.array_equal(first, second) for first, second in pairs)
+    def differs(self, values: np.ndarray, steps: int, *, hurried: bool = False) -> bool:
+        """Whether `values` give another trajectory than the base does. If `hurried`, it ends once they have."""
+        base = self.base_trace(steps)
+        trace = self.trace(values, steps, until=lambda trace: hurried and not _same(trace[-1], base[len(trace) - 1]))
+        return not all(map(_same, trace, base))
+
+    def shows_at_once(self, values: np.ndarray) -> bool:
+        """Whether the observation of a reset already tells `values` from the base."""
+        return not np.array_equal(self.trace(values, 0)[0].observations, self.base_trace(GLANCE)[0].observations)
 
     def repeats(self) -> bool:
         """Whether the same seeds give the same trajectory, if need be in new environments, which are then kept to."""
@@ -106,107 +97,39 @@ class Prober:
             self._base_traces[steps] = self.trace(self.base, steps)
         return self._base_traces[steps]
 
-    def trace(self, values: np.ndarray, steps: int, reseeded: bool = False) -> list[Moment]:
+    def trace(
+        self, values: np.ndarray, steps: int, reseeded: bool = False, until: Stop = lambda _: False
+    ) -> list[Moment]:
+        """The reset, and then each step."""
         try:
-            return self._play(values, steps, reseeded)
+            return self._play(values, steps, reseeded, until)
         except NonFiniteError:
             raise
         except RunError:  # a crash that does not repeat says nothing about these values
-            return self._play(values, steps, reseeded)
+            return self._play(values, steps, reseeded, until)
 
-    def _play(self, values: np.ndarray, steps: int, reseeded: bool) -> list[Moment]:
-        trace, rows = [], self._rows
+    def _play(self, values: np.ndarray, steps: int, reseeded: bool, until: Stop) -> list[Moment]:
+        rows, shape = self._rows, (self._rows * (steps + 1), len(self.base))
         if self.anew:
             self.simulator.close()
         world, actions = stage_rng(0, "check").spawn(2)
-        seeds = world.integers(2**31, size=rows * (steps + 1))
+        seeds = world.integers(2**31, size=shape[0])
         seeds[1:] ^= reseeded
-        script = np.resize(values, (len(seeds), len(self.base))), seeds
+        script = np.resize(values, shape) if values.ndim > 1 else np.broadcast_to(values, shape), seeds
         with self.simulator.collector(rows, None, world, script=script) as collector:
             self.reads_text = isinstance(collector.spaces.observation, Text)
+            self.independent_rows = collector.batch.independent_rows
             actor, state = RandomActor(ActionMap(collector.spaces.action), hold=0.9), None
             collector.start()
-            for _ in range(steps):
+            nothing = np.zeros(rows, bool)
+            trace = [
+                Moment(nothing, nothing, nothing, flatten(collector.spaces.observation, collector.seen.observations))
+            ]
+            while len(trace) <= steps and not until(trace):
                 chosen, state = actor.act(collector.view, state, actions)
                 rewards, terminated, truncated, _ = collector.step(chosen)
+                if collector.divergence:
+                    raise collector.divergence
                 observations = flatten(collector.spaces.observation, collector.reached.observations)
                 trace.append(Moment(rewards, terminated, terminated | truncated, observations))
         return trace
-
-
-def check_parameters(config: RunConfig, simulator: Simulator) -> list[Finding]:
-    prober = Prober(simulator)
-    space, (lows, highs) = prober.context_space, prober.context_space.extent()
-    repeatable = prober.repeats()
-    findings = []
-    for index, (name, parameter) in enumerate(config.parameters.items()):
-        base, dead = prober.base[index], []
-        for end in (lows[index], highs[index]):
-            values = prober.base_with(index, end)
-            try:
-                works = math.isclose(end, base) or prober.differs(values, GLANCE)
-                if parameter.check and not (works or prober.differs(values, SEARCH)):
-                    dead.append(end)
-            except RunError as error:
-                raise InputError(f"parameters.{name}: its extreme {end:g} does not work. {error}") from error
-        if dead:
-            raise InputError(_dead_message(config, name, base, dead))
-        result = "waived" if not parameter.check else "works" if repeatable else "finite, but unproven"
-        if result == "works" and _only_a_read_out(config, prober, index):
-            result = "changes only a read-out"
-            log.warning(
-                "parameters.%s changes what is observed, but no motion, reward or ending. That is right for a sensor. "
-                "Otherwise the environment has cached values derived from it: use a `setter` that updates them too.",
-                name,
-            )
-        findings.append(Finding(name, space.nominal[index], lows[index], highs[index], result))
-    for corner in (lows, highs) if len(lows) > 1 else ():
-        try:
-            prober.trace(corner, GLANCE)
-        except RunError as error:
-            raise InputError(f"parameters: their extremes do not work together. {error}") from error
-    if repeatable:
-        _require_own_values(config, prober)
-    return findings
-
-
-def _only_a_read_out(config: RunConfig, prober: Prober, index: int) -> bool:
-    (name, parameter), ends = list(config.parameters.items())[index], np.array(prober.context_space.extent())[:, index]
-    trials = [prober.base_with(index, end) for end in ends if not math.isclose(end, prober.base[index])]
-    return (
-        not is_effect(name, parameter)
-        and not prober.reads_text
-        and not any(leaves_a_trace(config, prober.base, values) for values in trials)
-        and not any(map(prober.changes_the_task, trials))
-    )
-
-
-def _require_own_values(config: RunConfig, prober: Prober) -> None:
-    """Environments in one process must not share what a parameter sets."""
-    workers = config.env.workers
-    if ROWS <= workers < max(config.learner.envs, prober.simulator.width):
-        prober = Prober(prober.simulator, workers + 1, anew=prober.anew)  # so that the first row has a neighbour
-    (lows, highs), base = prober.context_space.extent(), prober.base
-    if prober.leaks(base, reseeded=True):
-        log.warning("Environments share their randomness, so episodes affect each other. Use `self.np_random`.")
-        return
-    far = np.where(highs - base > base - lows, highs, lows)
-    for index, (name, parameter) in enumerate(config.parameters.items()):
-        if not parameter.check or is_effect(name, parameter):
-            continue
-        if prober.leaks(prober.base_with(index, far[index])):
-            raise InputError(
-                f"parameters.{name}: setting it in one environment changes the others, so they share it: as a "
-                "global, a class's object or a default argument. Give each its own copy in `__init__`."
-            )
-
-
-def _dead_message(config: RunConfig, name: str, base: float, dead: list[float]) -> str:
-    with closing(make_env(config.env)) as env:
-        hint = adapter_for(env).hints.get(config.parameters[name].path or name)
-    return (
-        f"parameters.{name}: it has no effect. Trajectories at {' and '.join(f'{end:g}' for end in dead)} are "
-        f"the same as at {base:g}. "
-        + (hint or "If the environment derives other values from it, use a `setter` that updates them too.")
-        + " If it only matters in states that random play never reaches, add `check: false`."
-    )

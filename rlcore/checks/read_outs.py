@@ -3,13 +3,14 @@
 Undo the first half way through an episode, and the state stays changed. Undo the second, and nothing is left of it.
 """
 
+from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
 import numpy as np
 
 from rlcore.config import RunConfig
-from rlcore.envs.effects import is_effect
+from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.physics.randomized import RandomizedEnv
 from rlcore.envs.spaces import flatten, stack
 from rlcore.envs.watchdog import Hung, watchdog
@@ -18,9 +19,8 @@ EPISODES = 3
 STEPS = 30
 
 
-def leaves_a_trace(config: RunConfig, base: np.ndarray, values: np.ndarray) -> bool:
+def leaves_a_trace(config: RunConfig, own: Mapping[str, ParameterConfig], base: np.ndarray, values: np.ndarray) -> bool:
     """Whether episodes that begin at `values` and go on at `base` end otherwise than those at `base` throughout."""
-    own = {name: parameter for name, parameter in config.parameters.items() if not is_effect(name, parameter)}
     base, values = (x[[name in own for name in config.parameters]] for x in (base, values))
     try:
         plain, switched = (RandomizedEnv(config.env, own) for _ in range(2))
@@ -45,7 +45,7 @@ def _play(
     for step in range(STEPS):
         if switch and step == switch[0]:
             member.turn_knobs(switch[1].tolist())
-        observation, _, terminated, truncated, _ = env.step(env.action_space.sample())
+        observation, _, terminated, truncated, _ = member.step(env.action_space.sample())
         trace.append(flatten(env.observation_space, stack(env.observation_space, [observation])))
         if terminated or truncated:
             break

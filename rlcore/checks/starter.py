@@ -4,17 +4,21 @@ import json
 import math
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from gymnasium.spaces import Box, Text
+from gymnasium.spaces import Text
 
 from rlcore.checks.check import resolve
 from rlcore.checks.probing import GLANCE, Prober
 from rlcore.config import load_config
 from rlcore.contexts.parameters import ParameterConfig
-from rlcore.envs.make import EnvConfig, time_limit
-from rlcore.envs.physics.knobs import Allowed
+from rlcore.envs.allowed import Allowed
+from rlcore.envs.backends.choice import has_single_env
+from rlcore.envs.backends.vector_env import make_vector
+from rlcore.envs.build import make_batch
+from rlcore.envs.make import EnvConfig, factory_of
+from rlcore.envs.physics.adapters import adapter_for
+from rlcore.envs.physics.knobs import numeric_paths
 from rlcore.envs.physics.randomized import RandomizedEnv
 from rlcore.errors import InputError, RunError
 from rlcore.rollout.simulator import Simulator
@@ -23,46 +27,47 @@ ACTIVE = 3
 MOST_TRIED = 60
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(NamedTuple):
     path: str
-    nominal: float
-    low: float
-    high: float
-    relative: bool = False
-
-    def settings(self) -> dict[str, Any]:
-        return {"range": [self.low, self.high]} | dict.fromkeys(self.flags(), True)
-
-    def flags(self) -> list[str]:
-        return ["relative"] * self.relative + ["integer"] * (self.path == "action_delay")
+    settings: dict[str, Any]
+    meaning: str
 
     def line(self) -> str:
-        name = self.path if self.path.replace(".", "_").isidentifier() else json.dumps(self.path)
-        meaning = "a multiple of the model's own values" if self.relative else f"nominal {self.nominal:g}"
-        flags = "".join(f", {flag}: true" for flag in self.flags())
-        return f"{name}: {{range: [{self.low:g}, {self.high:g}]{flags}}} # {meaning}"
+        name = self.path if self.path.replace(".", "_").isidentifier() else json.dumps(self.path, ensure_ascii=False)
+        low, high = self.settings["range"]
+        flags = "".join(f", {flag}: true" for flag in self.settings if flag != "range")
+        return f"{name}: {{range: [{low:g}, {high:g}]{flags}}} # {self.meaning}"
+
+
+_EFFECTS = [
+    Candidate("action_delay", {"range": [0, 2], "integer": True}, "nominal 0"),
+    Candidate("action_noise", {"range": [0, 0.1]}, "nominal 0"),
+    Candidate("actuator_gain", {"range": [0.7, 1.3]}, "nominal 1"),
+    Candidate("observation_delay", {"range": [0, 2], "integer": True}, "nominal 0"),
+    Candidate("sensor_noise", {"range": [0, 0.02]}, "nominal 0"),
+    Candidate("sensor_bias", {"range": [-0.02, 0.02], "each": True}, "nominal 0"),
+]
 
 
 def starter_config(env: EnvConfig, import_from: str | None = None) -> str:
-    member = RandomizedEnv(env, {})
-    with closing(member.env):
-        candidates = list(_candidates(member))[:MOST_TRIED]
-        action, text = member.env.action_space, isinstance(member.env.observation_space, Text)
-    effects = [Candidate("action_delay", 0, 0, 2), Candidate("action_noise", 0, 0, 0.1)]
-    effects += [Candidate("actuator_gain", 1, 0.7, 1.3)] * isinstance(action, Box)
-    effects += [Candidate("sensor_noise", 0, 0, 0.02)]
+    with closing(make_batch(env, {}, 1)) as batch:
+        text, limit = isinstance(batch.observation_space, Text), batch.max_episode_steps
+    candidates, has_servos = _own_candidates(env)
+    # A gain would scale a servo's set point, as a gear does.
+    effects = [effect for effect in _EFFECTS if not (has_servos and effect.path == "actuator_gain")]
     section = env.model_dump(mode="json", exclude=env.at_defaults())
-    if time_limit(member.env) is None:  # a trained policy might otherwise never end an episode
+    if limit is None:  # a trained policy might otherwise never end an episode
         section["max_episode_steps"] = 1000
     with _simulator(section, effects[0]) as simulator:
         prober = Prober(simulator)
         repeatable = prober.repeats()
     own = [candidate for candidate in candidates if _works(section, candidate, prober.anew)]
-    general = [candidate for candidate in effects if _works(section, candidate, prober.anew)]
+    general = [x for x in effects if x.path not in (y.path for y in own) and _works(section, x, prober.anew)]
     if not own + general:
         raise InputError(f"Nothing that was tried changes the trajectories of {env.id}. Write a `setter` for it.")
-    active = own[:ACTIVE] or general[:1]
+    active, is_robot = own[:ACTIVE] or general[:1], hasattr(factory_of(env.id), "as_env")
+    if is_robot:
+        active += [x for x in own + general if x.path.endswith((".added_mass", ".push", "action_delay"))]
 
     def listed(found: list[Candidate]) -> list[str]:
         return [f"  {'' if candidate in active else '# '}{candidate.line()}" for candidate in found]
@@ -76,29 +81,52 @@ def starter_config(env: EnvConfig, import_from: str | None = None) -> str:
         "# The policy is trained to work everywhere within these ranges.",
         "# They are guesses: set them to what your real system may have.",
         *["# The environment does not repeat itself from a seed, so some of these may do nothing."] * (not repeatable),
+        *["# A * stands for every name. With `each: true`, every match is drawn on its own."]
+        * any("*" in x.path for x in own),
         "parameters:",
         *listed(own),
-        "  # Any environment has these: steps of delay, and noise or gain between it and the policy.",
+        "  # Any environment has these: steps of delay, and noise, bias or gain between it and the policy.",
         *listed(general),
         "",
         *(["learner: dqn", ""] if text else []),
-        "# observation: {history: 4} # lets the policy infer the physics from its last steps",
-        "max_steps: 640000 # the budget",
+        ("observation: {history: 2}" if is_robot else "# observation: {history: 4}")
+        + " # lets the policy infer the physics from its last steps",
+        f"max_steps: {4_000_000 if is_robot else 640_000} # the budget",
     ]
     return "\n".join(lines) + "\n"
 
 
+def _own_candidates(env: EnvConfig) -> tuple[list[Candidate], bool]:
+    """And whether the actions go to position servos."""
+    if not has_single_env(env):
+        with closing(make_vector(env, 2)) as vector:
+            vector.reset(seed=0)
+            known, numbers = adapter_for(vector).allowed, numeric_paths(vector.unwrapped)
+        paths = list(known) or [path for path, value in numbers.items() if isinstance(value, float)]
+        return [_around(x, numbers[x], known.get(x, Allowed())) for x in paths[:MOST_TRIED] if numbers[x]], False
+    member = RandomizedEnv(env, {})
+    with closing(member.env):
+        if suggested := member.adapter.suggestions():
+            return [Candidate(path, *rest) for path, rest in suggested.items()], "actuator.*.kp" in suggested
+        return list(_candidates(member))[:MOST_TRIED], False
+
+
 def _candidates(member: RandomizedEnv) -> Iterator[Candidate]:
     for path in member.adapter.known_paths() or _constants(member):
-        for relative in (True,) if "*" in path else (False, True):
+        for relative in (False, True):
             try:
                 knob = member.knob(path, ParameterConfig(relative=relative))
             except InputError:
                 continue
             if knob.nominal and math.isfinite(knob.nominal):
-                low, high = sorted(float(f"{knob.nominal * factor:.3g}") for factor in (0.7, 1.3))
-                yield Candidate(path, knob.nominal, *_within(knob.allowed, low, high, knob.nominal), relative)
+                yield _around(path, knob.nominal, knob.allowed, relative)
             break
+
+
+def _around(path: str, nominal: float, allowed: Allowed, relative: bool = False) -> Candidate:
+    low, high = sorted(float(f"{nominal * factor:.3g}") for factor in (0.7, 1.3))
+    settings = {"range": list(_within(allowed, low, high, nominal))} | dict.fromkeys(["relative"] * relative, True)
+    return Candidate(path, settings, "a multiple of the model's own values" if relative else f"nominal {nominal:g}")
 
 
 def _within(allowed: Allowed, low: float, high: float, nominal: float) -> tuple[float, float]:
@@ -123,7 +151,7 @@ def _constants(member: RandomizedEnv) -> list[str]:
 
 
 def _simulator(env: dict[str, Any], candidate: Candidate) -> Simulator:
-    config = {"env": env, "parameters": {candidate.path: candidate.settings()}, "curriculum": "nominal"}
+    config = {"env": env, "parameters": {candidate.path: candidate.settings}, "curriculum": "nominal"}
     return resolve(load_config(config))[0].simulator()
 
 
@@ -132,7 +160,7 @@ def _works(env: dict[str, Any], candidate: Candidate, anew: bool) -> bool:
     try:
         with _simulator(env, candidate) as simulator:
             prober = Prober(simulator, anew=anew)
-            ends = [end for end in simulator.context_space.extent() if end != prober.base]
+            ends = [end for end in simulator.context_space.extent() if (end != prober.base).any()]
             return all(prober.differs(end, 2 * GLANCE) for end in ends)
     except (InputError, RunError):
         return False

@@ -10,6 +10,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.wrappers import NormalizeObservation
 
 from rlcore.config import RunConfig
+from rlcore.envs.backends.choice import has_single_env
 from rlcore.envs.make import blank_normalisers, layers, make_env
 from rlcore.envs.watchdog import Hung, watchdog
 from rlcore.errors import InputError
@@ -22,7 +23,7 @@ log = logging.getLogger("rlcore")
 
 
 def check_wrappers(config: RunConfig) -> None:
-    if config.env.unchecked_wrappers:
+    if config.env.unchecked_wrappers or not has_single_env(config.env):
         return
     with closing(make_env(config.env)) as env:
         stack, normalisers = layers(env), blank_normalisers(env)

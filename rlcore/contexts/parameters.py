@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from rlcore.errors import InputError, suggest
 from rlcore.support.settings import Settings
@@ -58,6 +58,18 @@ class ParameterConfig(Settings):
     """`module:function`, called as `function(env, value)` before every reset, in place of a path."""
     relative: bool = False
     """Values are multiples of the environment's own value."""
+    each: bool = False
+    """Draw every match of a wildcard, every item of an array or every channel on its own, as a parameter each."""
+    match_of: str | None = None
+    """Written by rlcore: the parameter with `each` that this one came from."""
+    channels: tuple[int | str, ...] | None = Field(None, min_length=1)
+    """For noise, bias, gain and delay: the places, slices (`"3:6"`) or Dict keys that it acts on. Default: all."""
+    unit: Literal["steps", "fractional_steps", "seconds"] | None = None
+    """Of a delay. Default: `steps`, which are rounded. The other two blend the two nearest steps."""
+    period: float | None = Field(None, ge=1e-3)
+    """Of a push, in seconds: one comes at a random moment of each period. Default: 2."""
+    duration: float | None = Field(None, gt=0)
+    """Of a push, in seconds. Default: 0.2."""
     nominal: float | None = None
     """The unrandomized value. Read from the environment if left out."""
     check: bool = True
@@ -78,12 +90,21 @@ class ParameterConfig(Settings):
             )
         return data
 
+    @field_validator("channels", mode="before")
+    @classmethod
+    def _one_channel_alone(cls, channels: Any) -> Any:
+        return [channels] if isinstance(channels, int | str) else channels
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.range and self.target:
             raise ValueError("give either `range` or `target`, not both")
         if self.setter and self.path:
             raise ValueError("give either `path` or `setter`, not both")
+        if self.setter and self.each:
+            raise ValueError("a `setter` gets one value, so it has no `each`")
+        if self.period and self.duration and self.duration > self.period:
+            raise ValueError("a push's `duration` cannot be longer than its `period`")
         if self.values:
             self._require_plain_values()
         ranges = [x for x in (self.range, self.bounds, *(x.range for x in (self.start, self.target) if x)) if x]

@@ -13,6 +13,7 @@ import numpy as np
 
 from rlcore.contexts.distributions import Distribution, Marginals, Samples
 from rlcore.contexts.parameters import Correlations, ParameterConfig
+from rlcore.contexts.screening import MANY, SHOWN
 from rlcore.errors import InputError
 
 MAX_REDRAWS = 100
@@ -86,7 +87,8 @@ class ContextSpace:
         settings = (
             p.setting(value) if p.labels else f"{value:.6g}" for p, value in zip(self.parameters, values, strict=True)
         )
-        return ", ".join(f"{name}={setting}" for name, setting in zip(self.names, settings, strict=True))
+        parts = [f"{name}={setting}" for name, setting in zip(self.names, settings, strict=True)]
+        return ", ".join(parts if len(parts) <= MANY else [*parts[:SHOWN], f"and {len(parts) - SHOWN} more"])
 
     def contexts(self, values: np.ndarray) -> np.ndarray:
         return np.stack([p.to_coordinate(values[..., i]) for i, p in enumerate(self.parameters)], axis=-1)

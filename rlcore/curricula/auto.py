@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import Field
 from scipy.spatial import KDTree
 
+from rlcore.contexts.screening import MANY, most_telling
 from rlcore.contexts.space import ContextSpace
 from rlcore.curricula.base import Curriculum, CurriculumConfig, Ending, Outlook, Particles, Reason, Update
 from rlcore.curricula.unit_box import UnitBox
@@ -18,6 +19,7 @@ from rlcore.support.seeds import stage_rng
 SOURCES = ("target", "worst", "eased", "scouting")
 MEMORY = 600  # episodes that returns are estimated from
 NEIGHBOURS = 8
+ALL_DIMENSIONS, TELLING_DIMENSIONS = 10, 6  # in more, every episode is about as near as the next
 PROBES = 400  # target draws whose returns are estimated
 SCOUT_UNTIL, GLANCE_UNTIL, EASE_UNTIL = 0.2, 0.5, 0.8  # as shares of the run
 GLANCE_SHARE = 0.2
@@ -77,6 +79,8 @@ class Auto(Curriculum):
         self._updates += 1
         rng, before = stage_rng(0, "auto", self._updates), self.shares
         played = np.column_stack([self._box.shares(particles.contexts), particles.returns])
+        if self._box.dimensions > MANY:  # keeps checkpoints small
+            played[:, :-1] = played[:, :-1].round(3)
         if len(played) > MEMORY:  # not the last to begin, which are the shortest
             played = rng.choice(played, MEMORY, replace=False)
         self._episodes = np.vstack([self._episodes, played])[-MEMORY:]
@@ -110,7 +114,10 @@ class Auto(Curriculum):
     def _expected(
         self, places: np.ndarray, scale: np.ndarray | float = 1.0, neighbours: int = NEIGHBOURS
     ) -> np.ndarray:
-        _, nearest = KDTree(self._episodes[:, :-1] / scale).query(places / scale, neighbours)
+        known, columns = self._episodes[:, :-1], np.arange(self._box.dimensions)
+        if len(columns) > ALL_DIMENSIONS:
+            columns = most_telling(known, self._episodes[:, -1], TELLING_DIMENSIONS)
+        _, nearest = KDTree((known / scale)[:, columns]).query((places / scale)[:, columns], neighbours)
         return self._episodes[nearest, -1].mean(1)
 
     def _find_frontier(

@@ -1,5 +1,7 @@
 """The coordinates in which the solver moves a Gaussian."""
 
+from typing import Any
+
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dtrtri
@@ -92,3 +94,49 @@ class GaussianChart:
         """Derivatives by u and B as one by the variables."""
         chain = np.where(self._logarithmic, b[self._rows, self._columns], 1.0)
         return np.concatenate([by_u[: self._shifts], by_b[self._rows, self._columns] * chain])
+
+
+class DiagonalChart(GaussianChart):
+    """The same with a diagonal B, for many parameters: a full one would have a variable for every pair."""
+
+    def __init__(self, current: Gaussian, target: Gaussian, contexts: np.ndarray, **options: Any) -> None:
+        super().__init__(current, target, contexts, **options)
+        self._scales = self._dims if self.size > self._shifts else 0
+        self.size = self._shifts + self._scales
+        self._stretch, self._log_volume = (self._spread**2).sum(0), np.log(self._spread.diagonal()).sum()
+
+    def distribution(self, x: np.ndarray) -> Gaussian:
+        u, log_b = self._split(x)
+        return Gaussian(self._current.mean + self._current.chol @ u, self._current.chol * np.exp(log_b))
+
+    def target_kl(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        u, log_b = self._split(x)
+        mean, variances = self._offset + self._spread @ u, self._stretch * np.exp(2 * log_b)
+        distance = (mean @ mean + variances.sum() - self._dims) / 2 - self._log_volume - log_b.sum()
+        return float(distance), self._join(self._spread.T @ mean, variances - 1)
+
+    def step_kl(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        u, log_b = self._split(x)
+        precisions = np.exp(-2 * log_b)
+        squares = (1 + u**2) * precisions
+        return float(((squares - 1) / 2 + log_b).sum()), self._join(u * precisions, 1 - squares)
+
+    def log_ratios(self, x: np.ndarray) -> np.ndarray:
+        u, log_b = self._split(x)
+        return -0.5 * (self._whitened - u) ** 2 @ np.exp(-2 * log_b) - log_b.sum() - self._log_p
+
+    def score(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        u, log_b = self._split(x)
+        offsets, precisions = self._whitened - u, np.exp(-2 * log_b)
+        return self._join(weights @ offsets * precisions, weights @ offsets**2 * precisions - weights.sum())
+
+    def margins(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        parts = self._floored**2 * np.exp(2 * self._split(x)[1])
+        return parts.sum(1) - 1, np.hstack([np.zeros((len(parts), self._shifts)), 2 * parts[:, : self._scales]])
+
+    def _split(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        zero = np.zeros(self._dims)
+        return x[: self._shifts] if self._shifts else zero, x[self._shifts :] if self._scales else zero
+
+    def _join(self, by_u: np.ndarray, by_log_b: np.ndarray) -> np.ndarray:
+        return np.concatenate([by_u[: self._shifts], by_log_b[: self._scales]])

@@ -8,9 +8,10 @@ from pydantic import Field, NonNegativeFloat, model_validator
 
 from rlcore.contexts.gaussian import Gaussian
 from rlcore.contexts.parameters import require_known
+from rlcore.contexts.screening import MANY
 from rlcore.contexts.space import ContextSpace
 from rlcore.curricula.base import Outlook, Particles, Reason, Update
-from rlcore.curricula.gaussian import GaussianChart
+from rlcore.curricula.gaussian import DiagonalChart, GaussianChart
 from rlcore.curricula.paced import Paced, PacedConfig
 from rlcore.curricula.solver import Estimator, Method, Step, solve_step
 from rlcore.errors import InputError
@@ -121,7 +122,7 @@ class Spdr(Paced[Gaussian]):
     def chart(self, contexts: np.ndarray) -> GaussianChart:
         config = self.config
         floor = np.array([config.std_floor.get(name, 0.0) for name in self.space.names])
-        return GaussianChart(
+        return (DiagonalChart if len(floor) > MANY else GaussianChart)(
             self.distribution,
             self.target,
             contexts,

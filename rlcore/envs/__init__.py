@@ -1,6 +1,27 @@
 """Batches of environments whose parameters can be set. Importing this registers rlcore's own."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 import gymnasium
+
+from rlcore.support.plugins import import_extra
 
 gymnasium.register("rlcore/PointMassGate-v0", "rlcore.envs.point_mass:PointMassEnv", max_episode_steps=100)
 gymnasium.register("rlcore/HomeWorld-v0", "rlcore.envs.home_world:HomeWorld", max_episode_steps=20)
+
+if TYPE_CHECKING:
+    from rlcore.envs.allowed import Allowed
+    from rlcore.envs.batch import Batch, RawObservation, StepResult
+    from rlcore.envs.robots.robot import Robot
+
+__all__ = ["Allowed", "Batch", "RawObservation", "Robot", "StepResult"]
+
+
+def __getattr__(name: str) -> Any:
+    """Imported on first use, since `Robot` needs the mujoco extra."""
+    if name == "Robot":
+        return import_extra("rlcore.envs.robots.robot", "mujoco").Robot
+    if name in __all__:
+        return getattr(import_module("rlcore.envs.batch"), name)
+    raise AttributeError(f"module 'rlcore.envs' has no attribute {name!r}")

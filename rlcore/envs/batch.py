@@ -1,12 +1,15 @@
 """The contract between the collector and a batch of environments."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
-from rlcore.errors import RunError
+from rlcore.envs.allowed import Allowed
+from rlcore.errors import InputError, RunError
 
 Observations = Any
 """Batch first: an array (of objects, for text), or a dict or tuple of such for Dict and Tuple spaces."""
@@ -28,6 +31,8 @@ class StepResult(NamedTuple):
     terminated: np.ndarray  # (n,) bool
     truncated: np.ndarray  # (n,) bool
     success: np.ndarray  # (n,) 1 or 0, NaN if the environment does not say
+    diverged: np.ndarray | None = None
+    """(n,) bool: the row's simulation blew up. It is truncated, earns 0 and keeps its last sound observation."""
 
 
 class EnvironmentFault(RunError):
@@ -42,7 +47,8 @@ class Batch(ABC):
     """`size` copies of one environment. It never resets by itself.
 
     A row idles until its first reset and after its episode ends: it keeps its observation,
-    earns 0 and reports neither ending again.
+    earns 0 and reports neither ending again. A backend is a subclass that is made as
+    `Backend(config, parameters, size)`, from the `env:` section and the parameters that are not effects.
     """
 
     size: int
@@ -51,6 +57,12 @@ class Batch(ABC):
     nominal: dict[str, float | None]
     """Each parameter's unrandomized value, or None where the environment cannot tell."""
     max_episode_steps: int | None
+    allowed: Mapping[str, Allowed] = MappingProxyType({})
+    """The values that a parameter can have at all, for those that have limits."""
+    independent_rows = True
+    """Whether an episode depends on nothing but its own seed, values and actions. If not, none is replayed."""
+    preferred_size: int | None = None
+    """The fewest rows at which it reaches its speed."""
 
     @abstractmethod
     def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> RawObservation:
@@ -63,9 +75,13 @@ class Batch(ABC):
     def halt(self) -> None:
         """Make every row idle."""
 
+    def step_seconds(self) -> float | None:
+        """For delays that are given in seconds."""
+        return None
+
     def render(self) -> np.ndarray:
         """A picture of the first row."""
-        raise NotImplementedError
+        raise InputError(f"{type(self).__name__} does not render.")
 
     def close(self) -> None:  # noqa: B027  (most batches hold nothing to release)
         pass

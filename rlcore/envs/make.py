@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 import gymnasium
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
 from pydantic import Field, field_validator
 
@@ -26,11 +27,19 @@ class WrapperConfig(Settings):
 
 class EnvConfig(Settings):
     id: Annotated[str, Fixed]
-    """A Gymnasium id, or `module:callable`. The config's folder is importable."""
+    """A Gymnasium id, `module:callable` or `module:Robot`. The config's folder is importable."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """Passed to `gymnasium.make` or to the callable."""
     wrappers: tuple[WrapperConfig, ...] = ()
     """Applied in order; each is `module:Class` or `{id: ..., kwargs: ...}`."""
+    backend: str = "auto"
+    """What steps the environments: `gymnasium`, `mujoco`, `vector` or `module:Class`. `auto` takes the fastest."""
+    threads: Annotated[int | None, Operational] = Field(None, ge=1, le=1024)
+    """Of the `mujoco` backend. Default: all cores, or in a study each run's share. Results do not depend on it."""
+    dt: float | None = Field(None, gt=0)
+    """Seconds in one step, for delays in seconds and for pushes, if the environment does not tell."""
+    delay_padding: Literal["first", "zero"] = "first"
+    """What a continuous actuator gets until a delayed action arrives: the episode's first action, or zero."""
     max_episode_steps: int | None = Field(None, ge=1, le=MAX_EPISODE_STEPS)
     """Replaces the environment's time limit. Needed if its episodes could go on for ever."""
     workers: Annotated[int, Operational] = Field(0, ge=0, le=256)
@@ -38,7 +47,7 @@ class EnvConfig(Settings):
     timeout: Annotated[float, Operational] = Field(60, gt=0, le=86_400)
     """Seconds after which one step or reset counts as hung."""
     compiled: bool = True
-    """Set to false to use Gymnasium's code even where rlcore has a compiled twin."""
+    """Set to false to use Gymnasium's code even where `auto` has a compiled or batched twin."""
     success: Literal["last", "any"] | None = None
     """Whether `info["is_success"]` must hold on the last step or on any. Null is `last`, and says if it matters."""
     unchecked_wrappers: Annotated[bool, Fixed] = False
@@ -55,10 +64,8 @@ def make_env(config: EnvConfig, prepare: Callable[[gymnasium.Env], None] = lambd
     # Copied, so that a list among the arguments is not shared between environments.
     kwargs, limit = copy.deepcopy(config.kwargs), config.max_episode_steps
     try:
-        if factory := _factory(config.id):
-            env = factory(**kwargs)
-            if not isinstance(env, gymnasium.Env):
-                raise InputError(f"env.id: {config.id} must give a gymnasium.Env, but gave {type(env).__name__}.")
+        if factory := factory_of(config.id):
+            env = _single(getattr(factory, "as_env", factory)(**kwargs), config.id)
             for layer in layers(env):
                 if limit and isinstance(layer, TimeLimit):
                     layer._max_episode_steps = limit
@@ -95,7 +102,18 @@ def blank_normalisers(env: gymnasium.Env) -> list[NormalizeObservation | Normali
     ]
 
 
-def _factory(name: str) -> Any:
+def _single(made: Any, name: str) -> gymnasium.Env:
+    """Gymnasium's own vectorisers only repeat an environment, which rlcore does itself."""
+    if isinstance(made, SyncVectorEnv | AsyncVectorEnv):
+        made.close()
+        return made.env_fns[0]()
+    if not isinstance(made, gymnasium.Env):
+        cure = " Set env.backend: vector." * isinstance(made, VectorEnv)
+        raise InputError(f"env.id: {name} must give a gymnasium.Env, but gave {type(made).__name__}.{cure}")
+    return made
+
+
+def factory_of(name: str) -> Any:
     """None for Gymnasium's ids, which may have a colon too: `module:Name-v0`."""
     if ":" not in name or not name.partition(":")[2].replace(".", "_").isidentifier():
         return None

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from rlcore.contexts.screening import MANY, SHOWN
 from rlcore.errors import InputError
-from rlcore.evaluation.robustness import Evaluator, Row, held_range
+from rlcore.evaluation.robustness import SCREENING_EPISODES, Evaluator, Row, held_range
 from rlcore.evaluation.video import film_worst, prepare_rendering
 from rlcore.runs.folder import RunFolder
 from rlcore.support.files import make_folder, write_csv, write_json
@@ -36,8 +37,9 @@ class Request:
     videos: int = 0
 
     def grid_episodes(self, parameters: int) -> int:
+        curves, screening = (SHOWN, SCREENING_EPISODES) if parameters > MANY else (parameters, 0)
         pairs = min(math.comb(parameters, 2), MAX_PAIRS)
-        return self.points * (parameters * self.point_episodes + pairs * self.points * self.pair_episodes)
+        return screening + self.points * (curves * self.point_episodes + pairs * self.points * self.pair_episodes)
 
     @property
     def pair_episodes(self) -> int:
@@ -73,7 +75,7 @@ def assess(folder: RunFolder, request: Request, out: Path) -> dict[str, Any]:
         if request.points and not exact:
             curves = {
                 name: list(evaluator.grid([name], request.points, request.point_episodes, request.beyond))
-                for name in names
+                for name in (evaluator.telling(SHOWN) if len(names) > MANY else names)
             }
             rows += itertools.chain(*curves.values())
             for pair in _telling_pairs(curves):
@@ -87,7 +89,7 @@ def assess(folder: RunFolder, request: Request, out: Path) -> dict[str, Any]:
         {f"value/{name}": x for name, x in row["at"].items()} | {k: x for k, x in row.items() if k != "at"}
         for row in rows
     ]
-    write_csv(out / "evaluation.csv", flat, ["kind", *(f"value/{name}" for name in names)])
+    write_csv(out / "evaluation.csv", flat, ["kind", *(f"value/{name}" for name in curves or names)])
     return results
 
 

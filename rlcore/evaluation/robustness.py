@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from rlcore.contexts.parameters import require_known
+from rlcore.contexts.screening import most_telling
 from rlcore.envs.build import possible_values
 from rlcore.errors import InputError, RunError
 from rlcore.evaluation import statistics
@@ -19,6 +20,8 @@ from rlcore.rollout.collector import Episodes
 from rlcore.runs.folder import RunFolder
 from rlcore.support.seeds import stage_rng
 from rlcore.support.threads import limited_threads
+
+SCREENING_EPISODES = 512
 
 Row = dict[str, Any]
 """`kind` (target, at, curve or pair), `at` (the values that were fixed) and the measures."""
@@ -59,7 +62,14 @@ class Evaluator:
     def measure(self, values: np.ndarray) -> dict[str, Any]:
         """One episode at each row of `values`."""
         episodes = self.play(values, self.seeds(len(values)))
-        return self._measures(episodes.returns, episodes.successes)
+        diverged = {"diverged": int(episodes.diverged.sum())} if episodes.diverged.any() else {}
+        return self._measures(episodes.returns, episodes.successes) | diverged
+
+    def telling(self, count: int) -> list[str]:
+        """The parameters that go most with the return on the target, in the config's order."""
+        values = self.target_values(SCREENING_EPISODES)
+        columns = most_telling(values, self.play(values, self.seeds(len(values))).returns, count)
+        return [self.context_space.names[column] for column in columns]
 
     def _measures(self, returns: np.ndarray, flags: np.ndarray) -> dict[str, Any]:
         """Success is the environment's own flag or, without one, meeting the bound."""
@@ -126,8 +136,13 @@ class Evaluator:
             if cells == 1:
                 return [{"error": str(error)}]
             return [row for half in np.array_split(values, 2) for row in self._measure_cells(half)]
-        by_cell = zip(played.returns.reshape(cells, -1), played.successes.reshape(cells, -1), strict=True)
-        return [self._measures(*cell) for cell in by_cell]
+        columns = (x.reshape(cells, -1) for x in (played.returns, played.successes, played.diverged))
+        return [
+            {"error": f"The simulation diverged in {int(diverged.sum())} of {episodes} episodes."}
+            if diverged.any()
+            else self._measures(returns, flags)
+            for returns, flags, diverged in zip(*columns, strict=True)
+        ]
 
 
 def held_range(curve: Sequence[Row], bound: float) -> tuple[float, float] | None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rlcore.config import load_config
+from rlcore.envs.batch import Batch
 from rlcore.errors import InputError
 from rlcore.evaluation.robustness import Evaluator
 from rlcore.support.plugins import import_extra
@@ -24,6 +25,12 @@ def prepare_rendering() -> dict[str, Any]:
         os.environ.setdefault("MUJOCO_GL", "osmesa" if ctypes.util.find_library("OSMesa") else "egl")
         os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     return {"env.compiled": False, "evaluation.greedy": True}
+
+
+def _frame_rate(batch: Batch) -> float:
+    """Real time, where that is watchable."""
+    rate = 1 / (batch.step_seconds() or 1)
+    return rate if 10 <= rate <= 125 else FRAMES_PER_SECOND
 
 
 def film_worst(evaluator: Evaluator, sets: Sequence[np.ndarray], count: int, out: Path) -> list[dict[str, Any]]:
@@ -42,7 +49,7 @@ def film_worst(evaluator: Evaluator, sets: Sequence[np.ndarray], count: int, out
             ):
                 collector.start(1)
                 first_frame, state = collector.batch.render(), evaluator.actor.initial_state(1)
-                with imageio.get_writer(path, fps=FRAMES_PER_SECOND, macro_block_size=2) as writer:
+                with imageio.get_writer(path, fps=_frame_rate(collector.batch), macro_block_size=2) as writer:
                     writer.append_data(first_frame)
                     while collector.running.any():
                         actions, state = evaluator.actor.act(collector.view, state, None)

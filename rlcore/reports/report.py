@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from rlcore.config import RunConfig
+from rlcore.contexts.screening import MANY, SHOWN
 from rlcore.errors import InputError
 from rlcore.evaluation.assessment import read_assessment, tested_range
 from rlcore.reports.page import Section, cell_text, write_page
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.journal import Record
+from rlcore.runs.records import recorded_std
 from rlcore.support.yaml_file import dump_yaml
 
 MAX_ROWS = 200
@@ -43,7 +45,8 @@ def write_report(folder: RunFolder) -> Path:
         Section("Learning curve", image=plots.learning_curve(history, curriculum.return_bound())),
         Section(
             "Curriculum path",
-            "Where training went. A Gaussian target is shaded to two deviations.",
+            "Where training went. A Gaussian target is shaded to two deviations."
+            + f" Of the parameters, these {SHOWN} strayed furthest from the target." * (len(config.parameters) > MANY),
             image=plots.curriculum_path(config, history),
         ),
         _reasons(history),
@@ -107,7 +110,7 @@ def _robustness(
         return
     space, last, rows = config.context_space(), history[-1]["optimizer"], assessment["rows"]
     curriculum = config.new_curriculum()
-    ends = curriculum.band(np.array(last["mean"]), np.sqrt(np.diag(last["cov"])))
+    ends = curriculum.band(np.array(last["mean"]), recorded_std(history[-1]))
     trained = dict(zip(space.names, zip(*ends, strict=True), strict=True))
     yield Section(
         "On the target",
@@ -119,6 +122,8 @@ def _robustness(
             "One parameter is fixed and the others are drawn from the target. "
             f"The training range is that of the last iteration ({curriculum.band_meaning})."
         )
+        if len(space.names) > MANY:
+            note += f" Of the {len(space.names)} parameters, these {SHOWN} go most with the return."
         yield Section(
             "Robustness",
             note,

@@ -29,6 +29,7 @@ def summarise_outcome(
     diagnosis = [
         *curriculum.diagnose([recorded_update(record) for record in history], ending),
         *_passing_success(final),
+        *_divergence(history, final),
         *_reward_hacking(history),
     ]
     return {
@@ -45,6 +46,14 @@ def _passing_success(final: Mapping[str, float]) -> Iterator[str]:
             f"{share:.0%} of the episodes reported success on some step but not on their last, and count as failures. "
             "Set env.success to `any` to count them, or to `last` to keep it so."
         )
+
+
+def _divergence(history: Sequence[Record], final: Mapping[str, float]) -> Iterator[str]:
+    cure = "Narrow the parameters' bounds, or shorten the model's timestep."
+    if share := final.get("target/diverged_share"):
+        yield f"The simulation diverged in {share:.0%} of those episodes, which count only up to there. {cure}"
+    elif troubled := sum("train/diverged_share" in record["metrics"] for record in history):
+        yield f"In {troubled} iterations a simulation diverged, which cut its episode short. {cure}"
 
 
 def _reward_hacking(history: Sequence[Record]) -> Iterator[str]:

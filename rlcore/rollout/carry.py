@@ -42,6 +42,6 @@ def replay(batch: Batch, observer: Observer, episodes: UnderWay, values: np.ndar
             running |= first
         if step < len(episodes.actions):
             history = observer.history_after(observer.view(seen, history, None, first), episodes.actions[step])
-            seen, _, terminated, truncated, _ = batch.step(episodes.actions[step])
+            seen, _, terminated, truncated, *_ = batch.step(episodes.actions[step])
             running &= ~(terminated | truncated)
     return Standing(seen, history, running)

@@ -20,6 +20,7 @@ DrawContexts = Callable[[int, np.random.Generator], np.ndarray]
 
 
 DRAWN_AT_ONCE = 256
+MOST_DIVERGED = 0.25  # of the episodes; so many say more about the simulator than about the policy
 _NO_NUMBERS = np.zeros((0, 0), np.float32)
 
 
@@ -48,6 +49,8 @@ class Episodes:
     """1 or 0, as `env.success` defines it; NaN if the environment does not say."""
     passing_successes: np.ndarray
     """1 where an episode succeeded on some step, and yet does not count as a success."""
+    diverged: np.ndarray
+    """1 where an episode was cut short because its simulation blew up."""
 
     def __len__(self) -> int:
         return len(self.returns)
@@ -152,6 +155,8 @@ class Collector:
         """For `carry_on`: earlier episodes and, if the batch has not been touched since, where it stands in them."""
         self._actions = np.zeros(self.size)
         self._finished: list[tuple[float, ...]] = []
+        self.divergence: RunError | None = None
+        """Describes the first simulation that blew up. That only ends its own episode."""
 
     def start(
         self, episodes: float = math.inf, *, paired: bool = False, step_cap: int | None = None, recorded: bool = True
@@ -176,7 +181,7 @@ class Collector:
         carried, self.carried = self.carried, None
         if carried is None:
             self.start()
-            self._taken = []
+            self._taken = [] if self.batch.independent_rows else None
             return
         episodes, standing = carried
         self._contexts[:], self._seeds[:], self._totals[:] = episodes[:3]
@@ -210,7 +215,7 @@ class Collector:
         if self._taken is not None:
             self._taken.append(actions)
         try:
-            seen, rewards, terminated, truncated, success = self.batch.step(actions)
+            seen, rewards, terminated, truncated, success, diverged = self.batch.step(actions)
         except EnvironmentFault as fault:
             raise self._blame(fault) from fault
         if self._step_cap:
@@ -236,12 +241,15 @@ class Collector:
 
         ended = ((terminated | truncated) & self.running).nonzero()[0]
         if len(ended):
+            blown_up = self._no_rows if diverged is None else diverged
+            if blown_up[ended].any():
+                self._note_divergence(int(ended[blown_up[ended].argmax()]))
             for row in ended.tolist() if self._recorded else ():
                 number = self._offset + self.episode_numbers[row]
                 best = self._totals[row, 4]
                 counted = best if self._any_step_succeeds else success[row]
                 self._finished.append(
-                    (number, *self._totals[row, :3], counted, best == 1 != counted, *self._contexts[row])
+                    (number, *self._totals[row, :3], counted, best == 1 != counted, blown_up[row], *self._contexts[row])
                 )
             self.running[ended] = False
             self._refill(ended)
@@ -264,9 +272,13 @@ class Collector:
 
     def episodes(self) -> Episodes:
         """Every episode finished so far, in the order in which they began."""
-        table = np.array(self._finished, float).reshape(-1, 6 + len(self._context_space.names))
+        table = np.array(self._finished, float).reshape(-1, 7 + len(self._context_space.names))
         table = table[table[:, 0].argsort()]
-        return Episodes(table[:, 6:].copy(), *table[:, 1:6].T.copy())
+        return Episodes(table[:, 7:].copy(), *table[:, 1:7].T.copy())
+
+    def require_few_divergences(self) -> None:
+        if self.divergence and (share := self.episodes().diverged.sum() / self._begun) >= MOST_DIVERGED:
+            raise NonFiniteError(f"{self.divergence} In all, {share:.0%} of the episodes did.")
 
     def _draw_ahead(self, draw: DrawContexts, rng: np.random.Generator) -> Iterator[tuple]:
         while True:
@@ -297,6 +309,12 @@ class Collector:
                 raise self._non_finite("observation", row)
             if self.view.action_mask is not None:
                 self._require_a_choice(self.view.action_mask, mask)
+
+    def _note_divergence(self, row: int) -> None:
+        error = self._blame(EnvironmentFault("The simulation diverged", row, non_finite=True))
+        if str(error) == DIVERGED:  # the learner's fault, and not the simulation's
+            raise error
+        self.divergence = self.divergence or error
 
     def _require_a_choice(self, action_mask: np.ndarray, rows: np.ndarray) -> None:
         counts = choices(self.spaces.action)

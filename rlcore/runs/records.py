@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rlcore.config import RunConfig
+from rlcore.contexts.screening import MANY
 from rlcore.curricula import Update
 from rlcore.runs.journal import Position, Record
 from rlcore.support.files import csv_text, write_csv
@@ -48,6 +49,16 @@ def recorded_update(record: Record) -> Update:
     return Update(**{name: record["optimizer"][name] for name in _UPDATE_COLUMNS}, metrics=own)
 
 
+def stored_cov(cov: np.ndarray) -> list[Any]:
+    """With many parameters, only its diagonal."""
+    return (cov.diagonal() if len(cov) > MANY else cov).tolist()
+
+
+def recorded_std(record: Record) -> np.ndarray:
+    cov = np.array(record["optimizer"]["cov"])
+    return np.sqrt(cov.diagonal() if cov.ndim > 1 else cov)
+
+
 def make_record(
     config: RunConfig,
     position: Position,
@@ -77,6 +88,8 @@ def make_record(
 
 
 def _context_metrics(names: list[str], mean: Sequence[float], cov: np.ndarray) -> dict[str, float]:
+    if len(names) > MANY:
+        return {}
     try:
         chol = np.linalg.cholesky(cov)
     except np.linalg.LinAlgError:  # a point mass, or a range of no width

@@ -14,6 +14,7 @@ _LEARNERS: dict[str, dict[str, Any]] = {
         "learning_rate": 5e-4,
         "gamma": 0.99,
         "gae_lambda": 0.95,
+        "envs": 16,
         "rollout_steps": 2048,
         "entropy_weight": 0.0,
         "saturation_weight": 0.0,
@@ -46,7 +47,7 @@ def from_format_1(data: Any) -> Any:
     _section(data, "curriculum", "kind").setdefault("kind", "spdr")
     sections: list[tuple[dict[str, Any], dict[str, Any]]] = [
         (data, {"ranges": "gaussian", "carry_episodes": False, "iterations": 40, "steps_per_iteration": 16_000}),
-        (env, {"unchecked_wrappers": True}),
+        (env, {"unchecked_wrappers": True, "delay_padding": "zero"}),
         (_section(data, "observation", "parameters"), {"parameters": "hidden"}),
         (_section(data, "evaluation", "keep"), {"keep": "last", "every": 1}),
         (learner, _LEARNERS.get(canonical(str(learner.get("kind", "ppo"))), {})),

@@ -22,8 +22,6 @@ from rlcore.errors import suggest
 from rlcore.support import free_form
 from rlcore.support.yaml_file import Bare, KeyPath
 
-MAX_PROBLEMS_SHOWN = 5
-
 
 def canonical(name: str) -> str:
     """Names match in any letter case, with hyphens or underscores."""
@@ -129,7 +127,9 @@ def _is_free_form(annotation: Any) -> bool:
     )
 
 
-def explain(error: ValidationError, model: type[BaseModel], prefix: KeyPath, locate: Callable[[KeyPath], str]) -> str:
+def explain(
+    error: ValidationError, model: type[BaseModel], prefix: KeyPath, locate: Callable[[KeyPath], str]
+) -> list[str]:
     """One line for each problem that pydantic found: where, which key, and what to do."""
     lines: dict[KeyPath, str] = {}
     # A misspelt key comes first, since it explains the missing one that follows.
@@ -150,7 +150,7 @@ def explain(error: ValidationError, model: type[BaseModel], prefix: KeyPath, loc
             message = problem["msg"].replace("Input should", "should").replace("Tuple", "the list") + got
         path = (*prefix, *inner)
         lines.setdefault(path, f"{locate(path)}: {'.'.join(map(str, path)) or 'config'}: {message}")
-    return "\n".join(list(lines.values())[:MAX_PROBLEMS_SHOWN])
+    return list(lines.values())
 
 
 def _follow(model: type[BaseModel], location: KeyPath) -> tuple[KeyPath, type[BaseModel]]:

@@ -1,11 +1,21 @@
 """Small matrices run fastest on one thread, and a fixed thread count keeps results repeatable."""
 
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 import scipy.linalg  # noqa: F401  (loads the BLAS that compiled code calls, so that it is limited too)
 from threadpoolctl import threadpool_limits
+
+CORES = "RLCORE_CORES"
+"""The variable by which a study shares the machine between its runs."""
+
+
+def cores() -> int:
+    """Those that this process may use."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return int(os.environ.get(CORES) or allowed)
 
 
 @contextmanager

@@ -16,9 +16,9 @@ from ruamel.yaml.scalarbool import ScalarBoolean
 
 from rlcore.errors import InputError
 
-MAX_BYTES = 128 * 1024
+MAX_BYTES = 512 * 1024
 MAX_DEPTH = 20
-MAX_VALUES = 10_000  # with aliases expanded
+MAX_VALUES = 40_000  # with aliases expanded
 
 # Web pages and chats turn spaces into no-break ones, which YAML would take as part of a key or value.
 _PASTED_SPACES = re.compile(r"(?m)(?:^|(?<=[:,-]))[ \xa0]+")

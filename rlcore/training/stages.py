@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from rlcore.config import RunConfig
+from rlcore.contexts.screening import MANY
 from rlcore.curricula import Curriculum, Outlook, Particles, SampledConfig, Update
 from rlcore.curricula.base import Reason
 from rlcore.errors import NonFiniteError
@@ -28,7 +29,7 @@ from rlcore.rollout.collector import Collector, Episodes, LearnedReward, OutOfSt
 from rlcore.rollout.simulator import Simulator
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.journal import EPISODES, Position
-from rlcore.runs.records import update_columns
+from rlcore.runs.records import stored_cov, update_columns
 from rlcore.support.seeds import stage_rng
 from rlcore.support.tensor_file import read_tensors, under_prefix, with_prefix, write_tensors
 from rlcore.training.selection import play_off
@@ -129,6 +130,7 @@ def train(job: Job, start: Path | None, budget: Budget) -> Attempt:
             if finishes:
                 # Dropping the episodes that are still running would favour short ones.
                 collector.finish(learner.policy(), rng)
+            collector.require_few_divergences()
         except OutOfSteps:
             out_of_steps = True
         except NonFiniteError as error:
@@ -161,6 +163,7 @@ def score_attempt(job: Job, attempt: Attempt) -> Attempt:
             try:
                 collector.start(settings.episodes)
                 collector.finish(actor, job.rng("sample"))
+                collector.require_few_divergences()
             except OutOfSteps:
                 return replace(attempt, steps=attempt.steps + collector.steps, out_of_steps=True)
             except NonFiniteError as error:
@@ -190,11 +193,11 @@ def solve(job: Job, attempt: Attempt) -> Solution:
     else:
         update = curriculum.update(particles, Outlook(job.progress(1), job.folder.manifest["random_return"]))
     mean, cov = curriculum.moments()
-    row = update_columns(update) | {"mean": mean.tolist(), "cov": cov.tolist(), "particles": len(particles.returns)}
+    row = update_columns(update) | {"mean": mean.tolist(), "cov": stored_cov(cov), "particles": len(particles.returns)}
     metrics = {f"curriculum/{name}": float(value) for name, value in update.metrics.items()}
     shown = (
         curriculum.space.values(curriculum.draw(SHOWN_DRAWS, job.rng("show"))).tolist()
-        if curriculum.shows_draws
+        if curriculum.shows_draws and len(mean) <= MANY
         else []
     )
     return Solution(curriculum.save(), row | {"seconds": time.perf_counter() - started}, metrics, shown)
@@ -281,6 +284,8 @@ def _summarise(config: RunConfig, stage: str, episodes: Episodes) -> dict[str, f
             "return_std": episodes.returns.std(),
             "episode_length": episodes.lengths.mean(),
         }
+        if episodes.diverged.any():
+            metrics["diverged_share"] = episodes.diverged.mean()
         if config.reward:
             metrics["learned_return"] = episodes.learned_returns.mean()
         if not np.isnan(episodes.successes).all() or episodes.passing_successes.any():

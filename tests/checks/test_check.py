@@ -84,7 +84,7 @@ def test_the_command_prints_a_random_policys_return():
         ("toys:Slider", ["mass", "drag"], "paint"),
         ("Acrobot-v1", ["LINK_MASS_1", "LINK_MASS_2", "LINK_LENGTH_1"], "actuator_gain"),
         ("LunarLander-v3", ["gravity", "main_engine_power", "density"], "wind_power"),
-        ("InvertedPendulum-v5", ["body.*.mass", "actuator.*.gear", "joint.*.damping"], "friction"),
+        ("InvertedPendulum-v5", ["body.*.mass", "actuator.*.strength", "joint.*.damping"], "friction"),
         ("FrozenLake-v1", ["action_delay"], "sensor_noise"),
     ],
 )

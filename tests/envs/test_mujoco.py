@@ -59,7 +59,7 @@ def set_joint(what, value):
     ],
 )
 def test_mujoco_edits_match_a_recompiled_model_and_do_not_drift(name, path, value, edit):
-    batch = batch_of({"id": name}, {path: {"range": [0.5, 10], "relative": value == 2}})
+    batch = batch_of({"id": name, "backend": "gymnasium"}, {path: {"range": [0.5, 10], "relative": value == 2}})
     actions = np.random.default_rng(0).uniform(-0.5, 0.5, (50, *batch.action_space.shape))
     member, expected = batch.envs[0], play_plain(recompiled(name, edit), actions)
     for earlier in (3.0, 0.7, value):
@@ -81,7 +81,7 @@ def test_an_absolute_mujoco_mass_scales_the_inertia_too():
 @pytest.mark.parametrize("path", ["friction", "geom.floor.friction", "geom.foot_geom.friction"])
 @pytest.mark.parametrize("friction", [0.3, 2.5])
 def test_hoppers_contacts_have_the_friction_asked_for(path, friction):
-    batch, seen = batch_of({"id": "Hopper-v5"}, {path: [0.1, 3]}), set()
+    batch, seen = batch_of({"id": "Hopper-v5", "backend": "gymnasium"}, {path: [0.1, 3]}), set()
     start(batch, [friction])
     for _ in range(60):
         batch.step(np.zeros((1, 3), np.float32))
@@ -118,11 +118,20 @@ def test_absolute_values_apply_before_multiples(order):
     assert hopper.env.unwrapped.model.body("torso").mass[0] == 6
 
 
-def test_a_diverged_mujoco_simulation_is_reported_and_leaves_no_log():
-    settings = config(
-        env={"id": "HalfCheetah-v5"}, parameters={"actuator.*.gear": {"range": [1, 1e12], "relative": True}}
-    )
-    with pytest.raises(RunError, match=r"diverged, in the context actuator"), collector_for(settings, 1, [1e12]) as c:
-        c.start(1)
-        c.finish(lambda *_: np.ones((1, 6), np.float32), None)
+@pytest.mark.parametrize("backend", ["gymnasium", "mujoco"])
+def test_a_diverged_simulation_ends_only_its_own_episode_and_leaves_no_log(backend):
+    parameters = {"actuator.*.gear": {"range": [1, 1e12], "relative": True}}
+    settings = config(env={"id": "HalfCheetah-v5", "backend": backend, "max_episode_steps": 5}, parameters=parameters)
+    played = []
+    for first in (1e12, 1):
+        with collector_for(settings, 3, [[first], [1], [2]]) as collector:
+            collector.start(3)
+            collector.finish(lambda *_: np.ones((3, 6), np.float32), None)
+            played.append(collector.episodes())
+            if first > 1:
+                with pytest.raises(RunError, match=r"diverged, in the context actuator.*33% of the episodes"):
+                    collector.require_few_divergences()
+    troubled, calm = played
+    assert (troubled.diverged.tolist(), troubled.lengths.tolist(), troubled.returns[0]) == ([1, 0, 0], [1, 5, 5], 0)
+    assert troubled.returns[1:].tolist() == calm.returns[1:].tolist()
     assert not list(Path().iterdir())

@@ -7,7 +7,6 @@ from batches import batch_of, play, start
 from helpers import bits, collector_for, config, train
 
 from rlcore import RunError
-from rlcore.envs.batch import EnvironmentFault
 
 
 def test_workers_give_the_same_bits():
@@ -44,11 +43,10 @@ def test_a_batch_goes_on_after_a_divergence_in_its_first_worker():
     env = {"id": "InvertedPendulum-v5", "workers": 2}
     with closing(batch_of(env, {"actuator.*.gear": {"range": [1, 1e12], "relative": True}}, 2)) as batch:
         start(batch, [1e12, 1])
-        with pytest.raises(EnvironmentFault, match="diverged") as caught:
-            batch.step(np.ones((2, 1), np.float32))
+        assert batch.step(np.ones((2, 1), np.float32)).diverged.tolist() == [True, False]
         batch.halt()
         first, second = play(batch, [1, 1], [[0.1]] * 3).swapaxes(0, 1)
-    assert (caught.value.row, first.tolist()) == (0, second.tolist())
+    assert first.tolist() == second.tolist()
 
 
 @pytest.mark.parametrize("workers", [0, 1])

@@ -15,36 +15,73 @@ from rlcore_flows.commands.shared import Config, Overrides
 
 
 def init(
-    env: Annotated[str, typer.Argument(metavar="ENV", help="A Gymnasium id, or module:callable.")],
+    env: Annotated[str, typer.Argument(metavar="ENV", help="A Gymnasium id, module:callable, or an MJCF file.")],
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: named after the environment.")] = None,
     kwarg: Annotated[
         list[str] | None,
         typer.Option(metavar="KEY=VALUE", help="An argument for the environment. May be repeated."),
     ] = None,
+    wrapper: Annotated[
+        list[str] | None,
+        typer.Option(metavar="MODULE:CLASS", help="A wrapper, or {id: ..., kwargs: {...}}. May be repeated."),
+    ] = None,
 ) -> None:
-    """Write a commented config with the parameters found in an environment."""
+    """Write a commented config with the parameters found in an environment. For an MJCF file, write a task too."""
     from rlcore.checks.starter import starter_config
-    from rlcore.config import parse_overrides
-    from rlcore.envs.make import EnvConfig
+    from rlcore.config import load_config, parse_overrides
     from rlcore.support.own_modules import make_importable
+    from rlcore.support.yaml_file import parse_yaml
 
-    path = out or Path(re.sub(r"\W+", "-", re.split("[:/]", env)[-1]).lower() + ".yaml")
+    xml = Path(env).expanduser() if env.lower().endswith((".xml", ".mjcf")) else None
+    path = out or Path(re.sub(r"\W+", "-", xml.stem if xml else re.split("[:/]", env)[-1]).lower() + ".yaml")
     if path.exists():
         raise rlcore.InputError(f"{path} already exists. Choose another --out.")
-    for folder in (path.resolve().parent, Path.cwd()):
-        make_importable(folder)
-    module = env.partition(":")[0].partition(".")[0]
-    lies_here = ":" in env and (Path(f"{module}.py").exists() or Path(module).is_dir())
-    import_from = os.path.relpath(".", path.parent) if lies_here and path.resolve().parent != Path.cwd() else None
-    text = starter_config(EnvConfig(id=env, kwargs=parse_overrides(kwarg or ())), import_from)
+    task = _write_task(xml, path) if xml else None
+    try:
+        for folder in (path.resolve().parent, Path.cwd()):
+            make_importable(folder)
+        wrappers = [parse_yaml(text, "--wrapper").data for text in wrapper or ()]
+        section = {
+            "id": f"{task.stem}:Task" if task else env,
+            "kwargs": parse_overrides(kwarg or ()),
+            "wrappers": wrappers,
+        }
+        settings = load_config({"env": section, "parameters": {"action_delay": {"range": [0, 1]}}}).env
+        references = [name for name in (settings.id, *(x.id for x in settings.wrappers)) if ":" in name]
+        modules = [name.partition(":")[0].partition(".")[0] for name in references[bool(task) :]]
+        lies_here = any(Path(f"{module}.py").exists() or Path(module).is_dir() for module in modules)
+        import_from = os.path.relpath(".", path.parent) if lies_here and path.resolve().parent != Path.cwd() else None
+        _write_new(path, starter_config(settings, import_from))
+    except BaseException:
+        if task:
+            task.unlink()
+        raise
+    if task:
+        terminal.out.print(f"Wrote {task}, which says what the robot observes and is paid for.")
+    terminal.out.print(f"Wrote {path}. Look over its ranges, then run:")
+    for command in ("check", "train"):
+        terminal.out.print(f"  rlcore {command} {shlex.quote(str(path))}")
+
+
+def _write_task(xml: Path, config: Path) -> Path:
+    from rlcore.support.plugins import import_extra
+
+    if not xml.is_file():
+        raise rlcore.InputError(f"There is no file {xml}.")
+    path = config.with_name(re.sub(r"\W|^(?=\d)", "_", config.stem) + "_task.py")
+    if path.exists():
+        raise rlcore.InputError(f"{path} already exists. Choose another --out, or run: rlcore init {path.stem}:Task")
+    reference = os.path.relpath(xml.resolve(), path.resolve().parent)
+    _write_new(path, import_extra("rlcore.checks.starter_task", "mujoco").starter_task(xml, reference))
+    return path
+
+
+def _write_new(path: Path, text: str) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")
     except OSError as error:
         raise rlcore.InputError(f"Cannot write {path} ({error.strerror}). Choose another --out.") from error
-    terminal.out.print(f"Wrote {path}. Look over its ranges, then run:")
-    for command in ("check", "train"):
-        terminal.out.print(f"  rlcore {command} {shlex.quote(str(path))}")
 
 
 def check(config: Config, overrides: Overrides = None) -> None:

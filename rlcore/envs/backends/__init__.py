@@ -1,1 +1,1 @@
-"""The ways of stepping a batch: in this process, in worker processes, or compiled."""
+"""The ways of stepping a batch: one by one, in workers, compiled, on MuJoCo's threads or as a vector."""

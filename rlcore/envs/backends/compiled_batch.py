@@ -53,7 +53,7 @@ class CompiledBatch(Batch):
         """`twin` supplies the spaces, the time limit and the constants' own values."""
         self.size, self.max_episode_steps = size, time_limit(twin.env)
         self.observation_space, self.action_space = twin.env.observation_space, twin.env.action_space
-        self.nominal = {name: knob.nominal for name, knob in twin.knobs.items()}
+        (self.nominal, self.allowed), self._dt = twin.described(), twin.dt
         self._columns = np.array([dynamics.constants.index(p.path or n) for n, p in parameters.items()], int)
         self._units = np.array([knob.unit for knob in twin.knobs.values()])
         self._dynamics = dynamics
@@ -84,3 +84,6 @@ class CompiledBatch(Batch):
 
     def halt(self) -> None:
         self._running[:] = False
+
+    def step_seconds(self) -> float | None:
+        return self._dt

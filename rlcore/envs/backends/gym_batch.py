@@ -50,7 +50,7 @@ class GymBatch(Batch):
         first = self.envs[0]
         self.size, self.max_episode_steps = size, time_limit(first.env)
         self.observation_space, self.action_space = first.env.observation_space, first.env.action_space
-        self.nominal = {name: knob.nominal for name, knob in first.knobs.items()}
+        self.nominal, self.allowed = first.described()
         self._timeout, self._announce = config.timeout, announce
         self._observations = [self.observation_space.sample()] * size
         self._masks: np.ndarray | None = None
@@ -69,28 +69,32 @@ class GymBatch(Batch):
 
     def step(self, actions: np.ndarray) -> StepResult:
         rewards, success = np.zeros(self.size), np.full(self.size, np.nan)
-        terminated, truncated = np.zeros((2, self.size), bool)
+        terminated, truncated, diverged = np.zeros((3, self.size), bool)
         actions = actions.copy()  # some environments change theirs in place
         with self._taking_turns("step") as begin_turn:
             for row in self._running.nonzero()[0].tolist():
                 begin_turn(row)
                 member = self.envs[row]
-                observation, reward, ended, cut_off, info = member.env.step(actions[row])
+                observation, reward, ended, cut_off, info = member.step(actions[row])
+                if member.adapter.is_unstable():
+                    truncated[row] = diverged[row] = True
+                    continue
                 rewards[row] = _number(reward, "reward", row)
                 terminated[row], truncated[row] = _number(ended, "terminated", row), _number(cut_off, "truncated", row)
                 if (flag := info.get("is_success", info.get("success"))) is not None:
                     success[row] = min(_number(flag, "success flag", row), 1.0)
                 self._keep(row, observation, info)
-                if member.adapter.is_unstable():
-                    raise EnvironmentFault("The simulation diverged", row, non_finite=True)
         self._elapsed += self._running
         self._running &= ~(terminated | truncated)
         if self._elapsed.max() > MAX_EPISODE_STEPS:
             raise InputError(f"An episode has passed {MAX_EPISODE_STEPS:,} steps. Set env.max_episode_steps.")
-        return StepResult(self._seen(), rewards, terminated, truncated, success)
+        return StepResult(self._seen(), rewards, terminated, truncated, success, diverged)
 
     def halt(self) -> None:
         self._running[:] = False
+
+    def step_seconds(self) -> float | None:
+        return self.envs[0].dt
 
     def render(self) -> np.ndarray:
         try:

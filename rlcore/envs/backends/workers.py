@@ -18,7 +18,7 @@ from rlcore.errors import RunError
 from rlcore.support.child import Child, serve_parent
 
 START_SECONDS = 600
-_SHARED = ("observation_space", "action_space", "nominal", "max_episode_steps")
+_SHARED = ("observation_space", "action_space", "nominal", "allowed", "max_episode_steps")
 
 
 def _turn_board(descriptor: int) -> np.ndarray:
@@ -83,6 +83,9 @@ class WorkerBatch(Batch):
     def halt(self) -> None:
         self._ask_all("halt")
 
+    def step_seconds(self) -> float | None:
+        return self._ask_all("step_seconds")[0]
+
     def close(self) -> None:
         for worker in self.workers:
             worker.close()
@@ -96,8 +99,8 @@ class WorkerBatch(Batch):
                 replies.append(worker.receive(self._timeout))
             except EnvironmentFault as fault:
                 faults.append(fault)
-        if faults:  # one that only diverged leaves the batch usable, so any other comes first
-            raise min(faults, key=lambda fault: fault.non_finite)
+        if faults:
+            raise faults[0]
         return replies
 
     def _join(self, parts: Any) -> RawObservation:

@@ -2,7 +2,8 @@
 
 import sys
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
 from typing import Any, ClassVar
 
 import gymnasium
@@ -10,7 +11,9 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from rlcore.contexts.parameters import ParameterConfig
-from rlcore.envs.physics.knobs import NOT_NEGATIVE, POSITIVE, Allowed, Knob, scaled_knob
+from rlcore.envs.allowed import NOT_NEGATIVE, POSITIVE, Allowed
+from rlcore.envs.physics.finding import route_to_data
+from rlcore.envs.physics.knobs import Knob, scaled_knob
 from rlcore.errors import InputError
 
 
@@ -29,9 +32,43 @@ class EnvAdapter:
     def known_paths(self) -> list[str]:
         return list(self.allowed)
 
-    def knob(self, path: str, relative: bool) -> Knob | None:
+    def suggestions(self) -> dict[str, tuple[dict[str, Any], str]]:
+        """For `init`, where ±30% of each known path would not do. By path: settings, and what the values mean."""
+        return {}
+
+    def knob(self, path: str, parameter: ParameterConfig) -> Knob | None:
         """A knob for a path that is no plain attribute."""
         return None
+
+    def matches(self, path: str, parameter: ParameterConfig) -> dict[str, str] | None:
+        """The paths that a wildcard stands for, by their elements' names."""
+        return None
+
+    def objection(self, path: str) -> str | None:
+        """Why setting this path would not do what it seems to."""
+        return None
+
+    def caution(self, path: str) -> str | None:
+        """The same, where it might be meant."""
+        return None
+
+    def is_physical(self, path: str) -> bool:
+        """Whether the path is known to act on the motion."""
+        return False
+
+    def is_meant_to_show(self, path: str) -> bool:
+        """Whether it is no accident that the first observation depends on it."""
+        return False
+
+    def exposure_hint(self) -> str:
+        return ""
+
+    def step_seconds(self) -> float | None:
+        found = (getattr(self.env, name, None) for name in ("dt", "tau"))
+        return next((float(seconds) for seconds in found if isinstance(seconds, Real) and float(seconds) > 0), None)
+
+    def ready(self, paths: Sequence[str | None], dt: Callable[[], float]) -> None:
+        """Called once all knobs are made, with each parameter's path, or None for a setter."""
 
     @staticmethod
     def make_room(bare: Any, parameters: Mapping[str, ParameterConfig]) -> None:
@@ -42,6 +79,12 @@ class EnvAdapter:
 
     def derive(self) -> None:
         """Called after the knobs are turned: recompute whatever depends on them."""
+
+    def begin(self, seed: int) -> None:
+        """Called after each reset."""
+
+    def step(self, env: gymnasium.Env, action: Any) -> Any:
+        return env.step(action)
 
     def is_unstable(self) -> bool:
         """Whether the last step blew up in a way that its result does not show."""
@@ -120,7 +163,8 @@ class LunarLander(EnvAdapter):
     }
     hints: ClassVar = dict.fromkeys(("wind_power", "turbulence_power"), "It needs env.kwargs.enable_wind: true.")
 
-    def knob(self, path: str, relative: bool) -> Knob | None:
+    def knob(self, path: str, parameter: ParameterConfig) -> Knob | None:
+        relative = parameter.relative
         if path.upper() in ("MAIN_ENGINE_POWER", "SIDE_ENGINE_POWER"):
             constants = self._private_constants()
 
@@ -151,6 +195,9 @@ class LunarLander(EnvAdapter):
 class PointMass(EnvAdapter):
     allowed: ClassVar = {"gate_position": Allowed()} | dict.fromkeys(("gate_width", "friction", "noise"), NOT_NEGATIVE)
 
+    def is_meant_to_show(self, path: str) -> bool:
+        return True
+
 
 class HomeWorld(EnvAdapter):
     allowed: ClassVar = {"mislead": Allowed(0, 1), "vagueness": Allowed(0, 1), "needs": Allowed(1, 4)}
@@ -158,6 +205,7 @@ class HomeWorld(EnvAdapter):
 
 _BY_CLASS: dict[str, type[EnvAdapter]] = {
     "gymnasium.envs.classic_control.cartpole.CartPoleEnv": CartPole,
+    "gymnasium.envs.classic_control.cartpole.CartPoleVectorEnv": CartPole,
     "gymnasium.envs.classic_control.pendulum.PendulumEnv": Pendulum,
     "gymnasium.envs.classic_control.acrobot.AcrobotEnv": Acrobot,
     "gymnasium.envs.classic_control.mountain_car.MountainCarEnv": MountainCar,
@@ -168,11 +216,13 @@ _BY_CLASS: dict[str, type[EnvAdapter]] = {
 }
 
 
-def adapter_for(env: gymnasium.Env) -> type[EnvAdapter]:
+def adapter_for(env: Any) -> type[EnvAdapter]:
+    names = (f"{kind.__module__}.{kind.__name__}" for kind in type(env.unwrapped).__mro__)
+    if known := next((_BY_CLASS[name] for name in names if name in _BY_CLASS), None):
+        return known
     mujoco = sys.modules.get("mujoco")
-    if mujoco and isinstance(getattr(env.unwrapped, "model", None), mujoco.MjModel):
-        from rlcore.envs.physics.mujoco_adapter import Mujoco
+    if mujoco and (isinstance(getattr(env.unwrapped, "model", None), mujoco.MjModel) or route_to_data(env.unwrapped)):
+        from rlcore.envs.physics.mjcf.adapter import Mujoco
 
         return Mujoco
-    names = (f"{kind.__module__}.{kind.__name__}" for kind in type(env.unwrapped).__mro__)
-    return next((_BY_CLASS[name] for name in names if name in _BY_CLASS), EnvAdapter)
+    return EnvAdapter

@@ -1,53 +1,21 @@
 """Knobs: the things in one environment that a parameter can turn. Here, attributes and users' setters."""
 
 import copy
-import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium
 import numpy as np
 
 from rlcore.contexts.parameters import ParameterConfig
+from rlcore.envs.allowed import POSITIVE, Allowed
 from rlcore.envs.make import layers
-from rlcore.errors import InputError
-
-
-class Allowed(NamedTuple):
-    """The physical values that make sense."""
-
-    low: float = -math.inf
-    high: float = math.inf
-    ends_included: bool = True
-
-    def __str__(self) -> str:
-        words = ("at least", "at most") if self.ends_included else ("above", "below")
-        return (
-            " and ".join(f"{word} {end:g}" for word, end in zip(words, self[:2], strict=True) if math.isfinite(end))
-            or "finite"
-        )
-
-    def holds(self, value: float) -> bool:
-        return self.low < value < self.high or (self.ends_included and math.isfinite(value) and value in self[:2])
-
-    def per(self, unit: float) -> "Allowed":
-        """The same as multiples of `unit`."""
-        low, high = sorted((self.low / unit + 0.0, self.high / unit + 0.0))
-        return Allowed(low, high, self.ends_included)
-
-    def require(self, name: str, parameter: ParameterConfig) -> None:
-        """Refuse a parameter that could leave these values."""
-        for end in parameter.reach():
-            if not self.holds(end):
-                cure = "Narrow its range" if parameter.range or parameter.bounds else "Give it `bounds`"
-                raise InputError(f"parameters.{name}: {end:g} is impossible; it must stay {self}. {cure}.")
-
-
-POSITIVE = Allowed(0, ends_included=False)
-NOT_NEGATIVE = Allowed(0)
+from rlcore.errors import InputError, ParameterProblems
 
 
 def _nothing(value: float) -> None:
@@ -72,6 +40,26 @@ class Knob:
 
 class UnknownPath(InputError):
     pass
+
+
+def bind_all(
+    parameters: Mapping[str, ParameterConfig], bind: Callable[[str, ParameterConfig], Knob]
+) -> dict[str, Knob]:
+    """`bind(path, parameter)` for each. Whatever is wrong with any of them is raised together."""
+    knobs, problems = {}, {}
+    for name, parameter in parameters.items():
+        try:
+            knobs[name] = knob = bind(parameter.path or name, parameter)
+            knob.allowed.per(knob.unit).require(parameter)
+        except InputError as error:
+            problems[name] = str(error)
+    ParameterProblems.raise_any(problems)
+    return knobs
+
+
+def described(knobs: Mapping[str, Knob]) -> tuple[dict[str, float | None], dict[str, Allowed]]:
+    """Each parameter's nominal and possible values, in its own terms."""
+    return {name: x.nominal for name, x in knobs.items()}, {name: x.allowed.per(x.unit) for name, x in knobs.items()}
 
 
 def scaled_knob(
@@ -112,9 +100,8 @@ def setter_knob(env: gymnasium.Env, setter: Callable[[gymnasium.Env, float], Non
 
 def attribute_knob(env: gymnasium.Env, path: str, parameter: ParameterConfig, allowed: Allowed | None) -> Knob:
     """A path such as `arm.links[0].mass`, from the bare environment or else the wrapper that has it."""
-    if not re.fullmatch(r"[^\W\d]\w*(\.\w+|\[-?\d+\])*", path) or "__" in path:
+    if not (steps := _steps(path)):
         raise UnknownPath
-    steps = [int(step) if step.lstrip("-").isdigit() else step for step in re.findall(r"-?\w+", path)]
     first = str(steps[0])
     owner = next((layer for layer in layers(env) if hasattr(layer, first)), None)
     if owner is None:
@@ -152,6 +139,31 @@ def attribute_knob(env: gymnasium.Env, path: str, parameter: ParameterConfig, al
         is_mass = re.search(r"(?i)(?<!of_)mass(es)?(\[-?\d+\])?$", path) and np.min(own) > 0
         allowed = POSITIVE if is_mass else Allowed()
     return scaled_knob(own, parameter.relative, before_reset=write, after_reset=restore_if_overwritten, allowed=allowed)
+
+
+def items_at(env: gymnasium.Env, path: str) -> dict[str, str] | None:
+    """The paths of the items of a list or an array, by their places."""
+    for layer in layers(env) if _steps(path) else ():
+        with suppress(AttributeError, LookupError, TypeError):
+            held = read_path(layer, path)
+            is_row = is_numeric(held) and np.ndim(held) == 1
+            return {str(place): f"{path}[{place}]" for place in range(len(held))} if is_row else None
+    return None
+
+
+def read_path(owner: Any, path: str) -> Any:
+    return reduce(_get, _steps(path), owner)
+
+
+def write_path(owner: Any, path: str, value: Any) -> None:
+    *leading, last = _steps(path)
+    _set(reduce(_get, leading, owner), last, value)
+
+
+def _steps(path: str) -> list[Any]:
+    if not re.fullmatch(r"[^\W\d]\w*(\.\w+|\[-?\d+\])*", path) or "__" in path:
+        return []
+    return [int(step) if step.lstrip("-").isdigit() else step for step in re.findall(r"-?\w+", path)]
 
 
 def _label_knob(own: Any, parameter: ParameterConfig, write: Callable[[float], None]) -> Knob:

@@ -1,15 +1,17 @@
 """One environment together with the knobs that its parameters turn."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import gymnasium
 
 from rlcore.contexts.parameters import ParameterConfig
-from rlcore.envs.effects import EFFECTS
+from rlcore.envs.allowed import Allowed
+from rlcore.envs.effects.kinds import EFFECTS
 from rlcore.envs.make import EnvConfig, layers, make_env
 from rlcore.envs.physics.adapters import adapter_for
-from rlcore.envs.physics.knobs import Knob, UnknownPath, attribute_knob, numeric_paths, setter_knob
+from rlcore.envs.physics.knobs import Knob, UnknownPath, attribute_knob, bind_all, described, numeric_paths, setter_knob
 from rlcore.envs.watchdog import Hung, watchdog
 from rlcore.errors import InputError, RunError, describe, suggest
 from rlcore.support.plugins import import_object
@@ -42,15 +44,34 @@ class RandomizedEnv:
             ) from None
         except Exception as error:
             raise RunError(f"{config.id} raised {describe(error)} in its first reset, with nothing changed.") from error
-        self.adapter = adapter_for(self.env)(self.env, paths)
-        self.knobs = {name: self._bind(name, parameter) for name, parameter in parameters.items()}
+        self.adapter, self._config = adapter_for(self.env)(self.env, paths), config
+        self.knobs = bind_all(parameters, self._bind)
+        self.adapter.ready([None if p.setter else p.path or name for name, p in parameters.items()], self._required_dt)
+
+    @cached_property
+    def dt(self) -> float | None:
+        """Seconds in one step."""
+        return self._config.dt or self.adapter.step_seconds()
+
+    def described(self) -> tuple[dict[str, float | None], dict[str, Allowed]]:
+        """A batch's `nominal` and `allowed`."""
+        return described(self.knobs)
+
+    def _required_dt(self) -> float:
+        if self.dt is None:
+            raise InputError("env.dt: pushes need the seconds in one step, which the environment does not tell.")
+        return self.dt
 
     def reset(self, values: Sequence[float], seed: int) -> tuple[Any, dict]:
         self.turn_knobs(values)
         result = self.env.reset(seed=seed)
+        self.adapter.begin(seed)
         for knob, value in zip(self.knobs.values(), values, strict=True):
             knob.after_reset(value)
         return result
+
+    def step(self, action: Any) -> Any:
+        return self.adapter.step(self.env, action)
 
     def turn_knobs(self, values: Sequence[float]) -> None:
         self.adapter.restore()
@@ -59,26 +80,30 @@ class RandomizedEnv:
         self.adapter.derive()
 
     def knob(self, path: str, parameter: ParameterConfig) -> Knob:
-        if (special := self.adapter.knob(path, parameter.relative)) and parameter.labels:
+        if (special := self.adapter.knob(path, parameter)) and parameter.labels:
             raise InputError(f"'{path}' takes numbers, so all of its `values` must be numbers.")
+        if parameter.channels or parameter.unit:
+            raise InputError("`channels` and `unit` are for noise, bias, gain and delay. Remove them.")
+        if (parameter.period or parameter.duration) and not (special and path.rpartition(".")[2] == "push"):
+            raise InputError("`period` and `duration` are for a MuJoCo body's push. Remove them.")
         return special or attribute_knob(self.env, path, parameter, self.adapter.allowed.get(path))
 
     def attributes(self) -> dict[str, float]:
         return {path: value for layer in layers(self.env) for path, value in numeric_paths(layer).items()}
 
-    def _bind(self, name: str, parameter: ParameterConfig) -> Knob:
-        path = parameter.path or name
+    def unknown(self, path: str) -> InputError:
+        known = [*self.adapter.known_paths(), *self.attributes(), *EFFECTS]
+        return InputError(f"the environment has no '{path}'. {suggest(path, known)}")
+
+    def _bind(self, path: str, parameter: ParameterConfig) -> Knob:
         try:
             if parameter.setter:
                 return setter_knob(self.env, import_object(parameter.setter), parameter)
-            knob = self.knob(path, parameter)
+            return self.knob(path, parameter)
         except UnknownPath:
-            known = [*self.adapter.known_paths(), *self.attributes(), *EFFECTS]
-            raise InputError(f"parameters.{name}: the environment has no '{path}'. {suggest(path, known)}") from None
+            raise self.unknown(path) from None
         except InputError as error:
-            raise InputError(f"parameters.{name}: {error}") from error
-        knob.allowed.per(knob.unit).require(name, parameter)
-        return knob
+            raise InputError(self.adapter.objection(path) or str(error)) from error
 
 
 def _make_room(env: gymnasium.Env, parameters: Mapping[str, ParameterConfig]) -> None:

@@ -8,9 +8,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from rlcore.config import RunConfig
+from rlcore.contexts.screening import MANY, SHOWN
 from rlcore.curricula import Curriculum
 from rlcore.reports.plots.canvas import BLUE, GREEN, GREY, ORANGE, RED, as_png, drawable, legend_above, panels
 from rlcore.runs.journal import Record
+from rlcore.runs.records import recorded_std
 
 
 def series(history: Sequence[Record], name: str, over: str = "iteration") -> tuple[list[float], list[float]]:
@@ -46,13 +48,19 @@ def curriculum_path(config: RunConfig, history: Sequence[Record]) -> Figure:
     curriculum = config.new_curriculum()
     space, (start_mean, start_cov) = curriculum.space, curriculum.moments()
     means = np.array([start_mean, *(record["optimizer"]["mean"] for record in history)])
-    stds = np.sqrt([np.diag(cov) for cov in (start_cov, *(record["optimizer"]["cov"] for record in history))])
+    stds = np.array([np.sqrt(start_cov.diagonal()), *map(recorded_std, history)])
     middle, (goal_low, goal_high) = space.values(means), space.target_band()
     low, high = (np.broadcast_to(end, means.shape) for end in curriculum.band(means, stds))
     draws = np.array([[record["iteration"] + 1, *draw] for record in history for draw in record.get("draws", ())])
 
-    figure, all_axes = panels(len(space.names))
-    for i, axes in enumerate(all_axes):
+    shown = np.arange(len(space.names))
+    if len(shown) > MANY:
+        goal_mean, goal_chol = space.gaussian("target")
+        strayed = np.abs(means - goal_mean).mean(0) / np.linalg.norm(goal_chol, axis=1)
+        shown = np.sort(np.argsort(-strayed, kind="stable")[:SHOWN])
+
+    figure, all_axes = panels(len(shown))
+    for i, axes in zip(shown, all_axes, strict=True):
         axes.axhspan(goal_low[i], goal_high[i], facecolor=(ORANGE, 0.15), edgecolor=ORANGE, label="target")
         if len(draws):
             axes.plot(draws[:, 0], draws[:, i + 1], ".", color=BLUE, markersize=2, alpha=0.5, label="training contexts")

@@ -1,0 +1,119 @@
+"""Which backend steps an environment."""
+
+from collections.abc import Mapping
+from importlib.util import find_spec
+
+import gymnasium
+from gymnasium.vector import VectorEnv
+
+from rlcore.contexts.parameters import ParameterConfig
+from rlcore.envs import classic, point_mass
+from rlcore.envs.backends.compiled_batch import CompiledBatch, Dynamics
+from rlcore.envs.backends.gym_batch import GymBatch
+from rlcore.envs.backends.vector_batch import VectorBatch
+from rlcore.envs.backends.workers import WorkerBatch
+from rlcore.envs.batch import Batch
+from rlcore.envs.make import EnvConfig, factory_of
+from rlcore.envs.physics.knobs import Knob, bind_all
+from rlcore.envs.physics.randomized import RandomizedEnv
+from rlcore.errors import InputError, suggest
+from rlcore.support.plugins import find_kind
+from rlcore.support.settings import canonical
+
+Parameters = Mapping[str, ParameterConfig]
+
+BUILT_IN = ("auto", "gymnasium", "mujoco", "vector")
+# Each twin, and the keyword arguments that it understands besides its constants.
+_TWINS = {
+    "CartPole-v1": (classic.CARTPOLE, set()),
+    "Pendulum-v1": (classic.PENDULUM, set()),
+    "rlcore/PointMassGate-v0": (point_mass.DYNAMICS, {"observe_context"}),
+}
+
+
+def backend_name(config: EnvConfig) -> str:
+    """As `env.backend` says, except that `auto` becomes `vector` for what only exists as a vector."""
+    if ":" in config.backend:
+        return config.backend
+    if (name := canonical(config.backend)) not in BUILT_IN:
+        raise InputError(f"env.backend: unknown backend '{config.backend}'. {suggest(name, BUILT_IN)}")
+    if name == "auto":
+        factory, spec = factory_of(config.id), gymnasium.registry.get(config.id)
+        if (isinstance(factory, type) and issubclass(factory, VectorEnv)) or (spec and not spec.entry_point):
+            return "vector"
+    return name
+
+
+def has_single_env(config: EnvConfig) -> bool:
+    """Whether `make_env` gives what the backend steps."""
+    return backend_name(config) in ("auto", "gymnasium", "mujoco")
+
+
+def make_backend(config: EnvConfig, parameters: Parameters, size: int) -> Batch:
+    name = backend_name(config)
+    if ":" in name:
+        return _plug_in(config, parameters, size)
+    if name == "vector":
+        return VectorBatch(config, parameters, size)
+    if name == "auto" and (dynamics := compiled_twin(config, parameters)):
+        return CompiledBatch(dynamics, RandomizedEnv(config, parameters), parameters, size)
+    if "render_mode" not in config.kwargs and (name == "mujoco" or (name == "auto" and config.compiled)):
+        if isinstance(batch := _batched_mujoco(config, parameters, size), Batch):
+            return batch
+        if name == "mujoco":
+            raise InputError(f"env.backend: mujoco {batch}. Leave it at `auto`.")
+    return (WorkerBatch if config.workers else GymBatch)(config, parameters, size)
+
+
+def compiled_twin(config: EnvConfig, parameters: Parameters) -> Dynamics | None:
+    """None unless the twin would do exactly what Gymnasium's environment does."""
+    if config.id not in _TWINS or not config.compiled or config.wrappers or config.workers:
+        return None
+    dynamics, options = _TWINS[config.id]
+    covered = all(
+        not (p.setter or p.labels) and (p.path or name) in dynamics.constants for name, p in parameters.items()
+    )
+    return dynamics if covered and config.kwargs.keys() <= {*options, *dynamics.constants} else None
+
+
+def _batched_mujoco(config: EnvConfig, parameters: Parameters, size: int) -> Batch | str:
+    """Or else, what stands in the way."""
+    is_robot, unknown = hasattr(factory_of(config.id), "as_env"), "needs a Robot, or one of the v5 tasks that it knows"
+    if not (is_robot or config.id.endswith("-v5")):
+        return unknown
+    if config.wrappers or config.workers:
+        return "takes no wrappers or workers"
+    if not (find_spec("mujoco") and find_spec("mujoco.batch")):
+        return "needs MuJoCo 4.2 or later"
+    from rlcore.envs.backends.mujoco_batch import MujocoBatch
+    from rlcore.envs.robots.twins import TWINS
+
+    spec = gymnasium.registry.get(config.id)
+    if not (is_robot or (config.id in TWINS and spec and str(spec.entry_point).startswith("gymnasium.envs.mujoco."))):
+        return unknown
+    twin = RandomizedEnv(config, parameters)
+    for name, binding in zip(parameters, getattr(twin.adapter, "bindings", ()), strict=True):
+        if binding is None:
+            return f"only sets paths of the model, and '{name}' is none"
+    bare = twin.adapter.env
+    return MujocoBatch(config, twin, bare.robot if is_robot else TWINS[config.id](bare), size)
+
+
+def _plug_in(config: EnvConfig, parameters: Parameters, size: int) -> Batch:
+    try:
+        batch: Batch = find_kind(config.backend, {}, Batch)(config, dict(parameters), size)
+    except TypeError as error:
+        raise InputError(f"env.backend: cannot make {config.backend}(config, parameters, size): {error}") from error
+    wanted = ("size", "observation_space", "action_space", "nominal", "max_episode_steps")
+    if missing := [name for name in wanted if not hasattr(batch, name)]:
+        raise InputError(f"env.backend: {config.backend} must set {', '.join(missing)}.")
+    known, limits = batch.nominal, batch.allowed
+
+    def describe(name: str, parameter: ParameterConfig) -> Knob:
+        if name not in known:
+            raise InputError(f"the backend gives no nominal value for it. {suggest(name, known)}")
+        return Knob(known[name], allowed=limits[name]) if name in limits else Knob(known[name])
+
+    by_name = {name: parameter.model_copy(update={"path": None}) for name, parameter in parameters.items()}
+    batch.nominal = {name: knob.nominal for name, knob in bind_all(by_name, describe).items()}
+    return batch

@@ -1,0 +1,108 @@
+"""A robot's simulations on `mujoco.batch`: each with parameters of its own, stepped on a pool of threads."""
+
+from collections.abc import Callable
+from typing import Any
+
+import mujoco
+import mujoco.batch
+import numpy as np
+
+from rlcore.envs.backends.mujoco_outcome import conclude
+from rlcore.envs.batch import Batch, EnvironmentFault, RawObservation, StepResult
+from rlcore.envs.make import EnvConfig, time_limit
+from rlcore.envs.physics.mjcf.adapter import Mujoco
+from rlcore.envs.physics.randomized import RandomizedEnv
+from rlcore.envs.robots.robot import Robot, attach, first_key, rows_of
+from rlcore.errors import InputError, describe
+from rlcore.support.threads import cores
+
+_NO_STAGE, _VELOCITIES = int(mujoco.mjtStage.mjSTAGE_NONE), int(mujoco.mjtStage.mjSTAGE_VEL)
+
+
+class MujocoBatch(Batch):
+    preferred_size = 64
+
+    def __init__(self, config: EnvConfig, twin: RandomizedEnv, robot: Robot, size: int) -> None:
+        """`twin` supplies the model, the spaces, the time limit and the parameters' meaning."""
+        adapter = twin.adapter
+        assert isinstance(adapter, Mujoco)
+        self.size, self.max_episode_steps, self._dt = size, time_limit(twin.env), twin.dt
+        self.observation_space, self.action_space = twin.env.observation_space, twin.env.action_space
+        self.nominal, self.allowed = twin.described()
+        self.robot, self._editor, self._pushes = robot, adapter.editor, adapter.pushes
+        self.sim = mujoco.batch.Batch(adapter.model, size, min(config.threads or cores(), size), persistent=True)
+        self._own, self._key = self._editor.read(adapter.model), first_key(robot, adapter.model)
+        self._fields = [(self.sim.expand(name), *where) for name, where in self._editor.fields.items()]
+        self._fields = [(array.reshape(size, -1, copy=False), at, span) for array, at, span in self._fields]
+        self._stage = _VELOCITIES if robot.fresh_kinematics else _NO_STAGE
+        self._health, self._applied = (self.sim.status, self.sim.warning, self.sim.qvel), self.sim.xfrc_applied
+        self.sim.reset(None, self._key)
+        attach(robot, adapter.model, self.sim, size)
+        self._values = np.zeros((size, len(twin.knobs)))
+        self._seeds, self._elapsed = np.zeros((2, size), np.int64)
+        self._running, self._unreported = np.zeros(size, bool), np.full(size, np.nan)
+        self._shown = np.zeros((size, *(self.observation_space.shape or ())))
+
+    def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> RawObservation:
+        rows = mask.nonzero()[0]
+        if len(rows):
+            self._blaming(rows, "reset", self._reset, rows, values[rows], seeds[rows])
+        return RawObservation(self._shown.copy())
+
+    def _reset(self, rows: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> None:
+        sim, robot, slots = self.sim, self.robot, self._editor.edited(self._own, values)
+        for array, places, span in self._fields:
+            array[rows[:, None], places] = slots[:, span]
+        if self._editor.moves_constants:
+            sim.set_const(rows)
+        sim.reset(rows, self._key, _NO_STAGE)
+        for row, seed in zip(rows.tolist(), seeds.tolist(), strict=True):
+            robot.reset(row, np.random.default_rng(seed))
+        sim.forward(rows)
+        if self._pushes:
+            self._values[rows], self._seeds[rows] = values, seeds
+        self._running[rows], self._elapsed[rows] = True, 0
+        self._shown[rows] = rows_of(robot, "observe", robot.observe(), float, 2)[rows]
+
+    def step(self, actions: np.ndarray) -> StepResult:
+        rows = self._running.nonzero()[0]
+        return self._blaming(rows, "step", self._step, rows, actions)
+
+    def _step(self, rows: np.ndarray, actions: np.ndarray) -> StepResult:
+        robot, pushes = self.robot, self._pushes
+        robot.control(actions)
+        if pushes:
+            own = self._applied[:, pushes.bodies, :3]
+            self._applied[:, pushes.bodies, :3] = own + pushes.forces(self._values, self._seeds, self._elapsed)
+        try:  # noqa: SIM105  (a context manager costs too much here)
+            self.sim.step(None if len(rows) == self.size else rows, robot.substeps, self._stage)
+        except mujoco.batch.SimulationError:
+            pass  # the others have stepped, and `status` tells which did not
+        terminated = rows_of(robot, "terminated", robot.terminated(), bool)
+        rewards, flags = rows_of(robot, "reward", robot.reward(actions), float), robot.success()
+        observations, success = rows_of(robot, "observe", robot.observe(), float, 2), self._unreported.copy()
+        if pushes:
+            self._applied[:, pushes.bodies, :3] = own
+        limit = self.max_episode_steps or -1
+        truncated, diverged = conclude(
+            self._running, self._elapsed, limit, self._health, observations, self._shown, rewards, terminated
+        )
+        if flags is not None:
+            success[rows] = (rows_of(robot, "success", flags, bool) & ~diverged)[rows]
+        return StepResult(RawObservation(observations), rewards, terminated, truncated, success, diverged)
+
+    def halt(self) -> None:
+        self._running[:] = False
+
+    def step_seconds(self) -> float | None:
+        return self._dt
+
+    @staticmethod
+    def _blaming(rows: np.ndarray, method: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except InputError:
+            raise
+        except Exception as error:
+            row = int([*getattr(error, "ids", rows), 0][0])
+            raise EnvironmentFault(f"The environment raised {describe(error)!r} in {method}", row) from error

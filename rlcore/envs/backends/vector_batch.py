@@ -1,0 +1,162 @@
+"""A native Gymnasium vector environment as a batch, whatever its autoreset mode."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Dict, Tuple
+
+from rlcore.contexts.parameters import ParameterConfig
+from rlcore.envs.backends.vector_env import RandomizedVector
+from rlcore.envs.batch import Batch, EnvironmentFault, Observations, RawObservation, StepResult
+from rlcore.envs.make import MAX_EPISODE_STEPS, EnvConfig
+from rlcore.envs.physics.knobs import described
+from rlcore.envs.spaces import choices, map_observations, stack
+from rlcore.envs.watchdog import Hung, watchdog
+from rlcore.errors import InputError, describe
+
+
+@cache
+def _warn_of_single_rows(name: str) -> None:
+    logging.getLogger("rlcore").warning(
+        "%s cannot reset one of its environments alone, or give each its own parameters, so each gets a copy of it. "
+        "For speed, let `reset` obey options['reset_mask'], and let parameters be arrays.",
+        name,
+    )
+
+
+def _in_order(space: Space, batch: Any) -> Observations:
+    if isinstance(space, Dict):
+        return {key: _in_order(part, batch[key]) for key, part in space.items()}
+    return tuple(map(_in_order, space, batch)) if isinstance(space, Tuple) else np.asarray(batch)
+
+
+def _flags(info: Mapping[str, Any], size: int) -> np.ndarray:
+    """Success, or NaN where a row does not say."""
+    for key in ("is_success", "success"):
+        if key in info:
+            return np.where(info.get(f"_{key}", True), np.minimum(np.asarray(info[key], float).ravel(), 1), np.nan)
+    return np.full(size, np.nan)
+
+
+class VectorBatch(Batch):
+    """Its own resets are never used: a row that has ended is reset before it is stepped again."""
+
+    independent_rows = False
+
+    def __init__(self, config: EnvConfig, parameters: Mapping[str, ParameterConfig], size: int) -> None:
+        if config.workers:
+            raise InputError("env.workers: a vector environment runs its own environments. Remove it.")
+        self.size, self._config = size, config
+        first = RandomizedVector(config, parameters, size)
+        self.parts = [(first, slice(0, size))]
+        if size > 1 and not first.can_keep_rows_apart():
+            first.env.close()
+            _warn_of_single_rows(config.id)
+            self.parts = [(RandomizedVector(config, parameters, 1), slice(row, row + 1)) for row in range(size)]
+        env = self.parts[0][0].env
+        self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
+        self.nominal, self.allowed = described(first.knobs)
+        own_limit = getattr(env.unwrapped, "max_episode_steps", None) or (env.spec and env.spec.max_episode_steps)
+        self.max_episode_steps = config.max_episode_steps or own_limit or None
+        self._shown = stack(self.observation_space, [self.observation_space.sample()] * size)
+        self._masks: np.ndarray | None = None
+        self._running, self._spent = np.zeros((2, size), bool)
+        self._elapsed = np.zeros(size, np.int64)
+
+    def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> RawObservation:
+        for part, rows in self.parts:
+            if (chosen := mask[rows]).any():
+                with self._blaming("reset", rows.start + int(chosen.argmax())):
+                    part.values[chosen] = values[rows][chosen]
+                    whole = not (self._running[rows] & ~chosen).any()
+                    self._show(rows, chosen, *part.reset(chosen, int(seeds[rows][chosen][0]), whole))
+                    self._spent[rows] &= ~(chosen | whole)
+        self._running |= mask
+        self._elapsed[mask] = 0
+        return self._seen()
+
+    def step(self, actions: np.ndarray) -> StepResult:
+        rewards, success = np.zeros(self.size), np.full(self.size, np.nan)
+        terminated, truncated = np.zeros((2, self.size), bool)
+        for part, rows in self.parts:
+            if (running := self._running[rows]).any():
+                with self._blaming("step", rows.start + int(running.argmax())):
+                    if self._spent[rows].any():
+                        part.reset(self._spent[rows], 0, whole=False)
+                    seen, *outcome, info = part.env.step(actions[rows].copy())
+                    for column, given in zip((rewards, terminated, truncated), outcome, strict=True):
+                        column[rows] = np.asarray(given).reshape(part.size)
+                    self._spent[rows] = terminated[rows] | truncated[rows]
+                    success[rows] = _flags(info, part.size)
+                    self._show(rows, running, seen, info)
+                    self._take_final(rows, running & self._spent[rows], info, success)
+        self._elapsed += self._running
+        truncated |= self._elapsed == self.max_episode_steps
+        idle = ~self._running
+        rewards[idle], terminated[idle], truncated[idle], success[idle] = 0, False, False, np.nan
+        self._running &= ~(terminated | truncated)
+        if self._elapsed.max() > MAX_EPISODE_STEPS:
+            raise InputError(f"An episode has passed {MAX_EPISODE_STEPS:,} steps. Set env.max_episode_steps.")
+        return StepResult(self._seen(), rewards, terminated, truncated, success)
+
+    def _take_final(self, rows: slice, ended: np.ndarray, info: dict, success: np.ndarray) -> None:
+        """An environment that resets in the same step has put the episode's end into `info`."""
+        if "final_obs" not in info or not ended.any():
+            return
+        finals = info["final_obs"]
+        if isinstance(finals, dict):
+            self._show(rows, ended, finals, {})
+        else:
+            filler = finals[ended.argmax()]
+            each = [final if done else filler for final, done in zip(finals, ended, strict=True)]
+            self._show(rows, ended, stack(self.observation_space, each), {})
+        if isinstance(info.get("final_info"), dict):
+            success[rows][ended] = _flags(info["final_info"], len(ended))[ended]
+
+    def _show(self, rows: slice, chosen: np.ndarray, observations: Any, info: dict) -> None:
+        def take(shown: np.ndarray, fresh: np.ndarray) -> np.ndarray:
+            shown[rows][chosen] = fresh.reshape(shown[rows].shape)[chosen]
+            return shown
+
+        map_observations(take, self._shown, _in_order(self.observation_space, observations))
+        if "action_mask" in info and (width := choices(self.action_space).sum()):
+            self._masks = np.ones((self.size, width), bool) if self._masks is None else self._masks
+            take(self._masks, np.asarray(info["action_mask"], bool))
+
+    def _seen(self) -> RawObservation:
+        return RawObservation(
+            map_observations(np.copy, self._shown), None if self._masks is None else self._masks.copy()
+        )
+
+    def halt(self) -> None:
+        self._running[:] = False
+
+    def step_seconds(self) -> float | None:
+        return self._config.dt or self.parts[0][0].adapter.step_seconds()
+
+    def render(self) -> np.ndarray:
+        frames: Any = self.parts[0][0].env.render()
+        if frames is None:
+            raise InputError("Rendering gave nothing.")
+        return np.asarray(frames[0])
+
+    def close(self) -> None:
+        for part, _ in self.parts:
+            part.env.close()
+
+    @contextmanager
+    def _blaming(self, method: str, row: int) -> Iterator[None]:
+        timeout = self._config.timeout
+        try:
+            with watchdog(timeout) as start_clock:
+                start_clock()
+                yield
+        except Hung:
+            raise EnvironmentFault(f"The environment hung in {method} for {timeout:g} s", row) from None
+        except Exception as error:
+            raise EnvironmentFault(f"The environment raised {describe(error)!r} in {method}", row) from error

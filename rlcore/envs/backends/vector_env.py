@@ -1,0 +1,172 @@
+"""One native Gymnasium vector environment: making it, giving each row its parameters, and resetting some rows."""
+
+import copy
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from functools import partial
+from typing import Any, cast
+
+import gymnasium
+import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
+
+from rlcore.contexts.parameters import ParameterConfig
+from rlcore.envs.make import EnvConfig, factory_of
+from rlcore.envs.physics.adapters import adapter_for
+from rlcore.envs.physics.knobs import (
+    Knob,
+    UnknownPath,
+    attribute_knob,
+    bind_all,
+    numeric_paths,
+    read_path,
+    write_path,
+)
+from rlcore.envs.spaces import map_observations
+from rlcore.errors import InputError, describe, suggest
+from rlcore.support.plugins import import_object
+
+TRIAL_STEPS = 3
+
+
+def make_vector(config: EnvConfig, size: int) -> VectorEnv:
+    kwargs = copy.deepcopy(config.kwargs)
+    try:
+        if factory := factory_of(config.id):
+            env = factory(num_envs=size, **kwargs)
+        else:
+            kwargs |= {"max_episode_steps": config.max_episode_steps} if config.max_episode_steps else {}
+            env = gymnasium.make_vec(config.id, size, "vector_entry_point", **kwargs)
+        for wrapper in config.wrappers:
+            env = import_object(wrapper.id)(env, **copy.deepcopy(wrapper.kwargs))
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"env: cannot make {config.id} with num_envs={size} ({describe(error)}).") from error
+    if not isinstance(env, VectorEnv) or env.num_envs != size:
+        raise InputError(f"env.id: {config.id} must give a gymnasium.vector.VectorEnv of `num_envs` environments.")
+    layer: Any = env
+    while layer is not env.unwrapped:
+        if type(layer).__name__.startswith("Normalize"):
+            raise InputError(f"env: no checkpoint would hold the statistics of {type(layer).__name__}. Remove it.")
+        layer = layer.env
+    return env
+
+
+def only_repeats(env: VectorEnv) -> bool:
+    return isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+
+
+class RandomizedVector:
+    def __init__(self, config: EnvConfig, parameters: Mapping[str, ParameterConfig], size: int) -> None:
+        self.env, self.size = make_vector(config, size), size
+        self._config, self._parameters = config, parameters
+        self._bare = cast(Any, self.env.unwrapped)
+        self.env.reset(seed=0)
+        self.adapter = adapter_for(self.env)(self._bare, [p.path or name for name, p in parameters.items()])
+        self._writers: list[Any] = []
+        self.knobs = bind_all(parameters, self._bind)
+        known = [p.reach()[0] if x.nominal is None else x.nominal for p, x in self._pairs()]
+        self.values = np.tile(np.array(known, float), (size, 1))
+        self._axes: dict[str, int] | None = None
+        """Of each attribute that has an entry for every row. None while the environment obeys `reset_mask`."""
+
+    def _pairs(self) -> Any:
+        return zip(self._parameters.values(), self.knobs.values(), strict=True)
+
+    def _bind(self, path: str, parameter: ParameterConfig) -> Knob:
+        if parameter.setter:
+            self._writers.append(partial(import_object(parameter.setter), self.env))
+            return Knob(None)
+        if only_repeats(self.env):
+            raise InputError("paths cannot reach through vector wrappers. Give one environment and `env.wrappers`.")
+        try:
+            knob = attribute_knob(self._bare, path, parameter, self.adapter.allowed.get(path))
+        except UnknownPath:
+            raise InputError(f"the environment has no '{path}'. {suggest(path, numeric_paths(self._bare))}") from None
+        shape = np.shape(read_path(self._bare, path))
+        if shape and (shape[0] != self.size or np.prod(shape) != self.size):
+            raise InputError(f"'{path}' must be one number, or one for each environment. Use a `setter`.")
+
+        def write(settings: np.ndarray) -> None:
+            alone = self.size == 1 and not shape
+            write_path(self._bare, path, settings.item() if alone else settings.reshape(shape or -1))
+
+        self._writers.append(write)
+        return knob
+
+    def _turn_knobs(self) -> None:
+        for write, (parameter, knob), column in zip(self._writers, self._pairs(), self.values.T, strict=True):
+            write(np.array([parameter.setting(value * knob.unit) for value in column.tolist()]))
+        self.adapter.derive()
+
+    def reset(self, mask: np.ndarray, seed: int, whole: bool) -> tuple[Any, dict]:
+        """Only the masked rows of the result count. With `whole`, the others may be reset too."""
+        self._turn_knobs()
+        if whole:
+            result = self.env.reset(seed=seed)
+        elif self._axes is None:
+            result = self.env.reset(options={"reset_mask": mask.copy()})
+        else:
+            result = self._reset_and_put_back(mask, seed)
+        result = copy.deepcopy(result)
+        self._turn_knobs()  # the reset may have overwritten them
+        return result
+
+    def _reset_and_put_back(self, mask: np.ndarray, seed: int) -> tuple[Any, dict]:
+        state, axes = vars(self._bare), self._axes or {}
+        kept = {name: state[name].compress(~mask, axis) for name, axis in axes.items()}
+        generators = {name: x for name, x in state.items() if isinstance(x, np.random.Generator)}
+        result = copy.deepcopy(self.env.reset(seed=seed))
+        for name, axis in axes.items():
+            state[name][(slice(None),) * axis + (~mask,)] = kept[name]
+        state.update(generators)
+        return result
+
+    def can_keep_rows_apart(self) -> bool:
+        """Find, by trying, a way to reset one row that leaves the others as they are."""
+        with suppress(Exception):
+            before, shown, _ = self._trial(interrupt=True)
+            if data_equivalence(before[-1], shown, exact=True) and not data_equivalence(before[0], shown, exact=True):
+                return True
+        with suppress(Exception):
+            self._axes = self._row_axes()
+            return self._axes is not None and data_equivalence(self._trial(False)[2], self._trial(True)[2], exact=True)
+        return False
+
+    def _trial(self, interrupt: bool) -> tuple[tuple, Any, tuple]:
+        """What all rows but the first show before, at and after the moment when that one is reset."""
+        first, actions = np.arange(self.size) == 0, copy.deepcopy(self.env.action_space)
+        actions.seed(0)
+
+        def others(result: tuple) -> Any:
+            return map_observations(lambda x: np.array(x)[1:], result[0])
+
+        before = others(self.reset(first, 0, whole=True)), others(self.env.step(actions.sample()))
+        shown = others(self.reset(first, 1, whole=False)) if interrupt else None
+        return (
+            before,
+            shown,
+            tuple(others(self.env.step(actions.sample())) for _ in range(TRIAL_STEPS * (self._axes is not None))),
+        )
+
+    def _row_axes(self) -> dict[str, int] | None:
+        """Told by comparison with a larger environment. None if stepping changes a number that all rows share."""
+        with closing(make_vector(self._config, self.size + 1)) as larger:
+            larger.reset(seed=0)
+            shared = numeric_paths(larger.unwrapped) | _private_numbers(larger.unwrapped)
+            larger.step(larger.action_space.sample())
+            if shared != numeric_paths(larger.unwrapped) | _private_numbers(larger.unwrapped):
+                return None
+            return {
+                name: axis
+                for name, theirs in vars(larger.unwrapped).items()
+                if isinstance(theirs, np.ndarray) and isinstance(ours := vars(self._bare).get(name), np.ndarray)
+                for axis, sizes in enumerate(zip(ours.shape, theirs.shape, strict=True))
+                if sizes == (self.size, self.size + 1)
+            }
+
+
+def _private_numbers(env: Any) -> dict[str, Any]:
+    return {name: x for name, x in vars(env).items() if isinstance(x, int | float | np.number)}

@@ -1,0 +1,116 @@
+"""The numbers of actuators, for every type of gain, bias and transmission."""
+
+from dataclasses import replace
+
+import mujoco
+import numpy as np
+
+from rlcore.envs.allowed import NOT_NEGATIVE, POSITIVE, Allowed
+from rlcore.envs.physics.mjcf.bodies import Property
+from rlcore.envs.physics.mjcf.quantity import Entries, Quantity, entries, led_by_largest, plain
+
+_DC_GAINS = {"kp": 4, "ki": 5, "kv": 6}  # a DC motor's first two are its resistance and its constant
+
+
+def count(model: mujoco.MjModel) -> int:
+    """`nu` counts controls, of which an actuator may have several."""
+    return len(model.actuator_trntype)
+
+
+def _gain_type(model: mujoco.MjModel, actuator: int) -> str:
+    return mujoco.mjtGain(model.actuator_gaintype[actuator]).name.removeprefix("mjGAIN_").lower()
+
+
+def _bias_type(model: mujoco.MjModel, actuator: int) -> str:
+    return mujoco.mjtBias(model.actuator_biastype[actuator]).name.removeprefix("mjBIAS_").lower()
+
+
+def _gains(model: mujoco.MjModel, actuator: int, *columns: int, sign: float = 1.0) -> Entries:
+    return entries(model, "actuator_gainprm", actuator, list(columns), sign)
+
+
+def _biases(model: mujoco.MjModel, actuator: int, *columns: int, sign: float = 1.0) -> Entries:
+    return entries(model, "actuator_biasprm", actuator, list(columns), sign)
+
+
+def driven_joint(model: mujoco.MjModel, actuator: int) -> int | None:
+    kinds = int(mujoco.mjtTrn.mjTRN_JOINT), int(mujoco.mjtTrn.mjTRN_JOINTINPARENT)
+    return int(model.actuator_trnid[actuator, 0]) if model.actuator_trntype[actuator] in kinds else None
+
+
+def kp(model: mujoco.MjModel, actuator: int) -> Quantity | None:
+    gain_type = _gain_type(model, actuator)
+    if gain_type == "dcmotor":
+        stiffness = plain(model, _gains(model, actuator, _DC_GAINS["kp"]), NOT_NEGATIVE)
+    elif _bias_type(model, actuator) in ("affine", "so3"):
+        # The set point is the ratio of these to the stiffness, except in a PID, whose gain is its ki.
+        set_point = () if gain_type == "pid" else (_gains(model, actuator, 0), _biases(model, actuator, 0))
+        stiffness = plain(model, _biases(model, actuator, 1, sign=-1), NOT_NEGATIVE, set_point)
+    else:
+        return None
+    return stiffness if (stiffness.own or 0) > 0 else None
+
+
+def kv(model: mujoco.MjModel, actuator: int) -> Quantity | None:
+    gain_type = _gain_type(model, actuator)
+    if gain_type == "dcmotor":
+        has_controller = model.actuator_gainprm[actuator, list(_DC_GAINS.values())].any()
+        return plain(model, _gains(model, actuator, _DC_GAINS["kv"]), NOT_NEGATIVE) if has_controller else None
+    if _bias_type(model, actuator) in ("affine", "so3"):
+        follows_a_speed = gain_type == "fixed" and not model.actuator_biasprm[actuator, 1]
+        set_point = (_gains(model, actuator, 0),) if follows_a_speed else ()
+        return plain(model, _biases(model, actuator, 2, sign=-1), NOT_NEGATIVE, set_point)
+    is_damper = gain_type == "affine" and model.actuator_gainprm[actuator, 2] < 0
+    return plain(model, _gains(model, actuator, 2, sign=-1), NOT_NEGATIVE) if is_damper else None
+
+
+def is_servo(model: mujoco.MjModel, actuator: int) -> bool:
+    """Whether its control is a position or a speed to reach, which a gear would divide."""
+    damping = kv(model, actuator)
+    return bool(kp(model, actuator) or (damping and damping.own and _gain_type(model, actuator) != "affine"))
+
+
+def gear(model: mujoco.MjModel, actuator: int) -> Quantity:
+    rows = [actuator]
+    if hasattr(model, "actuator_outadr"):
+        rows = model.actuator_outadr[actuator] + np.arange(model.actuator_outnum[actuator])
+    return led_by_largest(model, entries(model, "actuator_gear", rows), Allowed())
+
+
+def _limit_of_target(model: mujoco.MjModel, actuator: int) -> Entries | None:
+    """That of the joint or tendon which it alone drives."""
+    kind, target = model.actuator_trntype[actuator], model.actuator_trnid[actuator, 0]
+    if np.sum((model.actuator_trntype == kind) & (model.actuator_trnid[:, 0] == target)) > 1:
+        return None
+    if driven_joint(model, actuator) is not None and model.jnt_actfrclimited[target]:
+        return entries(model, "jnt_actfrcrange", target)
+    on_tendon = kind == int(mujoco.mjtTrn.mjTRN_TENDON) and hasattr(model, "tendon_actfrclimited")
+    return entries(model, "tendon_actfrcrange", target) if on_tendon and model.tendon_actfrclimited[target] else None
+
+
+def forcerange(model: mujoco.MjModel, actuator: int) -> Quantity:
+    own = entries(model, "actuator_forcerange", actuator)
+    if limit := own if model.actuator_forcelimited[actuator] else _limit_of_target(model, actuator):
+        return led_by_largest(model, limit, POSITIVE, signed=False)
+    ends = Entries(own.field, own.indices[1:]), Entries(own.field, own.indices[:1], -1)
+    return Quantity(None, ends, POSITIVE, switches=(entries(model, "actuator_forcelimited", actuator),))
+
+
+def strength(model: mujoco.MjModel, actuator: int) -> Quantity | None:
+    """In any state and for any control, the force is so many times as large."""
+    gain_type = _gain_type(model, actuator)
+    if "user" in (gain_type, _bias_type(model, actuator)) or model.actuator_plugin[actuator] >= 0:
+        return None
+    if gain_type == "dcmotor":
+        scaled = [_gains(model, actuator, *_DC_GAINS.values())]
+    elif gain_type == "muscle":
+        peak = 2 if model.actuator_gainprm[actuator, 2] >= 0 else 3  # a negative force is derived from the scale
+        scaled = [_gains(model, actuator, peak), _biases(model, actuator, peak)]
+    else:
+        scaled = [_gains(model, actuator, 0, 1, 2), _biases(model, actuator, 0, 1, 2)]
+    scaled += filter(None, (entries(model, "actuator_forcerange", actuator), _limit_of_target(model, actuator)))
+    quantity = Quantity(1.0, tuple(scaled), POSITIVE, kind="factor")
+    return replace(quantity, divided=(_gains(model, actuator, 0),)) if gain_type == "dcmotor" else quantity
+
+
+ACTUATOR: dict[str, Property] = {"strength": strength, "kp": kp, "kv": kv, "forcerange": forcerange, "gear": gear}

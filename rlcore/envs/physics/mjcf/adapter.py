@@ -1,0 +1,200 @@
+"""A model's parameters in one Gymnasium environment."""
+
+import copy
+import logging
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import gymnasium
+import mujoco
+import numpy as np
+
+from rlcore.contexts.parameters import ParameterConfig
+from rlcore.envs.physics.adapters import EnvAdapter
+from rlcore.envs.physics.finding import follow, route_to_data
+from rlcore.envs.physics.knobs import Knob
+from rlcore.envs.physics.mjcf import actuators
+from rlcore.envs.physics.mjcf.catalogue import Binding, Catalogue
+from rlcore.envs.physics.mjcf.pushes import Pushes
+from rlcore.envs.physics.mjcf.suggestions import suggestions
+from rlcore.errors import InputError
+
+BLOW_UPS = tuple(int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC"))
+TOO_FAST = mujoco.mjMAXVAL  # which MuJoCo only notices in the next step
+# A setter may scale these in place, and counts on finding the model's own values each time.
+_RESTORED_FOR_SETTERS = (
+    *("body_mass", "body_inertia", "geom_friction", "pair_friction"),
+    *("dof_damping", "dof_armature", "jnt_stiffness", "actuator_gear"),
+)
+_MISLEADING = {
+    "body_mass": "would leave the inertia as it was. Use body.NAME.mass",
+    "geom_friction": "is overruled by the other geom of each contact. Use friction or geom.NAME.friction",
+    "geom_size": "would leave masses and collision bounds as they were. Use a `setter`",
+}
+
+
+def quieten_mujoco() -> None:
+    if mujoco.get_mju_user_warning() is None:  # by default MuJoCo writes a log into the working folder
+        mujoco.set_mju_user_warning(logging.getLogger("mujoco").info)
+
+
+def has_diverged(data: mujoco.MjData) -> bool:
+    """MuJoCo restarts a simulation that has diverged, and its observations stay finite."""
+    counts = data.warning.number
+    return any(counts[kind] for kind in BLOW_UPS) or not np.abs(data.qvel).max(initial=0) < TOO_FAST
+
+
+class Mujoco(EnvAdapter):
+    def __init__(self, env: gymnasium.Env, paths: list[str]) -> None:
+        super().__init__(env, paths)
+        self._outer, self._route = env, route_to_data(self.env) or ()
+        self._attach()
+        self.catalogue = Catalogue(self.model)
+        self._bindings: dict[str, Binding] = {}
+        self._values: dict[str, float] = {}
+        quieten_mujoco()
+
+    def _attach(self) -> None:
+        self.data: mujoco.MjData = follow(self.env, self._route) if self._route else mujoco.MjData(self.env.model)
+        self.model: mujoco.MjModel = self.data.model
+        self._scratch = mujoco.MjData(self.model)  # mj_setConst overwrites the positions in its data
+
+    def known_paths(self) -> list[str]:
+        return self.catalogue.paths()
+
+    def suggestions(self) -> dict[str, tuple[dict[str, Any], str]]:
+        return suggestions(self.catalogue)
+
+    def knob(self, path: str, parameter: ParameterConfig) -> Knob | None:
+        at_home = getattr(self.env, "model", None) is self.model
+        if "." not in path and hasattr(self.env, path) and (path == "push" or not at_home):
+            return None  # the environment's own attribute of that name
+        if (binding := self.catalogue.bind(path, parameter)) is None:
+            return None
+        self._bindings[path] = binding
+        return replace(binding.knob, before_reset=partial(self._values.__setitem__, path))
+
+    def matches(self, path: str, parameter: ParameterConfig) -> dict[str, str] | None:
+        return self.catalogue.matches(path, parameter)
+
+    def objection(self, path: str) -> str | None:
+        field = re.sub(r"\[-?\d+\]", "", path).rpartition(".")[2]
+        if "." in path and field in _MISLEADING:
+            return f"setting '{path}' {_MISLEADING[field]}."
+        if raw := re.search(r"\.actuator_(?:gain|bias)prm(?:\[(-?\d+)\])?", path):
+            named = [int(raw[1])] if raw[1] else range(actuators.count(self.model))
+            moves_set_point = "gainprm" in path or not path.endswith("[2]")
+            if moves_set_point and any(actuators.is_servo(self.model, actuator) for actuator in named):
+                return f"setting '{path}' alone would move a servo's set point. Use actuator.NAME.kp or .strength."
+        return None
+
+    def caution(self, path: str) -> str | None:
+        if path.endswith(".gear") and (servos := self.catalogue.servos(path)):
+            return f"a gear divides the set point of the servo '{servos[0]}'. For a stronger motor, use `strength`."
+        return None
+
+    def is_physical(self, path: str) -> bool:
+        return path in self._bindings
+
+    def is_meant_to_show(self, path: str) -> bool:
+        return self.is_physical(path) and path.endswith(".offset")
+
+    def exposure_hint(self) -> str:
+        shows_masses = getattr(self.env, "_include_cinert_in_observation", False)
+        return "`cinert` holds the masses: set env.kwargs.include_cinert_in_observation: false." * shows_masses
+
+    def step_seconds(self) -> float | None:
+        if seconds := super().step_seconds():
+            return seconds
+        self._outer.reset(seed=0)
+        self._follow_the_model()
+        before, actions = self.data.time, copy.deepcopy(self._outer.action_space)
+        actions.seed(0)
+        self._outer.step(actions.sample())
+        return float(f"{self.data.time - before:.12g}") or None
+
+    def ready(self, paths: Sequence[str | None], dt: Callable[[], float]) -> None:
+        self.bindings = [self._bindings.get(path or "") for path in paths]
+        """One for each parameter; None where that is a setter or an attribute."""
+        self._order, self.editor = [path or "" for path in paths], self.catalogue.editor(self.bindings)
+        self.editor.set_switches(self.model)
+        self._own = self.editor.read(self.model)
+        self._whole = {name: getattr(self.model, name).copy() for name in _RESTORED_FOR_SETTERS if None in paths}
+        self._first_pose = self.model.qpos0.copy(), np.copy(getattr(self.env, "init_qpos", ()))
+        self._recomputes = self.editor.moves_constants or None in self.bindings
+        pushes = [binding.push if binding else None for binding in self.bindings]
+        self.pushes = Pushes(self.model, pushes, dt()) if any(pushes) else None
+        if self._recomputes:
+            compiled = copy.copy(self.model)
+            mujoco.mj_setConst(compiled, self._scratch)
+            self._compiled_welds = compiled.eq_data.copy()
+        if "body_ipos" in self.editor.fields:
+            self._require_movable_centres()
+
+    def _require_movable_centres(self) -> None:
+        for body in set(self.editor.fields["body_ipos"][0] // 3):
+            if self.model.body_simple[body] and self.model.body_dofnum[body]:
+                name = list(self.catalogue.names["body"])[body]
+                raise InputError(
+                    f"parameters: MuJoCo compiled the body '{name}' as simple, which fixes its centre of mass. "
+                    'Give it simple="false" in the MJCF.'
+                )
+
+    def restore(self) -> None:
+        self._follow_the_model()
+        for name, own in self._whole.items():
+            getattr(self.model, name)[:] = own
+        self.editor.write(self.model, self._own)
+
+    def derive(self) -> None:
+        self._row = np.array([[self._values.get(path, 0.0) for path in self._order]])
+        model, editor = self.model, self.editor
+        editor.write(model, editor.edited(editor.read(model), self._row)[0])
+        if self._recomputes:
+            # mj_setConst derives every weld's pose anew, and would undo those that the environment has set.
+            theirs = (model.eq_data != self._compiled_welds).any(1)
+            kept = model.eq_data[theirs]
+            mujoco.mj_setConst(model, self._scratch)
+            self._compiled_welds[~theirs], model.eq_data[theirs] = model.eq_data[~theirs], kept
+        if "qpos0" in editor.fields and self._first_pose[1].shape == model.qpos0.shape:
+            self.env.init_qpos[:] = self._first_pose[1] + (model.qpos0 - self._first_pose[0])
+
+    def begin(self, seed: int) -> None:
+        self._seed, self._elapsed = np.array([seed]), np.zeros(1, np.int64)
+        if self._follow_the_model():
+            self.derive()
+            mujoco.mj_forward(self.model, self.data)
+
+    def _follow_the_model(self) -> bool:
+        """Whether the environment has compiled a new one, as some do at every reset."""
+        if not self._route or follow(self.env, self._route) is self.data:
+            return False
+        earlier = self.model
+        self._attach()
+        if self.model is earlier or not hasattr(self, "editor"):
+            return False
+        if any(getattr(self.model, n) != getattr(earlier, n) for n in ("nbody", "ngeom", "njnt", "nu", "neq")):
+            if any(self.bindings):
+                raise InputError("its model has other elements after a reset, so paths cannot follow. Use a `setter`.")
+            self._whole, self._recomputes = {}, False
+        self.editor.set_switches(self.model)
+        self._own, self._compiled_welds = self.editor.read(self.model), self.model.eq_data.copy()
+        return True
+
+    def step(self, env: gymnasium.Env, action: Any) -> Any:
+        if self.pushes is None:
+            return env.step(action)
+        applied, bodies = self.data.xfrc_applied, self.pushes.bodies
+        own = applied[bodies, :3]
+        applied[bodies, :3] = pushed = own + self.pushes.forces(self._row, self._seed, self._elapsed)[0]
+        self._elapsed += 1
+        outcome = env.step(action)
+        if np.array_equal(applied[bodies, :3], pushed):  # or else the environment has put its own there
+            applied[bodies, :3] = own
+        return outcome
+
+    def is_unstable(self) -> bool:
+        return has_diverged(self.data)

@@ -1,0 +1,176 @@
+"""The paths into one model: `gravity`, `friction`, `push` and `<element>.<name>.<property>`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+import mujoco
+import numpy as np
+
+from rlcore.contexts.parameters import ParameterConfig
+from rlcore.envs.allowed import NOT_NEGATIVE, Allowed
+from rlcore.envs.physics.knobs import Knob, scaled_knob
+from rlcore.envs.physics.mjcf import actuators, bodies, pushes
+from rlcore.envs.physics.mjcf.editor import Edit, Editor
+from rlcore.envs.physics.mjcf.friction import CONTACT, Contacts
+from rlcore.envs.physics.mjcf.quantity import Quantity, entries, plain
+from rlcore.errors import InputError
+
+_PROPERTIES = {
+    "body": [*bodies.BODY, "push"],
+    "joint": list(bodies.JOINT),
+    "actuator": list(actuators.ACTUATOR),
+    "geom": ["friction"],
+}
+# Their wildcards have always covered a robot's root joints too.
+_FOR_EVERY_JOINT = ("damping", "armature", "stiffness")
+_LACKS = {
+    "kp": "is no position servo. Use `strength`",
+    "kv": "is no servo or damper. Use `strength`",
+    "strength": "gets its force from a plug-in or a callback. Use a `setter`",
+    "offset": "is neither a hinge nor a slide",
+    "friction": "can touch nothing with friction: it is only visual, or its contacts have condim 1",
+    "added_mass": "is fixed to the world",
+    "push": "is fixed to the world",
+}
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A parameter, bound to a model."""
+
+    knob: Knob
+    """Only describes it."""
+    edit: Edit | None = None
+    push: pushes.Push | None = None
+
+
+class Catalogue:
+    def __init__(self, model: mujoco.MjModel) -> None:
+        self.model = model
+
+    @cached_property
+    def contacts(self) -> Contacts:
+        return Contacts(self.model)
+
+    @cached_property
+    def names(self) -> dict[str, dict[str, int]]:
+        """An unnamed actuator goes by its joint's name, and anything else by its number."""
+        model = self.model
+        counts = {"body": model.nbody, "geom": model.ngeom, "joint": model.njnt, "actuator": actuators.count(model)}
+        names: dict[str, dict[str, int]] = {element: {} for element in counts}
+        for element, known in names.items():
+            kind = getattr(mujoco.mjtObj, f"mjOBJ_{element.upper()}")
+            for index in range(counts[element]):
+                name = mujoco.mj_id2name(model, kind, index)
+                if not name and element == "actuator" and (joint := actuators.driven_joint(model, index)) is not None:
+                    name = model.joint(joint).name
+                known[name if name and name not in known else str(index)] = index
+        return names
+
+    def paths(self) -> list[str]:
+        named = [
+            f"{element}.{name}.{what}"
+            for element, properties in _PROPERTIES.items()
+            for what in properties
+            for name in ("*", *self.names[element])
+        ]
+        return ["gravity", "friction", "push", *named]
+
+    def bind(self, path: str, parameter: ParameterConfig) -> Binding | None:
+        """None if the path is not of this model."""
+        if path == "gravity":
+            gravity = plain(self.model, entries(self.model, "opt.gravity", 2), Allowed())
+            return _edited(Edit([gravity], parameter.relative, wide=False))
+        if path in ("friction", "geom.*.friction"):
+            return _edited(Edit([self.contacts.of_all()], parameter.relative, wide=True))
+        if path == "push":
+            body = pushes.heaviest_moving_body(self.model)
+            return None if body is None else _pushed([body], parameter)
+        if (parts := _split(path)) is None or not (found := self._found(*parts)):
+            return None
+        element, pattern, what = parts
+        indices = [self.names[element][name] for name in found]
+        if what == "push":
+            return _pushed(indices, parameter)
+        geoms, wide = indices if element == "geom" else [], pattern not in self.names[element]
+        if geoms and not wide and (leader := self.contacts.overruled_by(geoms[0])) is not None:
+            other = list(self.names["geom"])[leader]
+            raise InputError(f"the geom '{other}' has a higher priority, and so decides. Use geom.{other}.friction.")
+        return _edited(Edit(list(found.values()), parameter.relative, wide, geoms))
+
+    def matches(self, path: str, parameter: ParameterConfig) -> dict[str, str] | None:
+        """For `each`: the path of every element that a wildcard covers and that this parameter could change."""
+        if (parts := _split("geom.*.friction" if path == "friction" else path)) is None:
+            return None
+        element, _, what = parts
+        found = {name: x for name, x in self._found(*parts).items() if x.own or not parameter.relative}
+        model, index = self.model, self.names[element]
+        if element == "joint":
+            found = {name: x for name, x in found.items() if not bodies.is_root(model, index[name])}
+        elif element in ("body", "geom"):
+            owners = model.geom_bodyid if element == "geom" else np.arange(model.nbody)
+            found = {name: x for name, x in found.items() if model.body_weldid[owners[index[name]]]} or found
+        return {name: f"{element}.{name}.{what}" for name in found}
+
+    def servos(self, path: str) -> list[str]:
+        """Those among the actuators that a path names."""
+        parts = _split(path)
+        named = self._found(*parts) if parts and parts[0] == "actuator" else ()
+        return [name for name in named if actuators.is_servo(self.model, self.names["actuator"][name])]
+
+    def editor(self, bindings: list[Binding | None]) -> Editor:
+        edits = [binding.edit if binding else None for binding in bindings]
+        rubs = any(edit.quantities[0].holders[0].field == CONTACT for edit in edits if edit)
+        return Editor(self.model, edits, self.contacts if rubs else None)
+
+    def _found(self, element: str, pattern: str, what: str) -> Mapping[str, Quantity]:
+        known = self.names[element]
+        if pattern in known:
+            if quantity := self._quantity(element, known[pattern], what):
+                return {pattern: quantity}
+            raise InputError(f"the {element} '{pattern}' {_LACKS.get(what, 'has no mass. Use `added_mass`')}.")
+        chosen = [name for name in known if fnmatchcase(name, pattern)]
+        if element == "joint" and what not in _FOR_EVERY_JOINT:
+            chosen = [name for name in chosen if not bodies.is_root(self.model, known[name])]
+        found = {name: quantity for name in chosen if (quantity := self._quantity(element, known[name], what))}
+        if not found and (chosen or pattern == "*"):
+            raise InputError(f"no {element} that '{pattern}' covers has a `{what}`.")
+        return found
+
+    def _quantity(self, element: str, index: int, what: str) -> Quantity | None:
+        if what == "push":
+            return Quantity(0.0, ()) if self.model.body_weldid[index] else None
+        if what == "friction":
+            return self.contacts.of_geom(self.model, index)
+        return {"body": bodies.BODY, "joint": bodies.JOINT, "actuator": actuators.ACTUATOR}[element][what](
+            self.model, index
+        )
+
+
+def _split(path: str) -> tuple[str, str, str] | None:
+    """Both the name and the property may hold dots."""
+    element, _, rest = path.partition(".")
+    what = next((what for what in _PROPERTIES.get(element, ()) if rest.endswith(f".{what}")), None)
+    return (element, rest.removesuffix(f".{what}"), what) if what else None
+
+
+def _pushed(indices: list[int], parameter: ParameterConfig) -> Binding:
+    period = parameter.period or max(pushes.PERIOD, parameter.duration or 0)
+    push = pushes.Push(indices, period, parameter.duration or min(pushes.DURATION, period / 2))
+    return Binding(scaled_knob(0.0, parameter.relative, allowed=NOT_NEGATIVE), push=push)
+
+
+def _edited(edit: Edit) -> Binding:
+    owns = [quantity.own for quantity in edit.quantities]
+    allowed = max((quantity.allowed for quantity in edit.quantities), key=lambda x: (x.low, not x.ends_included))
+    if None in owns:
+        if edit.relative:
+            raise InputError("the model sets no limit to take a multiple of. Remove `relative`, and give `nominal`.")
+        return Binding(Knob(None, allowed=allowed), edit)
+    first = edit.quantities[0]
+    is_friction = first.holders[0].field in (CONTACT, "geom_friction")
+    if not edit.relative and not is_friction and any(quantity.varies for quantity in edit.quantities):
+        raise InputError("it holds several different numbers. Add `relative: true`.")
+    return Binding(scaled_knob(np.max(np.array(owns)) if is_friction else owns, edit.relative, allowed=allowed), edit)

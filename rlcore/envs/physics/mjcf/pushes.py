@@ -1,0 +1,79 @@
+"""Pushes: once in every period, at a random moment, a body is shoved in a random horizontal direction."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import mujoco
+import numpy as np
+
+from rlcore.envs.noise import uniform
+from rlcore.support.jit import kernel
+
+PERIOD, DURATION = 2.0, 0.2  # seconds
+_OWN_STREAM = 1 << 61
+
+
+class Push(NamedTuple):
+    bodies: Sequence[int]
+    period: float
+    duration: float
+
+
+def heaviest_moving_body(model: mujoco.MjModel) -> int | None:
+    weights = np.where(model.body_weldid > 0, model.body_mass, 0)
+    return int(weights.argmax()) if weights.any() else None
+
+
+def _free_axes(model: mujoco.MjModel, body: int) -> np.ndarray:
+    """The horizontal axes along which the body can move or, if there is none, the vertical one."""
+    data, jacobian = mujoco.MjData(model), np.zeros((3, model.nv))
+    # Away from the first pose, in which a stretched arm could not move along itself.
+    mujoco.mj_integratePos(model, data.qpos, np.random.default_rng(0).uniform(0.2, 0.6, model.nv), 1.0)
+    mujoco.mj_kinematics(model, data)
+    mujoco.mj_comPos(model, data)
+    mujoco.mj_jacBodyCom(model, data, jacobian, None, body)
+    across = np.abs(jacobian[:2]).max(1, initial=0) > 1e-9
+    return np.append(across, not across.any()).astype(float)
+
+
+@kernel
+def _forces(
+    table: np.ndarray, newtons: np.ndarray, seeds: np.ndarray, elapsed: np.ndarray, dt: float, forces: np.ndarray
+) -> None:
+    """The mean force over each row's coming step, so that the impulse is right whatever the step's length."""
+    stream = np.zeros(1, np.uint64)
+    for row in range(len(seeds)):
+        now = elapsed[row] * dt
+        for push in range(len(table)):
+            place, period, duration, along_x, along_y, along_z = table[push]
+            for number in range(int(now / period), int((now + dt) / period) + 1):
+                stream[0] = np.uint64(seeds[row]) + np.uint64(_OWN_STREAM + (push << 52) + (number << 32))
+                start = number * period + uniform(stream, 0, 0.0, period - duration)
+                overlap = min(start + duration, now + dt) - max(start, now)
+                if overlap > 0:
+                    angle = uniform(stream, 0, -math.pi, math.pi)
+                    x = y = math.copysign(1.0, angle)
+                    if along_x and along_y:
+                        x, y = math.cos(angle), math.sin(angle)
+                    for axis, share in enumerate((x * along_x, y * along_y, x * along_z)):
+                        forces[row, int(place), axis] += newtons[row, push] * overlap / dt * share
+
+
+class Pushes:
+    """A function of each row's seed and step, so that an episode can be replayed."""
+
+    def __init__(self, model: mujoco.MjModel, pushes: Sequence[Push | None], dt: float) -> None:
+        """`pushes` has one item for each column of the values."""
+        single = [(column, body, push) for column, push in enumerate(pushes) if push for body in push.bodies]
+        self.bodies = sorted({body for _, body, _ in single})
+        self._columns, self._dt = [column for column, _, _ in single], dt
+        self._table = np.array(
+            [(self.bodies.index(body), x.period, x.duration, *_free_axes(model, body)) for _, body, x in single]
+        )
+
+    def forces(self, values: np.ndarray, seeds: np.ndarray, elapsed: np.ndarray) -> np.ndarray:
+        """(rows, bodies, 3)"""
+        forces = np.zeros((len(seeds), len(self.bodies), 3))
+        _forces(self._table, np.ascontiguousarray(values[:, self._columns]), seeds, elapsed, self._dt, forces)
+        return forces

@@ -1,0 +1,140 @@
+"""The class that users extend to give their MJCF model a task. docs/robots.md is the guide."""
+
+import inspect
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import mujoco
+import numpy as np
+from gymnasium.spaces import Box
+from gymnasium.wrappers import TimeLimit
+
+from rlcore.envs.physics.mjcf import actuators, bodies
+from rlcore.errors import InputError
+
+
+class Robot(ABC):
+    """A task for `size` simulations at once. `sim` has MjData's fields, each with one row for a simulation."""
+
+    xml: str | Path
+    """The MJCF file, relative to the module that names it."""
+    substeps = 1
+    """Physics steps for each action."""
+    max_episode_steps = 1000
+    keyframe: int | str | None = 0
+    """The pose in which episodes begin. With None, or in a model without keyframes, it is `qpos0`."""
+    servo_reach: float | None = None
+    """How far a position servo's set point may lie from that pose. By default, anywhere in its range."""
+    fresh_kinematics = True
+    """Whether positions and velocities, such as `xpos`, are recomputed after a step, or lag it by one substep."""
+
+    model: mujoco.MjModel
+    """With nominal values."""
+    sim: Any
+    size: int
+    dt: float
+    """Seconds for each action."""
+    home: np.ndarray
+    """`qpos` in the first pose."""
+
+    def edit(self, spec: mujoco.MjSpec) -> None:  # noqa: B027
+        """Change the model before it is compiled, as by adding a floor."""
+
+    def prepare(self) -> None:  # noqa: B027
+        """Look up indices, and make the arrays in which each row keeps its own state."""
+
+    def reset(self, row: int, rng: np.random.Generator) -> None:  # noqa: B027
+        """Begin one row's episode from the first pose. Draw only from `rng`."""
+
+    def control(self, actions: np.ndarray) -> None:
+        """Called before the physics."""
+        self.sim.ctrl[:] = actions
+
+    def terminated(self) -> np.ndarray:
+        """(size,) bool. Called first after the physics."""
+        return np.zeros(self.size, bool)
+
+    @abstractmethod
+    def reward(self, actions: np.ndarray) -> np.ndarray:
+        """(size,). Called once for each step."""
+
+    @abstractmethod
+    def observe(self) -> np.ndarray:
+        """(size, features). It must change nothing, since it is also called whenever any row is reset."""
+
+    def success(self) -> np.ndarray | None:
+        """(size,) bool, if the task has a goal."""
+        return None
+
+    def action_space(self) -> Box:
+        """The controls' ranges. Those without one get ±1 or, for a servo, its joint's range."""
+        model = self.model
+        limited = model.actuator_ctrllimited.astype(bool)
+        ends = np.where(limited[:, None], model.actuator_ctrlrange, [-1.0, 1.0])
+        for actuator in range(actuators.count(model)):
+            joint = actuators.driven_joint(model, actuator)
+            if joint is None or model.jnt_type[joint] not in bodies.ONE_AXIS or not _takes_a_position(model, actuator):
+                continue
+            place = model.actuator_ctrladr[actuator] if hasattr(model, "actuator_ctrladr") else actuator
+            gear = actuators.gear(model, actuator).own or 0
+            home = gear * self.home[model.jnt_qposadr[joint]]
+            if not limited[place]:
+                span = model.jnt_range[joint] if model.jnt_limited[joint] else home / gear + np.array([-np.pi, np.pi])
+                ends[place] = np.sort(gear * span)
+            if self.servo_reach is not None:
+                ends[place] = np.clip([home - self.servo_reach, home + self.servo_reach], *ends[place])
+        return Box(ends[:, 0].astype(np.float32), ends[:, 1].astype(np.float32))
+
+    @classmethod
+    def as_env(cls, render_mode: str | None = None, **kwargs: Any) -> gymnasium.Env:
+        """One simulation as an ordinary Gymnasium environment."""
+        from rlcore.envs.robots.single import RobotEnv
+
+        robot = cls(**kwargs)
+        return TimeLimit(RobotEnv(robot, render_mode), robot.max_episode_steps)
+
+
+def _takes_a_position(model: mujoco.MjModel, actuator: int) -> bool:
+    integrates = model.actuator_dyntype[actuator] == int(mujoco.mjtDyn.mjDYN_INTEGRATOR)
+    gain, stiffness = model.actuator_gainprm[actuator, 0], -model.actuator_biasprm[actuator, 1]
+    rescales = model.actuator_gaintype[actuator] == int(mujoco.mjtGain.mjGAIN_FIXED) and gain != stiffness
+    return bool(actuators.kp(model, actuator)) and not (integrates or rescales)
+
+
+def read_spec(path: Path) -> mujoco.MjSpec:
+    try:
+        return mujoco.MjSpec.from_file(str(path))
+    except ValueError as error:
+        raise InputError(f"Cannot read {path} as MJCF: {str(error).strip()}") from error
+
+
+def compile_model(robot: Robot) -> mujoco.MjModel:
+    owner = next((kind for kind in type(robot).__mro__ if "xml" in vars(kind)), type(robot))
+    spec = read_spec(Path(inspect.getfile(owner)).parent / robot.xml)
+    robot.edit(spec)
+    for body in spec.bodies[1:] if hasattr(spec.worldbody, "simple") else ():
+        body.simple = False  # or its centre of mass could not move
+    return spec.compile()
+
+
+def first_key(robot: Robot, model: mujoco.MjModel) -> int:
+    """-1 stands for `qpos0`."""
+    return -1 if robot.keyframe is None or (robot.keyframe == 0 and not model.nkey) else model.key(robot.keyframe).id
+
+
+def attach(robot: Robot, model: mujoco.MjModel, sim: Any, size: int) -> None:
+    key = first_key(robot, model)
+    robot.model, robot.sim, robot.size, robot.dt = model, sim, size, model.opt.timestep * robot.substeps
+    robot.home = (model.qpos0 if key < 0 else model.key_qpos[key]).copy()
+    robot.prepare()
+
+
+def rows_of(robot: Robot, method: str, result: Any, dtype: type, dimensions: int = 1) -> np.ndarray:
+    """What one of the robot's methods gave, as a new array."""
+    array: np.ndarray = np.array(result, dtype)
+    if array.ndim != dimensions or len(array) != robot.size:
+        wanted = f"({robot.size}, features)" if dimensions > 1 else f"({robot.size},)"
+        raise InputError(f"env: {type(robot).__name__}.{method} must give the shape {wanted}, but gave {array.shape}.")
+    return array

@@ -1,0 +1,191 @@
+"""Gymnasium's v5 MuJoCo tasks on batched arrays. Tests hold them to the originals, from the same seeds.
+
+Each reads its weights and limits from the environment that it stands for, so `env.kwargs` apply.
+"""
+
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from rlcore.envs.robots.robot import Robot
+
+
+class Twin(Robot):
+    keyframe, fresh_kinematics = None, False
+    normal_speeds = False
+    """Whether the first velocities are Gaussian, and not uniform."""
+
+    def __init__(self, original: Any) -> None:
+        self.original, self.substeps = original, original.frame_skip
+
+    def prepare(self) -> None:
+        self.qpos, self.qvel = self.sim.qpos, self.sim.qvel
+
+    def reset(self, row: int, rng: np.random.Generator) -> None:
+        scale, positions, speeds = self.original._reset_noise_scale, self.qpos[row], self.qvel[row]
+        positions += rng.uniform(-scale, scale, len(positions))
+        speeds += (
+            scale * rng.standard_normal(len(speeds)) if self.normal_speeds else rng.uniform(-scale, scale, len(speeds))
+        )
+
+
+class InvertedPendulum(Twin):
+    def terminated(self) -> np.ndarray:
+        self._fallen = np.abs(self.qpos[:, 1]) > 0.2
+        return self._fallen
+
+    def reward(self, actions: np.ndarray) -> np.ndarray:
+        return ~self._fallen
+
+    def observe(self) -> np.ndarray:
+        return np.concatenate([self.qpos, self.qvel], axis=1)
+
+
+class InvertedDoublePendulum(Twin):
+    normal_speeds = True
+
+    def terminated(self) -> np.ndarray:
+        return self.sim.site_xpos[:, 0, 2] <= 1
+
+    def reward(self, actions: np.ndarray) -> np.ndarray:
+        across, _, height = self.sim.site_xpos[:, 0].T
+        off_target = 0.01 * across**2 + (height - 2) ** 2
+        swinging = 1e-3 * self.qvel[:, 1] ** 2 + 5e-3 * self.qvel[:, 2] ** 2
+        return self.original._healthy_reward * (height > 1) - off_target - swinging
+
+    def observe(self) -> np.ndarray:
+        cart, angles = self.qpos[:, :1], self.qpos[:, 1:]
+        clipped = np.hstack([self.qvel, self.sim.qfrc_constraint[:, :1]]).clip(-10, 10)
+        return np.hstack([cart, np.sin(angles), np.cos(angles), clipped])
+
+
+class Reacher(Twin):
+    def prepare(self) -> None:
+        super().prepare()
+        self._tip, self._target = (self.model.body(name).id for name in ("fingertip", "target"))
+
+    def reset(self, row: int, rng: np.random.Generator) -> None:
+        self.qpos[row] += rng.uniform(-0.1, 0.1, self.model.nq)
+        while np.linalg.norm(goal := rng.uniform(-0.2, 0.2, 2)) >= 0.2:
+            pass
+        self.qpos[row, -2:] = goal
+        self.qvel[row, :-2] = rng.uniform(-0.005, 0.005, self.model.nv)[:-2]
+
+    def _miss(self) -> np.ndarray:
+        return self.sim.xpos[:, self._tip] - self.sim.xpos[:, self._target]
+
+    def reward(self, actions: np.ndarray) -> np.ndarray:
+        distance, effort = np.linalg.norm(self._miss(), axis=1), np.square(actions).sum(1)
+        return -distance * self.original._reward_dist_weight - effort * self.original._reward_control_weight
+
+    def observe(self) -> np.ndarray:
+        angles = self.qpos[:, :2]
+        return np.hstack([np.cos(angles), np.sin(angles), self.qpos[:, 2:], self.qvel[:, :2], self._miss()[:, :2]])
+
+
+class Runner(Twin):
+    """Paid for its speed along x, less its effort."""
+
+    unseen = 1
+    """Leading positions that the observation leaves out."""
+
+    def prepare(self) -> None:
+        super().prepare()
+        self._seen = self.qpos[:, self.unseen * self.original._exclude_current_positions_from_observation :]
+        self._x = self.qpos[:, 0]
+
+    def control(self, actions: np.ndarray) -> None:
+        self._x_before = self._x.copy()
+        super().control(actions)
+
+    def _progress(self) -> np.ndarray:
+        return self.original._forward_reward_weight * ((self._x - self._x_before) / self.dt)
+
+    def _effort(self, actions: np.ndarray) -> np.ndarray:
+        return self.original._ctrl_cost_weight * np.square(actions).sum(1)
+
+    def reward(self, actions: np.ndarray) -> np.ndarray:
+        return self._progress() - self._effort(actions)
+
+    def observe(self) -> np.ndarray:
+        return np.concatenate([self._seen, self.qvel], axis=1)
+
+
+class Swimmer(Runner):
+    unseen = 2
+
+
+class HalfCheetah(Runner):
+    normal_speeds = True
+
+
+class Walker2d(Runner):
+    """It is also paid for staying upright."""
+
+    def prepare(self) -> None:
+        super().prepare()
+        self._state = self.sim.state[:, 1 : 1 + self.model.nq + self.model.nv]  # after the time: qpos, then qvel
+        self._low, self._high = np.tile([[-np.inf], [np.inf]], self._state.shape[1])
+        self._limit_health()
+
+    def _limit_health(self) -> None:
+        self._narrow(1, self.original._healthy_z_range)
+        self._narrow(2, self.original._healthy_angle_range)
+
+    def _narrow(self, places: int | slice, ends: tuple[float, float]) -> None:
+        self._low[places] = np.maximum(self._low[places], ends[0])
+        self._high[places] = np.minimum(self._high[places], ends[1])
+
+    def terminated(self) -> np.ndarray:
+        self._healthy = ((self._low < self._state) & (self._state < self._high)).all(1)
+        return ~self._healthy & self.original._terminate_when_unhealthy
+
+    def reward(self, actions: np.ndarray) -> np.ndarray:
+        return self._progress() + self._healthy * self.original._healthy_reward - self._effort(actions)
+
+    def observe(self) -> np.ndarray:
+        return np.concatenate([self._seen, np.minimum(np.maximum(self.qvel, -10), 10)], axis=1)
+
+
+class Hopper(Walker2d):
+    def _limit_health(self) -> None:
+        super()._limit_health()
+        self._narrow(slice(2, None), self.original._healthy_state_range)
+
+
+class Ant(Walker2d):
+    unseen, normal_speeds = 2, True
+
+    def prepare(self) -> None:
+        super().prepare()
+        self._x = self.sim.xpos[:, self.model.body(self.original._main_body).id, 0]
+        self._forces, self._scratch = np.zeros((self.size, self.model.nbody, 6)), mujoco.MjData(self.model)
+        self._times = np.zeros(self.size)
+
+    def _limit_health(self) -> None:
+        self._narrow(2, tuple(np.nextafter(self.original._healthy_z_range, [-np.inf, np.inf])))  # the ends count
+
+    def reset(self, row: int, rng: np.random.Generator) -> None:
+        super().reset(row, rng)
+        self._forces[row], self._times[row] = np.clip(0, *self.original._contact_force_range), 0
+
+    def _effort(self, actions: np.ndarray) -> np.ndarray:
+        # A batch cannot call mj_rnePostConstraint, and the external forces depend on no parameter once it has stepped.
+        for row in np.flatnonzero(self.sim.time != self._times):
+            mujoco.mj_rnePostConstraint(self.model, self.sim.get_data(row, self._scratch))
+            self._forces[row] = self._scratch.cfrc_ext
+        self._times[:] = self.sim.time
+        self._forces.clip(*self.original._contact_force_range, out=self._forces)
+        impacts = np.square(self._forces).reshape(self.size, -1).sum(1)
+        return super()._effort(actions) + self.original._contact_cost_weight * impacts
+
+    def observe(self) -> np.ndarray:
+        forces = [self._forces[:, 1:].reshape(self.size, -1)] * self.original._include_cfrc_ext_in_observation
+        return np.hstack([self._seen, self.qvel, *forces])
+
+
+TWINS: dict[str, type[Twin]] = {
+    f"{twin.__name__}-v5": twin
+    for twin in (InvertedPendulum, InvertedDoublePendulum, Reacher, Swimmer, Hopper, Walker2d, HalfCheetah, Ant)
+}
