@@ -54,7 +54,7 @@ test-install: install
 test-release: install
 	$(BIN)/python tests/release_drill.py
 
-bench: install .venv-rejax
+bench: install .venv-rejax .venv-envpool
 	$(BIN)/python benchmarks/run.py speed
 
 bench-learning: install
@@ -63,6 +63,10 @@ bench-learning: install
 .venv-rejax:
 	$(PYTHON) -m venv $@
 	$@/bin/pip install --quiet rejax==0.1.3 "gymnax<1"
+
+.venv-envpool:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet envpool==1.2.5
 
 docs: install
 	$(BIN)/python docs/make_reference.py

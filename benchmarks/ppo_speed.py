@@ -108,16 +108,3 @@ def measure_rejax(python: str) -> str:
         f"{np.median(ours / theirs):.2f}. The matrix products alone, at this machine's sgemm rate of "
         f"{rate:.0f} GFLOP/s, would allow {rate * 1e9 / flops:,.0f}."
     )
-
-
-def measure_hopper() -> str:
-    results = side_by_side("hopper", 122_880, 3)
-    rows = [
-        {
-            "": name,
-            "Steps per CPU second": f"{np.median(results[:, index, 0]):,.0f}",
-            "Final training return, by seed": ", ".join(f"{value:.0f}" for value in results[:, index, 1]),
-        }
-        for index, name in enumerate(("rlcore", "Stable-Baselines3"))
-    ]
-    return f"{markdown(rows)}\n\nThe median ratio is {np.median(results[:, 0, 0] / results[:, 1, 0]):.2f}."

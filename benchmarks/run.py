@@ -12,7 +12,7 @@ PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 SPEED = {
     "sb3": ("ppo_speed", "measure_cheap"),
     "rejax": ("ppo_speed", "measure_rejax", os.environ.get("REJAX_PYTHON", ".venv-rejax/bin/python")),
-    "hopper": ("ppo_speed", "measure_hopper"),
+    "hopper": ("robot_speed", "measure", os.environ.get("ENVPOOL_PYTHON", ".venv-envpool/bin/python")),
     "solver": ("solver", "measure"),
     "overhead": ("commands", "measure_overhead"),
     "growth": ("commands", "measure_growth"),
@@ -22,6 +22,7 @@ LEARNING = {
     "presets": ("learners", "measure_ppo"),
     "learners": ("learners", "measure_others"),
     "auto": ("auto_bound", "measure"),
+    "quadruped": ("quadruped", "measure"),
     "reward": ("learned_reward", "measure"),
 }
 

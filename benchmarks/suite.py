@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from common import markdown, write_figures
 from scipy import stats
-from suite_tasks import LATER, SUITE
+from suite_tasks import LATER, ROBOT_SEEDS, ROBOTS, SUITE
 
 ROOT = Path(__file__).resolve().parent.parent
 RIVALS = {
@@ -96,15 +96,15 @@ def details(by_task: dict[str, dict[str, np.ndarray]]) -> str:
 
 
 def main() -> None:
-    tasks, parser = SUITE | LATER, argparse.ArgumentParser(description=__doc__)
+    tasks, parser = SUITE | ROBOTS | LATER, argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(tasks), help=f"any of {', '.join(tasks)}")
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, help=f"default: 10, and {ROBOT_SEEDS} for a robot")
     parser.add_argument("--out", type=Path, default=ROOT / "runs" / "suite")
     arguments = parser.parse_args()
     out = arguments.out
     out.mkdir(parents=True, exist_ok=True)
     for name in arguments.tasks:
-        study(name, tasks[name], out, arguments.seeds)
+        study(name, tasks[name], out, arguments.seeds or (ROBOT_SEEDS if name in ROBOTS else 10))
     by_task = {name: results(out / name) for name in tasks if (out / name / "results.json").exists()}
     sb3 = json.loads((out / "sb3.json").read_text()) if (out / "sb3.json").exists() else {}
     figures = {"README.md": table(by_task, sb3), "docs/benchmarks.md": details(by_task)}

@@ -40,6 +40,17 @@ SUITE = {
     | {"target": {"samples": str(Path(__file__).with_name("two_gates.csv"))}},
 }
 
+ROBOTS = {
+    "hopper": task(
+        "Hopper-v5",
+        1_500_000,
+        2,
+        **{"body.*.mass": {"range": [0.5, 1.5], "relative": True, "each": True}},
+        friction={"range": [0.5, 1.5], "relative": True},
+        action_delay=[0, 2],
+    )
+}
+ROBOT_SEEDS = 5
 
 # First run after `auto` and the learner's defaults were fixed. Tuning on them would spend them.
 LATER = {

@@ -29,7 +29,7 @@ When `--set` or `compare` changes a kind, the new one takes the settings that it
 that a run's config.yaml or a best.yaml has written out.
 
 A file is refused beyond {yaml_file.MAX_BYTES // 1024} KiB, {yaml_file.MAX_DEPTH} levels of nesting, \
-{yaml_file.MAX_VALUES:,} values with aliases expanded, or {MAX_PARAMETERS} parameters.
+{yaml_file.MAX_VALUES:,} values with aliases expanded, or {MAX_PARAMETERS:,} parameters.
 """
 SIGNS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from gymnasium.spaces import Box
 from pydantic import BaseModel, Field, PrivateAttr, SerializeAsAny, ValidationError, field_validator
 
 from rlcore import presets
@@ -18,6 +17,7 @@ from rlcore.curricula import base as curricula
 from rlcore.envs.batch import Batch
 from rlcore.envs.each import expanded
 from rlcore.envs.make import EnvConfig
+from rlcore.envs.spaces import ActionMap
 from rlcore.errors import InputError, ParameterProblems, Problems, suggest
 from rlcore.learners import base as learners
 from rlcore.rewards.config import RewardConfig
@@ -32,6 +32,7 @@ MAX_PARAMETERS = 1000
 MAX_ITERATIONS = 100_000
 ITERATIONS_IN_A_BUDGET = 50
 SHORTEST_ITERATION = 2048
+LEAST_STEPS_OF_A_ROW = 2500
 
 Overrides = Sequence[str] | Mapping[str, Any]
 """Either `["a.b=value", ...]`, with values in YAML, or `{"a.b": value}`."""
@@ -45,7 +46,7 @@ class EvaluationConfig(Settings):
     interim_episodes: int = Field(16, ge=1, le=100_000)
     """Episodes on the target for each point of the learning curve. They do not count as training steps."""
     every: int = Field(1, ge=1)
-    """Iterations between those points. With `max_steps` alone, up to 5 where episodes are long."""
+    """Iterations between those points. With `max_steps` alone, more where episodes are long."""
     greedy: bool = True
     """Set to false to sample actions."""
     discount: float = Field(1.0, gt=0, le=1)
@@ -175,18 +176,27 @@ class RunConfig(Settings):
     def with_defaults_for(self, batch: Batch) -> Self:
         """Those that depend on the environment."""
         evaluation, max_episode_steps = self.evaluation, batch.max_episode_steps
-        derived = self.learner_class().derived_settings(max_episode_steps, isinstance(batch.action_space, Box))
-        # More rows leave each fewer steps, which only does no harm where episodes go on in the next iteration.
-        carries = self.carry_episodes and getattr(self.curriculum, "particles", "fresh") == "fresh"
-        if batch.preferred_size and carries and self.learner.kind == "ppo":
-            rollout_steps = min(getattr(self.learner, "rollout_steps", 0), self.steps_per_iteration)
-            derived["envs"] = max(min(batch.preferred_size, rollout_steps // 32), self.learner.envs)
+        derived = self.learner_class().derived_settings(
+            max_episode_steps, ActionMap(batch.action_space), self._rows(batch)
+        )
         if self.warm_start:  # its weights bring their own
             derived.pop("activation", None)
         if self.iterations == MAX_ITERATIONS and max_episode_steps:
             cost = evaluation.interim_episodes * max_episode_steps / self.steps_per_iteration
-            evaluation = evaluation.with_defaults(every=min(math.ceil(2 * cost), 5))
+            every = min(math.ceil(2 * cost), 5)
+            if batch.preferred_size and self.max_steps:  # there, an evaluation's steps cost as much as training's
+                every = max(every, min(math.ceil(10 * cost), self.max_steps // self.steps_per_iteration // 8))
+            evaluation = evaluation.with_defaults(every=every)
         return self.with_derived(learner=self.learner.with_defaults(**derived), evaluation=evaluation)
+
+    def _rows(self, batch: Batch) -> int | None:
+        """More rows leave each fewer steps. That only does no harm in a long run whose episodes outlast iterations."""
+        carries = self.carry_episodes and getattr(self.curriculum, "particles", "fresh") == "fresh"
+        if not (batch.preferred_size and carries) or self.learner.model_fields_set & {"envs", "rollout_steps"}:
+            return None
+        budget = min(self.max_steps or math.inf, self.iterations * self.steps_per_iteration)
+        affordable = min(budget / LEAST_STEPS_OF_A_ROW, self.steps_per_iteration / 32, batch.preferred_size)
+        return 2 ** int(math.log2(affordable)) if affordable > self.learner.envs else None
 
     def with_parameters(self, parameters: dict[str, ParameterConfig]) -> Self:
         return self.model_copy(update={"parameters": parameters})

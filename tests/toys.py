@@ -369,4 +369,4 @@ class Weighted(gymnasium.Env):
     def step(self, action):
         self.steps += 1
         reward = self.weights[7] - 10 * (self.weights[42] - 1) ** 2 + self.weights.mean()
-        return np.zeros(1, np.float32), self.pay * reward, self.steps == 4, False, {}
+        return np.zeros(1, np.float32), self.pay * reward, self.steps == 10, False, {}

@@ -22,6 +22,7 @@ from rlcore.errors import InputError, ParameterProblems, RunError
 from rlcore.rollout.simulator import Simulator
 
 MOST_NAMED = 5
+MOST_TRIED = 32  # of one parameter's matches, one at a time; all are tried together
 
 log = logging.getLogger("rlcore")
 
@@ -59,7 +60,7 @@ class _Examiner:
                 raise InputError(objection)
             if caution := adapter.caution(path):
                 log.warning("parameters.%s: %s", name, caution)
-        dead = {column: self._dead_ends(column, GLANCE) for column in columns}
+        dead = {column: self._dead_ends(column, GLANCE) for column in columns[:: math.ceil(len(columns) / MOST_TRIED)]}
         if not parameter.check:
             return "waived"
         # One match that works is enough: a wildcard may cover a body that never touches anything.
@@ -87,7 +88,8 @@ class _Examiner:
             if self._is_exposed(columns, path):
                 self.exposed.append(name)
         working = sum(not ends for ends in dead.values())
-        return "works" if len(columns) == 1 else f"works ({working or 'some'} of {len(columns)} matches)"
+        tried = f"{len(dead)} matches" if len(dead) == len(columns) else f"{len(dead)} tried, of {len(columns)} matches"
+        return "works" if len(columns) == 1 else f"works ({working or 'some'} of {tried})"
 
     def _trials(self, columns: list[int]) -> list[np.ndarray]:
         """The base with these columns at their low ends, and at their high ends."""

@@ -79,8 +79,8 @@ class Prober:
 
     def changes_the_task(self, values: np.ndarray) -> bool:
         """Whether `values` give other rewards or endings than the base does."""
-        pairs = zip(self.base_trace(SEARCH), self.trace(values, SEARCH), strict=True)
-        return not all(np.array_equal(first[:3], second[:3]) for first, second in pairs)
+        pairs = (zip(self.base_trace(steps), self.trace(values, steps), strict=True) for steps in (GLANCE, SEARCH))
+        return not all(np.array_equal(first[:3], second[:3]) for trace in pairs for first, second in trace)
 
     def leaks(self, values: np.ndarray, *, reseeded: bool = False) -> bool:
         """Whether the first episode, at the base, changes when the other rows have `values` or other seeds."""

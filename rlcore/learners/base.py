@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
+from rlcore.envs.spaces import ActionMap
 from rlcore.errors import InputError
 from rlcore.learners.network import PolicyNetwork
 from rlcore.rollout.actors import ActionFunction, Actor
@@ -87,8 +88,8 @@ class Learner(ABC):
         """Draw the first weights from `rng`."""
 
     @staticmethod
-    def derived_settings(max_episode_steps: int | None, continuous_actions: bool) -> dict[str, Any]:
-        """Defaults that depend on the task."""
+    def derived_settings(max_episode_steps: int | None, actions: ActionMap, rows: int | None) -> dict[str, Any]:
+        """Defaults that depend on the task. `rows` is the batch at which its simulator is fastest, if that matters."""
         return {}
 
     @staticmethod

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -38,6 +39,12 @@ class Simulator:
         self._left = None
         while self._idle:
             self._idle.popitem()[1].close()
+
+    @cached_property
+    def is_costly(self) -> bool:
+        """Whether the physics take most of the time, so that a step of testing costs as much as one of training."""
+        with self.collector(1, self.context_space.draw_target, np.random.default_rng(0)) as collector:
+            return collector.batch.preferred_size is not None
 
     def rows_for(self, episodes: int) -> int:
         return min(episodes, self.width)

@@ -12,7 +12,7 @@ from rlcore.support.files import write_atomically
 
 CANDIDATES = 3
 MOST_EPISODES = 256
-STEP_SHARE = 0.5
+STEP_SHARE, COSTLY_STEP_SHARE = 0.5, 0.1
 """The play-off takes at most this many steps for each step of training."""
 
 
@@ -41,14 +41,15 @@ def keep_candidate(journal: Journal, history: Sequence[Record], record: Record, 
         stale.unlink()
 
 
-def play_off(journal: Journal, play: Callable[[Path, int], np.ndarray]) -> int | None:
+def play_off(journal: Journal, play: Callable[[Path, int], np.ndarray], costly: bool = False) -> int | None:
     """The iteration whose policy is clearly better than the last one's, if any. `play` gives episodes' returns."""
     history, last = journal.history(), journal.checkpoints()[-1]
     rivals = [n for n in leaders(history) if n != len(history) - 1 and journal.candidate(n).exists()]
     if not rivals:
         return None
     metrics: Mapping[str, float] = history[max(rivals)]["metrics"]
-    affordable = STEP_SHARE * history[-1]["metrics"]["train_steps"] / metrics["target/episode_length"]
+    share = COSTLY_STEP_SHARE if costly else STEP_SHARE
+    affordable = share * history[-1]["metrics"]["train_steps"] / metrics["target/episode_length"]
     count = int(max(min(affordable / (len(rivals) + 1), MOST_EPISODES), metrics["target/episodes"]))
     resamples = np.random.default_rng(0).integers(count, size=(200, count))
     baseline = play(last, count)

@@ -216,7 +216,9 @@ def evaluate(job: Job, weights: Path, final: bool) -> dict[str, float]:
         return evaluate_actor(job.simulator, config.evaluation, actor, count, rng, learned_reward=job.learned_reward())
 
     if final:
-        chosen = play_off(journal, lambda path, count: play(path, count, "choose").returns) if keeps_best else None
+        chosen = None
+        if keeps_best:
+            chosen = play_off(journal, lambda path, count: play(path, count, "choose").returns, job.simulator.is_costly)
         journal.choose(chosen)
         episodes = play(weights if chosen is None else journal.candidate(chosen), config.evaluation.episodes, "final")
     else:

@@ -114,7 +114,7 @@ def test_every_curriculum_trains_and_resumes_with_many_parameters(kind):
 def test_a_thousand_parameters_train_and_the_map_finds_those_that_matter():
     train(curriculum="auto", iterations=2, report=True, **many(1000))
     curves = {name for row in evaluate("--points", 3)["rows"] if row["kind"] == "curve" for name in row["at"]}
-    assert len(curves) == 12 and {"weights.7", "weights.42"} < curves
+    assert len(curves) == 12 and {"weights[7]", "weights[42]"} < curves
     assert Path("run/report.html").stat().st_size < 2_000_000
 
 

@@ -11,7 +11,7 @@ from torch.distributions import MultivariateNormal, kl_divergence
 
 from rlcore import InputError
 from rlcore.curricula import Gaussian, spdr
-from rlcore.curricula.gaussian import GaussianChart
+from rlcore.curricula.gaussian import DiagonalChart, GaussianChart
 
 PROBLEMS = json.loads((TESTS / "data" / "spdr_problems.json").read_text())
 UNIT, FAR = Gaussian(np.zeros(2), np.eye(2)), Gaussian([4.0, 1.0], 0.1 * np.eye(2))
@@ -158,3 +158,19 @@ def test_bad_problems_are_refused(change):
 def test_a_gaussian_needs_a_proper_factor(chol):
     with pytest.raises(InputError):
         Gaussian([0, 0], chol)
+
+
+@pytest.mark.parametrize("frozen", [{}, {"free_mean": False}, {"free_cov": False}])
+def test_the_diagonal_chart_is_the_full_one_without_its_off_diagonal_variables(frozen):
+    rng = np.random.default_rng(0)
+    current, target = (Gaussian(rng.normal(size=3), np.tril(rng.uniform(0.5, 1, (3, 3)))) for _ in range(2))
+    contexts, weights, options = rng.normal(size=(9, 3)), rng.random(9), {"std_floor": np.array([0.1, 0, 0.2])} | frozen
+    full, diagonal = (chart(current, target, contexts, **options) for chart in (GaussianChart, DiagonalChart))
+    kept = np.array([1, 1, 1] * ("free_mean" not in frozen) + [1, 0, 1, 0, 0, 1] * ("free_cov" not in frozen), bool)
+    x = rng.normal(size=full.size) * kept / 3
+    for name in ("target_kl", "step_kl", "margins"):
+        (value, gradient), ours = getattr(full, name)(x), getattr(diagonal, name)(x[kept])
+        assert ours == (pytest.approx(value), pytest.approx(gradient[..., kept]))
+    assert diagonal.log_ratios(x[kept]) == pytest.approx(full.log_ratios(x))
+    assert diagonal.score(x[kept], weights) == pytest.approx(full.score(x, weights)[kept])
+    assert diagonal.distribution(x[kept]).cov == pytest.approx(full.distribution(x).cov)

@@ -20,7 +20,7 @@ _NO_STAGE, _VELOCITIES = int(mujoco.mjtStage.mjSTAGE_NONE), int(mujoco.mjtStage.
 
 
 class MujocoBatch(Batch):
-    preferred_size = 64
+    preferred_size = 256
 
     def __init__(self, config: EnvConfig, twin: RandomizedEnv, robot: Robot, size: int) -> None:
         """`twin` supplies the model, the spaces, the time limit and the parameters' meaning."""

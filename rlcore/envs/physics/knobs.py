@@ -128,7 +128,8 @@ def attribute_knob(env: gymnasium.Env, path: str, parameter: ParameterConfig, al
         _set(parent(), steps[-1], parameter.setting(value) if isinstance(value, float) else value)
 
     def restore_if_overwritten(value: Any) -> None:
-        if not np.array_equal(_get(parent(), steps[-1]), value):
+        held = _get(parent(), steps[-1])
+        if not (held == value if isinstance(held, float) else np.array_equal(held, value)):
             write(value)
 
     try:

@@ -30,6 +30,8 @@ from rlcore.support.tensor_file import Arrays, copy_into
 if TYPE_CHECKING:
     from rlcore.learners.ppo.torch_path import TorchPath
 
+SHORTEST_ROLLOUT = 16  # steps of each row
+
 
 def initial_weights(config: PpoConfig, spaces: Spaces, rng: np.random.Generator) -> Arrays:
     """Orthogonal layers, the policy's last one small so that it starts undecided (Engstrom et al., 2020)."""
@@ -64,9 +66,19 @@ class Ppo(Learner):
             self.path = torch_path.TorchPath(config, spaces, weights, rng)
 
     @staticmethod
-    def derived_settings(max_episode_steps: int | None, continuous_actions: bool) -> dict[str, Any]:
+    def derived_settings(max_episode_steps: int | None, actions: ActionMap, rows: int | None) -> dict[str, Any]:
         horizon = min(max((max_episode_steps or 400) // 4, 50), 100)
-        return {"gamma": 1 - 1 / horizon, "activation": "relu" if continuous_actions else "tanh"}
+        settings = {"gamma": 1 - 1 / horizon, "activation": "relu" if actions.continuous else "tanh"}
+        if actions.continuous and actions.size > 2:
+            # A step's KL and the entropy are sums over the actions, and noise on all of them at once topples a robot.
+            pairs, own = actions.size / 2, PpoConfig(kind="ppo")
+            scaled = {
+                "learning_rate": own.learning_rate / math.sqrt(pairs),
+                "entropy_weight": own.entropy_weight / pairs,
+                "initial_log_std": own.initial_log_std - math.log(pairs) / 4,
+            }
+            settings |= {name: float(f"{value:.2g}") for name, value in scaled.items()}
+        return settings | ({"envs": rows, "rollout_steps": max(SHORTEST_ROLLOUT * rows, 2048)} if rows else {})
 
     @staticmethod
     def rewire_critic(arrays: Arrays, spaces: Spaces, sources: Sequence[int | None]) -> Arrays:

@@ -1,0 +1,124 @@
+"""Hopper's steps per wall second on all cores, beside the first release, Stable-Baselines3, EnvPool and MuJoCo."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import gymnasium
+import mujoco.batch
+import numpy as np
+from common import markdown
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+import rlcore
+from rlcore.checks.check import resolve
+from rlcore.runs.folder import RunFolder
+from rlcore.support.threads import cores, limited_threads
+
+ROOT = Path(__file__).resolve().parent.parent
+RELEASE = "ec1baf7"
+STEPS = 640_000  # that release's default budget
+SAMPLED_STEPS, ROUNDS = 200, 40
+MULTIPLE = {"range": [0.7, 1.3], "relative": True}
+CONFIG = {
+    "env": "Hopper-v5",
+    "parameters": {"body.*.mass": MULTIPLE, "friction": MULTIPLE},
+    "evaluation": {"maps": False},
+}
+WHOLE_RUN = """
+import json, sys, time, rlcore
+started = time.perf_counter()
+summary = rlcore.run(rlcore.load_config(json.loads(sys.argv[1])), sys.argv[2], track=False)
+print(summary["train_steps"] / (time.perf_counter() - started))
+"""
+ENVPOOL = """
+import sys, time, envpool, numpy as np
+rows, threads, steps = map(int, sys.argv[1:])
+env = envpool.make_gymnasium("Hopper-v5", num_envs=rows, num_threads=threads)
+env.reset()
+actions, started = np.random.default_rng(0).uniform(-1, 1, (steps, rows, 3)), time.perf_counter()
+for action in actions:
+    env.step(action)
+print(rows * steps / (time.perf_counter() - started))
+"""
+
+
+def whole_run(source: Path, out: Path, steps: int) -> float:
+    command = [sys.executable, "-P", "-c", WHOLE_RUN, json.dumps(CONFIG | {"max_steps": steps}), out]
+    return float(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(source)}).split()[-1])
+
+
+def sb3_speed(settings) -> float:
+    """Only `learn` is timed, over fewer steps, since its pace is steady."""
+    model = PPO(
+        "MlpPolicy",
+        VecNormalize(make_vec_env(CONFIG["env"], settings.envs, 0), gamma=settings.gamma),
+        learning_rate=settings.learning_rate,
+        n_steps=settings.rollout_steps // settings.envs,
+        batch_size=settings.minibatch,
+        n_epochs=settings.epochs,
+        ent_coef=settings.entropy_weight,
+        policy_kwargs={"net_arch": list(settings.hidden), "log_std_init": settings.initial_log_std},
+        device="cpu",
+    )
+    started = time.perf_counter()
+    with limited_threads(1):
+        model.learn(STEPS // 8)
+    return model.num_timesteps / (time.perf_counter() - started)
+
+
+def sampling_and_bare(folder: RunFolder) -> np.ndarray:
+    """(rounds, 2). The bare batch steps from the very states and controls that the trained policy's sampling met."""
+    config, rng, speeds = folder.read_config(), np.random.default_rng(0), []
+    learner, rows = folder.learner(config, folder.journal.policy()), config.learner.envs
+    original = gymnasium.make(CONFIG["env"]).unwrapped
+    bare = mujoco.batch.Batch(original.model, rows, cores())
+    with (
+        limited_threads(1),
+        config.simulator() as simulator,
+        simulator.collector(rows, simulator.context_space.draw_target, rng) as collector,
+    ):
+        collector.start()
+        learner._collect(collector, SAMPLED_STEPS, np.zeros(rows), rng)
+        for _ in range(ROUNDS):
+            started = time.perf_counter()
+            learner._collect(collector, config.learner.rollout_steps // rows, np.zeros(rows), rng)
+            ours, seconds, count = config.learner.rollout_steps / (time.perf_counter() - started), 0.0, 8
+            for _ in range(count):
+                bare.state[:], actions = collector.batch.sim.state, learner.policy()(collector.view, rng)
+                bare.ctrl[:], started = actions, time.perf_counter()
+                bare.step(nstep=original.frame_skip)
+                seconds += time.perf_counter() - started
+                collector.step(actions)
+            speeds.append((ours, count * rows / seconds))
+    return np.array(speeds)
+
+
+def measure(envpool_python: str) -> str:
+    settings = resolve(rlcore.load_config(CONFIG | {"max_steps": STEPS}))[0].learner
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        archive = subprocess.check_output(["git", "archive", RELEASE, "rlcore"], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
+        for source in (ROOT, scratch):
+            whole_run(source, scratch / f"compiling-{source.name}", 5000)
+        ours, release = (whole_run(source, scratch / out, STEPS) for source, out in ((ROOT, "ours"), (scratch, "then")))
+        sb3, speeds = sb3_speed(settings), sampling_and_bare(RunFolder(scratch / "ours"))
+    command = [envpool_python, "-c", ENVPOOL, *map(str, (settings.envs, cores(), SAMPLED_STEPS))]
+    envpool = float(subprocess.check_output(command).split()[-1])
+    (sampling, bare), share = np.median(speeds, axis=0), np.median(speeds[:, 0] / speeds[:, 1])
+    rows = [
+        ("A whole `rlcore.run`", ours, ""),
+        (f"The same in release {RELEASE}", release, f"rlcore is {ours / release:.1f} times as fast"),
+        ("Stable-Baselines3's `learn`", sb3, f"rlcore is {ours / sb3:.1f} times as fast"),
+        ("rlcore's sampling, with policy and resets", sampling, ""),
+        ("Bare `mujoco.batch` stepping", bare, f"sampling reaches {share:.0%} of it"),
+        ("EnvPool, random actions and nominal physics", envpool, f"sampling reaches {sampling / envpool:.0%} of it"),
+    ]
+    return markdown([{"": what, "Steps per second": f"{speed:,.0f}", "Ratio": ratio} for what, speed, ratio in rows])
