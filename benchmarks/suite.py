@@ -39,7 +39,8 @@ def study(name: str, task: dict, out: Path, seeds: int) -> None:
     # Where the bounds are the target, `uniform` and `target` draw from one distribution.
     has_room = "target" in task or any("bounds" in parameter for parameter in task["parameters"].values())
     kinds = ["auto", *(kind for kind in RIVALS if has_room or kind != "target")]
-    (config := out / f"{name}.yaml").write_text(json.dumps(task | MEASURING))
+    fewer = {"evaluation": MEASURING["evaluation"] | {"episodes": 200}} if name in ROBOTS else {}
+    (config := out / f"{name}.yaml").write_text(json.dumps(task | MEASURING | fewer))
     options = "--curricula", ",".join(kinds), "--seeds", str(seeds), "--out", out / name
     subprocess.run([sys.executable, "-m", "rlcore_flows", "compare", config, *options], check=True)
 
