@@ -31,7 +31,16 @@ def markdown(rows: list[dict]) -> str:
     return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
 
 
+def around_figures(page: Path, name: str) -> list[str]:
+    """The page before, between and after its markers of that name."""
+    return re.split(rf"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", page.read_text(), maxsplit=1)
+
+
+def read_rows(page: Path, name: str) -> list[dict]:
+    lines = [line[2:-2].split(" | ") for line in around_figures(page, name)[1].splitlines()]
+    return [dict(zip(lines[0], line, strict=True)) for line in lines[2:]]
+
+
 def write_figures(page: Path, name: str, text: str) -> None:
-    """Between the page's markers of that name."""
-    before, _, after = re.split(rf"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", page.read_text(), maxsplit=1)
+    before, _, after = around_figures(page, name)
     page.write_text(f"{before}{text}\n{after}")

@@ -1,6 +1,6 @@
 """Untuned curricula at equal steps, through rlcore's own studies: `python benchmarks/suite.py [TASK]...`.
 
-It finishes what is missing under runs/suite, and writes the tables into README.md and docs/benchmarks.md.
+It finishes what is missing under runs/suite, and rewrites those tasks' rows in README.md and docs/benchmarks.md.
 """
 
 import argparse
@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from common import markdown, write_figures
+from common import markdown, read_rows, write_figures
 from scipy import stats
 from suite_tasks import LATER, ROBOT_SEEDS, ROBOTS, SUITE
 
@@ -56,7 +56,7 @@ def results(folder: Path) -> dict[str, np.ndarray]:
 
 
 def cell(seeds: np.ndarray) -> str:
-    return " / ".join(f"{x:,.0f}" if abs(x) >= 10 else f"{x:.1f}" for x in seeds.mean(0))
+    return " / ".join(f"{x:,.0f}" if abs(x) >= 10 else f"{x:z.1f}" for x in seeds.mean(0))
 
 
 def lead(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float]:
@@ -66,7 +66,7 @@ def lead(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float]:
     return stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
 
 
-def table(by_task: dict[str, dict[str, np.ndarray]], sb3: dict[str, list[dict]]) -> str:
+def table(by_task: dict[str, dict[str, np.ndarray]], sb3: dict[str, list[dict]]) -> list[dict]:
     rows = []
     for name, kinds in by_task.items():
         row = {"Task": name, "auto": cell(kinds["auto"])}
@@ -76,11 +76,11 @@ def table(by_task: dict[str, dict[str, np.ndarray]], sb3: dict[str, list[dict]])
                 lead(*pair)[1] < 0 for pair in zip(kinds["auto"].T, theirs.T, strict=True)
             )
             row[title] = "as Uniform" if theirs is None else f"**{cell(theirs)}**" if wins else cell(theirs)
-        rows.append(row | {"Stable-Baselines3": cell(scores(sb3[name])) if sb3.get(name) else "not run"})
-    return markdown(rows)
+        rows.append(row | ({"Stable-Baselines3": cell(scores(sb3[name]))} if sb3.get(name) else {}))
+    return rows
 
 
-def details(by_task: dict[str, dict[str, np.ndarray]]) -> str:
+def details(by_task: dict[str, dict[str, np.ndarray]]) -> list[dict]:
     rows = []
     for name, kinds in by_task.items():
         ours, row = kinds["auto"], {"Task": name, "Seeds": len(kinds["auto"]), "Goal": ""}
@@ -93,7 +93,16 @@ def details(by_task: dict[str, dict[str, np.ndarray]]) -> str:
             closest = min(leads, key=lambda kind: leads[kind][1])
             row[f"Least lead in the {label}"] = "{:+.3g} to {:+.3g} over {}".format(*leads[closest], RIVALS[closest])
         rows.append(row)
-    return markdown(rows)
+    return rows
+
+
+def rewrite(page: Path, rows: list[dict], order: list[str], missing: dict[str, str]) -> None:
+    """Cells that were not measured again stay, since the whole suite takes hours."""
+    by_task = {row["Task"]: row for row in read_rows(page, "suite")}
+    for row in rows:
+        by_task[row["Task"]] = row | missing | by_task.get(row["Task"], {}) | row
+    write_figures(page, "suite", text := markdown([by_task[name] for name in order if name in by_task]))
+    print(text, end="\n\n")
 
 
 def main() -> None:
@@ -108,10 +117,8 @@ def main() -> None:
         study(name, tasks[name], out, arguments.seeds or (ROBOT_SEEDS if name in ROBOTS else 10))
     by_task = {name: results(out / name) for name in tasks if (out / name / "results.json").exists()}
     sb3 = json.loads((out / "sb3.json").read_text()) if (out / "sb3.json").exists() else {}
-    figures = {"README.md": table(by_task, sb3), "docs/benchmarks.md": details(by_task)}
-    print(*figures.values(), sep="\n\n")
-    for page, text in figures.items() if by_task.keys() == tasks.keys() else ():
-        write_figures(ROOT / page, "suite", text)
+    rewrite(ROOT / "README.md", table(by_task, sb3), list(tasks), {"Stable-Baselines3": "not run"})
+    rewrite(ROOT / "docs" / "benchmarks.md", details(by_task), list(tasks), {})
 
 
 if __name__ == "__main__":
