@@ -71,6 +71,11 @@ def apply(deployment: RunnerDeployment) -> tuple[UUID, list[datetime]]:
             json={"start_time": now.isoformat()},
         )
         (stored,) = client.read_deployment_schedules(deployment_id)
+        # A round that overlaps the change plans runs of the old schedule, with its times and parameters.
+        for run in client.get_scheduled_flow_runs_for_deployments([deployment_id]):
+            by = run.created_by
+            if by and by.type == "SCHEDULE" and by.id != stored.id and not run.run_count:
+                client.delete_flow_run(run.id)
     return deployment_id, next_times(stored.schedule, now)
 
 
