@@ -30,7 +30,7 @@ def project(folder, pay, module, env_id):
 
 
 @pytest.mark.filterwarnings("ignore:.*Overriding environment")
-@pytest.mark.parametrize(("module", "name"), [("one", "Paid"), ("robots.two", "Paid"), ("three", "three-v0")])
+@pytest.mark.parametrize(("module", "name"), [("one", "Paid"), ("machines.two", "Paid"), ("three", "three-v0")])
 def test_each_config_gets_the_modules_beside_it(module, name):
     configs = [project(folder, pay, module, f"{module}:{name}") for folder, pay in (("a", 1), ("b", 100))]
     results = [rlcore.run(config, f"run{number}", track=False) for number, config in enumerate(configs)]
