@@ -16,7 +16,7 @@ def test_a_loaded_policy_remembers_and_forgets_by_row():
     policy.reset([True, False])
     assert (policy.act(batch, **known) == first).ravel().tolist() == [True, False]
     policy.reset()
-    assert (policy.act(batch, parameters={"mass": [1.2, 2]}) == first).ravel().tolist() == [True, False]
+    assert (policy.act(batch, parameters={"mass": [1.2, 0.5]}) == first).ravel().tolist() == [True, False]
     with pytest.raises(InputError, match="parameters="):
         policy.act(batch)
 
