@@ -10,6 +10,7 @@ from rlcore.contexts.samples_file import TargetConfig
 from rlcore.curricula.base import KINDS as CURRICULA
 from rlcore.envs.make import EnvConfig, WrapperConfig
 from rlcore.learners.base import KINDS as LEARNERS
+from rlcore.logs.config import LogsConfig
 from rlcore.rewards.config import RewardConfig
 from rlcore.rollout.observer import ObservationConfig
 from rlcore.support import yaml_file
@@ -67,6 +68,7 @@ def page() -> str:
         "observation": ObservationConfig,
         "evaluation": EvaluationConfig,
         "reward": RewardConfig,
+        "logs": LogsConfig,
     }
     for name, kinds in (("curriculum", CURRICULA), ("learner", LEARNERS)):
         by_model = {}

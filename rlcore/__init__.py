@@ -8,16 +8,18 @@ from rlcore.errors import InputError, RunError
 if TYPE_CHECKING:
     from rlcore.checks.contract import check_backend
     from rlcore.config import load_config
+    from rlcore.jobs.fits import fit
     from rlcore.policy import load_policy
     from rlcore.training.loop import resume, run
     from rlcore.training.stages import Stages
 
-__all__ = ["InputError", "RunError", "Stages", "check_backend", "load_config", "load_policy", "resume", "run"]
+__all__ = ["InputError", "RunError", "Stages", "check_backend", "fit", "load_config", "load_policy", "resume", "run"]
 
 # Imported on first use, so that `rlcore --help` and `load_policy` do not pay for the rest.
 _HOMES = {
     "Stages": "training.stages",
     "check_backend": "checks.contract",
+    "fit": "jobs.fits",
     "load_config": "config",
     "load_policy": "policy",
     "resume": "training.loop",

@@ -20,6 +20,7 @@ from rlcore.envs.make import EnvConfig
 from rlcore.envs.spaces import ActionMap
 from rlcore.errors import InputError, ParameterProblems, Problems, suggest
 from rlcore.learners import base as learners
+from rlcore.logs.config import LogsConfig
 from rlcore.rewards.config import RewardConfig
 from rlcore.rollout.observer import ObservationConfig
 from rlcore.rollout.simulator import Simulator
@@ -69,6 +70,7 @@ class RunConfig(Settings):
     learner: SerializeAsAny[learners.LearnerConfig]
     reward: RewardConfig | None = None
     evaluation: EvaluationConfig = EvaluationConfig()
+    logs: LogsConfig | None = Field(None, exclude=True)  # for `fit` alone, so no run stores it
     iterations: int = Field(40, ge=1, le=MAX_ITERATIONS)
     """Rounds of training and moving the curriculum. With `max_steps`, the default is as many as those allow."""
     steps_per_iteration: int = Field(16_000, ge=1, le=100_000_000)
@@ -222,7 +224,7 @@ def load_config(source: ConfigSource, overrides: Overrides = (), *, seed: int | 
         raise InputError(f"The seed is given twice, as {seed} and as {changes['seed']}. Keep one.")
     if isinstance(source, RunConfig):
         # Only what was set, so that a change of kind brings that kind's own defaults.
-        given = Document(source.given(), "config")
+        given = Document(source.given() | {"logs": source.logs and source.logs.model_dump()}, "config")
         return build_config(given, source.folder, changes, source._samples_copy) if changes else source
     if isinstance(source, Mapping):
         return build_config(Document(dict(source), "config"), str(Path.cwd()), changes)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rlcore_flows.commands import results, rewards, schedule, setup, studies, training, ui
+from rlcore_flows.commands import fits, results, rewards, schedule, setup, studies, training, ui
 from rlcore_flows.commands.terminal import exit_after, out, reporting_errors
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -45,6 +45,7 @@ command: Callable[..., None]
 for command in (
     setup.init,
     setup.check,
+    fits.fit,
     training.train,
     training.resume,
     training.presets,

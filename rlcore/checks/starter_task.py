@@ -14,7 +14,7 @@ from rlcore.errors import InputError
 CONTROL_SECONDS = 0.02
 
 
-def starter_task(xml: Path, reference: str) -> str:
+def starter_task(xml: Path, reference: str, control_seconds: float | None = None) -> str:
     """`reference` is how the module finds the file. A robot that can move about follows a velocity; others reach."""
     try:
         model = read_spec(xml).compile()
@@ -34,7 +34,7 @@ def starter_task(xml: Path, reference: str) -> str:
     template = files("rlcore.checks") / "templates" / ("reach.py.jinja" if base is None else "follow.py.jinja")
     return Template(template.read_text(), keep_trailing_newline=True, trim_blocks=True).render(
         xml=_literal(reference),
-        substeps=max(round(CONTROL_SECONDS / model.opt.timestep), 1),
+        substeps=max(round((control_seconds or CONTROL_SECONDS) / model.opt.timestep), 1),
         joints=_literal([model.joint(joint).name or joint for joint in joints]),
         base=None if base is None else _literal(model.joint(base).name or base),
         has_floor=has_floor,

@@ -2,10 +2,6 @@
 
 import csv
 import hashlib
-import io
-import json
-import math
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,6 +9,7 @@ import numpy as np
 
 from rlcore.contexts.parameters import ParameterConfig
 from rlcore.errors import InputError, suggest
+from rlcore.support.csv_table import number, read_table
 from rlcore.support.settings import FilePath, Settings
 
 MAX_BYTES = 32 * 2**20
@@ -44,8 +41,8 @@ def read_samples(path: str | Path, parameters: Mapping[str, ParameterConfig]) ->
     """The physical values in each parameter's column. One with its own `target` or `values` may have none."""
     content = read_bytes(path)
     try:
-        text = content.decode(json.detect_encoding(content))
-        header, rows, delimiter = _table(text, list(parameters))
+        table = read_table(content, lambda titles: sum(bool(_places(name, titles)) for name in parameters))
+        header, rows, delimiter = table.header, list(table.rows), table.delimiter
     except (UnicodeDecodeError, csv.Error) as error:
         raise InputError(f"target.samples: {path} is not CSV text ({error}). Save it as CSV in UTF-8.") from error
     columns = {}
@@ -81,38 +78,10 @@ def _places(name: str, header: list[str]) -> list[int]:
     return exact or [place for place, title in enumerate(header) if title.lower() == name.lower()]
 
 
-def _table(text: str, names: list[str]) -> tuple[list[str], list[tuple[int, list[str]]], str]:
-    """The header, the numbered rows under it, and the delimiter. The header is the line that names most parameters."""
-    tables = []
-    for delimiter in ",;\t":
-        reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]
-        for index, (_, cells) in enumerate(rows[:20]):
-            titles = [cells[0].removeprefix("#").strip(), *cells[1:]]  # NumPy writes its header as a comment
-            found = sum(bool(_places(name, titles)) for name in names)
-            tables.append(((found, -index), titles, rows[index + 1 :], delimiter))
-    _, header, rows, delimiter = max(tables, key=lambda table: table[0], default=((), [], [], ","))
-    samples = [(line, cells) for line, cells in rows if cells != header and not _is_comment(cells, header)]
-    return header, samples, delimiter
-
-
-def _is_comment(cells: list[str], header: list[str]) -> bool:
-    """A spreadsheet's errors, such as #N/A and #DIV/0!, begin with the same sign."""
-    is_error = len(cells) >= len(header) and re.fullmatch(r"#[^\sa-z\d.+-][^\sa-z]*", cells[0])
-    return cells[0].startswith("#") and not is_error
-
-
 def _value(cell: str, parameter: ParameterConfig, delimiter: str) -> float:
     if not cell:
         raise ValueError("it is empty")
-    if not parameter.labels:
-        number = cell.replace("\N{MINUS SIGN}", "-")
-        if delimiter != ";" and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", number):
-            raise ValueError(f"the comma in {cell} could mark thousands or decimals. Write it with a point or without")
-        cell = number.replace(",", ".")
-        if not re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", cell) or not math.isfinite(float(cell)):
-            raise ValueError(f"'{number}' is not a finite number")
-    value, (low, high) = parameter.value_of(cell), parameter.limits
+    value, (low, high) = parameter.value_of(cell if parameter.labels else number(cell, delimiter)), parameter.limits
     if parameter.values and value not in parameter.choices:
         raise ValueError(f"{value:g} is not among the parameter's `values`")
     if not low <= value <= high:

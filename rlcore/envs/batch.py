@@ -79,6 +79,14 @@ class Batch(ABC):
         """For delays that are given in seconds."""
         return None
 
+    def get_state(self) -> np.ndarray:
+        """(n, entries), as a new array. With `set_state`, it lets `rlcore fit` replay logs."""
+        raise InputError(f"env.backend: {type(self).__name__} needs `get_state` and `set_state` to replay logs.")
+
+    def set_state(self, mask: np.ndarray, states: np.ndarray) -> None:
+        """Put each masked row, which is running, into that row of `states`. Its next step begins there."""
+        raise InputError(f"env.backend: {type(self).__name__} needs `set_state` to replay logs.")
+
     def render(self) -> np.ndarray:
         """A picture of the first row."""
         raise InputError(f"{type(self).__name__} does not render.")

@@ -18,6 +18,7 @@ class Job(StrEnum):
     TRAIN = "train"
     COMPARE = "compare"
     VALIDATE = "validate"
+    REFIT = "refit"
 
 
 def schedule(
@@ -33,12 +34,16 @@ def schedule(
     curricula: Curricula = CURRICULA,
     seeds: Seeds = 5,
     net: Annotated[list[Path] | None, typer.Option(metavar="PATH", help="Files or folders to validate.")] = None,
+    logs: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder of logs to refit to.")] = None,
+    policy: Annotated[Path | None, typer.Option(metavar="RUN", help="The policy that a refit begins with.")] = None,
+    bound: Annotated[float | None, typer.Option(help="The mean return below which a refit retrains.")] = None,
+    latest: Annotated[int | None, typer.Option(min=1, metavar="N", help="Refit to the last N logs by name.")] = None,
     work_pool: Annotated[str | None, typer.Option(metavar="POOL", help="Deploy to this pool and exit.")] = None,
     show: Annotated[bool, typer.Option("--list", help="List the schedules.")] = False,
     cancel: Annotated[str | None, typer.Option(metavar="NAME", help="Stop a schedule's current run.")] = None,
     remove: Annotated[str | None, typer.Option(metavar="NAME", help="Delete a schedule.")] = None,
 ) -> None:
-    """Run training, a comparison or reward validation on a schedule, until Ctrl-C."""
+    """Run training, a comparison, reward validation or a refit on a schedule, until Ctrl-C."""
     if sum(map(bool, (config, show, cancel, remove))) != 1:
         raise rlcore.InputError("Give a CONFIG to schedule, or one of --list, --cancel and --remove.")
     _refuse_idle_options(context, config, job)
@@ -54,7 +59,10 @@ def schedule(
         timing = deployments.make_schedule(cron, every, timezone)
         file = Path(config).expanduser()
         config = str(file.resolve()) if file.is_file() else config
-        flow, own = _prepare(job, config, overrides or [], curricula.split(","), seeds, net or [])
+        if job == Job.REFIT:
+            flow, own = _prepare_refit(config, overrides or [], logs, policy, bound, latest)
+        else:
+            flow, own = _prepare(job, config, overrides or [], curricula.split(","), seeds, net or [])
         parameters = own | {"config": config, "overrides": overrides, "root": str(out.resolve())}
         name = name or f"{Path(config).stem}-{job}"
         server.wait()
@@ -81,6 +89,23 @@ def _refuse_idle_options(context: typer.Context, config: str | None, job: Job) -
         refuse_given(context, ("curricula", "seeds"), f"with --flow {job}. It is for --flow compare")
     if job != Job.VALIDATE:
         refuse_given(context, ("net",), f"with --flow {job}. It is for --flow validate")
+    if job != Job.REFIT:
+        refuse_given(context, ("logs", "policy", "bound", "latest"), f"with --flow {job}. It is for --flow refit")
+
+
+def _prepare_refit(
+    config: str, overrides: list[str], logs: Path | None, policy: Path | None, bound: float | None, latest: int | None
+) -> tuple[Any, dict[str, Any]]:
+    from rlcore.checks.check import check
+    from rlcore.jobs.refit import require_refittable
+    from rlcore_flows.fits import refit
+
+    if logs is None:
+        raise rlcore.InputError("--flow refit needs --logs, the folder to watch.")
+    require_refittable(rlcore.load_config(config, overrides), logs, policy, bound)
+    first = policy and str(policy.resolve())
+    check(rlcore.load_config(rlcore.load_config(config, overrides), {"warm_start": first} if first else {}))
+    return refit, {"logs": str(logs.resolve()), "policy": first, "bound": bound, "latest": latest}
 
 
 def _prepare(

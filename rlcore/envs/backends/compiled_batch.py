@@ -85,5 +85,11 @@ class CompiledBatch(Batch):
     def halt(self) -> None:
         self._running[:] = False
 
+    def get_state(self) -> np.ndarray:
+        return self.rows.states.copy()
+
+    def set_state(self, mask: np.ndarray, states: np.ndarray) -> None:
+        self.rows.states[mask] = states[mask]
+
     def step_seconds(self) -> float | None:
         return self._dt

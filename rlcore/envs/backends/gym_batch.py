@@ -5,7 +5,7 @@ import math
 import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.batch import Batch, EnvironmentFault, RawObservation, StepResult
 from rlcore.envs.make import MAX_EPISODE_STEPS, EnvConfig, time_limit
 from rlcore.envs.physics.randomized import RandomizedEnv
+from rlcore.envs.physics.state import State, state_of
 from rlcore.envs.spaces import choices, stack
 from rlcore.envs.watchdog import Hung, watchdog
 from rlcore.errors import InputError, describe
@@ -92,6 +93,20 @@ class GymBatch(Batch):
 
     def halt(self) -> None:
         self._running[:] = False
+
+    def get_state(self) -> np.ndarray:
+        return np.array([state.read() for state in self._states], float)
+
+    def set_state(self, mask: np.ndarray, states: np.ndarray) -> None:
+        access = self._states
+        with self._taking_turns("setting its state") as begin_turn:
+            for row in mask.nonzero()[0].tolist():
+                begin_turn(row)
+                access[row].write(states[row].copy())
+
+    @cached_property
+    def _states(self) -> list[State]:
+        return [state_of(member.env, member.adapter.state()) for member in self.envs]
 
     def step_seconds(self) -> float | None:
         return self.envs[0].dt

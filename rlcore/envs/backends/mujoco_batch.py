@@ -94,6 +94,13 @@ class MujocoBatch(Batch):
     def halt(self) -> None:
         self._running[:] = False
 
+    def get_state(self) -> np.ndarray:
+        return np.hstack([self.sim.qpos, self.sim.qvel])
+
+    def set_state(self, mask: np.ndarray, states: np.ndarray) -> None:
+        self.sim.qpos[mask], self.sim.qvel[mask] = np.split(states[mask], [self.sim.model.nq], axis=1)
+        self.sim.forward(mask.nonzero()[0])
+
     def step_seconds(self) -> float | None:
         return self._dt
 

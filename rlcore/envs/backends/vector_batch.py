@@ -136,6 +136,13 @@ class VectorBatch(Batch):
     def halt(self) -> None:
         self._running[:] = False
 
+    def get_state(self) -> np.ndarray:
+        return np.concatenate([part.states() for part, _ in self.parts], dtype=float)
+
+    def set_state(self, mask: np.ndarray, states: np.ndarray) -> None:
+        for part, rows in self.parts:
+            part.set_states(mask[rows], states[rows])
+
     def step_seconds(self) -> float | None:
         return self._config.dt or self.parts[0][0].adapter.step_seconds()
 

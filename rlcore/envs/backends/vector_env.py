@@ -124,6 +124,16 @@ class RandomizedVector:
         state.update(generators)
         return result
 
+    def states(self) -> np.ndarray:
+        state = getattr(self._bare, "state", None)
+        if not isinstance(state, np.ndarray) or state.ndim != 2 or self.size not in state.shape:
+            raise InputError("env: to replay logs, its `state` must be an array with a row or a column for each copy.")
+        return state if len(state) == self.size else state.T
+
+    def set_states(self, mask: np.ndarray, states: np.ndarray) -> None:
+        merged = np.where(mask[:, None], states, self.states())
+        self._bare.state = merged if len(self._bare.state) == self.size else merged.T
+
     def can_keep_rows_apart(self) -> bool:
         """Find, by trying, a way to reset one row that leaves the others as they are."""
         with suppress(Exception):

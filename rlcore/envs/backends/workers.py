@@ -83,6 +83,12 @@ class WorkerBatch(Batch):
     def halt(self) -> None:
         self._ask_all("halt")
 
+    def get_state(self) -> np.ndarray:
+        return np.concatenate(self._ask_all("get_state"))
+
+    def set_state(self, mask: np.ndarray, states: np.ndarray) -> None:
+        self._ask_all("set_state", mask, states)
+
     def step_seconds(self) -> float | None:
         return self._ask_all("step_seconds")[0]
 

@@ -14,6 +14,7 @@ from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.allowed import NOT_NEGATIVE, POSITIVE, Allowed
 from rlcore.envs.physics.finding import route_to_data
 from rlcore.envs.physics.knobs import Knob, scaled_knob
+from rlcore.envs.physics.state import State
 from rlcore.errors import InputError
 
 
@@ -85,6 +86,10 @@ class EnvAdapter:
 
     def step(self, env: gymnasium.Env, action: Any) -> Any:
         return env.step(action)
+
+    def state(self) -> State | None:
+        """Where that is not the attribute `state`."""
+        return None
 
     def is_unstable(self) -> bool:
         """Whether the last step blew up in a way that its result does not show."""

@@ -20,6 +20,7 @@ from rlcore.envs.physics.mjcf import actuators
 from rlcore.envs.physics.mjcf.catalogue import Binding, Catalogue
 from rlcore.envs.physics.mjcf.pushes import Pushes
 from rlcore.envs.physics.mjcf.suggestions import suggestions
+from rlcore.envs.physics.state import State
 from rlcore.errors import InputError
 
 BLOW_UPS = tuple(int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC"))
@@ -195,6 +196,13 @@ class Mujoco(EnvAdapter):
         if np.array_equal(applied[bodies, :3], pushed):  # or else the environment has put its own there
             applied[bodies, :3] = own
         return outcome
+
+    def state(self) -> State:
+        def write(state: np.ndarray) -> None:
+            self.data.qpos[:], self.data.qvel[:] = np.split(state, [self.model.nq])
+            mujoco.mj_forward(self.model, self.data)
+
+        return State(lambda: np.concatenate([self.data.qpos, self.data.qvel]), write)
 
     def is_unstable(self) -> bool:
         return has_diverged(self.data)

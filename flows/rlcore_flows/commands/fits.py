@@ -1,0 +1,58 @@
+"""`rlcore fit`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import rlcore
+from rlcore_flows.commands import terminal
+from rlcore_flows.commands.shared import Config, NoPrefect, Out, Overrides, flows, new_folder
+
+
+def fit(
+    config: Config,
+    logs: Annotated[
+        list[Path], typer.Argument(metavar="LOG...", help="CSV, Parquet or NPZ files, or folders of them.")
+    ],
+    holdout: Annotated[
+        list[Path] | None, typer.Option(metavar="LOG", help="Only test the fit on this. May be repeated.")
+    ] = None,
+    out: Out = None,
+    overrides: Overrides = None,
+    no_prefect: NoPrefect = False,
+) -> None:
+    """Fit the simulator to logs of the real machine, and write a config that trains on the result."""
+    with flows("fits", enabled=not no_prefect) as call_flow:
+        from rlcore.jobs.fits import prepare
+        from rlcore.reports.fit_report import parameters_table
+        from rlcore.reports.page import cell_text
+
+        loaded, _, _ = prepare(config, logs, holdout or (), out, overrides or ())
+        folder = out or new_folder(f"{loaded.name}-fit")
+        try:
+            if call_flow:
+                files = {"logs": list(map(str, logs)), "holdout": list(map(str, holdout or ()))}
+                result = call_flow("fit", config=config, **files, out=str(folder), overrides=overrides)
+            else:
+                result = rlcore.fit(loaded, logs, folder, holdout=holdout or ())
+        finally:
+            if out is None and not any(folder.iterdir()):
+                folder.rmdir()
+    terminal.show_table(parameters_table(result), cell_text)
+    terminal.out.print(result["summary"], style="bold")
+    for note in result["notes"]:
+        terminal.out.print(note)
+    for warning in result["warnings"]:
+        terminal.out.print(f"Warning: {warning}", style="yellow")
+    terminal.show_pairs(
+        {
+            "Report": folder / "report.html",
+            "Task": next(
+                (f"{folder / x} is a first task; edit it" for x in result["written"] if x.endswith(".py")), None
+            ),
+            "Train": f"rlcore train {shlex.quote(str(folder / 'config.yaml'))}",
+            "MLflow": result["mlflow_url"],
+        }
+    )

@@ -1,0 +1,1 @@
+"""Fitting the simulator to logs. docs/fitting.md has the method."""

@@ -1,0 +1,112 @@
+"""From the best fit to a distribution of all the config's parameters, and what can be said of each."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlcore.config import RunConfig
+from rlcore.fitting.combinations import find_combinations
+from rlcore.fitting.evidence import FEWEST_PIECES, Evidence, plausible_choices, weigh, with_disagreement
+from rlcore.fitting.local import Estimate, refined
+from rlcore.fitting.sampling import SAMPLES, Scale, draw_values
+from rlcore.support.seeds import stage_rng
+
+
+class Distribution(NamedTuple):
+    samples: np.ndarray
+    """(samples, the config's parameters), as values."""
+    parameters: dict[str, dict[str, Any]]
+    combinations: list[dict[str, Any]]
+
+
+def _amid_the_valley(best: Estimate, rng: np.random.Generator) -> tuple[Estimate, Evidence]:
+    """Where many values fit equally well, the middle one stands for them, and not wherever the search stopped."""
+    evidence, unknowns = weigh(best), best.mismatch.unknowns
+    if evidence.determined().all():
+        return best, evidence
+    scale = Scale(best, evidence, logarithmic=True)
+    middle = unknowns.points(scale.values(scale.draw(rng).mean(0, keepdims=True)))[0]
+    if (central := refined(best.mismatch, middle, best.starts)).cost > best.cost + 0.005:
+        return best, evidence
+    return central, weigh(central)
+
+
+def distribution(config: RunConfig, best: Estimate, log_names: Sequence[str]) -> Distribution:
+    unknowns, rng = best.mismatch.unknowns, stage_rng(config.seed, "fit samples")
+    best, evidence = _amid_the_valley(best, rng)
+    smooth, values = unknowns.smooth, unknowns.values(best.point)
+    alone = _each_log_alone(best, log_names)
+    identified, disputed = np.zeros((2, len(values)), bool)
+    evidence, disputed[smooth] = with_disagreement(evidence, best, [(x, weigh(x)) for x in alone.values()])
+    drawn, combinations = np.tile(values, (SAMPLES, 1)), []
+    if smooth.any():
+        drawn, scale, is_straight = draw_values(best, evidence, rng)
+        identified[smooth] = evidence.determined()
+        combinations = _combinations(best, scale, drawn, ~identified[smooth], is_straight)
+    for column in unknowns.choices:
+        plausible = plausible_choices(best, column)
+        drawn[:, column], identified[column] = rng.choice(plausible, len(drawn)), len(plausible) == 1
+
+    space = config.model_copy(update={"target": None}).context_space()
+    samples = space.values(space.draw_target(len(drawn), rng)).clip(*space.extent())
+    samples[:, [space.names.index(name) for name in unknowns.names]] = drawn
+    parameters = {}
+    for (name, parameter), column in zip(config.parameters.items(), samples.T, strict=True):
+        entry: dict[str, Any] = {
+            "value": float(np.quantile(column, 0.5, method="nearest")),
+            "identified": False,
+            "fitted": False,
+        }
+        entry |= {"on_bound": False, "nominal": parameter.nominal}
+        if name in unknowns.names:
+            place = unknowns.names.index(name)
+            entry = {"value": float(values[place]), "identified": bool(identified[place]), "fitted": True}
+            entry["on_bound"] = bool(smooth[place] and identified[place] and abs(best.point[place] - 0.5) > 0.499)
+            entry["nominal"] = float(unknowns.nominal[place])
+            if alone:
+                entry["by_log"] = {log: float(unknowns.values(x.point)[place]) for log, x in alone.items()}
+                entry["logs_disagree"] = bool(disputed[place])
+        # How the samples spread where the logs are silent is a convention, and rules nothing out.
+        tail, entry["range"] = 0.025 if entry["identified"] else 0.0, list(parameter.reach())
+        entry["interval"] = _interval(column, entry["value"], tail, *parameter.reach())
+        parameters[name] = entry | ({"label": str(parameter.setting(entry["value"]))} if parameter.labels else {})
+    return Distribution(samples, parameters, combinations)
+
+
+def _each_log_alone(best: Estimate, names: Sequence[str]) -> dict[str, Estimate]:
+    """Of those that are long enough, if that leaves any to compare."""
+    own = {name: best.mismatch.pieces.log == number for number, name in enumerate(names)}
+    own = {name: chosen for name, chosen in own.items() if chosen.sum() >= FEWEST_PIECES}
+    if len(own) < 2:
+        return {}
+    return {name: refined(best.mismatch.only(chosen), best.point, best.starts[chosen]) for name, chosen in own.items()}
+
+
+def _interval(
+    samples: np.ndarray, value: float, tail: float = 0.025, low: float = -np.inf, high: float = np.inf
+) -> list[float]:
+    """Samples that crowd against a bound cannot rule the bound itself out."""
+    first, last = np.quantile(samples, [tail, 1 - tail], method="nearest")
+    near = 0.05 * (last - first)
+    return [
+        float(low if first - low <= near else min(first, value)),
+        float(high if high - last <= near else max(last, value)),
+    ]
+
+
+def _combinations(
+    best: Estimate, scale: Scale, drawn: np.ndarray, loose: np.ndarray, is_straight: bool
+) -> list[dict[str, Any]]:
+    unknowns = best.mismatch.unknowns
+    smooth, values, found = unknowns.smooth, unknowns.values(best.point), []
+    names = np.array(unknowns.names)[smooth].tolist()
+    widths = np.where(scale.logged, 1 / np.where(scale.logged, values[smooth], 1), 1) * unknowns.slopes(values)[smooth]
+    for combination in find_combinations(scale.sharp, widths, scale.logged, loose):
+        entry: dict[str, Any] = {"parameters": [names[column] for column in combination.columns], "expression": None}
+        if is_straight:
+            value = float(combination.of(values[smooth]))
+            entry |= {"expression": combination.expression(names), "value": value}
+            entry["interval"] = _interval(combination.of(drawn[:, smooth]), value)
+        found.append(entry)
+    return found

@@ -1,0 +1,103 @@
+"""A fit from beginning to end, without its files."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlcore.config import RunConfig
+from rlcore.errors import InputError
+from rlcore.fitting.cautions import cautions, summary
+from rlcore.fitting.distribution import distribution
+from rlcore.fitting.mjcf import replayable
+from rlcore.fitting.prediction import Prediction, predict, scores
+from rlcore.fitting.replay import Replayer
+from rlcore.fitting.rig import Rig
+from rlcore.fitting.search import best_fit
+from rlcore.support.own_modules import make_importable
+from rlcore.support.threads import limited_threads
+
+MAX_LOGS = 200
+
+
+class Fit(NamedTuple):
+    config: RunConfig
+    """With `each` expanded, and delays in the units in which they were fitted."""
+    result: dict[str, Any]
+    """The content of fit.json."""
+    samples: np.ndarray
+    predictions: list[Prediction]
+
+
+def checksum(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"Cannot read {path} ({error.strerror}).") from error
+
+
+def require_logs_section(config: RunConfig) -> None:
+    if config.logs is None:
+        raise InputError("logs: a fit needs this section, as in `logs: {state: [angle, speed], actions: [torque]}`.")
+
+
+def fit_logs(config: RunConfig, fitted: Sequence[Path], held_out: Sequence[Path] = ()) -> Fit:
+    require_logs_section(config)
+    assert config.logs
+    paths = [*fitted, *held_out]
+    if not fitted or len(paths) > MAX_LOGS:
+        raise InputError(
+            f"A fit takes from 1 to {MAX_LOGS} logs, but got {len(fitted):,} to fit and {len(held_out):,} to hold out."
+        )
+    make_importable(config.folder)
+    replayed = replayable(config).with_each_expanded()
+    with limited_threads(config.threads), Replayer(replayed.env, replayed.parameters, config.logs) as replayer:
+        rig = Rig(replayer, config.logs, fitted, held_out)
+        names, checksums = _names(paths), _distinct_checksums(paths)
+        point = rig.scout().point
+        best = best_fit(rig.mismatch(rig.fitted), point)
+        drawn = distribution(replayed, best, names[: len(fitted)])
+        values = np.array([drawn.parameters[name]["value"] for name in replayer.unknowns.names])
+        predictions = [
+            predict(rig, log, names[number], values, number >= len(fitted)) for number, log in enumerate(rig.logs)
+        ]
+    result: dict[str, Any] = {
+        "parameters": drawn.parameters,
+        "combinations": drawn.combinations,
+        "horizon": rig.cutter.horizon,
+        "dt": replayer.dt,
+        "pieces": {"fitted": len(best.starts), "available": rig.available},
+        "fitted_logs": scores(predictions[: len(fitted)]),
+        "holdout": scores(predictions[len(fitted) :]) if held_out else None,
+        "logs": [
+            {"name": x.name, "held_out": x.held_out, "sha256": digest, "seconds": float(x.log_time[-1])} | scores([x])
+            for x, digest in zip(predictions, checksums, strict=True)
+        ],
+    }
+    notes = list(dict.fromkeys(note for log in rig.logs for note in log.notes))
+    result = {"summary": summary(result), "warnings": cautions(result), "notes": notes} | result
+    parameters = {
+        name: p.model_copy(update={"unit": "fractional_steps"}) if name in replayer.blended else p
+        for name, p in replayed.parameters.items()
+    }
+    return Fit(config.with_parameters(parameters), result, drawn.samples, predictions)
+
+
+def _names(paths: Sequence[Path]) -> list[str]:
+    counts = Counter(path.name for path in paths)
+    return [path.name if counts[path.name] == 1 else str(path) for path in paths]
+
+
+def _distinct_checksums(paths: Sequence[Path]) -> list[str]:
+    """A log that counts twice would look like agreement, and one that is also held out like a good prediction."""
+    seen: dict[str, Path] = {}
+    for path in paths:
+        if (digest := checksum(path)) in seen:
+            what = "is given twice" if seen[digest] == path else f"is a copy of {seen[digest]}"
+            raise InputError(f"{path} {what}. Give each log once, either to fit or to hold out.")
+        seen[digest] = path
+    return list(seen)

@@ -1,0 +1,35 @@
+"""A config whose `env` is an MJCF file, which has physics to fit but no task yet."""
+
+import math
+from pathlib import Path
+
+from rlcore.config import RunConfig
+from rlcore.errors import InputError
+from rlcore.support.plugins import import_extra
+
+
+def model_file(config: RunConfig) -> Path | None:
+    if not config.env.id.lower().endswith((".xml", ".mjcf")):
+        return None
+    if not (path := Path(config.folder, Path(config.env.id).expanduser())).is_file():
+        raise InputError(f"env: there is no file {path}.")
+    return path.resolve()
+
+
+def stated_step(config: RunConfig) -> float | None:
+    return config.env.dt or (config.logs.dt if config.logs else None)
+
+
+def replayable(config: RunConfig) -> RunConfig:
+    """A model without a task steps by `logs.dt`, or else by its own timestep."""
+    if (xml := model_file(config)) is None:
+        return config
+    timestep = import_extra("rlcore.envs.robots.robot", "mujoco").read_spec(xml).option.timestep
+    step = stated_step(config) or timestep
+    if not math.isclose(substeps := max(round(step / timestep), 1), step / timestep, rel_tol=1e-3):
+        raise InputError(f"logs.dt: {step:g} s is no multiple of the timestep of {xml.name}, {timestep:g} s.")
+    for name, parameter in config.parameters.items():
+        if (parameter.path or name).endswith("_delay") and parameter.unit != "seconds" and not stated_step(config):
+            raise InputError(f"parameters.{name}: an MJCF file has no control step. Give `unit: seconds`, or logs.dt.")
+    bare = {"id": "rlcore.envs.robots.bare:BareModel", "kwargs": {"xml": str(xml), "substeps": substeps}}
+    return config.model_copy(update={"env": config.env.model_copy(update=bare)})

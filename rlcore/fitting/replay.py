@@ -1,0 +1,187 @@
+"""Playing logged actions from chosen states, through any backend."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Self
+
+import numpy as np
+
+from rlcore.contexts.parameters import ParameterConfig
+from rlcore.envs.backends.choice import backend_name, has_single_env, make_backend
+from rlcore.envs.backends.gym_batch import GymBatch
+from rlcore.envs.batch import Batch, EnvironmentFault, RawObservation, StepResult
+from rlcore.envs.build import own_parameters
+from rlcore.envs.effects.batch import EffectsBatch
+from rlcore.envs.effects.kinds import steps_per_unit
+from rlcore.envs.make import MAX_EPISODE_STEPS, EnvConfig, WrapperConfig
+from rlcore.envs.spaces import ActionMap
+from rlcore.errors import InputError, RunError
+from rlcore.fitting.unknowns import Unknowns
+from rlcore.logs.config import LogsConfig
+
+ROWS, ROWS_IN_TURN = 250, 24
+
+
+class _Unending(Batch):
+    """The machine did not stop where an episode would, so a row that ends goes on from its state."""
+
+    def __init__(self, inner: Batch) -> None:
+        self.inner, self.size, self.nominal, self.allowed = inner, inner.size, inner.nominal, inner.allowed
+        self.observation_space, self.action_space = inner.observation_space, inner.action_space
+        self.max_episode_steps, self.dt = None, 0.0
+
+    def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> RawObservation:
+        self._begun, self._never = (values, seeds), np.zeros(self.size, bool)
+        self.diverged = self._never.copy()
+        return self.inner.reset(mask, values, seeds)
+
+    def step(self, actions: np.ndarray) -> StepResult:
+        outcome = self.inner.step(actions)
+        self.states = self.inner.get_state()
+        if (ended := outcome.terminated | outcome.truncated).any():
+            self.diverged |= self._never if outcome.diverged is None else outcome.diverged
+            if (ended := ended & ~self.diverged & np.isfinite(self.states).all(1)).any():
+                self.inner.reset(ended, *self._begun)
+                self.inner.set_state(ended, self.states)
+            return outcome._replace(terminated=self._never, truncated=self._never)
+        return outcome
+
+    def halt(self) -> None:
+        self.inner.halt()
+
+    def step_seconds(self) -> float | None:
+        return self.dt
+
+
+class Replayer:
+    def __init__(self, env: EnvConfig, parameters: Mapping[str, ParameterConfig], logs: LogsConfig) -> None:
+        env = _for_replay(env, logs)
+        own = own_parameters(env, parameters)
+        acting = {
+            name: p
+            for name, p in parameters.items()
+            if (not _is_push(name, p) if name in own else (p.path or name) in ("action_delay", "actuator_gain"))
+        }
+        own = {name: parameter for name, parameter in own.items() if name in acting}
+        with closing(make_backend(env, own, 1)) as single:
+            rows = ROWS_IN_TURN * max(env.workers, 1) if env.workers or isinstance(single, GymBatch) else ROWS
+            self.dt = _step_seconds(single.step_seconds(), logs)
+            self.actions = ActionMap(single.action_space)
+            single.reset(np.ones(1, bool), np.array([[p.reach()[1] for p in own.values()]]), np.zeros(1, np.int64))
+            self.home = np.asarray(single.get_state()[0], float)
+            """A state in which episodes begin."""
+        self._backend = _Unending(make_backend(env, own, rows))
+        self._backend.dt = self.dt
+        try:
+            self._add_effects(acting, own, env)
+        except BaseException:
+            self._backend.inner.close()
+            raise
+
+    def _add_effects(
+        self, acting: dict[str, ParameterConfig], own: Mapping[str, ParameterConfig], env: EnvConfig
+    ) -> None:
+        delays = {name: p for name, p in acting.items() if name not in own and (p.path or name) == "action_delay"}
+        blends = self.actions.continuous
+        self.blended = [name for name, p in delays.items() if blends and not (p.unit or p.integer or p.values)]
+        """Delays without a unit, which are fitted in fractions of a step."""
+        acting |= {name: delays[name].model_copy(update={"unit": "fractional_steps"}) for name in self.blended}
+        self._batch: Batch = self._backend
+        if len(own) < len(acting):
+            self._batch = EffectsBatch(self._backend, acting, env.delay_padding == "zero")
+        whole = {
+            name: 1 / steps_per_unit(p, self._batch) for name, p in delays.items() if not blends or p.unit == "steps"
+        }
+        self.unknowns = Unknowns(acting, self._batch.nominal, whole)
+        self.longest_delay = math.ceil(sum(p.reach()[1] * steps_per_unit(p, self._batch) for p in delays.values()))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._backend.inner.close()
+
+    def run(
+        self, values: np.ndarray, starts: np.ndarray, actions: np.ndarray, lead: int, seeds: np.ndarray
+    ) -> np.ndarray:
+        """(rows, steps + 1, entries), NaN where the simulation broke down.
+
+        The first `lead` of a row's actions fill delays and filters while the state is held at its start.
+        """
+        size, parts = self._batch.size, []
+        with warnings.catch_warnings(action="ignore"):  # far from the truth, simulators overflow
+            for rows in (slice(first, first + size) for first in range(0, len(values), size)):
+                parts.append(self._surviving(values[rows], starts[rows], actions[rows], lead, seeds[rows]))
+        states = np.concatenate(parts)
+        return np.where(np.abs(states) < 1e12, states, np.nan)
+
+    def _surviving(
+        self, values: np.ndarray, starts: np.ndarray, actions: np.ndarray, lead: int, seeds: np.ndarray
+    ) -> np.ndarray:
+        count, size = len(values), self._batch.size
+        mask, padded = np.arange(size) < count, np.minimum(np.arange(size), count - 1)
+        while True:
+            try:
+                return self._play(mask, values[padded], starts[padded], actions[padded], lead, seeds[padded])[:count]
+            except EnvironmentFault as fault:
+                if not (isinstance(fault.__cause__, ArithmeticError | ValueError) and mask[fault.row]):
+                    raise RunError(self.blame(fault.what, values[padded][fault.row])) from fault
+                mask[fault.row], self.last_fault = False, self.blame(fault.what, values[fault.row])
+
+    last_fault = "The simulation diverges."
+
+    def blame(self, what: str, values: np.ndarray) -> str:
+        settings = ", ".join(f"{name}={value:.6g}" for name, value in zip(self.unknowns.names, values, strict=True))
+        return f"{what} while a log was replayed at {settings}."
+
+    def _play(
+        self,
+        mask: np.ndarray,
+        values: np.ndarray,
+        starts: np.ndarray,
+        actions: np.ndarray,
+        lead: int,
+        seeds: np.ndarray,
+    ) -> np.ndarray:
+        batch, backend = self._batch, self._backend
+        batch.halt()
+        batch.reset(mask, values, seeds)
+        states = np.empty((len(mask), actions.shape[1] - lead + 1, starts.shape[1]))
+        states[:, 0] = starts
+        for step in range(actions.shape[1]):
+            if step <= lead:
+                backend.inner.set_state(mask & ~backend.diverged, starts)
+            batch.step(self.actions.cast(actions[:, step]))
+            if step >= lead:
+                states[:, step - lead + 1] = backend.states
+        states[~mask | backend.diverged, 1:] = np.nan
+        return states
+
+
+def _is_push(name: str, parameter: ParameterConfig) -> bool:
+    path = parameter.path or name
+    return (path.startswith("body.") and path.endswith(".push")) or bool(parameter.period or parameter.duration)
+
+
+def _for_replay(env: EnvConfig, logs: LogsConfig) -> EnvConfig:
+    changes: dict = {"max_episode_steps": MAX_EPISODE_STEPS} if has_single_env(env) else {}
+    if logs.set_state or logs.get_state:
+        if not has_single_env(env):
+            raise InputError(f"logs.set_state and get_state are for single environments, not {backend_name(env)}.")
+        functions = {"set_state": logs.set_state, "get_state": logs.get_state}
+        access = WrapperConfig(id="rlcore.envs.physics.state:StateFunctions", kwargs=functions)
+        changes |= {"wrappers": (*env.wrappers, access), "backend": "gymnasium"}
+    return env.model_copy(update=changes)
+
+
+def _step_seconds(own: float | None, logs: LogsConfig) -> float:
+    if own and logs.dt and not math.isclose(own, logs.dt, rel_tol=1e-3):
+        raise InputError(
+            f"logs.dt is {logs.dt:g} s, but one step of the environment takes {own:g} s. A log's own rate is read "
+            "from its times, so remove logs.dt or, if the environment is wrong, set env.dt."
+        )
+    if not (seconds := own or logs.dt):
+        raise InputError("logs.dt: the environment does not tell how long a step takes. Give it in seconds.")
+    return seconds

@@ -1,0 +1,92 @@
+"""A fit's folder: fit.json, samples.csv, config.yaml and report.html."""
+
+import json
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rlcore.errors import InputError
+from rlcore.fitting.fit import Fit, checksum
+from rlcore.fitting.mjcf import model_file, stated_step
+from rlcore.reports.fit_report import write_fit_report
+from rlcore.support.files import csv_text, make_folder, write_atomically, write_json
+from rlcore.support.folder_lock import locked
+from rlcore.support.plugins import import_extra
+from rlcore.support.yaml_file import dump_yaml
+
+FORMAT = 1
+FILES = ("fit.json", "samples.csv", "config.yaml", "report.html")
+
+
+def read_fit(folder: Path) -> dict[str, Any] | None:
+    with suppress(OSError, ValueError):
+        result = json.loads((folder / "fit.json").read_bytes())
+        return result if isinstance(result, dict) and "written" in result else None
+    return None
+
+
+def require_room(folder: Path) -> None:
+    """An earlier fit is replaced, unless somebody has changed its files."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Choose another --out.")
+    if (folder / ".unfinished").exists():
+        return
+    earlier = read_fit(folder)
+    for name in earlier["written"] if earlier else FILES:
+        if (folder / name).exists() and not (earlier and checksum(folder / name) == earlier["written"][name]):
+            cause = "has been edited since the last fit" if earlier else "exists, and is not from a fit"
+            raise InputError(f"{folder / name} {cause}. Move it away, or choose another --out.")
+
+
+def write_fit(fit: Fit, folder: Path) -> dict[str, Any]:
+    require_room(folder)
+    make_folder(folder)
+    texts = {"samples.csv": _samples_text(fit), **_training_files(fit, folder)}
+    with locked(folder):
+        (folder / ".unfinished").touch()
+        (folder / "fit.json").unlink(missing_ok=True)
+        for stale in folder.glob("plots/*-log-*.png"):
+            stale.unlink()
+        for name, text in texts.items():
+            write_atomically(folder / name, text)
+        write_fit_report(fit, folder)
+        result = {"format": FORMAT, **fit.result, "written": {name: checksum(folder / name) for name in texts}}
+        write_json(folder / "fit.json", result)
+        (folder / ".unfinished").unlink()
+    return result
+
+
+def _samples_text(fit: Fit) -> str:
+    parameters = fit.config.parameters
+    rows = (
+        [str(p.setting(x)) if p.labels else p.setting(x) for p, x in zip(parameters.values(), row, strict=True)]
+        for row in fit.samples.tolist()
+    )
+    return csv_text([list(parameters), *rows])
+
+
+def _training_files(fit: Fit, folder: Path) -> dict[str, str]:
+    """The user's config with the samples as its target, and the ranges as bounds. An MJCF file gets a first task."""
+    config, files = fit.config, {}
+    data = {key: x for key, x in config.given().items() if x != {} and key not in ("target", "import_from")}
+    data.get("correlations", {}).pop("target", None)
+    for name, parameter in config.parameters.items():
+        own = {
+            key: x for key, x in data["parameters"][name].items() if x is not None and key not in ("range", "target")
+        }
+        data["parameters"][name] = own if parameter.values else {"bounds": list(parameter.reach())} | own
+    data["target"] = {"samples": "samples.csv"}
+    if xml := model_file(config):
+        module = re.sub(r"\W|^(?=\d)", "_", xml.stem) + "_fitted_task"
+        starter = import_extra("rlcore.checks.starter_task", "mujoco")
+        with suppress(InputError):  # a model without actuators can still be fitted
+            files[f"{module}.py"] = starter.starter_task(
+                xml, os.path.relpath(xml, folder.resolve()), stated_step(config)
+            )
+            data["env"]["id"] = f"{module}:Task"
+    else:
+        data["import_from"] = os.path.relpath(config.folder, folder.resolve())
+        data["env"] |= {"dt": step} if (step := stated_step(config)) else {}
+    return files | {"config.yaml": dump_yaml(data)}

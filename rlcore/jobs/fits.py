@@ -1,0 +1,75 @@
+"""What `rlcore fit` does: estimate, write the folder, and track it."""
+
+import os
+import uuid
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rlcore.config import ConfigSource, Overrides, RunConfig, flatten_keys, load_config
+from rlcore.fitting.fit import fit_logs, require_logs_section
+from rlcore.jobs.fit_folder import FILES, require_room, write_fit
+from rlcore.logs.files import log_files
+
+Paths = str | Path | Sequence[str | Path]
+
+
+def fit(
+    config: ConfigSource,
+    logs: Paths,
+    out: str | Path,
+    overrides: Overrides = (),
+    *,
+    holdout: Paths = (),
+    track: bool = True,
+) -> dict[str, Any]:
+    """Fit the config's parameters to `logs`, which are files or folders, and return the content of `out`/fit.json.
+
+    `holdout` logs only test the fit. `track=False` leaves MLflow out.
+    """
+    out = Path(out).expanduser()
+    loaded, fitted, held_out = prepare(config, logs, holdout, out, overrides)
+    result = write_fit(fit_logs(loaded, fitted, held_out), out)
+    return result | (track_fit(loaded, result, out, {}) if track else {})
+
+
+def prepare(
+    config: ConfigSource, logs: Paths, holdout: Paths, out: Path | None, overrides: Overrides
+) -> tuple[RunConfig, list[Path], list[Path]]:
+    """Refuses what it can without a replay. A held-out log may lie in a folder of those to fit."""
+    loaded = load_config(config, overrides)
+    require_logs_section(loaded)
+    if out:
+        require_room(out)
+    logs, holdout = ([paths] if isinstance(paths, str | os.PathLike) else paths for paths in (logs, holdout))
+    held_out = log_files(holdout)
+    taken = {path.resolve() for path in held_out} - {Path(path).expanduser().resolve() for path in logs}
+    return loaded, [path for path in log_files(logs) if path.resolve() not in taken], held_out
+
+
+def track_fit(config: RunConfig, result: Mapping[str, Any], folder: Path, tags: Mapping[str, str]) -> dict[str, Any]:
+    from rlcore.tracking.results import publish
+
+    assert config.logs
+    metrics: dict[str, float] = {}
+    for name, entry in result["parameters"].items():
+        numbers = entry["value"], *entry["interval"], float(entry["identified"])
+        metrics |= {f"{x}/{name}": y for x, y in zip(("value", "low", "high", "identified"), numbers, strict=True)}
+    for group in ("fitted_logs", "holdout"):
+        metrics |= {f"{group}/{key}/{name}": x for key, by in (result[group] or {}).items() for name, x in by.items()}
+    settings = {key: config.data()[key] for key in ("env", "parameters")} | {
+        "logs": config.logs.model_dump(mode="json")
+    }
+    files = {
+        key: [x["name"] for x in result["logs"] if x["held_out"] == (key == "holdout")] for key in ("files", "holdout")
+    }
+    return publish(
+        f"{config.name} fits",
+        uuid.uuid4().hex,
+        folder.resolve().name,
+        parameters=flatten_keys(settings) | files,
+        metrics=metrics,
+        tags={**tags, "rlcore.verdict": " ".join([result["summary"], *result["warnings"]])},
+        folder=folder,
+        artifacts=(*FILES, "plots"),
+    )

@@ -1,0 +1,163 @@
+"""Keeping a policy in step with a folder of logs: refit, judge the policy, and retrain only if it falls short."""
+
+import hashlib
+import json
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rlcore.checks.check import resolve
+from rlcore.checks.warm_start import adopt_warm_start
+from rlcore.config import RunConfig, load_config
+from rlcore.errors import InputError
+from rlcore.evaluation import statistics
+from rlcore.evaluation.episodes import evaluate_actor
+from rlcore.fitting.fit import checksum, require_logs_section
+from rlcore.fitting.mjcf import model_file
+from rlcore.jobs.fit_folder import read_fit
+from rlcore.logs.files import SUFFIXES, logs_in
+from rlcore.policy import trained_learner
+from rlcore.rollout.actors import as_actor
+from rlcore.runs.folder import RunFolder, load_learner
+from rlcore.support.files import make_folder, write_json
+from rlcore.support.folder_lock import locked
+from rlcore.support.seeds import stage_rng
+from rlcore.support.threads import limited_threads
+
+LEAST_EPISODES = 256
+TOLERANCE = {"mean": 0.05, "worst_tenth": 0.1}
+"""How much of its lead over random play a policy may lose on a new fit."""
+
+Scores = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The work itself, so that a flow can make tasks of it."""
+
+    fit: Callable[[RunConfig, list[Path], Path], Any]
+    score: Callable[[Path, Path | None], Scores]
+    train: Callable[[RunConfig, Path], Any]
+
+
+def require_refittable(config: RunConfig, logs: Path, policy: Path | None, bound: float | None) -> None:
+    require_logs_section(config)
+    if model_file(config):
+        raise InputError("env: a refit also trains, so it needs a task. `rlcore init` writes one for an MJCF file.")
+    if not logs.is_dir():
+        raise InputError(f"{logs} is no folder. A refit watches a folder of {', '.join(SUFFIXES)} files.")
+    if not math.isfinite(bound or 0):
+        raise InputError(f"bound: {bound} is not a finite number.")
+    if policy:
+        trained_learner(RunFolder(policy), trusted=True)
+
+
+def refit(
+    config: RunConfig,
+    logs: Path,
+    out: Path,
+    steps: Steps,
+    *,
+    policy: Path | None = None,
+    bound: float | None = None,
+    latest: int | None = None,
+) -> dict[str, Any]:
+    """One round; gives the content of `out`/refit.json. After a stop, the next call goes on where this one was."""
+    require_refittable(config, logs, policy, bound)
+    files = logs_in(logs)[-latest if latest else 0 :]
+    with _state(out) as state:
+        if policy and str(policy) != state["first_policy"]:
+            state |= {"first_policy": str(policy), "policy": str(policy), "round": None}
+        assert config.logs
+        inputs = [config.given(), config.logs.model_dump(), sorted(map(checksum, files))]
+        key = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:10]
+        if not files or (key, bound) == (state["round"], state["bound"]):
+            return state | {"outcome": "unchanged" if files else "no logs"}
+        fitted = out / f"fit-{key}"
+        if not read_fit(fitted):
+            steps.fit(config, files, fitted)
+        state |= {"round": key, "bound": bound, "fit": str(fitted), "logs": [path.name for path in files]}
+        state |= _renewed_policy(state["policy"], fitted / "config.yaml", out, key, steps, bound)
+        state["history"].append({key: value for key, value in state.items() if key not in ("history", "format")})
+        write_json(out / "refit.json", state)
+        return state
+
+
+@contextmanager
+def _state(out: Path) -> Iterator[dict[str, Any]]:
+    make_folder(out)
+    with locked(out):
+        path = out / "refit.json"
+        blank: dict[str, Any] = {
+            "format": 1,
+            "first_policy": None,
+            "policy": None,
+            "round": None,
+            "bound": None,
+            "history": [],
+        }
+        try:
+            state = blank | (json.loads(path.read_bytes()) if path.exists() else {})
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{path} is damaged ({error}). Move it away to begin again.") from error
+        yield state
+
+
+def _renewed_policy(
+    current: str | None, fitted: Path, out: Path, key: str, steps: Steps, bound: float | None
+) -> dict[str, Any]:
+    scores: dict[str, Any] = {"current": None, "needed": None, "retrained": None}
+    if current:
+        scores["current"] = steps.score(Path(current), fitted)
+        scores["needed"] = _needed(Path(current), steps) if bound is None else {"mean": bound}
+        if all(scores["current"][name] >= least for name, least in scores["needed"].items()):
+            return {"outcome": "kept", "scores": scores}
+    run = out / f"run-{hashlib.sha256(f'{key} {current}'.encode()).hexdigest()[:10]}"
+    steps.train(load_config(fitted, {"warm_start": current} if current else {}), run)
+    scores["retrained"] = steps.score(run, fitted)
+    if current and sum(scores["retrained"].values()) <= sum(scores["current"].values()):
+        return {"outcome": "no better", "scores": scores}
+    return {"outcome": "retrained" if current else "trained", "scores": scores, "policy": str(run)}
+
+
+def _needed(policy: Path, steps: Steps) -> Scores:
+    own, random = steps.score(policy, None), RunFolder(policy).manifest["random_return"]
+    lead = abs(own["mean"] - random)
+    return {name: own[name] - share * lead for name, share in TOLERANCE.items()}
+
+
+def score(policy: Path, config_file: Path | None) -> Scores:
+    """A run's policy on another config's target, or on its own. Every policy gets the same episodes."""
+    if config_file:
+        config, spaces = resolve(load_config(config_file, {"warm_start": str(policy)}))
+        config, arrays = adopt_warm_start(config, spaces)
+        assert arrays
+        learner = load_learner(config, resolve(config)[1], arrays)
+    else:
+        config, learner = trained_learner(RunFolder(policy), trusted=True)
+    count = max(config.evaluation.episodes, LEAST_EPISODES)
+    with limited_threads(config.threads), config.simulator() as simulator:
+        space = simulator.context_space
+        values = space.values(space.draw_target(count, stage_rng(0, "test contexts")))
+        script = values, stage_rng(0, "test seeds").integers(2**31, size=count)
+        actor, rng = as_actor(learner.policy()), stage_rng(0, "test")
+        returns = evaluate_actor(simulator, config.evaluation, actor, count, rng, script=script).returns
+    return {"mean": float(statistics.mean(returns)), "worst_tenth": float(statistics.worst_decile(returns))}
+
+
+def track_round(config: RunConfig, state: dict[str, Any], out: Path, tags: dict[str, str]) -> dict[str, Any]:
+    from rlcore.tracking.results import publish
+
+    return publish(
+        f"{config.name} refits",
+        hashlib.sha256(f"{out} {len(state['history'])} {state['round']}".encode()).hexdigest(),
+        f"round {len(state['history'])}: {state['outcome']}",
+        parameters={key: state[key] for key in ("outcome", "logs", "fit", "policy", "bound")},
+        metrics={f"{whose}/{name}": x for whose, by in state["scores"].items() for name, x in (by or {}).items()},
+        tags=tags,
+        folder=out,
+        artifacts=("refit.json",),
+    )

@@ -1,0 +1,1 @@
+"""Logs of a real machine: the `logs:` section, and reading the files."""
