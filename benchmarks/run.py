@@ -24,12 +24,15 @@ LEARNING = {
     "auto": ("auto_bound", "measure"),
     "quadruped": ("quadruped", "measure"),
     "reward": ("learned_reward", "measure"),
+    "coverage": ("fit_generated", "measure_coverage"),
+    "fit-policies": ("fit_generated", "measure_policies"),
 }
+WITH_DATA = {"real-logs": ("fit_real", "measure", os.environ.get("ROBOT_LOGS", "robot_logs"))}
 
 
 def main(names: list[str]) -> None:
     for name in (each for group in names for each in {"speed": SPEED, "learning": LEARNING}.get(group, [group])):
-        module, function, *arguments = (SPEED | LEARNING)[name]
+        module, function, *arguments = (SPEED | LEARNING | WITH_DATA)[name]
         text = getattr(import_module(module), function)(*arguments)
         print(f"{name}:\n{text}\n", flush=True)
         write_figures(PAGE, name, text)

@@ -4,6 +4,8 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -22,8 +24,9 @@ EXTRA = {
     "train": [*SHORT, "--no-prefect"],
     "resume": ["--set", "max_steps=16000", "--no-prefect"],
     "evaluate": ["--no-prefect"],
-    "validate": ["--no-prefect"],
-    "fit": ["--updates", "200", "--episodes", "50"],
+    "rewards validate": ["--no-prefect"],
+    "fit": ["--no-prefect"],
+    "rewards fit": ["--updates", "200", "--episodes", "50"],
     "compare": [*SHORT, "--seeds", "1"],
     "sweep": [*SHORT, "--seeds", "1"],
 }
@@ -47,8 +50,10 @@ def test_examples_run(page):
         elif language == "yaml":
             Path("example.yaml").write_text(text)
             assert check(rlcore.load_config("example.yaml")).findings
+        for script in re.findall(r"(?m)^python (examples/\S+)", text):
+            subprocess.run([sys.executable, script], check=True)
         for _, *words in (shlex.split(line, comments=True) for line in text.splitlines() if line.startswith("rlcore ")):
-            extra = EXTRA.get(words[words[0] == "rewards"], [])
+            extra = EXTRA.get(" ".join(words[: 1 + (words[0] == "rewards")]), [])
             if language == "text":  # runs for ever, so it is only parsed; test_operations.py runs its like
                 typer.main.get_command(app).commands[words[0]].make_context(words[0], words[1:])
             elif words[0] in ("compare", "sweep"):

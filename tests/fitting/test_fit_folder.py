@@ -85,7 +85,9 @@ def test_a_refit_trains_keeps_and_retrains_as_the_logs_require():
 
     def one_round(train=train, **options):
         done.clear()
-        return refit.refit(settings, Path("logs"), Path("out"), refit.Steps(fit, refit.score, train), latest=1, **options)
+        return refit.refit(
+            settings, Path("logs"), Path("out"), refit.Steps(fit, refit.score, train), latest=1, **options
+        )
 
     Path("logs").mkdir()
     assert one_round()["outcome"] == "no logs"

@@ -37,7 +37,9 @@ def read(content, section=SECTION):
         CLEAN.replace(",", "\t").replace(".", ","),
         "# " + CLEAN.replace(",", "  "),
         "Rig 3, Monday\n\n" + CLEAN.replace(",", " , ").replace("\n0.25", "\n\n# paused\n0.25") + ",,,\n",
-        CLEAN.replace("time,angle", "Time (s),ANGLE [rad]").replace("-", "\N{MINUS SIGN}").replace("e\N{MINUS SIGN}", "e-"),
+        CLEAN.replace("time,angle", "Time (s),ANGLE [rad]")
+        .replace("-", "\N{MINUS SIGN}")
+        .replace("e\N{MINUS SIGN}", "e-"),
         CLEAN.replace("torque\n", "torque\ns,rad,rad/s,N m\n"),
         FRAME.assign(note="a, b").to_csv(),
         FRAME.assign(time=FRAME.time * 1000).rename(columns={"time": "time [ms]"}).to_csv(),
@@ -102,7 +104,11 @@ def test_logs_that_do_not_suit_the_simulator():
     log = swing(seconds=2)
     torque = np.where(np.arange(200) == 40, 5.5, log["torque"])
     for settings, logs, message in (
-        (config(), [log | {"torque": torque}], r"log1.csv, row 42, column 'torque': the action 5.5 is outside .* -5 to 5"),
+        (
+            config(),
+            [log | {"torque": torque}],
+            r"log1.csv, row 42, column 'torque': the action 5.5 is outside .* -5 to 5",
+        ),
         (config(state=["position", "velocity", None]), [log], "state only 2"),
         (config(actions=["torque", "velocity"], state="position"), [log], "an action has 1"),
         (config(horizon=1), [log], "A fit needs 6 pieces"),

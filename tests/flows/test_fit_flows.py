@@ -1,0 +1,77 @@
+"""Fitting and refitting as flows, on the real Prefect server and MLflow store."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+from helpers import cli, command, launch, wait_for
+from rigs import config, noisy, save, swing
+from servers import flow_run, task_runs
+
+from rlcore.tracking.store import Store
+
+SETTINGS = config({"id": "rigs:Pendulum", "max_episode_steps": 50}) | {
+    "iterations": 1,
+    "steps_per_iteration": 512,
+    "evaluation": {"maps": False},
+}
+
+
+@pytest.fixture(autouse=True)
+def rig(in_an_empty_folder):
+    Path("rig.yaml").write_text(json.dumps(SETTINGS))
+    Path("logs").mkdir()
+    save("logs/1.csv", noisy(swing(seconds=2)))
+
+
+def tracked(experiment):
+    client = Store().client
+    found = client.get_experiment_by_name(experiment)
+    return client.search_runs([found.experiment_id]) if found else []
+
+
+def tasks_of(run):
+    return [task["name"].split()[0].rsplit("-", 1)[0] for task in task_runs(run.data.tags["prefect.flow_run_id"])]
+
+
+@pytest.mark.slow
+def test_a_fit_is_a_flow_with_tasks_and_is_tracked():
+    held_out = save("held.csv", noisy(swing(1, seconds=2)))
+    output = command("fit", "rig.yaml", "logs", "--holdout", held_out, "--out", "fitted", "--set", "name=once")
+    assert "rlcore train fitted/config.yaml" in output and "determine 3 of 3" in output
+    (run,), result = tracked("once fits"), json.loads(Path("fitted/fit.json").read_text())
+    assert run.data.metrics["value/moment"] == result["parameters"]["moment"]["value"]
+    assert run.data.metrics["holdout/rmse/position"] == result["holdout"]["rmse"]["position"]
+    assert {"fit.json", "samples.csv", "report.html"} <= {
+        x.path for x in Store().client.list_artifacts(run.info.run_id)
+    }
+    assert tasks_of(run) == ["fit-logs", "write-fit", "track-fit"]
+    assert flow_run(run.data.tags["prefect.flow_run_id"])["labels"]["mlflow.run_id"] == run.info.run_id
+
+
+@pytest.mark.slow
+def test_a_schedule_refits_when_a_log_arrives():
+    arguments = "--flow", "refit", "--logs", "logs", "--bound", "-1000", "--every", "10s"
+    with Path("serve.log").open("w") as log:
+        server = launch("schedule", "rig.yaml", *arguments, stdout=log)
+    try:
+        wait_for(lambda: tracked("rig refits"))
+        Path(save("arriving.csv", noisy(swing(1, seconds=2)))).rename("logs/2.csv")
+        wait_for(lambda: len(tracked("rig refits")) == 2)
+    finally:
+        os.killpg(server.pid, signal.SIGINT)
+        server.wait(120)
+        command("schedule", "--remove", "rig-refit")
+    first, second = json.loads(Path("runs/rig-refit/refit.json").read_text())["history"]
+    assert (first["outcome"], second["outcome"], second["logs"]) == ("trained", "kept", ["1.csv", "2.csv"])
+    assert first["policy"] == second["policy"] and len(tracked("rig fits")) == 2
+
+
+def test_bad_input_leaves_no_folder_and_idle_flags_are_refused():
+    Path("logs/1.csv").write_text("time,position\n0,1\n")
+    result = cli("fit", "rig.yaml", "logs", "--no-prefect")
+    assert result.exit_code == 2 and "no column 'velocity'" in result.output and not list(Path("runs").iterdir())
+    result = cli("schedule", "rig.yaml", "--every", "1h", "--logs", "logs")
+    assert result.exit_code == 2 and "--flow refit" in result.output
