@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import geometric_mean
 from typing import Any
 
-WORSE = 1.02  # less than that is the luck of the noise
+WORSE, WORSE_IN_ONE_COLUMN = 1.02, 1.2  # less than that is the luck of the noise
 POOR_TRANSFER = 1.75
 
 
@@ -45,7 +45,8 @@ def _about_predictions(result: Mapping[str, Any]) -> Iterator[str]:
             "and the ranges. If the logs are just noisy, lengthen logs.horizon."
         )
     for log in (log for log in result["logs"] if log["held_out"]):
-        if _ratio(log["rmse"], log["nominal_rmse"]) > WORSE:
+        in_one_column = any(x > WORSE_IN_ONE_COLUMN * log["nominal_rmse"][name] for name, x in log["rmse"].items())
+        if in_one_column or _ratio(log["rmse"], log["nominal_rmse"]) > WORSE:
             yield (
                 f"The fit predicts the held-out {log['name']} worse than the nominal model does: "
                 f"{_compared(log['rmse'], log['nominal_rmse'])}. The model may lack an effect, "

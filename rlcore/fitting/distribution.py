@@ -102,7 +102,13 @@ def _combinations(
     smooth, values, found = unknowns.smooth, unknowns.values(best.point), []
     names = np.array(unknowns.names)[smooth].tolist()
     widths = np.where(scale.logged, 1 / np.where(scale.logged, values[smooth], 1), 1) * unknowns.slopes(values)[smooth]
+    unrelated = np.random.default_rng(0).permuted(drawn[:, smooth], axis=0)
     for combination in find_combinations(scale.sharp, widths, scale.logged, loose):
+        # Two parameters that are each just too loose are no combination.
+        if np.std(combination.of(drawn[:, smooth])) > (0.35 if is_straight else 0.8) * np.std(
+            combination.of(unrelated)
+        ):
+            continue
         entry: dict[str, Any] = {"parameters": [names[column] for column in combination.columns], "expression": None}
         if is_straight:
             value = float(combination.of(values[smooth]))
