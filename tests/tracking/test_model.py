@@ -28,7 +28,8 @@ def name(tmp_path):
 
 def by_hand(folder="run"):
     """The greedy actions for BATCH, from the kept iteration's numbers and none of rlcore's code."""
-    saved = load_file(max(Path(folder).glob(f"*/{summary(folder)['policy_iteration'] + 1:06d}.safetensors")))
+    kept = summary(folder).get("policy_iteration", summary(folder)["iterations"] - 1)
+    saved = load_file(max(Path(folder).glob(f"*/{kept + 1:06d}.safetensors")))
     _, mean, variance = saved["policy.input_moments"][:, :2]  # the rest are the critic's
     hidden = (BATCH - mean) / np.sqrt(variance) @ saved["policy.net.0.weight"].T + saved["policy.net.0.bias"]
     actions = hidden.clip(0) @ saved["policy.net.2.weight"].T + saved["policy.net.2.bias"]
