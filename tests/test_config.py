@@ -132,6 +132,7 @@ def test_any_value_survives_being_written_and_read(value):
     assert parse_yaml(dump_yaml({"key": value}).encode(), "").data == {"key": value}
 
 
+@pytest.mark.slow
 @SEEDED
 @given(st.sampled_from([*flatten_keys(load_config("pendulum").data()), "env", "learner", "parameters"]), VALUES)
 def test_any_value_anywhere_loads_or_is_refused_clearly(key, value):

@@ -21,6 +21,7 @@ def test_a_loaded_policy_remembers_and_forgets_by_row():
         policy.act(batch)
 
 
+@pytest.mark.slow
 def test_loading_a_policy_imports_no_framework():
     train()
     script = "import rlcore, sys; rlcore.load_policy('run').act([[0, 0]]); print(*sys.modules)"

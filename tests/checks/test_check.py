@@ -11,6 +11,7 @@ from rlcore.checks.check import check
 UNBOUNDED = {"start": {"mean": 1, "std": 0.1}, "target": {"mean": 1, "std": 0.5}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", presets.names())
 def test_presets_pass(name):
     assert {finding.result for finding in check(load_config(name)).findings} == {"works"}
@@ -78,6 +79,7 @@ def test_the_command_prints_a_random_policys_return():
     assert "A random policy returns 5 " in result.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "active", "absent"),
     [

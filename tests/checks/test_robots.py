@@ -99,6 +99,7 @@ def many(count):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["auto", "spdr", "doraemon", "adr", "currot"])
 def test_every_curriculum_trains_and_resumes_with_many_parameters(kind):
     sections = many(60) | {"curriculum": {"kind": kind} | ({} if kind == "auto" else {"performance_bound": -1e3})}
@@ -118,6 +119,7 @@ def test_a_thousand_parameters_train_and_the_map_finds_those_that_matter():
     assert Path("run/report.html").stat().st_size < 2_000_000
 
 
+@pytest.mark.slow
 def test_init_takes_wrappers_and_chooses_by_actuator_type():
     limit = "{id: 'gymnasium.wrappers:TimeLimit', kwargs: {max_episode_steps: 7}}"
     options = (

@@ -51,6 +51,7 @@ def test_a_stored_run_resumes_as_it_would_have(name):
     assert result["verdict"] in Path("run/report.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["spdr", "adr", "nominal", "dqn", "half-finished"])
 def test_a_stored_run_reports(name):
     copy_of(name)

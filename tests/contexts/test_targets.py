@@ -88,6 +88,7 @@ def set_surface(env, surface):
 TERRAIN = {"surface": {"values": ["ice", "sand", "rock"]}, "legs": {"range": [1, 4], "integer": True}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [{}, {"setter": f"{__name__}:set_surface", "nominal": "sand"}])
 def test_text_and_whole_numbers_reach_the_environment_and_the_report(how):
     parameters = TERRAIN | {"surface": TERRAIN["surface"] | how}
@@ -167,6 +168,7 @@ def test_bad_samples_are_named(content, message):
         draws(**FLEET)
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_own_samples_and_a_study_notices_new_ones():
     Path("fleet.csv").write_text(CLEAN)
     settings = FLEET | {"curriculum": "auto", "max_steps": 9000}
@@ -186,6 +188,7 @@ def test_a_run_keeps_its_own_samples_and_a_study_notices_new_ones():
     assert rlcore.load_policy("run").act([[0, 0]]).shape == (1, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_curriculum_trains_on_every_kind_of_target(kind):
     Path("fleet.csv").write_text("length,surface\n2,ice\n2.2,ice\n7,rock\n")

@@ -45,6 +45,7 @@ class Climber:
         return np.where(masses <= self.skill, 100.0, 10.0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "arrives"),
     [
@@ -130,6 +131,7 @@ def test_spdrs_settings_without_a_kind_still_mean_spdr(section, changes, kind):
     assert rlcore.load_config(config(curriculum=section), changes).curriculum.kind == kind
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("curriculum", ["auto", {"kind": "currot", "performance_bound": -12}])
 def test_they_resume_exactly_and_the_report_says_where_and_why(curriculum):
     settings = {

@@ -9,6 +9,7 @@ from helpers import bits, collector_for, config, train
 from rlcore import RunError
 
 
+@pytest.mark.slow
 def test_workers_give_the_same_bits():
     settings = {"parameters": {"mass": {"range": [0.5, 2]}, "sensor_noise": {"range": [0, 0.1]}}, "iterations": 2}
     train({"observation.parameters": "critic"}, **settings)

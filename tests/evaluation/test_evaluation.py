@@ -50,6 +50,7 @@ def test_curves_pairs_and_the_range_that_holds():
     assert {"robustness.png", "pairs.png", "constraints.png"} <= {path.name for path in Path("run/plots").iterdir()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("maps", "steps", "mapped"), [(True, 4000, True), (False, 4000, False), (True, 400, False)])
 def test_training_ends_with_maps_if_wanted_and_affordable(maps, steps, mapped):
     train({"evaluation.maps": maps, "steps_per_iteration": steps}, curriculum="nominal")
@@ -90,6 +91,7 @@ def test_evaluating_as_a_flow_and_filming_the_worst():
     assert len(imageio.mimread("out/worst-1.mp4")) == 11
 
 
+@pytest.mark.slow
 def test_an_evaluation_leaves_the_report_when_the_settings_change():
     train(**STEADY)
     evaluate("--points", 3, "--point-episodes", 4)

@@ -180,6 +180,7 @@ def test_pretrained_embeddings():
         trained({"pretrained_embeddings": "vectors.txt"})
 
 
+@pytest.mark.slow
 def test_the_remaining_options_change_the_result():
     changes = [{}, {"width": 8}, {"epsilon": 0.1}, {"final_epsilon": 0.9}, {"final_learning_rate": 0}, {"replays": 3}]
     changes += [{"update_period": 2}, {"memory": 21}, {"reward_limits": [-0.05, 1]}, {"minibatch": 4}, {"envs": 2}]

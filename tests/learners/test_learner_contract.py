@@ -55,6 +55,7 @@ def test_every_built_in_learner_is_listed():
     assert {learner["kind"] for learner, *_ in LEARNERS.values()} >= KINDS.keys()
 
 
+@pytest.mark.slow
 @each_learner
 def test_it_learns_under_a_curriculum_resumes_exactly_and_loads(learner, task, best):
     settings = task | {"learner": learner, "curriculum": {"performance_bound": 0.3 * best}, "steps_per_iteration": 600}

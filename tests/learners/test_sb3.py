@@ -13,6 +13,7 @@ MATCH = {"parameters": {"pay": {"range": [0.99, 1.01]}}, "curriculum": "nominal"
 SMALL = {"policy_kwargs": {"net_arch": [16]}, "learning_rate": 0.01, "batch_size": 50, "gamma": 0.3}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "actions", "settings"),
     [

@@ -9,6 +9,7 @@ from rlcore.curricula.base import Reason
 from rlcore.curricula.fixed import Target
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "words"),
     [

@@ -106,6 +106,7 @@ def test_a_bad_net_stops_the_run_before_it_begins(nets):
     assert (result.exit_code, "NaN" in result.output, Path("run").exists()) == (2, True, False)
 
 
+@pytest.mark.slow
 def test_the_run_keeps_its_own_copy(nets):
     shutil.copy(nets / "good.safetensors", "mine")
     settings = {"reward": {"path": "mine"}, "max_steps": 9000}
@@ -117,6 +118,7 @@ def test_the_run_keeps_its_own_copy(nets):
     assert Path("run/reward-validation/report.html").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("paces", ["environment", "learned"])
 def test_both_returns_are_logged_and_reward_hacking_is_reported(paces):
     reward = scripted("away", min_rank_correlation=-1, paces=paces)

@@ -15,6 +15,7 @@ def test_episodes_longer_than_an_iteration_reach_their_end(carry, lengths):
     assert [row.get("train/episode_length") for row in table("run/metrics.csv")] == lengths
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "task",
     [

@@ -40,6 +40,7 @@ def test_nothing_is_overwritten():
     assert contents(".") == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-9], lambda b: b[:-1] + bytes([b[-1] ^ 1])])
 def test_a_damaged_checkpoint_names_its_cure(damage):
     train()
@@ -72,6 +73,7 @@ def test_more_steps_for_a_run_that_has_no_iterations_left_are_refused():
         rlcore.resume("run", {"max_steps": 20_000}, track=False)
 
 
+@pytest.mark.slow
 def test_an_override_can_mend_a_bad_edit_of_the_config():
     train()
     path = Path("run/config.yaml")

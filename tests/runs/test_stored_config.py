@@ -55,6 +55,7 @@ def shuffled(data, rng):
     return [shuffled(item, rng) for item in data] if isinstance(data, list) else data
 
 
+@pytest.mark.slow
 @settings(SEEDED, max_examples=60)
 @given(
     st.sampled_from(presets.names()),

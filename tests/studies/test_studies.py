@@ -56,6 +56,7 @@ def test_a_folder_of_other_settings_is_not_continued():
         plan_comparison(path, ["spdr", "uniform"], 1, Path("out"), ["env.kwargs.steps=9"]).open()
 
 
+@pytest.mark.slow
 def test_trials_share_one_meaning_of_success_and_may_not_be_trained_on_by_hand():
     steady = {"env": "toys:Steady", "parameters": {"pay": {"range": [1.9, 2.1]}}, "iterations": 1}  # returns 10
     path = config_file({"curriculum.performance_bound": 9}, **steady)

@@ -29,6 +29,7 @@ def project(folder, pay, module, env_id):
     return rlcore.load_config(f"{folder}/c.yaml")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*Overriding environment")
 @pytest.mark.parametrize(("module", "name"), [("one", "Paid"), ("machines.two", "Paid"), ("three", "three-v0")])
 def test_each_config_gets_the_modules_beside_it(module, name):

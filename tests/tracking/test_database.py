@@ -108,6 +108,7 @@ def test_a_store_of_a_newer_mlflow_is_left_alone(databases, new_home, caplog):
     assert dump(database) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["embedded, of the release", "the user's, new"])
 def test_the_experiment_default_keeps_its_artifacts_in_the_home(databases, new_home, monkeypatch, store):
     home = new_home()
@@ -122,6 +123,7 @@ def test_the_experiment_default_keeps_its_artifacts_in_the_home(databases, new_h
     assert not Path("mlruns").exists()
 
 
+@pytest.mark.slow
 def test_a_home_may_have_any_name(new_home, tmp_path):
     home = new_home("a b%20c#d é:e'f?g=1")
     start()

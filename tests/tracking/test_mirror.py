@@ -57,6 +57,7 @@ def test_published_results_show_as_last_given_even_after_a_clock_that_was_ahead(
     assert sorted(shown.values()) == [-3, 7]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes", [{}, {"iterations": 2}, {"iterations": 3, "learner.epochs": 2}, {"iterations": 4}], ids=str
 )

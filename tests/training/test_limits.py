@@ -16,7 +16,7 @@ def test_checkpoints_and_memory_do_not_grow_with_the_work():
 
     def watch(summary, _):
         if (done := summary["iterations"]) in (3, 30):
-            stored[done] = sum(path.stat().st_size for path in Path("run").rglob("*.safetensors"))
+            stored[done] = [path.stat().st_size for path in Path("run").rglob("*.safetensors")]
             gc.collect()
             held[done] = tracemalloc.get_traced_memory()[0]
             tracemalloc.start()
@@ -25,7 +25,8 @@ def test_checkpoints_and_memory_do_not_grow_with_the_work():
         train({"iterations": 30, "attempts": 1, "evaluation.maps": False}, watch=watch)
     finally:
         tracemalloc.stop()
-    assert stored[30] == pytest.approx(stored[3], rel=0.01)
+    assert max(stored[30]) == pytest.approx(max(stored[3]), rel=0.01)
+    assert len(stored[30]) <= 2 + 5  # the newest two, and the three leaders of each of the last three iterations
     assert held[30] < 27 * 20_000  # an iteration's record, and none of its episodes or weights
 
 
