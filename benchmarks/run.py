@@ -26,13 +26,18 @@ LEARNING = {
     "reward": ("learned_reward", "measure"),
     "coverage": ("fit_generated", "measure_coverage"),
     "fit-policies": ("fit_generated", "measure_policies"),
+    "retraining": ("failures", "measure_retraining"),
 }
-WITH_DATA = {"real-logs": ("fit_real", "measure", os.environ.get("ROBOT_LOGS", "robot_logs"))}
+WITH_MORE_TO_FETCH = {
+    "real-logs": ("fit_real", "measure", os.environ.get("ROBOT_LOGS", "robot_logs")),
+    "search": ("failures", "measure_search"),
+    "shipping": ("shipping", "measure"),
+}
 
 
 def main(names: list[str]) -> None:
     for name in (each for group in names for each in {"speed": SPEED, "learning": LEARNING}.get(group, [group])):
-        module, function, *arguments = (SPEED | LEARNING | WITH_DATA)[name]
+        module, function, *arguments = (SPEED | LEARNING | WITH_MORE_TO_FETCH)[name]
         text = getattr(import_module(module), function)(*arguments)
         print(f"{name}:\n{text}\n", flush=True)
         write_figures(PAGE, name, text)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rlcore.config import MAX_PARAMETERS, EvaluationConfig, RunConfig
 from rlcore.contexts.parameters import Correlations, ParameterConfig, Spread
-from rlcore.contexts.samples_file import TargetConfig
+from rlcore.contexts.samples_file import FailuresConfig, TargetConfig
 from rlcore.curricula.base import KINDS as CURRICULA
 from rlcore.envs.make import EnvConfig, WrapperConfig
 from rlcore.learners.base import KINDS as LEARNERS
@@ -64,6 +64,7 @@ def page() -> str:
         "Each of parameters": ParameterConfig,
         "A parameter's start and target": Spread,
         "target": TargetConfig,
+        "failures": FailuresConfig,
         "correlations": Correlations,
         "observation": ObservationConfig,
         "evaluation": EvaluationConfig,

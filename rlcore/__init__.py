@@ -9,16 +9,29 @@ if TYPE_CHECKING:
     from rlcore.checks.contract import check_backend
     from rlcore.config import load_config
     from rlcore.jobs.fits import fit
+    from rlcore.jobs.policies import evaluate
     from rlcore.policy import load_policy
     from rlcore.training.loop import resume, run
     from rlcore.training.stages import Stages
 
-__all__ = ["InputError", "RunError", "Stages", "check_backend", "fit", "load_config", "load_policy", "resume", "run"]
+__all__ = [
+    "InputError",
+    "RunError",
+    "Stages",
+    "check_backend",
+    "evaluate",
+    "fit",
+    "load_config",
+    "load_policy",
+    "resume",
+    "run",
+]
 
 # Imported on first use, so that `rlcore --help` and `load_policy` do not pay for the rest.
 _HOMES = {
     "Stages": "training.stages",
     "check_backend": "checks.contract",
+    "evaluate": "jobs.policies",
     "fit": "jobs.fits",
     "load_config": "config",
     "load_policy": "policy",

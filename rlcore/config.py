@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, PrivateAttr, SerializeAsAny, ValidationEr
 
 from rlcore import presets
 from rlcore.contexts.parameters import Correlations, ParameterConfig
-from rlcore.contexts.samples_file import TargetConfig, checksum, read_samples
+from rlcore.contexts.samples_file import FailuresConfig, TargetConfig, checksum, read_samples
 from rlcore.contexts.space import ContextSpace
 from rlcore.curricula import base as curricula
 from rlcore.envs.batch import Batch
@@ -61,6 +61,7 @@ class RunConfig(Settings):
     parameters: Annotated[dict[str, ParameterConfig], Fixed] = Field(min_length=1, max_length=MAX_PARAMETERS)
     correlations: Annotated[Correlations, Fixed] = Correlations()
     target: Annotated[TargetConfig | None, Fixed] = None
+    failures: Annotated[FailuresConfig | None, Fixed] = None
     ranges: Annotated[Literal["uniform", "gaussian"], Fixed] = "uniform"
     """The target that a parameter's `range` stands for. `gaussian` has the same mean and deviation."""
     out_of_bounds: Literal["clip", "redraw"] = "clip"
@@ -101,7 +102,7 @@ class RunConfig(Settings):
     def _id_alone(cls, value: Any) -> Any:
         return {"id": value} if isinstance(value, str) else value
 
-    @field_validator("target", mode="before")
+    @field_validator("target", "failures", mode="before")
     @classmethod
     def _file_alone(cls, value: Any) -> Any:
         return {"samples": value} if isinstance(value, str) else value
@@ -132,9 +133,10 @@ class RunConfig(Settings):
         return self._samples
 
     def with_target_checksum(self) -> Self:
-        if self.target is None or self._samples_copy:
-            return self
-        return self.with_derived(target=self.target.with_derived(sha256=checksum(self.target.samples)))
+        """And that of the failures' file."""
+        files = {} if self._samples_copy else {"target": self.target, "failures": self.failures}
+        with_sums = {key: x.with_derived(sha256=checksum(x.samples, key)) for key, x in files.items() if x}
+        return self.with_derived(**with_sums) if with_sums else self
 
     def simulator(self) -> Simulator:
         make_importable(self.folder)

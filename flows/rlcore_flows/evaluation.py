@@ -1,22 +1,65 @@
-"""The flow that evaluates a trained run."""
+"""The flow that evaluates a trained run, or any policies under a config."""
 
+from pathlib import Path
 from typing import Any
 
+from prefect.utilities.annotations import quote
+
+import rlcore
 from rlcore.evaluation.assessment import Request
+from rlcore.jobs.policies import Bench, evaluate_policies
+from rlcore.jobs.promotion import require_promotable
 from rlcore.runs.folder import RunFolder
-from rlcore_flows.bookkeeping import name_mlflow_run, rlcore_flow
+from rlcore_flows.bookkeeping import PartlyFailed, default_folder, name_mlflow_run, prefect_tags, rlcore_flow
 from rlcore_tasks import runs
 
 
 @rlcore_flow("evaluate")
-def evaluate(run: str, request: Request | None = None, out: str | None = None) -> dict[str, Any]:
-    """Test a run's policy on the target, at exact values, or over each parameter and pair.
+def evaluate(
+    run: str,
+    request: Request | None = None,
+    out: str | None = None,
+    policies: list[str] | None = None,
+    overrides: list[str] | None = None,
+    promote: str | None = None,
+) -> dict[str, Any]:
+    """Test a policy on the target, at exact values, over each parameter and pair, or by a search for failures.
+
+    The flow run fails if the request's `require_success` is not shown.
 
     Args:
-        run: A run folder.
+        run: A run folder or, with `policies`, a config.
         request: What to test.
-        out: Where the results go. The default is the run's own evaluation/ folder.
+        out: Where the results go. The default is the run's own evaluation/ folder, or a new one under runs/.
+        policies: ONNX files, Stable-Baselines3 zips, run folders or module:callable, in place of the run's own.
+        overrides: With `policies`, settings such as `env.max_episode_steps=500`.
+        promote: MODEL@ALIAS in MLflow's registry, to move to the run if it passes and is no worse than the holder.
     """
-    summary = RunFolder(run).read_summary()
-    name_mlflow_run(summary.get("mlflow_run_id"), summary.get("mlflow_url"))
-    return runs.evaluate(run, request or Request(), out)
+    request = request or Request()
+    if (policies and promote) or (overrides and not policies):
+        raise rlcore.InputError("`overrides` need `policies`, and `promote` is for a run's own policy.")
+    if not policies:
+        summary = RunFolder(run).read_summary()
+        name_mlflow_run(summary.get("mlflow_run_id"), summary.get("mlflow_url"))
+        return gated(evaluated_run(run, request, out, promote))
+    results = evaluate_policies(
+        Bench.of(run, overrides or (), request),
+        policies,
+        Path(out or default_folder("runs")),
+        lambda bench, policy, place: runs.evaluate_policy(quote(bench), policy, place),
+        tags=prefect_tags(),
+    )
+    name_mlflow_run(results["mlflow_run_id"], results["mlflow_url"])
+    return gated(results)
+
+
+def evaluated_run(run: str, request: Request, out: str | None, promote: str | None) -> dict[str, Any]:
+    require_promotable(promote, request)
+    results: dict[str, Any] = runs.evaluate(run, request, out)
+    return results | ({"promotion": runs.promote(run, promote, request, quote(results))} if promote else {})
+
+
+def gated(results: dict[str, Any]) -> dict[str, Any]:
+    if not results.get("passed", True):
+        raise PartlyFailed("The episodes do not show the required success rate.", results)
+    return results

@@ -2,16 +2,21 @@
 
 from typing import Any
 
+from prefect import get_run_logger
 from prefect.runtime import flow_run
 
 import rlcore
 from rlcore.checks.check import resolve
 from rlcore.config import RunConfig
+from rlcore.evaluation.assessment import Request
+from rlcore.jobs.promotion import require_promotable
+from rlcore.reports.evaluation_report import findings
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.journal import Record
 from rlcore.training.loop import Summary
 from rlcore_flows.bookkeeping import default_folder, name_mlflow_run, prefect_tags, rlcore_flow
 from rlcore_flows.commands.progress import watcher
+from rlcore_flows.evaluation import evaluated_run, gated
 from rlcore_tasks.training import STAGES
 
 
@@ -22,6 +27,9 @@ def train(
     seed: int | None = None,
     overrides: list[str] | None = None,
     root: str = "runs",
+    require_success: float | None = None,
+    bound: float | None = None,
+    promote: str | None = None,
 ) -> dict[str, Any]:
     """Train a policy under a curriculum.
 
@@ -31,10 +39,35 @@ def train(
         seed: Replaces the config's seed. A run that is resumed must have this seed already.
         overrides: Settings such as `learner.learning_rate=1e-3`.
         root: Where new folders are made.
+        require_success: The flow run fails unless new episodes show this success rate, with 95% confidence.
+        bound: For that, the return under which an episode fails.
+        promote: MODEL@ALIAS in MLflow's registry, to move to the run if it passes and is no worse than the holder.
     """
+    gate = gate_request(require_success, bound, promote)
+    folder = RunFolder(out or default_folder(root))
+    summary = _train(config, out, seed, overrides, folder)
+    if gate is None:
+        return summary
+    results = evaluated_run(str(folder.path), gate, None, promote)
+    verdict = [*findings(results), *([results["promotion"]["verdict"]] if promote else [])]
+    get_run_logger().info(" ".join(verdict))
+    return gated(summary | {key: results.get(key) for key in ("failure_rate", "passed", "promotion")})
+
+
+def gate_request(require_success: float | None, bound: float | None, promote: str | None) -> Request | None:
+    request = Request(points=0, bound=bound, require_success=require_success)
+    require_promotable(promote, request)
+    if require_success is None and bound is not None:
+        raise rlcore.InputError("--bound says what fails for --require-success, which is not given.")
+    request.require_possible(0)
+    return None if require_success is None else request
+
+
+def _train(
+    config: str | None, out: str | None, seed: int | None, overrides: list[str] | None, folder: RunFolder
+) -> Summary:
     if not (config or out):
         raise rlcore.InputError("Give `config` to start a run, or `out` alone to resume one.")
-    folder = RunFolder(out or default_folder(root))
     show = watcher.get(None)
 
     def watch(summary: Summary, record: Record | None) -> None:

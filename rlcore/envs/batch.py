@@ -87,6 +87,10 @@ class Batch(ABC):
         """Put each masked row, which is running, into that row of `states`. Its next step begins there."""
         raise InputError(f"env.backend: {type(self).__name__} needs `set_state` to replay logs.")
 
+    def go_on(self, mask: np.ndarray) -> bool:
+        """Let these rows, which have terminated, step on as they are. False if only a reset can do that."""
+        return False
+
     def render(self) -> np.ndarray:
         """A picture of the first row."""
         raise InputError(f"{type(self).__name__} does not render.")

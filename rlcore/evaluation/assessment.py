@@ -1,4 +1,4 @@
-"""What `rlcore evaluate` does: test a run's policy, and write evaluation.json and evaluation.csv."""
+"""What `rlcore evaluate` does: test a policy, and write evaluation.json and evaluation.csv."""
 
 import itertools
 import json
@@ -7,19 +7,26 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from rlcore.contexts.screening import MANY, SHOWN
 from rlcore.errors import InputError
+from rlcore.evaluation.failing import failure_rate, search_failures
 from rlcore.evaluation.robustness import SCREENING_EPISODES, Evaluator, Row, held_range
 from rlcore.evaluation.video import film_worst, prepare_rendering
+from rlcore.rollout.collector import Episodes
 from rlcore.runs.folder import RunFolder
 from rlcore.support.files import make_folder, write_csv, write_json
 
+if TYPE_CHECKING:
+    from rlcore.failures.ledger import Ledger
+
 MAX_EPISODES = 2_000_000
 MAX_PAIRS = 6
+LEAST_SEARCH, SEARCH_EPISODES, MOST_SEARCH = 200, 2000, 300_000
+TARGET_SHARE = 0.35  # of a search's episodes
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,42 @@ class Request:
     beyond: float = 0.25
     bound: float | None = None
     videos: int = 0
+    search: bool = False
+    """Look for failures over all parameters together. `episodes` is then the budget of that and of the target."""
+    require_success: float | None = None
+    """The rate of success on the target that the 95% bound must show."""
+    seed: int = 0
+    """Of the values and episodes that are drawn."""
+    episode_seed: int | None = None
+    """The first episode's own seed, to replay one."""
+
+    def require_possible(self, parameters: int) -> None:
+        if self.grid_episodes(parameters) + (self.episodes or 0) * max(len(self.at), 1) > MAX_EPISODES:
+            raise InputError(f"That takes more than the limit of {MAX_EPISODES:,} episodes. Lower --points.")
+        if not math.isfinite(self.bound or 0):
+            raise InputError(f"--bound: {self.bound} is not a finite number.")
+        if self.at and (self.search or self.require_success is not None):
+            raise InputError("--at tests exact values, so it takes neither --search nor --require-success.")
+        if self.search and not LEAST_SEARCH <= (self.episodes or LEAST_SEARCH) <= MOST_SEARCH:
+            raise InputError(f"--episodes: a search takes from {LEAST_SEARCH} to {MOST_SEARCH:,}.")
+        if (rate := self.require_success) is not None:
+            if not 0 < rate <= 0.9999:
+                raise InputError(f"--require-success: give a share above 0 and up to 0.9999, not {rate:g}.")
+            if (draws := self.target_episodes(1)) < (least := math.ceil(math.log(0.05) / math.log(rate))):
+                raise InputError(
+                    f"--require-success {rate:g} needs at least {least:,} episodes on the target, even if none fails, "
+                    f"but gets {draws:,}. Raise --episodes."
+                )
+
+    def budget(self, default: int) -> int:
+        """To show a rate of success, the default is so many episodes that four may fail."""
+        enough = round(10 / (1 - self.require_success)) if self.require_success else 0
+        return self.episodes or (
+            max(SEARCH_EPISODES, round(enough / TARGET_SHARE)) if self.search else max(default, enough)
+        )
+
+    def target_episodes(self, default: int) -> int:
+        return round(self.budget(default) * TARGET_SHARE) if self.search else self.budget(default)
 
     def grid_episodes(self, parameters: int) -> int:
         curves, screening = (SHOWN, SCREENING_EPISODES) if parameters > MANY else (parameters, 0)
@@ -54,43 +97,69 @@ def parse_values(text: str) -> dict[str, float | str]:
         raise InputError(f"--at {text}: expected name=number, or several with commas, as in m=1.3,l=0.9.") from None
 
 
-def assess(folder: RunFolder, request: Request, out: Path) -> dict[str, Any]:
-    if request.grid_episodes(len(folder.manifest["config"]["parameters"])) > MAX_EPISODES:
-        raise InputError(f"That takes more than the limit of {MAX_EPISODES:,} episodes. Lower --points.")
-    if not math.isfinite(request.bound or 0):
-        raise InputError(f"--bound: {request.bound} is not a finite number.")
+class Assessment(NamedTuple):
+    results: dict[str, Any]
+    """The content of evaluation.json."""
+    played: list[Episodes]
+    """On the target, or at each of the exact values."""
+    failed: list[np.ndarray | None]
+    searched: "Ledger | None"
+
+
+def assess(folder: RunFolder, request: Request, out: Path) -> Assessment:
+    request.require_possible(len(folder.manifest["config"]["parameters"]))
     subject = _subject(folder, folder.journal.latest()[1].iterations)  # read first: training may be going on
-    with Evaluator(folder, prepare_rendering() if request.videos else {}, request.bound) as evaluator:
-        count, names = request.episodes or evaluator.config.evaluation.episodes, evaluator.context_space.names
+    evaluator = Evaluator.of_run(folder, prepare_rendering() if request.videos else {}, request.bound)
+    return assess_policy(evaluator, request, out, subject, [str(folder.path)])
+
+
+def assess_policy(
+    evaluator: Evaluator, request: Request, out: Path, subject: Mapping[str, Any], arguments: Sequence[str]
+) -> Assessment:
+    """`subject` heads evaluation.json, and `arguments` are those with which `rlcore evaluate` finds the policy."""
+    evaluator.seed, evaluator.first_episode_seed = request.seed, request.episode_seed
+    with evaluator:
+        count, names = request.target_episodes(evaluator.config.evaluation.episodes), evaluator.context_space.names
         exact = [evaluator.exact_values(chosen) for chosen in request.at]
         sets = [np.tile(values, (count, 1)) for values in exact] or [evaluator.target_values(count)]
+        played = [evaluator.play(values, evaluator.seeds(count)) for values in sets]
+        failed = list(map(evaluator.failed, played))
+        if failed[0] is None and (request.search or request.require_success):
+            raise InputError("Nothing says what a failure is: the environment has no info['is_success']. Give --bound.")
         make_folder(out)
         videos = film_worst(evaluator, sets, request.videos, out) if request.videos else []
         labels: list[Row] = [{"kind": "at", "at": dict(zip(names, x.tolist(), strict=True))} for x in exact]
         rows = [
-            label | evaluator.measure(values)
-            for label, values in zip(labels or [{"kind": "target", "at": {}}], sets, strict=True)
+            label | evaluator.summarise(episodes)
+            for label, episodes in zip(labels or [{"kind": "target", "at": {}}], played, strict=True)
         ]
-        curves: dict[str, list[Row]] = {}
-        if request.points and not exact:
-            curves = {
-                name: list(evaluator.grid([name], request.points, request.point_episodes, request.beyond))
-                for name in (evaluator.telling(SHOWN) if len(names) > MANY else names)
-            }
-            rows += itertools.chain(*curves.values())
-            for pair in _telling_pairs(curves):
-                rows += evaluator.grid(pair, request.points, request.pair_episodes, request.beyond)
+        curves = _curves(evaluator, request) if request.points and not exact else {}
+        rows += itertools.chain(*curves.values())
+        for pair in _telling_pairs(curves):
+            rows += evaluator.grid(pair, request.points, request.pair_episodes, request.beyond)
+        failures, searched = failure_rate(None if exact else failed[0], request.require_success), None
+        if request.search:
+            found, searched = search_failures(evaluator, played[0], request.budget(0), out, arguments, request.videos)
+            failures |= found
     bound = evaluator.bound
     holds = {} if bound is None else {name: held_range(curve, bound) for name, curve in curves.items()}
     named = {name: list(map(str, p.labels)) for name, p in evaluator.config.parameters.items() if p.labels}
-    results = subject | {"labels": named} | {"bound": bound, "holds": holds, "videos": videos, "rows": rows}
+    results = {**subject, "labels": named, "bound": bound, **failures, "holds": holds, "videos": videos, "rows": rows}
     write_json(out / "evaluation.json", results)
     flat = [
         {f"value/{name}": x for name, x in row["at"].items()} | {k: x for k, x in row.items() if k != "at"}
         for row in rows
     ]
     write_csv(out / "evaluation.csv", flat, ["kind", *(f"value/{name}" for name in curves or names)])
-    return results
+    return Assessment(results, played, failed, searched)
+
+
+def _curves(evaluator: Evaluator, request: Request) -> dict[str, list[Row]]:
+    names = evaluator.context_space.names
+    return {
+        name: list(evaluator.grid([name], request.points, request.point_episodes, request.beyond))
+        for name in (evaluator.telling(SHOWN) if len(names) > MANY else names)
+    }
 
 
 def _subject(folder: RunFolder, iterations: int) -> dict[str, Any]:

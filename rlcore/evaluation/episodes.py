@@ -4,7 +4,7 @@ import numpy as np
 
 from rlcore.config import EvaluationConfig, RunConfig
 from rlcore.curricula import Curriculum
-from rlcore.rollout.actors import ActionFunction, Actor
+from rlcore.rollout.actors import ActionFunction, Actor, RawActor
 from rlcore.rollout.collector import Episodes, LearnedReward
 from rlcore.rollout.simulator import Simulator
 
@@ -12,7 +12,7 @@ from rlcore.rollout.simulator import Simulator
 def evaluate_actor(
     simulator: Simulator,
     settings: EvaluationConfig,
-    actor: Actor | ActionFunction,
+    actor: Actor | RawActor | ActionFunction,
     episodes: int,
     rng: np.random.Generator,
     *,

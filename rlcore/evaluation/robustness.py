@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from rlcore.config import RunConfig
 from rlcore.contexts.parameters import require_known
 from rlcore.contexts.screening import most_telling
 from rlcore.envs.build import possible_values
@@ -15,7 +16,7 @@ from rlcore.errors import InputError, RunError
 from rlcore.evaluation import statistics
 from rlcore.evaluation.episodes import comparable_bound, evaluate_actor
 from rlcore.policy import trained_learner
-from rlcore.rollout.actors import as_actor
+from rlcore.rollout.actors import Actor, RawActor, as_actor
 from rlcore.rollout.collector import Episodes
 from rlcore.runs.folder import RunFolder
 from rlcore.support.seeds import stage_rng
@@ -28,15 +29,26 @@ Row = dict[str, Any]
 
 
 class Evaluator:
-    """A run's newest policy. Episode i has the same seed wherever it is played, so differences are the physics'."""
+    """A policy in a simulator. Episode i has the same seed wherever it is played, so differences are the physics'."""
 
-    def __init__(self, folder: RunFolder, changes: Mapping[str, Any] | None = None, bound: float | None = None) -> None:
-        self.config, learner = trained_learner(folder, trusted=True, changes=changes)
-        self.actor, self.simulator = as_actor(learner.policy()), self.config.simulator()
+    def __init__(
+        self, config: RunConfig, actor: Actor | RawActor, own_bound: float | None, bound: float | None = None
+    ) -> None:
+        """`own_bound` is the curriculum's, which only counts where the environment has no flag of success."""
+        self.config, self.actor, self.simulator = config, actor, config.simulator()
         self.context_space = self.simulator.context_space
-        self.bound = comparable_bound(self.config, folder.curriculum(self.config)) if bound is None else bound
+        self.bound, self._bound_was_given = own_bound if bound is None else bound, bound is not None
+        self.seed = 0
+        """All draws of values and episodes derive from this."""
+        self.first_episode_seed: int | None = None
+        """If set, the episodes' seeds count up from it."""
         self._possible = possible_values(self.config.env, self.config.parameters)
         self._cleanup = ExitStack()
+
+    @classmethod
+    def of_run(cls, folder: RunFolder, changes: Mapping[str, Any] | None = None, bound: float | None = None) -> Self:
+        config, learner = trained_learner(folder, trusted=True, changes=changes)
+        return cls(config, as_actor(learner.policy()), comparable_bound(config, folder.curriculum(config)), bound)
 
     def __enter__(self) -> Self:
         self._cleanup.enter_context(limited_threads(self.config.threads))
@@ -47,7 +59,9 @@ class Evaluator:
         self._cleanup.close()
 
     def seeds(self, count: int) -> np.ndarray:
-        return stage_rng(0, "test seeds").integers(2**31, size=count)
+        if self.first_episode_seed is not None:
+            return self.first_episode_seed + np.arange(count)
+        return stage_rng(self.seed, "test seeds").integers(2**31, size=count)
 
     def play(self, values: np.ndarray, seeds: np.ndarray) -> Episodes:
         return evaluate_actor(
@@ -55,13 +69,24 @@ class Evaluator:
             self.config.evaluation,
             self.actor,
             len(values),
-            stage_rng(0, "test"),
+            stage_rng(self.seed, "test"),
             script=(values, seeds),
         )
 
     def measure(self, values: np.ndarray) -> dict[str, Any]:
         """One episode at each row of `values`."""
-        episodes = self.play(values, self.seeds(len(values)))
+        return self.summarise(self.play(values, self.seeds(len(values))))
+
+    def failed(self, episodes: Episodes) -> np.ndarray | None:
+        """No success, a return under the bound, or a simulation that blew up. None if nothing says what fails."""
+        has_flags = not np.isnan(episodes.successes).all()
+        if not has_flags and self.bound is None:
+            return None
+        failed = (episodes.diverged > 0) | (has_flags & (episodes.successes != 1))
+        by_return = self.bound is not None and (self._bound_was_given or not has_flags)
+        return np.asarray(failed | (episodes.returns < self.bound) if by_return else failed)
+
+    def summarise(self, episodes: Episodes) -> dict[str, Any]:
         diverged = {"diverged": int(episodes.diverged.sum())} if episodes.diverged.any() else {}
         return self._measures(episodes.returns, episodes.successes) | diverged
 
@@ -84,7 +109,7 @@ class Evaluator:
         return row
 
     def target_values(self, count: int) -> np.ndarray:
-        return self.context_space.values(self.context_space.draw_target(count, stage_rng(0, "test contexts")))
+        return self.context_space.values(self.context_space.draw_target(count, stage_rng(self.seed, "test contexts")))
 
     def exact_values(self, chosen: Mapping[str, float | str]) -> np.ndarray:
         """`chosen`, with the other parameters at their nominal values."""

@@ -51,3 +51,14 @@ def rate_interval(successes: int, count: int) -> tuple[float, float]:
     """Wilson's 95% interval, which stays honest at 0% and 100%."""
     low, high = stats.binomtest(successes, count).proportion_ci(method="wilson")
     return float(low), float(high)
+
+
+def rate_upper_bound(events: int, count: int) -> float:
+    """Clopper and Pearson's, one-sided: it is at or above the true rate in at least 95% of samples."""
+    return float(stats.binomtest(events, count, alternative="less").proportion_ci(method="exact").high)
+
+
+def paired_difference(statistic: Callable[..., np.ndarray], ours: np.ndarray, theirs: np.ndarray) -> dict[str, float]:
+    """Of two policies on the same episodes, which are resampled together."""
+    low, high = interval(lambda rows: statistic(ours[rows]) - statistic(theirs[rows]), np.arange(len(ours)))
+    return {"value": float(statistic(ours) - statistic(theirs)), "low": low, "high": high}

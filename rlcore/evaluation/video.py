@@ -48,12 +48,10 @@ def film_worst(evaluator: Evaluator, sets: Sequence[np.ndarray], count: int, out
                 simulator.collector(1, None, rng, script=script, discount=discount) as collector,
             ):
                 collector.start(1)
-                first_frame, state = collector.batch.render(), evaluator.actor.initial_state(1)
+                first_frame = collector.batch.render()
                 with imageio.get_writer(path, fps=_frame_rate(collector.batch), macro_block_size=2) as writer:
                     writer.append_data(first_frame)
-                    while collector.running.any():
-                        actions, state = evaluator.actor.act(collector.view, state, None)
-                        collector.step(actions)
+                    for _ in collector.play(evaluator.actor, None):
                         writer.append_data(collector.batch.render())
         except InputError as error:
             raise InputError(f"--video needs an environment that renders as rgb_array. {error}") from error

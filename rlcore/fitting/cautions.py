@@ -38,11 +38,13 @@ def cautions(result: Mapping[str, Any]) -> list[str]:
 
 def _about_predictions(result: Mapping[str, Any]) -> Iterator[str]:
     own = result["fitted_logs"]
-    if _ratio(own["rmse"], own["rms_motion"]) > 0.6:
+    lively = {name: x for name, x in own["rmse"].items() if own["rms_motion"][name] > 20 * own["noise"][name] > 0}
+    unexplained = {name: x for name, x in lively.items() if x > 0.6 * own["rms_motion"][name]}
+    if unexplained or _ratio(own["rmse"], own["rms_motion"]) > 0.6:
         yield (
             f"The fit predicts its own logs little better than standing still would: "
-            f"{_compared(own['rmse'], own['rms_motion'])}. Check the columns' order, signs, zeros and units, "
-            "and the ranges. If the logs are just noisy, lengthen logs.horizon."
+            f"{_compared(unexplained or own['rmse'], own['rms_motion'])}. Check the ranges, and the columns' order, "
+            "signs, zeros and units. If the logs are just noisy, lengthen logs.horizon."
         )
     for log in (log for log in result["logs"] if log["held_out"]):
         in_one_column = any(x > WORSE_IN_ONE_COLUMN * log["nominal_rmse"][name] for name, x in log["rmse"].items())

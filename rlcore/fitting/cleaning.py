@@ -8,7 +8,7 @@ from scipy.integrate import cumulative_trapezoid
 from scipy.ndimage import median_filter
 
 from rlcore.errors import InputError
-from rlcore.fitting.anatomy import TURN, Anatomy, idle_action, wrapped
+from rlcore.fitting.anatomy import TURN, Anatomy, idle_action
 from rlcore.fitting.replay import Replayer
 from rlcore.logs.config import DEGREE
 from rlcore.logs.log import Log
@@ -20,17 +20,25 @@ def aligned(log: Log, replayer: Replayer, anatomy: Anatomy) -> Log:
     if given > width:
         raise InputError(f"logs.state has {given} entries in {log.path}, but the simulator's state only {width}.")
     positions = np.flatnonzero(~anatomy.velocities)
-    places = positions if given == len(positions) else np.arange(given)
+    has_only_positions = given == len(positions) == width / 2 and not _has_a_velocity(log)
+    places = positions if has_only_positions else np.arange(given)
     states, names = np.full((len(log.time), width), np.nan), dict(zip(places.tolist(), log.state_names, strict=True))
     states[:, places] = log.states
     notes = log.notes
-    if given not in (width, len(positions)):
-        notes += (f"logs.state names {given} of the state's {width} entries. They are taken for the first.",)
+    if given < width:
+        taken = f"the first {given}" if places[-1] == given - 1 else f"entries {', '.join(map(str, places))}, from 0,"
+        notes += (f"The columns are taken for {taken} of the state's {width}. The rest are estimated.",)
     if log.action_names and len(log.action_names) != layout.size:
         raise InputError(f"logs.actions has {len(log.action_names)} entries, but an action has {layout.size}.")
     _require_possible_actions(log, replayer)
     actions = log.actions if log.action_names else np.tile(idle_action(replayer), (len(log.time), 1))
     return replace(log, states=states, actions=actions, state_names=list(map(names.get, range(width))), notes=notes)
+
+
+def _has_a_velocity(log: Log) -> bool:
+    """Whether some column is the rate of the one before it."""
+    ratios = (_rate_ratio(log, entry, entry + 1) for entry in range(log.states.shape[1] - 1))
+    return any(ratio and 0.7 < ratio < 1.4 for ratio in ratios)
 
 
 def _require_possible_actions(log: Log, replayer: Replayer) -> None:
@@ -70,7 +78,7 @@ def cleaned(log: Log, anatomy: Anatomy, home: np.ndarray) -> Log:
     for entry in open_entries(log, np.flatnonzero(~anatomy.velocities).tolist()):
         if _wraps(log.states[:, entry], 360):
             log = in_radians(log, [entry], "it wraps at 360")
-    states = log.states.copy()
+    states = _without_sign_flips(log.states)
     for entry in np.flatnonzero(~anatomy.velocities).tolist():
         if _wraps(states[:, entry], TURN):
             states[:, entry] = _unwrapped(states[:, entry], home[entry])
@@ -83,22 +91,37 @@ def cleaned(log: Log, anatomy: Anatomy, home: np.ndarray) -> Log:
 
 
 def _wraps(column: np.ndarray, period: float) -> bool:
-    smooth = median_filter(column[~np.isnan(column)], 5, mode="nearest")
-    if len(smooth) < 2:
+    """A spike can pass for a wrap. That is harmless in radians, but must not pass for degrees."""
+    known = column[~np.isnan(column)]
+    if len(known) < 2:
         return False
-    low, high = np.quantile(smooth, [0.002, 0.998])
-    jumps = np.abs(smooth[2:] - smooth[:-2]).max(initial=0) > 0.7 * period
-    return bool(jumps and high - low < 1.1 * period)
+    spans_it = period == TURN or np.ptp(median_filter(known, 5, mode="nearest")) > period / 2
+    return bool(
+        spans_it
+        and np.abs(np.diff(known)).max() > period / 2
+        and np.ptp(np.quantile(known, [0.03, 0.97])) < 1.1 * period
+    )
 
 
 def _unwrapped(column: np.ndarray, centre: float) -> np.ndarray:
-    """Follows a median on the circle, so that a spike cannot add a turn."""
     known, result = ~np.isnan(column), column.copy()
-    sines, cosines = (median_filter(f(column[known]), 5, mode="nearest") for f in (np.sin, np.cos))
-    path = np.unwrap(np.arctan2(sines, cosines))
-    path -= TURN * np.round((np.median(path) - centre) / TURN)
-    result[known] = path + wrapped(column[known] - path)
+    path = np.unwrap(column[known])
+    result[known] = path - TURN * np.round((np.median(path) - centre) / TURN)
     return result
+
+
+def _without_sign_flips(states: np.ndarray) -> np.ndarray:
+    """A quaternion and its negative are the same rotation, and sensors switch between them."""
+    states, entry = states.copy(), 0
+    while entry <= states.shape[1] - 4:
+        rows = np.flatnonzero(~np.isnan(states[:, entry : entry + 4]).any(1))
+        four = states[rows, entry : entry + 4]
+        turns = np.sum(four[1:] * four[:-1], 1)
+        if len(turns) and np.quantile(np.abs(np.abs(turns) - 1), 0.9) < 0.02 and (turns < -0.9).any():
+            states[rows[1:], entry : entry + 4] *= np.cumprod(np.where(turns < -0.9, -1, 1))[:, None]
+            entry += 3
+        entry += 1
+    return states
 
 
 def _spikes(column: np.ndarray) -> np.ndarray:
@@ -110,22 +133,24 @@ def _spikes(column: np.ndarray) -> np.ndarray:
     return spikes
 
 
-def _with_matching_rate(log: Log, position: int, velocity: int) -> Log:
+def _rate_ratio(log: Log, position: int, velocity: int) -> float | None:
+    """Of the velocity to the position's rate of change, if the two go together."""
     known = ~np.isnan(log.states[:, [position, velocity]]).any(1)
     if known.sum() < 30:
-        return log
+        return None
     time, places, speeds = log.time[known], log.states[known, position], log.states[known, velocity]
-    span = max(len(time) // 200, 2)
-    moved, travelled, lasted = (
-        x[span:] - x[:-span] for x in (places, cumulative_trapezoid(speeds, time, initial=0), time)
-    )
+    span, integral = max(len(time) // 200, 2), cumulative_trapezoid(speeds, time, initial=0)
+    moved, travelled, lasted = (x[span:] - x[:-span] for x in (places, integral, time))
     moved, travelled = (x[lasted <= 2 * np.median(lasted)] for x in (moved, travelled))
     if (moved @ travelled) ** 2 <= 0.8 * (moved @ moved) * (travelled @ travelled):
+        return None
+    return float((travelled @ travelled) / (moved @ travelled))
+
+
+def _with_matching_rate(log: Log, position: int, velocity: int) -> Log:
+    if (ratio := _rate_ratio(log, position, velocity)) is None:
         return log
-    ratio, (position_name, velocity_name) = (
-        (travelled @ travelled) / (moved @ travelled),
-        (log.state_names[x] for x in (position, velocity)),
-    )
+    position_name, velocity_name = log.state_names[position], log.state_names[velocity]
     for entry, factor, other in ((velocity, ratio * DEGREE, position_name), (position, DEGREE / ratio, velocity_name)):
         if 0.8 < factor < 1.25 and open_entries(log, [entry]):
             return in_radians(log, [entry], f"only then does it agree with '{other}'")

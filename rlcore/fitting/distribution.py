@@ -62,7 +62,7 @@ def distribution(config: RunConfig, best: Estimate, log_names: Sequence[str]) ->
         if name in unknowns.names:
             place = unknowns.names.index(name)
             entry = {"value": float(values[place]), "identified": bool(identified[place]), "fitted": True}
-            entry["on_bound"] = bool(smooth[place] and identified[place] and abs(best.point[place] - 0.5) > 0.499)
+            entry["on_bound"] = bool(smooth[place] and abs(best.point[place] - 0.5) > 0.499)
             entry["nominal"] = float(unknowns.nominal[place])
             if alone:
                 entry["by_log"] = {log: float(unknowns.values(x.point)[place]) for log, x in alone.items()}

@@ -84,10 +84,15 @@ def with_disagreement(
     """
     smooth, directions = pooled.mismatch.unknowns.smooth, evidence.directions
     differing, differs, between = np.zeros(smooth.sum(), bool), False, np.zeros_like(evidence.covariance)
-    for estimate, own in each if len(directions) else ():
+    if not (each and len(directions)):
+        return evidence, differing
+    # The pooled fit is a compromise that can bend parameters on which the logs agree.
+    firmness = [1 / own.of_points().diagonal() for _, own in each]
+    consensus = np.average([estimate.point[smooth] for estimate, _ in each], 0, firmness)
+    for estimate, own in each:
         offset, doubt = (estimate.point - pooled.point)[smooth], own.of_points()
         limit = stats.t.ppf(1 - 0.05 / max(len(each), 5), own.freedom)
-        differing |= np.abs(offset) > limit * np.sqrt(doubt.diagonal())
+        differing |= np.abs(estimate.point[smooth] - consensus) > limit * np.sqrt(doubt.diagonal())
         offset, doubt = directions @ offset, directions @ doubt @ directions.T
         differs |= bool((np.abs(offset) > limit * np.sqrt(doubt.diagonal())).any())
         # Where this log says little, its offset is mostly noise.

@@ -60,6 +60,7 @@ def fit_logs(config: RunConfig, fitted: Sequence[Path], held_out: Sequence[Path]
         names, checksums = _names(paths), _distinct_checksums(paths)
         point = rig.scout().point
         best = best_fit(rig.mismatch(rig.fitted), point)
+        rig.check_signs(best)
         drawn = distribution(replayed, best, names[: len(fitted)])
         values = np.array([drawn.parameters[name]["value"] for name in replayer.unknowns.names])
         predictions = [
@@ -79,7 +80,9 @@ def fit_logs(config: RunConfig, fitted: Sequence[Path], held_out: Sequence[Path]
         ],
     }
     notes = list(dict.fromkeys(note for log in rig.logs for note in log.notes))
-    result = {"summary": summary(result), "warnings": cautions(result), "notes": notes} | result
+    if guessed := replayer.unknowns.without_nominal:
+        notes.append(f"The nominal model has {', '.join(guessed)} in mid-range, since no `nominal` is given.")
+    result = {"summary": summary(result), "warnings": [*rig.warnings, *cautions(result)], "notes": notes} | result
     parameters = {
         name: p.model_copy(update={"unit": "fractional_steps"}) if name in replayer.blended else p
         for name, p in replayed.parameters.items()

@@ -60,7 +60,10 @@ def scores(predictions: Sequence[Prediction]) -> dict[str, dict[str, float]]:
     """Root mean square errors by column, over all of these logs."""
     nominal, fitted = np.concatenate([prediction.errors for prediction in predictions], axis=1)
     motion = np.concatenate([prediction.motion for prediction in predictions])
+    # Second differences leave little of a smooth motion, and six times the variance of white noise.
+    jitter = np.concatenate([np.diff(prediction.log_states, 2, axis=0) for prediction in predictions]) / np.sqrt(6)
+    jitter = np.where(np.isnan(jitter).all(0), 0, jitter)
     return {
         key: dict(zip(predictions[0].columns, np.sqrt(np.nanmean(errors**2, 0)).tolist(), strict=True))
-        for key, errors in (("rmse", fitted), ("nominal_rmse", nominal), ("rms_motion", motion))
+        for key, errors in (("rmse", fitted), ("nominal_rmse", nominal), ("rms_motion", motion), ("noise", jitter))
     }

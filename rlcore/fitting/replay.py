@@ -31,6 +31,8 @@ class _Unending(Batch):
         self.inner, self.size, self.nominal, self.allowed = inner, inner.size, inner.nominal, inner.allowed
         self.observation_space, self.action_space = inner.observation_space, inner.action_space
         self.max_episode_steps, self.dt = None, 0.0
+        self.avoids_resets = False
+        """Stepping past an end is outside Gymnasium's contract, but a reset forgets a filter's or a motor's state."""
 
     def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> RawObservation:
         self._begun, self._never = (values, seeds), np.zeros(self.size, bool)
@@ -42,7 +44,10 @@ class _Unending(Batch):
         self.states = self.inner.get_state()
         if (ended := outcome.terminated | outcome.truncated).any():
             self.diverged |= self._never if outcome.diverged is None else outcome.diverged
-            if (ended := ended & ~self.diverged & np.isfinite(self.states).all(1)).any():
+            ended &= ~self.diverged & np.isfinite(self.states).all(1)
+            if self.avoids_resets and self.inner.go_on(ended & ~outcome.truncated):
+                ended &= outcome.truncated
+            if ended.any():
                 self.inner.reset(ended, *self._begun)
                 self.inner.set_state(ended, self.states)
             return outcome._replace(terminated=self._never, truncated=self._never)
@@ -146,6 +151,7 @@ class Replayer:
         seeds: np.ndarray,
     ) -> np.ndarray:
         batch, backend = self._batch, self._backend
+        backend.avoids_resets = bool(lead or backend.inner.preferred_size)
         batch.halt()
         batch.reset(mask, values, seeds)
         states = np.empty((len(mask), actions.shape[1] - lead + 1, starts.shape[1]))

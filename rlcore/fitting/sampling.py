@@ -7,7 +7,7 @@ from rlcore.fitting.evidence import Evidence
 from rlcore.fitting.local import Estimate
 
 SAMPLES = 2000
-SWEEPS = 12
+SWEEPS = 8
 PROBES = 6
 BENT_SAMPLES = 80
 """In a valley that is straight on no scale, each sample takes several replays of the logs."""
@@ -46,6 +46,7 @@ class Scale:
         """Offsets, by a Gibbs chain for each sample along the axes of the valley."""
         widths, freedom = self._high - self._low, self._evidence.freedom
         axes = np.linalg.svd(np.vstack([self.sharp * widths, np.diag(1e-3 * (2 + np.arange(len(widths))))]))[2] * widths
+        axes = np.vstack([np.diag(widths), axes])  # in a corner of the ranges, only these have room
         firmness = np.maximum(np.linalg.norm(self.sharp @ axes.T, axis=0), 1e-3)
         tails = np.sqrt(freedom / rng.chisquare(freedom, SAMPLES))
         offsets = np.zeros((SAMPLES, len(widths)))

@@ -36,6 +36,7 @@ class Unknowns:
         self._logged = self.smooth & (self.low > 0)
         self._ends = self._scaled(np.array([self.low, self.high]))
         own = np.array([nominal[name] if p.nominal is None else p.nominal for name, p in parameters.items()], float)
+        self.without_nominal = [name for name, value in zip(self.names, own, strict=True) if np.isnan(value)]
         self.nominal = np.where(np.isnan(own), self.values(np.full(len(own), 0.5)), own)
         """As values, which may lie outside the ranges."""
 

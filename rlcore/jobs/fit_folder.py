@@ -7,11 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from rlcore.contexts.samples_file import samples_text
 from rlcore.errors import InputError
 from rlcore.fitting.fit import Fit, checksum
 from rlcore.fitting.mjcf import model_file, stated_step
 from rlcore.reports.fit_report import write_fit_report
-from rlcore.support.files import csv_text, make_folder, write_atomically, write_json
+from rlcore.support.files import make_folder, write_atomically, write_json
 from rlcore.support.folder_lock import locked
 from rlcore.support.plugins import import_extra
 from rlcore.support.yaml_file import dump_yaml
@@ -43,7 +44,7 @@ def require_room(folder: Path) -> None:
 def write_fit(fit: Fit, folder: Path) -> dict[str, Any]:
     require_room(folder)
     make_folder(folder)
-    texts = {"samples.csv": _samples_text(fit), **_training_files(fit, folder)}
+    texts = {"samples.csv": samples_text(fit.config.parameters, fit.samples), **_training_files(fit, folder)}
     with locked(folder):
         (folder / ".unfinished").touch()
         (folder / "fit.json").unlink(missing_ok=True)
@@ -56,15 +57,6 @@ def write_fit(fit: Fit, folder: Path) -> dict[str, Any]:
         write_json(folder / "fit.json", result)
         (folder / ".unfinished").unlink()
     return result
-
-
-def _samples_text(fit: Fit) -> str:
-    parameters = fit.config.parameters
-    rows = (
-        [str(p.setting(x)) if p.labels else p.setting(x) for p, x in zip(parameters.values(), row, strict=True)]
-        for row in fit.samples.tolist()
-    )
-    return csv_text([list(parameters), *rows])
 
 
 def _training_files(fit: Fit, folder: Path) -> dict[str, str]:

@@ -13,7 +13,7 @@ from pydantic import Field
 from rlcore.errors import InputError, describe
 from rlcore.learners import torch_tools
 from rlcore.learners.base import Budget, Learner, LearnerConfig, refuse_informed_critic
-from rlcore.learners.network import PolicyNetwork
+from rlcore.learners.network import Dense, PolicyNetwork
 from rlcore.rollout.actors import ActionFunction
 from rlcore.rollout.collector import Collector
 from rlcore.rollout.observer import PolicyInput, Spaces
@@ -111,6 +111,9 @@ class Sb3(Learner):
     def export_network(self) -> PolicyNetwork:
         policy, layout = self.model.policy, self._env.layout
 
+        if layers := self._plain_layers():
+            return PolicyNetwork(layers)
+
         def outputs(inputs: Any) -> Any:
             if policy.squash_output:
                 return policy._predict(inputs, deterministic=True)
@@ -118,6 +121,30 @@ class Sb3(Learner):
             return (raw - raw.new_tensor(layout.centre)) / raw.new_tensor(layout.scale) if layout.continuous else raw
 
         return PolicyNetwork(torch_tools.Through(policy, outputs))
+
+    def _plain_layers(self) -> tuple[Dense, ...]:
+        """Empty unless the greedy policy is only linear layers, tanh and ReLU."""
+        from torch import nn
+
+        policy, layout, algorithm = self.model.policy, self._env.layout, type(self.model).__name__.lower()
+        if self.model.use_sde or "features_extractor_class" in (self.model.policy_kwargs or {}):
+            return ()
+        if algorithm in _CONTINUOUS_ONLY:
+            modules = [*policy.actor.latent_pi, policy.actor.mu, nn.Tanh()] if algorithm == "sac" else policy.actor.mu
+        else:
+            modules = [*policy.mlp_extractor.policy_net, policy.action_net]
+        layers: list[Dense] = []
+        for module in modules:
+            if type(module) is nn.Linear:
+                layers.append(Dense(module.weight.detach().numpy(), module.bias.detach().numpy(), None))
+            elif type(module) in (nn.Tanh, nn.ReLU):
+                layers[-1] = layers[-1]._replace(activation="tanh" if type(module) is nn.Tanh else "relu")
+            else:
+                return ()
+        if layout.continuous and not policy.squash_output:
+            weight, bias, _ = layers.pop()
+            layers.append(Dense(weight / layout.scale[:, None], (bias - layout.centre) / layout.scale, None))
+        return tuple(layers)
 
     def _parts(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The optimisers and loose tensors that Stable-Baselines3 itself would save."""

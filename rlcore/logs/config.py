@@ -31,7 +31,7 @@ class LogsConfig(Settings):
     set_state: str | None = None
     """`module:function`, called as `function(env, state)`, for an environment without the attribute `state`."""
     get_state: str | None = None
-    """`module:function` that gives the state of such an environment. Default: its observation."""
+    """`module:function` that gives the state of such an environment. Default: `state`, or its observation."""
 
     @field_validator("state", "actions", mode="before")
     @classmethod

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import Space
-from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.spaces import Box
 
 from rlcore.envs.spaces import space_to_json
+from rlcore.envs.stand_ins import StandIn, plain_of, space_of
 from rlcore.errors import InputError, describe
 from rlcore.rewards.layers import TORCH_LAYERS
 from rlcore.support.tensor_file import Arrays
@@ -51,20 +51,8 @@ _LAYER_ARGUMENTS = {name.partition(".")[2]: arguments for name, arguments in TOR
 _PARTS = "state", "action", "next_state", "done"
 
 
-class _StandIn:
-    """Only remembers what it was built from."""
-
-    state: Any = None
-
-    def __init__(self, *arguments: Any) -> None:
-        self.arguments = arguments
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-
 _STAND_INS: list[Any] = [
-    (type(name.rpartition(".")[2], (_StandIn,), {}), f"{package}.{name}")
+    (type(name.rpartition(".")[2], (StandIn,), {}), f"{package}.{name}")
     for package, names in _ALLOWED.items()
     for name in names.split()
 ]
@@ -90,7 +78,7 @@ def read_imitation(path: Path) -> tuple[Arrays, dict[str, Any]]:
     try:
         translator = _Translator()
         net = translator.net(root, "")
-        spaces = {key: space_to_json(_space(root.state[key])) for key in ("observation_space", "action_space")}
+        spaces = {key: space_to_json(space_of(root.state[key])) for key in ("observation_space", "action_space")}
     except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
         raise InputError(f"{path} is not one of imitation's reward nets ({describe(error)}).") from error
     return translator.arrays, spaces | {"net": net}
@@ -114,12 +102,12 @@ class _Translator:
         match kind:
             case "ShapedRewardNet" | "BasicShapedRewardNet":
                 potential = self._leaf(children["potential"], f"{prefix}potential.", ["state"], _scale(state))
-                return {"net": "Shaped", "potential": potential, "discount": _plain(state["discount_factor"])} | base
+                return {"net": "Shaped", "potential": potential, "discount": plain_of(state["discount_factor"])} | base
             case "NormalizedRewardNet":
                 norm = self._layer(children["normalize_output_layer"], f"{prefix}norm.")
                 return {"net": "Normalized", "norm": norm} | base
             case "AddSTDRewardWrapper":
-                return {"net": "AddStd", "alpha": _plain(state["default_alpha"])} | base
+                return {"net": "AddStd", "alpha": plain_of(state["default_alpha"])} | base
             case "RewardNetFromDiscriminatorLogit":
                 return {"net": "Gail"} | base
         raise TypeError(f"{kind} is not a reward net")
@@ -140,7 +128,9 @@ class _Translator:
         kind, state = self._visit(node), node.state
         tensors = {name: x for name, x in {**state["_parameters"], **state["_buffers"]}.items() if x is not None}
         self.arrays |= {prefix + name: tensor.detach().numpy() for name, tensor in tensors.items()}
-        description = {"layer": kind} | {name: _plain(state[name]) for name in _LAYER_ARGUMENTS[kind] if name in state}
+        description = {"layer": kind} | {
+            name: plain_of(state[name]) for name in _LAYER_ARGUMENTS[kind] if name in state
+        }
         if kind in ("RunningNorm", "EMANorm"):
             description["size"] = len(tensors["running_mean"])
         if kind in ("Linear", "Conv2d") and "bias" not in tensors:
@@ -152,49 +142,14 @@ class _Translator:
         self._modules_seen += 1
         if self._modules_seen > MAX_MODULES:
             raise ValueError(f"it has more than the limit of {MAX_MODULES:,} modules")
-        if not isinstance(node, _StandIn):
+        if not isinstance(node, StandIn):
             raise TypeError(f"it holds a {type(node).__name__}")
         return type(node).__name__
 
 
 def _scale(state: dict[str, Any]) -> float:
     """Images, by Stable-Baselines3's definition, are divided by 255."""
-    space = _space(state["observation_space"])
+    space = space_of(state["observation_space"])
     is_bytes = isinstance(space, Box) and len(space.shape) == 3 and space.dtype == np.uint8
     is_image = isinstance(space, Box) and is_bytes and not space.low.any() and (space.high == 255).all()
     return 1 / 255 if is_image and state["normalize_images"] else 1.0
-
-
-def _space(node: Any) -> Space:
-    state = node.state
-    match type(node).__name__:
-        case "Box":
-            return Box(_array(state["low"]), _array(state["high"]), dtype=_dtype(state["dtype"]).type)
-        case "Discrete":
-            return Discrete(_plain(state["n"]), start=_plain(state.get("start", 0)))
-        case "MultiDiscrete":
-            return MultiDiscrete(_array(state["nvec"]), start=_array(state["start"]) if "start" in state else None)
-    return MultiBinary(_plain(state["_shape"]))
-
-
-def _dtype(node: Any) -> np.dtype:
-    dtype = np.dtype(node.state[1] + node.arguments[0])
-    if dtype.kind not in "biuf":
-        raise TypeError(f"{dtype} is not numeric")
-    return dtype
-
-
-def _array(node: Any) -> np.ndarray:
-    _, shape, dtype, fortran, data = node.state
-    return np.frombuffer(data, _dtype(dtype)).reshape(shape, order="F" if fortran else "C")
-
-
-def _plain(value: Any) -> Any:
-    """A setting as JSON data."""
-    if isinstance(value, _StandIn):
-        return np.frombuffer(value.arguments[1], _dtype(value.arguments[0])).item()
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if not isinstance(value, int | float | str | None):
-        raise TypeError(f"a setting holds a {type(value).__name__}")
-    return value

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rlcore.envs.batch import RawObservation
 from rlcore.envs.spaces import ActionMap
 from rlcore.rollout.observer import PolicyInput
 
@@ -24,6 +25,19 @@ class Actor(ABC):
 
         Rows where `view.first` is set begin an episode, whatever their state holds.
         """
+
+
+class RawActor(ABC):
+    """A policy that does its own preprocessing, as one that was trained elsewhere does."""
+
+    def initial_state(self, rows: int) -> Any:
+        return None
+
+    @abstractmethod
+    def act(
+        self, seen: RawObservation, values: np.ndarray, first: np.ndarray, state: Any, rng: np.random.Generator | None
+    ) -> tuple[np.ndarray, Any]:
+        """As `Actor.act`. `values` are each row's parameters, for a policy that is told them."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from rlcore.contexts.space import ContextSpace
 from rlcore.envs.batch import Batch, EnvironmentFault, Observations, RawObservation
 from rlcore.envs.spaces import DIVERGED, choices, map_observations
 from rlcore.errors import NonFiniteError, RunError
-from rlcore.rollout.actors import ActionFunction, Actor, as_actor
+from rlcore.rollout.actors import ActionFunction, Actor, RawActor, as_actor
 from rlcore.rollout.carry import Standing, UnderWay, replay
 from rlcore.rollout.observer import Observer, PolicyInput
 from rlcore.support.jit import kernel
@@ -258,17 +258,24 @@ class Collector:
             rewards = weight * learned + (1 - weight) * rewards
         return Transition(rewards, terminated, truncated, reached)
 
-    def finish(self, actor: Actor | ActionFunction, rng: np.random.Generator | None) -> None:
+    def finish(self, actor: Actor | RawActor | ActionFunction, rng: np.random.Generator | None) -> None:
         """Play on until the episodes asked for have ended or, if endless, those under way."""
         if self.running.any() and self._quota == math.inf:
             self._quota, self._taken = 0, None
             if not self._totals[self.running, 2].any():  # all rows have only just been reset
                 self.running[:] = False
-        actor = as_actor(actor)
+        for _ in self.play(actor, rng):
+            pass
+
+    def play(self, actor: Actor | RawActor | ActionFunction, rng: np.random.Generator | None) -> Iterator[Transition]:
+        actor = actor if isinstance(actor, RawActor) else as_actor(actor)
         state = actor.initial_state(self.size)
         while self.running.any():
-            actions, state = actor.act(self.view, state, rng)
-            self.step(actions)
+            if isinstance(actor, RawActor):
+                actions, state = actor.act(self.seen, self._values, self.view.first, state, rng)
+            else:
+                actions, state = actor.act(self.view, state, rng)
+            yield self.step(actions)
 
     def episodes(self) -> Episodes:
         """Every episode finished so far, in the order in which they began."""

@@ -43,6 +43,7 @@ class RunFolder:
         self.journal = Journal(self.path)
         self.reward_net = self.path / "inputs" / "reward-net"
         self.target_samples = self.path / "inputs" / "target.csv"
+        self.failure_samples = self.path / "inputs" / "failures.csv"
         self.warm_start = self.path / "inputs" / "warm-start.safetensors"
 
     @property

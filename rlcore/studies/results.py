@@ -9,7 +9,7 @@ from rlcore.config import flatten_keys
 from rlcore.evaluation import statistics
 from rlcore.reports.page import Section, write_page
 from rlcore.reports.plots import studies as plots
-from rlcore.reports.report import MEASURES
+from rlcore.reports.robustness import MEASURES
 from rlcore.runs.folder import RunFolder
 from rlcore.studies.plan import Study, Trial
 from rlcore.support.files import write_atomically, write_csv, write_json

@@ -75,7 +75,7 @@ def run_trial(trial: Trial, tags: Mapping[str, str]) -> dict[str, Any]:
         create(build_config(Document(trial.config, "config"), trial.config_folder, {}), folder.path)
     name = f"{trial.variant}, seed {trial.config['seed']}"
     summary = loop.resume(folder.path, tags={**tags, "mlflow.runName": name, "rlcore.variant": trial.variant})
-    with Evaluator(folder, {"evaluation": trial.evaluation}) as evaluator:
+    with Evaluator.of_run(folder, {"evaluation": trial.evaluation}) as evaluator:
         evaluator.bound = trial.bound
         measured = evaluator.measure(trial.held_out)
     result = {"test": _test_key(trial), "train_steps": summary["train_steps"]} | measured

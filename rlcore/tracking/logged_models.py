@@ -55,6 +55,13 @@ def has_another_policy(store: Store, run: "Run", folder: RunFolder) -> bool:
         return Journal(Path(copy, "run")).policy_checksum() != folder.journal.policy_checksum()
 
 
+def current_model(store: Store, folder: RunFolder) -> "LoggedModel | None":
+    """The one that holds the folder's policy."""
+    run, checksum = store.find_run(folder.first_config.name, folder.manifest["id"]), folder.journal.policy_checksum()
+    models = _models(store, run) if run else []
+    return next((x for x in models if x.status == "READY" and x.tags.get(CHECKPOINT_TAG) == checksum), None)
+
+
 def update_model(store: Store, run: "Run", folder: RunFolder) -> bool:
     """Give the run the folder's policy. False if that cannot be done in this run."""
     from mlflow.exceptions import MlflowException

@@ -13,6 +13,7 @@ from rlcore.rollout.simulator import Simulator
 from rlcore.runs.folder import RunFolder
 from rlcore.support.tensor_file import tensor_bytes
 from rlcore.support.threads import limited_threads
+from rlcore.training.failures import with_failures
 from rlcore.training.stages import Job
 
 
@@ -24,9 +25,12 @@ def create(source: ConfigSource, out: str | Path) -> RunFolder:
         raise InputError(f"max_steps: at least {least_steps(config)} are needed for one iteration.")
     with limited_threads(config.threads):
         checked = check(config)
+    if config.failures:
+        with_failures(checked.config.context_space().draw_target, checked.config, config.failures.samples)
     sources = {
         folder.reward_net: config.reward and config.reward.path,
         folder.target_samples: config.target and config.target.samples,
+        folder.failure_samples: config.failures and config.failures.samples,
     }
     inputs = {copy: Path(source).read_bytes() for copy, source in sources.items() if isinstance(source, str)}
     inputs |= {folder.warm_start: tensor_bytes(checked.warm_start)} if checked.warm_start else {}

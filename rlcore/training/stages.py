@@ -25,13 +25,14 @@ from rlcore.evaluation.episodes import evaluate_actor
 from rlcore.evaluation.statistics import worst_decile
 from rlcore.learners import Budget
 from rlcore.rollout.carry import UnderWay
-from rlcore.rollout.collector import Collector, Episodes, LearnedReward, OutOfSteps
+from rlcore.rollout.collector import Collector, DrawContexts, Episodes, LearnedReward, OutOfSteps
 from rlcore.rollout.simulator import Simulator
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.journal import EPISODES, Position
 from rlcore.runs.records import stored_cov, update_columns
 from rlcore.support.seeds import stage_rng
 from rlcore.support.tensor_file import read_tensors, under_prefix, with_prefix, write_tensors
+from rlcore.training.failures import with_failures
 from rlcore.training.selection import play_off
 
 SHOWN_DRAWS = 32
@@ -248,9 +249,12 @@ class Stages:
 def _collecting(
     job: Job, rows: int, stage: str, carries: bool = False, under_way: UnderWay | None = None
 ) -> AbstractContextManager[Collector]:
+    draw: DrawContexts = job.curriculum().draw
     return job.simulator.collector(
         rows,
-        job.curriculum().draw,
+        with_failures(draw, job.config, job.folder.failure_samples)
+        if job.config.failures and stage == "train"
+        else draw,
         job.rng(f"{stage} world"),
         discount=job.config.curriculum.discount,
         step_limit=job.steps_left,

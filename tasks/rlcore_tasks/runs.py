@@ -1,8 +1,12 @@
 """Tasks that take a whole run: one trial of a study, or one evaluation."""
 
+from pathlib import Path
 from typing import Any
 
-from rlcore.evaluation.assessment import Request
+from rlcore.evaluation.assessment import Assessment, Request
+from rlcore.foreign.loading import PolicySource
+from rlcore.jobs.policies import Bench, assess_one
+from rlcore.jobs.promotion import promote_run
 from rlcore.jobs.runs import evaluate_run
 from rlcore.studies.plan import Trial
 from rlcore.studies.trial import Surroundings, run_isolated
@@ -17,3 +21,13 @@ def train_run(trial: Trial, surroundings: Surroundings) -> dict[str, Any]:
 @rlcore_task("evaluate-run")
 def evaluate(run: str, request: Request, out: str | None) -> dict[str, Any]:
     return evaluate_run(run, request, out)
+
+
+@rlcore_task("evaluate-policy", "evaluate-policy {policy}")
+def evaluate_policy(bench: Bench, policy: PolicySource, out: Path) -> Assessment:
+    return assess_one(bench, policy, out)
+
+
+@rlcore_task("promote-run")
+def promote(run: str, alias: str, request: Request, results: dict[str, Any]) -> dict[str, Any]:
+    return promote_run(run, alias, request, results)

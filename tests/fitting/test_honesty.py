@@ -93,3 +93,14 @@ def test_a_held_out_log_that_the_nominal_model_predicts_better_is_named():
 def test_a_model_that_cannot_explain_the_log_is_named():
     log = noisy(swing(seconds=3))
     assert warned(fitted(config(), log | {"position": log["position"] + math.pi}), "little better than standing still")
+
+
+def test_an_action_with_the_wrong_sign_is_named():
+    log = noisy(swing(seconds=3))
+    assert warned(fitted(config(), log | {"torque": -log["torque"]}), "'torque' negated")
+
+
+def test_a_fit_in_a_corner_of_the_ranges_still_has_spread():
+    ranges = {"inertia": [0.25, 0.5], "moment": [0.1, 0.3], "damping": [0.2, 0.3]}
+    fit = fitted(config(ranges=ranges), noisy(swing(seconds=3), velocity=0.3))
+    assert warned(fit, "bound") and (np.ptp(fit.samples, axis=0) > 1e-3).all()

@@ -196,3 +196,55 @@ def test_an_environment_that_raises_is_blamed_with_its_values(monkeypatch):
     monkeypatch.setattr(rigs.Pendulum, "acceleration", lambda *_: {}["torque"])
     with pytest.raises(RunError, match=r"KeyError.* replayed at inertia=0\.15"):
         fitted(config(), swing(seconds=2))
+
+
+@pytest.mark.parametrize("speed", [40, 110, 250])
+def test_a_fast_rotor_that_is_logged_in_one_turn(speed):
+    env = rigs.Pendulum()
+    vars(env).update(TRUTH | {"damping": 0.005, "state": np.array([0.0, speed])})
+    actions = np.random.default_rng(0).uniform(-4, 4, (20, 1)).repeat(10, 0)
+    log = wrapped(recorded(env, actions, lambda: env.state, ["position", "velocity", "torque"], env.dt))
+    fit = fitted(config(ranges={name: RANGES[name] for name in TRUTH}), log)
+    assert fit.result["fitted_logs"]["rmse"]["position"] < 1e-3
+
+
+def test_the_ends_of_episodes_do_not_wipe_a_lagging_motor(monkeypatch):
+    env, step = rigs.Secretive(), rigs.Secretive.step
+    env.reset(seed=1)
+    vars(env.rig).update(TRUTH)
+    actions = np.random.default_rng(0).uniform(-2, 2, (50, 1)).repeat(5, 0)
+    log = recorded(env, actions, lambda: env.rig.state, ["position", "velocity", "torque"], 0.01)
+    monkeypatch.setattr(rigs.Secretive, "step", lambda *given: (step(*given)[0], 0.0, True, False, {}))
+    ranges = {f"rig.{name}": ends for name, ends in RANGES.items()}
+    fit = fitted(config("rigs:Secretive", ranges, dt=0.01, set_state="rigs:place"), log)
+    assert_finds(fit, {f"rig.{name}": value for name, value in TRUTH.items()}, 0.005)
+
+
+@pytest.mark.parametrize(("state", "taken"), [(["x", "t"], "entries 0, 2"), (["x", "v"], "the first 2")])
+def test_fewer_columns_than_entries_go_to_the_right_ones(state, taken):
+    env = gymnasium.make("CartPole-v1").unwrapped
+    env.reset(seed=0)
+    env.force_mag = 6.0
+    with warnings.catch_warnings(action="ignore"):
+        log = recorded(env, np.random.default_rng(0).integers(2, size=40).repeat(4), lambda: env.state, "xvtwa", 0.02)
+    fit = fitted(config("CartPole-v1", {"force_mag": [2, 20]}, state=state, actions="a"), log)
+    assert taken in fit.result["notes"][0] and values(fit)["force_mag"] == pytest.approx(6, rel=0.03)
+
+
+def test_a_quaternion_that_flips_its_sign():
+    import mujoco
+
+    Path("box.xml").write_text(
+        '<mujoco><option timestep="0.01" gravity="0 0 0"/><worldbody><body name="box"><freejoint/><site name="s"/>'
+        '<geom type="box" size=".1 .2 .3" mass="1"/></body></worldbody>'
+        '<actuator><motor site="s" gear="1 0 0 0 0 .1"/></actuator></mujoco>'
+    )
+    model = mujoco.MjModel.from_xml_path("box.xml")
+    data, rows, actions = mujoco.MjData(model), [], np.sin(np.arange(200) / 9)
+    data.qvel[3:] = 1, 2, 6
+    for data.ctrl in actions:
+        rows.append(np.r_[data.qpos[:3], data.qpos[3:] * np.sign(data.qpos[3]), data.qvel])
+        mujoco.mj_step(model, data)
+    np.savez("box.npz", time=np.arange(200) / 100, state=rows, push=actions)
+    fit = fitted(config("box.xml", {"body.box.mass": [0.4, 3]}, state="state", actions="push"), "box.npz")
+    assert max(fit.result["fitted_logs"]["rmse"].values()) < 1e-3

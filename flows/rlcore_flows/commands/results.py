@@ -1,24 +1,45 @@
 """`rlcore evaluate`, `report` and `export`: from a trained run to a decision."""
 
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import rlcore
 from rlcore_flows.commands import terminal
-from rlcore_flows.commands.shared import NoPrefect, RunDir, flows, refuse_given
+from rlcore_flows.commands.shared import (
+    NoPrefect,
+    Overrides,
+    Promote,
+    RequireSuccess,
+    RunDir,
+    flows,
+    given_flags,
+    new_folder,
+    refuse_given,
+)
 
 
 def evaluate(
     context: typer.Context,
-    run: RunDir,
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder or, with --policy, a config.")],
+    policy: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="P", help="An ONNX file, a Stable-Baselines3 zip, a run or module:callable. Several are compared."
+        ),
+    ] = None,
+    search: Annotated[bool, typer.Option("--search", help="Look for failures over all parameters together.")] = False,
+    require_success: RequireSuccess = None,
+    promote: Promote = None,
     at: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=VALUE,...", help="Test only here, with other parameters nominal. May be repeated."),
     ] = None,
     episodes: Annotated[
-        int | None, typer.Option(min=1, max=100_000, metavar="N", help="Episodes on the target, or at each --at.")
+        int | None,
+        typer.Option(min=1, max=300_000, metavar="N", help="On the target, at each --at, or in all of a --search."),
     ] = None,
     points: Annotated[
         int, typer.Option(min=0, metavar="N", help="Values to test along each parameter; 0 tests the target only.")
@@ -33,9 +54,16 @@ def evaluate(
     ] = None,
     video: Annotated[int, typer.Option(min=0, max=100, metavar="N", help="Film the N worst episodes.")] = 0,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: the run's evaluation/ folder.")] = None,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Of the values and episodes that are drawn.")] = 0,
+    episode_seed: Annotated[
+        int | None, typer.Option(min=0, max=2**31, metavar="N", help="The first episode's own seed, to replay one.")
+    ] = None,
+    overrides: Overrides = None,
     no_prefect: NoPrefect = False,
 ) -> None:
-    """Test a policy on the target and over each parameter and pair, or at exact values."""
+    """Test a policy on the target and over each parameter and pair, at exact values, or by a search."""
+    points = 0 if search and not given_flags(context, ("points",)) else points
+    refuse_given(context, ("promote",) if policy else ("overrides",), f"with{'' if policy else 'out'} --policy")
     if points == 1:
         raise rlcore.InputError("--points: a curve needs at least 2.")
     if at and points:
@@ -46,19 +74,75 @@ def evaluate(
         )
     with flows("evaluation", enabled=not no_prefect) as call_flow:
         from rlcore.evaluation.assessment import Request, parse_values
-        from rlcore.jobs.runs import evaluate_run
-        from rlcore.reports.report import holds_table, measures_table
-        from rlcore.runs.folder import RunFolder
 
-        RunFolder(run).read_config()
-        request = Request([*map(parse_values, at or ())], episodes, points, point_episodes, beyond, bound, video)
-        if call_flow:
-            results = call_flow("evaluate", run=str(run), request=request, out=out and str(out))
+        exact = [*map(parse_values, at or ())]
+        grid = points, point_episodes, beyond
+        request = Request(exact, episodes, *grid, bound, video, search, require_success, seed, episode_seed)
+        if policy:
+            results = _evaluate_policies(run, policy, overrides or [], request, out, call_flow)
         else:
-            results = evaluate_run(run, request, out)
-    for table in filter(None, (measures_table(results), holds_table(results))):
-        terminal.show_table(table)
-    terminal.show_pairs({"Files": results["folder"], "Report": results["report"]})
+            results = _evaluate_run(Path(run).expanduser(), request, out, promote, call_flow)
+    _show(results)
+    raise typer.Exit(int(not results.get("passed", True)))
+
+
+def _evaluate_run(run: Path, request: Any, out: Path | None, promote: str | None, call_flow: Any) -> dict[str, Any]:
+    from rlcore.jobs.promotion import promote_run, require_promotable
+    from rlcore.jobs.runs import evaluate_run
+    from rlcore.runs.folder import RunFolder
+
+    if run.is_file():
+        raise rlcore.InputError(f"{run} is no run folder. To test a policy under this config, add --policy.")
+    RunFolder(run).read_config()
+    require_promotable(promote, request)
+    if call_flow:
+        return dict(call_flow("evaluate", run=str(run), request=request, out=out and str(out), promote=promote))
+    results = evaluate_run(run, request, out)
+    return results | ({"promotion": promote_run(run, promote, request, results)} if promote else {})
+
+
+def _evaluate_policies(
+    config: str, policies: list[str], overrides: list[str], request: Any, out: Path | None, call_flow: Any
+) -> dict[str, Any]:
+    from rlcore.jobs.policies import Bench, evaluate_policies, require_loadable
+
+    bench = Bench.of(config, overrides, request)
+    require_loadable(bench, policies, out)
+    folder = out or new_folder(f"{bench.config.name}-evaluation")
+    try:
+        if call_flow:
+            options = {"out": str(folder), "policies": policies, "overrides": overrides}
+            return dict(call_flow("evaluate", run=config, request=request, **options))
+        return evaluate_policies(bench, policies, folder, tags={})
+    finally:
+        if out is None and not any(folder.iterdir()):
+            folder.rmdir()
+
+
+def _show(results: dict[str, Any]) -> None:
+    from rlcore.reports.evaluation_report import differences_table, findings, policies_table
+    from rlcore.reports.robustness import holds_table, measures_table
+
+    several = "policies" in results
+    for table in (policies_table, differences_table) if several else (measures_table, holds_table):
+        if rows := table(results):
+            terminal.show_table(rows)
+    for each in results["policies"] if several else [results]:
+        for sentence in findings(each) if {"passed", "search"} & each.keys() else ():
+            terminal.out.print(f"{each['policy']}: {sentence}" if several else sentence)
+    if promotion := results.get("promotion"):
+        terminal.out.print(promotion["verdict"], style="bold")
+    terminal.show_pairs(
+        {
+            "Files": results["folder"],
+            "Report": results["report"],
+            **({"Replay": results["worst_episode"]["replay"]} if "worst_episode" in results else {}),
+            **{title: results[key] for title, key in _OPTIONAL.items() if results.get(key)},
+        }
+    )
+
+
+_OPTIONAL = {"Retrain": "retrain", "VecNormalize": "vecnormalize", "MLflow": "mlflow_url"}
 
 
 def report(run: RunDir) -> None:
@@ -69,10 +153,33 @@ def report(run: RunDir) -> None:
     terminal.out.print(f"Wrote {refresh_report(RunFolder(run))}.")
 
 
+class Format(StrEnum):
+    ONNX = "onnx"
+    C = "c"
+
+
 def export(
-    run: RunDir, out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: RUN/policy.onnx.")] = None
+    run: RunDir,
+    out: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Default: RUN/policy.onnx, or for C the folder RUN/c.")
+    ] = None,
+    kind: Annotated[Format, typer.Option("--format", case_sensitive=False, help="ONNX, or C99.")] = Format.ONNX,
 ) -> None:
-    """Write the policy as ONNX, checked against the original with onnxruntime."""
+    """Write the policy as ONNX, checked against the original, or as C for a microcontroller."""
+    if kind == Format.C:
+        from rlcore.export.c_source import export_c
+
+        sizes = export_c(run, out := out or run / "c")
+        terminal.out.print(f"Wrote {out / 'policy.h'} and {out / 'policy.c'}. Call policy_self_test() on the device.")
+        terminal.show_pairs(
+            {
+                "Flash": f"{sizes.constants:,} bytes of constants, {sizes.self_test:,} for the self-test, "
+                "and about 1,000 of code",
+                "RAM": f"{sizes.state:,} bytes for each policy_state, and about {sizes.stack:,} of stack",
+                "Work": f"{sizes.multiplications:,} multiplications for each action",
+            }
+        )
+        return
     from rlcore.export.onnx import export_onnx
 
     out = out or run / "policy.onnx"

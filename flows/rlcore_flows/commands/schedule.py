@@ -9,7 +9,7 @@ import typer
 
 import rlcore
 from rlcore_flows.commands import terminal
-from rlcore_flows.commands.shared import Overrides, refuse_given
+from rlcore_flows.commands.shared import Overrides, Promote, RequireSuccess, refuse_given
 from rlcore_flows.commands.studies import CURRICULA, Curricula, Seeds
 from rlcore_flows.servers.choice import prefect_server
 
@@ -36,7 +36,11 @@ def schedule(
     net: Annotated[list[Path] | None, typer.Option(metavar="PATH", help="Files or folders to validate.")] = None,
     logs: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder of logs to refit to.")] = None,
     policy: Annotated[Path | None, typer.Option(metavar="RUN", help="The policy that a refit begins with.")] = None,
-    bound: Annotated[float | None, typer.Option(help="The mean return below which a refit retrains.")] = None,
+    require_success: RequireSuccess = None,
+    promote: Promote = None,
+    bound: Annotated[
+        float | None, typer.Option(help="The return under which an episode fails or, as a mean, a refit retrains.")
+    ] = None,
     latest: Annotated[int | None, typer.Option(min=1, metavar="N", help="Refit to the last N logs by name.")] = None,
     work_pool: Annotated[str | None, typer.Option(metavar="POOL", help="Deploy to this pool and exit.")] = None,
     show: Annotated[bool, typer.Option("--list", help="List the schedules.")] = False,
@@ -63,6 +67,7 @@ def schedule(
             flow, own = _prepare_refit(config, overrides or [], logs, policy, bound, latest)
         else:
             flow, own = _prepare(job, config, overrides or [], curricula.split(","), seeds, net or [])
+            own |= _gate(require_success, bound, promote)
         parameters = own | {"config": config, "overrides": overrides, "root": str(out.resolve())}
         name = name or f"{Path(config).stem}-{job}"
         server.wait()
@@ -90,7 +95,18 @@ def _refuse_idle_options(context: typer.Context, config: str | None, job: Job) -
     if job != Job.VALIDATE:
         refuse_given(context, ("net",), f"with --flow {job}. It is for --flow validate")
     if job != Job.REFIT:
-        refuse_given(context, ("logs", "policy", "bound", "latest"), f"with --flow {job}. It is for --flow refit")
+        refuse_given(context, ("logs", "policy", "latest"), f"with --flow {job}. It is for --flow refit")
+    if job != Job.TRAIN:
+        gate = "require_success", "promote", *["bound"] * (job != Job.REFIT)
+        refuse_given(context, gate, f"with --flow {job}. It is for --flow train")
+
+
+def _gate(require_success: float | None, bound: float | None, promote: str | None) -> dict[str, Any]:
+    from rlcore_flows.training import gate_request
+
+    if gate_request(require_success, bound, promote) is None:
+        return {}
+    return {"require_success": require_success, "bound": bound, "promote": promote}
 
 
 def _prepare_refit(

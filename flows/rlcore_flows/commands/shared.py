@@ -19,6 +19,13 @@ Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write. D
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated.")
 ]
+RequireSuccess = Annotated[
+    float | None, typer.Option(metavar="RATE", help="Fail unless this success rate is shown with 95% confidence.")
+]
+Promote = Annotated[
+    str | None,
+    typer.Option(metavar="MODEL@ALIAS", help="Move this MLflow alias to the run if it passes and is no worse."),
+]
 NoPrefect = Annotated[
     bool,
     typer.Option("--no-prefect", help="Leave Prefect out: a faster start, and no retries after a crash."),

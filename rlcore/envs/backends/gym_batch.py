@@ -108,6 +108,10 @@ class GymBatch(Batch):
     def _states(self) -> list[State]:
         return [state_of(member.env, member.adapter.state()) for member in self.envs]
 
+    def go_on(self, mask: np.ndarray) -> bool:
+        self._running |= mask
+        return True
+
     def step_seconds(self) -> float | None:
         return self.envs[0].dt
 

@@ -101,6 +101,10 @@ class MujocoBatch(Batch):
         self.sim.qpos[mask], self.sim.qvel[mask] = np.split(states[mask], [self.sim.model.nq], axis=1)
         self.sim.forward(mask.nonzero()[0])
 
+    def go_on(self, mask: np.ndarray) -> bool:
+        self._running |= mask
+        return True
+
     def step_seconds(self) -> float | None:
         return self._dt
 

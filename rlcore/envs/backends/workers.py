@@ -89,6 +89,9 @@ class WorkerBatch(Batch):
     def set_state(self, mask: np.ndarray, states: np.ndarray) -> None:
         self._ask_all("set_state", mask, states)
 
+    def go_on(self, mask: np.ndarray) -> bool:
+        return all(self._ask_all("go_on", mask))
+
     def step_seconds(self) -> float | None:
         return self._ask_all("step_seconds")[0]
 

@@ -15,7 +15,7 @@ def _by_parameters(rows: Sequence[Mapping[str, Any]]) -> dict[tuple[str, ...], l
     return {names: list(group) for names, group in itertools.groupby(rows, lambda row: tuple(row["at"]))}
 
 
-def _label(axis: Axis, name: str, labels: Mapping[str, Sequence[str]]) -> None:
+def label_axis(axis: Axis, name: str, labels: Mapping[str, Sequence[str]]) -> None:
     axis.set_label_text(drawable(name))
     if name in labels:
         axis.set_ticks(range(len(labels[name])), [drawable(label) for label in labels[name]])
@@ -31,12 +31,13 @@ def robustness_curves(
     trained: Mapping[str, Sequence[float]],
     bound: float | None,
     labels: Mapping[str, Sequence[str]],
+    range_name: str,
 ) -> Figure:
     curves = _by_parameters(rows)
     figure, all_axes = panels(len(curves))
     for axes, ((name,), curve) in zip(all_axes, curves.items(), strict=True):
         values = [row["at"][name] for row in curve]
-        axes.axvspan(*trained[name], facecolor=(GREEN, 0.15), edgecolor=(GREEN, 0.6), label="training range")
+        axes.axvspan(*trained[name], facecolor=(GREEN, 0.15), edgecolor=(GREEN, 0.6), label=range_name)
         axes.fill_between(
             values, _column(curve, "mean_low"), _column(curve, "mean_high"), color=BLUE, alpha=0.2, linewidth=0
         )
@@ -44,7 +45,7 @@ def robustness_curves(
         axes.plot(values, _column(curve, "worst_decile"), color=RED, linewidth=1, label="worst tenth")
         if bound is not None:
             axes.axhline(bound, color=GREY, linestyle="--", label="performance bound")
-        _label(axes.xaxis, name, labels)
+        label_axis(axes.xaxis, name, labels)
     legend_above(figure)
     return figure
 
@@ -67,8 +68,8 @@ def heat_maps(
             axes.plot(x[means < bound], y[means < bound], "x", color="white", markersize=3, markeredgewidth=0.6)
         (left, right), (bottom, top) = trained[across], trained[up]
         axes.plot([left, right, right, left, left], [bottom, bottom, top, top, bottom], "s-", color=RED, markersize=2)
-        _label(axes.xaxis, across, labels)
-        _label(axes.yaxis, up, labels)
+        label_axis(axes.xaxis, across, labels)
+        label_axis(axes.yaxis, up, labels)
         axes.grid(False)
     figure.colorbar(mesh, ax=all_axes, label="mean return")
     return figure

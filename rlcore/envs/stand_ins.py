@@ -1,0 +1,77 @@
+"""Reading arrays and spaces out of pickles, with an inert stand-in for every class and function that they name."""
+
+import io
+import pickle
+from collections import OrderedDict
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
+
+
+class StandIn:
+    """Only remembers what it was built from."""
+
+    state: Any = None
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+class _InertUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> type:
+        if (module, name) == ("collections", "OrderedDict"):
+            return OrderedDict
+        return type(name, (StandIn,), {"__module__": module})
+
+
+def load_inertly(content: bytes) -> Any:
+    """Nothing that the pickle names is imported or called."""
+    return _InertUnpickler(io.BytesIO(content)).load()
+
+
+def space_of(node: Any) -> Space:
+    state = node.state
+    match type(node).__name__:
+        case "Box":
+            return Box(array_of(state["low"]), array_of(state["high"]), dtype=_dtype(state["dtype"]).type)
+        case "Discrete":
+            return Discrete(plain_of(state["n"]), start=plain_of(state.get("start", 0)))
+        case "MultiDiscrete":
+            return MultiDiscrete(array_of(state["nvec"]), start=array_of(state["start"]) if "start" in state else None)
+        case "Dict":
+            return Dict([(key, space_of(part)) for key, part in state["spaces"].items()])
+    return MultiBinary(plain_of(state["_shape"]))
+
+
+def _dtype(node: Any) -> np.dtype:
+    dtype = np.dtype(node.state[1] + node.arguments[0])
+    if dtype.kind not in "biuf":
+        raise TypeError(f"{dtype} is not numeric")
+    return dtype
+
+
+def array_of(node: Any) -> np.ndarray:
+    if type(node).__name__ == "scalar":
+        return np.array(plain_of(node))
+    if type(node).__name__ == "_frombuffer":  # from protocol 5 on
+        data, dtype, shape, order = node.arguments[:4]
+    else:
+        _, shape, dtype, fortran, data = node.state
+        order = "F" if fortran else "C"
+    return np.frombuffer(data, _dtype(dtype)).reshape(shape, order=order)
+
+
+def plain_of(value: Any) -> Any:
+    """A setting as JSON data."""
+    if isinstance(value, StandIn):
+        return np.frombuffer(value.arguments[1], _dtype(value.arguments[0])).item()
+    if isinstance(value, list | tuple):
+        return [plain_of(item) for item in value]
+    if not isinstance(value, int | float | str | None):
+        raise TypeError(f"a setting holds a {type(value).__name__}")
+    return value

@@ -1,0 +1,59 @@
+"""How often a policy fails on the target, and a search for where."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rlcore.contexts.samples_file import samples_text
+from rlcore.evaluation import statistics
+from rlcore.evaluation.robustness import Evaluator
+from rlcore.rollout.collector import Episodes
+from rlcore.support.files import write_atomically
+from rlcore.support.seeds import stage_rng
+
+if TYPE_CHECKING:
+    from rlcore.failures.ledger import Ledger
+
+
+def failure_rate(failed: np.ndarray | None, required_success: float | None) -> dict[str, Any]:
+    """Of independent draws from the target, never of a search's own."""
+    if failed is None:
+        return {}
+    failures, count = int(failed.sum()), len(failed)
+    upper = statistics.rate_upper_bound(failures, count)
+    result: dict[str, Any] = {"value": failures / count, "upper": upper, "failures": failures, "episodes": count}
+    gate = (
+        {}
+        if required_success is None
+        else {"require_success": required_success, "passed": 1 - upper >= required_success}
+    )
+    return {"failure_rate": result} | gate
+
+
+def search_failures(
+    evaluator: Evaluator, on_target: Episodes, budget: int, out: Path, arguments: Sequence[str], videos: int
+) -> tuple[dict[str, Any], "Ledger"]:
+    """Also writes failures.csv."""
+    from rlcore.failures.ledger import Ledger
+    from rlcore.failures.search import failure_samples, search
+
+    def judged(episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
+        failed = evaluator.failed(episodes)
+        # Some environments report success only when they have it.
+        return episodes.returns, np.ones(len(episodes), bool) if failed is None else failed
+
+    parameters, rng = evaluator.config.parameters, stage_rng(evaluator.seed, "search")
+    ledger = Ledger(lambda values, seeds: judged(evaluator.play(values, seeds)), evaluator.context_space, budget, rng)
+    ledger.add(on_target.contexts, evaluator.seeds(len(on_target)), *judged(on_target))
+    found = search(ledger)
+    (out / "failures.csv").unlink(missing_ok=True)
+    if len(samples := failure_samples(ledger)):
+        write_atomically(out / "failures.csv", samples_text(parameters, samples))
+    worst = found["worst_episode"]
+    at = ",".join(f"{name}={parameters[name].setting(value)}" for name, value in worst["parameters"].items())
+    replay = ["--at", at, "--episode-seed", str(worst["seed"]), "--episodes", "1", *["--video", "1"] * bool(videos)]
+    worst["replay"] = shlex.join(["rlcore", "evaluate", *arguments, *replay])
+    return found, ledger

@@ -1,0 +1,1 @@
+"""Policies from anywhere, as actors on a config's raw observations."""

@@ -1,0 +1,165 @@
+"""What `rlcore evaluate --policy` does: test any policies under a config, compare them, and track that."""
+
+import json
+import re
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rlcore.checks.check import resolve
+from rlcore.config import ConfigSource, Overrides, RunConfig, flatten_keys, load_config, parse_overrides
+from rlcore.errors import InputError
+from rlcore.evaluation import statistics
+from rlcore.evaluation.assessment import Assessment, Request, assess_policy
+from rlcore.evaluation.episodes import comparable_bound
+from rlcore.evaluation.robustness import Evaluator
+from rlcore.evaluation.video import prepare_rendering
+from rlcore.foreign.loading import PolicySource, load_actor, policy_name
+from rlcore.jobs.runs import evaluate_run, has_room_for_a_report
+from rlcore.reports.evaluation_report import findings, write_comparison_report, write_evaluation_report
+from rlcore.reports.robustness import measures_table
+from rlcore.runs.folder import RunFolder
+from rlcore.support.files import write_json
+from rlcore.tracking.results import publish
+
+MAX_POLICIES = 20
+
+
+def evaluate(
+    config: ConfigSource,
+    policy: PolicySource | Sequence[PolicySource] | None = None,
+    out: str | Path | None = None,
+    overrides: Overrides = (),
+    *,
+    track: bool = True,
+    **options: Any,
+) -> dict[str, Any]:
+    """Test a policy, or compare several, and return the content of `out`/evaluation.json.
+
+    Without a `policy`, `config` is a run folder, and its own policy is tested. `options` are the command's:
+    episodes, bound, search, require_success, seed, at, episode_seed, points, point_episodes, beyond and videos.
+    """
+    options |= {"at": [options["at"]]} if isinstance(options.get("at"), Mapping) else {}
+    try:
+        request = Request(**{"points": 0} | options if options.get("search") else options)
+    except TypeError as error:
+        raise InputError(f"rlcore.evaluate: {str(error).partition(' ')[2]}.") from None
+    if policy is None:
+        if overrides or not isinstance(config, str | Path):
+            raise InputError("Without a policy, give a run folder, and no overrides.")
+        return evaluate_run(config, request, out, track)
+    if out is None:
+        raise InputError("Give `out`, the folder for the results.")
+    policies = list(policy) if isinstance(policy, list | tuple) else [policy]
+    return evaluate_policies(Bench.of(config, overrides, request), policies, Path(out), tags={} if track else None)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Bench:
+    """The simulator and the episodes, which are the same for every policy."""
+
+    config: RunConfig
+    request: Request
+    arguments: tuple[str, ...]
+    """For a command that finds the config again."""
+
+    @classmethod
+    def of(cls, source: ConfigSource, overrides: Overrides, request: Request) -> "Bench":
+        """`source` may also be a run folder."""
+        given = parse_overrides(overrides)
+        changes = given | (prepare_rendering() if request.videos else {})
+        is_named = isinstance(source, str | Path)
+        folder = RunFolder(source) if isinstance(source, str | Path) else None
+        config = folder.read_config(changes) if folder and folder.exists else load_config(source, changes)
+        config = resolve(config)[0]
+        request.require_possible(len(config.parameters))
+        name = str(folder.path) if folder and folder.path.exists() else str(source) if is_named else "CONFIG"
+        settings = [word for key, x in given.items() for word in ("--set", f"{key}={json.dumps(x, default=str)}")]
+        return cls(config, request, (name, *settings))
+
+
+def assess_one(bench: Bench, policy: PolicySource, out: Path) -> Assessment:
+    config, name = bench.config, policy_name(policy)
+    actor = load_actor(policy, config, resolve(config)[1])
+    evaluator = Evaluator(config, actor, comparable_bound(config, config.new_curriculum()), bench.request.bound)
+    subject = {"policy": name} | ({"vecnormalize": str(x)} if (x := getattr(actor, "statistics", None)) else {})
+    found_by = str(Path(name).resolve()) if Path(name).exists() else name
+    assessment = assess_policy(evaluator, bench.request, out, subject, [*bench.arguments, "--policy", found_by])
+    write_evaluation_report(assessment, config, out, f"Evaluation of {name}")
+    return assessment._replace(searched=None)
+
+
+def require_loadable(bench: Bench, policies: Sequence[PolicySource], out: Path | None) -> None:
+    if not 0 < len(policies) <= MAX_POLICIES:
+        raise InputError(f"--policy: give from 1 to {MAX_POLICIES}, not {len(policies)}.")
+    if out and not has_room_for_a_report(out.expanduser()):
+        raise InputError(f"{out} holds other work, whose report.html would be overwritten. Choose another --out.")
+    spaces = resolve(bench.config)[1]
+    for policy in policies:
+        load_actor(policy, bench.config, spaces)
+
+
+def evaluate_policies(
+    bench: Bench,
+    policies: Sequence[PolicySource],
+    out: Path,
+    assess: Callable[[Bench, PolicySource, Path], Assessment] = assess_one,
+    *,
+    tags: Mapping[str, str] | None,
+) -> dict[str, Any]:
+    """Without `tags`, MLflow is left out."""
+    require_loadable(bench, policies, out := out.expanduser())
+    stems = [re.sub(r"\W+", "-", Path(policy_name(policy)).name).strip("-")[:60] for policy in policies]
+    places = [out] if len(policies) == 1 else [out / f"{number}-{stem}" for number, stem in enumerate(stems, 1)]
+    assessments = [assess(bench, policy, place) for policy, place in zip(policies, places, strict=True)]
+    results, tracked = assessments[0].results, {}
+    if len(policies) > 1:
+        each = [x.results | {"subfolder": place.name} for x, place in zip(assessments, places, strict=True)]
+        results = {"policies": each, "differences": differences(assessments)}
+        results |= {"passed": all(x["passed"] for x in each)} if "passed" in each[0] else {}
+        write_json(out / "evaluation.json", results)
+        write_comparison_report(results, out, f"Policies on {bench.config.name}")
+    for assessment, place in zip(assessments, places, strict=True) if tags is not None else ():
+        tracked = _track(bench, assessment.results, place, tags or {}, out)
+    return results | {"folder": str(out), "report": str(out / "report.html")} | tracked
+
+
+def differences(assessments: Sequence[Assessment]) -> list[dict[str, Any]]:
+    """Of each later policy from the first."""
+    first, rows = assessments[0], []
+    for other in assessments[1:]:
+        for place, shown in enumerate(measures_table(first.results)):
+            row = {"policy": other.results["policy"], "against": first.results["policy"], "where": shown["at"]}
+            returns = other.played[place].returns, first.played[place].returns
+            row["mean"] = statistics.paired_difference(statistics.mean, *returns)
+            row["worst_decile"] = statistics.paired_difference(statistics.worst_decile, *returns)
+            if (ours := other.failed[place]) is not None and (theirs := first.failed[place]) is not None:
+                row["failure_rate"] = statistics.paired_difference(statistics.mean, ours * 1.0, theirs * 1.0)
+            rows.append(row)
+    return rows
+
+
+def _track(bench: Bench, results: Mapping[str, Any], place: Path, tags: Mapping[str, str], out: Path) -> dict[str, Any]:
+    data, row = bench.config.data(), results["rows"][0]
+    metrics = {f"{row['kind']}/{name}": x for name, x in row.items() if isinstance(x, int | float)}
+    for group in ("failure_rate", "worst_case", "margin"):
+        metrics |= {
+            f"{group}/{name}": x for name, x in (results.get(group) or {}).items() if isinstance(x, int | float)
+        }
+    settings = {key: data[key] for key in ("env", "parameters")} | {
+        "policy": results["policy"],
+        "bound": results["bound"],
+    }
+    return publish(
+        f"{bench.config.name} evaluations",
+        uuid.uuid4().hex,
+        results["policy"],
+        status="FINISHED" if results.get("passed", True) else "FAILED",
+        parameters=flatten_keys(settings),
+        metrics=metrics,
+        tags={**tags, "rlcore.verdict": " ".join(findings(results)), "rlcore.evaluation": str(out.resolve())},
+        folder=place,
+        artifacts=("evaluation.json", "evaluation.csv", "failures.csv", "report.html", "plots"),
+    )

@@ -1,0 +1,58 @@
+"""Moving a registry alias to a run's policy, only if that passes its gate and is no worse than the holder."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rlcore.checks.check import resolve
+from rlcore.errors import InputError, RunError
+from rlcore.evaluation.assessment import Request
+from rlcore.evaluation.robustness import Evaluator
+from rlcore.foreign.loading import load_actor
+from rlcore.runs.folder import RunFolder
+from rlcore.tracking.registry import Alias
+
+
+def require_promotable(promote: str | None, request: Request) -> None:
+    if promote is not None:
+        Alias.parse(promote)
+        if request.require_success is None:
+            raise InputError("--promote needs --require-success, the gate that a policy must pass.")
+
+
+def promote_run(run: str | Path, promote: str, request: Request, results: dict[str, Any]) -> dict[str, Any]:
+    """`results` are the run's under `request`. The holder plays the same episodes."""
+    alias, folder = Alias.parse(promote), RunFolder(run)
+    if not results["passed"]:
+        return {"moved": False, "verdict": f"{promote} stays, since the policy did not pass."}
+    ours = results["failure_rate"]["failures"], results["rows"][0]["mean"]
+    if holder := alias.holder():
+        with tempfile.TemporaryDirectory() as scratch:
+            theirs = RunFolder(alias.download(holder, Path(scratch)))
+            if theirs.exists and theirs.journal.policy_checksum() == folder.journal.policy_checksum():
+                return {"moved": False, "version": holder, "verdict": f"{promote} already names this policy."}
+            try:
+                failures, mean = _scores(theirs, folder, replace(request, episodes=results["failure_rate"]["episodes"]))
+            except InputError as error:
+                raise InputError(f"{promote} stays, since its version {holder} cannot be compared. {error}") from error
+        if ours[0] > failures or ours[1] < mean:
+            verdict = (
+                f"{promote} stays on version {holder}. On the same episodes, that fails {failures:,} times and "
+                f"returns {mean:.4g}, against {ours[0]:,} and {ours[1]:.4g}."
+            )
+            return {"moved": False, "version": holder, "verdict": verdict}
+    if alias.holder() != holder:
+        raise RunError(f"Somebody moved {promote} during the comparison.")
+    version = alias.move_to(folder, {"rlcore.failure_rate_upper": f"{results['failure_rate']['upper']:.6g}"})
+    return {"moved": True, "version": version, "verdict": f"{promote} now names this policy, as version {version}."}
+
+
+def _scores(policy: RunFolder, run: RunFolder, request: Request) -> tuple[int, float]:
+    assert request.episodes
+    with Evaluator.of_run(run, bound=request.bound) as evaluator:
+        evaluator.seed, evaluator.first_episode_seed = request.seed, request.episode_seed
+        evaluator.actor = load_actor(policy.path, evaluator.config, resolve(evaluator.config)[1])
+        episodes = evaluator.play(evaluator.target_values(request.episodes), evaluator.seeds(request.episodes))
+        failed = evaluator.failed(episodes)
+    return request.episodes if failed is None else int(failed.sum()), float(episodes.returns.mean())

@@ -1,0 +1,27 @@
+"""Adding a search's failures to what a run trains on."""
+
+from pathlib import Path
+
+import numpy as np
+
+from rlcore.config import RunConfig
+from rlcore.contexts.samples_file import read_samples
+from rlcore.errors import InputError
+from rlcore.rollout.collector import DrawContexts
+
+
+def with_failures(draw: DrawContexts, config: RunConfig, file: str | Path) -> DrawContexts:
+    """A parameter that the file lacks keeps the curriculum's draw."""
+    assert config.failures
+    if getattr(config.curriculum, "particles", "fresh") != "fresh":
+        raise InputError("failures: the curriculum would take them for its own draws. Set curriculum.particles: fresh.")
+    names, share = list(config.parameters), config.failures.share
+    columns = read_samples(file, config.parameters, "failures")
+    rows = np.column_stack([config.parameters[name].to_coordinate(values) for name, values in columns.items()])
+
+    def mixed(count: int, rng: np.random.Generator) -> np.ndarray:
+        contexts, chosen = np.array(draw(count, rng)), np.flatnonzero(rng.random(count) < share)
+        contexts[chosen[:, None], [names.index(name) for name in columns]] = rng.choice(rows, len(chosen))
+        return contexts
+
+    return mixed

@@ -1,0 +1,174 @@
+"""Policies from elsewhere act here as they do at home, and loading them runs nothing."""
+
+import base64
+import json
+import pickle
+import zipfile
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+import stable_baselines3 as sb3
+import torch
+from helpers import SLIDER, cli, config_file, train
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+import rlcore
+from rlcore.checks.check import resolve
+from rlcore.envs.batch import RawObservation
+from rlcore.foreign.loading import load_actor
+
+PENDULUM = {"env": "Pendulum-v1", "parameters": {"m": {"range": [0.5, 1.5]}}}
+CARTPOLE = {"env": "CartPole-v1", "parameters": {"length": {"range": [0.3, 0.7]}}}
+
+
+def actor_for(source, task=PENDULUM):
+    return load_actor(source, *resolve(rlcore.load_config(task)))
+
+
+def actions_of(source, observations, task=PENDULUM):
+    actor, rows = actor_for(source, task), len(observations)
+    return actor.act(
+        RawObservation(observations), np.ones((rows, 1)), np.ones(rows, bool), actor.initial_state(rows), None
+    )[0]
+
+
+def evaluate(task, policy, out="out", **options):
+    return rlcore.evaluate(task, policy, out, **{"points": 0, "episodes": 20, "track": False} | options)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "task", "settings"),
+    [
+        ("PPO", PENDULUM, {"policy_kwargs": {"activation_fn": torch.nn.ELU, "net_arch": {"pi": [8, 5], "vf": [4]}}}),
+        ("PPO", PENDULUM, {"use_sde": True}),
+        ("A2C", CARTPOLE, {}),
+        ("SAC", PENDULUM, {"buffer_size": 100}),
+        ("TD3", PENDULUM, {"buffer_size": 100, "policy_kwargs": {"net_arch": [16]}}),
+        ("DQN", CARTPOLE, {"buffer_size": 100}),
+    ],
+)
+def test_a_zip_with_its_statistics_gives_its_own_actions(algorithm, task, settings):
+    env = VecNormalize(make_vec_env(task["env"], seed=0), clip_obs=1.5)
+    model = getattr(sb3, algorithm)(
+        "MlpPolicy", env, seed=0, **settings | ({"n_steps": 64} if algorithm == "PPO" else {})
+    )
+    model.learn(64).save("model")
+    with pytest.raises(rlcore.InputError, match="trained with VecNormalize"):
+        actor_for("model.zip", task)
+    env.save("statistics.pkl")
+    seen = np.random.default_rng(0).normal(0, 0.3, (50, *env.observation_space.shape)).astype(np.float32)
+    expected = model.predict(env.normalize_obs(seen), deterministic=True)[0]
+    for source in ("model", "model.zip,statistics.pkl"):
+        assert actions_of(source, seen, task) == pytest.approx(expected, abs=1e-6)
+    with pytest.raises(rlcore.InputError, match=r"shape \([34],\), but the environment of shape \([34],\)"):
+        actor_for("model.zip", PENDULUM if task is CARTPOLE else CARTPOLE)
+
+
+class Trap:
+    def __reduce__(self):
+        return Path.touch, (Path("sprung"),)
+
+
+@pytest.mark.parametrize("key", ["policy_class", "policy_kwargs", "observation_space", "lr_schedule", None])
+def test_nothing_in_a_zip_or_its_statistics_is_run(key):
+    sb3.PPO("MlpPolicy", "Pendulum-v1").save("model")
+    Path("trap.pkl").write_bytes(pickle.dumps(Trap()))
+    with zipfile.ZipFile("model.zip") as clean, zipfile.ZipFile("trap.zip", "w") as trap:
+        planted = {key: {":serialized:": base64.b64encode(pickle.dumps(Trap())).decode()}} if key else {}
+        trap.writestr("data", json.dumps(json.loads(clean.read("data")) | planted))
+        trap.writestr("policy.pth", clean.read("policy.pth"))
+    if key == "lr_schedule":
+        actor_for("trap.zip")
+    else:
+        with pytest.raises(rlcore.InputError):
+            actor_for("trap.zip" if key else "trap.zip,trap.pkl")
+    assert not Path("sprung").exists()
+
+
+class Recurrent(torch.nn.Module):
+    def __init__(self, inputs=3):
+        super().__init__()
+        torch.manual_seed(0)
+        self.lstm, self.head = torch.nn.LSTM(inputs, 6), torch.nn.Linear(6, 1)
+
+    def forward(self, observations, h, c):
+        hidden, (h, c) = self.lstm(observations[None], (h, c))
+        return 20 * self.head(hidden[0]), h, c
+
+    def export(self, path, inputs, outputs, batched):
+        axes = {name: {int(place > 0): "batch"} for names in (inputs, outputs) for place, name in enumerate(names)}
+        example = torch.zeros(1, self.lstm.input_size), torch.zeros(1, 1, 6), torch.zeros(1, 1, 6)
+        names = {"input_names": inputs, "output_names": outputs, "dynamic_axes": axes if batched else None}
+        torch.onnx.export(self, example, path, **names, dynamo=False)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "batched"),
+    [
+        (["obs", "h_in", "c_in"], ["actions", "h_out", "c_out"], False),
+        (["x", "h0", "c0"], ["y", "hn", "cn"], True),
+        (["a", "b", "d"], ["e", "f", "g"], True),
+    ],
+)
+def test_recurrent_onnx_carries_its_state_within_an_episode_only(inputs, outputs, batched):
+    (net := Recurrent()).export("net.onnx", inputs, outputs, batched)
+    task = PENDULUM | {"env": {"id": "Pendulum-v1", "compiled": False, "max_episode_steps": 15}}
+    results = evaluate(task, "net.onnx", at={"m": 1}, episodes=70, episode_seed=5)
+    env, total = gymnasium.make("Pendulum-v1"), 0
+    for seed in range(5, 75):
+        seen, state = env.reset(seed=seed)[0], (torch.zeros(1, 1, 6),) * 2
+        for _ in range(15):
+            action, *state = net(torch.tensor(seen)[None], *state)
+            seen, reward, *_ = env.step(action.detach().numpy()[0])
+            total += reward
+    assert results["rows"][0]["mean"] == pytest.approx(total / 70, rel=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_what_does_not_fit_is_named_with_both_shapes():
+    Recurrent(5).export("wide.onnx", ["obs", "h_in", "c_in"], ["actions", "h_out", "c_out"], True)
+    Path("broken.onnx").write_text("no")
+    for policy, message in (
+        ("wide.onnx", r"shape \(batch, 5\), but the environment's observations have \(batch, 3\)"),
+        (lambda seen: seen, r"shape \(20, 3\), but for 20 observations the environment takes \(20, 1\)"),
+        ("broken.onnx", "Cannot read broken.onnx as ONNX"),
+        ("missing.onnx", "does not exist"),
+    ):
+        with pytest.raises(rlcore.InputError, match=message):
+            evaluate(PENDULUM, policy)
+
+
+@pytest.mark.parametrize("observation", [{"history": 2}, {"parameters": "both"}])
+def test_a_run_its_export_and_its_loaded_policy_score_the_same(observation):
+    train({"evaluation.maps": False}, observation=observation)
+    assert cli("export", "run").exit_code == 0
+    own = rlcore.evaluate("run", points=0, episodes=100, track=False)["rows"][0]["mean"]
+    policies = ["run", "run/policy.onnx", *[rlcore.load_policy("run")] * ("history" in observation)]
+    results = evaluate(SLIDER, policies, episodes=100)
+    assert [x["rows"][0]["mean"] for x in results["policies"]] == pytest.approx([own] * len(policies), rel=1e-5)
+
+
+def test_policies_are_compared_on_the_same_episodes():
+    Path("mine.py").write_text("def still(seen): return 0 * seen[:, :1]\ndef nudged(seen): return -0.05 * seen[:, :1]")
+    Path("configs").mkdir()
+    path = config_file(name="configs/slider.yaml")
+    policies = "--policy", "mine:still", "--policy", "mine:nudged"
+    result = cli("evaluate", path, *policies, "--points", 0, "--episodes", 200, "--out", "out", "--no-prefect")
+    assert result.exit_code == 0, result.output
+    results = json.loads(Path("out/evaluation.json").read_text())
+    (first, second), (difference,) = (x["rows"][0] for x in results["policies"]), results["differences"]
+    mean = difference["mean"]
+    assert mean["value"] == pytest.approx(second["mean"] - first["mean"]) and mean["low"] * mean["high"] > 0
+    assert mean["high"] - mean["low"] < (first["mean_high"] - first["mean_low"]) / 3
+    assert Path("out/2-mine-nudged/report.html").exists() and "mine:nudged is" in Path("out/report.html").read_text()
+
+
+def test_another_reports_folder_is_refused():
+    Path("out").mkdir()
+    Path("out/report.html").write_text("mine")
+    with pytest.raises(rlcore.InputError, match="would be overwritten"):
+        evaluate(PENDULUM, lambda seen: seen[:, :1])
