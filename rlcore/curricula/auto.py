@@ -24,6 +24,7 @@ PROBES = 400  # target draws whose returns are estimated
 SCOUT_UNTIL, GLANCE_UNTIL, EASE_UNTIL = 0.2, 0.5, 0.8  # as shares of the run
 GLANCE_SHARE = 0.2
 SOLVED = 0.7  # of the way from a random policy's return to that of the best-solved contexts
+HOPELESS = 0.3  # of that way
 LEARNING = 0.1  # of that way, gained over the last LEARNING_SPAN of the run
 LEARNING_SPAN = 0.1
 STRIDE, JITTER = 0.1, 0.03  # as shares of the bounds' width
@@ -89,7 +90,8 @@ class Auto(Curriculum):
         known = len(self._episodes) >= 4 * NEIGHBOURS
         if known:
             expected = self._expected(probes, self._target_width, NEIGHBOURS // 2)
-            self._pools["worst"] = probes[np.argsort(expected, kind="stable")[: PROBES // 10]]
+            order = np.argsort(expected, kind="stable")
+            self._pools["worst"] = probes[self._within_reach(order, expected, outlook)[: PROBES // 10]]
 
         if not self._has_room:
             reason = Reason.NO_ROOM
@@ -105,6 +107,14 @@ class Auto(Curriculum):
         metrics |= {f"share/{source}": share for source, share in self.shares.items()}
         outcome: Any = "eased" if eased or scouting > GLANCE_SHARE else "held" if self.shares == before else "moved"
         return Update(outcome, reason, metrics=metrics)
+
+    def _within_reach(self, order: np.ndarray, expected: np.ndarray, outlook: Outlook) -> np.ndarray:
+        """With nowhere easier to go, contexts that stay near a random policy's return may have no solution at all."""
+        if self._has_room or outlook.progress <= SCOUT_UNTIL:
+            return order
+        least = outlook.random_return + HOPELESS * (np.quantile(expected, 0.9) - outlook.random_return)
+        hopeful = order[expected[order] > least]
+        return hopeful if len(hopeful) > PROBES // 10 else order
 
     def _mixture(self, scouting: float, eased: float) -> dict[str, float]:
         on_target = 1 - scouting - eased
