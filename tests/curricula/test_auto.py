@@ -163,3 +163,10 @@ def test_untuned_it_passes_a_narrow_gate():
     }
     task = {"env": "rlcore/PointMassGate-v0", "parameters": parameters, "max_steps": 600_000}
     assert rlcore.run(task, "run", track=False)["target_worst_tenth"] > 80
+
+
+def test_without_room_the_extra_episodes_go_to_the_edge_of_what_can_be_solved():
+    steps, _ = follow({"range": [0, 10]}, lambda masses, _: np.where(masses < 8, 100 - 5 * masses, 0), 10, kind="auto")
+    early, late = steps[1][0], np.concatenate([masses for masses, _ in steps[-4:]])
+    assert np.mean(early > 8) > 0.4
+    assert np.mean(late > 8.2) == pytest.approx(0.6 * 0.18, abs=0.04) and np.mean(abs(late - 7.5) < 0.7) > 0.4
