@@ -63,50 +63,53 @@ def measure_search() -> str:
     return markdown(rows)
 
 
-CARTPOLE = {
-    "env": "CartPole-v1",
+GATE = {
+    "env": "rlcore/PointMassGate-v0",
     "parameters": {
-        "masscart": {"range": [0.3, 4]},
-        "masspole": {"range": [0.05, 1]},
-        "length": {"range": [0.08, 1.5]},
-        "force_mag": {"range": [6, 30]},
-        "action_delay": {"range": [0, 1]},
+        "gate_position": {"range": [-4, 4]},
+        "gate_width": {"range": [0.6, 8]},
+        "friction": {"range": [0, 4]},
+        "actuator_gain": {"range": [0.6, 1.2]},
     },
-    "observation": {"history": 3},
     "evaluation": {"maps": False},
+    "max_steps": 300_000,
 }
-FIRST_STEPS, MORE_STEPS, BOUND, TESTS = 400_000, 300_000, 500, 4000
+TESTS = 4000
+ROUNDS = {
+    "first": "Before",
+    "plain": "After plain training under `auto`",
+    "failures": "After the same with the failures",
+}
 
 
-def failure_rate(run: str, bound: float) -> float:
+def failure_rate(run: str) -> float:
     """On draws that no search or choice of a policy has seen."""
-    with Evaluator.of_run(RunFolder(run), bound=bound) as evaluator:
+    with Evaluator.of_run(RunFolder(run)) as evaluator:
         evaluator.seed, evaluator.simulator.width = 1, 512
         return float(evaluator.failed(evaluator.play(evaluator.target_values(TESTS), evaluator.seeds(TESTS))).mean())
 
 
-def one_round(seed: int, task: dict = CARTPOLE, bound: float = BOUND) -> dict[str, float]:
-    rlcore.run(task | {"max_steps": FIRST_STEPS, "seed": seed}, "first", track=False)
-    rlcore.evaluate("first", out="search", search=True, bound=bound, track=False)
-    more = task | {"max_steps": MORE_STEPS, "seed": seed, "warm_start": "first"}
-    failures = {"failures": "search/failures.csv"} if Path("search/failures.csv").exists() else {}
-    rlcore.run(more, "plain", track=False)
-    rlcore.run(more | failures, "failures", track=False)
-    return {run: failure_rate(run, bound) for run in ("first", "plain", "failures")}
+def one_round(seed: int) -> dict[str, float]:
+    rlcore.run(task := GATE | {"seed": seed}, "first", track=False)
+    rlcore.evaluate("first", out="search", search=True, track=False)
+    rlcore.run(task | {"warm_start": "first"}, "plain", track=False)
+    rlcore.run(task | {"warm_start": "first", "failures": "search/failures.csv"}, "failures", track=False)
+    return {run: 100 * failure_rate(run) for run in ROUNDS}
 
 
-def measure_retraining(seeds: range = range(10)) -> str:
+def measure_retraining() -> str:
     rates = []
-    for seed in seeds:
+    for seed in range(10):
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
             rates.append(one_round(seed))
         print(rates[-1], flush=True)
-    titles = {"first": "Before", "plain": "After plain training", "failures": "After training with the failures"}
-    columns = {run: 100 * np.array([each[run] for each in rates]) for run in titles}
     return markdown(
         [
-            {"Policy": title, "Mean failure rate": f"{columns[run].mean():.2f}%"}
-            | {"By seed, %": ", ".join(f"{x:.1f}" for x in columns[run])}
-            for run, title in titles.items()
+            {
+                "Policy": title,
+                "Mean failure rate": f"{np.mean([each[run] for each in rates]):.1f}%",
+                "By seed, %": ", ".join(f"{each[run]:.1f}" for each in rates),
+            }
+            for run, title in ROUNDS.items()
         ]
     )
