@@ -6,7 +6,7 @@ from typing import Any
 from prefect.utilities.annotations import quote
 
 import rlcore
-from rlcore.evaluation.assessment import Request
+from rlcore.evaluation.request import Request
 from rlcore.jobs.policies import Bench, evaluate_policies
 from rlcore.jobs.promotion import require_promotable
 from rlcore.runs.folder import RunFolder

@@ -8,7 +8,7 @@ from prefect.runtime import flow_run
 import rlcore
 from rlcore.checks.check import resolve
 from rlcore.config import RunConfig
-from rlcore.evaluation.assessment import Request
+from rlcore.evaluation.request import Request
 from rlcore.jobs.promotion import require_promotable
 from rlcore.reports.evaluation_report import findings
 from rlcore.runs.folder import RunFolder

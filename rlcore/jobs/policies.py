@@ -12,8 +12,9 @@ from rlcore.checks.check import resolve
 from rlcore.config import ConfigSource, Overrides, RunConfig, flatten_keys, load_config, parse_overrides
 from rlcore.errors import InputError
 from rlcore.evaluation import statistics
-from rlcore.evaluation.assessment import Assessment, Request, assess_policy
+from rlcore.evaluation.assessment import Assessment, assess_policy
 from rlcore.evaluation.episodes import comparable_bound
+from rlcore.evaluation.request import Request
 from rlcore.evaluation.robustness import Evaluator
 from rlcore.evaluation.video import prepare_rendering
 from rlcore.foreign.loading import PolicySource, load_actor, policy_name

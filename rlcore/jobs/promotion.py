@@ -7,7 +7,7 @@ from typing import Any
 
 from rlcore.checks.check import resolve
 from rlcore.errors import InputError, RunError
-from rlcore.evaluation.assessment import Request
+from rlcore.evaluation.request import Request
 from rlcore.evaluation.robustness import Evaluator
 from rlcore.foreign.loading import load_actor
 from rlcore.runs.folder import RunFolder

@@ -10,22 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from rlcore.checks.check import resolve
-from rlcore.checks.warm_start import adopt_warm_start
 from rlcore.config import RunConfig, load_config
 from rlcore.errors import InputError
 from rlcore.evaluation import statistics
-from rlcore.evaluation.episodes import evaluate_actor
+from rlcore.evaluation.robustness import Evaluator
 from rlcore.fitting.fit import checksum, require_logs_section
 from rlcore.fitting.mjcf import model_file
+from rlcore.foreign.loading import load_actor
 from rlcore.jobs.fit_folder import read_fit
 from rlcore.logs.files import SUFFIXES, logs_in
 from rlcore.policy import trained_learner
-from rlcore.rollout.actors import as_actor
-from rlcore.runs.folder import RunFolder, load_learner
+from rlcore.runs.folder import RunFolder
 from rlcore.support.files import make_folder, write_json
 from rlcore.support.folder_lock import locked
-from rlcore.support.seeds import stage_rng
-from rlcore.support.threads import limited_threads
 
 LEAST_EPISODES = 256
 TOLERANCE = {"mean": 0.05, "worst_tenth": 0.1}
@@ -132,19 +129,13 @@ def _needed(policy: Path, steps: Steps) -> Scores:
 def score(policy: Path, config_file: Path | None) -> Scores:
     """A run's policy on another config's target, or on its own. Every policy gets the same episodes."""
     if config_file:
-        config, spaces = resolve(load_config(config_file, {"warm_start": str(policy)}))
-        config, arrays = adopt_warm_start(config, spaces)
-        assert arrays
-        learner = load_learner(config, resolve(config)[1], arrays)
+        config, spaces = resolve(load_config(config_file))
+        evaluator = Evaluator(config, load_actor(policy, config, spaces), None)
     else:
-        config, learner = trained_learner(RunFolder(policy), trusted=True)
-    count = max(config.evaluation.episodes, LEAST_EPISODES)
-    with limited_threads(config.threads), config.simulator() as simulator:
-        space = simulator.context_space
-        values = space.values(space.draw_target(count, stage_rng(0, "test contexts")))
-        script = values, stage_rng(0, "test seeds").integers(2**31, size=count)
-        actor, rng = as_actor(learner.policy()), stage_rng(0, "test")
-        returns = evaluate_actor(simulator, config.evaluation, actor, count, rng, script=script).returns
+        evaluator = Evaluator.of_run(RunFolder(policy))
+    count = max(evaluator.config.evaluation.episodes, LEAST_EPISODES)
+    with evaluator:
+        returns = evaluator.play(evaluator.target_values(count), evaluator.seeds(count)).returns
     return {"mean": float(statistics.mean(returns)), "worst_tenth": float(statistics.worst_decile(returns))}
 
 

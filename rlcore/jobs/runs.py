@@ -5,7 +5,8 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from rlcore.evaluation.assessment import Request, assess
+from rlcore.evaluation.assessment import assess
+from rlcore.evaluation.request import Request
 from rlcore.reports.evaluation_report import write_evaluation_report
 from rlcore.reports.report import write_report
 from rlcore.runs.folder import RunFolder

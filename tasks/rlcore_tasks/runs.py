@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from rlcore.evaluation.assessment import Assessment, Request
+from rlcore.evaluation.assessment import Assessment
+from rlcore.evaluation.request import Request
 from rlcore.foreign.loading import PolicySource
 from rlcore.jobs.policies import Bench, assess_one
 from rlcore.jobs.promotion import promote_run

@@ -73,7 +73,7 @@ def evaluate(
             context, ("point_episodes", "beyond"), f"with {'--at' if at else '--points 0'}, which draws no curves"
         )
     with flows("evaluation", enabled=not no_prefect) as call_flow:
-        from rlcore.evaluation.assessment import Request, parse_values
+        from rlcore.evaluation.request import Request, parse_values
 
         exact = [*map(parse_values, at or ())]
         grid = points, point_episodes, beyond
