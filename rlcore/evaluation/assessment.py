@@ -63,7 +63,10 @@ def assess_policy(
         rows += itertools.chain(*curves.values())
         for pair in _telling_pairs(curves):
             rows += evaluator.grid(pair, request.points, request.pair_episodes, request.beyond)
-        failures, searched = failure_rate(None if exact else failed[0], request.require_success), None
+        failures, searched = (
+            failure_rate(None if exact else failed[0], evaluator.criterion(), request.require_success),
+            None,
+        )
         if request.search:
             found, searched = search_failures(evaluator, played[0], request.budget(0), out, arguments, request.videos)
             failures |= found

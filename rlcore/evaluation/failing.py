@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from rlcore.failures.ledger import Ledger
 
 
-def failure_rate(failed: np.ndarray | None, required_success: float | None) -> dict[str, Any]:
+def failure_rate(failed: np.ndarray | None, criterion: str, required_success: float | None) -> dict[str, Any]:
     """Of independent draws from the target, never of a search's own."""
     if failed is None:
         return {}
@@ -30,7 +30,7 @@ def failure_rate(failed: np.ndarray | None, required_success: float | None) -> d
         if required_success is None
         else {"require_success": required_success, "passed": 1 - upper >= required_success}
     )
-    return {"failure_rate": result} | gate
+    return {"failure_rate": result | {"criterion": criterion}} | gate
 
 
 def search_failures(
@@ -42,8 +42,8 @@ def search_failures(
 
     def judged(episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
         failed = evaluator.failed(episodes)
-        # Some environments report success only when they have it.
-        return episodes.returns, np.ones(len(episodes), bool) if failed is None else failed
+        assert failed is not None
+        return episodes.returns, failed
 
     parameters, rng = evaluator.config.parameters, stage_rng(evaluator.seed, "search")
     ledger = Ledger(lambda values, seeds: judged(evaluator.play(values, seeds)), evaluator.context_space, budget, rng)

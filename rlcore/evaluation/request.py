@@ -1,6 +1,7 @@
 """What an evaluation is to test, and how many episodes that takes."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -88,7 +89,8 @@ class Request:
 
 def parse_values(text: str) -> dict[str, float | str]:
     """`m=1.3,l=0.9`."""
+    parts = re.split(r",(?![^\[\]{}()]*[\]})])", text)  # a label may be a list
     try:
-        return {name.strip(): value.strip() for name, value in (part.split("=") for part in text.split(","))}
+        return {name.strip(): value.strip() for name, value in (part.split("=") for part in parts)}
     except ValueError:
         raise InputError(f"--at {text}: expected name=number, or several with commas, as in m=1.3,l=0.9.") from None

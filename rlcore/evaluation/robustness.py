@@ -38,6 +38,7 @@ class Evaluator:
         self.config, self.actor, self.simulator = config, actor, config.simulator()
         self.context_space = self.simulator.context_space
         self.bound, self._bound_was_given = own_bound if bound is None else bound, bound is not None
+        self._has_flags = bool(config.env.success) or getattr(config.curriculum, "success", None) == "flag"
         self.seed = 0
         """All draws of values and episodes derive from this."""
         self.first_episode_seed: int | None = None
@@ -79,12 +80,21 @@ class Evaluator:
 
     def failed(self, episodes: Episodes) -> np.ndarray | None:
         """No success, a return under the bound, or a simulation that blew up. None if nothing says what fails."""
-        has_flags = not np.isnan(episodes.successes).all()
-        if not has_flags and self.bound is None:
+        # Some environments report success only when they have it, so one silent batch says nothing.
+        self._has_flags |= not np.isnan(episodes.successes).all()
+        if not self._has_flags and self.bound is None:
             return None
-        failed = (episodes.diverged > 0) | (has_flags & (episodes.successes != 1))
-        by_return = self.bound is not None and (self._bound_was_given or not has_flags)
-        return np.asarray(failed | (episodes.returns < self.bound) if by_return else failed)
+        failed = (episodes.diverged > 0) | (self._has_flags & (episodes.successes != 1))
+        return np.asarray(failed | (episodes.returns < self.bound) if self._judges_returns else failed)
+
+    @property
+    def _judges_returns(self) -> bool:
+        return self.bound is not None and (self._bound_was_given or not self._has_flags)
+
+    def criterion(self) -> str:
+        """What `failed` has gone by."""
+        by_return = [f"returns less than {self.bound:g}"] if self._judges_returns else []
+        return " or ".join([*["reports no success"] * self._has_flags, *by_return])
 
     def summarise(self, episodes: Episodes) -> dict[str, Any]:
         diverged = {"diverged": int(episodes.diverged.sum())} if episodes.diverged.any() else {}

@@ -26,6 +26,8 @@ def sensitivities(ledger: Ledger) -> dict[str, Any]:
     outcomes = np.where(ledger.failed, 1.0, nearness)
     columns = np.sort(np.argsort(-ledger.model(outcomes).feature_importances_, kind="stable")[:SHOWN])
     model, names, count = ledger.model(outcomes, columns), [ledger.space.names[x] for x in columns], len(columns)
+    if count == 1:
+        return {"parameters": {names[0]: {"total": 1.0, "alone": 1.0}}, "pairs": []}
     first, second = np.hsplit(stats.qmc.Sobol(2 * count, rng=ledger.rng).random(SOBOL_SAMPLES), 2)
     pairs = list(itertools.combinations(range(count), 2))
     groups = [[column] for column in range(count)] + [list(pair) for pair in pairs]
@@ -108,8 +110,9 @@ def _tested_box(ledger: Ledger, places: np.ndarray, failed: np.ndarray, episodes
         box = failure_box(places, failed)
         count = size * (1 + (revision == REVISIONS))
         (played,) = ledger.play(ledger.rng.uniform(box[0], box[1], (count, places.shape[1]))).T
+        last_size = size * min(REVISIONS + 1 - revision, 2)
         if ledger.failed[played].mean() >= 0.8 and revision < REVISIONS:  # once more, since these chose it
-            return box, ledger.play(ledger.rng.uniform(box[0], box[1], (size, places.shape[1])))[:, 0]
+            return box, ledger.play(ledger.rng.uniform(box[0], box[1], (last_size, places.shape[1])))[:, 0]
         weighty = played.repeat(max(int(failed.sum()) // size, 1))
         places, failed = np.vstack([places, ledger.places[weighty]]), np.r_[failed, ledger.failed[weighty]]
     return box, played
@@ -140,8 +143,8 @@ def _clause(name: str, parameter: ParameterConfig, low: float | None, high: floa
     unit = " s" if parameter.unit == "seconds" else " steps" if is_delay else " times nominal" * parameter.relative
 
     def shown(value: float) -> str:
-        digits = 2 - int(np.floor(np.log10(last - first)))
-        return f"{value:g}" if is_exact else f"{value:.2g}" if parameter.space == "log" else f"{round(value, digits):g}"
+        reach = min(last - first, 3 * value) if parameter.space == "log" else last - first
+        return f"{value if is_exact else round(value, 2 - int(np.floor(np.log10(reach)))):g}"
 
     if low is not None and high is not None:
         return f"{shown(low)}{unit}" if low == high else f"between {shown(low)} and {shown(high)}{unit}"
@@ -154,4 +157,6 @@ def extent(ledger: Ledger, names: list[str]) -> dict[str, Any]:
     """Where nearly all the failures lie in these parameters, which need not mean that everything there fails."""
     box = np.quantile(ledger.places[ledger.failed], [0.02, 0.98], axis=0)
     named = np.isin(ledger.space.names, names) & np.array([box[0] > 0.05, box[1] < 0.95])
-    return _described(ledger, np.where(named, box + np.array([[-1e-9], [1e-9]]), [[0], [1]]))
+    box = np.where(named, box + np.array([[-1e-9], [1e-9]]), [[0], [1]])
+    # Failures that lie all over the ranges depend on none of them.
+    return _described(ledger, box if np.ptp(box, axis=0).prod() < 0.3 else np.indices(box.shape)[0] * 1.0)

@@ -46,8 +46,8 @@ def search(ledger: Ledger) -> dict[str, Any]:
             nearest = worst if nearest is None else nearest
             result["margin"] = case(nearest) | {"distance": float(np.linalg.norm(ledger.places[nearest[0]] - nominal))}
             result["margin"]["nominal"] = dict(zip(space.names, space.base().tolist(), strict=True))
-        if ledger.failed.sum() >= ENOUGH_TO_EXPLAIN and testing >= 16:
-            found: dict[str, Any] = {"rules": rules(ledger, testing), **sensitivities(ledger)}
+        if ledger.failed.sum() >= ENOUGH_TO_EXPLAIN and ledger.left >= 16:
+            found: dict[str, Any] = {"rules": rules(ledger, ledger.left), **sensitivities(ledger)}
             leading = [name for name, x in found["parameters"].items() if x["total"] > 0.05]
             result["explanation"] = found | {"extent": extent(ledger, leading)}
     lowest = np.lexsort((ledger.returns, ~ledger.failed))[0]

@@ -19,6 +19,7 @@ from rlcore.rollout.observer import Spaces
 from rlcore.support.plugins import import_extra
 
 _TYPES = {"float": np.float32, "double": np.float64, "float16": np.float16, "bool": np.bool_}
+_NO_ACTION = re.compile(r"(?i)std|var|log_?prob|value")
 _DIRECTION = re.compile(r"(?i)(^|_)(in|out|input|output|next|new|prev|last|n|0)(?=_|$)|(?<=^[hc])[0n]$")
 
 
@@ -76,7 +77,8 @@ class OnnxActor(RawActor):
         outputs = list(self._session.get_outputs())
         stems = {_stem(port) for port in memory}
         others = [port for port in outputs if _stem(port) not in stems] or outputs
-        action = next((port for port in others if port.name.lower().startswith("action")), others[0])
+        named = [x for x in others if x.name.lower().startswith("action") and not _NO_ACTION.search(x.name)]
+        action = (named or others)[0]
         outputs.remove(action)
         self._memory, self._asked = memory, [action.name]
         for port in memory:
@@ -118,6 +120,11 @@ class OnnxActor(RawActor):
         feed = []
         for port, (key, space) in zip(self._observed, spaces, strict=True):
             given, wanted = batch if key is None else batch[key], math.prod(x for x in _shape(port) if x > 0)
+            if len(theirs := _shape(port)[-len(space.shape or ()) :]) > 1 and len(space.shape or ()) > 1:
+                if len(theirs) == 3 and theirs != space.shape and theirs == np.moveaxis(given, -1, 1).shape[1:]:
+                    given = np.moveaxis(given, -1, 1)  # an image, for a network that has its channels first
+                elif min(theirs) > 1 and theirs != space.shape:
+                    wanted = -1
             raw = np.hstack([np.reshape(part, (rows, -1)) for _, part in leaves(space, given)])
             if raw.shape[1] != wanted and (raw := flatten(space, given)).shape[1] != wanted:  # discrete parts one-hot
                 raise InputError(

@@ -3,14 +3,17 @@
 import base64
 import io
 import json
+import logging
 import re
 import zipfile
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Dict
+from gymnasium.spaces import Box, Dict
 
 from rlcore.envs.batch import RawObservation
 from rlcore.envs.spaces import layout
@@ -26,6 +29,8 @@ MAX_BYTES = 2**30
 _POLICIES = re.compile(r"(stable_baselines3|sb3_contrib)(\.[a-z_0-9]+)+\.policies")
 _PARTS = ("torch.nn.modules.activation", "stable_baselines3.common.torch_layers")
 _OWN_WAY = "Load it yourself in a function, and give that as module:callable."
+
+log = logging.getLogger("rlcore")
 
 
 class Sb3Actor(RawActor):
@@ -49,8 +54,10 @@ class Sb3Actor(RawActor):
         ):
             if _unordered(theirs) != _unordered(ours) and not _is_transposed_image(theirs, ours):
                 raise InputError(f"{path} has {what} {_shown(theirs)}, but the environment {_shown(ours)}.")
-        if statistics or data.get("_last_original_obs") is not None:  # which only VecNormalize leaves behind
-            statistics = statistics or _find_statistics(path)
+        if isinstance(action, Box) and action != spaces.action and action.dtype == spaces.action.dtype:
+            _warn_once(f"{path} was trained with actions in {action}, but they are now in {spaces.action}.")
+        if not statistics and data.get("_last_original_obs") is not None:
+            statistics = _find_statistics(path, data, spaces.observation)
         self._scalings = _read_statistics(statistics, spaces.observation) if statistics else {}
         self.statistics = statistics
 
@@ -131,19 +138,41 @@ def _settings(data: dict[str, Any]) -> dict[str, Any]:
     return dict(real(_value(data.get("policy_kwargs") or {}), "") | ({"use_sde": True} if data.get("use_sde") else {}))
 
 
-def _find_statistics(path: Path) -> Path:
-    """Where CheckpointCallback, the RL Zoo and most people put them."""
-    folder, stem = path.parent, path.stem
+def _find_statistics(path: Path, data: dict[str, Any], space: Space) -> Path | None:
+    """Where CheckpointCallback, the RL Zoo and most people put them.
+
+    An on-policy model keeps an original observation only under VecNormalize, but an off-policy one always does.
+    """
+    folder, stem, is_certain = path.parent, path.stem, "buffer_size" not in data
     of_checkpoint = re.sub(r"_(\d+_steps)$", r"_vecnormalize_\1", stem)
-    own = [folder / f"{name}.pkl" for name in (of_checkpoint, f"{stem}_vecnormalize", f"{stem}/vecnormalize")]
-    found = [x for x in own if x.is_file()][:1] or [x for x in sorted(folder.glob("*.pkl")) if _is_statistics(x)]
-    if len(found) != 1:
+    names = of_checkpoint, f"{stem}_vecnormalize", f"{stem}/vecnormalize"
+    if own := [x for name in names if (x := folder / f"{name}.pkl").is_file() and _is_statistics(x)]:
+        return own[0]
+    found = [x for x in sorted(folder.glob("*.pkl")) if _is_statistics(x) and (is_certain or _explains(x, data, space))]
+    cure = f"after a comma: --policy {path},vecnormalize.pkl"
+    if len(found) > 1 or (is_certain and not found):
         seen = f"{len(found)} such files lie" if found else "no such file lies"
-        raise InputError(
-            f"{path} was trained with VecNormalize, and needs its statistics, but {seen} beside it. "
-            f"Name them after a comma: --policy {path},vecnormalize.pkl"
-        )
-    return found[0]
+        raise InputError(f"{path} was trained with VecNormalize, but {seen} beside it. Name its statistics {cure}")
+    if not found:
+        _warn_once(f"{path} does not say whether it was trained with VecNormalize. If so, name its statistics {cure}")
+    return found[0] if found else None
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning(message)
+
+
+def _explains(statistics: Path, data: dict[str, Any], space: Space) -> bool:
+    """Whether they turn the model's last original observation into the last one that it saw."""
+    with suppress(InputError, KeyError, TypeError, AttributeError):
+        original, seen = _value(data["_last_original_obs"]), _value(data["_last_obs"])
+        for key, (mean, deviation, limit) in _read_statistics(statistics, space).items():
+            before, after = (array_of(x if key is None else x[key]) for x in (original, seen))
+            if not np.allclose(np.clip((before - mean) / deviation, -limit, limit), after, 0.05, 0.05):
+                return False
+        return True
+    return False
 
 
 def _is_statistics(path: Path) -> bool:

@@ -9,6 +9,7 @@ from rlcore.checks.check import resolve
 from rlcore.errors import InputError, RunError
 from rlcore.evaluation.request import Request
 from rlcore.evaluation.robustness import Evaluator
+from rlcore.evaluation.video import prepare_rendering
 from rlcore.foreign.loading import load_actor
 from rlcore.runs.folder import RunFolder
 from rlcore.tracking.registry import Alias
@@ -50,7 +51,7 @@ def promote_run(run: str | Path, promote: str, request: Request, results: dict[s
 
 def _scores(policy: RunFolder, run: RunFolder, request: Request) -> tuple[int, float]:
     assert request.episodes
-    with Evaluator.of_run(run, bound=request.bound) as evaluator:
+    with Evaluator.of_run(run, prepare_rendering() if request.videos else {}, request.bound) as evaluator:
         evaluator.seed, evaluator.first_episode_seed = request.seed, request.episode_seed
         evaluator.actor = load_actor(policy.path, evaluator.config, resolve(evaluator.config)[1])
         episodes = evaluator.play(evaluator.target_values(request.episodes), evaluator.seeds(request.episodes))

@@ -38,7 +38,8 @@ def findings(results: Mapping[str, Any]) -> list[str]:
     sentences = []
     if rate := results.get("failure_rate"):
         sentences.append(
-            f"It fails in {rate['failures']:,} of {rate['episodes']:,} episodes on the target. "
+            f"It fails in {rate['failures']:,} of {rate['episodes']:,} episodes on the target, meaning that it "
+            f"{rate['criterion']}. "
             f"With 95% confidence, its failure rate there is at most {_percent(rate['upper'])}."
         )
     if "passed" in results:
@@ -49,7 +50,7 @@ def findings(results: Mapping[str, Any]) -> list[str]:
     for number, rule in enumerate((results["explanation"] or {}).get("rules", ())):
         verb = "also fails" if number else "fails" if 2 * rule["failures"] >= rule["episodes"] else "fails most often"
         sentences.append(f"It {verb} {rule['when']}: in {rule['failures']} of {rule['episodes']} new episodes there.")
-    if (explanation := results["explanation"]) and not explanation["rules"]:
+    if (explanation := results["explanation"]) and not explanation["rules"] and explanation["extent"]["conditions"]:
         sentences.append(f"The failures that were found come {explanation['extent']['when']}, but not always.")
     if not worst["failures"]:
         sentences.append(f"The search confirmed no failure in {results['search']['episodes']:,} episodes.")
@@ -58,8 +59,9 @@ def findings(results: Mapping[str, Any]) -> list[str]:
         f"{cell_text(worst['return'])} there, and fails in {worst['failures']} of {worst['episodes']}."
     )
     if margin := results["margin"]:
-        nearest = f"has {_where(results, moved)}" if (moved := _moved(results)) else "is at them"
-        sentences.append(f"The failure nearest to the nominal values {nearest}: a margin of {margin['distance']:.2f}.")
+        moved = _where(results, _moved(results))
+        nearest = f"The failure nearest to the nominal values has {moved}: a margin of {margin['distance']:.2f}."
+        sentences.append(nearest if moved else "It fails at the nominal values.")
     return sentences
 
 

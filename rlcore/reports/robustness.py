@@ -12,7 +12,7 @@ MEASURES = {"mean": "mean return", "worst_decile": "worst tenth", "success_rate"
 
 def value_text(assessment: Mapping[str, Any], name: str, value: float, digits: int = 6) -> str:
     labels = assessment.get("labels", {}).get(name)
-    return labels[round(value)] if labels else f"{value:.{digits}g}"
+    return labels[round(value)] if labels else f"{float(f'{value:.{digits}g}'):g}"
 
 
 def measures_table(assessment: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -128,3 +128,16 @@ def test_a_runs_search_gives_the_command_that_trains_on_its_failures():
     Path("run/evaluation/search/failures.csv").unlink()
     assert rlcore.resume("next", {"iterations": 4}, track=False)["iterations"] == 4
     assert RunFolder("next").first_config.warm_start == str(Path("run").resolve())
+
+
+def test_one_parameter_and_a_flag_that_is_only_given_on_success(monkeypatch):
+    def step(env, _):
+        return np.zeros(1, np.float32), 1 - env.p0, True, False, {"is_success": True} if env.p0 < 0.7 else {}
+
+    monkeypatch.setattr(planted.Planted, "step", step)
+    task = planted.config() | {"parameters": {"p0": {"range": [0, 1]}}}
+    results = search(task, -5, episodes=400)
+    assert results["worst_case"]["fails"] and results["explanation"]["rules"][0]["when"] == "when p0 is above 0.7"
+    assert results["failure_rate"]["criterion"] == "reports no success or returns less than -5"
+    never = {"parameters.p0.range": [0.8, 1], "env.success": "last"}
+    assert not rlcore.evaluate(task, planted.idle, "out", never, points=0, require_success=0.9, track=False)["passed"]

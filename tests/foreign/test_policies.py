@@ -19,6 +19,8 @@ import rlcore
 from rlcore.checks.check import resolve
 from rlcore.envs.batch import RawObservation
 from rlcore.foreign.loading import load_actor
+from rlcore.foreign.onnx_file import OnnxActor
+from rlcore.rollout.observer import Spaces
 
 PENDULUM = {"env": "Pendulum-v1", "parameters": {"m": {"range": [0.5, 1.5]}}}
 CARTPOLE = {"env": "CartPole-v1", "parameters": {"length": {"range": [0.3, 0.7]}}}
@@ -56,8 +58,9 @@ def test_a_zip_with_its_statistics_gives_its_own_actions(algorithm, task, settin
         "MlpPolicy", env, seed=0, **settings | ({"n_steps": 64} if algorithm == "PPO" else {})
     )
     model.learn(64).save("model")
-    with pytest.raises(rlcore.InputError, match="trained with VecNormalize"):
-        actor_for("model.zip", task)
+    if "buffer_size" not in settings:
+        with pytest.raises(rlcore.InputError, match="trained with VecNormalize"):
+            actor_for("model.zip", task)
     env.save("statistics.pkl")
     seen = np.random.default_rng(0).normal(0, 0.3, (50, *env.observation_space.shape)).astype(np.float32)
     expected = model.predict(env.normalize_obs(seen), deterministic=True)[0]
@@ -172,3 +175,33 @@ def test_another_reports_folder_is_refused():
     Path("out/report.html").write_text("mine")
     with pytest.raises(rlcore.InputError, match="would be overwritten"):
         evaluate(PENDULUM, lambda seen: seen[:, :1])
+
+
+def test_an_off_policy_zip_does_not_take_another_models_statistics(caplog):
+    other = VecNormalize(make_vec_env("Pendulum-v1", seed=0))
+    sb3.A2C("MlpPolicy", other).learn(20)
+    other.save("other.pkl")
+    (model := sb3.SAC("MlpPolicy", "Pendulum-v1", buffer_size=100, seed=0)).learn(50).save("plain")
+    seen = np.random.default_rng(0).normal(0, 0.3, (9, 3)).astype(np.float32)
+    assert actions_of("plain.zip", seen) == pytest.approx(model.predict(seen, deterministic=True)[0], abs=1e-6)
+    actor_for("plain.zip", PENDULUM | {"parameters": {"max_torque": {"range": [1, 3]}}})
+    assert "does not say whether" in caplog.text and "trained with actions in Box(-2.0" in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_image_gets_its_channels_first_and_a_deviation_is_no_action():
+    class Net(torch.nn.Module):
+        def forward(self, image):
+            return image[:, 1, 0, 2:3], 0 * image[:, 0, 0, :1]
+
+    names = {"input_names": ["obs"], "output_names": ["mu", "action_log_std"]}
+    torch.onnx.export(Net(), (torch.zeros(1, 3, 4, 5),), "net.onnx", **names, dynamo=False)
+    box, images = gymnasium.spaces.Box, np.random.default_rng(0).random((2, 4, 5, 3))
+
+    def act(images):
+        actor = OnnxActor(Path("net.onnx"), Spaces(box(0, 1, images.shape[1:]), box(0, 1, (1,)), 0, 0), [])
+        return actor.act(RawObservation(images), np.zeros((2, 0)), np.ones(2, bool), actor.initial_state(2), None)[0]
+
+    assert act(images) == pytest.approx(images[:, 0, 2, 1:2])
+    with pytest.raises(rlcore.InputError, match=r"\(1, 3, 4, 5\).*\(batch, 5, 4, 3\)"):
+        act(images.reshape(2, 5, 4, 3))
