@@ -45,7 +45,7 @@ def as_c(name: str, changes: dict) -> dict:
     flash = int(subprocess.check_output(["arm-none-eabi-size", "policy.o"], text=True).split()[6])
     return {
         "Preset": f"`{name}`" + ", history 3" * bool(changes),
-        "Largest difference": f"{largest_difference(name, folder, 20):.1g}",
+        "Largest difference": f"{largest_difference(name, folder, 20):.2g}",
         "Constants, as printed": f"{sizes.constants:,}",
         "Flash, as compiled": f"{flash:,}",
         "Stack, as printed": f"{sizes.stack:,}",

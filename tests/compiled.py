@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+from gymnasium.spaces import Box, flatdim
 
 import rlcore
 from rlcore.envs.spaces import leaves
@@ -22,7 +23,10 @@ def build(folder):
 
 
 def largest_difference(run, folder, episodes=3):
-    """Between the C code and the loaded policy, each with its own memory, over whole episodes that the policy plays."""
+    """Between the C code and the loaded policy, over whole episodes that the policy plays.
+
+    The C code remembers the action that was really taken. Unanswered by the simulator, its own rounding could grow.
+    """
     library, policy, config = build(folder), rlcore.load_policy(run), RunFolder(run).read_config()
     assert library.policy_self_test() == 0
     state = np.ones(int(re.search(r"history\[(\d+)\]", Path(folder, "policy.h").read_text())[1]), np.float32)
@@ -43,5 +47,7 @@ def largest_difference(run, folder, episodes=3):
                     action = np.zeros(expected.size, np.float32)
                     library.policy_act(state.ctypes, flat.ctypes, action.ctypes)
                     largest = max(largest, np.abs(action - expected.ravel()).max())
+                    if config.observation.history and isinstance(policy.action_space, Box):
+                        state[flatdim(policy.observation_space) :][: action.size] = expected.ravel()
                     collector.step(expected)
     return largest

@@ -15,6 +15,7 @@ from rlcore.tracking.store import Store
 
 pytestmark = pytest.mark.slow
 NO_MAPS = {"evaluation.maps": False}
+PENDULUM = {"env": "Pendulum-v1", "parameters": {"m": {"range": [0.8, 1.2]}}, "curriculum": "target", "learner": "ppo"}
 
 
 def holder(name):
@@ -37,8 +38,8 @@ def test_any_policy_is_evaluated_by_the_flow_and_tracked():
 def test_an_alias_moves_only_to_a_policy_that_passes_and_is_no_worse():
     import mlflow
 
-    for name, changes in {"poor": {"iterations": 1, "learner.learning_rate": 1e-9}, "good": {"iterations": 8}}.items():
-        rlcore.run(config(NO_MAPS | changes), name)
+    for name, steps in {"poor": 100, "good": 40_000}.items():
+        rlcore.run(config(NO_MAPS | {"steps_per_iteration": steps}, **PENDULUM), name)
     assert summary("poor")["target_return"] < summary("good")["target_return"]
 
     def promote(run, bound=-1e6):
@@ -52,13 +53,15 @@ def test_an_alias_moves_only_to_a_policy_that_passes_and_is_no_worse():
     assert "stays on version 2" in promote("poor").output and holder("slider") == summary("good")["mlflow_run_id"]
     with tracking_in_mlflow_itself():
         model = mlflow.pyfunc.load_model("models:/slider@champion")
-    assert model.predict([[0.3, 0.1]]) == rlcore.load_policy("good").act([[0.3, 0.1]])
+    assert model.predict([[1.0, 0, 0.1]]) == rlcore.load_policy("good").act([[1.0, 0, 0.1]])
 
 
 def test_a_scheduled_run_takes_the_alias():
     gate = "--require-success", 0.9, "--bound", -1e6, "--promote", "nightly@champion"
     with Path("serve.log").open("w") as log:
-        server = launch("schedule", config_file(NO_MAPS), "--every", "10s", "--name", "gated", *gate, stdout=log)
+        server = launch(
+            "schedule", config_file(NO_MAPS, **PENDULUM), "--every", "10s", "--name", "gated", *gate, stdout=log
+        )
     try:
         wait_for(lambda: "as version 1" in Path("serve.log").read_text())
     finally:
