@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from rlcore.curricula import SampledConfig
 from rlcore.evaluation.assessment import assess
 from rlcore.evaluation.request import Request
 from rlcore.reports.evaluation_report import write_evaluation_report
@@ -43,10 +44,12 @@ def _retraining(folder: RunFolder, place: Path) -> str | None:
     if not (place / "failures.csv").exists():
         return None
     config = folder.read_config()
-    changes = {"warm_start": folder.path, "failures.samples": (place / "failures.csv").resolve()}
+    changes: dict[str, Any] = {"warm_start": folder.path, "failures.samples": (place / "failures.csv").resolve()}
     changes |= {"import_from": Path(config.folder)} if config.folder else {}
     changes |= {"target.samples": folder.target_samples} if config.target else {}
-    settings = [word for key, path in changes.items() for word in ("--set", f"{key}={json.dumps(str(path))}")]
+    # A curriculum that moves would begin again at the nominal values.
+    changes |= {"curriculum": "auto"} if isinstance(config.curriculum, SampledConfig) else {}
+    settings = [word for key, value in changes.items() for word in ("--set", f"{key}={json.dumps(str(value))}")]
     return shlex.join(["rlcore", "train", str(folder.path / "config.yaml"), *settings])
 
 

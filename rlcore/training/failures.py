@@ -14,7 +14,9 @@ def with_failures(draw: DrawContexts, config: RunConfig, file: str | Path) -> Dr
     """A parameter that the file lacks keeps the curriculum's draw."""
     assert config.failures
     if getattr(config.curriculum, "particles", "fresh") != "fresh":
-        raise InputError("failures: the curriculum would take them for its own draws. Set curriculum.particles: fresh.")
+        raise InputError(
+            "failures: this curriculum would take them for its own draws. Use `auto`, or curriculum.particles: fresh."
+        )
     names, share = list(config.parameters), config.failures.share
     columns = read_samples(file, config.parameters, "failures")
     rows = np.column_stack([config.parameters[name].to_coordinate(values) for name, values in columns.items()])
