@@ -87,6 +87,10 @@ class Batch(ABC):
         """Put each masked row, which is running, into that row of `states`. Its next step begins there."""
         raise InputError(f"env.backend: {type(self).__name__} needs `set_state` to replay logs.")
 
+    def roll_out(self, mask: np.ndarray, actions: np.ndarray) -> np.ndarray | None:
+        """A shortcut for replays, or None: the masked rows' states after each of `actions` (n, steps, entries)."""
+        return None
+
     def go_on(self, mask: np.ndarray) -> bool:
         """Let these rows, which have terminated, step on as they are. False if only a reset can do that."""
         return False

@@ -159,6 +159,11 @@ class Replayer:
         for step in range(actions.shape[1]):
             if step <= lead:
                 backend.inner.set_state(mask & ~backend.diverged, starts)
+            if step == lead and batch is backend:
+                alive = mask & ~backend.diverged
+                if (rolled := backend.inner.roll_out(alive, actions[:, lead:])) is not None:
+                    states[alive, 1:] = rolled
+                    break
             batch.step(self.actions.cast(actions[:, step]))
             if step >= lead:
                 states[:, step - lead + 1] = backend.states

@@ -101,6 +101,19 @@ class MujocoBatch(Batch):
         self.sim.qpos[mask], self.sim.qvel[mask] = np.split(states[mask], [self.sim.model.nq], axis=1)
         self.sim.forward(mask.nonzero()[0])
 
+    def roll_out(self, mask: np.ndarray, actions: np.ndarray) -> np.ndarray | None:
+        if self._pushes or type(self.robot).control is not Robot.control or not mask.any():
+            return None
+        rows, substeps = mask.nonzero()[0], self.robot.substeps
+        controls = actions[rows].repeat(substeps, 1)
+        try:
+            record = self.sim.rollout(controls.shape[1], controls, record=("qpos", "qvel"), ids=rows)
+        except mujoco.batch.SimulationError as error:
+            raise EnvironmentFault(f"MuJoCo raised {describe(error)!r}", int(error.ids[0])) from ValueError(error)
+        states = np.concatenate([record["qpos"], record["qvel"]], axis=2)[:, substeps - 1 :: substeps]
+        states[self.sim.warning[rows, :, 1].any(1)] = np.nan  # a warning stops its simulation
+        return states
+
     def go_on(self, mask: np.ndarray) -> bool:
         self._running |= mask
         return True
