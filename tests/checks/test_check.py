@@ -113,6 +113,7 @@ def test_init_into_another_folder_still_finds_the_module():
     assert (written.folder, written.env.max_episode_steps) == (str(Path.cwd()), 1000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("how", "workers"), [({"path": "wages.pay"}, 0), ({"setter": "toys:set_wages"}, 0), ({"path": "wages.pay"}, 4)]
 )

@@ -146,6 +146,7 @@ def test_they_resume_exactly_and_the_report_says_where_and_why(curriculum):
     assert table("run/optimizer.csv")[-1]["reason"] in Path("run/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_max_steps_alone_is_a_budget_that_can_be_raised():
     given = {key: SLIDER[key] for key in ("env", "parameters", "evaluation")} | {"max_steps": 6200}
     assert 6200 - 64 < rlcore.run(given, "run", track=False)["train_steps"] <= 6200

@@ -60,6 +60,7 @@ def test_noise_does_not_pass_for_a_failing_place():
     assert not results["worst_case"]["fails"] and results["margin"] is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("episodes", [200, 333])
 @pytest.mark.parametrize("bound", [-1000, 20, 1000])
 def test_small_budgets_and_policies_that_never_or_always_fail(episodes, bound, monkeypatch):

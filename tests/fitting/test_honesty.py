@@ -38,6 +38,7 @@ def test_a_pair_that_acts_as_a_ratio_is_named_and_stays_wide_along_it():
     assert column(fit, "moment") / column(fit, "inertia") == pytest.approx(1.95, rel=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("names", "expression", "inertia"),
     [
@@ -67,6 +68,7 @@ def test_what_has_no_effect_or_cannot_be_fitted_keeps_its_range():
     assert warned(fit, "do not determine colour") and warned(fit, "keep their ranges: action_noise")
 
 
+@pytest.mark.slow
 def test_logs_that_disagree_widen_the_samples_and_logs_that_agree_narrow_them():
     first = noisy(swing(seconds=4))
     agreeing, disagreeing = (fitted(config(), first, noisy(swing(1, seconds=4, moment=x), 1)) for x in (0.39, 0.43))

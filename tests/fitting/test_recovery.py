@@ -84,6 +84,7 @@ FLAWED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flaw", FLAWED)
 def test_flawed_logs(flaw):
     fit = fitted(config(), FLAWED[flaw]())
@@ -95,6 +96,7 @@ def test_a_simulator_that_wraps_its_angle():
     assert_finds(fitted(config({"id": "rigs:Pendulum", "kwargs": {"wraps": True}}), spinning()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("columns", [("position", "velocity"), ("position",), ("velocity",)])
 @pytest.mark.parametrize("wraps", [False, True])
 def test_degrees_are_noticed_and_give_the_result_of_radians(columns, wraps):
@@ -122,6 +124,7 @@ def test_velocities_may_be_missing(state):
     assert list(fit.result["holdout"]["rmse"]) == ["position"] and fit.result["holdout"]["rmse"]["position"] < 0.03
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("delay", "seconds", "expected"),
     [
@@ -173,6 +176,7 @@ def test_an_mjcf_file_alone():
     assert_finds(fitted(config("rig.xml", rigs.XML_RANGES), noisy(swing(seconds=4))), rigs.XML_TRUTH)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["mujoco", "gymnasium"])
 def test_a_mujoco_environment_from_its_positions(backend):
     import mujoco

@@ -155,6 +155,7 @@ def test_a_run_its_export_and_its_loaded_policy_score_the_same(observation):
     assert [x["rows"][0]["mean"] for x in results["policies"]] == pytest.approx([own] * len(policies), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_policies_are_compared_on_the_same_episodes():
     Path("mine.py").write_text("def still(seen): return 0 * seen[:, :1]\ndef nudged(seen): return -0.05 * seen[:, :1]")
     Path("configs").mkdir()

@@ -148,7 +148,7 @@ def test_files_that_left_the_folder_leave_mlflow_and_the_users_own_stay():
     resume()
     assert before - artifacts(run_id) == {
         *("report.html", "plots/pairs.png", "plots/sketch.png", "evaluation", "evaluation/target"),
-        *("evaluation/target/evaluation.json", "evaluation/target/evaluation.csv"),
+        *("evaluation/target/evaluation.json", "evaluation/target/evaluation.csv", "evaluation/target/report.html"),
     }
 
 
