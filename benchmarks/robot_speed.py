@@ -85,10 +85,11 @@ def sampling_and_bare(folder: RunFolder) -> np.ndarray:
         simulator.collector(rows, simulator.context_space.draw_target, rng) as collector,
     ):
         collector.start()
-        learner._collect(collector, SAMPLED_STEPS, np.zeros(rows), rng)
+        rollouts = learner.rollouts(collector, SAMPLED_STEPS, rng)
+        rollouts.collect(SAMPLED_STEPS)
         for _ in range(ROUNDS):
             started = time.perf_counter()
-            learner._collect(collector, config.learner.rollout_steps // rows, np.zeros(rows), rng)
+            rollouts.collect(config.learner.rollout_steps // rows)
             ours, seconds, count = config.learner.rollout_steps / (time.perf_counter() - started), 0.0, 8
             for _ in range(count):
                 bare.state[:], actions = collector.batch.sim.state, learner.policy()(collector.view, rng)

@@ -140,7 +140,8 @@ class RunConfig(Settings):
 
     def simulator(self) -> Simulator:
         make_importable(self.folder)
-        return Simulator(self.env, self.context_space(), self.observation)
+        device = self.env.device or getattr(self.learner, "device", None)
+        return Simulator(self.env.with_derived(device=device), self.context_space(), self.observation)
 
     def learner_class(self) -> type[learners.Learner]:
         make_importable(self.folder)
@@ -183,15 +184,20 @@ class RunConfig(Settings):
         derived = self.learner_class().derived_settings(
             max_episode_steps, ActionMap(batch.action_space), self._rows(batch)
         )
+        learner = self.learner
         if self.warm_start:  # its weights bring their own
             derived.pop("activation", None)
+        else:
+            learner = learner.for_observations(batch.observation_space)
+        if batch.on_device and max_episode_steps and self.steps_per_iteration < learner.envs * max_episode_steps:
+            self = self.with_defaults(steps_per_iteration=learner.envs * max_episode_steps)  # no episode is carried
         if self.iterations == MAX_ITERATIONS and max_episode_steps:
             cost = evaluation.interim_episodes * max_episode_steps / self.steps_per_iteration
             every = min(math.ceil(2 * cost), 5)
             if batch.preferred_size and self.max_steps:  # there, an evaluation's steps cost as much as training's
                 every = max(every, min(math.ceil(10 * cost), self.max_steps // self.steps_per_iteration // 8))
             evaluation = evaluation.with_defaults(every=every)
-        return self.with_derived(learner=self.learner.with_defaults(**derived), evaluation=evaluation)
+        return self.with_derived(learner=learner.with_defaults(**derived), evaluation=evaluation)
 
     def _rows(self, batch: Batch) -> int | None:
         """More rows leave each fewer steps. That only does no harm in a long run whose episodes outlast iterations."""
@@ -212,7 +218,13 @@ _KINDS: dict[str, tuple[Mapping[str, str], type, str]] = {
     "curriculum": (curricula.KINDS, curricula.Curriculum, "auto"),
     "learner": (learners.KINDS, learners.Learner, "ppo"),
 }
-_NOT_IN_FORMAT_1 = {"target_share", "normalise_epsilon", "history_differences", "saturation_weight", "entropy_schedule"}
+_NOT_IN_FORMAT_1 = {
+    "target_share",
+    "normalise_epsilon",
+    "history_differences",
+    "saturation_weight",
+    "entropy_schedule",
+} | {"memory", "memory_size", "memory_steps", "encoder"}
 
 
 def _find_class(section: str, kind: str) -> Any:
@@ -322,6 +334,8 @@ def _with_dependent_defaults(config: RunConfig) -> RunConfig:
             config = config.with_defaults(steps_per_iteration=steps)
     if config.learner_class().critic_can_see_parameters:
         config = config.with_derived(observation=config.observation.with_defaults(parameters="critic"))
+    if history := config.learner.default_history():
+        config = config.with_derived(observation=config.observation.with_defaults(history=history))
     parameters = dict(config.parameters)
     for name, parameter in parameters.items():
         if not (parameter.has_target or parameter.bounds):

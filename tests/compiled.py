@@ -29,7 +29,7 @@ def largest_difference(run, folder, episodes=3):
     """
     library, policy, config = build(folder), rlcore.load_policy(run), RunFolder(run).read_config()
     assert library.policy_self_test() == 0
-    state = np.ones(int(re.search(r"history\[(\d+)\]", Path(folder, "policy.h").read_text())[1]), np.float32)
+    state = np.ones(sum(map(int, re.findall(r"float \w+\[(\d+)\]", Path(folder, "policy.h").read_text()))), np.float32)
     largest, rng, is_told = 0.0, np.random.default_rng(0), config.observation.parameters == "both"
     with config.simulator() as simulator:
         for seed, values in enumerate(

@@ -13,15 +13,30 @@ gymnasium.register("rlcore/HomeWorld-v0", "rlcore.envs.home_world:HomeWorld", ma
 if TYPE_CHECKING:
     from rlcore.envs.allowed import Allowed
     from rlcore.envs.batch import Batch, RawObservation, StepResult
+    from rlcore.envs.compiled_task import CompiledTask
     from rlcore.envs.robots.robot import Robot
+    from rlcore.envs.tensors.simulator import SelfResetting, TensorSimulator, TensorStep
 
-__all__ = ["Allowed", "Batch", "RawObservation", "Robot", "StepResult"]
+__all__ = [
+    "Allowed",
+    "Batch",
+    "CompiledTask",
+    "RawObservation",
+    "Robot",
+    "SelfResetting",
+    "StepResult",
+    "TensorSimulator",
+    "TensorStep",
+]
+_HOMES = {"CompiledTask": "compiled_task"} | dict.fromkeys(
+    ("SelfResetting", "TensorSimulator", "TensorStep"), "tensors.simulator"
+)
 
 
 def __getattr__(name: str) -> Any:
-    """Imported on first use, since `Robot` needs the mujoco extra."""
+    """Imported on first use, since `Robot` needs the mujoco extra, and tensors need torch."""
     if name == "Robot":
         return import_extra("rlcore.envs.robots.robot", "mujoco").Robot
     if name in __all__:
-        return getattr(import_module("rlcore.envs.batch"), name)
+        return getattr(import_module(f"rlcore.envs.{_HOMES.get(name, 'batch')}"), name)
     raise AttributeError(f"module 'rlcore.envs' has no attribute {name!r}")

@@ -61,6 +61,8 @@ class Batch(ABC):
     """The values that a parameter can have at all, for those that have limits."""
     independent_rows = True
     """Whether an episode depends on nothing but its own seed, values and actions. If not, none is replayed."""
+    on_device = False
+    """Whether it is a `TensorBatch`."""
     preferred_size: int | None = None
     """The fewest rows at which it reaches its speed."""
 

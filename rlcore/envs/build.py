@@ -18,6 +18,8 @@ def make_batch(config: EnvConfig, parameters: Mapping[str, ParameterConfig], siz
     if len(own) == len(parameters):
         return batch
     try:
+        if batch.on_device:
+            return batch.with_effects(parameters, config.delay_padding == "zero")  # type: ignore[attr-defined]
         return EffectsBatch(batch, parameters, config.delay_padding == "zero")
     except BaseException:
         batch.close()

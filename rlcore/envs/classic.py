@@ -34,7 +34,7 @@ def _step_cartpole(
         gravity, cart, pole, half_length, push, dt, max_angle, max_x = rows.constants[row]
         x, speed, angle, spin = rows.states[row]
         sin, cos, total = math.sin(angle), math.cos(angle), cart + pole
-        drive = ((push if actions[row] == 1 else -push) + pole * half_length * spin**2 * sin) / total
+        drive = ((push if actions[row, 0] == 1 else -push) + pole * half_length * spin**2 * sin) / total
         spin_rate = (gravity * sin - cos * drive) / (half_length * (4 / 3 - pole * cos**2 / total))
         acceleration = drive - pole * half_length * spin_rate * cos / total
         state = x + dt * speed, speed + dt * acceleration, angle + dt * spin, spin + dt * spin_rate

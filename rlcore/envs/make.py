@@ -33,9 +33,11 @@ class EnvConfig(Settings):
     wrappers: tuple[WrapperConfig, ...] = ()
     """Applied in order; each is `module:Class` or `{id: ..., kwargs: ...}`."""
     backend: str = "auto"
-    """What steps the environments: `gymnasium`, `mujoco`, `vector` or `module:Class`. `auto` takes the fastest."""
+    """What steps them: `gymnasium`, `mujoco`, `warp`, `torch`, `vector` or `module:Class`. `auto` chooses."""
     threads: Annotated[int | None, Operational] = Field(None, ge=1, le=1024)
     """Of the `mujoco` backend. Default: all cores, or in a study each run's share. Results do not depend on it."""
+    device: Annotated[str | None, Operational] = None
+    """Of the `torch` and `warp` backends. By default it is the learner's."""
     dt: float | None = Field(None, gt=0)
     """Seconds in one step, for delays in seconds and for pushes, if the environment does not tell."""
     delay_padding: Literal["first", "zero"] = "first"

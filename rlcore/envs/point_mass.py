@@ -112,7 +112,7 @@ class PointMassEnv(gymnasium.Env):
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
         reward, terminated, success = np.zeros(1), np.zeros(1, bool), np.zeros(1)
-        actions = np.array(action, np.float32).reshape(1, 2)
+        actions = np.array(action, np.float32).reshape(1, 2).astype(float)
         DYNAMICS.step(self._running, actions, self._rows(), reward, terminated, success)
         info = {"is_success": bool(success[0])}
         return self._observations[0].copy(), float(reward[0]), bool(terminated[0]), False, info

@@ -143,7 +143,7 @@ def choices(space: Space) -> np.ndarray:
 
 
 @kernel
-def _stretch(
+def stretch(
     actions: np.ndarray, scale: np.ndarray, centre: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> np.ndarray:
     return np.minimum(np.maximum(actions * scale + centre, low), high)
@@ -164,7 +164,7 @@ class ActionMap:
         if not isinstance(space, Box | Discrete | MultiDiscrete):
             raise InputError(f"Actions must be Box, Discrete or MultiDiscrete, not {space}. Wrap the environment.")
         self.choices, self.continuous = choices(space), isinstance(space, Box)
-        self._shape, self._dtype = (-1, *(space.shape or ())), np.dtype(space.dtype)
+        self.shape, self._dtype = space.shape or (), np.dtype(space.dtype)
         self.rounded = self.continuous and self._dtype.kind != "f"
         self.bounded = isinstance(space, Box) and bool((np.abs([space.low, space.high], dtype=float) < NO_BOUND).all())
         if isinstance(space, Box):
@@ -188,14 +188,14 @@ class ActionMap:
 
     def __call__(self, actions: np.ndarray) -> np.ndarray:
         if self.continuous:
-            return self.cast(_stretch(actions, self.scale, self.centre, self.low, self.high))
+            return self.cast(stretch(actions, self.scale, self.centre, self.low, self.high))
         return self.cast(actions + self.start)
 
     def cast(self, actions: np.ndarray) -> np.ndarray:
         """Actions in the environment's terms, in its type and shape."""
         if self.continuous and math.isnan(actions.sum()):
             raise NonFiniteError(DIVERGED)
-        return (np.rint(actions) if self.rounded else actions).astype(self._dtype, copy=False).reshape(self._shape)
+        return (np.rint(actions) if self.rounded else actions).astype(self._dtype, copy=False).reshape(-1, *self.shape)
 
 
 def leaves(space: Space, batch: Any = None) -> list[tuple[Any, Any]]:

@@ -15,7 +15,7 @@ from rlcore.evaluation.failing import failure_rate, search_failures
 from rlcore.evaluation.request import Request
 from rlcore.evaluation.robustness import Evaluator, Row, held_range
 from rlcore.evaluation.video import film_worst, prepare_rendering
-from rlcore.rollout.collector import Episodes
+from rlcore.rollout.ledger import Episodes
 from rlcore.runs.folder import RunFolder
 from rlcore.support.files import make_folder, write_csv, write_json
 

@@ -5,7 +5,8 @@ import numpy as np
 from rlcore.config import EvaluationConfig, RunConfig
 from rlcore.curricula import Curriculum
 from rlcore.rollout.actors import ActionFunction, Actor, RawActor
-from rlcore.rollout.collector import Episodes, LearnedReward
+from rlcore.rollout.ledger import Episodes
+from rlcore.rollout.scoring import LearnedReward
 from rlcore.rollout.simulator import Simulator
 
 

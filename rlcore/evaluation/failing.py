@@ -10,7 +10,7 @@ import numpy as np
 from rlcore.contexts.samples_file import samples_text
 from rlcore.evaluation import statistics
 from rlcore.evaluation.robustness import Evaluator
-from rlcore.rollout.collector import Episodes
+from rlcore.rollout.ledger import Episodes
 from rlcore.support.files import write_atomically
 from rlcore.support.seeds import stage_rng
 

@@ -17,7 +17,7 @@ from rlcore.evaluation import statistics
 from rlcore.evaluation.episodes import comparable_bound, evaluate_actor
 from rlcore.policy import trained_learner
 from rlcore.rollout.actors import Actor, RawActor, as_actor
-from rlcore.rollout.collector import Episodes
+from rlcore.rollout.ledger import Episodes
 from rlcore.runs.folder import RunFolder
 from rlcore.support.seeds import stage_rng
 from rlcore.support.threads import limited_threads

@@ -37,9 +37,10 @@ def export_c(run: str | Path, out: Path) -> Sizes:
     folder = RunFolder(run)
     config, learner = trained_learner(folder, trusted=True)
     network = learner.export_network()
-    if network is None or not isinstance(network.layers, tuple):
+    if network is None or network.encoder or not isinstance(network.layers, tuple):
         raise InputError(
-            f"This {config.learner.kind} policy is no plain MLP, so it cannot be written as C. "
+            f"This {config.learner.kind} policy is no plain MLP, with or without a memory, "
+            + "so it cannot be written as C. "
             + ("Use rlcore.load_policy." if network is None else "Export it as ONNX.")
         )
     for name in ("policy.h", "policy.c"):
@@ -47,7 +48,10 @@ def export_c(run: str | Path, out: Path) -> Sizes:
             raise InputError(f"{out / name} already exists. Choose another --out.")
     spec = policy_spec(network, folder.observer(config))
     constants, recorded = _constants(spec), _recorded(folder, config, as_actor(learner.policy()), spec)
-    widest = max(spec.inputs, *(len(layer.bias) for layer in spec.layers))
+    memory = spec.memory
+    gates, remembered = (len(memory.from_state.bias), memory.state_size) if memory else (0, 0)
+    dense = (*spec.layers, *memory[1:]) if memory else spec.layers
+    widest = max(spec.inputs + (memory.units if memory else 0), *(len(layer.bias) for layer in spec.layers))
     facts = {
         "spec": spec,
         "layout": spec.action_map,
@@ -68,9 +72,9 @@ def export_c(run: str | Path, out: Path) -> Sizes:
     return Sizes(
         sum(array.nbytes for array in constants.values()),
         sum(array.nbytes for array in recorded.values()),
-        4 * max(spec.history_width, 1),
-        4 * (2 * widest + len(spec.observation.columns)) + SAVED_REGISTERS,
-        sum(layer.weight.size for layer in spec.layers),
+        4 * (max(spec.history_width, 1) + remembered),
+        4 * (2 * widest + 2 * gates + len(spec.observation.columns)) + SAVED_REGISTERS,
+        sum(layer.weight.size for layer in dense),
     )
 
 
@@ -98,7 +102,8 @@ def _constants(spec: PolicySpec) -> dict[str, np.ndarray]:
             constants[f"{name}_choice"] = _floats(encoding.choice)
     for name, scaling in (("parameter", spec.parameters), ("input", spec.normaliser)):
         constants |= _scaling(name, scaling) if scaling else {}
-    for number, layer in enumerate(spec.layers):
+    remembering = {"fresh": spec.memory.from_inputs, "recalled": spec.memory.from_state} if spec.memory else {}
+    for number, layer in (*remembering.items(), *enumerate(spec.layers)):
         constants |= {f"weights_{number}": _floats(layer.weight), f"biases_{number}": _floats(layer.bias)}
     if layout.continuous:
         return constants | {

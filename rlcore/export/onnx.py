@@ -20,6 +20,7 @@ from rlcore.support.files import make_folder, write_atomically
 from rlcore.support.plugins import import_extra
 
 TOLERANCE = 1e-4
+TRIAL_ROWS = 32
 
 
 def export_onnx(run: str | Path, out: Path) -> float:
@@ -51,7 +52,7 @@ def export_onnx(run: str | Path, out: Path) -> float:
 
 def _trial_inputs(observer: Observer, extent: tuple[np.ndarray, np.ndarray]) -> list[tuple[Any, dict[str, np.ndarray]]]:
     """A few steps of random observations, each as the policy takes them and as the graph's inputs."""
-    space, rng, rows, steps = observer.spaces.observation, np.random.default_rng(0), 32, []
+    space, rng, rows, steps = observer.spaces.observation, np.random.default_rng(0), TRIAL_ROWS, []
     space.seed(0)
     for _ in range(observer.config.history + 3):
         batch = stack(space, [space.sample() for _ in range(rows)])
@@ -63,7 +64,7 @@ def _trial_inputs(observer: Observer, extent: tuple[np.ndarray, np.ndarray]) -> 
             if space.shape is None
             else batch
         )
-        feed = {"observations": raw, "history": np.zeros((rows, observer.history_width))}
+        feed = {"observations": raw}
         if observer.config.parameters == "both":
             feed["parameters"] = rng.uniform(*extent, (rows, len(extent[0])))
         steps.append((batch, {name: array.astype(np.float32) for name, array in feed.items() if array.size}))
@@ -73,10 +74,11 @@ def _trial_inputs(observer: Observer, extent: tuple[np.ndarray, np.ndarray]) -> 
 def _largest_difference(session: Any, policy: Policy, names: list[str], steps: list) -> float:
     """As a share of the actions' scale. For discrete actions, rounding may flip a near tie now and then."""
     layout, differences = ActionMap(policy.action_space), []
-    carried: dict[str, np.ndarray] = {}
+    kept = {output.name.removeprefix("next_"): output.shape[1] for output in session.get_outputs()[1:]}
+    carried = {name: np.zeros((TRIAL_ROWS, width), np.float32) for name, width in kept.items()}
     for batch, feed in steps:
-        actions, *history = session.run(None, feed | carried)
-        carried = {"history": history[0]} if history else {}
+        actions, *following = session.run(None, feed | carried)
+        carried = dict(zip(kept, following, strict=True))
         known = dict(zip(names, feed["parameters"].T, strict=True)) if "parameters" in feed else None
         differences.append(np.abs(actions - policy.act(batch, parameters=known)).reshape(len(actions), -1))
     if layout.continuous and not layout.rounded:

@@ -11,6 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from rlcore.errors import InputError, describe
 from rlcore.export.spec import Encoding, PolicySpec, Scaling
+from rlcore.learners.network import Dense, Recurrent
 
 OPSET = 17
 IR_VERSION = 8  # the oldest that has this opset, for the sake of old runtimes
@@ -60,16 +61,47 @@ class _Graph:
         order[columns[1:].ravel()] = width + np.arange(columns[1:].size)
         return self.columns(self.add("Concat", x, steps, axis=1), order)
 
+    def traced(self, x: str, module: Any, width: int, name: str) -> str:
+        graph = onnx.compose.add_prefix(_traced(module, width), f"{name}/").graph
+        self.add("Identity", x, output=f"{name}/inputs")
+        self.nodes += graph.node
+        self.constants += graph.initializer
+        return f"{name}/outputs"
+
+    def dense(self, x: str, layer: Dense) -> str:
+        x = self.add("Gemm", x, self.constant(layer.weight), self.constant(layer.bias), transB=1)
+        return self.add(layer.activation.capitalize(), x) if layer.activation else x
+
+    def remember(self, x: str, memory: Recurrent) -> str:
+        """From the input `memory` to the output `next_memory`. Gives the layer's own output."""
+
+        def part(whole: str, place: int) -> str:
+            return self.columns(whole, place * memory.units + np.arange(memory.units))
+
+        before = part("memory", 0)
+        fresh, recalled = self.dense(x, memory.from_inputs), self.dense(before, memory.from_state)
+        both = self.add("Add", fresh, recalled)
+        gates = self.add("Sigmoid", both)
+        if memory.kind == "gru":
+            new = self.add("Tanh", self.add("Add", part(fresh, 2), self.add("Mul", part(gates, 0), part(recalled, 2))))
+            kept = self.add("Mul", part(gates, 1), self.add("Sub", before, new))
+            return self.add("Add", new, kept, output="next_memory")
+        new = self.add("Mul", part(gates, 0), self.add("Tanh", part(both, 2)))
+        cell = self.add("Add", self.add("Mul", part(gates, 1), part("memory", 1)), new)
+        output = self.add("Mul", part(gates, 3), self.add("Tanh", cell))
+        self.add("Concat", output, cell, axis=1, output="next_memory")
+        return output
+
     def network(self, x: str, spec: PolicySpec) -> str:
+        width = spec.inputs
+        if spec.encoder:
+            x, width = self.traced(x, spec.encoder, width, "encoder"), spec.encoder.outputs
+        if spec.memory:
+            x, width = self.add("Concat", x, self.remember(x, spec.memory), axis=1), width + spec.memory.units
         if not isinstance(spec.layers, tuple):
-            traced = onnx.compose.add_prefix(_traced(spec.layers, spec.inputs), "network/").graph
-            self.add("Identity", x, output="network/inputs")
-            self.nodes += traced.node
-            self.constants += traced.initializer
-            return "network/outputs"
-        for weight, bias, activation in spec.layers:
-            x = self.add("Gemm", x, self.constant(weight), self.constant(bias), transB=1)
-            x = self.add(activation.capitalize(), x) if activation else x
+            return self.traced(x, spec.layers, width, "network")
+        for layer in spec.layers:
+            x = self.dense(x, layer)
         return x
 
     def actions(self, outputs: str, spec: PolicySpec) -> str:
@@ -106,6 +138,9 @@ def onnx_model(spec: PolicySpec) -> onnx.ModelProto:
         outputs.append(
             _tensor(graph.columns(longer, np.arange(spec.history_width), "next_history"), (spec.history_width,))
         )
+    if spec.memory:
+        inputs.append(_tensor("memory", (spec.memory.state_size,)))
+        outputs.append(_tensor("next_memory", (spec.memory.state_size,)))
     whole = helper.make_graph(graph.nodes, "policy", inputs, outputs, graph.constants)
     return helper.make_model(
         whole, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)], producer_name="rlcore"

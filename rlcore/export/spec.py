@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import Space
 
 from rlcore.envs.spaces import ActionMap, choices, leaves
-from rlcore.learners.network import Dense, PolicyNetwork
+from rlcore.learners.network import Dense, PolicyNetwork, Recurrent
 from rlcore.learners.normalise import CLIP, inverse_deviation
 from rlcore.rollout.observer import Observer
 
@@ -45,8 +45,10 @@ class PolicySpec:
     history_columns: np.ndarray | None
     """As in `PolicyNetwork`."""
     normaliser: Scaling | None
+    encoder: Any
+    memory: Recurrent | None
     layers: tuple[Dense, ...] | Any
-    """As in `PolicyNetwork`."""
+    """These three are as in `PolicyNetwork`."""
     action_map: ActionMap
     action: Encoding
 
@@ -62,7 +64,7 @@ def policy_spec(network: PolicyNetwork, observer: Observer) -> PolicySpec:
     if network.moments is not None and network.moments[0].any():
         _, mean, variance = network.moments[:, : spaces.inputs]
         factors = [inverse_deviation(*column, network.epsilon) for column in zip(mean, variance, strict=True)]
-        normaliser = Scaling(mean, np.array(factors), CLIP)
+        normaliser = Scaling(mean, np.array(factors), CLIP if network.moments[0].all() else np.inf)
     sees_parameters = observer.config.parameters == "both"
     return PolicySpec(
         observation=_encoding(spaces.observation),
@@ -70,6 +72,8 @@ def policy_spec(network: PolicyNetwork, observer: Observer) -> PolicySpec:
         parameters=Scaling(observer.parameter_centre, 1 / observer.parameter_scale) if sees_parameters else None,
         history_columns=network.history_columns,
         normaliser=normaliser,
+        encoder=network.encoder,
+        memory=network.memory,
         layers=network.layers,
         action_map=ActionMap(spaces.action),
         action=_encoding(spaces.action),

@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
+from gymnasium import Space
 from pydantic import Field
 
 from rlcore.envs.spaces import ActionMap
@@ -25,7 +26,7 @@ KINDS = {
     "sb3": "rlcore.learners.sb3:Sb3",
 }
 
-MAX_ENVS = 4096
+MAX_ENVS = 16_384
 
 # Plug-ins that mark no fields rely on these names.
 _ROLES_BY_NAME = {"device": [Operational]} | {
@@ -60,6 +61,13 @@ class LearnerConfig(Settings):
     def on_cpu(cls) -> dict[str, Any]:
         """The settings under which a policy loads on any machine."""
         return {"device": "cpu"} if "device" in cls.model_fields else {}
+
+    def for_observations(self, space: Space) -> Self:
+        """With the defaults that depend on them."""
+        return self
+
+    def default_history(self) -> int:
+        return 0
 
 
 @dataclass(frozen=True)
@@ -112,6 +120,10 @@ class Learner(ABC):
     @abstractmethod
     def policy(self) -> Actor | ActionFunction:
         """The frozen policy: a `function(view, rng)` or, if it remembers earlier steps, an `Actor`."""
+
+    def policy_under_way(self) -> Actor | ActionFunction:
+        """The same, to finish the episodes that `train` left running, of which it may remember something."""
+        return self.policy()
 
     def export_network(self) -> PolicyNetwork | None:
         """None if the policy cannot be exported."""

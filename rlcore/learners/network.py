@@ -13,6 +13,22 @@ class Dense(NamedTuple):
     activation: Literal["tanh", "relu"] | None
 
 
+class Recurrent(NamedTuple):
+    """A layer with torch's order of gates. An LSTM's state is its output, and then its cell."""
+
+    kind: Literal["gru", "lstm"]
+    from_inputs: Dense
+    from_state: Dense
+
+    @property
+    def units(self) -> int:
+        return self.from_state.weight.shape[1]
+
+    @property
+    def state_size(self) -> int:
+        return self.units * (2 if self.kind == "lstm" else 1)
+
+
 class PolicyNetwork(NamedTuple):
     layers: tuple[Dense, ...] | Any
     """An MLP as plain arrays, or else a torch module.
@@ -24,6 +40,10 @@ class PolicyNetwork(NamedTuple):
     """Both are what `normalise` standardises its inputs by."""
     history_columns: np.ndarray | None = None
     """If its inputs first go through `history_differences`, the columns for that."""
+    encoder: Any = None
+    """A torch module that the standardised inputs go through first."""
+    memory: Recurrent | None = None
+    """It comes next. `layers` get what it was given, followed by its output."""
 
 
 def saved_mlp(arrays: Arrays, hidden_layers: int, activation: Literal["tanh", "relu"]) -> tuple[Dense, ...]:

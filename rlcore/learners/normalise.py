@@ -1,6 +1,7 @@
 """Running statistics, for normalising observations and rewards."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -70,3 +71,22 @@ def history_differences(batch: np.ndarray, columns: np.ndarray) -> np.ndarray:
                     batch[row, columns[step - 1, feature]] - batch[row, columns[step, feature]]
                 )
     return result
+
+
+class Scaler(NamedTuple):
+    """From a view's inputs to a network's."""
+
+    moments: np.ndarray
+    epsilon: float
+    history_columns: np.ndarray
+    """For `history_differences`; with one row, it leaves the inputs alone."""
+
+
+@kernel
+def scaled(scaler: Scaler, batch: np.ndarray, learn: bool) -> np.ndarray:
+    """With `learn`, the moments take `batch` in first."""
+    if len(scaler.history_columns) > 1:
+        batch = history_differences(batch, scaler.history_columns)
+    if learn:
+        update_moments(scaler.moments, batch)
+    return normalise(scaler.moments, batch, scaler.epsilon)

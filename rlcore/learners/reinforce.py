@@ -17,7 +17,7 @@ from rlcore.rollout.collector import Collector
 from rlcore.rollout.observer import PolicyInput, Spaces
 from rlcore.support.settings import Fixed, Initial
 from rlcore.support.tensor_file import Arrays
-from rlcore.support.torch_steps import descend, seeded_torch, set_learning_rate
+from rlcore.support.torch_steps import descend, find_device, seeded_torch, set_learning_rate
 
 
 class ReinforceConfig(EpisodicConfig):
@@ -65,7 +65,7 @@ class Reinforce(Learner):
     def __init__(self, config: ReinforceConfig, spaces: Spaces, rng: np.random.Generator) -> None:
         refuse_informed_critic(config.kind, spaces)
         self.config, self._actions = config, ActionMap(spaces.action)
-        self._device = torch_tools.find_device(config.device)
+        self._device = find_device(config.device)
         with seeded_torch(rng):
             net = torch_tools.network(config, spaces.inputs, self._actions.outputs)
         self.model = torch_tools.PolicyNet(net, self._actions, config.initial_log_std).to(self._device)

@@ -20,7 +20,7 @@ from rlcore.rollout.observer import PolicyInput, Spaces
 from rlcore.support.plugins import import_extra
 from rlcore.support.settings import Fixed, Initial, Operational, Role
 from rlcore.support.tensor_file import Arrays, under_prefix
-from rlcore.support.torch_steps import seeded_torch
+from rlcore.support.torch_steps import find_device, seeded_torch
 
 _CONTINUOUS_ONLY = ("sac", "td3", "ddpg")
 _REPLAY = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
@@ -79,7 +79,7 @@ class Sb3(Learner):
             zeros = np.zeros(spaces.action.shape or ())
             kwargs["action_noise"] = NormalActionNoise(zeros, zeros + config.action_noise)
         self._env = CollectorVecEnv(config.envs, spaces)
-        algorithm, device = getattr(sb3, config.algorithm.upper()), torch_tools.find_device(config.device)
+        algorithm, device = getattr(sb3, config.algorithm.upper()), find_device(config.device)
         try:
             with _seeded_globals(rng):
                 self.model = algorithm("MlpPolicy", self._env, device=device, **kwargs)

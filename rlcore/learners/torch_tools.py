@@ -67,16 +67,6 @@ class PolicyNet(nn.Module):
         return log_probabilities.sum(0), torch.stack([part.entropy() for part in parts]).sum(0)
 
 
-def find_device(name: str) -> torch.device:
-    try:
-        device = torch.device(name)
-        torch.zeros(1, device=device).cpu()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(f"learner.device: cannot use '{name}' ({cause}). Set it to cpu.") from error
-    return device
-
-
 def module_arrays(module: nn.Module) -> Arrays:
     return {name: tensor.detach().cpu().numpy().copy() for name, tensor in module.state_dict().items()}
 

@@ -21,7 +21,7 @@ from rlcore.rollout.observer import PolicyInput, Spaces
 from rlcore.support.plugins import import_object
 from rlcore.support.settings import Fixed
 from rlcore.support.tensor_file import Arrays, copy_into
-from rlcore.support.torch_steps import descend, seeded_torch, set_learning_rate
+from rlcore.support.torch_steps import descend, find_device, seeded_torch, set_learning_rate
 
 
 class Decision(NamedTuple):
@@ -107,7 +107,7 @@ class ZeroOrder(Learner):
     def __init__(self, config: ZeroOrderConfig, spaces: Spaces, rng: np.random.Generator) -> None:
         refuse_informed_critic(config.kind, spaces)
         self.config, self._actions = config, ActionMap(spaces.action)
-        self._device, self._counts = torch_tools.find_device(config.device), self._actions.choices.tolist()
+        self._device, self._counts = find_device(config.device), self._actions.choices.tolist()
         try:
             with seeded_torch(rng):
                 arguments = spaces.inputs, self._counts

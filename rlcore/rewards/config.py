@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from rlcore.rewards.registry import load_reward
-from rlcore.rollout.collector import LearnedReward
+from rlcore.rewards.registry import NetReward, load_reward
 from rlcore.rollout.observer import Spaces
+from rlcore.rollout.scoring import LearnedReward
 from rlcore.support.settings import FilePath, Fixed, Settings
 
 
@@ -53,4 +53,5 @@ class RewardConfig(Settings):
         ) -> np.ndarray:
             return reward(state, action, reached, self.is_done(terminated, truncated)).astype(float)
 
-        return LearnedReward(learned, self.weight)
+        is_pure = isinstance(reward.function, NetReward) and not self.options.get("update_stats")
+        return LearnedReward(learned, self.weight, stepwise=not is_pure)

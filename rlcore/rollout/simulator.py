@@ -9,12 +9,17 @@ from typing import Self
 import numpy as np
 
 from rlcore.contexts.space import ContextSpace
+from rlcore.envs.backends.choice import backend_name
 from rlcore.envs.batch import Batch
 from rlcore.envs.build import make_batch
 from rlcore.envs.make import EnvConfig
 from rlcore.rollout.carry import Standing, UnderWay
-from rlcore.rollout.collector import Collector, DrawContexts, LearnedReward
+from rlcore.rollout.collector import Collector
+from rlcore.rollout.ledger import DrawContexts
 from rlcore.rollout.observer import ObservationConfig, Observer
+from rlcore.rollout.scoring import LearnedReward
+
+GPU_WIDTH = 4096
 
 
 class Simulator:
@@ -47,7 +52,8 @@ class Simulator:
             return collector.batch.preferred_size is not None
 
     def rows_for(self, episodes: int) -> int:
-        return min(episodes, self.width)
+        on_a_gpu = backend_name(self.env) in ("torch", "warp") and self.env.device not in (None, "cpu")
+        return min(episodes, GPU_WIDTH if on_a_gpu else self.width)
 
     @contextmanager
     def collector(

@@ -22,6 +22,7 @@ _LEARNERS: dict[str, dict[str, Any]] = {
         "entropy_schedule": "constant",
         "initial_log_std": 0.0,
         "target_kl": None,
+        "encoder": "flat",
     },
 }
 

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import numba
+import numba.extending
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -15,7 +15,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 @cache
 def _checksum_of_all_kernels() -> int:
     sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
-    return zlib.crc32(b"".join(source for source in sources if b"@kernel" in source))
+    return zlib.crc32(b"".join(source for source in sources if b"@kernel" in source or b"@intrinsic" in source))
 
 
 def kernel(function: Function) -> Function:
@@ -32,3 +32,18 @@ def kernel(function: Function) -> Function:
     with suppress(RuntimeError):
         compiled.enable_caching()
     return cast(Function, compiled)
+
+
+def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For what kernels cannot say. Whole numbers that are constants reach `function` as such."""
+    return numba.extending.intrinsic(prefer_literal=True)(function)
+
+
+def pointer_to(compiled: Any, *arguments: Any) -> Any:
+    """A kernel as a value for another kernel, which then has one cached form whichever it is given.
+
+    An exception cannot pass through it: Numba prints that, and returns.
+    """
+    kinds = tuple(map(numba.typeof, arguments))
+    compiled.compile(kinds)
+    return numba.types.CompileResultWAP(compiled.overloads[kinds])

@@ -1,10 +1,22 @@
-"""Seeding torch and stepping an optimiser, for learners and reward nets alike."""
+"""Finding a device, seeding torch and stepping an optimiser."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 import torch
+
+from rlcore.errors import InputError
+
+
+def find_device(name: str, key: str = "learner.device") -> torch.device:
+    try:
+        probe = torch.zeros(1, device=name)
+        probe.cpu()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"{key}: cannot use '{name}' ({cause}). Set it to cpu.") from error
+    return probe.device
 
 
 @contextmanager
@@ -21,7 +33,7 @@ def seeded_torch(rng: np.random.Generator) -> Iterator[None]:
 
 def set_learning_rate(optimiser: torch.optim.Optimizer, rate: float) -> None:
     for group in optimiser.param_groups:
-        group["lr"] = rate
+        group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], torch.Tensor) else rate
 
 
 def descend(optimiser: torch.optim.Optimizer, loss: torch.Tensor) -> float:

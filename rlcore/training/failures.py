@@ -7,7 +7,7 @@ import numpy as np
 from rlcore.config import RunConfig
 from rlcore.contexts.samples_file import read_samples
 from rlcore.errors import InputError
-from rlcore.rollout.collector import DrawContexts
+from rlcore.rollout.ledger import DrawContexts
 
 
 def with_failures(draw: DrawContexts, config: RunConfig, file: str | Path) -> DrawContexts:

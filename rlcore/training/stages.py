@@ -25,7 +25,9 @@ from rlcore.evaluation.episodes import evaluate_actor
 from rlcore.evaluation.statistics import worst_decile
 from rlcore.learners import Budget
 from rlcore.rollout.carry import UnderWay
-from rlcore.rollout.collector import Collector, DrawContexts, Episodes, LearnedReward, OutOfSteps
+from rlcore.rollout.collector import Collector, OutOfSteps
+from rlcore.rollout.ledger import DrawContexts, Episodes
+from rlcore.rollout.scoring import LearnedReward
 from rlcore.rollout.simulator import Simulator
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.journal import EPISODES, Position
@@ -130,7 +132,7 @@ def train(job: Job, start: Path | None, budget: Budget) -> Attempt:
                 )
             if finishes:
                 # Dropping the episodes that are still running would favour short ones.
-                collector.finish(learner.policy(), rng)
+                collector.finish(learner.policy_under_way(), rng)
             collector.require_few_divergences()
         except OutOfSteps:
             out_of_steps = True

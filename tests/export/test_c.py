@@ -23,6 +23,8 @@ CASES = {
     "relu": PENDULUM | {"learner": {"activation": "relu", "hidden": [7, 5]}, "observation": {"history": 1}},
     "discrete": CARTPOLE | {"observation": {"history": 2}},
     "tuple of choices": BLACKJACK | {"observation": {"history": 1}},
+    "gru": PENDULUM | {"learner": {"memory": "gru", "memory_size": 9}},
+    "lstm": CARTPOLE | {"learner": {"memory": "lstm"}, "observation": {"history": 0}},
     "reinforce": CARTPOLE | {"learner": {"kind": "reinforce"}},
     "sac": PENDULUM | {"learner": {"kind": "sb3", "kwargs": {"learning_starts": 390}}},
     "their ppo": PENDULUM | {"learner": {"kind": "sb3", "algorithm": "ppo", "kwargs": {"n_steps": 64}}},

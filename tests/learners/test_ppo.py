@@ -46,14 +46,21 @@ def both_paths(action, **settings):
     return fast, slow, Samples(inputs, actions, log_probabilities + 0.2 * offsets, advantages, targets)
 
 
+def compiled_gradient(learner, samples):
+    path, settings = learner.path, learner.update_settings(0)
+    gradient, sums = np.empty_like(path.parameters), np.zeros(6)
+    for side in (compiled_path.POLICY, compiled_path.CRITIC):
+        compiled_path.add_gradient(
+            path.parameters, path.layout, samples, np.arange(100), settings, side, gradient, sums
+        )
+    return gradient, sums / 100
+
+
 @pytest.mark.parametrize("net", NETS)
 @pytest.mark.parametrize("action", ACTIONS)
 def test_compiled_gradient_is_autograd(action, net):
     fast, slow, samples = both_paths(action, **net)
-    settings, gradient = fast.update_settings(0), np.empty_like(fast.path.parameters)
-    statistics = compiled_path.minibatch_gradient(
-        fast.path.parameters, fast.path.layout, samples, np.arange(100), settings, gradient
-    )
+    settings, (gradient, statistics) = fast.update_settings(0), compiled_gradient(fast, samples)
     loss, expected = slow.path.model.loss([torch.as_tensor(array) for array in samples], settings)
     parts = torch.autograd.grad(loss, list(slow.path.model.parameters()), materialize_grads=True)
     assert gradient == pytest.approx(torch.cat([part.ravel() for part in parts]).numpy(), rel=1e-3, abs=2e-6)
@@ -64,10 +71,7 @@ def test_compiled_gradient_is_autograd(action, net):
 def test_only_means_beyond_the_bounds_are_pulled_back():
     fast, _, samples = both_paths("box", hidden=[], saturation_weight=0.5, entropy_weight=0)
     fast.load(fast.save() | {"policy.net.0.weight": np.zeros((3, 5), "f"), "policy.net.0.bias": np.float32([3, 1, -2])})
-    gradient, indifferent = np.empty_like(fast.path.parameters), samples._replace(advantages=0 * samples.advantages)
-    compiled_path.minibatch_gradient(
-        fast.path.parameters, fast.path.layout, indifferent, np.arange(100), fast.update_settings(0), gradient
-    )
+    gradient, _ = compiled_gradient(fast, samples._replace(advantages=0 * samples.advantages))
     assert gradient[18:21] == pytest.approx([3 - 1.1, 0, -2 + 1.1], abs=1e-5)  # after 3 deviations and 15 weights
 
 
@@ -90,7 +94,18 @@ def test_both_paths_make_the_same_updates(action, settings):
 
 
 @pytest.mark.parametrize(
-    "shape", [(128, 64, 64), (4, 3, 16), (8, 1, 32), (11, 130, 16), (1, 7, 16), (16, 70, 3), (5, 7, 2), (4, 9, 256)]
+    "shape",
+    [
+        (128, 64, 64),
+        (13, 24, 80),
+        (4, 3, 16),
+        (8, 1, 32),
+        (11, 130, 16),
+        (1, 7, 16),
+        (16, 70, 3),
+        (5, 7, 2),
+        (4, 9, 256),
+    ],
 )
 def test_products_match_numpys(shape):
     rng, (rows, inner, columns) = np.random.default_rng(0), shape
@@ -106,9 +121,11 @@ def test_products_match_numpys(shape):
 
 
 def test_tanh_is_accurate_and_keeps_nan():
-    x = np.linspace(-12, 12, 4001, dtype=np.float32)
-    assert [mlp.tanh(value) for value in x] == pytest.approx(np.tanh(x.astype(float)), abs=4e-7)
-    assert np.isnan(mlp.tanh(np.float32("nan")))
+    x = np.linspace(-12, 12, 4000, dtype=np.float32).reshape(-1, 20)  # a whole vector, and four single entries
+    x[7, [0, 19]] = np.nan
+    y = x.copy()
+    mlp.activate_layer(y, np.zeros(20, np.float32), False)
+    assert y == pytest.approx(np.tanh(x.astype(float)), abs=4e-7, nan_ok=True)
 
 
 def test_advantages_by_hand():
@@ -257,7 +274,10 @@ EFFECTS = {
 FAR = np.float32([[1e4, 1e4, 1e4]])
 
 
-@pytest.mark.parametrize("option", sorted(PpoConfig.model_fields.keys() - {"kind", "device"}))
+ELSEWHERE = {"kind", "device", "memory", "memory_size", "memory_steps", "encoder"}  # the last four in test_memory.py
+
+
+@pytest.mark.parametrize("option", sorted(PpoConfig.model_fields.keys() - ELSEWHERE))
 def test_every_option_has_its_effect(option):
     value, holds = EFFECTS[option]
     history = int(option == "history_differences")

@@ -7,7 +7,7 @@ from toys import Steady
 
 from rlcore import RunError
 from rlcore.rollout.actors import Actor
-from rlcore.rollout.collector import LearnedReward
+from rlcore.rollout.scoring import LearnedReward
 
 
 def test_training_episodes_are_not_biased_toward_short_ones():

@@ -1,5 +1,6 @@
 """Which backend steps an environment."""
 
+import copy
 from collections.abc import Mapping
 from importlib.util import find_spec
 
@@ -13,16 +14,17 @@ from rlcore.envs.backends.gym_batch import GymBatch
 from rlcore.envs.backends.vector_batch import VectorBatch
 from rlcore.envs.backends.workers import WorkerBatch
 from rlcore.envs.batch import Batch
+from rlcore.envs.compiled_task import CompiledTask, dynamics_of
 from rlcore.envs.make import EnvConfig, factory_of
 from rlcore.envs.physics.knobs import Knob, bind_all
 from rlcore.envs.physics.randomized import RandomizedEnv
-from rlcore.errors import InputError, suggest
+from rlcore.errors import InputError, describe, suggest
 from rlcore.support.plugins import find_kind
 from rlcore.support.settings import canonical
 
 Parameters = Mapping[str, ParameterConfig]
 
-BUILT_IN = ("auto", "gymnasium", "mujoco", "vector")
+BUILT_IN = ("auto", "gymnasium", "mujoco", "warp", "torch", "vector")
 # Each twin, and the keyword arguments that it understands besides its constants.
 _TWINS = {
     "CartPole-v1": (classic.CARTPOLE, set()),
@@ -32,7 +34,7 @@ _TWINS = {
 
 
 def backend_name(config: EnvConfig) -> str:
-    """As `env.backend` says, except that `auto` becomes `vector` for what only exists as a vector."""
+    """As `env.backend` says, except that `auto` becomes `vector` or `torch` for what only exists as that."""
     if ":" in config.backend:
         return config.backend
     if (name := canonical(config.backend)) not in BUILT_IN:
@@ -41,12 +43,14 @@ def backend_name(config: EnvConfig) -> str:
         factory, spec = factory_of(config.id), gymnasium.registry.get(config.id)
         if (isinstance(factory, type) and issubclass(factory, VectorEnv)) or (spec and not spec.entry_point):
             return "vector"
+        if hasattr(factory, "capturable"):  # a TensorSimulator, told without importing torch
+            return "torch"
     return name
 
 
 def has_single_env(config: EnvConfig) -> bool:
     """Whether `make_env` gives what the backend steps."""
-    return backend_name(config) in ("auto", "gymnasium", "mujoco")
+    return backend_name(config) in ("auto", "gymnasium", "mujoco", "warp")
 
 
 def make_backend(config: EnvConfig, parameters: Parameters, size: int) -> Batch:
@@ -55,25 +59,59 @@ def make_backend(config: EnvConfig, parameters: Parameters, size: int) -> Batch:
         return _plug_in(config, parameters, size)
     if name == "vector":
         return VectorBatch(config, parameters, size)
+    if name == "torch":
+        return _tensor_batch(config, parameters, size)
     if name == "auto" and (dynamics := compiled_twin(config, parameters)):
         return CompiledBatch(dynamics, RandomizedEnv(config, parameters), parameters, size)
-    if "render_mode" not in config.kwargs and (name == "mujoco" or (name == "auto" and config.compiled)):
+    if "render_mode" not in config.kwargs and (name in ("mujoco", "warp") or (name == "auto" and config.compiled)):
         if isinstance(batch := _batched_mujoco(config, parameters, size), Batch):
             return batch
-        if name == "mujoco":
-            raise InputError(f"env.backend: mujoco {batch}. Leave it at `auto`.")
+        if name != "auto":
+            raise InputError(f"env.backend: {name} {batch}. Leave it at `auto`.")
     return (WorkerBatch if config.workers else GymBatch)(config, parameters, size)
 
 
 def compiled_twin(config: EnvConfig, parameters: Parameters) -> Dynamics | None:
     """None unless the twin would do exactly what Gymnasium's environment does."""
-    if config.id not in _TWINS or not config.compiled or config.wrappers or config.workers:
+    if not config.compiled or config.wrappers or config.workers:
         return None
-    dynamics, options = _TWINS[config.id]
+    if isinstance(task := factory_of(config.id), type) and issubclass(task, CompiledTask):
+        dynamics, options = dynamics_of(task), set[str]()
+    elif config.id in _TWINS:
+        dynamics, options = _TWINS[config.id]
+    else:
+        return None
     covered = all(
         not (p.setter or p.labels) and (p.path or name) in dynamics.constants for name, p in parameters.items()
     )
     return dynamics if covered and config.kwargs.keys() <= {*options, *dynamics.constants} else None
+
+
+def _tensor_batch(config: EnvConfig, parameters: Parameters, size: int) -> Batch:
+    from rlcore.envs.tensors.batch import TensorBatch
+    from rlcore.envs.tensors.simulator import TensorSimulator
+    from rlcore.envs.tensors.twins import TWINS
+    from rlcore.support.torch_steps import find_device
+
+    if config.wrappers or config.workers:
+        raise InputError("env.backend: torch takes no wrappers or workers.")
+    device, factory = find_device(config.device or "cpu", "env.device"), factory_of(config.id)
+    if config.id in TWINS:
+        original = RandomizedEnv(config, parameters)
+        if (dynamics := compiled_twin(config.with_derived(compiled=True), parameters)) is None:
+            raise InputError(
+                f"env.backend: the torch twin of {config.id} only has {', '.join(_TWINS[config.id][0].constants)}."
+            )
+        return TensorBatch(config, TWINS[config.id](size, device, original, dynamics.constants), parameters)
+    if not (isinstance(factory, type) and issubclass(factory, TensorSimulator)):
+        raise InputError(f"env.backend: torch needs a subclass of rlcore.envs.TensorSimulator, or {', '.join(TWINS)}.")
+    try:
+        simulator = factory(size, device, **copy.deepcopy(config.kwargs))
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"env: cannot make {config.id} ({describe(error)}). Check env.id and env.kwargs.") from error
+    return TensorBatch(config, simulator, parameters)
 
 
 def _batched_mujoco(config: EnvConfig, parameters: Parameters, size: int) -> Batch | str:

@@ -32,11 +32,11 @@ class Dynamics:
     reset: Callable[..., None]
     """(mask, rows)"""
     step: Callable[..., None]
-    """(running, actions, rows, rewards, terminated, success)"""
+    """(running, actions, rows, rewards, terminated, success), with the actions as (n, size) float64"""
 
 
 @kernel
-def _keep_time(running: np.ndarray, elapsed: np.ndarray, limit: int, terminated: np.ndarray) -> np.ndarray:
+def keep_time(running: np.ndarray, elapsed: np.ndarray, limit: int, terminated: np.ndarray) -> np.ndarray:
     truncated = np.zeros(len(running), np.bool_)
     for row in range(len(running)):
         if running[row]:
@@ -54,9 +54,9 @@ class CompiledBatch(Batch):
         self.size, self.max_episode_steps = size, time_limit(twin.env)
         self.observation_space, self.action_space = twin.env.observation_space, twin.env.action_space
         (self.nominal, self.allowed), self._dt = twin.described(), twin.dt
-        self._columns = np.array([dynamics.constants.index(p.path or n) for n, p in parameters.items()], int)
-        self._units = np.array([knob.unit for knob in twin.knobs.values()])
-        self._dynamics = dynamics
+        self.columns = np.array([dynamics.constants.index(p.path or n) for n, p in parameters.items()], int)
+        self.units = np.array([knob.unit for knob in twin.knobs.values()])
+        self.dynamics = dynamics
         self.rows = Rows(
             constants=np.tile([float(getattr(twin.env.unwrapped, name)) for name in dynamics.constants], (size, 1)),
             streams=np.zeros(size, np.uint64),
@@ -64,22 +64,23 @@ class CompiledBatch(Batch):
             observations=np.zeros((size, *(self.observation_space.shape or ())), np.float32),
         )
         self._running = np.zeros(size, bool)
-        self._elapsed = np.zeros(size, np.int64)
+        self.elapsed = np.zeros(size, np.int64)
         self._unreported = np.full(size, np.nan)
 
     def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> RawObservation:
         chosen = mask.nonzero()[0]
-        self.rows.constants[chosen[:, None], self._columns] = values[chosen] * self._units
+        self.rows.constants[chosen[:, None], self.columns] = values[chosen] * self.units
         self.rows.streams[chosen] = seeds[chosen]
         self._running[chosen] = True
-        self._elapsed[chosen] = 0
-        self._dynamics.reset(mask, self.rows)
+        self.elapsed[chosen] = 0
+        self.dynamics.reset(mask, self.rows)
         return RawObservation(self.rows.observations.copy())
 
     def step(self, actions: np.ndarray) -> StepResult:
         rewards, terminated, success = np.zeros(self.size), np.zeros(self.size, bool), self._unreported.copy()
-        self._dynamics.step(self._running, actions, self.rows, rewards, terminated, success)
-        truncated = _keep_time(self._running, self._elapsed, self.max_episode_steps or -1, terminated)
+        numbers = np.ascontiguousarray(actions, float).reshape(self.size, -1)
+        self.dynamics.step(self._running, numbers, self.rows, rewards, terminated, success)
+        truncated = keep_time(self._running, self.elapsed, self.max_episode_steps or -1, terminated)
         return StepResult(RawObservation(self.rows.observations.copy()), rewards, terminated, truncated, success)
 
     def halt(self) -> None:

@@ -14,6 +14,8 @@ from rlcore.envs.physics.mjcf.adapter import Mujoco
 from rlcore.envs.physics.randomized import RandomizedEnv
 from rlcore.envs.robots.robot import Robot, attach, first_key, rows_of
 from rlcore.errors import InputError, describe
+from rlcore.support.plugins import import_extra
+from rlcore.support.settings import canonical
 from rlcore.support.threads import cores
 
 _NO_STAGE, _VELOCITIES = int(mujoco.mjtStage.mjSTAGE_NONE), int(mujoco.mjtStage.mjSTAGE_VEL)
@@ -30,7 +32,12 @@ class MujocoBatch(Batch):
         self.observation_space, self.action_space = twin.env.observation_space, twin.env.action_space
         self.nominal, self.allowed = twin.described()
         self.robot, self._editor, self._pushes = robot, adapter.editor, adapter.pushes
-        self.sim = mujoco.batch.Batch(adapter.model, size, min(config.threads or cores(), size), persistent=True)
+        threads = min(config.threads or cores(), size)
+        if canonical(config.backend) == "warp":
+            worlds = import_extra("rlcore.envs.backends.warp_worlds", "warp").WarpWorlds
+            self.sim = worlds(adapter.model, size, threads, config.device or "cpu")
+        else:
+            self.sim = mujoco.batch.Batch(adapter.model, size, threads, persistent=True)
         self._own, self._key = self._editor.read(adapter.model), first_key(robot, adapter.model)
         self._fields = [(self.sim.expand(name), *where) for name, where in self._editor.fields.items()]
         self._fields = [(array.reshape(size, -1, copy=False), at, span) for array, at, span in self._fields]

@@ -1,7 +1,6 @@
 """A batch with effects between it and the policy."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Discrete, MultiDiscrete
@@ -11,38 +10,14 @@ from rlcore.envs import noise
 from rlcore.envs.batch import Batch, Observations, RawObservation, StepResult
 from rlcore.envs.effects.delay import DelayLine
 from rlcore.envs.effects.kinds import (
-    MAX_DELAY,
     ON_OBSERVATIONS,
-    channels_of,
-    effect_knob,
     has_floats,
-    steps_per_unit,
     width_of,
 )
-from rlcore.envs.physics.knobs import bind_all
+from rlcore.envs.effects.plan import Plan
 from rlcore.envs.spaces import ActionMap, choices, leaves, map_observations
 
 _OWN_STREAM = np.uint64(1 << 62)  # keeps our noise apart from a compiled environment's, which has the same seed
-
-
-class _Sources(NamedTuple):
-    """The parameters of one effect."""
-
-    columns: np.ndarray
-    channels: np.ndarray
-    """(parameters, channels), 1 where a parameter acts."""
-    scales: np.ndarray
-    rounded: np.ndarray
-
-    def combined(self, effect: str, values: np.ndarray) -> np.ndarray:
-        """(rows, channels). Where several act on a channel, they act one after another."""
-        values = values[:, self.columns]
-        if effect.endswith("delay"):
-            steps = np.where(self.rounded, np.rint(values), np.round(values * self.scales, 9))
-            return np.minimum(np.maximum(steps, 0) @ self.channels, MAX_DELAY)
-        if effect.endswith("gain"):
-            return np.where(self.channels, values[:, :, None], 1.0).prod(1)
-        return np.sqrt(values**2 @ self.channels) if effect.endswith("noise") else values @ self.channels
 
 
 class EffectsBatch(Batch):
@@ -53,20 +28,8 @@ class EffectsBatch(Batch):
         self.observation_space, self.action_space = inner.observation_space, inner.action_space
         self.independent_rows, self.preferred_size = inner.independent_rows, inner.preferred_size
         self._actions = ActionMap(self.action_space)
-        ours = {name: parameter for name, parameter in parameters.items() if name not in inner.nominal}
-        knobs = bind_all(ours, lambda effect, parameter: effect_knob(effect, parameter, inner))
-        self.nominal = inner.nominal | {name: knob.nominal for name, knob in knobs.items()}
-        self.allowed = {**inner.allowed, **{name: knob.allowed for name, knob in knobs.items()}}
-        self._theirs = np.flatnonzero([name not in ours for name in parameters])
-
-        by_effect: dict[str, list[tuple]] = {}
-        for column, (name, p) in enumerate(parameters.items()):
-            if name in ours:
-                row = column, channels_of(p.path or name, p, inner) * 1.0, steps_per_unit(p, inner)
-                by_effect.setdefault(p.path or name, []).append((*row, p.unit in (None, "steps")))
-        self._sources = {
-            effect: _Sources(*map(np.array, zip(*rows, strict=True))) for effect, rows in by_effect.items()
-        }
+        plan = Plan(inner, parameters)
+        self.nominal, self.allowed, self._theirs, self._sources = plan.nominal, plan.allowed, plan.theirs, plan.sources
         self._levels = {effect: np.zeros((self.size, x.channels.shape[1])) for effect, x in self._sources.items()}
         """Each effect's strength, for every row and channel."""
         self._senses = bool(self._levels.keys() & ON_OBSERVATIONS.keys())

@@ -162,6 +162,7 @@ class Ant(Walker2d):
         self._x = self.sim.xpos[:, self.model.body(self.original._main_body).id, 0]
         self._forces, self._scratch = np.zeros((self.size, self.model.nbody, 6)), mujoco.MjData(self.model)
         self._times = np.zeros(self.size)
+        self._given_forces = None if getattr(self.sim, "persistent", True) else self.sim.cfrc_ext  # by Warp
 
     def _limit_health(self) -> None:
         self._narrow(2, tuple(np.nextafter(self.original._healthy_z_range, [-np.inf, np.inf])))  # the ends count
@@ -172,7 +173,10 @@ class Ant(Walker2d):
 
     def _effort(self, actions: np.ndarray) -> np.ndarray:
         # A batch cannot call mj_rnePostConstraint, and the external forces depend on no parameter once it has stepped.
-        for row in np.flatnonzero(self.sim.time != self._times):
+        stepped = np.flatnonzero(self.sim.time != self._times)
+        if self._given_forces is not None:
+            self._forces[stepped], stepped = self._given_forces[stepped], stepped[:0]
+        for row in stepped:
             mujoco.mj_rnePostConstraint(self.model, self.sim.get_data(row, self._scratch))
             self._forces[row] = self._scratch.cfrc_ext
         self._times[:] = self.sim.time

@@ -22,7 +22,7 @@ from rlcore.rollout.collector import Collector
 from rlcore.rollout.history import cleared, pushed
 from rlcore.rollout.observer import PolicyInput, Spaces
 from rlcore.support.tensor_file import Arrays, under_prefix, with_prefix
-from rlcore.support.torch_steps import descend, seeded_torch, set_learning_rate
+from rlcore.support.torch_steps import descend, find_device, seeded_torch, set_learning_rate
 
 
 def choose_commands(
@@ -47,7 +47,7 @@ class Dqn(Learner):
             raise InputError(f"learner.encoder: {config.encoder} does not fit these observations. Use {fitting}.")
         refuse_informed_critic(config.kind, spaces)
         self.config, self.actions = config, ActionMap(spaces.action)
-        self._device = torch_tools.find_device(config.device)
+        self._device = find_device(config.device)
         with seeded_torch(rng):
             self.online = QNetwork(config, spaces.inputs, self.actions.outputs).to(self._device)
         if config.pretrained_embeddings and not isinstance(self.online.encoder, Recurrent):

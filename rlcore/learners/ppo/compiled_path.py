@@ -12,11 +12,15 @@ from rlcore.learners.ppo import mlp
 from rlcore.learners.ppo.config import ADAM_BETAS, ADAM_EPSILON, SATURATION, STATISTICS, Samples, UpdateSettings
 from rlcore.learners.sampling import HALF_LOG_TWO_PI, log_sum_exp
 from rlcore.support.jit import kernel
+from rlcore.support.rendezvous import meet, side_by_side
 from rlcore.support.tensor_file import Arrays, copy_into
+from rlcore.support.threads import allowed_threads, cores
 
 f32 = np.float32
 _POLICY_LOSS, _VALUE_LOSS, _ENTROPY, _APPROX_KL, _CLIP_FRACTION, _GRADIENT_NORM = range(len(STATISTICS))
 _STATISTICS = len(STATISTICS)
+POLICY, CRITIC, BOTH = range(3)
+_PADDED = 16  # statistics of one side, so that the two share no cache line
 
 
 class Layout(NamedTuple):
@@ -104,7 +108,7 @@ def _categorical_errors(
 
 
 @kernel
-def _gather(inputs: np.ndarray, picked: np.ndarray, width: int) -> np.ndarray:
+def gather(inputs: np.ndarray, picked: np.ndarray, width: int) -> np.ndarray:
     result = np.empty((len(picked), width), f32)
     for row, sample in enumerate(picked):
         for column in range(width):
@@ -113,45 +117,39 @@ def _gather(inputs: np.ndarray, picked: np.ndarray, width: int) -> np.ndarray:
 
 
 @kernel
-def minibatch_gradient(
+def add_gradient(
     parameters: np.ndarray,
     layout: Layout,
     samples: Samples,
     picked: np.ndarray,
     settings: UpdateSettings,
+    side: int,
     gradient: np.ndarray,
-) -> np.ndarray:
-    """Write the loss's gradient on the samples `picked` into `gradient`; returns `STATISTICS`."""
+    statistics: np.ndarray,
+) -> None:
+    """Write one side's part of the loss's gradient on the samples `picked`, and add its sums to `statistics`."""
     policy_start, critic_start, policy_sizes, critic_sizes, relu, choices = layout
-    rows, statistics = len(picked), np.zeros(_STATISTICS)
-    layers, scratch = mlp.workspace(policy_sizes, rows), mlp.workspace(policy_sizes, rows)
-
-    weights, x = parameters[policy_start:critic_start], _gather(samples.inputs, picked, policy_sizes[0])
-    outputs = mlp.forward(weights, policy_sizes, relu, x, layers)
-    if len(choices):
-        errors = _categorical_errors(outputs, choices, samples, picked, settings, statistics)
+    rows, sizes = len(picked), policy_sizes if side == POLICY else critic_sizes
+    start, end = (policy_start, critic_start) if side == POLICY else (critic_start, len(parameters))
+    layers, scratch = mlp.workspace(sizes, rows), mlp.workspace(sizes, rows)
+    weights, x = parameters[start:end], gather(samples.inputs, picked, sizes[0])
+    errors = mlp.forward(weights, sizes, relu, x, layers)
+    if side == CRITIC:
+        for row, sample in enumerate(picked):
+            miss = errors[row, 0] - samples.value_targets[sample]
+            statistics[_VALUE_LOSS] += miss * miss
+            errors[row, 0] = 2 * settings.value_weight * miss / rows
+    elif len(choices):
+        errors = _categorical_errors(errors, choices, samples, picked, settings, statistics)
     else:
         log_std, by_log_std = parameters[:policy_start], gradient[:policy_start]
-        errors = _gaussian_errors(outputs, log_std, samples, picked, settings, by_log_std, statistics)
-    mlp.backward(weights, policy_sizes, relu, x, layers, errors, scratch, gradient[policy_start:critic_start])
-
-    # The critic has the policy's hidden widths and one output, so the workspaces fit it too.
-    weights, x = parameters[critic_start:], _gather(samples.inputs, picked, critic_sizes[0])
-    errors = mlp.forward(weights, critic_sizes, relu, x, layers)
-    for row, sample in enumerate(picked):
-        miss = errors[row, 0] - samples.value_targets[sample]
-        statistics[_VALUE_LOSS] += miss * miss
-        errors[row, 0] = 2 * settings.value_weight * miss / rows
-    mlp.backward(weights, critic_sizes, relu, x, layers, errors, scratch, gradient[critic_start:])
-
-    statistics /= rows
-    statistics[_GRADIENT_NORM] = math.sqrt(np.dot(gradient, gradient))
-    return statistics
+        errors = _gaussian_errors(errors, log_std, samples, picked, settings, by_log_std, statistics)
+    mlp.backward(weights, sizes, relu, x, layers, errors, scratch, gradient[start:end])
 
 
 @kernel
-def _adam(state: np.ndarray, gradient: np.ndarray, scale: np.float32, rate: float, step: int) -> None:
-    parameters, mean, square = state[0], state[1], state[2]
+def _adam(state: np.ndarray, first: int, gradient: np.ndarray, scale: np.float32, rate: float, step: int) -> None:
+    parameters, mean, square = state[0, first:], state[1, first:], state[2, first:]
     step_size = f32(rate / (1 - ADAM_BETAS[0] ** step))
     correction = f32(1 / math.sqrt(1 - ADAM_BETAS[1] ** step))
     for index in range(len(gradient)):
@@ -169,18 +167,37 @@ def _update(
     samples: Samples,
     orders: np.ndarray,
     settings: UpdateSettings,
+    gradients: np.ndarray,
+    sums: np.ndarray,
+    board: np.ndarray,
+    side: int,
 ) -> tuple[np.ndarray, int]:
-    gradient, totals, taken = np.empty_like(state[0]), np.zeros(_STATISTICS), 0
+    """One thread does `BOTH` sides, or two do one each, with the same result.
+
+    They meet once for each minibatch. `gradients` and `sums` alternate, since one may still be reading the last.
+    """
+    totals, taken = np.zeros(_STATISTICS), 0
+    first = layout.critic_start if side == CRITIC else 0
+    last = layout.critic_start if side == POLICY else state.shape[1]
     for order in orders:
         for start in range(0, len(order), settings.minibatch):
-            picked = order[start : start + settings.minibatch]
-            statistics = minibatch_gradient(state[0], layout, samples, picked, settings, gradient)
-            if taken and statistics[_APPROX_KL] > settings.target_kl:
+            picked, turn = order[start : start + settings.minibatch], 0 if side == BOTH else taken % 2
+            gradient = gradients[turn]
+            for each in range(BOTH):
+                if side in (each, BOTH):
+                    sums[turn, each] = 0
+                    add_gradient(state[0], layout, samples, picked, settings, each, gradient, sums[turn, each])
+            if side != BOTH:
+                meet(board, side, taken + 1)
+            norm = math.sqrt(np.dot(gradient, gradient))
+            if taken and sums[turn, POLICY, _APPROX_KL] / len(picked) > settings.target_kl:
                 return totals, taken
-            totals += statistics
+            for index in range(_GRADIENT_NORM):
+                totals[index] += (sums[turn, POLICY, index] + sums[turn, CRITIC, index]) / len(picked)
+            totals[_GRADIENT_NORM] += norm
             taken += 1
-            scale = min(settings.max_gradient_norm / (statistics[_GRADIENT_NORM] + 1e-6), 1.0)
-            _adam(state, gradient, f32(scale), settings.learning_rate, step + taken)
+            scale = f32(min(settings.max_gradient_norm / (norm + 1e-6), 1.0))
+            _adam(state, first, gradient[first:last], scale, settings.learning_rate, step + taken)
     return totals, taken
 
 
@@ -216,7 +233,12 @@ class CompiledPath:
 
     def update(self, samples: Samples, orders: np.ndarray, settings: UpdateSettings) -> tuple[np.ndarray, int]:
         """One epoch for each row of `orders`; returns the summed `STATISTICS` and the gradient steps taken."""
-        totals, taken = _update(self._state, int(self._step), self.layout, samples, orders, settings)
+        gradients, sums = np.empty((2, len(self.parameters)), f32), np.empty((2, 2, _PADDED))
+        given = self._state, int(self._step), self.layout, samples, orders, settings, gradients, sums
+        if min(allowed_threads.get(), cores()) > 1:
+            totals, taken = side_by_side(lambda board, side: _update(*given, board, side))
+        else:
+            totals, taken = _update(*given, np.zeros(0, np.int64), BOTH)
         self._step += taken
         return totals, taken
 

@@ -1,11 +1,13 @@
 """PPO's options, and the records that pass between the learner and its two paths."""
 
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
+from gymnasium import Space
 from pydantic import Field, model_validator
 
 from rlcore.learners.base import MAX_ENVS, LearnerConfig, Schedule, Widths
+from rlcore.learners.images import has_images
 from rlcore.support.settings import Fixed, Initial, Operational
 
 ADAM_BETAS = (0.9, 0.999)
@@ -62,12 +64,20 @@ class PpoConfig(LearnerConfig):
     """Between those layers. Unless set, `tanh` where the actions are discrete."""
     initial_log_std: Annotated[float, Initial] = Field(-0.5, ge=-20, le=5)
     """Of continuous actions, which span -1 to 1 between their bounds."""
+    memory: Annotated[Literal["gru", "lstm"] | None, Fixed] = None
+    """A recurrent layer before the policy's layers, and one before the critic's."""
+    memory_size: Annotated[int, Fixed] = Field(64, ge=1, le=4096)
+    """Its units."""
+    memory_steps: int = Field(64, ge=2, le=10_000)
+    """The most steps that a gradient passes back through. The state itself lasts a whole episode."""
+    encoder: Annotated[Literal["flat", "conv"], Fixed] = "flat"
+    """`conv` puts each image among the observations through a small convolutional net. Unless set, if there is one."""
     network: Annotated[str | None, Fixed] = None
     """`module:function`; `function(inputs, outputs)` gives a torch module, for the policy and for the critic."""
     device: Annotated[str, Operational] = "cpu"
     """A torch device, such as `cuda`."""
     compiled: bool = True
-    """Set to false to use the torch path, which `network` and other devices always do."""
+    """Set to false to use the torch path, which `memory`, `conv`, `network` and other devices always do."""
 
     @model_validator(mode="after")
     def _rollout_fits(self) -> Self:
@@ -75,11 +85,33 @@ class PpoConfig(LearnerConfig):
             raise ValueError(f"`rollout_steps` must be at least `envs` ({self.envs})")
         if self.epochs * self.rollout_steps > MAX_UPDATE_STEPS:
             raise ValueError(f"`epochs` times `rollout_steps` is over the limit of {MAX_UPDATE_STEPS:,}")
+        if not self.memory and (idle := {"memory_size", "memory_steps"} - self.at_defaults()):
+            raise ValueError(f"`{min(idle)}` needs `memory: gru` or `memory: lstm`")
         return self
+
+    @property
+    def has_trunk(self) -> bool:
+        return bool(self.memory) or self.encoder == "conv"
+
+    def for_observations(self, space: Space) -> Self:
+        return self.with_defaults(encoder="conv") if has_images(space) and not self.network else self
+
+    def default_history(self) -> int:
+        """A memory can only infer the physics if it is told what was done."""
+        return int(bool(self.memory))
+
+
+class Memories(NamedTuple):
+    """What a rollout's recurrent layers began each step with."""
+
+    states: Any
+    """(steps, state), in the order of `Samples`."""
+    first: np.ndarray
+    """(time, rows): an episode begins here."""
 
 
 class Samples(NamedTuple):
-    """A rollout, flattened; all float32."""
+    """A rollout, flattened from (time, rows); all float32, and tensors if it was collected on a device."""
 
     inputs: np.ndarray  # (n, critic inputs), normalised; the policy reads the leading columns
     actions: np.ndarray  # (n, action size), before scaling; indices if discrete

@@ -1,7 +1,9 @@
-"""PPO's inner loop: collect a rollout, estimate advantages, update."""
+"""PPO's inner loop: collect a rollout, update, and again."""
 
 import math
 from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -10,34 +12,32 @@ import numpy as np
 from rlcore.envs.spaces import ActionMap
 from rlcore.learners import sampling
 from rlcore.learners.base import Budget, Learner, scheduled
+from rlcore.learners.images import fix_pixel_scales
 from rlcore.learners.network import PolicyNetwork, saved_mlp
-from rlcore.learners.normalise import (
-    CLIP,
-    history_differences,
-    inverse_deviation,
-    new_moments,
-    normalise,
-    update_moments,
-)
-from rlcore.learners.ppo import maths
+from rlcore.learners.normalise import Scaler, new_moments, scaled
 from rlcore.learners.ppo.compiled_path import CompiledPath
-from rlcore.learners.ppo.config import STATISTICS, PpoConfig, Samples, UpdateSettings
-from rlcore.rollout.actors import ActionFunction
+from rlcore.learners.ppo.config import STATISTICS, PpoConfig, UpdateSettings
+from rlcore.learners.ppo.host_rollout import HostRollouts
+from rlcore.rollout.actors import ActionFunction, Actor
 from rlcore.rollout.collector import Collector
+from rlcore.rollout.history import cleared
 from rlcore.rollout.observer import PolicyInput, Spaces
 from rlcore.support.tensor_file import Arrays, copy_into
 
 if TYPE_CHECKING:
+    from rlcore.learners.ppo.device_rollout import DeviceRollouts
     from rlcore.learners.ppo.torch_path import TorchPath
 
 SHORTEST_ROLLOUT = 16  # steps of each row
+_STATES = "memory.states"
 
 
-def initial_weights(config: PpoConfig, spaces: Spaces, rng: np.random.Generator) -> Arrays:
+def initial_weights(
+    config: PpoConfig, actions: ActionMap, rng: np.random.Generator, policy_inputs: int, critic_inputs: int
+) -> Arrays:
     """Orthogonal layers, the policy's last one small so that it starts undecided (Engstrom et al., 2020)."""
-    actions = ActionMap(spaces.action)
     weights = {"policy.log_std": np.full(actions.size * actions.continuous, config.initial_log_std)}
-    nets = ("policy.net", spaces.inputs, actions.outputs, 0.01), ("critic", spaces.critic_inputs, 1, 1.0)
+    nets = ("policy.net", policy_inputs, actions.outputs, 0.01), ("critic", critic_inputs, 1, 1.0)
     for net, first, last, last_gain in nets:
         for layer, (inputs, outputs) in enumerate(pairwise([first, *config.hidden, last])):
             q, r = np.linalg.qr(rng.standard_normal((max(inputs, outputs), min(inputs, outputs))))
@@ -54,16 +54,22 @@ class Ppo(Learner):
     def __init__(self, config: PpoConfig, spaces: Spaces, rng: np.random.Generator) -> None:
         self.config, self.spaces = config, spaces
         self.actions = ActionMap(spaces.action)
-        self.input_moments, self._return_moments = new_moments(spaces.critic_inputs), new_moments(1)
-        self._history_columns = spaces.observation_columns() if spaces.history and config.history_differences else None
-        weights = None if config.network else initial_weights(config, spaces, rng)
+        self.input_moments, self.return_moments = new_moments(spaces.critic_inputs), new_moments(1)
+        if config.encoder == "conv":
+            fix_pixel_scales(self.input_moments, spaces)
+        columns = spaces.observation_columns()[: None if config.history_differences else 1]
+        self.scaler = Scaler(self.input_moments, config.normalise_epsilon, columns)
+        self.states = np.zeros((0, 0), np.float32)
+        """Of the recurrent layers, in the training episodes that are under way."""
+        first_weights = partial(initial_weights, config, self.actions, rng)
         self.path: CompiledPath | TorchPath
-        if weights and config.compiled and config.device == "cpu":
+        if config.compiled and config.device == "cpu" and not (config.network or config.has_trunk):
+            weights = first_weights(spaces.inputs, spaces.critic_inputs)
             self.path = CompiledPath(weights, config.activation == "relu", self.actions.choices)
         else:
             from rlcore.learners.ppo import torch_path  # importing torch takes seconds
 
-            self.path = torch_path.TorchPath(config, spaces, weights, rng)
+            self.path = torch_path.TorchPath(config, spaces, first_weights, rng)
 
     @staticmethod
     def derived_settings(max_episode_steps: int | None, actions: ActionMap, rows: int | None) -> dict[str, Any]:
@@ -72,18 +78,18 @@ class Ppo(Learner):
         if actions.continuous and actions.size > 2:
             # A step's KL and the entropy are sums over the actions, and noise on all of them at once topples a robot.
             pairs, own = actions.size / 2, PpoConfig(kind="ppo")
-            scaled = {
+            adjusted = {
                 "learning_rate": own.learning_rate / math.sqrt(pairs),
                 "entropy_weight": own.entropy_weight / pairs,
                 "initial_log_std": own.initial_log_std - math.log(pairs) / 4,
             }
-            settings |= {name: float(f"{value:.2g}") for name, value in scaled.items()}
+            settings |= {name: float(f"{value:.2g}") for name, value in adjusted.items()}
         return settings | ({"envs": rows, "rollout_steps": max(SHORTEST_ROLLOUT * rows, 2048)} if rows else {})
 
     @staticmethod
     def rewire_critic(arrays: Arrays, spaces: Spaces, sources: Sequence[int | None]) -> Arrays:
         """A new parameter begins with weights of zero."""
-        if "critic.0.weight" not in arrays:
+        if "critic.0.weight" not in arrays or any(name.startswith("critic.trunk.") for name in arrays):
             return Learner.rewire_critic(arrays, spaces, sources)
         columns = [*range(spaces.inputs), *(-1 if place is None else spaces.inputs + place for place in sources)]
         index = sum(name.startswith("policy.") for name in arrays) - 1  # of the optimiser's entry for that layer
@@ -99,18 +105,31 @@ class Ppo(Learner):
         config = self.config
         steps = max(budget.steps // collector.size, 1)
         rollouts = max(round(steps * collector.size / config.rollout_steps), 1)
-        carried_returns = np.zeros(collector.size)
         totals, gradient_steps = np.zeros(len(STATISTICS)), 0
         collector.carry_on()
-        for start, end in pairwise(steps * index // rollouts for index in range(rollouts + 1)):
-            settings = self.update_settings(budget.progress(collector.steps))
-            samples = self._collect(collector, end - start, carried_returns, rng)
-            orders = np.stack([rng.permutation(len(samples.inputs)) for _ in range(config.epochs)])
-            summed, taken = self.path.update(samples, orders, settings)
-            totals += summed
-            gradient_steps += taken
+        path: Any = self.path
+        if config.memory and len(self.states) != collector.size:
+            self.states = np.zeros((collector.size, path.state_size), np.float32)
+        with closing(self.rollouts(collector, math.ceil(steps / rollouts), rng)) as source:
+            for start, end in pairwise(steps * index // rollouts for index in range(rollouts + 1)):
+                settings = self.update_settings(budget.progress(collector.steps))
+                samples, memories = source.collect(end - start)
+                if memories:
+                    summed, taken = path.update_in_sequences(samples, memories, rng, settings)
+                else:
+                    summed, taken = path.update(samples, source.orders(len(samples.inputs)), settings)
+                totals += summed
+                gradient_steps += taken
         statistics = dict(zip(STATISTICS, totals / gradient_steps, strict=True))
         return statistics | {"gradient_steps": gradient_steps, "learning_rate": settings.learning_rate}
+
+    def rollouts(self, collector: Collector, longest: int, rng: np.random.Generator) -> "HostRollouts | DeviceRollouts":
+        if collector.batch.on_device and not isinstance(self.path, CompiledPath):
+            from rlcore.learners.ppo.device_rollout import DeviceRollouts
+
+            if DeviceRollouts.suits(self.path, collector):
+                return DeviceRollouts(self, self.path, collector, longest, rng)
+        return HostRollouts(self, collector, rng)
 
     def update_settings(self, progress: float) -> UpdateSettings:
         config = self.config
@@ -125,75 +144,55 @@ class Ppo(Learner):
             minibatch=config.minibatch,
         )
 
-    def _collect(
-        self, collector: Collector, steps: int, carried_returns: np.ndarray, rng: np.random.Generator
-    ) -> Samples:
-        config, moments, log_std = self.config, self.input_moments, self.path.log_std
-        records = []
-        for noise in sampling.noise(self.actions, (steps, collector.size), rng):
-            view = collector.view
-            features = self._features(view.critic_inputs)
-            if config.normalise_observations:
-                update_moments(moments, features)
-            seen = normalise(moments, features, config.normalise_epsilon)
-            policy_inputs = np.ascontiguousarray(seen[:, : self.spaces.inputs])
-            outputs = self.path.policy_outputs(policy_inputs)
-            chosen, log_probability = sampling.choose(outputs, log_std, self.actions.choices, noise)
-            *result, reached = collector.step(self.actions(chosen))
-            records.append((seen, chosen, log_probability, *result, reached.critic_inputs))
-        columns = map(np.array, zip(*records, strict=True))
-        inputs, actions, log_probabilities, rewards, terminated, truncated, next_inputs = columns
+    def policy(self) -> Actor | ActionFunction:
+        if self.config.memory:
+            assert not isinstance(self.path, CompiledPath)
+            return _RememberingActor(self, self.path)
+        return lambda view, rng: self.decide(self.path.policy_outputs(scaled(self.scaler, view.inputs, False)), rng)
 
-        if config.normalise_rewards:
-            returns = maths.running_returns(rewards, terminated | truncated, config.gamma, carried_returns)
-            update_moments(self._return_moments, returns.reshape(-1, 1))
-            _, mean, variance = self._return_moments[:, 0]
-            varied = inverse_deviation(mean, variance, config.normalise_epsilon) > 0
-            rewards = np.clip(
-                rewards / (math.sqrt(variance + config.normalise_epsilon) if varied else abs(mean) or 1), -CLIP, CLIP
-            )
+    def policy_under_way(self) -> Actor | ActionFunction:
+        return _HandedOver(self, self.path) if self.states.size else self.policy()  # type: ignore[arg-type]
 
-        inputs = inputs.reshape(rewards.size, -1)
-        values = self.path.values(inputs).reshape(rewards.shape)
-        # A step's successor is the next step, except at a time limit and at the rollout's end.
-        next_values, cut = np.roll(values, -1, axis=0), truncated.copy()
-        cut[-1] = True
-        next_values[cut] = self.path.values(self._normalised(next_inputs[cut]))
-        gains = maths.advantages(rewards, values, next_values, terminated, truncated, config.gamma, config.gae_lambda)
-        return Samples(
-            inputs=inputs,
-            actions=actions.reshape(rewards.size, -1),
-            log_probabilities=log_probabilities.ravel(),
-            advantages=((gains - gains.mean()) / (gains.std() + 1e-8)).astype(np.float32).ravel(),
-            value_targets=(gains + values).astype(np.float32).ravel(),
-        )
-
-    def _features(self, inputs: np.ndarray) -> np.ndarray:
-        return inputs if self._history_columns is None else history_differences(inputs, self._history_columns)
-
-    def _normalised(self, inputs: np.ndarray) -> np.ndarray:
-        return normalise(self.input_moments, self._features(inputs), self.config.normalise_epsilon)
-
-    def policy(self) -> ActionFunction:
-        def act(view: PolicyInput, rng: np.random.Generator | None) -> np.ndarray:
-            outputs = self.path.policy_outputs(self._normalised(view.inputs))
-            noise = sampling.noise(self.actions, (len(outputs),), rng)
-            return self.actions(sampling.choose(outputs, self.path.log_std, self.actions.choices, noise)[0])
-
-        return act
+    def decide(self, outputs: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        noise = sampling.noise(self.actions, (len(outputs),), rng)
+        return self.actions(sampling.choose(outputs, self.path.log_std, self.actions.choices, noise)[0])
 
     def export_network(self) -> PolicyNetwork:
-        config, path = self.config, self.path
+        config, path, columns = self.config, self.path, self.scaler.history_columns
         custom = config.network and not isinstance(path, CompiledPath) and path.model.policy.net
         layers = custom or saved_mlp(self.save(), len(config.hidden), config.activation)
-        return PolicyNetwork(layers, self.input_moments, config.normalise_epsilon, self._history_columns)
+        network = PolicyNetwork(
+            layers, self.input_moments, config.normalise_epsilon, columns if len(columns) > 1 else None
+        )
+        if isinstance(path, CompiledPath):
+            return network
+        return network._replace(encoder=path.model.policy_trunk.encoder, memory=path.model.policy_trunk.plain_memory())
 
     def _moments(self) -> Arrays:
-        return {"policy.input_moments": self.input_moments, "critic.return_moments": self._return_moments}
+        return {"policy.input_moments": self.input_moments, "critic.return_moments": self.return_moments}
 
     def save(self) -> Arrays:
-        return self.path.save() | {name: array.copy() for name, array in self._moments().items()}
+        own = self._moments() | ({_STATES: self.states} if self.states.size else {})
+        return self.path.save() | {name: array.copy() for name, array in own.items()}
 
     def load(self, arrays: Arrays) -> None:
         self.path.load(arrays)
         copy_into(self._moments(), arrays)
+        self.states = np.array(arrays.get(_STATES, self.states))
+
+
+class _RememberingActor(Actor):
+    def __init__(self, learner: Ppo, path: "TorchPath") -> None:
+        self._learner, self._path = learner, path
+
+    def initial_state(self, rows: int) -> np.ndarray:
+        return np.zeros((rows, self._path.model.policy_state), np.float32)
+
+    def act(self, view: PolicyInput, state: np.ndarray, rng: np.random.Generator | None) -> tuple[np.ndarray, Any]:
+        outputs, state = self._path.act(scaled(self._learner.scaler, view.inputs, False), cleared(state, view.first))
+        return self._learner.decide(outputs, rng), state
+
+
+class _HandedOver(_RememberingActor):
+    def initial_state(self, rows: int) -> np.ndarray:
+        return self._learner.states[:, : self._path.model.policy_state]

@@ -4,61 +4,22 @@ BLAS first copies its operands into a friendlier layout, which at 64 by 64 is a 
 time. These stay in the first-level cache as they are, so a plain register tile is faster.
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from llvmlite.binding import get_host_cpu_features
 
+from rlcore.learners.ppo.vectors import LANES, SQUARE, tile, transpose_square
 from rlcore.support.jit import kernel
 
-TILE_COLUMNS = 16
 TILE_DEPTH = 64  # terms of a sum taken at a time, so that their operands stay in the cache
 WIDEST = 128  # beyond this, BLAS's copying pays
-
-
-@intrinsic(prefer_literal=True)
-def _tile(_: Any, height: Any, a: Any, b: Any, out: Any, row: Any, column: Any, start: Any, stop: Any) -> Any:
-    """Add terms `start` to `stop` to one tile of `out = a @ b`, in LLVM's vectors; `start` 0 overwrites it.
-
-    Numba would not keep the sums in registers. `height` is a constant, `a` may be transposed,
-    and the rows of `b` and `out` must be contiguous.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        vector = ir.VectorType(ir.FloatType(), TILE_COLUMNS)
-        first_lane = ir.Constant(ir.VectorType(ir.IntType(32), TILE_COLUMNS), None)
-        top, left_edge, first, last = arguments[4:]
-
-        def pointers(position: int, kind: Any) -> Any:
-            array = context.make_array(signature.args[position])(context, builder, arguments[position])
-            return lambda *index: builder.bitcast(
-                cgutils.get_item_pointer(context, builder, signature.args[position], array, index), kind.as_pointer()
-            )
-
-        a_at, b_at, out_at = pointers(1, ir.FloatType()), pointers(2, vector), pointers(3, vector)
-        rows = [builder.add(top, top.type(offset)) for offset in range(height.literal_value)]
-        sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in rows]
-        with builder.if_then(builder.icmp_signed(">", first, first.type(0))):
-            for row, total in zip(rows, sums, strict=True):
-                builder.store(builder.load(out_at(row, left_edge), align=4), total)
-        with cgutils.for_range(builder, last, start=first) as loop:
-            right = builder.load(b_at(loop.index, left_edge), align=4)
-            for row, total in zip(rows, sums, strict=True):
-                left = builder.insert_element(vector(None), builder.load(a_at(row, loop.index)), ir.IntType(32)(0))
-                product = builder.fmul(builder.shuffle_vector(left, left, first_lane), right, flags=["contract"])
-                builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
-        for row, total in zip(rows, sums, strict=True):
-            builder.store(builder.load(total), out_at(row, left_edge), align=4)
-
-    return types.void(height, a, b, out, *[types.intp] * 4), generate
+WIDE = 4  # vectors in a row of a wide tile
+HAS_ROOM = bool(get_host_cpu_features().get("avx512f"))
+"""Whether six wide rows fit into the registers. Six narrow ones fill AVX2's."""
 
 
 @kernel
 def suits_tiles(columns: int) -> bool:
-    return columns % TILE_COLUMNS == 0 and columns <= WIDEST
+    return columns % LANES == 0 and columns <= WIDEST
 
 
 @kernel
@@ -70,24 +31,46 @@ def matmul(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> np.ndarray:
     for start in range(0, len(b), TILE_DEPTH):
         stop, row = min(start + TILE_DEPTH, len(b)), 0
         while row < rows:
-            # Six rows fill AVX2's registers. Under four leave its multipliers waiting, so eight go as two fours.
+            # Under four rows leave the multipliers waiting, so eight go as two fours.
             height = 6 if rows - row >= 6 and rows - row != 8 else 4 if rows - row >= 4 else 1
-            for column in range(0, columns, TILE_COLUMNS):
-                if height == 6:
-                    _tile(6, a, b, out, row, column, start, stop)  # type: ignore[call-arg]
-                elif height == 4:
-                    _tile(4, a, b, out, row, column, start, stop)  # type: ignore[call-arg]
+            wide_until = columns - columns % (WIDE * LANES) if HAS_ROOM or height == 1 else 0
+            for column in range(0, wide_until, WIDE * LANES):
+                if HAS_ROOM and height == 6:
+                    tile(6, WIDE, a, b, out, row, column, start, stop)
+                elif HAS_ROOM and height == 4:
+                    tile(4, WIDE, a, b, out, row, column, start, stop)
                 else:
-                    _tile(1, a, b, out, row, column, start, stop)  # type: ignore[call-arg]
+                    tile(1, WIDE, a, b, out, row, column, start, stop)
+            for column in range(wide_until, columns, LANES):
+                if height == 6:
+                    tile(6, 1, a, b, out, row, column, start, stop)
+                elif height == 4:
+                    tile(4, 1, a, b, out, row, column, start, stop)
+                else:
+                    tile(1, 1, a, b, out, row, column, start, stop)
             row += height
     return out
 
 
 @kernel
+def aligned(size: int) -> np.ndarray:
+    """Room that begins on a cache line, so that no vector straddles two."""
+    room = np.empty(size + LANES, np.float32)
+    start = (LANES - np.int64(room.ctypes.data) // 4 % LANES) % LANES
+    return room[start : start + size]
+
+
+@kernel
 def _transpose(matrix: np.ndarray, out: np.ndarray) -> np.ndarray:
-    for row in range(len(out)):
-        for column in range(len(matrix)):
-            out[row, column] = matrix[column, row]
+    rows, columns = matrix.shape
+    if rows % SQUARE or columns % SQUARE:
+        for column in range(columns):
+            for row in range(rows):
+                out[column, row] = matrix[row, column]
+    else:
+        for column in range(0, columns, SQUARE):
+            for row in range(0, rows, SQUARE):
+                transpose_square(matrix, out, row, column)
     return out
 
 
@@ -96,7 +79,7 @@ def matmul_transposed(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> np.ndarr
     """`out = a @ b.T`."""
     if len(a) < 4 or not suits_tiles(len(b)):
         return np.dot(a, b.T, out)
-    return matmul(a, _transpose(b, np.empty(b.T.shape, np.float32)), out)
+    return matmul(a, _transpose(b, aligned(b.size).reshape(b.T.shape)), out)
 
 
 @kernel

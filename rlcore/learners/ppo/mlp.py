@@ -2,27 +2,29 @@
 
 import numpy as np
 
-from rlcore.learners.ppo.matmul import matmul, matmul_transposed, transposed_matmul
+from rlcore.learners.ppo.matmul import aligned, matmul, matmul_transposed, suits_tiles, transposed_matmul
+from rlcore.learners.ppo.vectors import LANES, activate
 from rlcore.support.jit import kernel
 
 f32 = np.float32
 
 
 @kernel
-def tanh(x: np.float32) -> np.float32:
-    """A minimax rational fit on [-8, 8], within 4e-7 in float32. Unlike libm's, it vectorises."""
-    x = f32(8) if x > f32(8) else x
-    x = f32(-8) if x < f32(-8) else x
-    s = x * x
-    above = f32(0.134437349) + s * (f32(3.57068852e-3) + s * (f32(2.18795384e-5) + s * f32(1.52089342e-8)))
-    below = f32(0.467770628) + s * (f32(2.61609907e-2) + s * (f32(3.40979880e-4) + s * f32(8.51378203e-7)))
-    return x * (f32(1) + s * above) / (f32(1) + s * below)
+def workspace(sizes: np.ndarray, rows: int) -> np.ndarray:
+    """Room for every layer's output."""
+    layers, width = len(sizes) - 1, rows * sizes[1:].max()
+    return aligned(layers * width).reshape(layers, width)
 
 
 @kernel
-def workspace(sizes: np.ndarray, rows: int) -> np.ndarray:
-    """Room for every layer's output."""
-    return np.empty((len(sizes) - 1, rows * sizes[1:].max()), f32)
+def activate_layer(y: np.ndarray, bias: np.ndarray, relu: bool) -> None:
+    rows, columns = y.shape
+    whole = columns - columns % LANES
+    for row in range(rows):
+        for column in range(0, whole, LANES):
+            activate(LANES, y, bias, relu, row, column)
+        for column in range(whole, columns):
+            activate(1, y, bias, relu, row, column)
 
 
 @kernel
@@ -41,17 +43,12 @@ def forward(parameters: np.ndarray, sizes: np.ndarray, relu: bool, x: np.ndarray
         start += outputs * inputs
         bias = parameters[start : start + outputs]
         start += outputs
-        for row in range(rows):
-            if layer == len(sizes) - 2:
-                for column in range(outputs):
+        if layer < len(sizes) - 2:
+            activate_layer(y, bias, relu)
+        else:
+            for column in range(outputs):
+                for row in range(rows):
                     y[row, column] += bias[column]
-            elif relu:
-                for column in range(outputs):
-                    total = y[row, column] + bias[column]
-                    y[row, column] = f32(0) if total < 0 else total
-            else:
-                for column in range(outputs):
-                    y[row, column] = tanh(y[row, column] + bias[column])
         x = y
     return x
 
@@ -68,14 +65,17 @@ def backward(
     gradient: np.ndarray,
 ) -> None:
     """Write into `gradient` the derivative of a loss whose derivative by `forward`'s output is `errors`."""
-    end, rows = len(parameters), len(x)
+    end, rows, ones = len(parameters), len(x), np.ones((1, len(x)), f32)
     for layer in range(len(sizes) - 2, -1, -1):
         inputs, outputs = sizes[layer], sizes[layer + 1]
-        by_bias = gradient[end - outputs : end]
-        by_bias[:] = 0
-        for row in range(rows):
+        if suits_tiles(outputs):
+            matmul(ones, errors, _matrix(gradient, end - outputs, 1, outputs))
+        else:
             for column in range(outputs):
-                by_bias[column] += errors[row, column]
+                total = f32(0)
+                for row in range(rows):
+                    total += errors[row, column]
+                gradient[end - outputs + column] = total
         end -= outputs * (inputs + 1)
         below = _matrix(layers[layer - 1], 0, rows, inputs) if layer else x
         transposed_matmul(errors, below, _matrix(gradient, end, outputs, inputs))

@@ -1,0 +1,152 @@
+"""The class that users extend to have their own dynamics compiled. docs/speed.md is the guide."""
+
+from collections import namedtuple
+from functools import cache
+from typing import Any, ClassVar, NamedTuple
+
+import gymnasium
+import numba
+import numpy as np
+from gymnasium.spaces import Box
+from gymnasium.wrappers import TimeLimit
+from numba.core.errors import NumbaError
+from numba.extending import overload_method
+from numba.np.unsafe.ndarray import to_fixed_tuple
+
+from rlcore.envs import noise
+from rlcore.envs.backends.compiled_batch import Dynamics, Rows
+from rlcore.errors import InputError, suggest
+
+
+class Random(NamedTuple):
+    """One row's stream. In compiled code it has `uniform(low, high)` and `normal()`."""
+
+    streams: np.ndarray
+    row: int
+
+
+@overload_method(numba.types.NamedTuple, "uniform")
+def _uniform(random, low, high):  # type: ignore[no-untyped-def]  # Numba compares the two signatures
+    if random.instance_class is Random:
+        return lambda random, low, high: noise.uniform(random.streams, random.row, float(low), float(high))
+    return None
+
+
+@overload_method(numba.types.NamedTuple, "normal")
+def _normal(random):  # type: ignore[no-untyped-def]
+    if random.instance_class is Random:
+        return lambda random: noise.normal_pair(random.streams, random.row)[0]
+    return None
+
+
+class CompiledTask:
+    """One episode's dynamics, as static methods that Numba can compile. `p` has the parameters as attributes."""
+
+    nominal: ClassVar[dict[str, float]]
+    state_size: ClassVar[int]
+    observation_space: ClassVar[Box]
+    action_space: ClassVar[gymnasium.Space]
+    max_episode_steps: ClassVar[int] = 1000
+    dt: ClassVar[float | None] = None
+
+    @staticmethod
+    def reset(state: np.ndarray, p: Any, random: Any) -> None:
+        """Write an episode's first state, which begins as zeros."""
+
+    @staticmethod
+    def step(state: np.ndarray, action: np.ndarray, p: Any, random: Any) -> tuple[float, bool]:
+        """Change `state` in place, and give the reward and whether the episode has terminated."""
+        raise NotImplementedError
+
+    @staticmethod
+    def observe(state: np.ndarray, p: Any, observation: np.ndarray) -> None:
+        """Write the observation. By default it is the state's leading entries."""
+        for column in range(len(observation)):
+            observation[column] = state[column]
+
+    @staticmethod
+    def success(state: np.ndarray, p: Any) -> float:
+        """Whether the goal is reached, if the task has one."""
+        return np.nan
+
+    @classmethod
+    def as_env(cls, render_mode: str | None = None, **nominal: float) -> gymnasium.Env:
+        """One episode at a time, as an ordinary Gymnasium environment whose attributes are the parameters."""
+        return TimeLimit(_TaskEnv(cls, nominal), cls.max_episode_steps)
+
+
+@cache
+def dynamics_of(task: type[CompiledTask]) -> Dynamics:
+    wanted = ("nominal", "state_size", "observation_space", "action_space")
+    if missing := [name for name in wanted if not hasattr(task, name)] + ["step"] * (task.step is CompiledTask.step):
+        raise InputError(f"env: {task.__name__} must have {', '.join(missing)}.")
+    if not isinstance(task.observation_space, Box) or len(task.observation_space.shape) != 1:
+        raise InputError(f"env: {task.__name__}.observation_space must be a Box of one dimension.")
+    compiled = numba.njit(nogil=True, error_model="numpy", boundscheck=True)
+    begin, move, observe, succeeds = (
+        compiled(getattr(method, "py_func", method)) for method in (task.reset, task.step, task.observe, task.success)
+    )
+    Parameters: Any = namedtuple("Parameters", task.nominal)  # type: ignore[misc]
+    count = len(task.nominal)
+
+    @compiled
+    def reset(mask: np.ndarray, rows: Rows) -> None:
+        for row in range(len(mask)):
+            if mask[row]:
+                state, p = rows.states[row], Parameters(*to_fixed_tuple(rows.constants[row], count))
+                state[:], rows.observations[row] = 0.0, np.nan
+                begin(state, p, Random(rows.streams, row))
+                observe(state, p, rows.observations[row])
+
+    @compiled
+    def step(
+        running: np.ndarray, actions: np.ndarray, rows: Rows, rewards: np.ndarray, ended: np.ndarray, flags: np.ndarray
+    ) -> None:
+        for row in range(len(running)):
+            if running[row]:
+                state, p = rows.states[row], Parameters(*to_fixed_tuple(rows.constants[row], count))
+                reward, ended[row] = move(state, actions[row], p, Random(rows.streams, row))
+                observe(state, p, rows.observations[row])
+                rewards[row], flags[row] = reward, succeeds(state, p)
+
+    rows, idle = _one_row(task), np.zeros(1, bool)
+    try:
+        reset(idle, rows)
+        step(idle, np.zeros((1, 1)), rows, np.zeros(1), idle, np.zeros(1))
+    except NumbaError as error:
+        raise InputError(f"env: Numba cannot compile {task.__name__}.\n{error}") from error
+    return Dynamics(tuple(task.nominal), task.state_size, reset, step)
+
+
+def _one_row(task: type[CompiledTask]) -> Rows:
+    observations = np.zeros((1, *task.observation_space.shape), np.float32)
+    return Rows(np.zeros((1, len(task.nominal))), np.zeros(1, np.uint64), np.zeros((1, task.state_size)), observations)
+
+
+class _TaskEnv(gymnasium.Env):
+    def __init__(self, task: type[CompiledTask], nominal: dict[str, float]) -> None:
+        self._dynamics, self._rows = dynamics_of(task), _one_row(task)
+        for name in nominal.keys() - task.nominal.keys():
+            raise InputError(f"env.kwargs: {task.__name__} has no '{name}'. {suggest(name, task.nominal)}")
+        self.observation_space, self.action_space, self.dt = task.observation_space, task.action_space, task.dt
+        self.state = self._rows.states[0]
+        vars(self).update({name: float(value) for name, value in (task.nominal | nominal).items()})
+
+    def _current(self) -> Rows:
+        self._rows.constants[0] = [getattr(self, name) for name in self._dynamics.constants]
+        self._rows.states[0] = self.state  # which `rlcore fit` may have replaced
+        self.state = self._rows.states[0]
+        return self._rows
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        self._rows.streams[0] = self.np_random.integers(2**63) if seed is None else seed
+        self._dynamics.reset(np.ones(1, bool), self._current())
+        return self._rows.observations[0].copy(), {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+        reward, terminated, success = np.zeros(1), np.zeros(1, bool), np.zeros(1)
+        actions = np.array(action, float).reshape(1, -1)
+        self._dynamics.step(np.ones(1, bool), actions, self._current(), reward, terminated, success)
+        info = {} if np.isnan(success[0]) else {"is_success": bool(success[0])}
+        return self._rows.observations[0].copy(), float(reward[0]), bool(terminated[0]), False, info

@@ -1,0 +1,175 @@
+"""A tensor simulator as a batch. `begin` and `advance` stay on its device; `reset` and `step` copy to the host."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Dict, flatdim
+from torch import Tensor
+
+from rlcore.contexts.parameters import ParameterConfig
+from rlcore.envs.allowed import Allowed
+from rlcore.envs.batch import Batch, EnvironmentFault, RawObservation, StepResult
+from rlcore.envs.effects.plan import Plan
+from rlcore.envs.make import EnvConfig
+from rlcore.envs.physics.knobs import Knob, bind_all, described, scaled_knob
+from rlcore.envs.spaces import ActionMap, leaves
+from rlcore.envs.tensors.effects import TensorEffects
+from rlcore.envs.tensors.random import Random
+from rlcore.envs.tensors.simulator import SelfResetting, TensorObservations, TensorSimulator
+from rlcore.errors import InputError, RunError, describe, suggest
+
+
+class TensorBatch(Batch):
+    on_device = True
+
+    def __init__(
+        self, config: EnvConfig, simulator: TensorSimulator, parameters: Mapping[str, ParameterConfig]
+    ) -> None:
+        _require_usable(config, simulator)
+        self.simulator, self.size, self.device = simulator, simulator.size, simulator.device
+        self.observation_space, self.action_space = simulator.observation_space, simulator.action_space
+        self.max_episode_steps = config.max_episode_steps or simulator.max_episode_steps
+        self._limit = -1 if isinstance(simulator, SelfResetting) else self.max_episode_steps or -1
+        self.independent_rows, self._dt = simulator.independent_rows, config.dt or simulator.dt
+        knobs = bind_all(parameters, self._knob)
+        self.nominal, self.allowed = described(knobs)
+        self._targets = [(parameters[name].path or name, knob.unit) for name, knob in knobs.items()]
+        self._columns = list(range(len(knobs)))
+        self._actions = ActionMap(self.action_space)
+        self._effects: TensorEffects | None = None
+        size, device = self.size, self.device
+        simulator.parameters = {
+            name: torch.full((size,), float(x), device=device) for name, x in simulator.nominal.items()
+        }
+        self.elapsed, simulator.seeds = torch.zeros(2, size, dtype=torch.int64, device=device)
+        self.observations = torch.zeros(size, flatdim(self.observation_space), device=device)
+        """Flattened, as the sensors read them."""
+        self._shown = np.zeros(self.observations.shape, np.float32)
+        self._running = np.zeros(size, bool)
+
+    def _knob(self, path: str, parameter: ParameterConfig) -> Knob:
+        nominal = self.simulator.nominal
+        if parameter.setter or parameter.labels or parameter.channels or parameter.unit or parameter.period:
+            raise InputError("a tensor simulator only takes plain numbers, by the names in its `nominal`.")
+        if path not in nominal:
+            raise InputError(f"the simulator has no '{path}'. {suggest(path, nominal)}")
+        return scaled_knob(nominal[path], parameter.relative, allowed=self.simulator.allowed.get(path, Allowed()))
+
+    def with_effects(self, parameters: Mapping[str, ParameterConfig], pads_with_zero: bool) -> Self:
+        """From now on it takes values for all of `parameters`."""
+        plan = Plan(self, parameters)
+        self._effects = TensorEffects(plan, self, self.device, pads_with_zero)
+        self.nominal, self.allowed, self._columns = plan.nominal, plan.allowed, plan.theirs.tolist()
+        return self
+
+    def begin(self, mask: Tensor, values: Tensor, seeds: Tensor, *, after_step: bool) -> None:
+        simulator = self.simulator
+        for column, (name, unit) in zip(self._columns, self._targets, strict=True):
+            simulator.parameters[name].copy_(torch.where(mask, values[:, column] * unit, simulator.parameters[name]))
+        simulator.seeds.copy_(torch.where(mask, seeds, simulator.seeds))
+        self.elapsed.masked_fill_(mask, 0)
+        if self._effects:
+            self._effects.begin(mask, values)
+        seen = (simulator.restart if after_step else simulator.reset)(mask, Random(simulator.seeds))
+        self.observations.copy_(torch.where(mask[:, None], self._sensed(seen), self.observations))
+
+    def advance(self, actions: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Gives rewards, terminated, truncated and success. `actions` are (rows, size) floats."""
+        layout, seeds = self._actions, self.simulator.seeds
+        if self._effects:
+            actions = self._effects.actuate(actions, seeds, self.elapsed)
+        actions = actions if layout.continuous and not layout.rounded else actions.round().long()
+        self.elapsed += 1
+        step = self.simulator.step(actions.reshape(-1, *layout.shape), Random(seeds, self.elapsed))
+        self.observations.copy_(self._sensed(step.observations))
+        rewards, timed_out = self._column(step.rewards, "rewards").double(), self.elapsed == self._limit
+        return (
+            rewards,
+            torch.zeros_like(timed_out)
+            if step.terminated is None
+            else self._column(step.terminated, "terminated") != 0,
+            timed_out if step.truncated is None else timed_out | (self._column(step.truncated, "truncated") != 0),
+            torch.full_like(rewards, math.nan)
+            if step.success is None
+            else self._column(step.success, "success").double(),
+        )
+
+    def _column(self, tensor: Tensor, name: str) -> Tensor:
+        return self._checked(tensor, name, ())
+
+    def _checked(self, tensor: Any, name: str, shape: tuple[int, ...]) -> Tensor:
+        wanted = self.size, *shape
+        if not isinstance(tensor, Tensor) or tensor.shape != wanted or tensor.device != self.device:
+            given = f"{tuple(tensor.shape)} on {tensor.device}" if isinstance(tensor, Tensor) else type(tensor).__name__
+            simulator = type(self.simulator).__name__
+            raise InputError(f"env: {simulator}'s {name} must be a tensor of {wanted} on {self.device}, not {given}.")
+        return tensor
+
+    def _sensed(self, observations: TensorObservations) -> Tensor:
+        space: Any = self.observation_space
+        pairs = (
+            [(space[key], observations[key]) for key in space] if isinstance(space, Dict) else [(space, observations)]
+        )  # type: ignore[index]
+        parts = [self._checked(x, "observations", leaf.shape).reshape(self.size, -1).float() for leaf, x in pairs]
+        clean = torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
+        return self._effects.sense(clean, self.simulator.seeds, self.elapsed) if self._effects else clean
+
+    def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> RawObservation:
+        given = [torch.tensor(array, device=self.device) for array in (mask, values, seeds)]
+        with self.blaming("reset", mask):
+            self.begin(*given, after_step=False)
+        self._running |= mask
+        return self.seen(mask)
+
+    def step(self, actions: np.ndarray) -> StepResult:
+        running, given = self._running.copy(), torch.tensor(actions, dtype=torch.float32, device=self.device)
+        with self.blaming("step", running):
+            rewards, *ends, success = (x.cpu().numpy() for x in self.advance(given.reshape(self.size, -1)))
+        terminated, truncated = (flags & running for flags in ends)
+        self._running &= ~(terminated | truncated)
+        rewards, success = np.where(running, rewards, 0), np.where(running, success, np.nan)
+        return StepResult(self.seen(running), rewards, terminated, truncated, success)
+
+    def seen(self, fresh: np.ndarray) -> RawObservation:
+        """The simulator steps idle rows too, so the others keep what they last showed."""
+        self._shown[fresh], space = self.observations.cpu().numpy()[fresh], self.observation_space
+        spaces = [leaf for leaf, _ in leaves(space)]
+        flat = np.split(self._shown, np.cumsum([flatdim(leaf) for leaf in spaces[:-1]], dtype=int), axis=1)
+        parts = [x.reshape(-1, *leaf.shape).astype(leaf.dtype) for leaf, x in zip(spaces, flat, strict=True)]
+        return RawObservation(dict(zip(space, parts, strict=True)) if isinstance(space, Dict) else parts[0])
+
+    def halt(self) -> None:
+        self._running[:] = False
+
+    def step_seconds(self) -> float | None:
+        return self._dt
+
+    def close(self) -> None:
+        self.simulator.close()
+
+    @staticmethod
+    @contextmanager
+    def blaming(method: str, rows: np.ndarray | None = None) -> Iterator[None]:
+        try:
+            with torch.no_grad():
+                yield
+        except InputError:
+            raise
+        except Exception as error:
+            what = f"The environment raised {describe(error)!r} in {method}"
+            raise (RunError(f"{what}.") if rows is None else EnvironmentFault(what, int(rows.argmax()))) from error
+
+
+def _require_usable(config: EnvConfig, simulator: TensorSimulator) -> None:
+    name, wanted = type(simulator).__name__, ("size", "device", "observation_space", "action_space", "nominal")
+    if missing := [attribute for attribute in wanted if not hasattr(simulator, attribute)]:
+        raise InputError(f"env: {name} must set {', '.join(missing)}.")
+    space = simulator.observation_space
+    if not all(isinstance(leaf, Box) for leaf in (space.values() if isinstance(space, Dict) else [space])):
+        raise InputError(f"env: {name}'s observations must be a Box or a Dict of them, not {space}.")
+    if isinstance(simulator, SelfResetting) and config.max_episode_steps:
+        raise InputError(f"env.max_episode_steps: {name} resets by its own clock. Set the time limit there.")

@@ -1,0 +1,141 @@
+"""The classes that users extend to bring a simulator that steps tensors. docs/devices.md is the guide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import gymnasium
+import torch
+from torch import Tensor
+
+from rlcore.envs.allowed import Allowed
+from rlcore.envs.tensors.random import Random
+from rlcore.errors import InputError
+
+TensorObservations = Tensor | Mapping[str, Tensor]
+
+
+class TensorStep(NamedTuple):
+    """Each has one entry for each row."""
+
+    observations: TensorObservations
+    rewards: Tensor
+    terminated: Tensor | None = None
+    truncated: Tensor | None = None
+    """By the simulator's own clock. rlcore keeps `max_episode_steps` itself."""
+    success: Tensor | None = None
+
+
+class TensorSimulator(ABC):
+    """`size` episodes side by side. It is made as `Class(size, device, **env.kwargs)`, and never resets by itself."""
+
+    observation_space: gymnasium.Space
+    """Of one row: a Box, or a Dict of them."""
+    action_space: gymnasium.Space
+    nominal: Mapping[str, float]
+    """What can be randomized, each with its own value."""
+    max_episode_steps: int | None = None
+    allowed: Mapping[str, Allowed] = MappingProxyType({})
+    dt: float | None = None
+    independent_rows = True
+    """False if it draws from any generator but the `random` that it is given."""
+    capturable = False
+    """Whether a CUDA graph may replay it: it changes its tensors in place, and no Python code looks at their values."""
+
+    parameters: dict[str, Tensor]
+    """(size,) for each name in `nominal`. rlcore writes a row's new values before it resets that row."""
+    seeds: Tensor
+    """(size,), of each row's episode."""
+
+    def __init__(self, size: int, device: torch.device) -> None:
+        self.size, self.device = size, device
+
+    @abstractmethod
+    def reset(self, mask: Tensor, random: Random) -> TensorObservations:
+        """Begin an episode in each masked row, and give the observations of all."""
+
+    @abstractmethod
+    def step(self, actions: Tensor, random: Random) -> TensorStep:
+        """All rows, even those whose episode has ended. What those give is ignored."""
+
+    def restart(self, ended: Tensor, random: Random) -> TensorObservations:
+        """`reset`, after every step of training, for the rows that it has ended, of which there may be none."""
+        return self.reset(ended, random)
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
+class SelfResetting(TensorSimulator):
+    """Adapts an environment whose `step` resets the rows that end, and gives Gymnasium's five results as tensors."""
+
+    independent_rows = False
+    group = "policy"
+    """The entry to use, where observations come as a dict of groups and `observation_space` is a Box."""
+
+    def __init__(self, size: int, device: torch.device, **kwargs: Any) -> None:
+        super().__init__(size, device)
+        self.env = self.make(size, device, **kwargs)
+        self._shown = self._fresh = self._own(self.env.reset()[0])
+        self._width = len(next(iter(self._parts(self._shown).values())))
+        if self._width < size:
+            raise InputError(f"env: {type(self).__name__}.make gave {self._width} environments, but {size} are needed.")
+
+    @abstractmethod
+    def make(self, size: int, device: torch.device, **kwargs: Any) -> Any:
+        """The environment, with at least `size` rows. rlcore uses the first ones."""
+
+    @abstractmethod
+    def set_parameters(self, mask: Tensor) -> None:
+        """Write the masked rows of `self.parameters` into the simulator."""
+
+    @abstractmethod
+    def reset_rows(self, rows: Tensor) -> TensorObservations:
+        """Reset the rows with these indices, and give the observations of all."""
+
+    def reset(self, mask: Tensor, random: Random) -> TensorObservations:
+        self.set_parameters(mask)
+        rows = mask.nonzero()[:, 0]
+        if len(rows) == self.size:
+            return self._show(self._own(self.env.reset(seed=int(self.seeds[0]))[0]))
+        return self._show(self._own(self.reset_rows(rows)))
+
+    def restart(self, ended: Tensor, random: Random) -> TensorObservations:
+        self.set_parameters(ended)
+        return self._show(self._fresh)
+
+    def step(self, actions: Tensor, random: Random) -> TensorStep:
+        spare = actions[-1:].expand(self._width - self.size, *actions.shape[1:])
+        observations, *outcome, extras = self.env.step(torch.cat([actions, spare]))
+        rewards, terminated, truncated = (column[: self.size] for column in outcome)
+        ended, final = terminated | truncated, extras.get("final_obs", extras.get("final_observation"))
+        # Without the true final observation, the one before it stands in where the critic needs one.
+        finals = self._parts(self._shown if final is None else self._own(final))
+        self._fresh = self._own(observations)
+        reached = {
+            key: torch.where(ended.reshape(-1, *[1] * (part.ndim - 1)), finals[key][: self.size], part[: self.size])
+            for key, part in self._parts(self._fresh).items()
+        }
+        self._show(self._fresh)
+        success = extras.get("is_success", extras.get("success"))
+        flags = None if success is None else success[: self.size]
+        return TensorStep(reached.get("", reached), rewards, terminated, truncated, flags)
+
+    def close(self) -> None:
+        self.env.close()
+
+    def _own(self, observations: Any) -> TensorObservations:
+        """Copied, since the environment may write into the same tensors at its next step."""
+        if isinstance(self.observation_space, gymnasium.spaces.Dict):
+            return {key: observations[key].clone() for key in self.observation_space}
+        return (observations if isinstance(observations, Tensor) else observations[self.group]).clone()
+
+    @staticmethod
+    def _parts(observations: TensorObservations) -> Mapping[str, Tensor]:
+        return {"": observations} if isinstance(observations, Tensor) else observations
+
+    def _show(self, observations: TensorObservations) -> TensorObservations:
+        self._shown = observations
+        parts = {key: part[: self.size] for key, part in self._parts(observations).items()}
+        return parts.get("", parts)

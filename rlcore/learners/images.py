@@ -1,0 +1,53 @@
+"""Which parts of an observation are images, and where their pixels lie among a view's inputs."""
+
+from typing import NamedTuple
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Text, flatdim
+
+from rlcore.envs.spaces import NO_BOUND, leaves
+from rlcore.rollout.observer import Spaces
+
+SMALLEST_SIDE = 8
+_SETTLED = 1e18  # a count beside which no run's observations move a mean
+
+
+class Image(NamedTuple):
+    columns: np.ndarray
+    """(channels, height, width). Earlier frames of a history are further channels."""
+    brightest: float | None
+
+
+def _sides(leaf: Space) -> tuple[int, int] | None:
+    """The axes of an image's height and width."""
+    if not isinstance(leaf, Box) or len(leaf.shape) < (2 if leaf.dtype == np.uint8 else 3):
+        return None
+    has_channels_last = len(leaf.shape) > 2 and leaf.shape[-1] <= min(leaf.shape[-3:-1])
+    if has_channels_last and leaf.shape[-1] == leaf.shape[-2] < leaf.shape[-3]:  # a deep stack of square frames
+        has_channels_last = False
+    axes = (-3, -2) if has_channels_last else (-2, -1)
+    return axes if min(leaf.shape[axis] for axis in axes) >= SMALLEST_SIDE else None
+
+
+def has_images(space: Space) -> bool:
+    return any(_sides(leaf) for leaf, _ in leaves(space))
+
+
+def images(spaces: Spaces) -> list[Image]:
+    found, start, frames = [], 0, spaces.observation_columns()
+    for leaf, _ in leaves(spaces.observation):
+        end = start + (0 if isinstance(leaf, Text) else flatdim(leaf))
+        if axes := _sides(leaf):
+            columns = np.moveaxis(frames[:, start:end].reshape(-1, *leaf.shape), axes, (-2, -1))
+            brightest = np.abs([leaf.low, leaf.high], dtype=float).max()
+            found.append(Image(columns.reshape(-1, *columns.shape[-2:]), brightest if brightest < NO_BOUND else None))
+        start = end
+    return found
+
+
+def fix_pixel_scales(moments: np.ndarray, spaces: Spaces) -> None:
+    """A filter is shared between pixels, so they need one scale, and not each its own running one."""
+    for columns, brightest in images(spaces):
+        if brightest:
+            moments[:, columns.ravel()] = [[_SETTLED], [0], [brightest**2]]

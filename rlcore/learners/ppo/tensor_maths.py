@@ -1,0 +1,69 @@
+"""`normalise`, `sampling` and `maths` for tensors, without a branch on any value. Tests hold each to its original."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from rlcore.learners.normalise import CLIP, ROUNDING
+from rlcore.learners.sampling import HALF_LOG_TWO_PI
+
+
+def update_moments(moments: Tensor, batch: Tensor) -> None:
+    count, mean, variance = moments
+    batch_variance, batch_mean = torch.var_mean(batch.double(), dim=0, correction=0)
+    gap, share = batch_mean - mean, len(batch) / (count + len(batch))
+    variance.copy_((1 - share) * (variance + share * gap**2) + share * batch_variance)
+    mean += share * gap
+    count += len(batch)
+
+
+def _has_varied(moments: Tensor, epsilon: float) -> Tensor:
+    return moments[2] > (-1.0 if epsilon else (ROUNDING * moments[1]) ** 2)
+
+
+def normalise(moments: Tensor, batch: Tensor, epsilon: float) -> Tensor:
+    count, mean, variance = moments
+    scale = torch.where(_has_varied(moments, epsilon), (variance + epsilon).rsqrt(), 0.0)
+    limit = torch.where(count > 0, CLIP, math.inf)
+    return ((batch - mean) * scale).float().clamp(-limit, limit)
+
+
+def normalise_rewards(moments: Tensor, rewards: Tensor, epsilon: float) -> Tensor:
+    _, mean, variance = moments
+    steady = torch.where(mean != 0, mean.abs(), 1.0)
+    return (rewards / torch.where(_has_varied(moments, epsilon), (variance + epsilon).sqrt(), steady)).clamp(
+        -CLIP, CLIP
+    )
+
+
+def history_differences(batch: Tensor, columns: Tensor) -> Tensor:
+    if len(columns) == 1:
+        return batch
+    frames = batch[:, columns]
+    steps = (frames[:, :-1] - frames[:, 1:]) * (frames[:, 1:] != 0).any(2, keepdim=True)
+    return batch.index_copy(1, columns[1:].flatten(), steps.flatten(1))
+
+
+def choose(outputs: Tensor, log_std: Tensor, choices: list[int], noise: Tensor) -> tuple[Tensor, Tensor]:
+    if not choices:
+        return outputs + log_std.exp() * noise, -(0.5 * noise**2 + log_std + HALF_LOG_TWO_PI).sum(1)
+    picks = [part.argmax(1, keepdim=True) for part in (outputs + noise).split(choices, dim=1)]
+    parts = zip(outputs.split(choices, dim=1), picks, strict=True)
+    return torch.cat(picks, 1).float(), torch.cat([x.log_softmax(1).gather(1, pick) for x, pick in parts], 1).sum(1)
+
+
+def advantages(
+    rewards: Tensor,
+    values: Tensor,
+    next_values: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    gamma: float,
+    gae_lambda: float,
+) -> Tensor:
+    gains = rewards + gamma * next_values * ~terminated - values
+    carried = ~(terminated | truncated) * torch.full_like(gains, gamma * gae_lambda)
+    for time in range(len(gains) - 2, -1, -1):
+        gains[time].addcmul_(carried[time], gains[time + 1])
+    return gains

@@ -1,0 +1,152 @@
+"""A collector's books: the episodes to come, those under way and those that have ended."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
+import numpy as np
+
+from rlcore.contexts.space import ContextSpace
+
+DrawContexts = Callable[[int, np.random.Generator], np.ndarray]
+
+DRAWN_AT_ONCE = 256
+RETURN, LEARNED, LENGTH, WEIGHT, BEST_FLAG = range(5)
+"""The columns of `Ledger.totals`. `WEIGHT` is the discount so far."""
+NO_TOTALS = (0.0, 0.0, 0.0, 1.0, math.nan)
+FIGURES = 7
+"""A finished episode's row has its number and the figures of `Episodes`, and then its context."""
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Complete episodes, one a row."""
+
+    contexts: np.ndarray
+    returns: np.ndarray
+    """Of the environment's own reward."""
+    learned_returns: np.ndarray
+    """Of the learned reward; zero without one."""
+    lengths: np.ndarray
+    successes: np.ndarray
+    """1 or 0, as `env.success` defines it; NaN if the environment does not say."""
+    passing_successes: np.ndarray
+    """1 where an episode succeeded on some step, and yet does not count as a success."""
+    diverged: np.ndarray
+    """1 where an episode was cut short because its simulation blew up."""
+
+    def __len__(self) -> int:
+        return len(self.returns)
+
+    @staticmethod
+    def join(parts: Sequence["Episodes"]) -> "Episodes":
+        return Episodes(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(Episodes)))
+
+
+class Draws(NamedTuple):
+    """What episodes begin from, one a row."""
+
+    contexts: np.ndarray
+    values: np.ndarray
+    seeds: np.ndarray
+
+    def at(self, rows: slice | np.ndarray) -> "Draws":
+        return Draws(self.contexts[rows], self.values[rows], self.seeds[rows])
+
+    @staticmethod
+    def join(parts: Sequence["Draws"]) -> "Draws":
+        return Draws(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class Upcoming:
+    """A queue that fills itself in equal blocks, so that looking ahead changes no draw."""
+
+    def __init__(
+        self,
+        space: ContextSpace,
+        draw: DrawContexts | None,
+        rng: np.random.Generator,
+        script: tuple[np.ndarray, np.ndarray] | None,
+    ) -> None:
+        self._space, self._draw, self._rng = space, draw, rng
+        values, seeds = script or (np.zeros((0, len(space.names))), np.zeros(0, np.int64))
+        self._waiting = Draws(values, values, seeds)
+
+    def peek(self, least: int) -> Draws:
+        blocks, count = [self._waiting], len(self._waiting.seeds)
+        while count < least:
+            assert self._draw, "the script has no more episodes"
+            contexts = self._draw(DRAWN_AT_ONCE, self._rng)
+            blocks.append(Draws(contexts, self._space.values(contexts), self._rng.integers(2**31, size=len(contexts))))
+            count += len(contexts)
+        if len(blocks) > 1:
+            self._waiting = Draws.join(blocks)
+        return self._waiting
+
+    def take(self, count: int) -> Draws:
+        waiting = self.peek(count)
+        self._waiting = waiting.at(slice(count, None))
+        return waiting.at(slice(count))
+
+
+class Ledger:
+    def __init__(self, rows: int, parameters: int, upcoming: Upcoming, any_step_succeeds: bool) -> None:
+        self.upcoming, self.any_step_succeeds = upcoming, any_step_succeeds
+        self.contexts, self.values = np.zeros((2, rows, parameters))
+        self.seeds, self.numbers = np.zeros((2, rows), np.int64)
+        self.totals = np.zeros((rows, len(NO_TOTALS)))
+        self.begun = self.offset = 0
+        """Episodes in all, and those before the last `Collector.start`, from which `numbers` count."""
+        self.finished: list[np.ndarray] = []
+        self._unpaired: Draws | None = None
+
+    def begin(self, rows: np.ndarray, draws: Draws) -> None:
+        """A row that is named twice keeps its last episode."""
+        self.contexts[rows], self.values[rows], self.seeds[rows] = draws
+        self.totals[rows] = NO_TOTALS
+        first = self.begun - self.offset
+        self.numbers[rows] = np.arange(first, first + len(rows))
+        self.begun += len(rows)
+
+    def take_pairs(self, count: int) -> Draws:
+        """Each draw twice over."""
+        owed = (self.begun - self.offset) % 2
+        fresh = self.upcoming.take((count - owed + 1) // 2)
+        known = Draws.join([self._unpaired, fresh]) if owed and self._unpaired else fresh
+        self._unpaired = known.at(slice(-1, None))
+        return known.at((np.arange(count) + owed) // 2)
+
+    def close(self, rows: np.ndarray, success: np.ndarray, diverged: np.ndarray) -> None:
+        """`success` and `diverged` are the last step's, of all rows."""
+        self.record(
+            self.offset + self.numbers[rows], self.totals[rows], success[rows], diverged[rows], self.contexts[rows]
+        )
+
+    def record(
+        self, numbers: np.ndarray, totals: np.ndarray, success: np.ndarray, diverged: np.ndarray, contexts: np.ndarray
+    ) -> None:
+        table, best = np.empty((len(numbers), FIGURES + contexts.shape[1])), totals[:, BEST_FLAG]
+        counted = best if self.any_step_succeeds else success
+        table[:, 0], table[:, 1:4], table[:, 4] = numbers, totals[:, :WEIGHT], counted
+        table[:, 5], table[:, 6], table[:, FIGURES:] = (best == 1) & (counted != 1), diverged, contexts
+        self.finished.append(table)
+
+    def add_learned(self, numbers: np.ndarray, amounts: np.ndarray, since: int) -> None:
+        """To the episodes of these numbers, which are under way or among `finished[since:]`."""
+        first = numbers.min()
+        sums = np.append(np.bincount(numbers - first, amounts), 0.0)
+
+        def owed(episodes: np.ndarray) -> np.ndarray:
+            places = episodes.astype(np.int64) - first
+            return sums[np.where((places >= 0) & (places < len(sums)), places, -1)]
+
+        self.totals[:, LEARNED] += owed(self.offset + self.numbers)
+        for table in self.finished[since:]:
+            table[:, 1 + LEARNED] += owed(table[:, 0])
+
+    def episodes(self) -> Episodes:
+        """In the order in which they began."""
+        table = np.concatenate([np.zeros((0, FIGURES + self.contexts.shape[1])), *self.finished])
+        table = table[table[:, 0].argsort()]
+        return Episodes(table[:, FIGURES:].copy(), *table[:, 1:FIGURES].T.copy())

@@ -1,0 +1,54 @@
+"""MuJoCo Warp, on the CPU, against `mujoco.batch`."""
+
+from contextlib import closing
+
+import numpy as np
+import pytest
+from helpers import ROOT, config, train
+
+import rlcore
+from rlcore.envs.build import make_batch
+from rlcore.envs.spaces import ActionMap
+
+pytestmark = pytest.mark.slow
+
+HOPPER = {
+    "body.torso.mass": {"range": [0.5, 2], "relative": True},
+    "friction": {"range": [0.2, 1.5]},
+    "gravity": {"range": [0.6, 1.4], "relative": True},
+}
+
+
+def played(settings, backend, steps, shuffled=False):
+    env, rng = settings.env.model_copy(update={"backend": backend}), np.random.default_rng(0)
+    settings = settings.with_each_expanded()
+    values = rng.uniform(
+        *np.transpose([p.reach() for p in settings.parameters.values()]), (3, len(settings.parameters))
+    )
+    values = values[[1, 2, 0]] if shuffled else values
+    with closing(make_batch(env, settings.parameters, 3)) as batch:
+        layout, trace = ActionMap(batch.action_space), []
+        batch.reset(np.ones(3, bool), values, np.arange(3))
+        for step in range(steps):
+            outcome = batch.step(layout(rng.uniform(-0.2, 0.2, (3, layout.size))))
+            trace.append(np.column_stack([outcome.seen.observations, *outcome[1:4]]))
+            if step == 3:
+                batch.reset(np.arange(3) == 1, values[::-1].copy(), np.arange(3) + 9)
+    return np.array(trace)
+
+
+@pytest.mark.parametrize("task", ["hopper", "quadruped"])
+def test_each_world_steps_as_mujoco_does_with_its_parameters(task):
+    if task == "hopper":
+        settings, steps = config(env="Hopper-v5", parameters=HOPPER), 25
+    else:
+        settings, steps = rlcore.load_config(ROOT / "examples/quadruped/quadruped.yaml"), 8
+    expected = played(settings, "mujoco", steps)
+    assert np.abs(played(settings, "warp", steps) - expected).max() < 0.01
+    assert np.abs(played(settings, "mujoco", steps, shuffled=True) - expected).max() > 0.2
+
+
+def test_it_trains():
+    changes = {"env.backend": "warp", "env.max_episode_steps": 20, "evaluation.maps": False, "iterations": 1}
+    result = train(changes, env="Hopper-v5", parameters=dict([*HOPPER.items()][:1]), curriculum="target")
+    assert result["target_return"] > 5
