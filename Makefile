@@ -8,7 +8,7 @@ FOR_DEMO := $(VENV)/.installed-for-demo
 UV_INSTALL := $(BIN)/uv pip install --python $(BIN)/python --constraint constraints.txt \
 	$(addprefix --find-links ,$(PIP_FIND_LINKS)) $(addprefix --default-index ,$(PIP_INDEX_URL))
 
-.PHONY: install demo lint test test-quick test-slow test-ui test-install test-release bench bench-learning docs clean
+.PHONY: install demo lint test test-quick test-slow test-ui test-install test-release bench bench-gpu bench-learning docs clean
 
 install: $(INSTALLED)
 
@@ -57,12 +57,20 @@ test-release: install
 bench: install .venv-rejax .venv-envpool
 	$(BIN)/python benchmarks/run.py speed
 
+bench-gpu: install .venv-rejax-cuda
+	$(BIN)/pytest tests/learners/test_gpu.py
+	$(BIN)/python benchmarks/run.py gpu
+
 bench-learning: install
 	$(BIN)/python benchmarks/run.py learning
 
 .venv-rejax:
 	$(PYTHON) -m venv $@
 	$@/bin/pip install --quiet rejax==0.1.3 "gymnax<1"
+
+.venv-rejax-cuda:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet rejax==0.1.3 "gymnax<1" "jax[cuda12]"
 
 .venv-envpool:
 	$(PYTHON) -m venv $@

@@ -12,11 +12,10 @@ from pathlib import Path
 import psutil
 from common import markdown
 
+from rlcore.runs.folder import RunFolder
 from rlcore.support.home import switch_off_telemetry
 
 RLCORE = Path(sys.executable).with_name("rlcore")
-LIBRARY = "import rlcore; rlcore.run('point-mass', 'runs/' + __import__('uuid').uuid4().hex)"
-EMPTY_FLOW = "from prefect import flow\n@flow\ndef empty(): pass\nempty()"
 
 
 def resident_mb(process: psutil.Process) -> float:
@@ -44,18 +43,18 @@ def timed(folder: str, *command) -> tuple[float, float]:
 
 
 def measure_overhead() -> str:
-    commands = {
-        "whole": (RLCORE, "train", "point-mass"),
-        "library": (sys.executable, "-c", LIBRARY),
-        "empty": (sys.executable, "-c", EMPTY_FLOW),
-    }
+    rounds = []
     with tempfile.TemporaryDirectory() as folder:
-        rounds = [{name: timed(folder, *command)[0] for name, command in commands.items()} for _ in range(3)]
-    whole, library, empty = (statistics.mean(each[name] for each in rounds[1:]) for name in commands)
+        timed(folder, RLCORE, "train", "point-mass", "--set", "iterations=1")
+        for number in range(2):
+            whole = timed(folder, RLCORE, "train", "point-mass")[0]
+            plain = timed(folder, RLCORE, "train", "point-mass", "--no-prefect", "--out", number)[0]
+            loop = sum(record["seconds"] for record in RunFolder(Path(folder, str(number))).journal.history())
+            rounds.append((whole, plain, loop))
+    whole, plain, loop = map(statistics.mean, zip(*rounds, strict=True))
     return (
-        f"A warm `rlcore train point-mass` takes {whole:.1f} s, `rlcore.run` in a new process {library:.1f} s, "
-        f"and an empty Prefect flow {empty:.1f} s. "
-        f"So the command adds {(whole - library) / empty:.2f} empty flows to the library run."
+        f"A warm `rlcore train point-mass` takes {whole:.1f} s, and {plain:.1f} s with `--no-prefect`. "
+        f"Its training loop takes {loop:.1f} s, so the command takes {whole / loop:.1f} times as long."
     )
 
 

@@ -21,15 +21,18 @@ def nominal_config(preset: str):
     return resolve(rlcore.load_config(preset, {"curriculum.kind": "nominal"}))[0]
 
 
-def train_ours(config, steps: int, seed: int) -> tuple[float, float]:
-    """Steps per CPU second, and the mean return of the last 50 training episodes."""
+def train_ours(config, steps: int, seed: int) -> tuple[float, float, float]:
+    """Steps per CPU second, the mean return of 200 new episodes with sampled actions, and steps per second."""
     rng = np.random.default_rng(seed)
     draw = config.new_curriculum().draw
     with config.simulator() as simulator, simulator.collector(config.learner.envs, draw, rng) as collector:
         learner = Ppo(config.learner, collector.spaces, rng)
-        started = time.process_time()
+        started = np.array([time.process_time(), time.perf_counter()])
         learner.train(collector, Budget(steps), rng)
-        return collector.steps / (time.process_time() - started), collector.episodes().returns[-50:].mean()
+        speeds = collector.steps / ([time.process_time(), time.perf_counter()] - started)
+        collector.start(200)
+        collector.finish(learner.policy(), rng)
+        return speeds[0], collector.episodes().returns[-200:].mean(), speeds[1]
 
 
 def train_sb3(config, steps: int, seed: int) -> tuple[float, float]:
@@ -59,7 +62,9 @@ def side_by_side(preset: str, steps: int, rounds: int) -> np.ndarray:
     config = nominal_config(preset)
     with limited_threads(1):
         train_ours(config, 8000, 0)  # compiles
-        return np.array([[train(config, steps, seed) for train in (train_ours, train_sb3)] for seed in range(rounds)])
+        return np.array(
+            [[train(config, steps, seed)[:2] for train in (train_ours, train_sb3)] for seed in range(rounds)]
+        )
 
 
 def sgemm_gflops() -> float:
@@ -98,13 +103,19 @@ def measure_rejax(python: str) -> str:
         train_ours(config, 8000, 0)
         for seed in range(5):
             print(file=rejax.stdin, flush=True)
-            speeds.append((float(rejax.stdout.readline()), train_ours(config, steps, seed)[0]))
-    theirs, ours = np.transpose(speeds)
+            their_speed, their_return = map(float, rejax.stdout.readline().split())
+            speeds.append((their_speed, their_return, *train_ours(config, steps, seed)))
+    theirs, their_returns, ours, our_returns, _ = np.transpose(speeds)
+    with limited_threads(1):
+        alone = train_ours(config, steps, 0)[2]
+    with limited_threads(2):
+        paired = train_ours(config, steps, 0)[2]
     # Two nets; a forward pass when collecting, and a forward and two backward products in each epoch.
     flops = 2 * 2 * (3 * 64 + 64 * 64 + 64) * (1 + 3 * config.learner.epochs)
     rate = sgemm_gflops()
     return (
         f"On `pendulum`, rlcore takes {np.median(ours):,.0f} and rejax {np.median(theirs):,.0f}, a median ratio of "
-        f"{np.median(ours / theirs):.2f}. The matrix products alone, at this machine's sgemm rate of "
+        f"{np.median(ours / theirs):.2f}. The mean returns are {our_returns.mean():.0f} and {their_returns.mean():.0f}. "
+        f"With `threads: 2`, rlcore is {paired / alone:.2f} times as fast by the wall clock. The matrix products alone, at this machine's sgemm rate of "
         f"{rate:.0f} GFLOP/s, would allow {rate * 1e9 / flops:,.0f}."
     )

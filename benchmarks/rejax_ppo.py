@@ -5,14 +5,19 @@ import os
 import sys
 import time
 
-os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false"
-if hasattr(os, "sched_setaffinity"):  # otherwise XLA's idle threads spin, and would count against it
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-
-import jax
-from rejax import PPO
-
 ours, steps = json.loads(sys.argv[1]), int(sys.argv[2])
+clock = time.process_time if ours["device"] == "cpu" else time.perf_counter
+if ours["device"] == "cpu":
+    os.environ |= {"XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false", "JAX_PLATFORMS": "cpu"}
+    if hasattr(os, "sched_setaffinity"):  # otherwise XLA's idle threads spin, and would count against it
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+else:
+    os.environ |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_PLATFORMS": "cuda"}  # rlcore shares the card
+
+import jax  # noqa: E402
+from rejax import PPO  # noqa: E402
+from rejax.evaluate import evaluate  # noqa: E402
+
 algorithm = PPO.create(
     env="Pendulum-v1",
     total_timesteps=steps,
@@ -34,6 +39,8 @@ train = jax.jit(algorithm.train)
 jax.block_until_ready(train(jax.random.PRNGKey(0)))  # compiling is not counted
 
 for seed, _ in enumerate(sys.stdin):
-    started = time.process_time()
-    jax.block_until_ready(train(jax.random.PRNGKey(seed)))
-    print(steps / (time.process_time() - started), flush=True)
+    started, key = clock(), jax.random.PRNGKey(seed)
+    state, _ = jax.block_until_ready(train(key))
+    speed = steps / (clock() - started)
+    _, returns = evaluate(algorithm.make_act(state), key, algorithm.env, algorithm.env_params, 200, 200)
+    print(speed, returns.mean(), flush=True)

@@ -13,6 +13,7 @@ SPEED = {
     "sb3": ("ppo_speed", "measure_cheap"),
     "rejax": ("ppo_speed", "measure_rejax", os.environ.get("REJAX_PYTHON", ".venv-rejax/bin/python")),
     "hopper": ("robot_speed", "measure", os.environ.get("ENVPOOL_PYTHON", ".venv-envpool/bin/python")),
+    "recurrent": ("memory", "measure_speed"),
     "solver": ("solver", "measure"),
     "overhead": ("commands", "measure_overhead"),
     "growth": ("commands", "measure_growth"),
@@ -21,6 +22,7 @@ LEARNING = {
     "point-mass": ("point_mass", "measure"),
     "presets": ("learners", "measure_ppo"),
     "learners": ("learners", "measure_others"),
+    "memory": ("memory", "measure_learning"),
     "auto": ("auto_bound", "measure"),
     "quadruped": ("quadruped", "measure"),
     "reward": ("learned_reward", "measure"),
@@ -31,6 +33,7 @@ LEARNING = {
 WITH_MORE_TO_FETCH = {
     "real-logs": ("fit_real", "measure", os.environ.get("ROBOT_LOGS", "robot_logs")),
     "search": ("failures", "measure_search"),
+    "gpu": ("gpu", "measure", os.environ.get("REJAX_PYTHON", ".venv-rejax-cuda/bin/python")),
     "shipping": ("shipping", "measure"),
 }
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from rlcore.support.home import collect_garbage_rarely
 from rlcore_flows.commands import fits, results, rewards, schedule, setup, studies, training, ui
 from rlcore_flows.commands.terminal import exit_after, out, reporting_errors
 
@@ -66,4 +67,5 @@ for command in (rewards.validate, rewards.fit, rewards.convert):
 
 
 def main() -> None:
+    collect_garbage_rarely()
     exit_after(app)

@@ -17,6 +17,8 @@ from rlcore.training.loop import Summary
 from rlcore_flows.bookkeeping import default_folder, name_mlflow_run, prefect_tags, rlcore_flow
 from rlcore_flows.commands.progress import watcher
 from rlcore_flows.evaluation import evaluated_run, gated
+from rlcore_tasks.head_start import enter_early_stages, forget_early_stages
+from rlcore_tasks.retries import started_task_runs
 from rlcore_tasks.training import STAGES
 
 
@@ -71,7 +73,9 @@ def _train(
     show = watcher.get(None)
 
     def watch(summary: Summary, record: Record | None) -> None:
-        if record is None:
+        if record is None:  # the folder is ours now
+            started_task_runs.get().update(enter_early_stages(folder))
+            forget_early_stages(folder)
             name_mlflow_run(summary["mlflow_run_id"], summary["mlflow_url"])
         if show:
             show(summary, record)

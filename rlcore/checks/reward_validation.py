@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.stats import spearmanr
+import scipy
 
 from rlcore.config import RunConfig
 from rlcore.envs.spaces import flatten, map_observations
@@ -149,7 +149,7 @@ def _rank_correlation(true: np.ndarray, learned: np.ndarray) -> float:
     """NaN if there is no true order to agree with."""
     if not np.ptp(true):
         return math.nan
-    return float(spearmanr(true, learned)[0]) if np.ptp(learned) else 0.0
+    return float(scipy.stats.spearmanr(true, learned)[0]) if np.ptp(learned) else 0.0
 
 
 def _breaches(regions: list[dict[str, Any]], settings: RewardConfig) -> Iterator[tuple[str, str]]:

@@ -2,7 +2,7 @@
 
 from collections import namedtuple
 from functools import cache
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, cast
 
 import gymnasium
 import numba
@@ -76,7 +76,7 @@ class CompiledTask:
 
 
 @cache
-def dynamics_of(task: type[CompiledTask]) -> Dynamics:
+def dynamics_of(task: Any) -> Dynamics:
     wanted = ("nominal", "state_size", "observation_space", "action_space")
     if missing := [name for name in wanted if not hasattr(task, name)] + ["step"] * (task.step is CompiledTask.step):
         raise InputError(f"env: {task.__name__} must have {', '.join(missing)}.")
@@ -87,13 +87,13 @@ def dynamics_of(task: type[CompiledTask]) -> Dynamics:
         compiled(getattr(method, "py_func", method)) for method in (task.reset, task.step, task.observe, task.success)
     )
     Parameters: Any = namedtuple("Parameters", task.nominal)  # type: ignore[misc]
-    count = len(task.nominal)
+    count, as_tuple = len(task.nominal), cast(Any, to_fixed_tuple)
 
     @compiled
     def reset(mask: np.ndarray, rows: Rows) -> None:
         for row in range(len(mask)):
             if mask[row]:
-                state, p = rows.states[row], Parameters(*to_fixed_tuple(rows.constants[row], count))
+                state, p = rows.states[row], Parameters(*as_tuple(rows.constants[row], count))
                 state[:], rows.observations[row] = 0.0, np.nan
                 begin(state, p, Random(rows.streams, row))
                 observe(state, p, rows.observations[row])
@@ -104,7 +104,7 @@ def dynamics_of(task: type[CompiledTask]) -> Dynamics:
     ) -> None:
         for row in range(len(running)):
             if running[row]:
-                state, p = rows.states[row], Parameters(*to_fixed_tuple(rows.constants[row], count))
+                state, p = rows.states[row], Parameters(*as_tuple(rows.constants[row], count))
                 reward, ended[row] = move(state, actions[row], p, Random(rows.streams, row))
                 observe(state, p, rows.observations[row])
                 rewards[row], flags[row] = reward, succeeds(state, p)
@@ -124,7 +124,7 @@ def _one_row(task: type[CompiledTask]) -> Rows:
 
 
 class _TaskEnv(gymnasium.Env):
-    def __init__(self, task: type[CompiledTask], nominal: dict[str, float]) -> None:
+    def __init__(self, task: Any, nominal: dict[str, float]) -> None:
         self._dynamics, self._rows = dynamics_of(task), _one_row(task)
         for name in nominal.keys() - task.nominal.keys():
             raise InputError(f"env.kwargs: {task.__name__} has no '{name}'. {suggest(name, task.nominal)}")

@@ -98,7 +98,7 @@ class Evaluator:
 
     def summarise(self, episodes: Episodes) -> dict[str, Any]:
         diverged = {"diverged": int(episodes.diverged.sum())} if episodes.diverged.any() else {}
-        return self._measures(episodes.returns, episodes.successes) | diverged
+        return self._measures(episodes.returns[None], episodes.successes[None])[0] | diverged
 
     def telling(self, count: int) -> list[str]:
         """The parameters that go most with the return on the target, in the config's order."""
@@ -106,17 +106,20 @@ class Evaluator:
         columns = most_telling(values, self.play(values, self.seeds(len(values))).returns, count)
         return [self.context_space.names[column] for column in columns]
 
-    def _measures(self, returns: np.ndarray, flags: np.ndarray) -> dict[str, Any]:
-        """Success is the environment's own flag or, without one, meeting the bound."""
-        row: dict[str, Any] = {"episodes": len(returns)}
+    def _measures(self, returns: np.ndarray, successes: np.ndarray) -> list[dict[str, Any]]:
+        """For each row of both. Success is the environment's own flag or, without one, meeting the bound."""
+        columns: dict[str, Any] = {}
         for name, statistic in (("mean", statistics.mean), ("worst_decile", statistics.worst_decile)):
-            row[name] = float(statistic(returns))
-            row[f"{name}_low"], row[f"{name}_high"] = statistics.interval(statistic, returns)
-        if not np.isnan(flags).all() or self.bound is not None:
-            successes = int(np.sum(returns >= self.bound if np.isnan(flags).all() else flags == 1))
-            row["success_rate"] = successes / len(returns)
-            row["success_rate_low"], row["success_rate_high"] = statistics.rate_interval(successes, len(returns))
-        return row
+            columns[name] = statistic(returns)
+            columns[f"{name}_low"], columns[f"{name}_high"] = statistics.intervals(statistic, returns)
+        rows, count = [], returns.shape[1]
+        for cell, flags in enumerate(successes):
+            rows.append(row := {"episodes": count} | {name: float(x[cell]) for name, x in columns.items()})
+            if not np.isnan(flags).all() or self.bound is not None:
+                passed = int(np.sum(returns[cell] >= self.bound if np.isnan(flags).all() else flags == 1))
+                row["success_rate"] = passed / count
+                row["success_rate_low"], row["success_rate_high"] = statistics.rate_interval(passed, count)
+        return rows
 
     def target_values(self, count: int) -> np.ndarray:
         return self.context_space.values(self.context_space.draw_target(count, stage_rng(self.seed, "test contexts")))
@@ -171,12 +174,10 @@ class Evaluator:
             if cells == 1:
                 return [{"error": str(error)}]
             return [row for half in np.array_split(values, 2) for row in self._measure_cells(half)]
-        columns = (x.reshape(cells, -1) for x in (played.returns, played.successes, played.diverged))
+        returns, flags, diverged = (x.reshape(cells, -1) for x in (played.returns, played.successes, played.diverged))
         return [
-            {"error": f"The simulation diverged in {int(diverged.sum())} of {episodes} episodes."}
-            if diverged.any()
-            else self._measures(returns, flags)
-            for returns, flags, diverged in zip(*columns, strict=True)
+            {"error": f"The simulation diverged in {int(count)} of {episodes} episodes."} if count else measures
+            for measures, count in zip(self._measures(returns, flags), diverged.sum(1), strict=True)
         ]
 
 

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
-from scipy import stats
+import scipy  # its `stats` takes a second to import, which it does on first use
 
 RESAMPLES = 2000
 
@@ -14,7 +15,7 @@ def mean(scores: np.ndarray) -> np.ndarray:
 
 
 def interquartile_mean(scores: np.ndarray) -> np.ndarray:
-    return stats.trim_mean(scores, 0.25, axis=-1)
+    return scipy.stats.trim_mean(scores, 0.25, axis=-1)
 
 
 def worst_decile(scores: np.ndarray) -> np.ndarray:
@@ -24,38 +25,46 @@ def worst_decile(scores: np.ndarray) -> np.ndarray:
 
 def probability_of_improvement(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     """That a random one of `ours` beats a random one of `theirs`; a tie counts half."""
-    wins = stats.mannwhitneyu(ours, theirs, axis=-1, method="asymptotic").statistic
+    wins = scipy.stats.mannwhitneyu(ours, theirs, axis=-1, method="asymptotic").statistic
     return wins / (ours.shape[-1] * theirs.shape[-1])
 
 
 def differ(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    return bool(stats.mannwhitneyu(ours, theirs).pvalue < 0.05)
+    return bool(scipy.stats.mannwhitneyu(ours, theirs).pvalue < 0.05)
 
 
 def interval(statistic: Callable[..., np.ndarray], *samples: np.ndarray) -> tuple[float, float]:
     """The 95% percentile bootstrap interval, each sample resampled by itself; NaN for a sample of one."""
-    if min(map(len, samples)) < 2:
-        return math.nan, math.nan
-    low, high = stats.bootstrap(
-        samples,
-        lambda *resamples, axis: statistic(*resamples),
-        n_resamples=RESAMPLES,
-        batch=max(2_000_000 // len(samples[0]), 1),
-        method="percentile",
-        rng=np.random.default_rng(0),
-    ).confidence_interval
+    low, high = intervals(statistic, *samples)
     return float(low), float(high)
 
 
+def intervals(statistic: Callable[..., np.ndarray], *samples: np.ndarray) -> np.ndarray:
+    """The same for every row of the samples at once: (low or high, ...)."""
+    if min(sample.shape[-1] for sample in samples) < 2:
+        return np.full((2, *samples[0].shape[:-1]), math.nan)
+    ends = scipy.stats.bootstrap(
+        samples,
+        lambda *resamples, axis: statistic(*resamples),
+        n_resamples=RESAMPLES,
+        batch=max(2_000_000 // samples[0].size, 1),
+        axis=-1,
+        method="percentile",
+        rng=np.random.default_rng(0),
+    ).confidence_interval
+    return np.array(ends)
+
+
+@lru_cache(maxsize=1024)
 def rate_interval(successes: int, count: int) -> tuple[float, float]:
     """Wilson's 95% interval, which stays honest at 0% and 100%."""
-    low, high = stats.binomtest(successes, count).proportion_ci(method="wilson")
+    low, high = scipy.stats.binomtest(successes, count).proportion_ci(method="wilson")
     return float(low), float(high)
 
 
 def rate_upper_bound(events: int, count: int) -> float:
     """Clopper and Pearson's, one-sided: it is at or above the true rate in at least 95% of samples."""
-    return float(stats.binomtest(events, count, alternative="less").proportion_ci(method="exact").high)
+    return float(scipy.stats.binomtest(events, count, alternative="less").proportion_ci(method="exact").high)
 
 
 def paired_difference(statistic: Callable[..., np.ndarray], ours: np.ndarray, theirs: np.ndarray) -> dict[str, float]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
-from scipy.stats import qmc
+import scipy
 
 from rlcore.config import RunConfig
 from rlcore.envs.batch import Observations
@@ -38,7 +38,7 @@ def record_transitions(
     """Random play or, in every second row, the sampled actions of the run in `policy`."""
     space, trained = config.context_space(), load_policy(policy, seed=0) if policy else None
     low, high = space.reach()
-    contexts = low + (high - low) * qmc.LatinHypercube(len(low), rng=rng).random(episodes)
+    contexts = low + (high - low) * scipy.stats.qmc.LatinHypercube(len(low), rng=rng).random(episodes)
     steps = []
     with (
         config.simulator() as simulator,

@@ -26,6 +26,8 @@ class RewardConfig(Settings):
     """The learner gets weight · learned + (1 - weight) · true reward."""
     paces: Literal["environment", "learned"] = "environment"
     """Which of the two returns the curriculum holds against its bound."""
+    stepwise: bool = False
+    """Ask the net at every step, and not once a rollout. Implied by `update_stats` and by a loader of your own."""
 
     episodes: int = Field(150, ge=30, le=10_000)
     """For validation, spread evenly over the parameters' ranges."""
@@ -54,4 +56,4 @@ class RewardConfig(Settings):
             return reward(state, action, reached, self.is_done(terminated, truncated)).astype(float)
 
         is_pure = isinstance(reward.function, NetReward) and not self.options.get("update_stats")
-        return LearnedReward(learned, self.weight, stepwise=not is_pure)
+        return LearnedReward(learned, self.weight, stepwise=self.stepwise or not is_pure)

@@ -53,6 +53,8 @@ def from_format_1(data: Any) -> Any:
         (_section(data, "evaluation", "keep"), {"keep": "last", "every": 1}),
         (learner, _LEARNERS.get(canonical(str(learner.get("kind", "ppo"))), {})),
     ]
+    if isinstance(data.get("reward"), dict):
+        sections.append((data["reward"], {"stepwise": True}))
     for section, defaults in sections:
         section |= defaults | section
     return data

@@ -1,5 +1,6 @@
 """What runs share: RLCORE_HOME with its embedded databases, and the settings of third-party code."""
 
+import gc
 import json
 import os
 import re
@@ -24,6 +25,11 @@ _NO_TELEMETRY = {
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
 }
+
+
+def collect_garbage_rarely() -> None:
+    """For processes of our own. At Python's default rate, a fifth of the time of large imports goes to that."""
+    gc.set_threshold(50_000, 10, 10)
 
 
 def switch_off_telemetry() -> None:

@@ -1,8 +1,8 @@
 """The one outer loop: train → sample → update the curriculum → evaluate → commit."""
 
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -58,6 +58,25 @@ def resume(
     `track=False` leaves MLflow out, and `tags` go on the MLflow run. `watch(summary, record)` is
     called once at the start, without a record, and after every iteration.
     """
+    with _opened(out, overrides, stages or Stages(), (tags or {}) if track else None) as session:
+        session.train(watch or (lambda *_: None))
+        session.conclude()
+    return session.summary
+
+
+def train_while(
+    out: str | Path, overrides: Overrides, stages: Stages, watch: Watcher, goes_on: Callable[[], bool]
+) -> None:
+    """Some iterations of a run that `resume` will then go on with, and bring into MLflow."""
+    with _opened(out, overrides, stages, None) as session:
+        session.train(watch, goes_on)
+
+
+@contextmanager
+def _opened(
+    out: str | Path, overrides: Overrides, stages: Stages, tags: Mapping[str, str] | None
+) -> Iterator["_Session"]:
+    """Without `tags`, MLflow is left out."""
     folder = RunFolder(out)
     with folder.writing():
         job = reopen(out, overrides)
@@ -66,14 +85,14 @@ def resume(
         claim_identity(folder)
         folder.write_config(job.config)
         folder.journal.discard_uncommitted(history)
-        mirror = Mirror(folder, job.config, history, tags or {}) if track else None
-        session = _Session(job, history, stages or Stages(), mirror, measured)
+        mirror = Mirror(folder, job.config, history, tags) if tags is not None else None
+        session = _Session(job, history, stages, mirror, measured)
         try:
             session.summarise()
             if mirror:
                 mirror.open(will_train=_progress(job) < 1)
             with limited_threads(job.config.threads), job.simulator:
-                session.train(watch or (lambda *_: None))
+                yield session
         except BaseException as error:
             with suppress(OSError, InputError):  # a full disk must not hide the first error
                 try:
@@ -81,7 +100,7 @@ def resume(
                 finally:
                     session.close()
             raise
-        return session.close()
+        session.close()
 
 
 class _Session:
@@ -101,14 +120,16 @@ class _Session:
         # A run that MLflow has is behind there, until a mirror says otherwise.
         self._tracking["mlflow_behind"] = bool(earlier.get("mlflow_behind") or earlier.get("mlflow_run_id"))
 
-    def train(self, watch: Watcher) -> None:
+    def train(self, watch: Watcher, goes_on: Callable[[], bool] = lambda: True) -> None:
         watch(self.summarise(), None)
-        while _progress(self.job) < 1:
+        while _progress(self.job) < 1 and goes_on():
             self.job, record = _iterate(self.job, self.stages, self.history)
             self._result = {}
             self.history.append(record)
             self.tables.append(record)
             watch(self.summarise(), record)
+
+    def conclude(self) -> None:
         job, folder = self.job, self.job.folder
         assert job.checkpoint
         final = self.stages.evaluate(job, job.checkpoint, True)
@@ -146,7 +167,7 @@ class _Session:
         self.history.extend(journal.history(position.iterations)[len(self.history) :])
         self.tables = Tables(self.job.folder.path, self.history)
 
-    def close(self) -> Summary:
+    def close(self) -> None:
         """The summary says that MLflow is behind until it is not, which keeps that true through a kill."""
         if self.mirror:
             self.mirror.expect_closing()
@@ -154,7 +175,7 @@ class _Session:
                 self.summarise()
             finally:
                 self.mirror.close(self._state["status"])
-        return self.summarise()
+        self.summary = self.summarise()
 
     def summarise(self) -> Summary:
         position = self.job.position

@@ -1,6 +1,5 @@
 """What all tasks share: when to retry, and a count of the task runs that a flow has started."""
 
-import logging
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import wraps
@@ -10,25 +9,14 @@ from prefect import Task, runtime
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State, TaskRun
 
-from rlcore.errors import InputError, NonFiniteError, describe
-from rlcore.support.home import redact
-
-RETRY_DELAYS = [1.0, 5.0]
+from rlcore_tasks.retry_policy import RETRY_DELAYS, will_retry
 
 started_task_runs: ContextVar[set[Any]] = ContextVar("started_task_runs")
 """Prefect records tasks late; a flow collects their ids here so that it can wait for them."""
 
-log = logging.getLogger("rlcore")
-
 
 def _is_crash(task: Task, task_run: TaskRun, state: State) -> bool:
-    """A wrong config stays wrong, and the same seed gives the same NaN."""
-    error = state.data
-    if isinstance(error, InputError | NonFiniteError):
-        return False
-    if isinstance(error, BaseException) and task_run.run_count <= len(RETRY_DELAYS):
-        log.warning("%s crashed, and is retried from its checkpoint. %s", task_run.name, redact(describe(error)))
-    return True
+    return not isinstance(state.data, BaseException) or will_retry(task_run.name, state.data, task_run.run_count)
 
 
 def _note_start() -> None:

@@ -12,15 +12,13 @@ from prefect.utilities.annotations import quote
 from rlcore.learners import Budget
 from rlcore.training import stages
 from rlcore.training.stages import Attempt, Job, Solution, Stages
+from rlcore_tasks.head_start import NAMES, run_name
 from rlcore_tasks.retries import rlcore_task, unwrap
 
 
 def _run_name() -> str:
     job = task_run.parameters["job"]
-    job = job.unwrap() if isinstance(job, quote) else job
-    if task_run.task_name == "sample-rollouts" and job.attempt == 0:
-        return f"sample-rollouts {job.iteration}, last accepted policy"
-    return f"{task_run.task_name} {job.iteration}" + (f", attempt {job.attempt}" if job.attempt > 1 else "")
+    return run_name(str(task_run.task_name), job.unwrap() if isinstance(job, quote) else job)
 
 
 def _shown(attempt: Attempt) -> Any:
@@ -28,23 +26,23 @@ def _shown(attempt: Attempt) -> Any:
     return Completed(name="PoorAttempt", message=attempt.fault, data=attempt) if attempt.fault else attempt
 
 
-@rlcore_task("train-subroutine", _run_name)
+@rlcore_task(NAMES["train"], _run_name)
 def train_subroutine(job: Job, start: Path | None, budget: Budget) -> Attempt:
     return _shown(stages.train(job, start, budget))
 
 
-@rlcore_task("sample-rollouts", _run_name)
+@rlcore_task(NAMES["sample"], _run_name)
 def sample_rollouts(job: Job, attempt: Attempt) -> Attempt:
     sampled = stages.score_attempt(job, attempt)
     return _shown(sampled) if job.attempt else sampled
 
 
-@rlcore_task("solve-spdr", _run_name)
+@rlcore_task(NAMES["solve"], _run_name)
 def solve_spdr(job: Job, attempt: Attempt) -> Solution:
     return stages.solve(job, attempt)
 
 
-@rlcore_task("evaluate", _run_name)
+@rlcore_task(NAMES["evaluate"], _run_name)
 def evaluate(job: Job, weights: Path, final: bool) -> dict[str, float]:
     return stages.evaluate(job, weights, final)
 

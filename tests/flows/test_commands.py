@@ -7,11 +7,12 @@ import sys
 import time
 import urllib.request
 from collections import Counter
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 from helpers import ROOT, bits, cli, command, config_file, finish, launch, summary, train, wait_for
-from servers import assert_mirrored, flow_run, mlflow_run, processes_of_home, task_runs
+from servers import assert_mirrored, flow_run, mlflow_run, prefect_rows, processes_of_home, task_runs
 
 from rlcore import presets
 from rlcore.runs.folder import RunFolder
@@ -24,6 +25,23 @@ def test_help_imports_nothing_heavy():
     assert "train" in result.stdout
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert not {"torch", "prefect", "mlflow", "numpy"} & imported
+
+
+@pytest.mark.slow
+def test_training_begins_before_prefect_is_up_and_no_record_is_lost_to_a_kill(tmp_path, monkeypatch):
+    monkeypatch.setenv("RLCORE_HOME", str(tmp_path / "cold"))  # whose server takes long to start
+    process = launch("train", config_file({"iterations": 30, "env.kwargs.pause": 1e-3}), "--out", "run")
+    wait_for(lambda: RunFolder("run").read_summary().get("iterations"))
+    process.kill()
+    process.communicate()
+    killed_at = datetime.now(UTC).replace(tzinfo=None)
+    assert summary("run")["mlflow_run_id"] is None
+    command("resume", "run", "--set", "env.kwargs.pause=0")
+    rows = prefect_rows("select name, start_time, state_type from task_run where name like 'solve-spdr %'")
+    assert {(name, state) for name, _, state in rows} == {(f"solve-spdr {i}", "COMPLETED") for i in range(30)}
+    assert datetime.fromisoformat(min(start for _, start, _ in rows)) < killed_at
+    assert not prefect_rows("select * from task_run where flow_run_id is null")
+    assert_mirrored("run")
 
 
 def test_presets_are_listed():
@@ -72,7 +90,7 @@ def test_stopping_by_every_signal_and_resuming_gives_the_same_bits():
     train(changes | {"env.kwargs.pause": 0}, "library")
     arguments, flow_ids, run_ids = ("train", config_file(changes), "--out", "run"), [], set()
     for count, how in enumerate((signal.SIGINT, signal.SIGTERM, signal.SIGKILL), 1):
-        process = launch(*arguments)
+        process = launch(*arguments, env={"RLCORE_HEAD_START": str(int(count == 1))})  # the others hit real tasks
         wait_for(lambda count=count: RunFolder("run").read_summary().get("iterations", 0) >= 3 * count)
         time.sleep(0.07 * count)
         os.killpg(process.pid, how)

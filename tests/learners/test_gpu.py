@@ -42,3 +42,14 @@ def test_it_learns_resumes_exactly_and_goes_on_without_the_gpu(learner, task, be
     hidden = os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": os.pathsep.join([str(TESTS), *sys.path])}
     output = subprocess.check_output([sys.executable, "-c", WITHOUT_A_GPU], env=hidden, text=True)
     assert float(output) == pytest.approx(best, rel=0.02)
+
+
+@pytest.mark.parametrize("memory", [None, "gru"])
+def test_tensor_twins_train_on_the_gpu_and_resume_exactly(memory):
+    settings = {"env": "fast_carts:TensorCarts", "curriculum": "auto", "steps_per_iteration": 25_600}
+    settings["learner"] = {"device": "cuda", "envs": 128, "rollout_steps": 3200, "minibatch": 640, "memory": memory}
+    assert train(out="whole", **settings)["target_return"] > -12  # standing still gives -25
+    with pytest.raises(Stop):
+        train(watch=stop_after_one, **settings)
+    rlcore.resume("run", track=False)
+    assert bits("run") == bits("whole")

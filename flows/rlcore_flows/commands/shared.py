@@ -7,11 +7,14 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from rlcore.errors import InputError
+
+if TYPE_CHECKING:
+    from rlcore_flows.servers.choice import PrefectServer
 
 Config = Annotated[str, typer.Argument(metavar="CONFIG", help="A preset's name or a YAML file.")]
 RunDir = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
@@ -60,9 +63,26 @@ def new_folder(name: str) -> Path:
     return folder
 
 
+class FlowCaller:
+    """Calls one of a module's flows by name."""
+
+    def __init__(self, module: str, server: "PrefectServer") -> None:
+        self._module, self.is_ready = module, server.readiness().is_set
+        self._server = server
+
+    def __call__(self, name: str, /, **parameters: Any) -> Any:
+        from rlcore.tracking.store import import_mlflow
+        from rlcore_flows.bookkeeping import call
+
+        chosen = getattr(import_module(f"rlcore_flows.{self._module}"), name)
+        import_mlflow()
+        self._server.wait()
+        return call(chosen, **parameters)
+
+
 @contextmanager
 def flows(module: str, *, enabled: bool = True) -> Iterator[Any]:
-    """Start Prefect's server, and give a function that calls one of `module`'s flows by name.
+    """Start Prefect's server, and give a `FlowCaller`.
 
     The local server starts in the background, so the caller can check its input meanwhile.
     """
@@ -74,14 +94,4 @@ def flows(module: str, *, enabled: bool = True) -> Iterator[Any]:
     with prefect_server() as server:
         if not server.local:
             server.wait()  # one that does not answer is refused before any folder is made
-
-        def call_flow(name: str, **parameters: Any) -> Any:
-            from rlcore.tracking.store import import_mlflow
-            from rlcore_flows.bookkeeping import call
-
-            chosen = getattr(import_module(f"rlcore_flows.{module}"), name)
-            import_mlflow()
-            server.wait()
-            return call(chosen, **parameters)
-
-        yield call_flow
+        yield FlowCaller(module, server)

@@ -1,15 +1,19 @@
 """`rlcore train`, `resume` and `presets`."""
 
+import os
 import shlex
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import rlcore
-from rlcore_flows.commands.progress import showing_progress
-from rlcore_flows.commands.shared import Config, NoPrefect, Out, Overrides, RunDir, flows, new_folder
+from rlcore_flows.commands.progress import showing_progress, watcher
+from rlcore_flows.commands.shared import Config, FlowCaller, NoPrefect, Out, Overrides, RunDir, flows, new_folder
 from rlcore_flows.commands.terminal import err, out, show_pairs
+
+LONGEST_EARLY = 50_000  # steps of an iteration. A longer one would keep the run out of both UIs for too long.
 
 
 def train(
@@ -50,12 +54,39 @@ def presets() -> None:
     show_pairs(descriptions())
 
 
+def _call_train(folder: Path, overrides: list[str], watch: Any, call_flow: FlowCaller) -> Any:
+    """Training begins while Prefect's server starts. Whatever stops it then is raised in the flow, for the record."""
+    from rlcore.config import parse_overrides
+    from rlcore.runs.folder import RunFolder
+    from rlcore.training.loop import train_while
+    from rlcore_tasks.head_start import EARLY_STAGES
+
+    steps = RunFolder(folder).read_config(parse_overrides(overrides)).steps_per_iteration
+    if steps <= LONGEST_EARLY and os.environ.get("RLCORE_HEAD_START") != "0" and not call_flow.is_ready():
+        try:
+            train_while(folder, overrides, EARLY_STAGES, watch, lambda: not call_flow.is_ready())
+        except rlcore.InputError:
+            raise
+        except (Exception, KeyboardInterrupt) as error:
+            if isinstance(error, KeyboardInterrupt):
+                err.print(
+                    "Stopping once Prefect and MLflow have the record. Press Ctrl-C again to leave that for later."
+                )
+            watcher.set(partial(_raise, error))
+        overrides = []  # config.yaml has them now
+    return call_flow("train", out=str(folder.expanduser().resolve()), overrides=overrides)
+
+
+def _raise(error: BaseException, *_: object) -> None:
+    raise error
+
+
 def _train_to_the_end(folder: Path, overrides: list[str], call_flow: Any) -> None:
     err.print(f"Training in {folder}")
     try:
         with showing_progress() as watch:
             if call_flow:
-                summary = call_flow("train", out=str(folder.expanduser().resolve()), overrides=overrides)
+                summary = _call_train(folder, overrides, watch, call_flow)
             else:
                 summary = rlcore.resume(folder, overrides, watch=watch)
     except BaseException as error:

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -38,6 +40,18 @@ class PrefectServer:
     @property
     def ui_url(self) -> str:
         return self._api.rstrip("/").removesuffix("/api")
+
+    def readiness(self) -> threading.Event:
+        """Set once the server answers, or has died, so that `wait` has something to do."""
+        ready, local = threading.Event(), self._local
+
+        def watch() -> None:
+            while local and local.alive() and not local.answers(5):
+                time.sleep(0.1)
+            ready.set()
+
+        threading.Thread(target=watch, daemon=True).start()
+        return ready
 
     def wait(self) -> None:
         """Return once the server answers. A local one that has died is brought back, on another port if need be."""

@@ -28,7 +28,7 @@ from urllib.parse import urlsplit
 from rlcore.errors import RunError
 from rlcore.support.files import write_atomically
 from rlcore.support.folder_lock import try_lock
-from rlcore.support.home import home
+from rlcore.support.home import collect_garbage_rarely, home
 
 HOST = "127.0.0.1"
 START_SECONDS = 300
@@ -108,15 +108,20 @@ class LocalServer:
         with _open(self._name, "alive") as alive:
             return not try_lock(alive, fcntl.LOCK_SH)
 
+    def answers(self, seconds: float) -> bool:
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with suppress(OSError, HTTPException), direct.open(self.url + self._health_path, timeout=seconds):
+            return True
+        return False
+
     def wait(self) -> None:
         """Return once a server answers at `url`. One that has died is replaced, which may change `url`."""
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         deadline, replacements = time.monotonic() + START_SECONDS, 0
         while time.monotonic() < deadline:
             if not self.alive() and (replacements := replacements + 1) > MOST_REPLACEMENTS:
                 break
             self._join()  # also follows another user who has replaced it
-            with suppress(OSError, HTTPException), direct.open(self.url + self._health_path, timeout=5):
+            if self.answers(5):
                 return
             time.sleep(0.1)
         raise RunError(f"The local {self._name} server did not start. {_file(self._name, 'log')} says why.")
@@ -158,5 +163,6 @@ def serve_while_used(name: str, serve: Callable[[socket.socket], None]) -> None:
             time.sleep(1)
             os.killpg(0, signal.SIGKILL)
 
+    collect_garbage_rarely()
     threading.Thread(target=watch, daemon=True).start()
     serve(socket.socket(fileno=int(sys.argv[1])))

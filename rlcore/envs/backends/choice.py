@@ -75,7 +75,8 @@ def compiled_twin(config: EnvConfig, parameters: Parameters) -> Dynamics | None:
     """None unless the twin would do exactly what Gymnasium's environment does."""
     if not config.compiled or config.wrappers or config.workers:
         return None
-    if isinstance(task := factory_of(config.id), type) and issubclass(task, CompiledTask):
+    task = factory_of(config.id)
+    if CompiledTask in getattr(task, "__mro__", ()):
         dynamics, options = dynamics_of(task), set[str]()
     elif config.id in _TWINS:
         dynamics, options = _TWINS[config.id]

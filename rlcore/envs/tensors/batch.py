@@ -19,7 +19,7 @@ from rlcore.envs.physics.knobs import Knob, bind_all, described, scaled_knob
 from rlcore.envs.spaces import ActionMap, leaves
 from rlcore.envs.tensors.effects import TensorEffects
 from rlcore.envs.tensors.random import Random
-from rlcore.envs.tensors.simulator import SelfResetting, TensorObservations, TensorSimulator
+from rlcore.envs.tensors.simulator import SelfResetting, TensorSimulator
 from rlcore.errors import InputError, RunError, describe, suggest
 
 
@@ -109,11 +109,11 @@ class TensorBatch(Batch):
             raise InputError(f"env: {simulator}'s {name} must be a tensor of {wanted} on {self.device}, not {given}.")
         return tensor
 
-    def _sensed(self, observations: TensorObservations) -> Tensor:
+    def _sensed(self, observations: Any) -> Tensor:
         space: Any = self.observation_space
-        pairs = (
+        pairs: list[tuple[Any, Any]] = (
             [(space[key], observations[key]) for key in space] if isinstance(space, Dict) else [(space, observations)]
-        )  # type: ignore[index]
+        )
         parts = [self._checked(x, "observations", leaf.shape).reshape(self.size, -1).float() for leaf, x in pairs]
         clean = torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
         return self._effects.sense(clean, self.simulator.seeds, self.elapsed) if self._effects else clean

@@ -152,7 +152,7 @@ class TorchPath:
         self._settings = settings
         if self._scheduled is not None:
             clip, entropy_weight = self._scheduled.copy_(torch.tensor([settings.clip, settings.entropy_weight]))
-            self._settings = settings._replace(clip=clip, entropy_weight=entropy_weight)  # type: ignore[arg-type]
+            self._settings = settings._replace(clip=clip, entropy_weight=entropy_weight)
         tensors, taken = self._tensors(samples), 0
         self._totals.zero_()
         for picked, order in picks:
