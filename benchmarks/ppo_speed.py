@@ -115,7 +115,9 @@ def measure_rejax(python: str) -> str:
     rate = sgemm_gflops()
     return (
         f"On `pendulum`, rlcore takes {np.median(ours):,.0f} and rejax {np.median(theirs):,.0f}, a median ratio of "
-        f"{np.median(ours / theirs):.2f}. The mean returns are {our_returns.mean():.0f} and {their_returns.mean():.0f}. "
-        f"With `threads: 2`, rlcore is {paired / alone:.2f} times as fast by the wall clock. The matrix products alone, at this machine's sgemm rate of "
+        f"{np.median(ours / theirs):.2f}. "
+        f"The mean returns are {our_returns.mean():.0f} and {their_returns.mean():.0f}. "
+        f"With `threads: 2`, rlcore is {paired / alone:.2f} times as fast by the wall clock. "
+        "The matrix products alone, at this machine's sgemm rate of "
         f"{rate:.0f} GFLOP/s, would allow {rate * 1e9 / flops:,.0f}."
     )

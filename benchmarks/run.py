@@ -23,6 +23,8 @@ LEARNING = {
     "presets": ("learners", "measure_ppo"),
     "learners": ("learners", "measure_others"),
     "memory": ("memory", "measure_learning"),
+    "tuning": ("tuning", "measure"),
+    "textworld": ("text_games", "measure"),
     "auto": ("auto_bound", "measure"),
     "quadruped": ("quadruped", "measure"),
     "reward": ("learned_reward", "measure"),

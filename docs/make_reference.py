@@ -15,6 +15,7 @@ from rlcore.rewards.config import RewardConfig
 from rlcore.rollout.observer import ObservationConfig
 from rlcore.support import yaml_file
 from rlcore.support.plugins import import_object
+from rlcore.support.search_space import Axis
 from rlcore.support.settings import Fixed, Initial
 
 INTRODUCTION = f"""\
@@ -70,6 +71,7 @@ def page() -> str:
         "evaluation": EvaluationConfig,
         "reward": RewardConfig,
         "logs": LogsConfig,
+        "Each of tune": Axis,
     }
     for name, kinds in (("curriculum", CURRICULA), ("learner", LEARNERS)):
         by_model = {}

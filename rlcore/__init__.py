@@ -10,12 +10,14 @@ if TYPE_CHECKING:
     from rlcore.config import load_config
     from rlcore.jobs.fits import fit
     from rlcore.jobs.policies import evaluate
+    from rlcore.jobs.randomized import Randomized
+    from rlcore.jobs.scripting import resume, run
     from rlcore.policy import load_policy
-    from rlcore.training.loop import resume, run
     from rlcore.training.stages import Stages
 
 __all__ = [
     "InputError",
+    "Randomized",
     "RunError",
     "Stages",
     "check_backend",
@@ -29,14 +31,15 @@ __all__ = [
 
 # Imported on first use, so that `rlcore --help` and `load_policy` do not pay for the rest.
 _HOMES = {
+    "Randomized": "jobs.randomized",
     "Stages": "training.stages",
     "check_backend": "checks.contract",
     "evaluate": "jobs.policies",
     "fit": "jobs.fits",
     "load_config": "config",
     "load_policy": "policy",
-    "resume": "training.loop",
-    "run": "training.loop",
+    "resume": "jobs.scripting",
+    "run": "jobs.scripting",
 }
 _SUBPACKAGES = {"curricula", "envs", "learners", "rewards", "stages"}
 

@@ -26,6 +26,7 @@ from rlcore.rollout.observer import ObservationConfig
 from rlcore.rollout.simulator import Simulator
 from rlcore.support.own_modules import make_importable
 from rlcore.support.plugins import find_kind
+from rlcore.support.search_space import Axis
 from rlcore.support.settings import FilePath, Fixed, Operational, Settings, canonical, explain
 from rlcore.support.yaml_file import Document, KeyPath, parse_yaml, read_yaml
 
@@ -72,6 +73,8 @@ class RunConfig(Settings):
     reward: RewardConfig | None = None
     evaluation: EvaluationConfig = EvaluationConfig()
     logs: LogsConfig | None = Field(None, exclude=True)  # for `fit` alone, so no run stores it
+    tune: dict[str, Axis] | None = Field(None, exclude=True, min_length=1)
+    """For `rlcore tune` alone: dotted keys, each with what to try. It replaces the default search space."""
     iterations: int = Field(40, ge=1, le=MAX_ITERATIONS)
     """Rounds of training and moving the curriculum. With `max_steps`, the default is as many as those allow."""
     steps_per_iteration: int = Field(16_000, ge=1, le=100_000_000)
@@ -238,7 +241,9 @@ def load_config(source: ConfigSource, overrides: Overrides = (), *, seed: int | 
         raise InputError(f"The seed is given twice, as {seed} and as {changes['seed']}. Keep one.")
     if isinstance(source, RunConfig):
         # Only what was set, so that a change of kind brings that kind's own defaults.
-        given = Document(source.given() | {"logs": source.logs and source.logs.model_dump()}, "config")
+        unstored = {"logs": source.logs and source.logs.model_dump()}
+        unstored["tune"] = source.tune and {key: axis.model_dump() for key, axis in source.tune.items()}
+        given = Document(source.given() | unstored, "config")
         return build_config(given, source.folder, changes, source._samples_copy) if changes else source
     if isinstance(source, Mapping):
         return build_config(Document(dict(source), "config"), str(Path.cwd()), changes)

@@ -33,6 +33,12 @@ def try_out(python, scratch, sources):
         assert achieved >= 9
         assert 'pip install ".[onnx]"' in run(rlcore, "export", "run", code=2, **here)
         assert 'pip install ".[mujoco]"' in run(rlcore, "check", "hopper", code=2, **here)
+        assert 'pip install ".[textworld]"' in run(rlcore, "check", "textworld", code=2, **here)
+        assert 'pip install ".[sb3]"' in run(rlcore, "check", "pendulum", "--set", "learner=sb3", code=2, **here)
+        assert 'pip install ".[box2d]"' in run(rlcore, "check", "lunar-lander", code=2, **here)
+        short = "pendulum", "--set", "max_steps=8000", "--trials", 2, "--seeds", 1
+        assert 'pip install ".[dask]"' in run(rlcore, "tune", *short, "--dask", "tcp://127.0.0.1:1", code=2, **here)
+        assert "best.yaml" in run(rlcore, "tune", *short, **here)
         print(f"{python}, {source}: {achieved:.2f} on the target", flush=True)
 
 

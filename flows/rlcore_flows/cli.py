@@ -55,6 +55,7 @@ for command in (
     results.export,
     studies.compare,
     studies.sweep,
+    studies.tune,
     schedule.schedule,
     ui.ui,
 ):

@@ -1,24 +1,17 @@
-"""The flows that compare curricula and sweep settings."""
+"""The flows that compare curricula, sweep settings and tune them."""
 
-import uuid
 from pathlib import Path
 from typing import Any
 
-from prefect.futures import as_completed
-from prefect.task_runners import ThreadPoolTaskRunner
-
-from rlcore.errors import describe
-from rlcore.studies.plan import Study, Trial, plan_comparison, plan_sweep
-from rlcore.studies.results import conclude, open_parent_run
-from rlcore.studies.trial import Surroundings, finished_result, stop_processes, tracking_variables
-from rlcore.support.home import redact
-from rlcore.support.threads import CORES, cores
-from rlcore_flows.bookkeeping import PartlyFailed, default_folder, name_mlflow_run, prefect_tags, rlcore_flow
-from rlcore_flows.cluster import dask_runner
+from rlcore.studies.driver import Listed, drive
+from rlcore.studies.plan import Study, plan_comparison, plan_sweep
+from rlcore.studies.results import conclude
+from rlcore.support.files import make_folder
+from rlcore.support.folder_lock import locked
+from rlcore_flows.bookkeeping import PartlyFailed, default_folder, rlcore_flow
 from rlcore_flows.commands.studies import require_usable_workers
 from rlcore_flows.commands.terminal import err
-from rlcore_tasks.retries import started_task_runs
-from rlcore_tasks.runs import train_run
+from rlcore_flows.trial_runner import trial_runner
 
 
 @rlcore_flow("compare")
@@ -64,46 +57,53 @@ def sweep(
     return _carry_out(plan_sweep(config, grid, seeds, folder, overrides or ()), workers, dask)
 
 
+@rlcore_flow("tune")
+def tune(
+    config: str,
+    trials: int = 20,
+    objective: str = "mean",
+    seeds: int = 5,
+    prune: bool = True,
+    out: str | None = None,
+    overrides: list[str] | None = None,
+    workers: int | None = None,
+    dask: str | None = None,
+    root: str = "runs",
+) -> dict[str, Any]:
+    """Search for better settings, and run the winner on `seeds` fresh seeds beside the config's own. See `compare`.
+
+    Args:
+        trials: In all, with those that `out` already holds.
+        objective: `mean` or `worst-tenth`.
+        prune: Stop trials that are behind after a quarter or a half of their steps.
+    """
+    from rlcore.studies.tuning import Search, plan_tuning
+    from rlcore.studies.tuning_results import describe_search
+
+    require_usable_workers(workers, dask)
+    folder = Path(out or default_folder(root)).expanduser().resolve()
+    tuning = plan_tuning(config, trials, seeds, objective, prune, folder, overrides or ())
+    make_folder(folder)
+    with locked(folder):
+        search = Search(tuning)
+        with trial_runner(tuning.base, search.key, f"tune {folder.name}", folder, workers, dask) as runner:
+            drive(search, runner, err.print)
+            study = tuning.rerun(search.winner())
+            key, reruns = study.open()
+            err.print("Now on fresh seeds.")
+            drive(listed := Listed(reruns), runner, err.print)
+        return _unless_any_failed(conclude(study, key, reruns, listed.outcomes, describe_search(search)))
+
+
 def _carry_out(study: Study, workers: int | None, dask: str | None) -> dict[str, Any]:
     require_usable_workers(workers, dask)
     key, trials = study.open()
-    workers = workers or cores()
-    # Threads suffice, since each trial has a process of its own.
-    runner = dask_runner(dask, study.out, study.base.folder) if dask else ThreadPoolTaskRunner(workers)
-    tags = prefect_tags()
-    parent = open_parent_run(study, key, tags)
-    name_mlflow_run(parent["mlflow_run_id"], parent["mlflow_url"])
-    if parent["mlflow_run_id"]:
-        tags["mlflow.parentRunId"] = parent["mlflow_run_id"]
-    share = {CORES: str(1 if dask else max(cores() // workers, 1))}
-    surroundings = Surroundings(uuid.uuid4().hex, tags, tracking_variables() | share)
-    results = conclude(study, key, trials, _run_missing(trials, runner, surroundings))
+    with trial_runner(study.base, key, f"{study.kind} {study.out.name}", study.out, workers, dask) as runner:
+        drive(listed := Listed(trials), runner, err.print)
+    return _unless_any_failed(conclude(study, key, trials, listed.outcomes))
+
+
+def _unless_any_failed(results: dict[str, Any]) -> dict[str, Any]:
     if any("error" in run for run in results["runs"]):
         raise PartlyFailed(results["verdict"][-1], results)
     return results
-
-
-def _run_missing(trials: list[Trial], runner: Any, surroundings: Surroundings) -> list[Any]:
-    """Each trial's result, or why it has none."""
-    outcomes: list[Any] = [finished_result(trial) for trial in trials]
-    err.print(f"{outcomes.count(None)} of {len(trials)} runs to do.")
-    with runner:
-        try:
-            futures = {
-                runner.submit(train_run, {"trial": trial, "surroundings": surroundings}): index
-                for index, trial in enumerate(trials)
-                if outcomes[index] is None
-            }
-            for future in as_completed(list(futures)):
-                index = futures[future]
-                started_task_runs.get().add(str(future.task_run_id))  # it may have run in another process
-                try:
-                    outcomes[index] = future.result()
-                    news = f"held-out return {outcomes[index]['mean']:.4g}"
-                except Exception as error:
-                    outcomes[index] = redact(describe(error))
-                    news = f"failed. {outcomes[index]}"
-                err.print(f"[{len(trials) - outcomes.count(None)}/{len(trials)}] {trials[index].folder.name}: {news}")
-        finally:
-            stop_processes(surroundings.key)
-    return outcomes

@@ -80,15 +80,15 @@ def _train(
         if show:
             show(summary, record)
 
-    options: dict[str, Any] = {"stages": STAGES, "tags": prefect_tags(), "watch": watch}
+    options: dict[str, Any] = {"stages": STAGES, "tags": prefect_tags(), "watch": watch, "progress": False}
     if config is None:
         _require_own_seed(folder, seed)
-        return rlcore.resume(folder.path, overrides or (), **options)
+        return dict(rlcore.resume(folder.path, overrides or (), **options))
     loaded = rlcore.load_config(config, overrides or (), seed=seed)
     if folder.exists and (out is None or flow_run.run_count > 1):  # this flow run is being retried
         _require_own_config(folder, loaded)
-        return rlcore.resume(folder.path, **options)
-    return rlcore.run(loaded, folder.path, **options)
+        return dict(rlcore.resume(folder.path, **options))
+    return dict(rlcore.run(loaded, folder.path, **options))
 
 
 def _require_own_seed(folder: RunFolder, seed: int | None) -> None:

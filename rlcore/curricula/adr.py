@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from rlcore.contexts.space import ContextSpace
 from rlcore.curricula.base import Particles, Reason, Update
 from rlcore.curricula.bounded import Bounded, BoundedConfig
+from rlcore.support.search_space import Axis, between, by_factors
 
 HAIR = 1e-6  # of the bounds' width: ends start this far apart, so that a context shows which one it was pinned to
 
@@ -34,6 +35,9 @@ class AdrConfig(BoundedConfig):
         ):
             raise ValueError("`retreat_below` must be below `performance_bound`")
         return self
+
+    def search_space(self) -> dict[str, Axis]:
+        return {"step": by_factors(0.02, 0.3), "boundary_probability": between(0.2, 0.8)}
 
 
 class Adr(Bounded):

@@ -14,6 +14,7 @@ from rlcore.contexts.screening import MANY, most_telling
 from rlcore.contexts.space import ContextSpace
 from rlcore.curricula.base import Curriculum, CurriculumConfig, Ending, Outlook, Particles, Reason, Update
 from rlcore.curricula.unit_box import UnitBox
+from rlcore.support.search_space import Axis, between
 from rlcore.support.seeds import stage_rng
 
 SOURCES = ("target", "worst", "eased", "scouting")
@@ -35,6 +36,9 @@ class AutoConfig(CurriculumConfig):
     """The share of the episodes on the target that go to the tenth of it with the lowest expected return."""
     easing_share: float = Field(0.7, ge=0, le=0.95)
     """The most episodes that may be spent off the target, on easier contexts within the bounds."""
+
+    def search_space(self) -> dict[str, Axis]:
+        return {"worst_share": between(0, 0.8)}
 
 
 class Auto(Curriculum):

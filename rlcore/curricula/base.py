@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from rlcore.contexts.space import ContextSpace
+from rlcore.support.search_space import Axis
 from rlcore.support.settings import Fixed, Settings
 
 KINDS = {
@@ -29,6 +30,10 @@ class CurriculumConfig(Settings):
     """A built-in curriculum's name, or `module:Class`."""
     discount: float = Field(1.0, gt=0, le=1)
     """Discounts the returns that are logged for training and held against the bound."""
+
+    def search_space(self) -> dict[str, Axis]:
+        """What `rlcore tune` varies by default."""
+        return {}
 
 
 class SampledConfig(CurriculumConfig):

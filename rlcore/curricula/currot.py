@@ -13,6 +13,7 @@ from rlcore.contexts.space import ContextSpace
 from rlcore.curricula.base import Particles, Reason, Update
 from rlcore.curricula.bounded import Bounded, BoundedConfig
 from rlcore.curricula.unit_box import UnitBox
+from rlcore.support.search_space import Axis, by_factors
 from rlcore.support.seeds import stage_rng
 from rlcore.support.settings import Fixed
 
@@ -28,6 +29,9 @@ class CurrotConfig(BoundedConfig):
     """Contexts that make up the training distribution."""
     max_distance: float = Field(0.05, gt=0, le=1)
     """How far a context may move in one iteration, as a share of the bounds' diagonal."""
+
+    def search_space(self) -> dict[str, Axis]:
+        return {"max_distance": by_factors(0.02, 0.3)}
 
 
 def matched(points: np.ndarray, goals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

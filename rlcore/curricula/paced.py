@@ -12,6 +12,7 @@ from rlcore.curricula.base import Outlook, Particles, Reason, Update
 from rlcore.curricula.bounded import Bounded, BoundedConfig
 from rlcore.curricula.solver import Chart, Estimator, Method, solve_step
 from rlcore.errors import InputError
+from rlcore.support.search_space import Axis, by_factors
 
 Distribution = TypeVar("Distribution")
 
@@ -44,6 +45,9 @@ class PacedConfig(BoundedConfig):
                 f"`min_effective_samples` ({self.min_effective_samples:g})"
             )
         return self
+
+    def search_space(self) -> dict[str, Axis]:
+        return {"kl_step": by_factors(0.05, 2)}
 
 
 class Paced(Bounded, Generic[Distribution]):

@@ -9,6 +9,7 @@ from rlcore.support.plugins import import_extra
 
 gymnasium.register("rlcore/PointMassGate-v0", "rlcore.envs.point_mass:PointMassEnv", max_episode_steps=100)
 gymnasium.register("rlcore/HomeWorld-v0", "rlcore.envs.home_world:HomeWorld", max_episode_steps=20)
+gymnasium.register("rlcore/TextWorld-v0", "rlcore.envs.text_world.env:TextWorld", max_episode_steps=10)
 
 if TYPE_CHECKING:
     from rlcore.envs.allowed import Allowed

@@ -15,6 +15,7 @@ from rlcore.learners.network import PolicyNetwork
 from rlcore.rollout.actors import ActionFunction, Actor
 from rlcore.rollout.collector import Collector
 from rlcore.rollout.observer import Spaces
+from rlcore.support.search_space import Axis
 from rlcore.support.settings import Fixed, Operational, Role, Settings
 from rlcore.support.tensor_file import Arrays
 
@@ -68,6 +69,10 @@ class LearnerConfig(Settings):
 
     def default_history(self) -> int:
         return 0
+
+    def search_space(self) -> dict[str, Axis]:
+        """What `rlcore tune` varies by default."""
+        return {}
 
 
 @dataclass(frozen=True)

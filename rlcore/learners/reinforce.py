@@ -15,6 +15,7 @@ from rlcore.learners.network import PolicyNetwork, saved_mlp
 from rlcore.rollout.actors import ActionFunction
 from rlcore.rollout.collector import Collector
 from rlcore.rollout.observer import PolicyInput, Spaces
+from rlcore.support.search_space import Axis, by_factors, one_of
 from rlcore.support.settings import Fixed, Initial
 from rlcore.support.tensor_file import Arrays
 from rlcore.support.torch_steps import descend, find_device, seeded_torch, set_learning_rate
@@ -45,6 +46,13 @@ class ReinforceConfig(EpisodicConfig):
     """Of continuous actions, which span -1 to 1 between their bounds."""
     network: Annotated[str | None, Fixed] = None
     """`module:function`; `function(inputs, outputs)` gives a torch module in place of the default."""
+
+    def search_space(self) -> dict[str, Axis]:
+        return {
+            "learning_rate": by_factors(1e-4, 0.05),
+            "gamma": one_of(0.9, 0.95, 0.98, 0.99, 0.995),
+            "episodes_per_update": by_factors(1, 32),
+        }
 
 
 def episode_weights(rewards: np.ndarray, config: ReinforceConfig) -> np.ndarray:

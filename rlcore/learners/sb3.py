@@ -18,6 +18,7 @@ from rlcore.rollout.actors import ActionFunction
 from rlcore.rollout.collector import Collector
 from rlcore.rollout.observer import PolicyInput, Spaces
 from rlcore.support.plugins import import_extra
+from rlcore.support.search_space import Axis, by_factors, one_of
 from rlcore.support.settings import Fixed, Initial, Operational, Role
 from rlcore.support.tensor_file import Arrays, under_prefix
 from rlcore.support.torch_steps import find_device, seeded_torch
@@ -39,6 +40,9 @@ class Sb3Config(LearnerConfig):
 
     def keys_with(self, role: Role) -> list[str]:
         return super().keys_with(role) + ["kwargs.policy_kwargs", "kwargs.use_sde"] * (role == Initial)
+
+    def search_space(self) -> dict[str, Axis]:
+        return {"kwargs.learning_rate": by_factors(5e-5, 5e-3), "kwargs.gamma": one_of(0.9, 0.95, 0.98, 0.99, 0.995)}
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from rlcore.rollout.actors import ActionFunction
 from rlcore.rollout.collector import Collector
 from rlcore.rollout.observer import PolicyInput, Spaces
 from rlcore.support.plugins import import_object
+from rlcore.support.search_space import Axis, by_factors, one_of
 from rlcore.support.settings import Fixed
 from rlcore.support.tensor_file import Arrays, copy_into
 from rlcore.support.torch_steps import descend, find_device, seeded_torch, set_learning_rate
@@ -63,6 +64,13 @@ class ZeroOrderConfig(EpisodicConfig):
         if self.antithetic and self.episodes_per_update % 2:
             raise ValueError("`antithetic` needs an even `episodes_per_update`")
         return self
+
+    def search_space(self) -> dict[str, Axis]:
+        return {
+            "learning_rate": by_factors(1e-5, 0.1),
+            "delta": by_factors(1e-3, 0.3),
+            "episodes_per_update": one_of(4, 10, 16, 32),
+        }
 
 
 class DefaultModel(nn.Module):

@@ -1,4 +1,4 @@
-"""Which runs a comparison or a sweep consists of."""
+"""Which runs a study consists of."""
 
 import itertools
 import json
@@ -18,6 +18,7 @@ from rlcore.errors import InputError
 from rlcore.evaluation.episodes import comparable_bound
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.stored_config import in_format_1
+from rlcore.studies.pruning import JOURNAL, Pruning
 from rlcore.support.files import make_folder, write_json
 from rlcore.support.seeds import stage_rng
 from rlcore.support.settings import Operational, canonical
@@ -41,11 +42,19 @@ class Trial:
     """How, whatever the trial's own config says."""
     bound: float | None
     """The return that counts as a success there, if the environment does not say."""
+    pruning: Pruning | None = None
+
+
+def held_out_test(base: RunConfig, stage: str = "held out") -> tuple[np.ndarray, dict[str, Any], float | None]:
+    """Those three fields of a `Trial`, for a config that is resolved."""
+    space = base.context_space()
+    values = space.values(space.draw_target(base.evaluation.episodes, stage_rng(0, stage)))
+    return values, base.evaluation.model_dump(exclude={"keep"}), comparable_bound(base, base.new_curriculum())
 
 
 @dataclass(frozen=True)
 class Study:
-    kind: Literal["compare", "sweep"]
+    kind: Literal["compare", "sweep", "tune"]
     base: RunConfig
     variants: dict[str, RunConfig]
     seeds: range
@@ -53,44 +62,44 @@ class Study:
 
     def open(self) -> tuple[str, list[Trial]]:
         """The study's id and trials. An `out` that holds a part of this same study is continued."""
-        began_in_format_1 = self._manifest().get("format") == 1
+        began_in_format_1 = read_manifest(self.out).get("format") == 1
 
         def as_begun(config: RunConfig) -> RunConfig:
             return in_format_1(config) if began_in_format_1 else config
 
         base = resolve(as_begun(self.base))[0]
-        rng, space = stage_rng(0, "held out"), base.context_space()
-        held_out = space.values(space.draw_target(base.evaluation.episodes, rng))
-        test = base.evaluation.model_dump(exclude={"keep"}), comparable_bound(base, base.new_curriculum())
+        held_out, *_ = test = held_out_test(base)
         trials = []
         for number, (name, variant) in enumerate(self.variants.items(), 1):
             checked = check(as_begun(variant)).config
-            columns = [space.names.index(name) for name in checked.parameters]  # a warm start keeps its own order
-            stem = re.sub(r"[^\w-]+", "-", name) if self.kind == "compare" else f"variant{number}"
+            columns = [[*base.parameters].index(name) for name in checked.parameters]  # a warm start has its own order
+            stem = f"variant{number}" if self.kind == "sweep" else re.sub(r"[^\w-]+", "-", name)
             for seed in self.seeds:
                 config = checked.model_copy(update={"seed": seed})
                 folder = RunFolder(self.out / f"{stem}-seed{seed}")
                 if folder.exists:
                     _require_as_planned(folder, config)
-                trials.append(Trial(name, folder.path, config.data(), base.folder, held_out[:, columns], *test))
-        return self._identify(), trials
+                trials.append(Trial(name, folder.path, config.data(), base.folder, held_out[:, columns], *test[1:]))
+        return str(identify(self.out, self.kind)["id"]), trials
 
-    def _manifest(self) -> dict[str, Any]:
-        path = self.out / "study.json"
-        return json.loads(path.read_bytes()) if path.exists() else {}
 
-    def _identify(self) -> str:
-        manifest = self.out / "study.json"
-        if not manifest.exists():
-            for name in ("run.json", "report.html", "results.json", "results.csv", "best.yaml"):
-                if (self.out / name).exists():
-                    raise InputError(f"{self.out} has a {name} of something else. Choose another --out.")
-            make_folder(self.out)
-            write_json(manifest, {"format": FORMAT, "id": uuid.uuid4().hex, "kind": self.kind})
-        found = self._manifest()
-        if found["kind"] != self.kind:
-            raise InputError(f"{self.out} holds the results of `rlcore {found['kind']}`. Choose another --out.")
-        return str(found["id"])
+def read_manifest(out: Path) -> dict[str, Any]:
+    path = out / "study.json"
+    return json.loads(path.read_bytes()) if path.exists() else {}
+
+
+def identify(out: Path, kind: str, **facts: Any) -> dict[str, Any]:
+    """The manifest of the study in `out`, which is begun with these `facts` if there is none."""
+    if not (out / "study.json").exists():
+        for name in ("run.json", "report.html", "results.json", "results.csv", "best.yaml", "trials.csv", JOURNAL):
+            if (out / name).exists():
+                raise InputError(f"{out} has a {name} of something else. Choose another --out.")
+        make_folder(out)
+        write_json(out / "study.json", {"format": FORMAT, "id": uuid.uuid4().hex, "kind": kind, **facts})
+    found = read_manifest(out)
+    if found["kind"] != kind:
+        raise InputError(f"{out} holds the results of `rlcore {found['kind']}`. Choose another --out.")
+    return found
 
 
 def _require_as_planned(folder: RunFolder, config: RunConfig) -> None:
@@ -113,10 +122,14 @@ def plan_comparison(config: str, curricula: Sequence[str], seeds: int, out: Path
         kind, _, setting = key.partition(".")
         own.get(kind, common)[f"curriculum.{setting}" if kind in own else key] = value
     base = load_config(config, common)
-    # Sampling and retries cost steps too, so only a cap on those makes the budgets equal.
-    budget = {"max_steps": base.max_steps or base.iterations * base.steps_per_iteration, "iterations": MAX_ITERATIONS}
+    budget = equal_budget(base)
     seed_range = _seeds(base, seeds, len(kinds))
     return Study("compare", base, {kind: load_config(base, budget | own[kind]) for kind in kinds}, seed_range, out)
+
+
+def equal_budget(base: RunConfig) -> dict[str, int]:
+    """Sampling and retries cost steps too, so only a cap on those makes budgets equal."""
+    return {"max_steps": base.max_steps or base.iterations * base.steps_per_iteration, "iterations": MAX_ITERATIONS}
 
 
 def plan_sweep(config: str, grid: Sequence[str], seeds: int, out: Path, overrides: Overrides) -> Study:

@@ -1,10 +1,12 @@
 """From the trials' results to a study's verdict, tables and report."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlcore.checks.check import resolve
 from rlcore.config import flatten_keys
 from rlcore.evaluation import statistics
 from rlcore.reports.page import Section, write_page
@@ -19,37 +21,59 @@ from rlcore.tracking.results import publish
 FEWEST_SEEDS = 4  # with three a side, even a clean sweep happens by chance one time in ten
 
 
-def open_parent_run(study: Study, key: str, tags: Mapping[str, str]) -> dict[str, str | None]:
-    return publish(study.base.name, key, f"{study.kind} {study.out.name}", status="RUNNING", tags=tags)
+TITLES = {"compare": "comparison", "sweep": "sweep", "tune": "tuning"}
 
 
-def conclude(study: Study, key: str, trials: Sequence[Trial], outcomes: Sequence[Any]) -> dict[str, Any]:
+class Addition(NamedTuple):
+    """What a kind of study adds to the common results."""
+
+    measure: str = "mean"
+    """Of each run, by which variants are ranked."""
+    verdict: Sequence[str] = ()
+    sections: Sequence[Section] = ()
+    facts: Mapping[str, Any] = MappingProxyType({})
+
+
+def info_columns(result: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in result.items() if name.startswith("info/") and name.endswith("/mean")}
+
+
+def open_parent_run(experiment: str, key: str, name: str, tags: Mapping[str, str]) -> dict[str, str | None]:
+    return publish(experiment, key, name, status="RUNNING", tags=tags)
+
+
+def conclude(
+    study: Study, key: str, trials: Sequence[Trial], outcomes: Sequence[Any], addition: Addition | None = None
+) -> dict[str, Any]:
     """Write results.json, results.csv and the report. Each outcome is a trial's result, or why it has none."""
+    addition = addition or Addition()
     runs = [
         {"variant": trial.variant, "seed": trial.config["seed"], "folder": trial.folder.name}
         | ({"error": outcome} if isinstance(outcome, str) else {k: x for k, x in outcome.items() if k != "test"})
         for trial, outcome in zip(trials, outcomes, strict=True)
     ]
     scores = {
-        name: np.array([run["mean"] for run in runs if run["variant"] == name and "mean" in run])
+        name: np.array([run[addition.measure] for run in runs if run["variant"] == name and "mean" in run])
         for name in study.variants
     }
     scores = {name: values for name, values in scores.items() if len(values)}
     ranking = sorted((_rank_entry(*pair) for pair in scores.items()), key=lambda entry: -entry["iqm"])
     subject, *rivals = study.variants
     duels = [
-        duel(subject, rival, scores)
-        for rival in rivals
-        if study.kind == "compare" and {subject, rival} <= scores.keys()
+        duel(subject, rival, scores) for rival in rivals if study.kind != "sweep" and {subject, rival} <= scores.keys()
     ]
-    verdict = [entry["sentence"] for entry in duels] if study.kind == "compare" else _crown(study, ranking, scores)
+    verdict = _crown(study, ranking, scores) if study.kind == "sweep" else [entry["sentence"] for entry in duels]
+    if study.kind == "tune":
+        _write_best(study, subject)
+        rerun = [_on_fresh_seeds(study, scores, addition.measure), *verdict] if scores else []
+        verdict = [*addition.verdict, *rerun, f"best.yaml holds the config of {'the ' * (not rivals)}{subject}."]
     if failed := [run for run in runs if "error" in run]:
         verdict.append(f"{len(failed)} of {len(runs)} runs failed. The same command again finishes what is missing.")
 
-    results = {"verdict": verdict, "ranking": ranking, "comparisons": duels, "runs": runs}
+    results = {"verdict": verdict, "ranking": ranking, "comparisons": duels, "runs": runs, **addition.facts}
     write_json(study.out / "results.json", results)
     write_csv(study.out / "results.csv", runs)
-    _write_report(study, trials, results, scores)
+    _write_report(study, trials, results, scores, addition)
     metrics = {
         f"{name}/{entry['variant']}": entry[name] for entry in ranking for name in ("iqm", "iqm_low", "iqm_high")
     }
@@ -63,7 +87,7 @@ def conclude(study: Study, key: str, trials: Sequence[Trial], outcomes: Sequence
         parameters=flatten_keys(study.base.data()),
         tags={"rlcore.verdict": " ".join(verdict)},
         folder=study.out,
-        artifacts=("results.json", "results.csv", "report.html", "best.yaml", "plots"),
+        artifacts=("results.json", "results.csv", "report.html", "best.yaml", "trials.csv", "plots"),
     )
 
 
@@ -95,12 +119,21 @@ def duel(subject: str, rival: str, scores: Mapping[str, np.ndarray]) -> dict[str
     }
 
 
+def _on_fresh_seeds(study: Study, scores: Mapping[str, np.ndarray], measure: str) -> str:
+    figures = " and ".join(f"{statistics.interquartile_mean(x):.4g} for {name}" for name, x in scores.items())
+    return f"On {len(study.seeds)} fresh seeds, the {MEASURES[measure]} is {figures}."
+
+
+def _write_best(study: Study, variant: str) -> None:
+    config = resolve(study.variants[variant])[0]  # or the defaults that are derived would be written out underived
+    write_atomically(study.out / "best.yaml", dump_yaml(config.data() | {"import_from": study.base.folder}))
+
+
 def _crown(study: Study, ranking: Sequence[Mapping[str, Any]], scores: Mapping[str, np.ndarray]) -> list[str]:
     if not ranking:
         return []
     best = ranking[0]["variant"]
-    config = study.variants[best].data() | {"import_from": study.base.folder}
-    write_atomically(study.out / "best.yaml", dump_yaml(config))
+    _write_best(study, best)
     verdict = [
         f"The best is {best}, with an interquartile mean of {ranking[0]['iqm']:.4g}. best.yaml holds its config."
     ]
@@ -110,13 +143,17 @@ def _crown(study: Study, ranking: Sequence[Mapping[str, Any]], scores: Mapping[s
 
 
 def _write_report(
-    study: Study, trials: Sequence[Trial], results: Mapping[str, Any], scores: Mapping[str, np.ndarray]
+    study: Study,
+    trials: Sequence[Trial],
+    results: Mapping[str, Any],
+    scores: Mapping[str, np.ndarray],
+    addition: Addition,
 ) -> None:
     ranking, runs, sections = results["ranking"], results["runs"], []
     if ranking:
         note = (
-            f"Each run's mean return on the same {len(trials[0].held_out)} held-out episodes from the target. "
-            "Bars are 95% bootstrap intervals of the interquartile mean (IQM) over seeds."
+            f"Each run's {MEASURES[addition.measure]} on the same {len(trials[0].held_out)} held-out episodes "
+            "from the target. Bars are 95% bootstrap intervals of the interquartile mean (IQM) over seeds."
         )
         table = [
             {"": x["variant"], "seeds": x["seeds"], "IQM": x["iqm"], "from": x["iqm_low"], "to": x["iqm_high"]}
@@ -153,5 +190,7 @@ def _write_report(
         )
     columns = {"folder": "folder", "variant": "variant", "train_steps": "training steps", **MEASURES, "error": "error"}
     table = [{label: run.get(name) for name, label in columns.items()} for run in runs]
-    title = f"{study.base.name}: {'comparison' if study.kind == 'compare' else 'sweep'}"
-    write_page(study.out, title, results["verdict"], None, [*sections, Section("Runs", table=table)])
+    title = f"{study.base.name}: {TITLES[study.kind]}"
+    write_page(
+        study.out, title, results["verdict"], None, [*sections, *addition.sections, Section("Runs", table=table)]
+    )

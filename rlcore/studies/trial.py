@@ -20,6 +20,7 @@ from rlcore.errors import InputError, RunError
 from rlcore.evaluation.robustness import Evaluator
 from rlcore.runs.folder import RunFolder
 from rlcore.studies.plan import Trial
+from rlcore.studies.pruning import Pruned
 from rlcore.support.child import Child, serve_parent
 from rlcore.support.files import write_json
 from rlcore.support.home import home
@@ -64,8 +65,8 @@ def _test_key(trial: Trial) -> int:
     return zlib.crc32(trial.held_out.tobytes() + json.dumps([trial.evaluation, trial.bound]).encode())
 
 
-def run_trial(trial: Trial, tags: Mapping[str, str]) -> dict[str, Any]:
-    """Start or resume the run, and test it on the held-out values."""
+def run_trial(trial: Trial, tags: Mapping[str, str] | None) -> dict[str, Any]:
+    """Start or resume the run, and test it on the held-out values. Without `tags`, MLflow is left out."""
     folder = RunFolder(trial.folder)
     while folder.is_busy():  # a worker that was given up on may still be at it
         time.sleep(0.5)
@@ -74,13 +75,22 @@ def run_trial(trial: Trial, tags: Mapping[str, str]) -> dict[str, Any]:
     if not folder.exists:
         create(build_config(Document(trial.config, "config"), trial.config_folder, {}), folder.path)
     name = f"{trial.variant}, seed {trial.config['seed']}"
-    summary = loop.resume(folder.path, tags={**tags, "mlflow.runName": name, "rlcore.variant": trial.variant})
+    watch = trial.pruning.watcher(folder) if trial.pruning else None
+    try:
+        labels = {**(tags or {}), "mlflow.runName": name, "rlcore.variant": trial.variant}
+        summary = loop.resume(folder.path, track=tags is not None, tags=labels, watch=watch)
+    except Pruned:
+        if tags is not None:
+            verdict = {"rlcore.verdict": "Pruned: it was behind the other trials."}
+            publish(trial.config["name"], folder.manifest["id"], name, status="KILLED", tags=verdict)
+        return {"train_steps": folder.read_summary()["train_steps"]}
     with Evaluator.of_run(folder, {"evaluation": trial.evaluation}) as evaluator:
         evaluator.bound = trial.bound
         measured = evaluator.measure(trial.held_out)
     result = {"test": _test_key(trial), "train_steps": summary["train_steps"]} | measured
     metrics = {f"held_out/{key}": measured[key] for key in ("mean", "worst_decile")}
-    publish(trial.config["name"], folder.manifest["id"], name, metrics=metrics)
+    if tags is not None:
+        publish(trial.config["name"], folder.manifest["id"], name, metrics=metrics)
     write_json(folder.path / "held-out.json", result)
     return result
 

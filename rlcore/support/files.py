@@ -2,10 +2,14 @@
 
 import csv
 import io
+import itertools
 import json
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import re
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -70,3 +74,27 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]], columns: Sequence[s
     table: list[list[Any]] = [header, *([row.get(key) for key in header] for row in rows)]
     write_atomically(path, csv_text(table), durable=False)
     return header
+
+
+def dated_folder(name: str, root: str | Path = "runs") -> Path:
+    """Make a folder that nothing else has taken."""
+    stem = re.sub(r"[^\w-]+", "-", name).strip("-") + time.strftime("-%Y%m%d-%H%M%S")
+    make_folder(Path(root))
+    for number in itertools.count(1):
+        folder = Path(root, stem if number == 1 else f"{stem}-{number}")
+        with suppress(FileExistsError):
+            folder.mkdir()
+            break
+    return folder
+
+
+@contextmanager
+def new_folder(name: str, chosen: str | Path | None) -> Iterator[Path]:
+    """The `chosen` one, or else a `dated_folder`, which is removed again if an error leaves it empty."""
+    folder = dated_folder(name) if chosen is None else Path(chosen)
+    try:
+        yield folder
+    except BaseException:
+        if chosen is None and not any(folder.iterdir()):
+            folder.rmdir()
+        raise

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rlcore.config import ConfigSource, Overrides, load_config
+from rlcore.config import Overrides
 from rlcore.errors import InputError, describe
 from rlcore.reports.report import write_report
 from rlcore.reports.verdict import summarise_outcome
@@ -20,28 +20,13 @@ from rlcore.support.tensor_file import read_tensors, write_tensors
 from rlcore.support.threads import limited_threads
 from rlcore.tracking.mirror import Mirror
 from rlcore.training.attempts import train_until_accepted
-from rlcore.training.opening import create, least_steps, reopen
+from rlcore.training.opening import least_steps, reopen
 from rlcore.training.selection import keep_candidate
 from rlcore.training.stages import Job, Stages
 
 Summary = dict[str, Any]
 """The content of summary.json."""
 Watcher = Callable[[Summary, Record | None], None]
-
-
-def run(
-    config: ConfigSource,
-    out: str | Path,
-    overrides: Overrides = (),
-    *,
-    stages: Stages | None = None,
-    track: bool = True,
-    tags: Mapping[str, str] | None = None,
-    watch: Watcher | None = None,
-) -> Summary:
-    """Train in the new folder `out`. `config` is a preset's name, a file or a mapping; see `resume` for options."""
-    create(load_config(config, overrides), out)
-    return resume(out, stages=stages, track=track, tags=tags, watch=watch)
 
 
 def resume(

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 import rlcore
+from rlcore.support.files import dated_folder
 from rlcore_flows.commands import terminal
-from rlcore_flows.commands.shared import Config, NoPrefect, Out, Overrides, flows, new_folder
+from rlcore_flows.commands.shared import Config, NoPrefect, Out, Overrides, flows
 
 
 def fit(
@@ -30,7 +31,7 @@ def fit(
         from rlcore.reports.page import cell_text
 
         loaded, _, _ = prepare(config, logs, holdout or (), out, overrides or ())
-        folder = out or new_folder(f"{loaded.name}-fit")
+        folder = out or dated_folder(f"{loaded.name}-fit")
         try:
             if call_flow:
                 files = {"logs": list(map(str, logs)), "holdout": list(map(str, holdout or ()))}

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import rlcore
+from rlcore.support.files import dated_folder
 from rlcore_flows.commands import terminal
 from rlcore_flows.commands.shared import (
     NoPrefect,
@@ -16,7 +17,6 @@ from rlcore_flows.commands.shared import (
     RunDir,
     flows,
     given_flags,
-    new_folder,
     refuse_given,
 )
 
@@ -108,7 +108,7 @@ def _evaluate_policies(
 
     bench = Bench.of(config, overrides, request)
     require_loadable(bench, policies, out)
-    folder = out or new_folder(f"{bench.config.name}-evaluation")
+    folder = out or dated_folder(f"{bench.config.name}-evaluation")
     try:
         if call_flow:
             options = {"out": str(folder), "policies": policies, "overrides": overrides}

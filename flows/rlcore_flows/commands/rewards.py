@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 import rlcore
+from rlcore.support.files import dated_folder
 from rlcore_flows.commands import terminal
-from rlcore_flows.commands.shared import Config, NoPrefect, Out, Overrides, flows, new_folder
+from rlcore_flows.commands.shared import Config, NoPrefect, Out, Overrides, flows
 
 Policy = Annotated[Path | None, typer.Option(metavar="RUN", help="A run whose policy plays half of the episodes.")]
 
@@ -34,7 +35,7 @@ def validate(
         from rlcore.jobs.rewards import configs_to_validate, validate_and_track, validation_folders
 
         configs = configs_to_validate(config, nets or (), overrides)
-        out = out or new_folder(f"{configs[0].name}-rewards")
+        out = out or dated_folder(f"{configs[0].name}-rewards")
         folders = validation_folders(configs, out)
         if call_flow:
             results = call_flow("validate_rewards", config=config, nets=nets, out=str(out), overrides=overrides)

@@ -1,8 +1,5 @@
 """Arguments and steps that several commands have."""
 
-import itertools
-import re
-import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -48,19 +45,6 @@ def given_flags(context: typer.Context, names: Collection[str]) -> list[str]:
 def refuse_given(context: typer.Context, names: Collection[str], when: str) -> None:
     if flags := given_flags(context, names):
         raise InputError(f"{flags[0]} has no effect {when}.")
-
-
-def new_folder(name: str) -> Path:
-    """A folder under runs/ that nothing else has taken."""
-    stem = re.sub(r"[^\w-]+", "-", name).strip("-") + time.strftime("-%Y%m%d-%H%M%S")
-    for number in itertools.count(1):
-        folder = Path("runs", stem if number == 1 else f"{stem}-{number}")
-        try:
-            folder.mkdir(parents=True)
-        except FileExistsError:
-            continue
-        break
-    return folder
 
 
 class FlowCaller:

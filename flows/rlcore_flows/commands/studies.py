@@ -1,4 +1,4 @@
-"""`rlcore compare` and `sweep`."""
+"""`rlcore compare`, `sweep` and `tune`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -7,8 +7,9 @@ from typing import Annotated, Any
 import typer
 
 from rlcore.errors import InputError
+from rlcore.support.files import dated_folder
 from rlcore_flows.commands import terminal
-from rlcore_flows.commands.shared import Config, Out, Overrides, flows, new_folder
+from rlcore_flows.commands.shared import Config, Out, Overrides, flows
 
 CURRICULA = "spdr,uniform,nominal"
 Curricula = Annotated[str, typer.Option(metavar="A,B,...", help="The first is compared with each of the rest.")]
@@ -34,7 +35,7 @@ def compare(
         # The flow plans for itself. This refuses bad input before a folder or a flow run is made.
         name = plan_comparison(config, curricula.split(","), seeds, Path(), overrides or ()).base.name
         shared = {"config": config, "seeds": seeds, "overrides": overrides, "workers": workers, "dask": dask}
-        _study(call_flow, "compare", out or new_folder(f"{name}-compare"), curricula=curricula.split(","), **shared)
+        _study(call_flow, "compare", out or dated_folder(f"{name}-compare"), curricula=curricula.split(","), **shared)
 
 
 def sweep(
@@ -53,7 +54,29 @@ def sweep(
 
         name = plan_sweep(config, grid, seeds, Path(), overrides or ()).base.name
         shared = {"config": config, "seeds": seeds, "overrides": overrides, "workers": workers, "dask": dask}
-        _study(call_flow, "sweep", out or new_folder(f"{name}-sweep"), grid=grid, **shared)
+        _study(call_flow, "sweep", out or dated_folder(f"{name}-sweep"), grid=grid, **shared)
+
+
+def tune(
+    config: Config,
+    trials: Annotated[int, typer.Option(min=1, metavar="N", help="In all, with those that --out holds.")] = 20,
+    objective: Annotated[str, typer.Option(metavar="NAME", help="mean or worst-tenth.")] = "mean",
+    seeds: Annotated[int, typer.Option(min=1, metavar="N", help="Fresh runs of the winner, and of the defaults.")] = 5,
+    prune: Annotated[bool, typer.Option(help="Stop trials that are behind early.")] = True,
+    out: Out = None,
+    overrides: Overrides = None,
+    workers: Workers = None,
+    dask: Dask = None,
+) -> None:
+    """Search for better settings with Optuna, and test the winner beside the defaults."""
+    require_usable_workers(workers, dask)
+    with flows("studies") as call_flow:
+        from rlcore.studies.tuning import plan_tuning
+
+        name = plan_tuning(config, trials, seeds, objective, prune, Path(), overrides or ()).base.name
+        search = {"trials": trials, "objective": objective, "seeds": seeds, "prune": prune}
+        shared = {"config": config, "overrides": overrides, "workers": workers, "dask": dask}
+        _study(call_flow, "tune", out or dated_folder(f"{name}-tune"), **search, **shared)
 
 
 def require_usable_workers(workers: int | None, dask: str | None) -> None:

@@ -9,8 +9,9 @@ from typing import Annotated, Any
 import typer
 
 import rlcore
+from rlcore.support.files import new_folder
 from rlcore_flows.commands.progress import showing_progress, watcher
-from rlcore_flows.commands.shared import Config, FlowCaller, NoPrefect, Out, Overrides, RunDir, flows, new_folder
+from rlcore_flows.commands.shared import Config, FlowCaller, NoPrefect, Out, Overrides, RunDir, flows
 from rlcore_flows.commands.terminal import err, out, show_pairs
 
 LONGEST_EARLY = 50_000  # steps of an iteration. A longer one would keep the run out of both UIs for too long.
@@ -28,13 +29,8 @@ def train(
         from rlcore.training.opening import create
 
         loaded = rlcore.load_config(config, overrides or (), seed=seed)
-        folder = out or new_folder(loaded.name)
-        try:
+        with new_folder(loaded.name, out) as folder:
             create(loaded, folder)
-        except BaseException:
-            if out is None and not any(folder.iterdir()):
-                folder.rmdir()
-            raise
         _train_to_the_end(folder, [], call_flow)
 
 
@@ -88,7 +84,7 @@ def _train_to_the_end(folder: Path, overrides: list[str], call_flow: Any) -> Non
             if call_flow:
                 summary = _call_train(folder, overrides, watch, call_flow)
             else:
-                summary = rlcore.resume(folder, overrides, watch=watch)
+                summary = rlcore.resume(folder, overrides, watch=watch, progress=False)
     except BaseException as error:
         error.add_note(f"Finished iterations are saved. Continue with: rlcore resume {shlex.quote(str(folder))}")
         raise

@@ -1,6 +1,6 @@
 """The class that users extend to give their MJCF model a task. docs/robots.md is the guide."""
 
-import inspect
+import sys
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
@@ -112,7 +112,8 @@ def read_spec(path: Path) -> mujoco.MjSpec:
 
 def compile_model(robot: Robot) -> mujoco.MjModel:
     owner = next((kind for kind in type(robot).__mro__ if "xml" in vars(kind)), type(robot))
-    spec = read_spec(Path(inspect.getfile(owner)).parent / robot.xml)
+    source = getattr(sys.modules.get(owner.__module__), "__file__", None)  # a notebook has none
+    spec = read_spec((Path(source).parent if source else Path()) / robot.xml)
     robot.edit(spec)
     for body in spec.bodies[1:] if hasattr(spec.worldbody, "simple") else ():
         body.simple = False  # or its centre of mass could not move

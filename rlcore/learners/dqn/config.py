@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from rlcore.learners.base import MAX_ENVS, LearnerConfig, Widths
+from rlcore.support.search_space import Axis, between, by_factors, one_of
 from rlcore.support.settings import FilePath, Fixed, Initial, Operational
 
 
@@ -104,3 +105,11 @@ class DqnConfig(LearnerConfig):
     def learning_rate_at(self, steps: int) -> float:
         ends = self.learning_rate, self.learning_rate if self.final_learning_rate is None else self.final_learning_rate
         return float(np.interp(steps - self.learn_start, [0, self.learning_rate_steps], ends))
+
+    def search_space(self) -> dict[str, Axis]:
+        return {
+            "learning_rate": by_factors(1e-4, 1e-2),
+            "gamma": one_of(0.5, 0.9, 0.95, 0.99),
+            "final_epsilon": between(0.02, 0.3),
+            "epsilon_steps": by_factors(2000, 100_000),
+        }

@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from rlcore.learners.base import MAX_ENVS, LearnerConfig, Schedule, Widths
 from rlcore.learners.images import has_images
+from rlcore.support.search_space import Axis, between, by_factors, one_of
 from rlcore.support.settings import Fixed, Initial, Operational
 
 ADAM_BETAS = (0.9, 0.999)
@@ -99,6 +100,16 @@ class PpoConfig(LearnerConfig):
     def default_history(self) -> int:
         """A memory can only infer the physics if it is told what was done."""
         return int(bool(self.memory))
+
+    def search_space(self) -> dict[str, Axis]:
+        return {
+            "learning_rate": by_factors(2e-4, 1e-2),
+            "gamma": one_of(0.9, 0.95, 0.98, 0.99, 0.995),
+            "gae_lambda": between(0.8, 0.99),
+            "epochs": by_factors(2, 16),
+            "minibatch": one_of(64, 128, 256, 512),
+            "entropy_weight": by_factors(1e-4, 0.05),
+        }
 
 
 class Memories(NamedTuple):

@@ -1,4 +1,4 @@
-"""The variants of a comparison or a sweep, side by side."""
+"""The variants of a study, side by side."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from rlcore.reports.plots.canvas import BLUE, GREY, as_png, drawable, legend_above, panels
+from rlcore.reports.plots.canvas import BLUE, GREY, ORANGE, RED, as_png, drawable, legend_above, panels
 from rlcore.reports.plots.training import series
 from rlcore.runs.journal import Record
 
@@ -46,4 +46,30 @@ def curves_by_variant(histories: Mapping[str, Sequence[Sequence[Record]]]) -> Fi
     axes.set(xlabel="training steps", ylabel="mean return")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     legend_above(figure, columns=5 if max(map(len, histories)) < 20 else 2)
+    return figure
+
+
+@as_png
+def tuning_history(trials: Sequence[Mapping[str, Any]], measure: str) -> Figure:
+    figure, (axes,) = panels(1, height=3.2)
+    scores = np.array([trial["score"] for trial in trials], float)
+    axes.plot(scores, "o", color=BLUE, label="finished")
+    axes.step(range(len(scores)), np.fmax.accumulate(scores), where="post", color=ORANGE, label="best so far")
+    for state, marker, colour in (("pruned", "v", GREY), ("failed", "x", RED)):
+        if numbers := [trial["trial"] for trial in trials if trial["state"] == state]:
+            place = axes.get_xaxis_transform()
+            axes.plot(numbers, [0.03] * len(numbers), marker, color=colour, label=state, transform=place)
+    axes.set(xlabel="trial", ylabel=f"held-out {measure}", xlim=(-0.5, len(trials) - 0.5))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.margins(y=0.12)
+    legend_above(figure)
+    return figure
+
+
+@as_png
+def importances(shares: Mapping[str, float]) -> Figure:
+    figure, (axes,) = panels(1, height=0.8 + 0.3 * len(shares))
+    axes.barh([drawable(name) for name in shares], list(shares.values()), color=BLUE)
+    axes.invert_yaxis()
+    axes.set(xlabel="importance")
     return figure

@@ -1,0 +1,62 @@
+"""A study's trials as Prefect tasks, on this machine or on Dask, under one parent run in MLflow."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from prefect.futures import as_completed
+from prefect.task_runners import ThreadPoolTaskRunner
+
+from rlcore.config import RunConfig
+from rlcore.studies.plan import Trial
+from rlcore.studies.results import open_parent_run
+from rlcore.studies.trial import Surroundings, stop_processes, tracking_variables
+from rlcore.support.threads import CORES, cores
+from rlcore_flows.bookkeeping import name_mlflow_run, prefect_tags
+from rlcore_flows.cluster import dask_runner
+from rlcore_tasks.retries import started_task_runs
+from rlcore_tasks.runs import train_run
+
+
+@dataclass(frozen=True)
+class TaskRunner:
+    tasks: Any
+    surroundings: Surroundings
+    workers: int | None
+    """None on Dask, whose workers may come and go."""
+
+    @property
+    def width(self) -> int:
+        return self.workers or max(sum(self.tasks.client.nthreads().values()), 1)
+
+    def submit(self, trial: Trial) -> Any:
+        return self.tasks.submit(train_run, {"trial": trial, "surroundings": self.surroundings})
+
+    def first_done(self, futures: Sequence[Any]) -> Any:
+        future = next(as_completed(list(futures)))
+        started_task_runs.get().add(str(future.task_run_id))  # it may have run in another process
+        return future
+
+
+@contextmanager
+def trial_runner(
+    base: RunConfig, key: str, name: str, out: Path, workers: int | None, dask: str | None
+) -> Iterator[TaskRunner]:
+    workers = None if dask else workers or cores()
+    # Threads suffice, since each trial has a process of its own.
+    tasks = dask_runner(dask, out, base.folder) if dask else ThreadPoolTaskRunner(workers)
+    tags = prefect_tags()
+    parent = open_parent_run(base.name, key, name, tags)
+    name_mlflow_run(parent["mlflow_run_id"], parent["mlflow_url"])
+    if parent["mlflow_run_id"]:
+        tags["mlflow.parentRunId"] = parent["mlflow_run_id"]
+    share = {CORES: str(max(cores() // workers, 1) if workers else 1)}
+    surroundings = Surroundings(uuid.uuid4().hex, tags, tracking_variables() | share)
+    with tasks:
+        try:
+            yield TaskRunner(tasks, surroundings, workers)
+        finally:
+            stop_processes(surroundings.key)

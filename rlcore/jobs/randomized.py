@@ -1,0 +1,153 @@
+"""rlcore's parameters and curricula as a Gymnasium wrapper, for people who keep their own training loop."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.utils import RecordConstructorArgs
+
+from rlcore.checks.check import resolve
+from rlcore.config import RunConfig, load_config
+from rlcore.curricula import Outlook, Particles, Update
+from rlcore.curricula.auto_bound import RANDOM_EPISODES
+from rlcore.curricula.base import Reason
+from rlcore.envs.batch import Batch, RawObservation
+from rlcore.envs.build import make_batch
+from rlcore.envs.spaces import ActionMap, map_observations
+from rlcore.errors import InputError
+from rlcore.rollout.actors import RandomActor
+from rlcore.rollout.collector import Collector
+from rlcore.rollout.observer import ObservationConfig, Observer
+from rlcore.support import live
+
+LONGEST_RANDOM_EPISODE = 1000  # steps, where there is no time limit
+
+
+class Pacer:
+    """A curriculum, and the episodes that its wrappers have finished since it last moved."""
+
+    def __init__(self, config: RunConfig, batch: Batch) -> None:
+        self.config, self._curriculum = config, config.new_curriculum()
+        self._episodes: list[tuple[np.ndarray, float, float]] = []
+        needs_it = self._curriculum.watches_training or getattr(config.curriculum, "performance_bound", 0) == "auto"
+        self._random_return = self._play_at_random(batch) if needs_it else math.nan
+
+    def __deepcopy__(self, _: Any) -> "Pacer":
+        return self  # Gymnasium copies a wrapper's arguments, and the copy must share it too
+
+    def _play_at_random(self, batch: Batch) -> float:
+        space, rng = self._curriculum.space, np.random.default_rng(0)
+        observer = Observer(ObservationConfig(), batch.observation_space, batch.action_space, space)
+        collector = Collector(batch, observer, space, space.draw_start, rng, discount=self.config.curriculum.discount)
+        collector.start(RANDOM_EPISODES, step_cap=batch.max_episode_steps or LONGEST_RANDOM_EPISODE)
+        collector.finish(RandomActor(ActionMap(batch.action_space)), rng)
+        return float(collector.episodes().returns.mean())
+
+    def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """A context, and its physical values."""
+        context = self._curriculum.draw(1, rng)
+        return context[0], self._curriculum.space.values(context)[0]
+
+    def record(self, context: np.ndarray, total: float, success: float) -> None:
+        self._episodes.append((context, total, success))
+
+    def update(self, progress: float) -> Update:
+        """Move, by the episodes since the last call. `progress` is the share of training that is done."""
+        if not 0 <= progress <= 1:
+            raise InputError(f"progress: the share of training that is done lies from 0 to 1, not at {progress}.")
+        if len(self._episodes) < 2:
+            return Update("held", Reason.TOO_FEW_SAMPLES)
+        particles, self._episodes = Particles(*map(np.array, zip(*self._episodes, strict=True))), []
+        return self._curriculum.update(particles, Outlook(progress, self._random_return))
+
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """Where most of each parameter's values lie now."""
+        mean, cov = self._curriculum.moments()
+        low, high = self._curriculum.band(mean, np.sqrt(cov.diagonal()))
+        return dict(zip(self.config.parameters, zip(low.tolist(), high.tolist(), strict=True), strict=True))
+
+    def save(self) -> dict[str, Any]:
+        """As JSON data."""
+        return self._curriculum.save()
+
+    def load(self, state: dict[str, Any]) -> None:
+        self._curriculum.load(state)
+
+
+class _Tap(gymnasium.Wrapper):
+    """Under the batch: it passes on what a batch has no place for, and leaves closing to the wrapper above."""
+
+    options: dict[str, Any] | None = None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        observation, self.last_info = self.env.reset(seed=seed, options=self.options)
+        return observation, self.last_info
+
+    def step(self, action: Any) -> Any:
+        *outcome, self.last_info = self.env.step(action)
+        return *outcome, self.last_info
+
+    def close(self) -> None:
+        pass
+
+
+class Randomized(gymnasium.Wrapper, RecordConstructorArgs):
+    """Draws new parameters at every reset, and gives them in `info["parameters"]`.
+
+    `parameters` and `curriculum` are as in a config. In place of both, another wrapper's `curriculum` shares that one.
+    """
+
+    def __init__(
+        self,
+        env: gymnasium.Env,
+        parameters: Mapping[str, Any] | Pacer,
+        curriculum: str | Mapping[str, Any] | None = None,
+    ) -> None:
+        RecordConstructorArgs.__init__(self, parameters=parameters, curriculum=curriculum)
+        gymnasium.Wrapper.__init__(self, env)
+        if isinstance(parameters, Pacer) and curriculum is not None:
+            raise InputError("curriculum: a wrapper that shares another's cannot have its own as well.")
+        self._tap = tap = _Tap(env)
+        section = {"id": live.reference_to(lambda: tap), "backend": "gymnasium", "unchecked_wrappers": True}
+        try:
+            if isinstance(parameters, Pacer):
+                config = parameters.config.with_derived(env=parameters.config.env.with_derived(id=section["id"]))
+            else:
+                given = {"env": section, "parameters": dict(parameters), "curriculum": curriculum or "target"}
+                config = resolve(load_config(given))[0]
+            self._batch = make_batch(config.env, config.parameters, 1)
+        finally:
+            live.forget(str(section["id"]))
+        self.curriculum = parameters if isinstance(parameters, Pacer) else Pacer(config, self._batch)
+        self.observation_space, self.action_space = self._batch.observation_space, self._batch.action_space
+        self._rng, self._is_running = np.random.default_rng(), False
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        if seed is not None:
+            self._rng = np.random.default_rng([seed, 1])  # apart from the environment's own, which has the same seed
+        self._context, values = self.curriculum.draw(self._rng)
+        self._total, self._weight, self._tap.options, self._is_running = 0.0, 1.0, options, True
+        seeds = np.array([self._rng.integers(2**31) if seed is None else seed])
+        seen = self._batch.reset(np.ones(1, bool), values[None], seeds)
+        parameters = self.curriculum.config.parameters.items()
+        named = {
+            name: p.setting(x) if p.labels else x for (name, p), x in zip(parameters, values.tolist(), strict=True)
+        }
+        return self._single(seen), self._tap.last_info | {"parameters": named}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+        if not self._is_running:
+            raise gymnasium.error.ResetNeeded("Call reset first: no episode is under way.")
+        seen, (reward,), (terminated,), (truncated,), (success,), *_ = self._batch.step(np.asarray(action)[None])
+        self._total += self._weight * reward
+        self._weight *= self.curriculum.config.curriculum.discount
+        if terminated or truncated:
+            self._is_running = False
+            self.curriculum.record(self._context, self._total, success)
+        return self._single(seen), float(reward), bool(terminated), bool(truncated), self._tap.last_info
+
+    @staticmethod
+    def _single(seen: RawObservation) -> Any:
+        return map_observations(lambda batch: batch[0], seen.observations)

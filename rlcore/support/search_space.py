@@ -1,0 +1,38 @@
+"""What `rlcore tune` may try for one setting."""
+
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from rlcore.support.settings import Settings
+
+
+class Axis(Settings):
+    range: tuple[float, float] | None = None
+    """[lowest, highest]. A setting that is a whole number stays one."""
+    log: bool = False
+    """Search the range by factors."""
+    values: tuple[Any, ...] | None = None
+    """In place of a range, the choices."""
+
+    @model_validator(mode="after")
+    def _is_one_or_the_other(self) -> Self:
+        if (self.range is None) == (self.values is None) or self.values == ():
+            raise ValueError("give either `range: [lowest, highest]` or `values: [...]`")
+        if self.range and self.range[0] >= self.range[1]:
+            raise ValueError("`range` must be [lowest, highest]")
+        if self.log and not (self.range and self.range[0] > 0):
+            raise ValueError("`log` needs a `range` above 0")
+        return self
+
+
+def between(low: float, high: float) -> Axis:
+    return Axis(range=(low, high))
+
+
+def by_factors(low: float, high: float) -> Axis:
+    return Axis(range=(low, high), log=True)
+
+
+def one_of(*values: Any) -> Axis:
+    return Axis(values=values)
