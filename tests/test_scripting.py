@@ -78,8 +78,16 @@ def test_the_example_notebook_runs():
 @pytest.mark.parametrize(
     ("name", "parameters", "curriculum"),
     [
-        ("Pendulum-v1", {"m": [0.5, 2], "max_torque": [1, 4], "action_delay": [0, 2]}, "auto"),
-        ("CartPole-v1", {"length": [0.3, 0.7], "sensor_noise": [0, 0.01]}, {"kind": "adr", "performance_bound": 9}),
+        (
+            "Pendulum-v1",
+            {"m": {"range": [0.5, 2]}, "max_torque": {"range": [1, 4]}, "action_delay": {"range": [0, 2]}},
+            "auto",
+        ),
+        (
+            "CartPole-v1",
+            {"length": {"range": [0.3, 0.7]}, "sensor_noise": {"range": [0, 0.01]}},
+            {"kind": "adr", "performance_bound": 9},
+        ),
         ("Hopper-v5", {"body.*.mass": {"range": [0.5, 2], "relative": True, "each": True}}, None),
     ],
 )
@@ -101,7 +109,7 @@ def test_the_wrapper_steps_as_the_environment_with_those_values():
 
 
 def test_wrappers_share_a_curriculum_that_moves_only_when_told():
-    first = rlcore.Randomized(toys.Slider(), {"mass": [0.5, 2]}, {"kind": "spdr", "performance_bound": -999})
+    first = rlcore.Randomized(toys.Slider(), {"mass": {"range": [0.5, 2]}}, {"kind": "spdr", "performance_bound": -999})
     second, before = rlcore.Randomized(toys.Slider(), first.curriculum), first.curriculum.ranges()
     assert first.curriculum.update(0).outcome == "held"
     for seed in range(40):
@@ -116,7 +124,7 @@ def test_wrappers_share_a_curriculum_that_moves_only_when_told():
 @pytest.mark.slow
 def test_the_example_trains_stable_baselines3_under_spdr():
     path = ROOT / "examples/own_loop/sb3_under_spdr.py"
-    ended = runpy.run_path(path)
+    ended = runpy.run_path(str(path))
     assert len(path.read_text().splitlines()) < 25
     assert ended["update"].performance > 100
     assert np.ptp(ended["curriculum"].ranges()["length"]) > 0.8

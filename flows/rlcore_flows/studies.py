@@ -9,8 +9,8 @@ from rlcore.studies.results import conclude
 from rlcore.support.files import make_folder
 from rlcore.support.folder_lock import locked
 from rlcore_flows.bookkeeping import PartlyFailed, default_folder, rlcore_flow
+from rlcore_flows.commands import terminal  # by module: Dask pickles these flows, and a console has a lock
 from rlcore_flows.commands.studies import require_usable_workers
-from rlcore_flows.commands.terminal import err
 from rlcore_flows.trial_runner import trial_runner
 
 
@@ -87,11 +87,11 @@ def tune(
     with locked(folder):
         search = Search(tuning)
         with trial_runner(tuning.base, search.key, f"tune {folder.name}", folder, workers, dask) as runner:
-            drive(search, runner, err.print)
+            drive(search, runner, terminal.err.print)
             study = tuning.rerun(search.winner())
             key, reruns = study.open()
-            err.print("Now on fresh seeds.")
-            drive(listed := Listed(reruns), runner, err.print)
+            terminal.err.print("Now on fresh seeds.")
+            drive(listed := Listed(reruns), runner, terminal.err.print)
         return _unless_any_failed(conclude(study, key, reruns, listed.outcomes, describe_search(search)))
 
 
@@ -99,7 +99,7 @@ def _carry_out(study: Study, workers: int | None, dask: str | None) -> dict[str,
     require_usable_workers(workers, dask)
     key, trials = study.open()
     with trial_runner(study.base, key, f"{study.kind} {study.out.name}", study.out, workers, dask) as runner:
-        drive(listed := Listed(trials), runner, err.print)
+        drive(listed := Listed(trials), runner, terminal.err.print)
     return _unless_any_failed(conclude(study, key, trials, listed.outcomes))
 
 

@@ -9,7 +9,7 @@ learner:
   embedding: 32
   width: 64
   vocabulary: 1000
-  max_tokens: 100
+  max_tokens: 160
   gamma: 0.5
   minibatch: 32
   learning_rate: 2e-3

@@ -1,6 +1,7 @@
 """Searching for better settings with Optuna (Akiba et al., 2019). Its journal in the study's folder is the truth."""
 
 import json
+import warnings
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
@@ -90,9 +91,8 @@ def _distribution(base: RunConfig, key: str, axis: Axis, own: Any, widens: bool)
             raise error
     if axis.values:
         choices = [json.dumps(value) for value in (*axis.values, *([own] if widens and own is not None else []))]
-        return CategoricalDistribution([*dict.fromkeys(choices)]), json.dumps(own) if json.dumps(
-            own
-        ) in choices else None
+        written = json.dumps(own)
+        return CategoricalDistribution([*dict.fromkeys(choices)]), written if written in choices else None
     assert axis.range
     low, high = axis.range
     inside = own if isinstance(own, int | float) and low <= own <= high else None
@@ -141,7 +141,8 @@ class Search:
         # The sampler learns from the first trial too, on each axis on which the config's own value lies.
         own = {key: value for key, value in tuning.own.items() if value is not None}
         if not number:
-            self.journal.sampler = optuna.samplers.PartialFixedSampler(own, self.journal.sampler)
+            with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+                self.journal.sampler = optuna.samplers.PartialFixedSampler(own, self.journal.sampler)
         live = live_trial(self.journal, number)
         for key in tuning.space if number else own:
             _suggest(live, key, tuning.space[key])

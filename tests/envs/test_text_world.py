@@ -51,3 +51,9 @@ def test_the_dqn_learns_both_levels(commands):
         learner=learner | {"epsilon_steps": 1000, "target_period": 100, "best_episodes": 0},
     )
     assert result["target_success_rate"] == 1
+
+
+def test_every_quest_can_be_done_with_our_commands():
+    for number in range(6):
+        game = games.Game(3, 3, number)
+        assert set(game._game.walkthrough) <= set(game.commands)

@@ -66,13 +66,13 @@ def test_a_section_replaces_the_space_and_whole_numbers_stay_whole():
         FloatDistribution(0, 1),
         CategoricalDistribution(["[8]", "[4, 4]"]),
     ]
-    assert list(tuning.own.values()) == [0.002, 2, 0.98, None]
+    assert list(tuning.own.values()) == [0.002, 2, 0.99, None]
 
 
 @pytest.mark.parametrize(
     ("tune", "message"),
     [
-        ({"learner.rate": {"range": [0, 1]}}, "Did you mean"),
+        ({"learner.gama": {"range": [0, 1]}}, "Did you mean"),
         ({"learner.gamma": {"range": [0.5, 2]}}, r"learner\.gamma cannot be 2"),
         ({"learner.gamma": {"range": [0, 1], "log": True}}, "above 0"),
         ({"learner.gamma": [0.9, 0.99]}, "expected a section"),

@@ -17,6 +17,7 @@ MOST_GAMES = 1000  # of each level
 
 
 def verb_and_object(command: str) -> tuple[str, str]:
+    """Where a thing comes from, or its key, follows from the thing. Where it goes does not, and so stays."""
     verb, thing = re.split(" from | with ", command)[0].split(maxsplit=1)
     return verb, thing
 

@@ -17,8 +17,8 @@ from rlcore.support.plugins import import_extra
 
 textworld = import_extra("textworld", "textworld")
 
-VERBS = ("go", "take", "drop", "open", "close", "unlock", "lock", "eat")
-"""Those whose first object settles the whole command. Quests use no others."""
+VERBS = ("go", "take", "drop", "open", "close", "unlock", "lock", "eat", "put", "insert")
+"""All that change the world. The others, such as `look`, only show what the observation has already."""
 TRIES = 20  # seeds for each game; some worlds have no quest of the length asked for
 
 
@@ -59,7 +59,6 @@ class Game:
             options.nb_rooms, options.nb_objects, options.quest_length = rooms, rooms + 2, quest_length
             options.seeds = (number * TRIES + attempt) * 10_000 + rooms * 100 + quest_length
             options.grammar.only_last_action = True
-            options.chaining.rules_per_depth = [options.kb.rules.get_matching(*(f"{verb}.*" for verb in VERBS))]
             try:
                 game = textworld.generator.make_game(options)
             except textworld.generator.QuestGenerationError:
