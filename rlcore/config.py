@@ -72,6 +72,10 @@ class RunConfig(Settings):
     learner: SerializeAsAny[learners.LearnerConfig]
     reward: RewardConfig | None = None
     evaluation: EvaluationConfig = EvaluationConfig()
+    metrics: tuple[str, ...] | None = None
+    """The numbers in `info` to record, by name or with wildcards. By default all of them, up to 32."""
+    own_files: Annotated[tuple[str, ...], Operational] = ()
+    """More files for the run's record of its code, as patterns beside the config. A leading `!` leaves files out."""
     logs: LogsConfig | None = Field(None, exclude=True)  # for `fit` alone, so no run stores it
     tune: dict[str, Axis] | None = Field(None, exclude=True, min_length=1)
     """For `rlcore tune` alone: dotted keys, each with what to try. It replaces the default search space."""
@@ -110,6 +114,11 @@ class RunConfig(Settings):
     def _file_alone(cls, value: Any) -> Any:
         return {"samples": value} if isinstance(value, str) else value
 
+    @field_validator("metrics", "own_files", mode="before")
+    @classmethod
+    def _one_alone(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
     @field_validator("parameters", mode="before")
     @classmethod
     def _names_alone(cls, value: Any) -> Any:
@@ -144,7 +153,7 @@ class RunConfig(Settings):
     def simulator(self) -> Simulator:
         make_importable(self.folder)
         device = self.env.device or getattr(self.learner, "device", None)
-        return Simulator(self.env.with_derived(device=device), self.context_space(), self.observation)
+        return Simulator(self.env.with_derived(device=device), self.context_space(), self.observation, self.metrics)
 
     def learner_class(self) -> type[learners.Learner]:
         make_importable(self.folder)
@@ -244,7 +253,10 @@ def load_config(source: ConfigSource, overrides: Overrides = (), *, seed: int | 
         unstored = {"logs": source.logs and source.logs.model_dump()}
         unstored["tune"] = source.tune and {key: axis.model_dump() for key, axis in source.tune.items()}
         given = Document(source.given() | unstored, "config")
-        return build_config(given, source.folder, changes, source._samples_copy) if changes else source
+        if not changes:
+            return source
+        config = build_config(given, source.folder, changes, source._samples_copy)
+        return config.with_derived(env=config.env.reading(source.env._copies)) if source.env._copies else config
     if isinstance(source, Mapping):
         return build_config(Document(dict(source), "config"), str(Path.cwd()), changes)
     path = Path(source).expanduser()

@@ -17,6 +17,7 @@ from rlcore.learners import Learner
 from rlcore.rollout.actors import ActionFunction, Actor, as_actor
 from rlcore.rollout.observer import Observer
 from rlcore.runs.folder import RunFolder
+from rlcore.runs.hand_over import code_of
 
 
 class Policy:
@@ -120,5 +121,6 @@ def load_policy(run_dir: str | Path, *, seed: int | None = None) -> Policy:
     already be on `sys.path`.
     """
     folder = RunFolder(run_dir)
-    config, learner = trained_learner(folder, trusted=False)
+    with code_of(folder, None):
+        config, learner = trained_learner(folder, trusted=False)
     return Policy(learner.policy(), folder.observer(config), config.parameters, seed)

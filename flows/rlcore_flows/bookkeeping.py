@@ -129,13 +129,14 @@ def is_outage(error: BaseException | None) -> bool:
 
 
 def default_folder(root: str) -> str:
-    """Named after the flow run, so that a retry of it finds the same one."""
+    """Named after the flow run and the time. A retry of it finds the same one."""
     name = re.sub(r"\W+", "-", str(flow_run.name))
     # An id begins with a time, which all runs planned together share. Older folders were named by that part.
-    older = f"{root}/{name}-{str(flow_run.id)[:8]}"
-    if flow_run.run_count > 1 and Path(older).expanduser().exists():
-        return older
-    return f"{root}/{name}-{str(flow_run.id)[-8:]}"
+    older, end = f"{name}-{str(flow_run.id)[:8]}", str(flow_run.id)[-8:]
+    for pattern in (f"*-{end}", older) if flow_run.run_count > 1 else ():
+        for found in Path(root).expanduser().glob(pattern):
+            return f"{root}/{found.name}"
+    return f"{root}/{name}-{time.strftime('%Y%m%d-%H%M%S')}-{end}"
 
 
 def prefect_tags() -> dict[str, str]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from rlcore.runs.labels import Labels
 from rlcore.studies.driver import Listed, drive
 from rlcore.studies.plan import Study, plan_comparison, plan_sweep
 from rlcore.studies.results import conclude
@@ -24,6 +25,8 @@ def compare(
     workers: int | None = None,
     dask: str | None = None,
     root: str = "runs",
+    note: str | None = None,
+    tags: list[str] | None = None,
 ) -> dict[str, Any]:
     """Train under each curriculum with equal steps, and say whether the first beat the others.
 
@@ -36,9 +39,13 @@ def compare(
         workers: Runs at a time on this machine. The default is one for each core.
         dask: A Dask scheduler's address, to run there instead.
         root: Where new folders are made.
+        note: A few words to find the study by.
+        tags: Each a word or `key=value`.
     """
     folder = Path(out or default_folder(root)).expanduser().resolve()
-    return _carry_out(plan_comparison(config, curricula, seeds, folder, overrides or ()), workers, dask)
+    return _carry_out(
+        plan_comparison(config, curricula, seeds, folder, overrides or ()), workers, dask, Labels.typed(note, tags)
+    )
 
 
 @rlcore_flow("sweep")
@@ -51,10 +58,12 @@ def sweep(
     workers: int | None = None,
     dask: str | None = None,
     root: str = "runs",
+    note: str | None = None,
+    tags: list[str] | None = None,
 ) -> dict[str, Any]:
     """Train every combination in `grid`, whose entries read `key=value,value`, and rank them. See `compare`."""
     folder = Path(out or default_folder(root)).expanduser().resolve()
-    return _carry_out(plan_sweep(config, grid, seeds, folder, overrides or ()), workers, dask)
+    return _carry_out(plan_sweep(config, grid, seeds, folder, overrides or ()), workers, dask, Labels.typed(note, tags))
 
 
 @rlcore_flow("tune")
@@ -69,6 +78,8 @@ def tune(
     workers: int | None = None,
     dask: str | None = None,
     root: str = "runs",
+    note: str | None = None,
+    tags: list[str] | None = None,
 ) -> dict[str, Any]:
     """Search for better settings, and run the winner on `seeds` fresh seeds beside the config's own. See `compare`.
 
@@ -83,10 +94,11 @@ def tune(
     require_usable_workers(workers, dask)
     folder = Path(out or default_folder(root)).expanduser().resolve()
     tuning = plan_tuning(config, trials, seeds, objective, prune, folder, overrides or ())
+    labels = Labels.typed(note, tags)
     make_folder(folder)
     with locked(folder):
         search = Search(tuning)
-        with trial_runner(tuning.base, search.key, f"tune {folder.name}", folder, workers, dask) as runner:
+        with trial_runner(tuning.base, search.key, "tune", folder, workers, dask, labels) as runner:
             drive(search, runner, terminal.err.print)
             study = tuning.rerun(search.winner())
             key, reruns = study.open()
@@ -95,10 +107,10 @@ def tune(
         return _unless_any_failed(conclude(study, key, reruns, listed.outcomes, describe_search(search)))
 
 
-def _carry_out(study: Study, workers: int | None, dask: str | None) -> dict[str, Any]:
+def _carry_out(study: Study, workers: int | None, dask: str | None, labels: Labels) -> dict[str, Any]:
     require_usable_workers(workers, dask)
     key, trials = study.open()
-    with trial_runner(study.base, key, f"{study.kind} {study.out.name}", study.out, workers, dask) as runner:
+    with trial_runner(study.base, key, study.kind, study.out, workers, dask, labels) as runner:
         drive(listed := Listed(trials), runner, terminal.err.print)
     return _unless_any_failed(conclude(study, key, trials, listed.outcomes))
 

@@ -13,6 +13,7 @@ from rlcore.jobs.promotion import require_promotable
 from rlcore.reports.evaluation_report import findings
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.journal import Record
+from rlcore.runs.labels import Labels
 from rlcore.training.loop import Summary
 from rlcore_flows.bookkeeping import default_folder, name_mlflow_run, prefect_tags, rlcore_flow
 from rlcore_flows.commands.progress import watcher
@@ -32,6 +33,9 @@ def train(
     require_success: float | None = None,
     bound: float | None = None,
     promote: str | None = None,
+    note: str | None = None,
+    tags: list[str] | None = None,
+    require_same_code: bool = False,
 ) -> dict[str, Any]:
     """Train a policy under a curriculum.
 
@@ -44,10 +48,13 @@ def train(
         require_success: The flow run fails unless new episodes show this success rate, with 95% confidence.
         bound: For that, the return under which an episode fails.
         promote: MODEL@ALIAS in MLflow's registry, to move to the run if it passes and is no worse than the holder.
+        note: A few words to find the run by.
+        tags: Each a word or `key=value`.
+        require_same_code: Refuse to resume, or to retry, if the user's code has changed since the run last trained.
     """
     gate = gate_request(require_success, bound, promote)
     folder = RunFolder(out or default_folder(root))
-    summary = _train(config, out, seed, overrides, folder)
+    summary = _train(config, out, seed, overrides, folder, Labels.typed(note, tags), require_same_code)
     if gate is None:
         return summary
     results = evaluated_run(str(folder.path), gate, None, promote)
@@ -66,7 +73,13 @@ def gate_request(require_success: float | None, bound: float | None, promote: st
 
 
 def _train(
-    config: str | None, out: str | None, seed: int | None, overrides: list[str] | None, folder: RunFolder
+    config: str | None,
+    out: str | None,
+    seed: int | None,
+    overrides: list[str] | None,
+    folder: RunFolder,
+    labels: Labels,
+    require_same_code: bool,
 ) -> Summary:
     if not (config or out):
         raise rlcore.InputError("Give `config` to start a run, or `out` alone to resume one.")
@@ -80,14 +93,15 @@ def _train(
         if show:
             show(summary, record)
 
-    options: dict[str, Any] = {"stages": STAGES, "tags": prefect_tags(), "watch": watch, "progress": False}
+    options: dict[str, Any] = {"stages": STAGES, "watch": watch, "progress": False}
+    options |= {"tags": labels.tags | prefect_tags(), "note": labels.note}
     if config is None:
         _require_own_seed(folder, seed)
-        return dict(rlcore.resume(folder.path, overrides or (), **options))
+        return dict(rlcore.resume(folder.path, overrides or (), require_same_code=require_same_code, **options))
     loaded = rlcore.load_config(config, overrides or (), seed=seed)
     if folder.exists and (out is None or flow_run.run_count > 1):  # this flow run is being retried
         _require_own_config(folder, loaded)
-        return dict(rlcore.resume(folder.path, **options))
+        return dict(rlcore.resume(folder.path, require_same_code=require_same_code, **options))
     return dict(rlcore.run(loaded, folder.path, **options))
 
 

@@ -11,9 +11,11 @@ from prefect.futures import as_completed
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from rlcore.config import RunConfig
+from rlcore.runs.labels import Labels
 from rlcore.studies.plan import Trial
 from rlcore.studies.results import open_parent_run
 from rlcore.studies.trial import Surroundings, stop_processes, tracking_variables
+from rlcore.support.files import dated_name
 from rlcore.support.threads import CORES, cores
 from rlcore_flows.bookkeeping import name_mlflow_run, prefect_tags
 from rlcore_flows.cluster import dask_runner
@@ -43,18 +45,20 @@ class TaskRunner:
 
 @contextmanager
 def trial_runner(
-    base: RunConfig, key: str, name: str, out: Path, workers: int | None, dask: str | None
+    base: RunConfig, key: str, kind: str, out: Path, workers: int | None, dask: str | None, labels: Labels
 ) -> Iterator[TaskRunner]:
     workers = None if dask else workers or cores()
     # Threads suffice, since each trial has a process of its own.
     tasks = dask_runner(dask, out, base.folder) if dask else ThreadPoolTaskRunner(workers)
     tags = prefect_tags()
-    parent = open_parent_run(base.name, key, name, tags)
+    labels.add_to(out)
+    labels = Labels.read(out)
+    parent = open_parent_run(base.name, key, f"{kind} {dated_name(out)}", labels.for_mlflow() | tags)
     name_mlflow_run(parent["mlflow_run_id"], parent["mlflow_url"])
     if parent["mlflow_run_id"]:
         tags["mlflow.parentRunId"] = parent["mlflow_run_id"]
     share = {CORES: str(max(cores() // workers, 1) if workers else 1)}
-    surroundings = Surroundings(uuid.uuid4().hex, tags, tracking_variables() | share)
+    surroundings = Surroundings(uuid.uuid4().hex, labels.tags | tags, tracking_variables() | share)
     with tasks:
         try:
             yield TaskRunner(tasks, surroundings, workers)

@@ -21,6 +21,7 @@ from rlcore.envs.spaces import ActionMap
 from rlcore.errors import InputError, ParameterProblems, Problems, RunError
 from rlcore.learners.base import KINDS
 from rlcore.rollout.actors import RandomActor
+from rlcore.rollout.info_tally import matches
 from rlcore.rollout.observer import Observer, Spaces
 from rlcore.rollout.simulator import Simulator
 from rlcore.support.own_modules import make_importable
@@ -131,6 +132,10 @@ def random_return(config: RunConfig, simulator: Simulator, spaces: Spaces) -> fl
             log.warning(
                 "The environment has no time limit. If a policy could go on for ever, set env.max_episode_steps."
             )
+        names = collector.ledger.info.names
+    for pattern in config.metrics or ():
+        if not any(matches(name, pattern) for name in names):
+            log.warning("metrics: no number in `info` matched '%s' in random play.", pattern)
     if getattr(config.curriculum, "success", None) == "flag" and np.isnan(episodes.successes).all():
         log.warning("No random episode reported info['is_success'], which curriculum.success: flag needs.")
     return float(np.mean(episodes.learned_returns if learned else episodes.returns))

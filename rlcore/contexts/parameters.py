@@ -155,6 +155,13 @@ class ParameterConfig(Settings):
     def has_target(self) -> bool:
         return bool(self.range or self.target or self.values)
 
+    def rounded(self) -> Self:
+        """With the whole numbers that its values round to."""
+        if self.values or self.integer:
+            return self
+        low, high = np.rint(self.reach()).tolist()
+        return self.model_copy(update={"integer": True, "bounds": (low, max(high, low + 1))})
+
     def setting(self, value: float) -> Any:
         """What the environment is given for `value`."""
         if self.labels:

@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 
 from rlcore.envs.allowed import Allowed
+from rlcore.envs.info import Info
 from rlcore.errors import InputError, RunError
 
 Observations = Any
@@ -33,6 +34,7 @@ class StepResult(NamedTuple):
     success: np.ndarray  # (n,) 1 or 0, NaN if the environment does not say
     diverged: np.ndarray | None = None
     """(n,) bool: the row's simulation blew up. It is truncated, earns 0 and keeps its last sound observation."""
+    info: Info | None = None
 
 
 class EnvironmentFault(RunError):

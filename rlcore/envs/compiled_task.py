@@ -48,6 +48,7 @@ class CompiledTask:
     action_space: ClassVar[gymnasium.Space]
     max_episode_steps: ClassVar[int] = 1000
     dt: ClassVar[float | None] = None
+    info_names: ClassVar[tuple[str, ...]] = ()
 
     @staticmethod
     def reset(state: np.ndarray, p: Any, random: Any) -> None:
@@ -69,6 +70,10 @@ class CompiledTask:
         """Whether the goal is reached, if the task has one."""
         return np.nan
 
+    @staticmethod
+    def info(state: np.ndarray, action: np.ndarray, p: Any, metrics: np.ndarray) -> None:
+        """After a step, write your own metrics, in the order of `info_names`."""
+
     @classmethod
     def as_env(cls, render_mode: str | None = None, **nominal: float) -> gymnasium.Env:
         """One episode at a time, as an ordinary Gymnasium environment whose attributes are the parameters."""
@@ -83,9 +88,8 @@ def dynamics_of(task: Any) -> Dynamics:
     if not isinstance(task.observation_space, Box) or len(task.observation_space.shape) != 1:
         raise InputError(f"env: {task.__name__}.observation_space must be a Box of one dimension.")
     compiled = numba.njit(nogil=True, error_model="numpy", boundscheck=True)
-    begin, move, observe, succeeds = (
-        compiled(getattr(method, "py_func", method)) for method in (task.reset, task.step, task.observe, task.success)
-    )
+    methods = task.reset, task.step, task.observe, task.success, task.info
+    begin, move, observe, succeeds, measure = (compiled(getattr(method, "py_func", method)) for method in methods)
     Parameters: Any = namedtuple("Parameters", task.nominal)  # type: ignore[misc]
     count, as_tuple = len(task.nominal), cast(Any, to_fixed_tuple)
 
@@ -107,6 +111,8 @@ def dynamics_of(task: Any) -> Dynamics:
                 state, p = rows.states[row], Parameters(*as_tuple(rows.constants[row], count))
                 reward, ended[row] = move(state, actions[row], p, Random(rows.streams, row))
                 observe(state, p, rows.observations[row])
+                rows.info[row] = np.nan
+                measure(state, actions[row], p, rows.info[row])
                 rewards[row], flags[row] = reward, succeeds(state, p)
 
     rows, idle = _one_row(task), np.zeros(1, bool)
@@ -115,12 +121,13 @@ def dynamics_of(task: Any) -> Dynamics:
         step(idle, np.zeros((1, 1)), rows, np.zeros(1), idle, np.zeros(1))
     except NumbaError as error:
         raise InputError(f"env: Numba cannot compile {task.__name__}.\n{error}") from error
-    return Dynamics(tuple(task.nominal), task.state_size, reset, step)
+    return Dynamics(tuple(task.nominal), task.state_size, reset, step, tuple(task.info_names))
 
 
 def _one_row(task: type[CompiledTask]) -> Rows:
     observations = np.zeros((1, *task.observation_space.shape), np.float32)
-    return Rows(np.zeros((1, len(task.nominal))), np.zeros(1, np.uint64), np.zeros((1, task.state_size)), observations)
+    constants, states, info = (np.zeros((1, x)) for x in (len(task.nominal), task.state_size, len(task.info_names)))
+    return Rows(constants, np.zeros(1, np.uint64), states, observations, info)
 
 
 class _TaskEnv(gymnasium.Env):
@@ -148,5 +155,6 @@ class _TaskEnv(gymnasium.Env):
         reward, terminated, success = np.zeros(1), np.zeros(1, bool), np.zeros(1)
         actions = np.array(action, float).reshape(1, -1)
         self._dynamics.step(np.ones(1, bool), actions, self._current(), reward, terminated, success)
-        info = {} if np.isnan(success[0]) else {"is_success": bool(success[0])}
+        info: dict[str, Any] = dict(zip(self._dynamics.info_names, self._rows.info[0].tolist(), strict=True))
+        info |= {} if np.isnan(success[0]) else {"is_success": bool(success[0])}
         return self._rows.observations[0].copy(), float(reward[0]), bool(terminated[0]), False, info

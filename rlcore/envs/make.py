@@ -2,13 +2,13 @@
 
 import copy
 import sys
-from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, Self
 
 import gymnasium
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
-from pydantic import Field, field_validator
+from pydantic import Field, PrivateAttr, field_validator
 
 from rlcore.errors import InputError, describe
 from rlcore.support.own_modules import require_own
@@ -55,6 +55,22 @@ class EnvConfig(Settings):
     unchecked_wrappers: Annotated[bool, Fixed] = False
     """For runs of format 1: wrappers may keep running statistics, and miss spaces that a parameter widens."""
 
+    _copies: Mapping[str, str] = PrivateAttr({})
+
+    def reading(self, copies: Mapping[str, str]) -> Self:
+        """With other files in place of those that its arguments name. The settings themselves stay."""
+        config = self.model_copy()
+        config._copies = copies
+        return config
+
+    def arguments(self, given: Any) -> Any:
+        """Its `kwargs` or a wrapper's, as a copy, so that a list among them is not shared between environments."""
+        if self._copies and type(given) is dict:
+            return {key: self.arguments(value) for key, value in given.items()}
+        if self._copies and type(given) in (list, tuple):
+            return type(given)(map(self.arguments, given))
+        return self._copies.get(given, given) if isinstance(given, str) else copy.deepcopy(given)
+
     @field_validator("wrappers", mode="before")
     @classmethod
     def _ids_alone(cls, wrappers: Any) -> Any:
@@ -63,8 +79,7 @@ class EnvConfig(Settings):
 
 def make_env(config: EnvConfig, prepare: Callable[[gymnasium.Env], None] = lambda env: None) -> gymnasium.Env:
     """`prepare` gets the environment before the config's wrappers do."""
-    # Copied, so that a list among the arguments is not shared between environments.
-    kwargs, limit = copy.deepcopy(config.kwargs), config.max_episode_steps
+    kwargs, limit = config.arguments(config.kwargs), config.max_episode_steps
     try:
         if factory := factory_of(config.id):
             env = _single(getattr(factory, "as_env", factory)(**kwargs), config.id)
@@ -80,7 +95,7 @@ def make_env(config: EnvConfig, prepare: Callable[[gymnasium.Env], None] = lambd
                 require_own(sys.modules[config.id.partition(":")[0]])
         prepare(env)
         for wrapper in config.wrappers:
-            env = import_object(wrapper.id)(env, **copy.deepcopy(wrapper.kwargs))
+            env = import_object(wrapper.id)(env, **config.arguments(wrapper.kwargs))
     except InputError:
         raise
     except gymnasium.error.DependencyNotInstalled as error:

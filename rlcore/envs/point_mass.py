@@ -19,7 +19,7 @@ MAX_FORCE = 10.0
 
 @kernel
 def _observe(rows: Rows, row: int) -> None:
-    constants, _, states, observations = rows
+    constants, states, observations = rows.constants, rows.states, rows.observations
     for column in range(observations.shape[1]):
         observations[row, column] = states[row, column] if column < 4 else constants[row, column - 4]
 
@@ -41,7 +41,7 @@ def _step(
     terminated: np.ndarray,
     success: np.ndarray,
 ) -> None:
-    constants, streams, states, _observations = rows
+    constants, streams, states = rows.constants, rows.streams, rows.states
     for row in range(len(running)):
         if not running[row]:
             continue

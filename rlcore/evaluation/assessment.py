@@ -4,6 +4,7 @@ import itertools
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,12 +12,14 @@ import numpy as np
 
 from rlcore.contexts.screening import MANY, SHOWN
 from rlcore.errors import InputError
+from rlcore.evaluation.conditions import Condition
 from rlcore.evaluation.failing import failure_rate, search_failures
 from rlcore.evaluation.request import Request
 from rlcore.evaluation.robustness import Evaluator, Row, held_range
+from rlcore.evaluation.tables import episode_rows, write_trajectories
 from rlcore.evaluation.video import film_worst, prepare_rendering
 from rlcore.rollout.ledger import Episodes
-from rlcore.runs.folder import RunFolder
+from rlcore.runs.folder import RunFolder, saved_code_in_use
 from rlcore.support.files import make_folder, write_csv, write_json
 
 if TYPE_CHECKING:
@@ -32,27 +35,42 @@ class Assessment(NamedTuple):
     searched: "Ledger | None"
 
 
-def assess(folder: RunFolder, request: Request, out: Path) -> Assessment:
+def assess(folder: RunFolder, request: Request, out: Path, changed_code: Sequence[str] = ()) -> Assessment:
     request.require_possible(len(folder.manifest["config"]["parameters"]))
     subject = _subject(folder, folder.journal.latest()[1].iterations)  # read first: training may be going on
     evaluator = Evaluator.of_run(folder, prepare_rendering() if request.videos else {}, request.bound)
-    return assess_policy(evaluator, request, out, subject, [str(folder.path)])
+    subject |= {"changed_code": changed_code} if changed_code else {}
+    arguments = [str(folder.path), *["--saved-code"] * (folder.path in saved_code_in_use)]
+    return assess_policy(evaluator, request, out, subject, arguments)
+
+
+def follow(evaluator: Evaluator, request: Request) -> None:
+    evaluator.seed, evaluator.first_episode_seed = request.seed, request.episode_seed
+    evaluator.conditions = [Condition.parse(text) for text in request.fail_if]
 
 
 def assess_policy(
     evaluator: Evaluator, request: Request, out: Path, subject: Mapping[str, Any], arguments: Sequence[str]
 ) -> Assessment:
     """`subject` heads evaluation.json, and `arguments` are those with which `rlcore evaluate` finds the policy."""
-    evaluator.seed, evaluator.first_episode_seed = request.seed, request.episode_seed
+    follow(evaluator, request)
     with evaluator:
         count, names = request.target_episodes(evaluator.config.evaluation.episodes), evaluator.context_space.names
         exact = [evaluator.exact_values(chosen) for chosen in request.at]
         sets = [np.tile(values, (count, 1)) for values in exact] or [evaluator.target_values(count)]
         played = [evaluator.play(values, evaluator.seeds(count)) for values in sets]
+        for condition in evaluator.conditions:
+            condition.require_among([name for episodes in played for name in episodes.info])
         failed = list(map(evaluator.failed, played))
         if failed[0] is None and (request.search or request.require_success):
-            raise InputError("Nothing says what a failure is: the environment has no info['is_success']. Give --bound.")
+            raise InputError(
+                "Nothing says what a failure is: the environment has no info['is_success']. Give --bound or --fail-if."
+            )
         make_folder(out)
+        write_csv(out / "episodes.csv", episode_rows(evaluator, played))
+        (out / "trajectories.csv").unlink(missing_ok=True)
+        if request.trajectories:
+            write_trajectories(evaluator, played, out / "trajectories.csv")
         videos = film_worst(evaluator, sets, request.videos, out) if request.videos else []
         labels: list[Row] = [{"kind": "at", "at": dict(zip(names, x.tolist(), strict=True))} for x in exact]
         rows = [
@@ -98,6 +116,7 @@ def _subject(folder: RunFolder, iterations: int) -> dict[str, Any]:
         "iterations": iterations,
         "policy_iteration": earlier,
         "changed_settings": folder.differences(folder.read_config()),
+        "code": folder.code.changed_to(),
     }
 
 
@@ -117,7 +136,8 @@ def tested_range(assessment: Mapping[str, Any], name: str) -> list[float]:
 def affordable_request(parameters: int, episode_length: float, train_steps: int) -> Request | None:
     """The finest maps that cost at most half of what training did."""
     requests = Request(), Request(points=9, point_episodes=12), Request(points=7, point_episodes=8)
-    return next((x for x in requests if x.grid_episodes(parameters) * episode_length <= train_steps / 2), None)
+    affordable = (x for x in requests if x.grid_episodes(parameters) * episode_length <= train_steps / 2)
+    return next((replace(request, trajectories=False) for request in affordable), None)
 
 
 def read_assessment(folder: RunFolder, iterations: int) -> dict[str, Any] | None:

@@ -4,6 +4,7 @@ import numpy as np
 
 from rlcore.config import EvaluationConfig, RunConfig
 from rlcore.curricula import Curriculum
+from rlcore.evaluation import statistics
 from rlcore.rollout.actors import ActionFunction, Actor, RawActor
 from rlcore.rollout.ledger import Episodes
 from rlcore.rollout.scoring import LearnedReward
@@ -29,6 +30,13 @@ def evaluate_actor(
         collector.start(episodes)
         collector.finish(actor, None if settings.greedy else actions)
         return collector.episodes()
+
+
+def paired_means(ours: Episodes, theirs: Episodes) -> dict[str, dict[str, float]]:
+    """The differences in the return and in the user's metrics, of two policies on the same episodes."""
+    pairs = {"return": (ours.returns, theirs.returns)}
+    pairs |= {name: (values, theirs.info[name]) for name, values in ours.info.items() if name in theirs.info}
+    return {name: statistics.estimate(mine - other) for name, (mine, other) in pairs.items()}
 
 
 def comparable_bound(config: RunConfig, curriculum: Curriculum) -> float | None:

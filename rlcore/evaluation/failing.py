@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from rlcore.failures.ledger import Ledger
 
 
+SAFE = 10.0  # deviations from failing, for an episode that has none of the metrics
+
+
 def failure_rate(failed: np.ndarray | None, criterion: str, required_success: float | None) -> dict[str, Any]:
     """Of independent draws from the target, never of a search's own."""
     if failed is None:
@@ -40,13 +43,18 @@ def search_failures(
     from rlcore.failures.ledger import Ledger
     from rlcore.failures.search import failure_samples, search
 
-    def judged(episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
+    def judged(episodes: Episodes) -> tuple[np.ndarray, ...]:
         failed = evaluator.failed(episodes)
         assert failed is not None
-        return episodes.returns, failed
+        if not evaluator.conditions:
+            return episodes.returns, failed
+        usual = np.ma.masked_invalid(evaluator.room(on_target))
+        spread = usual.std(1).filled(0)[:, None]
+        room = np.ma.masked_invalid(evaluator.room(episodes)) / np.where(spread > 0, spread, 1)
+        return episodes.returns, failed, room.min(0).filled(SAFE)
 
     parameters, rng = evaluator.config.parameters, stage_rng(evaluator.seed, "search")
-    ledger = Ledger(lambda values, seeds: judged(evaluator.play(values, seeds)), evaluator.context_space, budget, rng)
+    ledger = Ledger(lambda values, seeds: judged(evaluator.play(values, seeds)), evaluator.tested_space, budget, rng)
     ledger.add(on_target.contexts, evaluator.seeds(len(on_target)), *judged(on_target))
     found = search(ledger)
     (out / "failures.csv").unlink(missing_ok=True)
@@ -55,5 +63,6 @@ def search_failures(
     worst = found["worst_episode"]
     at = ",".join(f"{name}={parameters[name].setting(value)}" for name, value in worst["parameters"].items())
     replay = ["--at", at, "--episode-seed", str(worst["seed"]), "--episodes", "1", *["--video", "1"] * bool(videos)]
+    replay += [word for x in evaluator.conditions for word in ("--fail-if", f"{x.metric} {x.relation} {x.limit!r}")]
     worst["replay"] = shlex.join(["rlcore", "evaluate", *arguments, *replay])
     return found, ledger

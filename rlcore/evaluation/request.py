@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from rlcore.contexts.screening import MANY, SHOWN
 from rlcore.errors import InputError
+from rlcore.evaluation.conditions import Condition
 from rlcore.evaluation.robustness import SCREENING_EPISODES
 
 MAX_EPISODES = 2_000_000
@@ -36,8 +37,14 @@ class Request:
     """Of the values and episodes that are drawn."""
     episode_seed: int | None = None
     """The first episode's own seed, to replay one."""
+    fail_if: Sequence[str] = ()
+    """Conditions such as `torque/max > 5`. An episode that meets one fails, in place of one without success."""
+    trajectories: bool = True
+    """Record each step of the best, the median and the worst episode."""
 
     def require_possible(self, parameters: int) -> None:
+        for text in self.fail_if:
+            Condition.parse(text)
         least = {
             "episodes": 1,
             "points": 0,

@@ -11,9 +11,11 @@ import numpy as np
 from rlcore.config import RunConfig
 from rlcore.contexts.parameters import require_known
 from rlcore.contexts.screening import most_telling
-from rlcore.envs.build import possible_values
+from rlcore.envs.build import own_parameters, possible_values
+from rlcore.envs.effects.kinds import is_rounded
 from rlcore.errors import InputError, RunError
 from rlcore.evaluation import statistics
+from rlcore.evaluation.conditions import Condition
 from rlcore.evaluation.episodes import comparable_bound, evaluate_actor
 from rlcore.policy import trained_learner
 from rlcore.rollout.actors import Actor, RawActor, as_actor
@@ -23,6 +25,7 @@ from rlcore.support.seeds import stage_rng
 from rlcore.support.threads import limited_threads
 
 SCREENING_EPISODES = 512
+_LEAST = {"linear": -math.inf, "sqrt": 0, "log": 1}  # whole number on each scale
 
 Row = dict[str, Any]
 """`kind` (target, at, curve or pair), `at` (the values that were fixed) and the measures."""
@@ -43,6 +46,15 @@ class Evaluator:
         """All draws of values and episodes derive from this."""
         self.first_episode_seed: int | None = None
         """If set, the episodes' seeds count up from it."""
+        self.conditions: Sequence[Condition] = ()
+        """If any, they say what fails in place of the environment's flag and the curriculum's bound."""
+        own = own_parameters(config.env, config.parameters)
+        self._rounded = np.array([is_rounded(name, p) and name not in own for name, p in config.parameters.items()])
+        pairs = zip(config.parameters.items(), self._rounded, strict=True)
+        self.tested_space = config.with_parameters(
+            {x: p.rounded() if whole else p for (x, p), whole in pairs}
+        ).context_space()
+        """For values of our own choosing, in which a delay in steps is a whole number."""
         self._possible = possible_values(self.config.env, self.config.parameters)
         self._cleanup = ExitStack()
 
@@ -80,6 +92,11 @@ class Evaluator:
 
     def failed(self, episodes: Episodes) -> np.ndarray | None:
         """No success, a return under the bound, or a simulation that blew up. None if nothing says what fails."""
+        if self.conditions:
+            under = [episodes.returns < self.bound] if self._judges_returns else []
+            return np.asarray(
+                np.any([episodes.diverged > 0, *(x.holds(episodes) for x in self.conditions), *under], axis=0)
+            )
         # Some environments report success only when they have it, so one silent batch says nothing.
         self._has_flags |= not np.isnan(episodes.successes).all()
         if not self._has_flags and self.bound is None:
@@ -89,16 +106,23 @@ class Evaluator:
 
     @property
     def _judges_returns(self) -> bool:
-        return self.bound is not None and (self._bound_was_given or not self._has_flags)
+        return self.bound is not None and (self._bound_was_given or not (self._has_flags or self.conditions))
+
+    def room(self, episodes: Episodes) -> np.ndarray:
+        """(ways to fail, episodes): how far each is from failing, for a search to follow. Some may be NaN."""
+        by_return = [episodes.returns - self.bound] if self._judges_returns else []
+        return np.array([*(condition.room(episodes) for condition in self.conditions), *by_return])
 
     def criterion(self) -> str:
         """What `failed` has gone by."""
         by_return = [f"returns less than {self.bound:g}"] if self._judges_returns else []
-        return " or ".join([*["reports no success"] * self._has_flags, *by_return])
+        return " or ".join(
+            [*(map(str, self.conditions) if self.conditions else ["reports no success"] * self._has_flags), *by_return]
+        )
 
     def summarise(self, episodes: Episodes) -> dict[str, Any]:
         diverged = {"diverged": int(episodes.diverged.sum())} if episodes.diverged.any() else {}
-        return self._measures(episodes.returns[None], episodes.successes[None])[0] | diverged
+        return self._measures(episodes, 1)[0] | diverged
 
     def telling(self, count: int) -> list[str]:
         """The parameters that go most with the return on the target, in the config's order."""
@@ -106,8 +130,11 @@ class Evaluator:
         columns = most_telling(values, self.play(values, self.seeds(len(values))).returns, count)
         return [self.context_space.names[column] for column in columns]
 
-    def _measures(self, returns: np.ndarray, successes: np.ndarray) -> list[dict[str, Any]]:
-        """For each row of both. Success is the environment's own flag or, without one, meeting the bound."""
+    def _measures(self, episodes: Episodes, cells: int) -> list[dict[str, Any]]:
+        """For so many equal parts. Success is by the conditions, else by the environment's flag, else by the bound."""
+        judged = self.failed(episodes) if self.conditions else None
+        returns = episodes.returns.reshape(cells, -1)
+        successes = (episodes.successes if judged is None else 1.0 - judged).reshape(cells, -1)
         columns: dict[str, Any] = {}
         for name, statistic in (("mean", statistics.mean), ("worst_decile", statistics.worst_decile)):
             columns[name] = statistic(returns)
@@ -119,10 +146,20 @@ class Evaluator:
                 passed = int(np.sum(returns[cell] >= self.bound if np.isnan(flags).all() else flags == 1))
                 row["success_rate"] = passed / count
                 row["success_rate_low"], row["success_rate_high"] = statistics.rate_interval(passed, count)
+        for name, values in episodes.info.items():
+            for row, part in zip(rows, values.reshape(cells, -1), strict=True):
+                if not np.isnan(part).all():
+                    row |= dict(
+                        zip((name, f"{name}_low", f"{name}_high"), statistics.estimate(part).values(), strict=True)
+                    )
         return rows
 
     def target_values(self, count: int) -> np.ndarray:
-        return self.context_space.values(self.context_space.draw_target(count, stage_rng(self.seed, "test contexts")))
+        space = self.context_space
+        return self._as_they_act(space.values(space.draw_target(count, stage_rng(self.seed, "test contexts"))))
+
+    def _as_they_act(self, values: np.ndarray) -> np.ndarray:
+        return np.where(self._rounded, np.rint(values), values)
 
     def exact_values(self, chosen: Mapping[str, float | str]) -> np.ndarray:
         """`chosen`, with the other parameters at their nominal values."""
@@ -136,17 +173,21 @@ class Evaluator:
             if not self._possible[name].holds(value):
                 raise InputError(f"--at: {name} = {value:g} is impossible; it must stay {self._possible[name]}.")
             values[self.context_space.names.index(name)] = value
-        return values
+        return self._as_they_act(values)
 
     def axis(self, name: str, points: int, beyond: float) -> np.ndarray:
         """Evenly spaced on the parameter's scale, `beyond` times its range further each way where possible."""
-        parameter = self.config.parameters[name]
+        parameter = self.tested_space.parameters[self.tested_space.names.index(name)]
         if parameter.values:
             return parameter.choices[np.unique(np.linspace(0, len(parameter.values) - 1, points).round().astype(int))]
         reach, allowed = np.array(parameter.reach()), self._possible[name]
         ends = parameter.to_coordinate(reach)
         ends = ends + np.array([-1, 1]) * beyond * np.ptp(ends)
         wanted = parameter.to_value(np.maximum(ends, 0) if parameter.space == "sqrt" else ends)
+        if parameter.integer and beyond:
+            wanted = np.array(
+                [min(wanted[0], max(reach[0] - 1, _LEAST[parameter.space])), max(wanted[1], reach[1] + 1)]
+            )
         limits = np.array(allowed[:2]) if allowed.ends_included else (np.array(allowed[:2]) + reach) / 2
         first, last = parameter.to_coordinate(wanted.clip(*limits))
         values = parameter.to_value(np.linspace(first, last, points))
@@ -163,6 +204,10 @@ class Evaluator:
         values = np.tile(self.target_values(episodes), (len(cells), 1, 1))
         values[:, :, [self.context_space.names.index(name) for name in names]] = np.array(cells)[:, None]
         for cell, measures in zip(cells, self._measure_cells(values), strict=True):
+            if len(names) > 1:  # there are hundreds of these rows
+                measures = {
+                    k: x for k, x in measures.items() if not (k.startswith("info/") and k.endswith(("_low", "_high")))
+                }
             yield {"kind": "curve" if len(names) == 1 else "pair", "at": dict(zip(names, cell, strict=True))} | measures
 
     def _measure_cells(self, values: np.ndarray) -> list[dict[str, Any]]:
@@ -174,10 +219,10 @@ class Evaluator:
             if cells == 1:
                 return [{"error": str(error)}]
             return [row for half in np.array_split(values, 2) for row in self._measure_cells(half)]
-        returns, flags, diverged = (x.reshape(cells, -1) for x in (played.returns, played.successes, played.diverged))
+        diverged = played.diverged.reshape(cells, -1)
         return [
             {"error": f"The simulation diverged in {int(count)} of {episodes} episodes."} if count else measures
-            for measures, count in zip(self._measures(returns, flags), diverged.sum(1), strict=True)
+            for measures, count in zip(self._measures(played, cells), diverged.sum(1), strict=True)
         ]
 
 

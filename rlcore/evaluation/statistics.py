@@ -1,8 +1,10 @@
 """Estimates from few runs or episodes (Agarwal et al., 2021). Samples lie along the last axis."""
 
 import math
+import warnings
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import scipy  # its `stats` takes a second to import, which it does on first use
@@ -65,6 +67,32 @@ def rate_interval(successes: int, count: int) -> tuple[float, float]:
 def rate_upper_bound(events: int, count: int) -> float:
     """Clopper and Pearson's, one-sided: it is at or above the true rate in at least 95% of samples."""
     return float(scipy.stats.binomtest(events, count, alternative="less").proportion_ci(method="exact").high)
+
+
+def half_width(deviation: Any, count: Any) -> Any:
+    """Of Student's 95% interval of a mean, from the sample's own deviation (not corrected); NaN for a sample of one."""
+    freedom = np.where(np.asarray(count) > 1, np.asarray(count) - 1, math.nan)
+    return scipy.special.stdtrit(freedom, 0.975) * deviation / np.sqrt(freedom)
+
+
+def estimate(samples: np.ndarray) -> dict[str, float]:
+    """The mean of those that are not NaN, with Student's interval."""
+    if not len(samples := samples[~np.isnan(samples)]):
+        return dict.fromkeys(("value", "low", "high"), math.nan)
+    value, half = float(samples.mean()), float(half_width(samples.std(), len(samples)))
+    return {"value": value, "low": value - half, "high": value + half}
+
+
+def unpaired_difference(ours: np.ndarray, theirs: np.ndarray) -> dict[str, float]:
+    """Of the means, with Welch's interval."""
+    value = float(ours.mean() - theirs.mean())
+    if min(len(ours), len(theirs)) < 2:
+        return {"value": value, "low": math.nan, "high": math.nan}
+    if not (np.ptp(ours) or np.ptp(theirs)):
+        return {"value": value, "low": value, "high": value}
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of a sample that barely varies
+        low, high = scipy.stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
+    return {"value": value, "low": float(low), "high": float(high)}
 
 
 def paired_difference(statistic: Callable[..., np.ndarray], ours: np.ndarray, theirs: np.ndarray) -> dict[str, float]:

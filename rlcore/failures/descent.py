@@ -50,7 +50,7 @@ def descend(ledger: Ledger, episodes: int, *, greed: float = 0.5, until_failures
         # Some go unpicked, and a few anywhere, so that the model's mistakes get corrected.
         lots = rng.random(count)
         chosen = proposals[np.arange(count), np.where(lots < 0.2, 0, picks)]
-        ledger.play(np.where((lots < 0.05)[:, None] | (np.ptp(ledger.returns) == 0), rng.random(chosen.shape), chosen))
+        ledger.play(np.where((lots < 0.05)[:, None] | (np.ptp(ledger.safety) == 0), rng.random(chosen.shape), chosen))
 
 
 def confirm_worst(ledger: Ledger, episodes: int) -> np.ndarray:
@@ -62,6 +62,6 @@ def confirm_worst(ledger: Ledger, episodes: int) -> np.ndarray:
     rivals = ledger.places[order[np.sort(firsts)][: int(np.clip(episodes // 12, 2, 8))]]
     for _ in range(2):  # the worse half goes on
         played = ledger.play(rivals, max(episodes // 3 // len(rivals), 1))
-        ranking = np.lexsort((ledger.returns[played].mean(1), ledger.failed[played].mean(1) < 0.5))
+        ranking = np.lexsort((ledger.safety[played].mean(1), ledger.failed[played].mean(1) < 0.5))
         rivals = rivals[ranking[: max(len(rivals) // 2, 1)]]
     return np.asarray(ledger.play(rivals[:1], episodes // 3)[0])

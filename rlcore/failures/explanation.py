@@ -21,8 +21,8 @@ def sensitivities(ledger: Ledger) -> dict[str, Any]:
 
     Failures alone can be too rare for that, so the worst tenth of the returns counts in part.
     """
-    calm, failing = np.quantile(ledger.returns[: ledger.unbiased], 0.1), np.quantile(ledger.returns[ledger.failed], 0.9)
-    nearness = 0.5 * np.clip((calm - ledger.returns) / (calm - failing), 0, 1) if calm > failing else 0
+    calm, failing = np.quantile(ledger.safety[: ledger.unbiased], 0.1), np.quantile(ledger.safety[ledger.failed], 0.9)
+    nearness = 0.5 * np.clip((calm - ledger.safety) / (calm - failing), 0, 1) if calm > failing else 0
     outcomes = np.where(ledger.failed, 1.0, nearness)
     columns = np.sort(np.argsort(-ledger.model(outcomes).feature_importances_, kind="stable")[:SHOWN])
     model, names, count = ledger.model(outcomes, columns), [ledger.space.names[x] for x in columns], len(columns)

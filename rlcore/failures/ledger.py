@@ -9,8 +9,8 @@ from sklearn.ensemble import ExtraTreesRegressor
 from rlcore.contexts.space import ContextSpace
 from rlcore.curricula.unit_box import UnitBox
 
-Play = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
-"""(values, seeds) → (returns, whether each failed)"""
+Play = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, ...]]
+"""(values, seeds) → (returns, whether each failed) and, if returns do not tell that, how safe each was"""
 
 MOST_LEARNED = 4000  # episodes that one model is fitted to
 
@@ -20,6 +20,8 @@ class Ledger:
         self._play, self.space, self.box, self.budget, self.rng = play, space, UnitBox(space), budget, rng
         self.places, self.values = np.zeros((2, 0, self.box.dimensions))
         self.returns, self.failed, self.seeds = np.zeros(0), np.zeros(0, bool), np.zeros(0, np.int64)
+        self.safety = np.zeros(0)
+        """What the search follows downhill."""
         self.unbiased = 0
         """How many of the first episodes were drawn without regard to any return."""
 
@@ -33,12 +35,19 @@ class Ledger:
     def places_of(self, values: np.ndarray) -> np.ndarray:
         return self.box.shares(self.space.contexts(values))
 
-    def add(self, values: np.ndarray, seeds: np.ndarray, returns: np.ndarray, failed: np.ndarray) -> np.ndarray:
+    def add(
+        self,
+        values: np.ndarray,
+        seeds: np.ndarray,
+        returns: np.ndarray,
+        failed: np.ndarray,
+        safety: np.ndarray | None = None,
+    ) -> np.ndarray:
         """Gives the new episodes' numbers."""
         first = len(self.returns)
         self.places, self.values = np.vstack([self.places, self.places_of(values)]), np.vstack([self.values, values])
         self.returns, self.failed = np.r_[self.returns, returns], np.r_[self.failed, failed]
-        self.seeds = np.r_[self.seeds, seeds]
+        self.seeds, self.safety = np.r_[self.seeds, seeds], np.r_[self.safety, returns if safety is None else safety]
         return np.arange(first, len(self.returns))
 
     def play(self, places: np.ndarray, times: int = 1) -> np.ndarray:
@@ -50,7 +59,7 @@ class Ledger:
 
     def scores(self) -> np.ndarray:
         """Normal scores of the episodes' ranks, failures lowest. They spread out the tail, at any scale of rewards."""
-        ranks = stats.rankdata(stats.rankdata(self.returns) - len(self.returns) * self.failed)
+        ranks = stats.rankdata(stats.rankdata(self.safety) - len(self.returns) * self.failed)
         return np.asarray(stats.norm.ppf(ranks / (len(ranks) + 1)))
 
     def model(self, outcomes: np.ndarray, columns: np.ndarray | slice = slice(None)) -> ExtraTreesRegressor:

@@ -50,7 +50,7 @@ def search(ledger: Ledger) -> dict[str, Any]:
             found: dict[str, Any] = {"rules": rules(ledger, ledger.left), **sensitivities(ledger)}
             leading = [name for name, x in found["parameters"].items() if x["total"] > 0.05]
             result["explanation"] = found | {"extent": extent(ledger, leading)}
-    lowest = np.lexsort((ledger.returns, ~ledger.failed))[0]
+    lowest = np.lexsort((ledger.safety, ~ledger.failed))[0]
     return result | {
         "worst_episode": {
             "parameters": dict(zip(space.names, ledger.values[lowest].tolist(), strict=True)),

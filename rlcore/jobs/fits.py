@@ -1,6 +1,7 @@
 """What `rlcore fit` does: estimate, write the folder, and track it."""
 
 import os
+import socket
 import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from rlcore.config import ConfigSource, Overrides, RunConfig, flatten_keys, load
 from rlcore.fitting.fit import fit_logs, require_logs_section
 from rlcore.jobs.fit_folder import FILES, require_room, write_fit
 from rlcore.logs.files import log_files
+from rlcore.support.files import dated_name
 
 Paths = str | Path | Sequence[str | Path]
 
@@ -47,6 +49,11 @@ def prepare(
     return loaded, [path for path in log_files(logs) if path.resolve() not in taken], held_out
 
 
+def fit_key(folder: Path) -> str:
+    """What the ids of all fits in this folder begin with."""
+    return uuid.uuid5(uuid.NAMESPACE_URL, f"{socket.gethostname()}:{folder.resolve().as_uri()}").hex[:16]
+
+
 def track_fit(config: RunConfig, result: Mapping[str, Any], folder: Path, tags: Mapping[str, str]) -> dict[str, Any]:
     from rlcore.tracking.results import publish
 
@@ -65,8 +72,8 @@ def track_fit(config: RunConfig, result: Mapping[str, Any], folder: Path, tags: 
     }
     return publish(
         f"{config.name} fits",
-        uuid.uuid4().hex,
-        folder.resolve().name,
+        fit_key(folder) + uuid.uuid4().hex[:16],
+        dated_name(folder.resolve()),
         parameters=flatten_keys(settings) | files,
         metrics=metrics,
         tags={**tags, "rlcore.verdict": " ".join([result["summary"], *result["warnings"]])},

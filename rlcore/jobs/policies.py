@@ -1,9 +1,11 @@
 """What `rlcore evaluate --policy` does: test any policies under a config, compare them, and track that."""
 
 import json
+import logging
 import re
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ from rlcore.config import ConfigSource, Overrides, RunConfig, flatten_keys, load
 from rlcore.errors import InputError
 from rlcore.evaluation import statistics
 from rlcore.evaluation.assessment import Assessment, assess_policy
-from rlcore.evaluation.episodes import comparable_bound
+from rlcore.evaluation.episodes import comparable_bound, paired_means
 from rlcore.evaluation.request import Request
 from rlcore.evaluation.robustness import Evaluator
 from rlcore.evaluation.video import prepare_rendering
@@ -22,10 +24,14 @@ from rlcore.jobs.runs import evaluate_run, has_room_for_a_report
 from rlcore.reports.evaluation_report import findings, write_comparison_report, write_evaluation_report
 from rlcore.reports.robustness import measures_table
 from rlcore.runs.folder import RunFolder
-from rlcore.support.files import write_json
+from rlcore.runs.hand_over import code_of
+from rlcore.runs.survey import Hashes, changed_files, listed, survey
+from rlcore.support.files import dated_name, write_json
 from rlcore.tracking.results import publish
 
 MAX_POLICIES = 20
+
+log = logging.getLogger("rlcore")
 
 
 def evaluate(
@@ -35,13 +41,21 @@ def evaluate(
     overrides: Overrides = (),
     *,
     track: bool = True,
+    saved_code: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
     """Test a policy, or compare several, and return the content of `out`/evaluation.json.
 
     Without a `policy`, `config` is a run folder, and its own policy is tested. `options` are the command's:
-    episodes, bound, search, require_success, seed, at, episode_seed, points, point_episodes, beyond and videos.
+    episodes, bound, fail_if, search, require_success, seed, at, episode_seed, points, point_episodes, beyond and
+    videos. With `saved_code`, the run folder's own copy of its code is the simulator.
     """
+    if saved_code:
+        if not isinstance(config, str | Path):
+            raise InputError("saved_code needs a run folder in place of a config.")
+        with code_of(RunFolder(config), saved=True):
+            return evaluate(config, policy, out, overrides, track=track, **options)
+    options |= {"fail_if": [options["fail_if"]]} if isinstance(options.get("fail_if"), str) else {}
     options |= {"at": [options["at"]]} if isinstance(options.get("at"), Mapping) else {}
     try:
         request = Request(**{"points": 0} | options if options.get("search") else options)
@@ -65,6 +79,7 @@ class Bench:
     request: Request
     arguments: tuple[str, ...]
     """For a command that finds the config again."""
+    code: Hashes
 
     @classmethod
     def of(cls, source: ConfigSource, overrides: Overrides, request: Request) -> "Bench":
@@ -73,19 +88,29 @@ class Bench:
         changes = given | (prepare_rendering() if request.videos else {})
         is_named = isinstance(source, str | Path)
         folder = RunFolder(source) if isinstance(source, str | Path) else None
-        config = folder.read_config(changes) if folder and folder.exists else load_config(source, changes)
-        config = resolve(config)[0]
+        with code_of(folder) if folder and folder.exists else nullcontext():
+            config = folder.read_config(changes) if folder and folder.exists else load_config(source, changes)
+            code = survey(config)
+            config = resolve(config)[0]
         request.require_possible(len(config.parameters))
         name = str(folder.path) if folder and folder.path.exists() else str(source) if is_named else "CONFIG"
         settings = [word for key, x in given.items() for word in ("--set", f"{key}={json.dumps(x, default=str)}")]
-        return cls(config, request, (name, *settings))
+        return cls(config, request, (name, *settings), code.hashes)
 
 
 def assess_one(bench: Bench, policy: PolicySource, out: Path) -> Assessment:
     config, name = bench.config, policy_name(policy)
     actor = load_actor(policy, config, resolve(config)[1])
     evaluator = Evaluator(config, actor, comparable_bound(config, config.new_curriculum()), bench.request.bound)
-    subject = {"policy": name} | ({"vecnormalize": str(x)} if (x := getattr(actor, "statistics", None)) else {})
+    subject: dict[str, Any] = {"policy": name} | (
+        {"vecnormalize": str(x)} if (x := getattr(actor, "statistics", None)) else {}
+    )
+    if (trained := RunFolder(name).code.newest()) and (edited := changed_files(trained.files, bench.code)):
+        # Others may be its learner's, or those of another environment altogether.
+        shared = [file for file in edited if file in trained.files and file in bench.code]
+        if shared:
+            subject["changed_code"] = shared
+            log.warning("%s changed since %s was trained. Its results are under the new code.", listed(shared), name)
     found_by = str(Path(name).resolve()) if Path(name).exists() else name
     assessment = assess_policy(evaluator, bench.request, out, subject, [*bench.arguments, "--policy", found_by])
     write_evaluation_report(assessment, config, out, f"Evaluation of {name}")
@@ -138,7 +163,8 @@ def differences(assessments: Sequence[Assessment]) -> list[dict[str, Any]]:
             row["worst_decile"] = statistics.paired_difference(statistics.worst_decile, *returns)
             if (ours := other.failed[place]) is not None and (theirs := first.failed[place]) is not None:
                 row["failure_rate"] = statistics.paired_difference(statistics.mean, ours * 1.0, theirs * 1.0)
-            rows.append(row)
+            paired = paired_means(other.played[place], first.played[place])
+            rows.append(row | {name: x for name, x in paired.items() if name.startswith("info/")})
     return rows
 
 
@@ -156,11 +182,19 @@ def _track(bench: Bench, results: Mapping[str, Any], place: Path, tags: Mapping[
     return publish(
         f"{bench.config.name} evaluations",
         uuid.uuid4().hex,
-        results["policy"],
+        f"{results['policy']} in {dated_name(out)}",
         status="FINISHED" if results.get("passed", True) else "FAILED",
         parameters=flatten_keys(settings),
         metrics=metrics,
         tags={**tags, "rlcore.verdict": " ".join(findings(results)), "rlcore.evaluation": str(out.resolve())},
         folder=place,
-        artifacts=("evaluation.json", "evaluation.csv", "failures.csv", "report.html", "plots"),
+        artifacts=(
+            "evaluation.json",
+            "evaluation.csv",
+            "episodes.csv",
+            "trajectories.csv",
+            "failures.csv",
+            "report.html",
+            "plots",
+        ),
     )

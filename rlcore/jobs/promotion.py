@@ -7,6 +7,7 @@ from typing import Any
 
 from rlcore.checks.check import resolve
 from rlcore.errors import InputError, RunError
+from rlcore.evaluation.assessment import follow
 from rlcore.evaluation.request import Request
 from rlcore.evaluation.robustness import Evaluator
 from rlcore.evaluation.video import prepare_rendering
@@ -52,7 +53,7 @@ def promote_run(run: str | Path, promote: str, request: Request, results: dict[s
 def _scores(policy: RunFolder, run: RunFolder, request: Request) -> tuple[int, float]:
     assert request.episodes
     with Evaluator.of_run(run, prepare_rendering() if request.videos else {}, request.bound) as evaluator:
-        evaluator.seed, evaluator.first_episode_seed = request.seed, request.episode_seed
+        follow(evaluator, request)
         evaluator.actor = load_actor(policy.path, evaluator.config, resolve(evaluator.config)[1])
         episodes = evaluator.play(evaluator.target_values(request.episodes), evaluator.seeds(request.episodes))
         failed = evaluator.failed(episodes)

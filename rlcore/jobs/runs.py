@@ -1,27 +1,50 @@
 """What `rlcore evaluate` and `rlcore report` do to a run: its folder first, and then MLflow."""
 
 import json
+import logging
+import os
 import shlex
 from pathlib import Path
 from typing import Any
 
 from rlcore.curricula import SampledConfig
+from rlcore.errors import InputError
 from rlcore.evaluation.assessment import assess
 from rlcore.evaluation.request import Request
 from rlcore.reports.evaluation_report import write_evaluation_report
 from rlcore.reports.report import write_report
 from rlcore.runs.folder import RunFolder
-from rlcore.tracking.results import add_artifacts
+from rlcore.runs.hand_over import change_of_code, code_of
+from rlcore.runs.survey import listed
+from rlcore.tracking.results import add_artifacts, is_from_another_store
+from rlcore.training.loop import track_finished
+
+log = logging.getLogger("rlcore")
 
 
 def evaluate_run(run: str | Path, request: Request, out: str | Path | None, track: bool = True) -> dict[str, Any]:
     """A full evaluation in the run's own folder goes into its report. Other ones lie in folders below, with theirs."""
     folder = RunFolder(run)
-    own = folder.path / "evaluation"
+    with code_of(folder):
+        return _evaluate(folder, request, out, track)
+
+
+def _evaluate(folder: RunFolder, request: Request, out: str | Path | None, track: bool) -> dict[str, Any]:
+    own, changed = folder.path / "evaluation", change_of_code(folder, folder.read_config()).files
     below = "search" if request.search else "at" if request.at else "" if request.points else "target"
-    place = Path(out).expanduser() if out else own / below
+    place = Path(out).expanduser() if out else own / ("changed-code" if changed else "") / below
+    if changed and place.resolve() in (own / x for x in ("", "search", "at", "target")):
+        raise InputError(f"{listed(changed)} changed, and {place} is for the run's own code. Choose another --out.")
     has_room, report = has_room_for_a_report(place), None
-    assessment = assess(folder, request, place)
+    assessment = assess(folder, request, place, changed)
+    if changed:
+        log.warning(
+            "%s changed since this run was trained. These results are under the new code, and the run keeps its own. "
+            "--saved-code would use the run's copy.",
+            listed(changed),
+        )
+    if track and is_from_another_store(folder) and not folder.is_busy() and os.access(folder.path, os.W_OK):
+        track_finished(folder)
     if place == own:
         report = refresh_report(folder) if track else write_report(folder)
     elif has_room:

@@ -13,7 +13,9 @@ from rlcore.config import ConfigSource, Overrides, load_config, parse_overrides
 from rlcore.errors import InputError
 from rlcore.jobs.result import Result
 from rlcore.runs.folder import RunFolder
+from rlcore.runs.hand_over import code_of
 from rlcore.runs.journal import Record
+from rlcore.runs.labels import Labels, own_tags
 from rlcore.support import live
 from rlcore.support.files import new_folder
 from rlcore.training import loop
@@ -40,6 +42,7 @@ def run(
     watch: loop.Watcher | None = None,
     callback: Callback | None = None,
     progress: bool | None = None,
+    note: str | None = None,
     **settings: Any,
 ) -> Result:
     """Train in the new folder `out`, by default under runs/. See `resume` for the options.
@@ -51,9 +54,10 @@ def run(
     if isinstance(config, Mapping) and "env" in config:
         config = {**config, "env": _env_section(config["env"])}
     loaded = load_config({} if config is None else config, changes)
-    with new_folder(loaded.name, out) as folder:
+    options: dict[str, Any] = {"tags": tags, "note": note, "watch": watch, "callback": callback, "progress": progress}
+    with new_folder(loaded.name, out) as folder, loop.accounting_for(RunFolder(folder)):
         create(loaded, folder)
-    return resume(folder, stages=stages, track=track, tags=tags, watch=watch, callback=callback, progress=progress)
+        return resume(folder, stages=stages, track=track, **options)
 
 
 def resume(
@@ -67,6 +71,9 @@ def resume(
     watch: loop.Watcher | None = None,
     callback: Callback | None = None,
     progress: bool | None = None,
+    note: str | None = None,
+    saved_code: bool = False,
+    require_same_code: bool = False,
     **settings: Any,
 ) -> Result:
     """Train the run in `out` from its newest checkpoint to its end.
@@ -74,7 +81,8 @@ def resume(
     `env` gives an environment again that cannot be imported. `track=False` leaves MLflow out, and `tags` go on the
     MLflow run. `callback(metrics)` is called after every iteration, and stops the run by returning False.
     `watch(summary, record)` is too, and once at the start without a record. `progress` shows a bar, by default in a
-    terminal or a notebook.
+    terminal or a notebook. `note` and `tags` also stay with the folder. `saved_code` runs the folder's own copy of
+    the code, and `require_same_code` refuses code that has changed.
     """
     folder = RunFolder(out)
     if env is not None:
@@ -96,10 +104,10 @@ def resume(
             if record and callback and callback({"iteration": record["iteration"], **record["metrics"]}) in (False,):
                 raise _Enough
 
-        with suppress(_Enough):
-            summary = loop.resume(
-                out, _changes(overrides, settings), stages=stages, track=track, tags=tags, watch=follow
-            )
+        options: dict[str, Any] = {"labels": Labels(note, own_tags(tags)), "require_same_code": require_same_code}
+        with suppress(_Enough), code_of(folder, saved_code):
+            changes = _changes(overrides, settings)
+            summary = loop.resume(out, changes, stages=stages, track=track, tags=tags, watch=follow, **options)
             return Result(summary, folder.path)
     return Result(folder.read_summary(), folder.path)
 

@@ -6,8 +6,10 @@ from typing import Any
 
 from rlcore.config import RunConfig
 from rlcore.evaluation.assessment import Assessment
+from rlcore.reports.metrics import difference_rows, difference_sentence, metric_names
 from rlcore.reports.page import Section, cell_text, write_page
 from rlcore.reports.robustness import measures_table, robustness_sections, value_text
+from rlcore.runs.survey import listed
 
 MOST_NAMED = 8
 SCOPE = "This is about the simulator within the ranges tested. It says nothing of a real robot beyond them."
@@ -32,6 +34,12 @@ def _moved(results: Mapping[str, Any]) -> dict[str, float]:
     return {
         name: margin["parameters"][name] for name in sorted(shares, key=lambda x: -shares[x]) if shares[name] > 0.02
     }
+
+
+def code_warning(results: Mapping[str, Any]) -> list[str]:
+    if not (changed := results.get("changed_code")):
+        return []
+    return [f"{listed(changed)} changed since this policy was trained. These results are under the new code."]
 
 
 def findings(results: Mapping[str, Any]) -> list[str]:
@@ -100,11 +108,11 @@ def write_evaluation_report(
 ) -> Path:
     results, space = assessment.results, config.context_space()
     target = dict(zip(space.names, zip(*space.target_band(), strict=True), strict=True))
-    first, *maps = robustness_sections(results, target, "target's range")
+    first, *maps = robustness_sections(results, target, "target's range", folder)
     searched = _search_sections(assessment, retrain) if assessment.searched else ()
     row = measures_table(results)[0]
     opening = f"At {row['at']}, the mean return is {row['mean return']}.".replace("At the target", "On the target")
-    verdict = [opening, *findings(results), SCOPE]
+    verdict = [opening, *code_warning(results), *findings(results), SCOPE]
     return write_page(folder, title, verdict, results.get("passed"), [first, *searched, *maps])
 
 
@@ -123,6 +131,19 @@ def differences_table(results: Mapping[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
+def metric_differences_table(results: Mapping[str, Any], suffixes: tuple[str, ...] = ("",)) -> list[dict[str, str]]:
+    return [
+        entry
+        for row in results["differences"]
+        for entry in difference_rows(
+            {name: row[name] for name in metric_names(row, suffixes)},
+            policy=row["policy"],
+            minus=row["against"],
+            at=row["where"],
+        )
+    ]
+
+
 def policies_table(results: Mapping[str, Any]) -> list[dict[str, Any]]:
     return [{"policy": each["policy"]} | row for each in results["policies"] for row in measures_table(each)]
 
@@ -133,8 +154,12 @@ def write_comparison_report(results: Mapping[str, Any], folder: Path, title: str
         low, high = row["mean"]["low"], row["mean"]["high"]
         relation = "higher than" if low > 0 else "lower than" if high < 0 else "not clearly different from"
         verdict.append(f"At {row['where']}, the mean return of {row['policy']} is {relation} that of {row['against']}.")
+        verdict += difference_sentence("There", row)
+    verdict += [f"{each['policy']}: {sentence}" for each in results["policies"] for sentence in code_warning(each)]
+    own = metric_differences_table(results)
     sections = [
         Section("Differences", "On the same episodes, with paired 95% intervals.", differences_table(results)),
+        *([Section("Differences in your metrics", table=own)] if own else []),
         Section("Each policy", table=policies_table(results)),
         *(
             Section(each["policy"], " ".join([*findings(each), f"Its own report is in {each['subfolder']}/."]))

@@ -2,6 +2,7 @@
 
 import base64
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,7 +45,7 @@ def write_page(
     (folder / "plots").mkdir(exist_ok=True)
     for section in sections:
         if section.image:
-            name = section.heading.lower().replace(" ", "-")
+            name = re.sub(r"[^\w-]", "-", section.heading.lower())[:100]  # it may hold a user's name
             write_atomically(folder / "plots" / f"{name}.png", section.image, durable=False)
     write_atomically(folder / "report.html", redact(page), durable=False)
     return folder / "report.html"

@@ -11,10 +11,14 @@ from rlcore.config import RunConfig
 from rlcore.contexts.screening import MANY, SHOWN
 from rlcore.errors import InputError
 from rlcore.evaluation.assessment import read_assessment
+from rlcore.evaluation.statistics import half_width
+from rlcore.reports.metrics import MOST_PLOTTED, Estimate, estimate_in, estimate_text, metric_names
 from rlcore.reports.page import Section, write_page
+from rlcore.reports.provenance import change_section, code_section
 from rlcore.reports.robustness import robustness_sections
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.journal import Record
+from rlcore.runs.labels import Labels
 from rlcore.runs.records import recorded_std
 from rlcore.support.yaml_file import dump_yaml
 
@@ -39,10 +43,20 @@ def write_report(folder: RunFolder) -> Path:
         "training steps": history[-1]["metrics"]["train_steps"],
         "policy of iteration": summary.get("policy_iteration", len(history) - 1),
     }
+    labels, assessment = Labels.read(folder.path), read_assessment(folder, len(history))
+    facts |= {"tags": ", ".join(labels.tag_texts())} if labels.tags else {}
+    edits = [version.iteration for version in folder.code.versions()[1:] if version.iteration <= len(history)]
     sections = [
-        Section("", table=[facts]),
-        *_robustness(config, history, read_assessment(folder, len(history))),
-        Section("Learning curve", image=plots.learning_curve(history, curriculum.return_bound())),
+        Section("", labels.note or "", [facts]),
+        *change_section(summary),
+        _target_returns(history, summary, assessment),
+        *_robustness(config, history, assessment, folder.path / "evaluation"),
+        Section(
+            "Learning curve",
+            "The band is the 95% interval of the mean over that point's episodes. It says nothing of other seeds.",
+            image=plots.learning_curve(history, curriculum.return_bound(), edits),
+        ),
+        *_own_metrics(history, edits),
         Section(
             "Curriculum path",
             "Where training went. A Gaussian target is shaded to two deviations."
@@ -54,11 +68,54 @@ def write_report(folder: RunFolder) -> Path:
     if any("curriculum/performance" in record["metrics"] for record in history):
         note = "The curriculum moves only while it meets the performance bound, and only a small step at a time."
         sections.append(Section("Constraints", note, image=plots.constraints(history, curriculum)))
-    sections += [*_attempts(history), Section("Config", text=dump_yaml(config.data()), folded=True)]
+    sections += [
+        *_attempts(history),
+        *code_section(folder),
+        Section("Config", text=dump_yaml(config.data()), folded=True),
+    ]
     return write_page(folder.path, config.name, verdict, summary.get("bound_reached"), sections)
 
 
-def _robustness(config: RunConfig, history: Sequence[Record], assessment: Mapping[str, Any] | None) -> list[Section]:
+def _target_returns(
+    history: Sequence[Record], summary: Mapping[str, Any], assessment: Mapping[str, Any] | None
+) -> Section:
+    def row(title: str, policy: int, count: float, mean: Estimate) -> dict[str, Any]:
+        return {
+            "figure": title,
+            "policy of iteration": policy,
+            "episodes": int(count),
+            "mean return": estimate_text(mean),
+        }
+
+    def measured(title: str, policy: int, metrics: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+        mean, deviation, count = (metrics.get(prefix + x) or 0.0 for x in ("return", "return_std", "episodes"))
+        half = float(half_width(deviation, count))
+        return row(title, policy, count, {"value": mean, "low": mean - half, "high": mean + half})
+
+    table, chosen = [], summary.get("policy_iteration", len(history) - 1)
+    if summary.get("target_return") is not None:
+        table.append(measured("Final evaluation: the verdict, and the one to quote", chosen, summary, "target_"))
+    if assessment and (first := assessment["rows"][0])["kind"] == "target":
+        table.append(row("Robustness evaluation, below", chosen, first["episodes"], estimate_in(first, "mean")))
+    if last := next((record for record in reversed(history) if "target/return" in record["metrics"]), None):
+        table.append(measured("Last point of the learning curve", last["iteration"], last["metrics"], "target/"))
+    return Section(
+        "Return on the target", "Each figure is of other episodes, so they differ. With 95% intervals.", table
+    )
+
+
+def _own_metrics(history: Sequence[Record], edits: Sequence[int]) -> Iterator[Section]:
+    from rlcore.reports.plots.training import metric_curves
+
+    logged = (name.removeprefix("target/") for record in history for name in record["metrics"])
+    if names := metric_names(logged, ("/mean",)):
+        note = "Each episode's mean, averaged over episodes. metrics.csv has all, with the maximum and the last value."
+        yield Section("Your metrics in training", note, image=metric_curves(history, names[:MOST_PLOTTED], edits))
+
+
+def _robustness(
+    config: RunConfig, history: Sequence[Record], assessment: Mapping[str, Any] | None, place: Path
+) -> list[Section]:
     if assessment is None:
         note = "Not mapped yet: `rlcore evaluate` on this run's folder adds curves and heat maps here."
         return [Section("Robustness", note)]
@@ -66,7 +123,7 @@ def _robustness(config: RunConfig, history: Sequence[Record], assessment: Mappin
     ends = curriculum.band(np.array(history[-1]["optimizer"]["mean"]), recorded_std(history[-1]))
     trained = dict(zip(config.parameters, zip(*ends, strict=True), strict=True))
     meaning = f"The training range is that of the last iteration ({curriculum.band_meaning})."
-    return list(robustness_sections(assessment, trained, "training range", meaning))
+    return list(robustness_sections(assessment, trained, "training range", place, meaning))
 
 
 def _reasons(history: Sequence[Record]) -> Section:

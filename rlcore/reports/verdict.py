@@ -8,15 +8,24 @@ import numpy as np
 from rlcore.config import MAX_ITERATIONS, RunConfig
 from rlcore.curricula import Curriculum
 from rlcore.curricula.base import Ending
+from rlcore.envs.effects.kinds import is_rounded
 from rlcore.evaluation.episodes import comparable_bound
+from rlcore.reports.metrics import changes_since_edit, difference_sentence
 from rlcore.runs.journal import Record
-from rlcore.runs.records import recorded_update
+from rlcore.runs.records import recorded_std, recorded_update
+from rlcore.runs.survey import listed
+
+NOMINAL_SHARE = 0.05  # of the way from a nominal value to the target's far end, within which training has not left it
 
 
 def summarise_outcome(
-    config: RunConfig, curriculum: Curriculum, history: Sequence[Record], final: Mapping[str, float]
+    config: RunConfig,
+    curriculum: Curriculum,
+    history: Sequence[Record],
+    final: Mapping[str, float],
+    edits: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """The summary's `performance_bound`, `bound_reached`, `verdict` and `diagnosis`."""
+    """The summary's `performance_bound`, `bound_reached`, `verdict` and `diagnosis`. `edits` tell of changed code."""
     bound, achieved = comparable_bound(config, curriculum), final["target/return"]
     reached = None if bound is None else achieved >= bound
     verdict = f"The policy returns {achieved:.4g} on the target"
@@ -26,7 +35,11 @@ def summarise_outcome(
         verdict += f", which {'meets' if reached else 'does not reach'} the performance bound of {bound:.4g}"
     limits = ["max_steps"] * bool(config.max_steps) + ["iterations"] * (config.iterations < MAX_ITERATIONS)
     ending = Ending(reached, " and ".join(limits))
+    if unmoved := _never_varied(config, curriculum, history):
+        verdict += f". Training never left the nominal value of {listed(unmoved)}"
     diagnosis = [
+        *edits,
+        *difference_sentence("Against the policy from before that change", changes_since_edit(final, "target/change/")),
         *curriculum.diagnose([recorded_update(record) for record in history], ending),
         *_passing_success(final),
         *_divergence(history, final),
@@ -38,6 +51,22 @@ def summarise_outcome(
         "verdict": f"{verdict}.",
         "diagnosis": diagnosis,
     }
+
+
+def _never_varied(config: RunConfig, curriculum: Curriculum, history: Sequence[Record]) -> list[str]:
+    """The parameters that stayed at their nominal values in every iteration, although the target asks for others."""
+    space, (mean, cov) = curriculum.space, config.new_curriculum().moments()
+    used = history[:-1]  # the last update was never trained on
+    means = np.array([mean, *(record["optimizer"]["mean"] for record in used)])
+    stds = np.array([np.sqrt(cov.diagonal()), *map(recorded_std, used)])
+    trained = np.concatenate([np.broadcast_to(end, means.shape) for end in curriculum.band(means, stds)])
+    rounded = np.array([is_rounded(name, parameter) for name, parameter in config.parameters.items()])
+
+    def farthest(values: np.ndarray) -> np.ndarray:
+        return np.abs(np.where(rounded, np.rint(values) - np.rint(space.base()), values - space.base())).max(0)
+
+    went, asked = farthest(trained), farthest(np.array(space.target_band()))
+    return [name for name, stayed in zip(space.names, went < NOMINAL_SHARE * asked, strict=True) if stayed]
 
 
 def _passing_success(final: Mapping[str, float]) -> Iterator[str]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rlcore.envs.batch import Batch, RawObservation
+from rlcore.rollout.info_tally import InfoTally
 from rlcore.rollout.observer import Observer
 
 
@@ -29,9 +30,10 @@ class Standing(NamedTuple):
     history: np.ndarray
     running: np.ndarray
     """False where an episode ended while it was replayed, in an environment that does not repeat itself."""
+    info: InfoTally
 
 
-def replay(batch: Batch, observer: Observer, episodes: UnderWay, values: np.ndarray) -> Standing:
+def replay(batch: Batch, observer: Observer, episodes: UnderWay, values: np.ndarray, info: InfoTally) -> Standing:
     """Each row is reset so late that all reach the present together."""
     begins = len(episodes.actions) - episodes.totals[:, 2]
     history, running = observer.blank_history(batch.size), np.zeros(batch.size, bool)
@@ -42,6 +44,8 @@ def replay(batch: Batch, observer: Observer, episodes: UnderWay, values: np.ndar
             running |= first
         if step < len(episodes.actions):
             history = observer.history_after(observer.view(seen, history, None, first), episodes.actions[step])
-            seen, _, terminated, truncated, *_ = batch.step(episodes.actions[step])
+            seen, _, terminated, truncated, _, _, metrics = batch.step(episodes.actions[step])
+            if metrics:
+                info.add(metrics, running)
             running &= ~(terminated | truncated)
-    return Standing(seen, history, running)
+    return Standing(seen, history, running, info)

@@ -1,7 +1,7 @@
 """The collector: the one place that resets environments, draws contexts and records episodes."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from rlcore.envs.spaces import DIVERGED, choices
 from rlcore.errors import NonFiniteError, RunError
 from rlcore.rollout.actors import ActionFunction, Actor, RawActor, as_actor
 from rlcore.rollout.carry import Standing, UnderWay, replay
+from rlcore.rollout.info_tally import InfoTally
 from rlcore.rollout.ledger import BEST_FLAG, LENGTH, RETURN, WEIGHT, DrawContexts, Draws, Episodes, Ledger, Upcoming
 from rlcore.rollout.observer import Observer, PolicyInput
 from rlcore.rollout.scoring import Backlog, LearnedReward
@@ -87,6 +88,7 @@ class Collector:
         step_limit: float = math.inf,
         learned_reward: LearnedReward | None = None,
         any_step_succeeds: bool = False,
+        metrics: Sequence[str] | None = None,
     ) -> None:
         """In place of `draw`, a `script` gives each episode's physical values, which are not clipped, and its seed."""
         self.size, self.spaces = batch.size, observer.spaces
@@ -94,7 +96,9 @@ class Collector:
         self.running = np.zeros(self.size, bool)
         """Rows in an episode. The others ignore their actions."""
         upcoming = Upcoming(context_space, draw, rng, script)
-        self.ledger = Ledger(self.size, len(context_space.names), upcoming, any_step_succeeds)
+        self.ledger = Ledger(
+            self.size, len(context_space.names), upcoming, any_step_succeeds, InfoTally(self.size, metrics)
+        )
         self.episode_numbers = self.ledger.numbers
         """Which episode each row is playing, counted from the last `start`."""
         self.batch, self.observer, self._context_space = batch, observer, context_space
@@ -106,7 +110,8 @@ class Collector:
         """Every step's actions, while the episodes could be carried into another iteration."""
         self.carried: tuple[UnderWay, Standing | None] | None = None
         """For `carry_on`: earlier episodes and, if the batch has not been touched since, where it stands in them."""
-        self._actions = np.zeros(self.size)
+        self.actions = np.zeros(self.size)
+        """The last step's."""
         self.divergence: RunError | None = None
         """Describes the first simulation that blew up. That only ends its own episode."""
 
@@ -140,8 +145,8 @@ class Collector:
         ledger.begin(rows, Draws(episodes.contexts, self._context_space.values(episodes.contexts), episodes.seeds))
         ledger.totals[:] = episodes.totals
         try:
-            self.seen, self._history, running = standing or replay(
-                self.batch, self.observer, episodes, self.ledger.values
+            self.seen, self._history, running, ledger.info = standing or replay(
+                self.batch, self.observer, episodes, ledger.values, ledger.info
             )
         except EnvironmentFault as fault:
             raise self._blame(fault) from fault
@@ -162,20 +167,22 @@ class Collector:
             self.ledger.totals.copy(),
             np.array(self._taken[-longest:]),
         )
-        return episodes, Standing(self.seen, self._history, self.running.copy())
+        return episodes, Standing(self.seen, self._history, self.running.copy(), self.ledger.info.under_way())
 
     def step(self, actions: np.ndarray) -> Transition:
         count = int(np.count_nonzero(self.running))
         if self.steps + count > self._step_limit:
             raise OutOfSteps
         self.steps += count
-        self._actions = actions
+        self.actions = actions
         if self._taken is not None:
             self._taken.append(actions)
         try:
-            seen, rewards, terminated, truncated, success, diverged = self.batch.step(actions)
+            seen, rewards, terminated, truncated, success, diverged, info = self.batch.step(actions)
         except EnvironmentFault as fault:
             raise self._blame(fault) from fault
+        if info:
+            self.ledger.info.add(info, self.running if diverged is None else self.running & ~diverged)
         if self._step_cap:
             # The batch plays on in a row that was cut off, until its next reset.
             rewards, terminated = np.where(self.running, rewards, 0), terminated & self.running
@@ -311,7 +318,7 @@ class Collector:
         return self._blame(EnvironmentFault(f"A non-finite {what} appeared", row, non_finite=True))
 
     def _blame(self, fault: EnvironmentFault) -> RunError:
-        if self._actions.dtype.kind == "f" and not np.isfinite(self._actions[fault.row]).all():
+        if self.actions.dtype.kind == "f" and not np.isfinite(self.actions[fault.row]).all():
             return NonFiniteError(DIVERGED)
         message = f"{fault.what}, {self.whereabouts(self.ledger.values[fault.row], self.ledger.seeds[fault.row])}."
         if fault.non_finite:

@@ -12,6 +12,7 @@ from rlcore.envs.batch import RawObservation
 from rlcore.envs.spaces import DIVERGED, ActionMap, stretch
 from rlcore.errors import NonFiniteError
 from rlcore.rollout.collector import Collector, first_bad_row, tally
+from rlcore.rollout.info_tally import BLANK, add_step
 from rlcore.rollout.ledger import NO_TOTALS, Draws
 from rlcore.support.jit import kernel, pointer_to
 
@@ -47,6 +48,9 @@ class Field(NamedTuple):
     ended: np.ndarray
     """A row for each episode that has ended, and so for each that has been taken from the queue."""
     status: np.ndarray
+    info_places: np.ndarray
+    info_totals: np.ndarray
+    ended_info: np.ndarray
 
 
 @kernel
@@ -96,6 +100,10 @@ def _begin_next(field: Field, row: int, success: float) -> None:
     record[_NUMBER], record[_SUCCESS] = field.numbers[row], success
     for column in range(len(NO_TOTALS)):
         record[_TOTALS + column], field.totals[row, column] = field.totals[row, column], NO_TOTALS[column]
+    for metric in range(field.info_totals.shape[1]):
+        for column in range(len(BLANK)):
+            field.ended_info[place, metric, column] = field.info_totals[row, metric, column]
+            field.info_totals[row, metric, column] = BLANK[column]
     for column in range(len(field.columns)):
         record[_CONTEXT + column] = current.contexts[row, column]
         current.contexts[row, column] = queue.contexts[place, column]
@@ -135,6 +143,8 @@ def advance(
                 return
     running, success = np.ones(size, np.bool_), np.full(size, np.nan)
     step(running, actions, field.rows, rewards, terminated, success)
+    if len(field.info_places):
+        add_step(running, field.rows.info, field.info_places, field.info_totals)
     if field.history_width:
         _remember(field, actions)
     _observe(field)
@@ -179,6 +189,7 @@ class CompiledLoop:
         width = batch.rows.observations.shape[1]
         shown = inputs.shape[1] - width - observer.history_width
         bounds = [layout.scale, layout.centre, layout.low, layout.high] if layout.continuous else [layout.start]
+        info_places = ledger.info.places(batch.dynamics.info_names)
         field = Field(
             rows=batch.rows,
             elapsed=batch.elapsed,
@@ -198,6 +209,9 @@ class CompiledLoop:
             queue=Draws(*map(np.ascontiguousarray, queue)),
             ended=np.empty((len(queue.seeds), _CONTEXT + len(batch.columns))),
             status=np.zeros(3, np.int64),
+            info_places=info_places,
+            info_totals=ledger.info.totals,
+            ended_info=np.empty((len(queue.seeds), *ledger.info.totals.shape[1:])),
         )
         yield field
         begun, fault, row = field.status.tolist()
@@ -209,6 +223,7 @@ class CompiledLoop:
         ended = field.ended[:begun]
         numbers, totals = ledger.offset + ended[:, _NUMBER], ended[:, _TOTALS:_CONTEXT]
         ledger.record(numbers, totals, ended[:, _SUCCESS], np.zeros(begun), ended[:, _CONTEXT:])
+        ledger.info.record(numbers, field.ended_info[:begun])
         ledger.upcoming.take(begun)
         ledger.begun += begun
         history = inputs[:, width : width + observer.history_width].reshape(observer.blank_history(len(inputs)).shape)

@@ -12,6 +12,7 @@ from rlcore.envs.tensors.batch import TensorBatch
 from rlcore.envs.tensors.effects import floats
 from rlcore.errors import NonFiniteError
 from rlcore.rollout.collector import Collector
+from rlcore.rollout.device_info import DeviceInfo
 from rlcore.rollout.ledger import BEST_FLAG, LENGTH, NO_TOTALS, RETURN, WEIGHT, Draws
 
 POOL = 4  # episodes for each row. A rollout that begins more uses their contexts again, with other seeds.
@@ -54,6 +55,7 @@ class DeviceLoop:
         """Which of this rollout's new episodes each row plays; -1 for an older one."""
         self._ended = torch.zeros(longest, size, dtype=torch.bool, device=device)
         self._log = torch.zeros(longest, size, _FAULT + 1, dtype=torch.float64, device=device)
+        self._info = DeviceInfo(collector.ledger.info, longest, device)
 
     def begin_rollout(self) -> None:
         self._pool = self._collector.ledger.upcoming.peek(self._pool_size).at(slice(self._pool_size))
@@ -85,6 +87,7 @@ class DeviceLoop:
         ended = terminated | truncated | (fault > 0)
         self._ended.index_copy_(0, self.time, ended[None])
         self._log.index_copy_(0, self.time, torch.column_stack([totals, self._places, success, fault])[None])
+        self._info.add(batch.info, self.time, ended)
         self._refill(ended)
         return rewards, terminated, truncated, reached
 
@@ -120,6 +123,7 @@ class DeviceLoop:
             raise NonFiniteError(DIVERGED) if fault == "action" else collector.non_finite(fault, 0)
         numbers = np.where(is_new, ledger.begun + places, ledger.offset + ledger.numbers[rows])
         ledger.record(numbers, table[:, :_PLACE], table[:, _SUCCESS], np.zeros(len(rows)), played.contexts)
+        self._info.record(numbers, where)
         ledger.begin(rows, self._drawn(np.arange(len(rows))))
         ledger.upcoming.take(min(len(rows), self._pool_size))
         return ends
@@ -132,5 +136,6 @@ class DeviceLoop:
         """Hand the episodes under way back to the collector."""
         collector = self._collector
         collector.ledger.totals[:] = self._totals.cpu().numpy()
+        self._info.close()
         history = self._history.cpu().numpy().reshape(collector.observer.blank_history(collector.size).shape)
         collector.stand(self._batch.seen(collector.running), history.copy(), None)

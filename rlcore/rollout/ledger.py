@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from rlcore.contexts.space import ContextSpace
+from rlcore.rollout.info_tally import InfoTally
 
 DrawContexts = Callable[[int, np.random.Generator], np.ndarray]
 
@@ -35,13 +36,18 @@ class Episodes:
     """1 where an episode succeeded on some step, and yet does not count as a success."""
     diverged: np.ndarray
     """1 where an episode was cut short because its simulation blew up."""
+    info: dict[str, np.ndarray] = field(default_factory=dict)
+    """The user's metrics, as `info/NAME/mean` and so on. NaN where an episode never had that name."""
 
     def __len__(self) -> int:
         return len(self.returns)
 
-    @staticmethod
-    def join(parts: Sequence["Episodes"]) -> "Episodes":
-        return Episodes(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(Episodes)))
+    def arrays(self) -> dict[str, np.ndarray]:
+        """All but `info`."""
+        return {name: value for name, value in vars(self).items() if name != "info"}
+
+    def info_means(self) -> dict[str, float]:
+        return {name: float(np.nanmean(values)) for name, values in self.info.items()}
 
 
 class Draws(NamedTuple):
@@ -91,8 +97,10 @@ class Upcoming:
 
 
 class Ledger:
-    def __init__(self, rows: int, parameters: int, upcoming: Upcoming, any_step_succeeds: bool) -> None:
-        self.upcoming, self.any_step_succeeds = upcoming, any_step_succeeds
+    def __init__(
+        self, rows: int, parameters: int, upcoming: Upcoming, any_step_succeeds: bool, info: InfoTally
+    ) -> None:
+        self.upcoming, self.any_step_succeeds, self.info = upcoming, any_step_succeeds, info
         self.contexts, self.values = np.zeros((2, rows, parameters))
         self.seeds, self.numbers = np.zeros((2, rows), np.int64)
         self.totals = np.zeros((rows, len(NO_TOTALS)))
@@ -105,6 +113,7 @@ class Ledger:
         """A row that is named twice keeps its last episode."""
         self.contexts[rows], self.values[rows], self.seeds[rows] = draws
         self.totals[rows] = NO_TOTALS
+        self.info.begin(rows)
         first = self.begun - self.offset
         self.numbers[rows] = np.arange(first, first + len(rows))
         self.begun += len(rows)
@@ -119,9 +128,10 @@ class Ledger:
 
     def close(self, rows: np.ndarray, success: np.ndarray, diverged: np.ndarray) -> None:
         """`success` and `diverged` are the last step's, of all rows."""
-        self.record(
-            self.offset + self.numbers[rows], self.totals[rows], success[rows], diverged[rows], self.contexts[rows]
-        )
+        numbers = self.offset + self.numbers[rows]
+        self.record(numbers, self.totals[rows], success[rows], diverged[rows], self.contexts[rows])
+        if self.info.names:
+            self.info.record(numbers, self.info.totals[rows])
 
     def record(
         self, numbers: np.ndarray, totals: np.ndarray, success: np.ndarray, diverged: np.ndarray, contexts: np.ndarray
@@ -149,4 +159,6 @@ class Ledger:
         """In the order in which they began."""
         table = np.concatenate([np.zeros((0, FIGURES + self.contexts.shape[1])), *self.finished])
         table = table[table[:, 0].argsort()]
-        return Episodes(table[:, FIGURES:].copy(), *table[:, 1:FIGURES].T.copy())
+        episodes = Episodes(table[:, FIGURES:].copy(), *table[:, 1:FIGURES].T.copy())
+        episodes.info.update(self.info.columns(table[:, 0]))
+        return episodes

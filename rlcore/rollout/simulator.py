@@ -1,7 +1,7 @@
 """One config's environment, ready to be played at any width."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import Self
@@ -28,8 +28,14 @@ class Simulator:
     width = 64
     """The most episodes that it plays side by side, where the number is ours to choose."""
 
-    def __init__(self, env: EnvConfig, context_space: ContextSpace, observation: ObservationConfig) -> None:
-        self.env, self.context_space, self._observation = env, context_space, observation
+    def __init__(
+        self,
+        env: EnvConfig,
+        context_space: ContextSpace,
+        observation: ObservationConfig,
+        metrics: Sequence[str] | None = None,
+    ) -> None:
+        self.env, self.context_space, self._observation, self._metrics = env, context_space, observation, metrics
         self._idle: dict[tuple[int, bool], Batch] = {}
         self._left: tuple[bytes, Standing] | None = None
         """The episodes in which the batch for training was left, so that they need not be replayed."""
@@ -89,6 +95,7 @@ class Simulator:
                 step_limit=step_limit,
                 learned_reward=learned_reward,
                 any_step_succeeds=self.env.success == "any",
+                metrics=self._metrics,
             )
             if carries:
                 left, self._left = self._left, None

@@ -19,8 +19,10 @@ from rlcore.envs.spaces import ZeroCentredBox, space_from_json, space_to_json
 from rlcore.errors import InputError
 from rlcore.learners import Learner
 from rlcore.rollout.observer import Observer, Spaces
+from rlcore.runs.code import CodeRecord
 from rlcore.runs.journal import Journal, Position, without_episodes
 from rlcore.runs.stored_config import aligned, from_format_1
+from rlcore.runs.survey import Survey
 from rlcore.support.files import write_atomically, write_json
 from rlcore.support.folder_lock import is_locked, locked
 from rlcore.support.own_modules import prefer_if_importable
@@ -36,11 +38,14 @@ OWN_NAMES = (
     *("checkpoints", "best", "attempts", "reward-validation", "evaluation", "plots"),
 )
 
+saved_code_in_use: dict[Path, tuple[Path, dict[str, str]]] = {}
+"""For each run that uses its own copy of its code: where that is, and the copies of the files that arguments name."""
+
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().resolve()
-        self.journal = Journal(self.path)
+        self.journal, self.code = Journal(self.path), CodeRecord(self.path)
         self.reward_net = self.path / "inputs" / "reward-net"
         self.target_samples = self.path / "inputs" / "target.csv"
         self.failure_samples = self.path / "inputs" / "failures.csv"
@@ -59,7 +64,9 @@ class RunFolder:
             if (self.path / name).exists():
                 raise InputError(f"{self.path} has a {name} that a run would overwrite. Choose another --out.")
 
-    def create(self, config: RunConfig, spaces: Spaces, inputs: Mapping[Path, bytes], random_return: float) -> None:
+    def create(
+        self, config: RunConfig, spaces: Spaces, inputs: Mapping[Path, bytes], random_return: float, code: Survey
+    ) -> None:
         """After the copies of its `inputs`, one atomic write makes the run. The rest can be made from it."""
         manifest = {
             "format": FORMAT,
@@ -81,6 +88,7 @@ class RunFolder:
                         raise InputError(f"A run would overwrite {path}. Choose another --out.")
                     path.parent.mkdir(exist_ok=True)
                     write_atomically(path, content)
+                self.code.record(code, config.folder, 0)
                 write_json(self.path / "run.json", manifest)
                 self.write_config(config)
         except (PermissionError, FileExistsError, NotADirectoryError) as error:
@@ -116,9 +124,13 @@ class RunFolder:
         if not trusted:
             prefer_if_importable(folder)
         document = read_yaml(path) if path.exists() else Document(first, "run.json")
-        config = self._build(
-            replace(document, data=aligned(document.data, first)), folder if trusted else None, changes or {}
-        )
+        data = aligned(document.data, first)
+        if trusted and self.path in saved_code_in_use and isinstance(data, dict):
+            (root, copies), source = saved_code_in_use[self.path], data.pop("import_from", None)
+            config = self._build(replace(document, data=data), str(root), changes or {})
+            config = config.with_derived(import_from=source, env=config.env.reading(copies))
+        else:
+            config = self._build(replace(document, data=data), folder if trusted else None, changes or {})
         return config.with_parameters(aligned(config.parameters, first["parameters"]))
 
     def _build(self, document: Document, folder: str | None, changes: Mapping[str, Any]) -> RunConfig:

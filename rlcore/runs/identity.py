@@ -77,7 +77,7 @@ def _place(folder: RunFolder) -> dict[str, Any]:
 
 def result_key(folder: RunFolder, config: RunConfig) -> str:
     """Stands for what a final evaluation depends on: the newest checkpoint, and the settings that bear on it."""
-    subject = [folder.journal.checksum(), _changes_that_bear(folder, config)]
+    subject = [folder.journal.checksum(), _changes_that_bear(folder, config), *filter(None, [folder.code.changed_to()])]
     return hashlib.sha256(json.dumps(subject, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 

@@ -4,9 +4,10 @@ import itertools
 import json
 import math
 import re
+import time
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,6 +19,8 @@ from rlcore.errors import InputError
 from rlcore.evaluation.episodes import comparable_bound
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.stored_config import in_format_1
+from rlcore.runs.survey import Hashes, changed_files, listed, survey
+from rlcore.studies.earlier_code import keep_current, warn_of
 from rlcore.studies.pruning import JOURNAL, Pruning
 from rlcore.support.files import make_folder, write_json
 from rlcore.support.seeds import stage_rng
@@ -43,6 +46,8 @@ class Trial:
     bound: float | None
     """The return that counts as a success there, if the environment does not say."""
     pruning: Pruning | None = None
+    code: Hashes = field(default_factory=dict)
+    """The user's files as they were when it was planned."""
 
 
 def held_out_test(base: RunConfig, stage: str = "held out") -> tuple[np.ndarray, dict[str, Any], float | None]:
@@ -67,25 +72,41 @@ class Study:
         def as_begun(config: RunConfig) -> RunConfig:
             return in_format_1(config) if began_in_format_1 else config
 
+        survey(self.base)  # has edited modules imported anew
         base = resolve(as_begun(self.base))[0]
         held_out, *_ = test = held_out_test(base)
-        trials = []
+        trials, changed = [], []
+        if read_manifest(self.out):
+            identify(self.out, self.kind)  # before anything is moved
         for number, (name, variant) in enumerate(self.variants.items(), 1):
             checked = check(as_begun(variant)).config
             columns = [[*base.parameters].index(name) for name in checked.parameters]  # a warm start has its own order
             stem = f"variant{number}" if self.kind == "sweep" else re.sub(r"[^\w-]+", "-", name)
+            code = survey(checked)
             for seed in self.seeds:
                 config = checked.model_copy(update={"seed": seed})
-                folder = RunFolder(self.out / f"{stem}-seed{seed}")
-                if folder.exists:
+                place = self.out / f"{stem}-seed{seed}"
+                changed += keep_current(RunFolder(place), code, base.folder)
+                if (folder := RunFolder(place)).exists:
                     _require_as_planned(folder, config)
-                trials.append(Trial(name, folder.path, config.data(), base.folder, held_out[:, columns], *test[1:]))
+                trials.append(
+                    Trial(
+                        name, folder.path, config.data(), base.folder, held_out[:, columns], *test[1:], code=code.hashes
+                    )
+                )
+        warn_of(changed, self.out)
         return str(identify(self.out, self.kind)["id"]), trials
 
 
 def read_manifest(out: Path) -> dict[str, Any]:
     path = out / "study.json"
     return json.loads(path.read_bytes()) if path.exists() else {}
+
+
+def require_same_code(then: Hashes, config: RunConfig) -> None:
+    """On a cluster the user's modules may be installed, and then nothing can be compared."""
+    if then and (now := survey(config).hashes) and (changed := changed_files(then, now)):
+        raise InputError(f"{listed(changed)} changed while the study was running. Run the same command again.")
 
 
 def identify(out: Path, kind: str, **facts: Any) -> dict[str, Any]:
@@ -95,7 +116,10 @@ def identify(out: Path, kind: str, **facts: Any) -> dict[str, Any]:
             if (out / name).exists():
                 raise InputError(f"{out} has a {name} of something else. Choose another --out.")
         make_folder(out)
-        write_json(out / "study.json", {"format": FORMAT, "id": uuid.uuid4().hex, "kind": kind, **facts})
+        write_json(
+            out / "study.json",
+            {"format": FORMAT, "id": uuid.uuid4().hex, "kind": kind, "created": time.time(), **facts},
+        )
     found = read_manifest(out)
     if found["kind"] != kind:
         raise InputError(f"{out} holds the results of `rlcore {found['kind']}`. Choose another --out.")

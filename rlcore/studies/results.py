@@ -13,6 +13,8 @@ from rlcore.reports.page import Section, write_page
 from rlcore.reports.plots import studies as plots
 from rlcore.reports.robustness import MEASURES
 from rlcore.runs.folder import RunFolder
+from rlcore.runs.labels import Labels
+from rlcore.studies.own_metrics import against_earlier_code, between_variants
 from rlcore.studies.plan import Study, Trial
 from rlcore.support.files import write_atomically, write_csv, write_json
 from rlcore.support.yaml_file import dump_yaml
@@ -67,6 +69,12 @@ def conclude(
         _write_best(study, subject)
         rerun = [_on_fresh_seeds(study, scores, addition.measure), *verdict] if scores else []
         verdict = [*addition.verdict, *rerun, f"best.yaml holds the config of {'the ' * (not rivals)}{subject}."]
+    finished = {name: [run for run in runs if run["variant"] == name and "mean" in run] for name in scores}
+    for found in (against_earlier_code(study, trials, finished), between_variants(study, finished)):
+        verdict += found.verdict
+        addition = addition._replace(
+            sections=[*addition.sections, *found.sections], facts={**addition.facts, **found.facts}
+        )
     if failed := [run for run in runs if "error" in run]:
         verdict.append(f"{len(failed)} of {len(runs)} runs failed. The same command again finishes what is missing.")
 
@@ -149,7 +157,8 @@ def _write_report(
     scores: Mapping[str, np.ndarray],
     addition: Addition,
 ) -> None:
-    ranking, runs, sections = results["ranking"], results["runs"], []
+    ranking, runs, labels = results["ranking"], results["runs"], Labels.read(study.out)
+    sections = [Section("", text) for text in (labels.note, ", ".join(labels.tag_texts())) if text]
     if ranking:
         note = (
             f"Each run's {MEASURES[addition.measure]} on the same {len(trials[0].held_out)} held-out episodes "

@@ -18,8 +18,9 @@ from typing import Any
 from rlcore.config import build_config
 from rlcore.errors import InputError, RunError
 from rlcore.evaluation.robustness import Evaluator
+from rlcore.reports.metrics import metric_names
 from rlcore.runs.folder import RunFolder
-from rlcore.studies.plan import Trial
+from rlcore.studies.plan import Trial, require_same_code
 from rlcore.studies.pruning import Pruned
 from rlcore.support.child import Child, serve_parent
 from rlcore.support.files import write_json
@@ -72,8 +73,10 @@ def run_trial(trial: Trial, tags: Mapping[str, str] | None) -> dict[str, Any]:
         time.sleep(0.5)
     if result := finished_result(trial):
         return result
+    config = build_config(Document(trial.config, "config"), trial.config_folder, {})
+    require_same_code(trial.code, config)
     if not folder.exists:
-        create(build_config(Document(trial.config, "config"), trial.config_folder, {}), folder.path)
+        create(config, folder.path)
     name = f"{trial.variant}, seed {trial.config['seed']}"
     watch = trial.pruning.watcher(folder) if trial.pruning else None
     try:
@@ -84,11 +87,12 @@ def run_trial(trial: Trial, tags: Mapping[str, str] | None) -> dict[str, Any]:
             verdict = {"rlcore.verdict": "Pruned: it was behind the other trials."}
             publish(trial.config["name"], folder.manifest["id"], name, status="KILLED", tags=verdict)
         return {"train_steps": folder.read_summary()["train_steps"]}
+    require_same_code(trial.code, config)
     with Evaluator.of_run(folder, {"evaluation": trial.evaluation}) as evaluator:
         evaluator.bound = trial.bound
         measured = evaluator.measure(trial.held_out)
     result = {"test": _test_key(trial), "train_steps": summary["train_steps"]} | measured
-    metrics = {f"held_out/{key}": measured[key] for key in ("mean", "worst_decile")}
+    metrics = {f"held_out/{key}": measured[key] for key in ("mean", "worst_decile", *metric_names(measured))}
     if tags is not None:
         publish(trial.config["name"], folder.manifest["id"], name, metrics=metrics)
     write_json(folder.path / "held-out.json", result)

@@ -14,9 +14,12 @@ from optuna.trial import FrozenTrial, TrialState
 from rlcore.checks.check import check, resolve
 from rlcore.config import Overrides, RunConfig, flatten_keys, load_config
 from rlcore.errors import InputError, RunError, describe, suggest
+from rlcore.runs.survey import changed_files, fingerprint, survey
 from rlcore.studies.driver import Outcome
-from rlcore.studies.plan import MAX_RUNS, Study, Trial, equal_budget, held_out_test, identify
-from rlcore.studies.pruning import OBJECTIVES, Pruning, live_trial, open_journal
+from rlcore.studies.earlier_code import bring_back, runs_in, set_aside, warn_of
+from rlcore.studies.plan import MAX_RUNS, Study, Trial, equal_budget, held_out_test, identify, require_same_code
+from rlcore.studies.pruning import JOURNAL, OBJECTIVES, Pruning, live_trial, open_journal
+from rlcore.support.files import write_json
 from rlcore.support.search_space import Axis
 from rlcore.support.settings import Operational, canonical
 
@@ -108,18 +111,30 @@ class Search:
     """The driver's source. Trials that an earlier command left running are taken up first."""
 
     def __init__(self, tuning: Tuning) -> None:
+        self._code = survey(tuning.base).hashes
         self.tuning, self._resolved = tuning, check(tuning.base).config
         ignored = self._resolved.keys_with(Operational)
         facts = {key: x for key, x in flatten_keys(self._resolved.data()).items() if key not in ignored}
         facts |= {"objective": tuning.objective, "search space": {key: repr(x) for key, x in tuning.space.items()}}
-        manifest = identify(tuning.out, "tune", began_with=facts)
+        manifest = identify(tuning.out, "tune", began_with=facts, code=self._code)
         for key, then in manifest["began_with"].items():
             if facts.get(key) != then:
                 raise InputError(f"{tuning.out} was tuned with another {key}. Choose another --out.")
+        self._keep_current(manifest)
         self.key, self.journal = str(manifest["id"]), open_journal(tuning.out)
         self._unfinished = [trial.number for trial in self.journal.get_trials(states=[TrialState.RUNNING])]
         self._test = held_out_test(self._resolved, "tuning")
         self._numbers: dict[Path, int] = {}
+
+    def _keep_current(self, manifest: dict[str, Any]) -> None:
+        """Scores under other code would mislead the sampler, so the search begins again."""
+        out, then = self.tuning.out, manifest.get("code", self._code)
+        if changed := changed_files(then, self._code):
+            set_aside(out, fingerprint(then), [*(run.path for run in runs_in(out)), out / "trials", out / JOURNAL])
+            write_json(out / "study.json", manifest | {"code": self._code})
+            warn_of(changed, out)
+        for name in ("trials", JOURNAL):
+            bring_back(out, fingerprint(self._code), name)
 
     def sampler(self, number: int) -> optuna.samplers.BaseSampler:
         """Seeded by the trial, so that a resumed study does not repeat its first draws."""
@@ -127,6 +142,7 @@ class Search:
         return optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
 
     def ask(self) -> Trial | None:
+        require_same_code(self._code, self.tuning.base)
         while self._unfinished or len(self.journal.get_trials(False)) < self.tuning.trials:
             number = self._unfinished.pop(0) if self._unfinished else self.journal.ask().number
             try:
@@ -152,7 +168,16 @@ class Search:
         self._numbers[folder] = number
         pruning = Pruning(tuning.out, number, OBJECTIVES[tuning.objective][1]) if tuning.prunes else None
         values = held_out[:, [[*self._resolved.parameters].index(name) for name in config.parameters]]
-        return Trial(f"trial {number}", folder, config.data(), config.folder, values, *self._test[1:], pruning)
+        return Trial(
+            f"trial {number}",
+            folder,
+            config.data(),
+            config.folder,
+            values,
+            *self._test[1:],
+            pruning,
+            survey(config).hashes,
+        )
 
     def tell(self, trial: Trial, outcome: Outcome) -> None:
         number = self._numbers[trial.folder]

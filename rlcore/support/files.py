@@ -88,6 +88,13 @@ def dated_folder(name: str, root: str | Path = "runs") -> Path:
     return folder
 
 
+def dated_name(folder: Path, began: float | None = None) -> str:
+    """The folder's name, with the date unless it has one."""
+    if re.search(r"\d{8}-\d{6}", folder.name):
+        return folder.name
+    return f"{folder.name} {time.strftime('%Y-%m-%d %H:%M', time.localtime(began))}"
+
+
 @contextmanager
 def new_folder(name: str, chosen: str | Path | None) -> Iterator[Path]:
     """The `chosen` one, or else a `dated_folder`, which is removed again if an error leaves it empty."""

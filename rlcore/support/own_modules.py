@@ -3,6 +3,8 @@
 import filecmp
 import importlib
 import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 
@@ -31,9 +33,7 @@ def make_importable(folder: str | Path) -> None:
         for name, module in list(sys.modules.items())
         if name.isidentifier() and name != "__main__" and _roots(module) & others and _holds(folder, name)
     }
-    for name in [name for name in sys.modules if name.partition(".")[0] in clashing]:
-        del sys.modules[name]
-    importlib.invalidate_caches()
+    forget_modules(clashing)
 
 
 def prefer_if_importable(folder: str) -> None:
@@ -59,3 +59,28 @@ def _roots(module: ModuleType | None) -> set[str]:
 
 def _holds(folder: str, name: str) -> bool:
     return Path(folder, name).is_dir() or Path(folder, f"{name}.py").is_file()
+
+
+def forget_modules(names: Iterable[str]) -> None:
+    """These top-level modules, and all below them, are imported anew on their next use."""
+    tops = set(names)
+    for name in [name for name in sys.modules if name.partition(".")[0] in tops]:
+        del sys.modules[name]
+    importlib.invalidate_caches()
+
+
+@contextmanager
+def imported_first(folder: Path) -> Iterator[None]:
+    """Meanwhile, its modules win over all others of their names."""
+    names = {
+        path.name.partition(".")[0] for path in folder.iterdir() if any(path.rglob("*.py")) or path.suffix == ".py"
+    }
+    hidden = {name: module for name, module in sys.modules.items() if name.partition(".")[0] in names}
+    forget_modules(names)
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+        forget_modules(names)
+        sys.modules.update(hidden)

@@ -44,6 +44,17 @@ def is_pinned(store: Store, run: "Run") -> bool:
     return False
 
 
+def is_registered(store: Store, run: "Run") -> bool:
+    from mlflow.exceptions import MlflowException
+
+    try:
+        return bool(store.client.search_model_versions(f"run_id = '{run.info.run_id}'")) or is_pinned(store, run)
+    except MlflowException as error:
+        if error.error_code not in _NO_REGISTRY:
+            raise
+        return False
+
+
 def has_another_policy(store: Store, run: "Run", folder: RunFolder) -> bool:
     """Whether the run has a model, and that is not of the folder's newest checkpoint."""
     if ready := [model for model in _models(store, run) if model.status == "READY"]:

@@ -18,7 +18,8 @@ from rlcore.config import RunConfig, flatten_keys
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.identity import is_claimed_at, renew_id
 from rlcore.runs.journal import Record
-from rlcore.support.files import write_json
+from rlcore.runs.labels import Labels
+from rlcore.support.files import dated_name, write_json
 from rlcore.tracking.artifacts import upload
 from rlcore.tracking.logged_history import LoggedHistory, metric_rows
 from rlcore.tracking.logged_models import has_another_policy, is_pinned, update_model
@@ -37,6 +38,7 @@ ARTIFACTS = (
 )
 PACKAGES = ("rlcore", "numpy", "scipy", "numba", "torch", "gymnasium", "mujoco", "mlflow", "prefect")
 _INHERITED_TAGS = ("mlflow.parentRunId", "rlcore.variant")
+_CODE_TAGS = ("rlcore.code_changes", "rlcore.uncommitted", "mlflow.source.git.commit")
 _OTHER_ITERATIONS = "has iterations that the folder no longer has"
 _KEPT_MODEL = "has a model that must stay as it is"
 
@@ -66,9 +68,11 @@ class MirroredRun:
         self._store, self._folder, self._config, self._history = store, folder, config, history
         changed = folder.changed_settings(config)
         self._changed = {legal_name(f"changed.{key}"): tag_text(value) for key, value in changed.items()}
-        self._tags = {"rlcore.folder": str(folder.path), **tags}
+        self._code = _code_tags(folder)
+        self._tags = {"rlcore.folder": str(folder.path), **Labels.read(folder.path).for_mlflow(), **self._code, **tags}
+        kinds = f"{config.curriculum.kind}-{config.learner.kind}-seed{config.seed}"
         self._name = self._tags.pop(
-            "mlflow.runName", f"{config.curriculum.kind}-{config.learner.kind}-seed{config.seed}"
+            "mlflow.runName", f"{dated_name(folder.path, folder.manifest.get('created'))} {kinds}"
         )
         found = store.find_run(config.name, folder.manifest["id"])
         if found and is_claimed_at(found.data.tags.get("rlcore.folder"), folder):
@@ -122,12 +126,15 @@ class MirroredRun:
         """Why `run` cannot go on, as far as that can be told before anything is written to it."""
         logged = LoggedHistory(self._store, run.info.run_id)
         # Lost iterations come out the same if they are done again under the same settings.
-        repeats = will_train and _changes(run) == self._changed
+        repeats = will_train and _changes(run) == self._changed and self._has_our_code(run)
         if not logged.agrees_with(self._history) or (logged.iterations > len(self._history) and not repeats):
             return _OTHER_ITERATIONS
         if is_pinned(self._store, run) and (will_train or has_another_policy(self._store, run, self._folder)):
             return _KEPT_MODEL
         return None
+
+    def _has_our_code(self, run: "Run") -> bool:
+        return run.data.tags.get("rlcore.code") in (None, self._code.get("rlcore.code"))
 
     def _replace(self, old: "Run", reason: str) -> None:
         self._tags = {key: old.data.tags[key] for key in _INHERITED_TAGS if key in old.data.tags} | self._tags
@@ -144,7 +151,7 @@ class MirroredRun:
         if "version.python" not in run.data.params:
             store.log(self.run_id, parameters=flatten_keys(manifest["config"]))
             store.log(self.run_id, parameters=_versions())
-        for key in _changes(run).keys() - self._changed.keys():
+        for key in (_changes(run).keys() | (run.data.tags.keys() & _CODE_TAGS)) - tags.keys():
             store.client.delete_tag(self.run_id, key)
         self._logged, self._sent = LoggedHistory(store, self.run_id), 0
         if self._logged.iterations <= len(self._history):
@@ -162,6 +169,13 @@ class MirroredRun:
 
 def _changes(run: "Run") -> dict[str, str]:
     return {key: value for key, value in run.data.tags.items() if key.startswith("changed.")}
+
+
+def _code_tags(folder: RunFolder) -> dict[str, str]:
+    if (newest := folder.code.newest()) is None:
+        return {}
+    values = " ".join(folder.code.story()), "true" * newest.uncommitted, newest.commit
+    return {"rlcore.code": newest.fingerprint} | {key: x for key, x in zip(_CODE_TAGS, values, strict=True) if x}
 
 
 def _versions() -> dict[str, str]:

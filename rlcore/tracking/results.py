@@ -72,6 +72,29 @@ def add_artifacts(folder: RunFolder, names: Sequence[str]) -> None:
         _warn(error)
 
 
+def is_from_another_store(folder: RunFolder) -> bool:
+    """Whether the folder has an MLflow run, of which this machine's store has never heard."""
+    if run_id := folder.read_summary().get("mlflow_run_id"):
+        try:
+            _answering_store().client.get_run(run_id)
+        except Exception as error:  # of any other trouble, uploading will warn
+            return getattr(error, "error_code", None) == "RESOURCE_DOES_NOT_EXIST"
+    return False
+
+
+def note_move(folder: RunFolder, suffix: str, has_suffix: bool) -> None:
+    """Tell MLflow where a study's run lies now, and add `suffix` to its name or take it away."""
+    if folder.read_summary().get("mlflow_run_id"):
+        try:
+            store = _answering_store()
+            if run := store.find_run(folder.first_config.name, folder.manifest["id"]):
+                name = run.info.run_name
+                store.client.update_run(run.info.run_id, name=name.removesuffix(suffix) + suffix * has_suffix)
+                store.log(run.info.run_id, tags={"rlcore.folder": str(folder.path)})
+        except Exception as error:
+            _warn(error)
+
+
 def _answering_store() -> Store:
     if is_silent(uri := tracking_uri(), PATIENCE_SECONDS):
         raise TimeoutError(f"{uri} does not answer")

@@ -1,5 +1,6 @@
 """The one outer loop: train → sample → update the curriculum → evaluate → commit."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -12,9 +13,12 @@ from rlcore.errors import InputError, describe
 from rlcore.reports.report import write_report
 from rlcore.reports.verdict import summarise_outcome
 from rlcore.runs.folder import RunFolder
+from rlcore.runs.hand_over import code_of
 from rlcore.runs.identity import claim_identity, result_key, standing_result
 from rlcore.runs.journal import Position, Record
+from rlcore.runs.labels import Labels
 from rlcore.runs.records import Tables, make_record
+from rlcore.runs.survey import listed, survey
 from rlcore.support.files import write_json
 from rlcore.support.tensor_file import read_tensors, write_tensors
 from rlcore.support.threads import limited_threads
@@ -28,6 +32,8 @@ Summary = dict[str, Any]
 """The content of summary.json."""
 Watcher = Callable[[Summary, Record | None], None]
 
+log = logging.getLogger("rlcore")
+
 
 def resume(
     out: str | Path,
@@ -37,13 +43,16 @@ def resume(
     track: bool = True,
     tags: Mapping[str, str] | None = None,
     watch: Watcher | None = None,
+    labels: Labels | None = None,
+    require_same_code: bool = False,
 ) -> Summary:
     """Train the run in `out` from its newest checkpoint to its end, and return its summary.
 
     `track=False` leaves MLflow out, and `tags` go on the MLflow run. `watch(summary, record)` is
     called once at the start, without a record, and after every iteration.
     """
-    with _opened(out, overrides, stages or Stages(), (tags or {}) if track else None) as session:
+    tags = (tags or {}) if track else None
+    with _opened(out, overrides, stages or Stages(), tags, labels, require_same_code) as session:
         session.train(watch or (lambda *_: None))
         session.conclude()
     return session.summary
@@ -57,17 +66,52 @@ def train_while(
         session.train(watch, goes_on)
 
 
+def track_finished(folder: RunFolder) -> None:
+    """Bring a finished run into MLflow as it is."""
+    if folder.read_summary().get("status") == "finished" and standing_result(folder, folder.read_config()):
+        with _opened(folder.path, (), Stages(), {}):
+            pass
+
+
+@contextmanager
+def accounting_for(folder: RunFolder) -> Iterator[None]:
+    """A new run that is stopped before its first iteration begins gets a summary too."""
+    existed = folder.exists
+    try:
+        yield
+    except BaseException as error:
+        if not existed and folder.exists and not folder.read_summary() and not folder.is_busy():
+            unbegun = {"target_return": None, "mlflow_run_id": None, "iterations": 0, "train_steps": 0, "progress": 0.0}
+            with suppress(OSError):
+                write_json(folder.path / "summary.json", _stopped_by(error) | unbegun)
+        raise
+
+
+def _stopped_by(error: BaseException) -> Summary:
+    failed = isinstance(error, Exception)
+    return {"status": "failed" if failed else "interrupted", "error": describe(error) if failed else None}
+
+
 @contextmanager
 def _opened(
-    out: str | Path, overrides: Overrides, stages: Stages, tags: Mapping[str, str] | None
+    out: str | Path,
+    overrides: Overrides,
+    stages: Stages,
+    tags: Mapping[str, str] | None,
+    labels: Labels | None = None,
+    require_same_code: bool = False,
 ) -> Iterator["_Session"]:
     """Without `tags`, MLflow is left out."""
     folder = RunFolder(out)
-    with folder.writing():
-        job = reopen(out, overrides)
+    with folder.writing(), code_of(folder):
+        job = reopen(out, overrides, require_same_code)
         history = folder.journal.history(job.iteration)
         measured = standing_result(folder, job.config)  # before config.yaml is replaced
         claim_identity(folder)
+        (labels or Labels()).add_to(folder.path)
+        has_work = not measured or _progress(job) < 1
+        if has_work and _record_code(job):
+            measured = {}
         folder.write_config(job.config)
         folder.journal.discard_uncommitted(history)
         mirror = Mirror(folder, job.config, history, tags) if tags is not None else None
@@ -117,6 +161,16 @@ class _Session:
     def conclude(self) -> None:
         job, folder = self.job, self.job.folder
         assert job.checkpoint
+        if changed := folder.code.change(survey(job.config)).files:
+            if self._result:
+                log.warning(
+                    "%s changed since this run was trained. It is finished, and keeps its result.", listed(changed)
+                )
+                self._state = {"status": "finished"}
+                self.summarise()
+                write_report(folder)
+                return
+            log.warning("%s changed during training. The run records the code that it began with.", listed(changed))
         final = self.stages.evaluate(job, job.checkpoint, True)
         arrays, _ = read_tensors(folder.journal.policy() or job.checkpoint)
         for part in ("policy", "critic"):
@@ -129,8 +183,8 @@ class _Session:
     def _judge(self, final: Mapping[str, float]) -> Summary:
         config, chosen = self.job.config, self.job.folder.journal.chosen_iteration()
         return (
-            {name.replace("/", "_"): value for name, value in final.items()}
-            | summarise_outcome(config, self.job.curriculum(), self.history, final)
+            {name.replace("/", "_", 1): value for name, value in final.items()}
+            | summarise_outcome(config, self.job.curriculum(), self.history, final, self.job.folder.code.story())
             | {"policy_iteration": self.job.iteration - 1 if chosen is None else chosen}
             | {"result_key": result_key(self.job.folder, config)}
         )
@@ -138,11 +192,7 @@ class _Session:
     def record_stop(self, error: BaseException) -> None:
         """A run that was finished, and that has not changed since, stays finished."""
         if not self._already_finished:
-            failed = isinstance(error, Exception)
-            self._state = {
-                "status": "failed" if failed else "interrupted",
-                "error": describe(error) if failed else None,
-            }
+            self._state = _stopped_by(error)
         # The stop may have come between a commit and its bookkeeping.
         journal = self.job.folder.journal
         checkpoint, position = journal.latest()
@@ -172,6 +222,20 @@ class _Session:
         return summary
 
 
+def _record_code(job: Job) -> bool:
+    """Whether it has changed."""
+    folder, now = job.folder, survey(job.config)
+    if (changed := folder.code.change(now).files) and job.iteration:
+        log.warning(
+            "%s changed since this run last trained. It goes on under the new code, and records that. "
+            "--require-same-code would refuse, and --saved-code would use the run's own copy.",
+            listed(changed),
+        )
+    if changed or not folder.code.newest():
+        folder.code.record(now, job.config.folder, job.iteration, folder.journal.policy())
+    return bool(changed)
+
+
 def _progress(job: Job) -> float:
     return 1.0 if job.steps_left < least_steps(job.config) else job.progress()
 
@@ -188,6 +252,8 @@ def _iterate(job: Job, stages: Stages, history: list[Record]) -> tuple[Job, Reco
     record = make_record(config, position, metrics, solution.row, tried, time.perf_counter() - started)
     if solution.draws:
         record["draws"] = [[float(f"{value:.5g}") for value in draw] for draw in solution.draws]
+    if code := job.folder.code.changed_to():
+        record["code"] = code
     keep_candidate(job.folder.journal, history, record, kept.weights)
     checkpoint = job.folder.journal.commit(read_tensors(kept.weights)[0], position, record)
     return replace(job, position=position, checkpoint=checkpoint), record

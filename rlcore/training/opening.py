@@ -11,6 +11,9 @@ from rlcore.curricula.bounded import BoundedConfig
 from rlcore.errors import InputError
 from rlcore.rollout.simulator import Simulator
 from rlcore.runs.folder import RunFolder
+from rlcore.runs.hand_over import change_of_code
+from rlcore.runs.own_files import unmatched_patterns
+from rlcore.runs.survey import listed, survey
 from rlcore.support.tensor_file import tensor_bytes
 from rlcore.support.threads import limited_threads
 from rlcore.training.failures import with_failures
@@ -23,6 +26,9 @@ def create(source: ConfigSource, out: str | Path) -> RunFolder:
     folder.refuse_if_taken()
     if (config.max_steps or math.inf) < least_steps(config):
         raise InputError(f"max_steps: at least {least_steps(config)} are needed for one iteration.")
+    code = survey(config)
+    for pattern in unmatched_patterns(config):
+        raise InputError(f"own_files: nothing in {config.folder} matches '{pattern}'.")
     with limited_threads(config.threads):
         checked = check(config)
     if config.failures:
@@ -34,17 +40,22 @@ def create(source: ConfigSource, out: str | Path) -> RunFolder:
     }
     inputs = {copy: Path(source).read_bytes() for copy, source in sources.items() if isinstance(source, str)}
     inputs |= {folder.warm_start: tensor_bytes(checked.warm_start)} if checked.warm_start else {}
-    folder.create(checked.config, checked.spaces, inputs, random_return=checked.random_return)
+    folder.create(checked.config, checked.spaces, inputs, checked.random_return, code)
     if checked.reward_validation:
         write_validation(checked.reward_validation, folder.path / "reward-validation")
     return folder
 
 
-def reopen(out: str | Path, overrides: Overrides = ()) -> Job:
+def reopen(out: str | Path, overrides: Overrides = (), require_same_code: bool = False) -> Job:
     """Verify a run folder and find where it stands, without writing to it."""
     folder, changes = RunFolder(out), parse_overrides(overrides)
     config = folder.read_config(changes)
+    changed = change_of_code(folder, config).files  # first, since it has edited modules imported anew
     _require_same_task(folder, config)
+    if require_same_code and (changed or not folder.code.newest()):
+        cause = f"{listed(changed)} changed since this run last trained" if changed else "this run has no record of its"
+        cure = ". Undo that, or use the run's own copy with --saved-code." if changed else " code."
+        raise InputError(f"--require-same-code: {cause}{cure}")
     checkpoint, position = folder.journal.latest()
     if config.iterations < position.iterations:
         raise InputError(f"iterations: the run has already done {position.iterations}. Set at least that.")

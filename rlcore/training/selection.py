@@ -21,11 +21,14 @@ def merit(returns: np.ndarray) -> np.ndarray:
 
 
 def leaders(history: Sequence[Record]) -> list[int]:
-    """By their interim evaluations, which all play the same episodes. The later one wins a tie."""
+    """By their interim evaluations, which all play the same episodes. The later one wins a tie.
+
+    Scores from before a change of code may be of another reward.
+    """
     scored = [
         (record["metrics"]["target/return"] + record["metrics"]["target/worst_tenth"], record["iteration"])
         for record in history
-        if "target/worst_tenth" in record["metrics"]
+        if "target/worst_tenth" in record["metrics"] and record.get("code") == history[-1].get("code")
     ]
     return [iteration for _, iteration in heapq.nlargest(CANDIDATES, scored)]
 

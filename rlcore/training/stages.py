@@ -9,7 +9,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from rlcore.curricula import Curriculum, Outlook, Particles, SampledConfig, Upda
 from rlcore.curricula.base import Reason
 from rlcore.errors import NonFiniteError
 from rlcore.evaluation.assessment import affordable_request, assess, read_assessment
-from rlcore.evaluation.episodes import evaluate_actor
+from rlcore.evaluation.episodes import evaluate_actor, paired_means
 from rlcore.evaluation.statistics import worst_decile
 from rlcore.learners import Budget
 from rlcore.rollout.carry import UnderWay
@@ -148,7 +148,7 @@ def train(job: Job, start: Path | None, budget: Budget) -> Attempt:
     write_tensors(job.file("learner"), arrays, durable=False)
     episodes = collector.episodes()
     files = (_write_episodes(job.file("training"), episodes),) if finishes or job.curriculum().watches_training else ()
-    metrics |= _summarise(job.config, "train", episodes)
+    metrics |= _summarise(job.config, "train", episodes) | episodes.info_means()
     return Attempt(job.file("learner"), collector.steps, files, metrics, out_of_steps=out_of_steps)
 
 
@@ -230,7 +230,12 @@ def evaluate(job: Job, weights: Path, final: bool) -> dict[str, float]:
         request = affordable_request(len(config.parameters), episodes.lengths.mean(), job.position.train_steps)
         if request:
             assess(job.folder, request, job.folder.path / "evaluation")
-    metrics = _summarise(config, "target", episodes)
+    metrics = _summarise(config, "target", episodes) | {
+        f"target/{name}": x for name, x in episodes.info_means().items()
+    }
+    if final and (before := job.folder.code.policy_before(job.iteration)):
+        for name, difference in paired_means(episodes, play(before, len(episodes), "final")).items():
+            metrics |= {f"target/change/{name}/{part}": x for part, x in difference.items()}
     if final or keeps_best:
         metrics["target/worst_tenth"] = float(worst_decile(episodes.returns))
     if final and config.env.success is None and episodes.passing_successes.any():
@@ -271,16 +276,16 @@ def _particle_source(config: RunConfig) -> str | None:
 
 
 def _write_episodes(path: Path, episodes: Episodes) -> Path:
-    write_tensors(path, asdict(episodes), durable=False)
+    write_tensors(path, episodes.arrays(), durable=False)
     return path
 
 
 def _particles(config: RunConfig, files: tuple[Path, ...]) -> Particles:
     if not files:
         return Particles(np.zeros((0, len(config.parameters))), np.zeros(0), np.zeros(0))
-    episodes = Episodes.join([Episodes(**read_tensors(path)[0]) for path in files])
-    returns = episodes.learned_returns if config.reward and config.reward.paces == "learned" else episodes.returns
-    return Particles(episodes.contexts, returns, episodes.successes)
+    parts = [read_tensors(path)[0] for path in files]
+    returns = "learned_returns" if config.reward and config.reward.paces == "learned" else "returns"
+    return Particles(*(np.concatenate([part[name] for part in parts]) for name in ("contexts", returns, "successes")))
 
 
 def _summarise(config: RunConfig, stage: str, episodes: Episodes) -> dict[str, float]:

@@ -1,6 +1,8 @@
 """`rlcore evaluate`, `report` and `export`: from a trained run to a decision."""
 
+from contextlib import AbstractContextManager, nullcontext
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +17,7 @@ from rlcore_flows.commands.shared import (
     Promote,
     RequireSuccess,
     RunDir,
+    SavedCode,
     flows,
     given_flags,
     refuse_given,
@@ -52,6 +55,12 @@ def evaluate(
     bound: Annotated[
         float | None, typer.Option(help="The return that counts as good enough. Default: the run's performance bound.")
     ] = None,
+    fail_if: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="CONDITION", help="An episode fails if this holds, as in 'torque/max > 5'. May be repeated."
+        ),
+    ] = None,
     video: Annotated[int, typer.Option(min=0, max=100, metavar="N", help="Film the N worst episodes.")] = 0,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: the run's evaluation/ folder.")] = None,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="Of the values and episodes that are drawn.")] = 0,
@@ -59,6 +68,7 @@ def evaluate(
         int | None, typer.Option(min=0, max=2**31, metavar="N", help="The first episode's own seed, to replay one.")
     ] = None,
     overrides: Overrides = None,
+    saved_code: SavedCode = False,
     no_prefect: NoPrefect = False,
 ) -> None:
     """Test a policy on the target and over each parameter and pair, at exact values, or by a search."""
@@ -77,13 +87,23 @@ def evaluate(
 
         exact = [*map(parse_values, at or ())]
         grid = points, point_episodes, beyond
-        request = Request(exact, episodes, *grid, bound, video, search, require_success, seed, episode_seed)
-        if policy:
-            results = _evaluate_policies(run, policy, overrides or [], request, out, call_flow)
-        else:
-            results = _evaluate_run(Path(run).expanduser(), request, out, promote, call_flow)
+        request = Request(
+            exact, episodes, *grid, bound, video, search, require_success, seed, episode_seed, fail_if or ()
+        )
+        with _code_of(Path(run), saved_code):
+            if policy:
+                results = _evaluate_policies(run, policy, overrides or [], request, out, call_flow)
+            else:
+                results = _evaluate_run(Path(run).expanduser(), request, out, promote, call_flow)
     _show(results)
     raise typer.Exit(int(not results.get("passed", True)))
+
+
+def _code_of(run: Path, saved: bool) -> AbstractContextManager[None]:
+    from rlcore.runs.folder import RunFolder
+    from rlcore.runs.hand_over import code_of
+
+    return code_of(folder, saved) if (folder := RunFolder(run)).exists or saved else nullcontext()
 
 
 def _evaluate_run(run: Path, request: Any, out: Path | None, promote: str | None, call_flow: Any) -> dict[str, Any]:
@@ -120,11 +140,12 @@ def _evaluate_policies(
 
 
 def _show(results: dict[str, Any]) -> None:
-    from rlcore.reports.evaluation_report import differences_table, findings, policies_table
-    from rlcore.reports.robustness import holds_table, measures_table
+    from rlcore.reports.evaluation_report import differences_table, findings, metric_differences_table, policies_table
+    from rlcore.reports.robustness import holds_table, measures_table, metrics_table
 
     several = "policies" in results
-    for table in (policies_table, differences_table) if several else (measures_table, holds_table):
+    compared = policies_table, differences_table, partial(metric_differences_table, suffixes=("/mean",))
+    for table in compared if several else (measures_table, metrics_table, holds_table):
         if rows := table(results):
             terminal.show_table(rows)
     for each in results["policies"] if several else [results]:
@@ -145,12 +166,13 @@ def _show(results: dict[str, Any]) -> None:
 _OPTIONAL = {"Retrain": "retrain", "VecNormalize": "vecnormalize", "MLflow": "mlflow_url"}
 
 
-def report(run: RunDir) -> None:
+def report(run: RunDir, saved_code: SavedCode = False) -> None:
     """Write a run's report.html again, finished or not."""
     from rlcore.jobs.runs import refresh_report
     from rlcore.runs.folder import RunFolder
 
-    terminal.out.print(f"Wrote {refresh_report(RunFolder(run))}.")
+    with _code_of(run, saved_code):
+        terminal.out.print(f"Wrote {refresh_report(RunFolder(run))}.")
 
 
 class Format(StrEnum):
@@ -164,8 +186,14 @@ def export(
         Path | None, typer.Option(metavar="PATH", help="Default: RUN/policy.onnx, or for C the folder RUN/c.")
     ] = None,
     kind: Annotated[Format, typer.Option("--format", case_sensitive=False, help="ONNX, or C99.")] = Format.ONNX,
+    saved_code: SavedCode = False,
 ) -> None:
     """Write the policy as ONNX, checked against the original, or as C for a microcontroller."""
+    with _code_of(run, saved_code):
+        _export(run, out, kind)
+
+
+def _export(run: Path, out: Path | None, kind: Format) -> None:
     if kind == Format.C:
         from rlcore.export.c_source import export_c
 

@@ -26,6 +26,11 @@ Promote = Annotated[
     str | None,
     typer.Option(metavar="MODEL@ALIAS", help="Move this MLflow alias to the run if it passes and is no worse."),
 ]
+Note = Annotated[str | None, typer.Option(metavar="TEXT", help="A few words to find it by.")]
+Tags = Annotated[list[str] | None, typer.Option("--tag", metavar="KEY[=VALUE]", help="A label. May be repeated.")]
+SavedCode = Annotated[
+    bool, typer.Option("--saved-code", help="Run the folder's own copy of your code. Only for a run that you trust.")
+]
 NoPrefect = Annotated[
     bool,
     typer.Option("--no-prefect", help="Leave Prefect out: a faster start, and no retries after a crash."),

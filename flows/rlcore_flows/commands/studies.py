@@ -7,9 +7,10 @@ from typing import Annotated, Any
 import typer
 
 from rlcore.errors import InputError
+from rlcore.runs.labels import Labels
 from rlcore.support.files import dated_folder
 from rlcore_flows.commands import terminal
-from rlcore_flows.commands.shared import Config, Out, Overrides, flows
+from rlcore_flows.commands.shared import Config, Note, Out, Overrides, Tags, flows
 
 CURRICULA = "spdr,uniform,nominal"
 Curricula = Annotated[str, typer.Option(metavar="A,B,...", help="The first is compared with each of the rest.")]
@@ -26,16 +27,27 @@ def compare(
     overrides: Overrides = None,
     workers: Workers = None,
     dask: Dask = None,
+    note: Note = None,
+    tags: Tags = None,
 ) -> None:
     """Compare curricula at equal steps. With the same --out, only what is missing is run."""
     require_usable_workers(workers, dask)
+    Labels.typed(note, tags)
     with flows("studies") as call_flow:
         from rlcore.studies.plan import plan_comparison
 
         # The flow plans for itself. This refuses bad input before a folder or a flow run is made.
         name = plan_comparison(config, curricula.split(","), seeds, Path(), overrides or ()).base.name
         shared = {"config": config, "seeds": seeds, "overrides": overrides, "workers": workers, "dask": dask}
-        _study(call_flow, "compare", out or dated_folder(f"{name}-compare"), curricula=curricula.split(","), **shared)
+        _study(
+            call_flow,
+            "compare",
+            out or dated_folder(f"{name}-compare"),
+            curricula=curricula.split(","),
+            note=note,
+            tags=tags,
+            **shared,
+        )
 
 
 def sweep(
@@ -46,15 +58,18 @@ def sweep(
     overrides: Overrides = None,
     workers: Workers = None,
     dask: Dask = None,
+    note: Note = None,
+    tags: Tags = None,
 ) -> None:
     """Try every combination of settings, rank them, and write the best config."""
     require_usable_workers(workers, dask)
+    Labels.typed(note, tags)
     with flows("studies") as call_flow:
         from rlcore.studies.plan import plan_sweep
 
         name = plan_sweep(config, grid, seeds, Path(), overrides or ()).base.name
         shared = {"config": config, "seeds": seeds, "overrides": overrides, "workers": workers, "dask": dask}
-        _study(call_flow, "sweep", out or dated_folder(f"{name}-sweep"), grid=grid, **shared)
+        _study(call_flow, "sweep", out or dated_folder(f"{name}-sweep"), grid=grid, note=note, tags=tags, **shared)
 
 
 def tune(
@@ -67,16 +82,19 @@ def tune(
     overrides: Overrides = None,
     workers: Workers = None,
     dask: Dask = None,
+    note: Note = None,
+    tags: Tags = None,
 ) -> None:
     """Search for better settings with Optuna, and test the winner beside the defaults."""
     require_usable_workers(workers, dask)
+    Labels.typed(note, tags)
     with flows("studies") as call_flow:
         from rlcore.studies.tuning import plan_tuning
 
         name = plan_tuning(config, trials, seeds, objective, prune, Path(), overrides or ()).base.name
         search = {"trials": trials, "objective": objective, "seeds": seeds, "prune": prune}
         shared = {"config": config, "overrides": overrides, "workers": workers, "dask": dask}
-        _study(call_flow, "tune", out or dated_folder(f"{name}-tune"), **search, **shared)
+        _study(call_flow, "tune", out or dated_folder(f"{name}-tune"), **search, note=note, tags=tags, **shared)
 
 
 def require_usable_workers(workers: int | None, dask: str | None) -> None:

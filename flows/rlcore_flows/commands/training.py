@@ -9,9 +9,21 @@ from typing import Annotated, Any
 import typer
 
 import rlcore
+from rlcore.runs.labels import Labels
 from rlcore.support.files import new_folder
 from rlcore_flows.commands.progress import showing_progress, watcher
-from rlcore_flows.commands.shared import Config, FlowCaller, NoPrefect, Out, Overrides, RunDir, flows
+from rlcore_flows.commands.shared import (
+    Config,
+    FlowCaller,
+    NoPrefect,
+    Note,
+    Out,
+    Overrides,
+    RunDir,
+    SavedCode,
+    Tags,
+    flows,
+)
 from rlcore_flows.commands.terminal import err, out, show_pairs
 
 LONGEST_EARLY = 50_000  # steps of an iteration. A longer one would keep the run out of both UIs for too long.
@@ -22,25 +34,45 @@ def train(
     seed: Annotated[int | None, typer.Option(metavar="N", help="Replaces the config's seed.")] = None,
     out: Out = None,
     overrides: Overrides = None,
+    note: Note = None,
+    tags: Tags = None,
     no_prefect: NoPrefect = False,
 ) -> None:
     """Train a policy."""
+    labels = Labels.typed(note, tags)
     with flows("training", enabled=not no_prefect) as call_flow:
+        from rlcore.runs.folder import RunFolder
+        from rlcore.training.loop import accounting_for
         from rlcore.training.opening import create
 
         loaded = rlcore.load_config(config, overrides or (), seed=seed)
-        with new_folder(loaded.name, out) as folder:
-            create(loaded, folder)
-        _train_to_the_end(folder, [], call_flow)
+        with new_folder(loaded.name, out) as folder, accounting_for(RunFolder(folder)):
+            labels.add_to(create(loaded, folder).path)
+            _train_to_the_end(folder, [], call_flow)
 
 
-def resume(run: RunDir, overrides: Overrides = None, no_prefect: NoPrefect = False) -> None:
+def resume(
+    run: RunDir,
+    overrides: Overrides = None,
+    require_same_code: Annotated[
+        bool, typer.Option("--require-same-code", help="Refuse if your code has changed since the run last trained.")
+    ] = False,
+    saved_code: SavedCode = False,
+    note: Note = None,
+    tags: Tags = None,
+    no_prefect: NoPrefect = False,
+) -> None:
     """Continue a run from its newest checkpoint, or extend it with --set iterations=N."""
+    labels = Labels.typed(note, tags)
     with flows("training", enabled=not no_prefect) as call_flow:
+        from rlcore.runs.folder import RunFolder
+        from rlcore.runs.hand_over import code_of
         from rlcore.training.opening import reopen
 
-        reopen(run, overrides or ())
-        _train_to_the_end(run, overrides or [], call_flow)
+        with code_of(folder := RunFolder(run), saved_code):
+            reopen(run, overrides or (), require_same_code)
+            labels.add_to(folder.path)
+            _train_to_the_end(run, overrides or [], call_flow, "--saved-code" * saved_code)
 
 
 def presets() -> None:
@@ -77,7 +109,7 @@ def _raise(error: BaseException, *_: object) -> None:
     raise error
 
 
-def _train_to_the_end(folder: Path, overrides: list[str], call_flow: Any) -> None:
+def _train_to_the_end(folder: Path, overrides: list[str], call_flow: Any, flag: str = "") -> None:
     err.print(f"Training in {folder}")
     try:
         with showing_progress() as watch:
@@ -86,7 +118,9 @@ def _train_to_the_end(folder: Path, overrides: list[str], call_flow: Any) -> Non
             else:
                 summary = rlcore.resume(folder, overrides, watch=watch, progress=False)
     except BaseException as error:
-        error.add_note(f"Finished iterations are saved. Continue with: rlcore resume {shlex.quote(str(folder))}")
+        error.add_note(
+            f"Finished iterations are saved. Continue with: rlcore resume {shlex.quote(str(folder))} {flag}".rstrip()
+        )
         raise
     out.print(f"Finished {summary['iterations']} iterations and {summary['train_steps']:,} training steps.")
     out.print(summary["verdict"], style="bold")

@@ -82,6 +82,7 @@ def main() -> None:
     entrypoint, flow_run_id, *sys.path[:] = sys.argv[1:]
     code = 1
     try:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
         code = _run(entrypoint, UUID(flow_run_id))
     except Exception as error:
         print(f"Error: {redact(describe(error))}", file=sys.stderr)

@@ -144,11 +144,16 @@ class Runner:
     def _start(self, client: SyncPrefectClient, run: _Run) -> None:
         if client.set_flow_run_state(run.id, Pending()).status == SetStateStatus.ACCEPT:
             arguments = [str(self._deployment.entrypoint), str(run.id), *sys.path]
-            run.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", run_process.__name__, *arguments],
-                pass_fds=[run.turn.fileno()],
-                stdin=subprocess.DEVNULL,
-            )
+            # The process inherits this mask, so a Ctrl-C waits until it is ready for one.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            try:
+                run.process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", run_process.__name__, *arguments],
+                    pass_fds=[run.turn.fileno()],
+                    stdin=subprocess.DEVNULL,
+                )
+            finally:
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         else:  # it was cancelled meanwhile, or another machine took it
             self._let_go(run)
 

@@ -1,6 +1,5 @@
 """Which backend steps an environment."""
 
-import copy
 from collections.abc import Mapping
 from importlib.util import find_spec
 
@@ -107,7 +106,7 @@ def _tensor_batch(config: EnvConfig, parameters: Parameters, size: int) -> Batch
     if not (isinstance(factory, type) and issubclass(factory, TensorSimulator)):
         raise InputError(f"env.backend: torch needs a subclass of rlcore.envs.TensorSimulator, or {', '.join(TWINS)}.")
     try:
-        simulator = factory(size, device, **copy.deepcopy(config.kwargs))
+        simulator = factory(size, device, **config.arguments(config.kwargs))
     except InputError:
         raise
     except Exception as error:

@@ -20,6 +20,8 @@ class Rows(NamedTuple):
     streams: np.ndarray
     states: np.ndarray
     observations: np.ndarray
+    info: np.ndarray = np.zeros((0, 0))
+    """A column for each of the dynamics' `info_names`."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Dynamics:
     """(mask, rows)"""
     step: Callable[..., None]
     """(running, actions, rows, rewards, terminated, success), with the actions as (n, size) float64"""
+    info_names: tuple[str, ...] = ()
 
 
 @kernel
@@ -62,6 +65,7 @@ class CompiledBatch(Batch):
             streams=np.zeros(size, np.uint64),
             states=np.zeros((size, dynamics.state_size)),
             observations=np.zeros((size, *(self.observation_space.shape or ())), np.float32),
+            info=np.zeros((size, len(dynamics.info_names))),
         )
         self._running = np.zeros(size, bool)
         self.elapsed = np.zeros(size, np.int64)
@@ -81,7 +85,9 @@ class CompiledBatch(Batch):
         numbers = np.ascontiguousarray(actions, float).reshape(self.size, -1)
         self.dynamics.step(self._running, numbers, self.rows, rewards, terminated, success)
         truncated = keep_time(self._running, self.elapsed, self.max_episode_steps or -1, terminated)
-        return StepResult(RawObservation(self.rows.observations.copy()), rewards, terminated, truncated, success)
+        seen, names = RawObservation(self.rows.observations.copy()), self.dynamics.info_names
+        info = dict(zip(names, self.rows.info.T.copy(), strict=True)) if names else None
+        return StepResult(seen, rewards, terminated, truncated, success, info=info)
 
     def halt(self) -> None:
         self._running[:] = False

@@ -12,6 +12,7 @@ import numpy as np
 
 from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.batch import Batch, EnvironmentFault, RawObservation, StepResult
+from rlcore.envs.info import note_row
 from rlcore.envs.make import MAX_EPISODE_STEPS, EnvConfig, time_limit
 from rlcore.envs.physics.randomized import RandomizedEnv
 from rlcore.envs.physics.state import State, state_of
@@ -72,6 +73,7 @@ class GymBatch(Batch):
         rewards, success = np.zeros(self.size), np.full(self.size, np.nan)
         terminated, truncated, diverged = np.zeros((3, self.size), bool)
         actions = actions.copy()  # some environments change theirs in place
+        metrics: dict[str, np.ndarray] = {}
         with self._taking_turns("step") as begin_turn:
             for row in self._running.nonzero()[0].tolist():
                 begin_turn(row)
@@ -85,11 +87,12 @@ class GymBatch(Batch):
                 if (flag := info.get("is_success", info.get("success"))) is not None:
                     success[row] = min(_number(flag, "success flag", row), 1.0)
                 self._keep(row, observation, info)
+                note_row(metrics, info, row, self.size)
         self._elapsed += self._running
         self._running &= ~(terminated | truncated)
         if self._elapsed.max() > MAX_EPISODE_STEPS:
             raise InputError(f"An episode has passed {MAX_EPISODE_STEPS:,} steps. Set env.max_episode_steps.")
-        return StepResult(self._seen(), rewards, terminated, truncated, success, diverged)
+        return StepResult(self._seen(), rewards, terminated, truncated, success, diverged, metrics)
 
     def halt(self) -> None:
         self._running[:] = False

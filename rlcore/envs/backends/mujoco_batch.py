@@ -12,7 +12,7 @@ from rlcore.envs.batch import Batch, EnvironmentFault, RawObservation, StepResul
 from rlcore.envs.make import EnvConfig, time_limit
 from rlcore.envs.physics.mjcf.adapter import Mujoco
 from rlcore.envs.physics.randomized import RandomizedEnv
-from rlcore.envs.robots.robot import Robot, attach, first_key, rows_of
+from rlcore.envs.robots.robot import Robot, attach, first_key, info_of, rows_of
 from rlcore.errors import InputError, describe
 from rlcore.support.plugins import import_extra
 from rlcore.support.settings import canonical
@@ -88,6 +88,7 @@ class MujocoBatch(Batch):
         terminated = rows_of(robot, "terminated", robot.terminated(), bool)
         rewards, flags = rows_of(robot, "reward", robot.reward(actions), float), robot.success()
         observations, success = rows_of(robot, "observe", robot.observe(), float, 2), self._unreported.copy()
+        info = info_of(robot)
         if pushes:
             self._applied[:, pushes.bodies, :3] = own
         limit = self.max_episode_steps or -1
@@ -96,7 +97,7 @@ class MujocoBatch(Batch):
         )
         if flags is not None:
             success[rows] = (rows_of(robot, "success", flags, bool) & ~diverged)[rows]
-        return StepResult(RawObservation(observations), rewards, terminated, truncated, success, diverged)
+        return StepResult(RawObservation(observations), rewards, terminated, truncated, success, diverged, info)
 
     def halt(self) -> None:
         self._running[:] = False

@@ -13,6 +13,7 @@ from gymnasium.spaces import Dict, Tuple
 from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.backends.vector_env import RandomizedVector
 from rlcore.envs.batch import Batch, EnvironmentFault, Observations, RawObservation, StepResult
+from rlcore.envs.info import Info, joined, of_vector
 from rlcore.envs.make import MAX_EPISODE_STEPS, EnvConfig
 from rlcore.envs.physics.knobs import described
 from rlcore.envs.spaces import choices, map_observations, stack
@@ -41,6 +42,16 @@ def _flags(info: Mapping[str, Any], size: int) -> np.ndarray:
         if key in info:
             return np.where(info.get(f"_{key}", True), np.minimum(np.asarray(info[key], float).ravel(), 1), np.nan)
     return np.full(size, np.nan)
+
+
+def _metrics(info: Mapping[str, Any], ended: np.ndarray) -> Info:
+    """Where an environment resets in the same step, an ended row's `info` is that of the reset."""
+    size, metrics = len(ended), of_vector(info, len(ended))
+    if not isinstance(info.get("final_info"), dict):
+        return metrics
+    finals = of_vector(info["final_info"], size)
+    parts = (~ended, metrics), (ended, finals)
+    return joined([(rows, {name: x[rows] for name, x in columns.items()}) for rows, columns in parts], size)
 
 
 class VectorBatch(Batch):
@@ -83,6 +94,7 @@ class VectorBatch(Batch):
     def step(self, actions: np.ndarray) -> StepResult:
         rewards, success = np.zeros(self.size), np.full(self.size, np.nan)
         terminated, truncated = np.zeros((2, self.size), bool)
+        metrics: list[tuple[slice | np.ndarray, Info | None]] = []
         for part, rows in self.parts:
             if (running := self._running[rows]).any():
                 with self._blaming("step", rows.start + int(running.argmax())):
@@ -95,6 +107,7 @@ class VectorBatch(Batch):
                     success[rows] = _flags(info, part.size)
                     self._show(rows, running, seen, info)
                     self._take_final(rows, running & self._spent[rows], info, success)
+                    metrics.append((rows, _metrics(info, self._spent[rows])))
         self._elapsed += self._running
         truncated |= self._elapsed == self.max_episode_steps
         idle = ~self._running
@@ -102,7 +115,7 @@ class VectorBatch(Batch):
         self._running &= ~(terminated | truncated)
         if self._elapsed.max() > MAX_EPISODE_STEPS:
             raise InputError(f"An episode has passed {MAX_EPISODE_STEPS:,} steps. Set env.max_episode_steps.")
-        return StepResult(self._seen(), rewards, terminated, truncated, success)
+        return StepResult(self._seen(), rewards, terminated, truncated, success, info=joined(metrics, self.size))
 
     def _take_final(self, rows: slice, ended: np.ndarray, info: dict, success: np.ndarray) -> None:
         """An environment that resets in the same step has put the episode's end into `info`."""

@@ -31,7 +31,7 @@ TRIAL_STEPS = 3
 
 
 def make_vector(config: EnvConfig, size: int) -> VectorEnv:
-    kwargs = copy.deepcopy(config.kwargs)
+    kwargs = config.arguments(config.kwargs)
     try:
         if factory := factory_of(config.id):
             env = factory(num_envs=size, **kwargs)
@@ -39,7 +39,7 @@ def make_vector(config: EnvConfig, size: int) -> VectorEnv:
             kwargs |= {"max_episode_steps": config.max_episode_steps} if config.max_episode_steps else {}
             env = gymnasium.make_vec(config.id, size, "vector_entry_point", **kwargs)
         for wrapper in config.wrappers:
-            env = import_object(wrapper.id)(env, **copy.deepcopy(wrapper.kwargs))
+            env = import_object(wrapper.id)(env, **config.arguments(wrapper.kwargs))
     except InputError:
         raise
     except Exception as error:

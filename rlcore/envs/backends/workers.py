@@ -12,6 +12,7 @@ import numpy as np
 from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.backends.gym_batch import BUILDING, GymBatch
 from rlcore.envs.batch import Batch, EnvironmentFault, RawObservation, StepResult
+from rlcore.envs.info import joined
 from rlcore.envs.make import EnvConfig
 from rlcore.envs.spaces import choices, concatenate
 from rlcore.errors import RunError
@@ -77,8 +78,9 @@ class WorkerBatch(Batch):
         return self._join(self._ask_all("reset", mask, values, seeds))
 
     def step(self, actions: np.ndarray) -> StepResult:
-        seen, *columns = zip(*self._ask_all("step", actions), strict=True)
-        return StepResult(self._join(seen), *map(np.concatenate, columns))
+        seen, *columns, infos = zip(*self._ask_all("step", actions), strict=True)
+        info = joined([(worker.rows, part) for worker, part in zip(self.workers, infos, strict=True)], self.size)
+        return StepResult._make((self._join(seen), *map(np.concatenate, columns), info))
 
     def halt(self) -> None:
         self._ask_all("halt")

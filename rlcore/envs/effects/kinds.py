@@ -23,6 +23,12 @@ YIELDING = ("observation_delay", "sensor_bias")
 """An environment's own attribute of such a name comes first."""
 
 
+def is_rounded(name: str, parameter: ParameterConfig) -> bool:
+    """Whether it is a delay in steps, whose values act as the nearest whole number."""
+    is_delay = (parameter.path or name) in ("action_delay", "observation_delay") and not parameter.setter
+    return is_delay and parameter.unit in (None, "steps")
+
+
 def width_of(leaf: Space) -> int:
     return 1 if isinstance(leaf, Text) else flatdim(leaf)
 

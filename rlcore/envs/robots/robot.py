@@ -68,6 +68,10 @@ class Robot(ABC):
         """(size,) bool, if the task has a goal."""
         return None
 
+    def info(self) -> dict[str, np.ndarray]:
+        """Your own metrics by name, each (size,). Called once for each step, after `reward`."""
+        return {}
+
     def action_space(self) -> Box:
         """The controls' ranges. Those without one get ±1 or, for a servo, its joint's range."""
         model = self.model
@@ -139,3 +143,7 @@ def rows_of(robot: Robot, method: str, result: Any, dtype: type, dimensions: int
         wanted = f"({robot.size}, features)" if dimensions > 1 else f"({robot.size},)"
         raise InputError(f"env: {type(robot).__name__}.{method} must give the shape {wanted}, but gave {array.shape}.")
     return array
+
+
+def info_of(robot: Robot) -> dict[str, np.ndarray]:
+    return {name: rows_of(robot, f"info()[{name!r}]", values, float) for name, values in robot.info().items()}

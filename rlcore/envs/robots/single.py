@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 from gymnasium.spaces import Box
 
-from rlcore.envs.robots.robot import Robot, attach, compile_model, first_key, rows_of
+from rlcore.envs.robots.robot import Robot, attach, compile_model, first_key, info_of, rows_of
 
 WIDTH, HEIGHT = 480, 360
 
@@ -56,7 +56,8 @@ class RobotEnv(gymnasium.Env):
             mujoco.mj_step1(self.model, self.data)
         terminated = rows_of(robot, "terminated", robot.terminated(), bool)[0]
         reward, success = rows_of(robot, "reward", robot.reward(actions), float)[0], robot.success()
-        info = {} if success is None else {"is_success": rows_of(robot, "success", success, bool)[0]}
+        info = {name: values[0] for name, values in info_of(robot).items()}
+        info |= {} if success is None else {"is_success": rows_of(robot, "success", success, bool)[0]}
         return self._observation(), float(reward), bool(terminated), False, info
 
     def _observation(self) -> np.ndarray:

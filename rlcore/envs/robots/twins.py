@@ -21,6 +21,11 @@ class Twin(Robot):
 
     def prepare(self) -> None:
         self.qpos, self.qvel = self.sim.qpos, self.sim.qvel
+        self.terms: dict[str, np.ndarray] = {}
+        """The last reward's parts, by Gymnasium's names."""
+
+    def info(self) -> dict[str, np.ndarray]:
+        return self.terms
 
     def reset(self, row: int, rng: np.random.Generator) -> None:
         scale, positions, speeds = self.original._reset_noise_scale, self.qpos[row], self.qvel[row]
@@ -36,6 +41,7 @@ class InvertedPendulum(Twin):
         return self._fallen
 
     def reward(self, actions: np.ndarray) -> np.ndarray:
+        self.terms["reward_survive"] = ~self._fallen
         return ~self._fallen
 
     def observe(self) -> np.ndarray:
@@ -52,7 +58,9 @@ class InvertedDoublePendulum(Twin):
         across, _, height = self.sim.site_xpos[:, 0].T
         off_target = 0.01 * across**2 + (height - 2) ** 2
         swinging = 1e-3 * self.qvel[:, 1] ** 2 + 5e-3 * self.qvel[:, 2] ** 2
-        return self.original._healthy_reward * (height > 1) - off_target - swinging
+        alive = self.original._healthy_reward * (height > 1)
+        self.terms = {"reward_survive": alive, "distance_penalty": -off_target, "velocity_penalty": -swinging}
+        return alive - off_target - swinging
 
     def observe(self) -> np.ndarray:
         cart, angles = self.qpos[:, :1], self.qpos[:, 1:]
@@ -77,7 +85,9 @@ class Reacher(Twin):
 
     def reward(self, actions: np.ndarray) -> np.ndarray:
         distance, effort = np.linalg.norm(self._miss(), axis=1), np.square(actions).sum(1)
-        return -distance * self.original._reward_dist_weight - effort * self.original._reward_control_weight
+        far, hard = -distance * self.original._reward_dist_weight, -effort * self.original._reward_control_weight
+        self.terms = {"reward_dist": far, "reward_ctrl": hard}
+        return far + hard
 
     def observe(self) -> np.ndarray:
         angles = self.qpos[:, :2]
@@ -93,23 +103,35 @@ class Runner(Twin):
     def prepare(self) -> None:
         super().prepare()
         self._seen = self.qpos[:, self.unseen * self.original._exclude_current_positions_from_observation :]
-        self._x = self.qpos[:, 0]
+        self._place = self.qpos[:, : self.unseen]
+        """Along x or, for those that move in a plane, x and y."""
 
     def control(self, actions: np.ndarray) -> None:
-        self._x_before = self._x.copy()
+        self._before = self._place.copy()
         super().control(actions)
 
     def _progress(self) -> np.ndarray:
-        return self.original._forward_reward_weight * ((self._x - self._x_before) / self.dt)
+        self._speed = (self._place - self._before) / self.dt
+        self.terms["reward_forward"] = progress = self.original._forward_reward_weight * self._speed[:, 0]
+        return progress
 
     def _effort(self, actions: np.ndarray) -> np.ndarray:
-        return self.original._ctrl_cost_weight * np.square(actions).sum(1)
+        effort = self.original._ctrl_cost_weight * np.square(actions).sum(1)
+        self.terms["reward_ctrl"] = -effort
+        return effort
 
     def reward(self, actions: np.ndarray) -> np.ndarray:
         return self._progress() - self._effort(actions)
 
     def observe(self) -> np.ndarray:
         return np.concatenate([self._seen, self.qvel], axis=1)
+
+    def info(self) -> dict[str, np.ndarray]:
+        info = self.terms | {"x_position": self.qpos[:, 0], "x_velocity": self._speed[:, 0]}
+        if self.unseen == 1:
+            return info
+        away = np.hypot(self.qpos[:, 0], self.qpos[:, 1])
+        return info | {"y_position": self.qpos[:, 1], "y_velocity": self._speed[:, 1], "distance_from_origin": away}
 
 
 class Swimmer(Runner):
@@ -142,7 +164,12 @@ class Walker2d(Runner):
         return ~self._healthy & self.original._terminate_when_unhealthy
 
     def reward(self, actions: np.ndarray) -> np.ndarray:
-        return self._progress() + self._healthy * self.original._healthy_reward - self._effort(actions)
+        self.terms["reward_survive"] = alive = self._healthy * self.original._healthy_reward
+        return self._progress() + alive - self._effort(actions)
+
+    def info(self) -> dict[str, np.ndarray]:
+        risen = {"z_distance_from_origin": self.qpos[:, 1] - self.home[1]} if self.unseen == 1 else {}
+        return super().info() | risen
 
     def observe(self) -> np.ndarray:
         return np.concatenate([self._seen, np.minimum(np.maximum(self.qvel, -10), 10)], axis=1)
@@ -159,7 +186,7 @@ class Ant(Walker2d):
 
     def prepare(self) -> None:
         super().prepare()
-        self._x = self.sim.xpos[:, self.model.body(self.original._main_body).id, 0]
+        self._place = self.sim.xpos[:, self.model.body(self.original._main_body).id, :2]
         self._forces, self._scratch = np.zeros((self.size, self.model.nbody, 6)), mujoco.MjData(self.model)
         self._times = np.zeros(self.size)
         self._given_forces = None if getattr(self.sim, "persistent", True) else self.sim.cfrc_ext  # by Warp
@@ -182,7 +209,8 @@ class Ant(Walker2d):
         self._times[:] = self.sim.time
         self._forces.clip(*self.original._contact_force_range, out=self._forces)
         impacts = np.square(self._forces).reshape(self.size, -1).sum(1)
-        return super()._effort(actions) + self.original._contact_cost_weight * impacts
+        self.terms["reward_contact"] = -self.original._contact_cost_weight * impacts
+        return super()._effort(actions) - self.terms["reward_contact"]
 
     def observe(self) -> np.ndarray:
         forces = [self._forces[:, 1:].reshape(self.size, -1)] * self.original._include_cfrc_ext_in_observation

@@ -48,6 +48,8 @@ class TensorBatch(Batch):
         self.elapsed, simulator.seeds = torch.zeros(2, size, dtype=torch.int64, device=device)
         self.observations = torch.zeros(size, flatdim(self.observation_space), device=device)
         """Flattened, as the sensors read them."""
+        self.info: dict[str, Tensor] = {}
+        """Of the last step."""
         self._shown = np.zeros(self.observations.shape, np.float32)
         self._running = np.zeros(size, bool)
 
@@ -86,6 +88,7 @@ class TensorBatch(Batch):
         self.elapsed += 1
         step = self.simulator.step(actions.reshape(-1, *layout.shape), Random(seeds, self.elapsed))
         self.observations.copy_(self._sensed(step.observations))
+        self.info = {name: self._column(x, f"info[{name!r}]").double() for name, x in (step.info or {}).items()}
         rewards, timed_out = self._column(step.rewards, "rewards").double(), self.elapsed == self._limit
         return (
             rewards,
@@ -132,7 +135,8 @@ class TensorBatch(Batch):
         terminated, truncated = (flags & running for flags in ends)
         self._running &= ~(terminated | truncated)
         rewards, success = np.where(running, rewards, 0), np.where(running, success, np.nan)
-        return StepResult(self.seen(running), rewards, terminated, truncated, success)
+        info = {name: np.array(values.cpu().numpy()) for name, values in self.info.items()}
+        return StepResult(self.seen(running), rewards, terminated, truncated, success, info=info)
 
     def seen(self, fresh: np.ndarray) -> RawObservation:
         """The simulator steps idle rows too, so the others keep what they last showed."""

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from rlcore.envs.allowed import Allowed
+from rlcore.envs.info import entries
 from rlcore.envs.tensors.random import Random
 from rlcore.errors import InputError
 
@@ -25,6 +26,8 @@ class TensorStep(NamedTuple):
     truncated: Tensor | None = None
     """By the simulator's own clock. rlcore keeps `max_episode_steps` itself."""
     success: Tensor | None = None
+    info: Mapping[str, Tensor] | None = None
+    """Your own metrics by name. NaN stands for none."""
 
 
 class TensorSimulator(ABC):
@@ -120,7 +123,12 @@ class SelfResetting(TensorSimulator):
         self._show(self._fresh)
         success = extras.get("is_success", extras.get("success"))
         flags = None if success is None else success[: self.size]
-        return TensorStep(reached.get("", reached), rewards, terminated, truncated, flags)
+        info = {
+            name: value[: self.size]
+            for name, value, _ in entries(extras)
+            if isinstance(value, Tensor) and value.shape == (self._width,)
+        }
+        return TensorStep(reached.get("", reached), rewards, terminated, truncated, flags, info)
 
     def close(self) -> None:
         self.env.close()

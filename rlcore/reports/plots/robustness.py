@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from rlcore.reports.plots.canvas import BLUE, GREEN, GREY, RED, as_png, drawable, legend_above, panels
 
@@ -21,6 +22,10 @@ def label_axis(axis: Axis, name: str, labels: Mapping[str, Sequence[str]]) -> No
         axis.set_ticks(range(len(labels[name])), [drawable(label) for label in labels[name]])
 
 
+def _title(measure: str) -> str:
+    return "mean return" if measure == "mean" else drawable(measure)
+
+
 def _column(rows: Sequence[Mapping[str, Any]], name: str) -> np.ndarray:
     return np.array([row.get(name) for row in rows], float)
 
@@ -32,17 +37,27 @@ def robustness_curves(
     bound: float | None,
     labels: Mapping[str, Sequence[str]],
     range_name: str,
+    measure: str = "mean",
 ) -> Figure:
+    """Of the return, or of the user's metric `measure`."""
     curves = _by_parameters(rows)
     figure, all_axes = panels(len(curves))
     for axes, ((name,), curve) in zip(all_axes, curves.items(), strict=True):
         values = [row["at"][name] for row in curve]
         axes.axvspan(*trained[name], facecolor=(GREEN, 0.15), edgecolor=(GREEN, 0.6), label=range_name)
         axes.fill_between(
-            values, _column(curve, "mean_low"), _column(curve, "mean_high"), color=BLUE, alpha=0.2, linewidth=0
+            values,
+            _column(curve, f"{measure}_low"),
+            _column(curve, f"{measure}_high"),
+            color=BLUE,
+            alpha=0.2,
+            linewidth=0,
         )
-        axes.plot(values, _column(curve, "mean"), ".-", color=BLUE, label="mean return (95% interval)")
-        axes.plot(values, _column(curve, "worst_decile"), color=RED, linewidth=1, label="worst tenth")
+        axes.plot(values, _column(curve, measure), ".-", color=BLUE, label=f"{_title(measure)} (95% interval)")
+        if measure == "mean":
+            axes.plot(values, _column(curve, "worst_decile"), color=RED, linewidth=1, label="worst tenth")
+        if all(float(value).is_integer() for value in values):
+            axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
         if bound is not None:
             axes.axhline(bound, color=GREY, linestyle="--", label="performance bound")
         label_axis(axes.xaxis, name, labels)
@@ -72,4 +87,17 @@ def heat_maps(
         label_axis(axes.yaxis, up, labels)
         axes.grid(False)
     figure.colorbar(mesh, ax=all_axes, label="mean return")
+    return figure
+
+
+@as_png
+def trajectories(episodes: Mapping[str, Sequence[Mapping[str, str]]], channels: Sequence[str]) -> Figure:
+    figure, all_axes = panels(len(channels), height=1.9)
+    for channel, axes in zip(channels, all_axes, strict=True):
+        for rank, steps in episodes.items():
+            colour = {"best": GREEN, "median": BLUE, "worst": RED}[rank]
+            label = f"{rank} (episode {steps[0]['episode']})"
+            axes.plot([float(step[channel]) for step in steps], color=colour, linewidth=1, label=label)
+        axes.set(title=channel, xlabel="step")
+    legend_above(figure)
     return figure

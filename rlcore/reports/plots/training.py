@@ -10,9 +10,12 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from rlcore.config import RunConfig
 from rlcore.contexts.screening import MANY, SHOWN
 from rlcore.curricula import Curriculum
+from rlcore.evaluation.statistics import half_width
 from rlcore.reports.plots.canvas import BLUE, GREEN, GREY, ORANGE, RED, as_png, drawable, legend_above, panels
 from rlcore.runs.journal import Record
 from rlcore.runs.records import recorded_std
+
+FEWEST_FOR_A_BAND = 4  # episodes. The interval of fewer would set the plot's scale.
 
 
 def series(history: Sequence[Record], name: str, over: str = "iteration") -> tuple[list[float], list[float]]:
@@ -26,7 +29,7 @@ def _label_iterations(axes: Axes, title: str) -> None:
 
 
 @as_png
-def learning_curve(history: Sequence[Record], bound: float | None) -> Figure:
+def learning_curve(history: Sequence[Record], bound: float | None, edits: Sequence[int] = ()) -> Figure:
     figure, (axes,) = panels(1, height=3.4)
     curves = ("train/return", "in training", BLUE), ("target/return", "on the target", ORANGE)
     if any("train/learned_return" in record["metrics"] for record in history):
@@ -35,12 +38,37 @@ def learning_curve(history: Sequence[Record], bound: float | None) -> Figure:
         )
     for name, label, colour in curves:
         axes.plot(*series(history, name, "train_steps"), ".-", color=colour, label=label, markersize=3)
+        keys = "train_steps", name, f"{name}_std", name.replace("return", "episodes")
+        rows = [[record["metrics"].get(key) for key in keys] for record in history if name in record["metrics"]]
+        steps, means, deviations, counts = np.array(rows, float).reshape(-1, len(keys)).T
+        half = np.where(counts >= FEWEST_FOR_A_BAND, half_width(deviations, counts), np.nan)
+        axes.fill_between(steps, means - half, means + half, color=colour, alpha=0.2, linewidth=0)
     if bound is not None:
         axes.axhline(bound, color=GREY, linestyle="--", label="performance bound")
-    axes.set(xlabel="training steps", ylabel="mean return")
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    _label_steps(axes, history, edits)
+    axes.set(ylabel="mean return")
     legend_above(figure)
     return figure
+
+
+@as_png
+def metric_curves(history: Sequence[Record], names: Sequence[str], edits: Sequence[int]) -> Figure:
+    figure, all_axes = panels(len(names), height=2.5)
+    for name, axes in zip(names, all_axes, strict=True):
+        for prefix, label, colour in (("", "in training", BLUE), ("target/", "on the target", ORANGE)):
+            axes.plot(*series(history, prefix + name, "train_steps"), ".-", color=colour, label=label, markersize=3)
+        _label_steps(axes, history, edits)
+        axes.set(title=drawable(name))
+    legend_above(figure)
+    return figure
+
+
+def _label_steps(axes: Axes, history: Sequence[Record], edits: Sequence[int]) -> None:
+    """`edits` are the iterations that first trained under changed code."""
+    for iteration in edits:
+        axes.axvline(history[iteration - 1]["metrics"]["train_steps"], color=RED, linestyle=":", label="code changed")
+    axes.set(xlabel="training steps")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
 @as_png

@@ -1,0 +1,85 @@
+"""`rlcore runs`."""
+
+import sys
+import time
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from rlcore.errors import InputError
+from rlcore_flows.commands import terminal
+from rlcore_flows.commands.shared import refuse_given
+
+if TYPE_CHECKING:
+    from rlcore.jobs.inventory import Entry
+
+
+class Status(StrEnum):
+    FINISHED = "finished"
+    FAILED = "failed"
+    INTERRUPTED = "interrupted"
+    RUNNING = "running"
+
+
+def runs(
+    context: typer.Context,
+    folders: Annotated[
+        list[Path] | None, typer.Argument(metavar="[FOLDER]...", help="Where to look. Default: here and below.")
+    ] = None,
+    status: Annotated[Status | None, typer.Option(case_sensitive=False, help="Only those in this state.")] = None,
+    tags: Annotated[
+        list[str] | None, typer.Option("--tag", metavar="KEY[=VALUE]", help="Only those with it. May be repeated.")
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Only those with this in their folder, name or note.")
+    ] = None,
+    older_than: Annotated[float | None, typer.Option(min=0, metavar="DAYS", help="Only those begun earlier.")] = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Delete those listed, here and in MLflow.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+) -> None:
+    """List runs, studies and fits, or remove them."""
+    from rlcore.jobs.inventory import find_entries
+
+    if not remove:
+        refuse_given(context, ("yes",), "without --remove")
+    found = {entry.path.resolve(): entry for folder in folders or [Path()] for entry in find_entries(folder)}
+    entries = [entry for entry in found.values() if entry.matches(status, tags or (), name, older_than)]
+    if not entries:
+        terminal.out.print(f"None of the {len(found)} matches." if found else "There are no runs here.")
+        return
+    terminal.show_table([*map(_row, entries)])
+    if remove:
+        _remove(entries, yes)
+
+
+def _row(entry: "Entry") -> dict[str, str]:
+    cells = {
+        "folder": str(entry.path),
+        "kind": entry.kind,
+        "began": time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.began)),
+        "status": entry.status,
+        "result": entry.result,
+        "tags": ", ".join(entry.labels.tag_texts()),
+        "note": entry.labels.note or "",
+    }
+    return {title: "".join(x if x.isprintable() else " " for x in text) for title, text in cells.items()}
+
+
+def _remove(entries: Sequence["Entry"], is_confirmed: bool) -> None:
+    if busy := [entry for entry in entries if entry.status == Status.RUNNING]:
+        raise InputError(f"{busy[0].path} is running. Stop it, or leave it out with --status. Nothing was removed.")
+    if not is_confirmed:
+        terminal.out.print(f"Remove these {len(entries)}, and their MLflow runs? [y/N] ", end="")
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            terminal.out.print("Nothing was removed. --yes leaves the question out.")
+            raise typer.Exit(1)
+    from rlcore.jobs.removal import remove
+
+    for entry in sorted(entries, key=lambda entry: -len(entry.path.resolve().parts)):  # one may lie in another
+        left, registered = remove(entry)
+        remarks = [f" The folder stays, with your {', '.join(left)}."] * bool(left)
+        remarks += [" MLflow keeps what a registered model came from."] * bool(registered)
+        terminal.out.print(f"Removed {entry.path}.{''.join(remarks)}")

@@ -1,0 +1,59 @@
+"""Failure in terms of the user's own metrics, as in `info/torque/max > 5`."""
+
+import math
+import operator
+import re
+from collections.abc import Collection
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from rlcore.errors import InputError, suggest
+from rlcore.rollout.info_tally import STATISTICS
+from rlcore.rollout.ledger import Episodes
+
+_RELATIONS = {
+    ">": (operator.gt, "above"),
+    ">=": (operator.ge, "at least"),
+    "<": (operator.lt, "below"),
+    "<=": (operator.le, "at most"),
+}
+
+
+class Condition(NamedTuple):
+    metric: str
+    relation: str
+    limit: float
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        try:
+            name, relation, number = re.split(r"\s*([<>]=?)\s*", text.strip())
+            if not (name and math.isfinite(limit := float(number))):
+                raise ValueError
+        except ValueError:
+            raise InputError(
+                f"--fail-if {text}: expected a metric, < or > and a number, as in 'torque/max > 5'."
+            ) from None
+        name = name.removeprefix("info/")
+        if name.rpartition("/")[2] not in STATISTICS or "/" not in name:
+            raise InputError(f"--fail-if {text}: say which of {name}/mean, {name}/max and {name}/last is meant.")
+        return cls(f"info/{name}", relation, limit)
+
+    def __str__(self) -> str:
+        return f"has {self.metric} {_RELATIONS[self.relation][1]} {self.limit:g}"
+
+    def require_among(self, known: Collection[str]) -> None:
+        if self.metric not in known:
+            raise InputError(f"--fail-if: no episode recorded {self.metric}. {suggest(self.metric, known)}")
+
+    def _values(self, episodes: Episodes) -> np.ndarray:
+        return episodes.info.get(self.metric, np.full(len(episodes), math.nan))
+
+    def holds(self, episodes: Episodes) -> np.ndarray:
+        """An episode without the metric does not fail by it."""
+        return np.asarray(_RELATIONS[self.relation][0](self._values(episodes), self.limit))
+
+    def room(self, episodes: Episodes) -> np.ndarray:
+        """How far each is from failing."""
+        return np.asarray((self._values(episodes) - self.limit) * (1 if self.relation[0] == "<" else -1))

@@ -1,0 +1,68 @@
+"""An evaluation's single episodes: a row for each in episodes.csv, and for each step of three in trajectories.csv."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlcore.evaluation.robustness import Evaluator, Row
+from rlcore.rollout.ledger import Episodes
+from rlcore.support.files import write_csv
+from rlcore.support.seeds import stage_rng
+
+MOST_CHANNELS = 64
+MOST_STEPS = 10_000
+
+
+def episode_rows(evaluator: Evaluator, played: Sequence[Episodes]) -> list[Row]:
+    rows: list[Row] = []
+    space = evaluator.context_space
+    for episodes in played:
+        failed = evaluator.failed(episodes)
+        columns: dict[str, list[Any]] = {"seed": evaluator.seeds(len(episodes)).tolist()}
+        for name, parameter, values in zip(space.names, space.parameters, episodes.contexts.T, strict=True):
+            columns[f"value/{name}"] = [parameter.setting(value) for value in values.tolist()]
+        columns |= {"return": episodes.returns.tolist(), "length": episodes.lengths.astype(int).tolist()}
+        columns |= {} if failed is None else {"failed": failed.astype(int).tolist()}
+        for name, values in ({"success": episodes.successes} | episodes.info).items():
+            if not np.isnan(values).all():
+                columns[name] = [None if math.isnan(x) else x for x in values.tolist()]
+        columns |= {"diverged": episodes.diverged.astype(int).tolist()} if episodes.diverged.any() else {}
+        numbered = enumerate(zip(*columns.values(), strict=True), len(rows))
+        rows += [{"episode": number, **dict(zip(columns, cells, strict=True))} for number, cells in numbered]
+    return rows
+
+
+def write_trajectories(evaluator: Evaluator, played: Sequence[Episodes], path: Path) -> None:
+    """The three are played again. With sampled actions or a simulator that does not repeat itself, they differ."""
+    values, returns = (np.concatenate([getattr(x, name) for x in played]) for name in ("contexts", "returns"))
+    seeds, order = np.concatenate([evaluator.seeds(len(x)) for x in played]), returns.argsort(kind="stable")
+    ranks = {int(order[place]): rank for rank, place in (("best", -1), ("median", len(order) // 2), ("worst", 0))}
+    steps = sorted(_steps(evaluator, values[[*ranks]], seeds[[*ranks]]), key=lambda step: step[0])
+    labels = [{"rank": rank, "episode": episode} for episode, rank in ranks.items()]
+    write_csv(path, [labels[place] | step for place, step in steps])
+
+
+def _steps(evaluator: Evaluator, values: np.ndarray, seeds: np.ndarray) -> Iterator[tuple[int, Row]]:
+    rng, count = stage_rng(evaluator.seed, "trajectories"), len(seeds)
+    with evaluator.simulator.collector(count, None, rng, script=(values, seeds)) as collector:
+        width = 0 if collector.spaces.text else min(collector.spaces.observation_columns().shape[1], MOST_CHANNELS)
+        collector.start(count, step_cap=MOST_STEPS)
+        seen, running = collector.view.inputs, collector.running.copy()
+        for number, step in enumerate(
+            collector.play(evaluator.actor, None if evaluator.config.evaluation.greedy else rng)
+        ):
+            for row in running.nonzero()[0].tolist():
+                channels = {
+                    "observation": seen[row, :width] if width else (),
+                    "action": np.ravel(collector.actions[row]),
+                }
+                cells = {
+                    f"{kind}/{i}": float(f"{x:.6g}")
+                    for kind, part in channels.items()
+                    for i, x in enumerate(part[:MOST_CHANNELS])
+                }
+                yield row, {"step": number, "reward": float(step.rewards[row])} | cells
+            seen, running = collector.view.inputs, collector.running.copy()

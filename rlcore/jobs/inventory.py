@@ -1,0 +1,107 @@
+"""What `rlcore runs` lists: the runs, studies and fits under a folder."""
+
+import json
+import os
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rlcore.errors import InputError
+from rlcore.runs.labels import Labels
+from rlcore.support.folder_lock import is_locked
+
+DEPTH = 3
+_MARKS = {"run.json": "config", "study.json": "kind", "fit.json": "written"}
+"""A key that tells each manifest from somebody else's file of that name."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: Path
+    kind: str
+    """`run`, `fit`, or a study's command."""
+    name: str
+    began: float
+    status: str
+    result: str
+    labels: Labels
+
+    def matches(self, status: str | None, tags: Sequence[str], name: str | None, days: float | None) -> bool:
+        """A tag without a value matches any. `name` is looked for in the folder, the config's name and the note."""
+        wanted, own = Labels.typed(None, tags).tags, self.labels.tags
+        return (
+            status in (None, self.status)
+            and all(key in own and value in ("", own[key]) for key, value in wanted.items())
+            and any(
+                (name or "").casefold() in x.casefold() for x in (self.path.name, self.name, self.labels.note or "")
+            )
+            and (days is None or time.time() - self.began > days * 86400)
+        )
+
+
+def find_entries(root: Path) -> list[Entry]:
+    """Oldest first. A study is one entry, and links are not followed."""
+    if not root.is_dir():
+        raise InputError(f"{root} is not a folder.")
+    return sorted(_search(root, DEPTH), key=lambda entry: entry.began)
+
+
+def _search(folder: Path, depth: int) -> Iterator[Entry]:
+    if not os.access(folder, os.R_OK | os.X_OK):
+        return
+    if entry := _read(folder):
+        yield entry
+    if depth and (entry is None or entry.kind in ("run", "fit")):
+        for child in sorted(folder.iterdir()):
+            if child.is_dir() and not child.is_symlink() and not child.name.startswith("."):
+                yield from _search(child, depth - 1)
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    """Empty if it is missing or damaged: one such folder must not hide the others."""
+    try:
+        data = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return data if isinstance(data, dict) else {}
+
+
+def study_runs(study: Path) -> list[Path]:
+    places = "*", "trials/*", "earlier-code/*/*", "earlier-code/*/trials*/*"
+    found = [file.parent for place in places for file in sorted(study.glob(f"{place}/run.json"))]
+    return [path for path in found if path.resolve().is_relative_to(study.resolve())]
+
+
+def _read(folder: Path) -> Entry | None:
+    for file, mark in _MARKS.items():
+        if mark in (manifest := read_object(folder / file)) and "format" in manifest:
+            began = manifest.get("created") or (folder / file).stat().st_mtime
+            describe = {"run.json": _run, "study.json": _study, "fit.json": _fit}[file]
+            kind, name, status, result = describe(folder, manifest)
+            return Entry(
+                folder, kind, name, began, "running" if is_locked(folder) else status, result, Labels.read(folder)
+            )
+    return None
+
+
+def _run(folder: Path, manifest: dict[str, Any]) -> tuple[str, str, str, str]:
+    summary = read_object(folder / "summary.json")
+    status = summary["status"] if summary.get("status") in ("finished", "failed") else "interrupted"
+    achieved = summary.get("target_return")
+    result = f"{summary.get('progress', 0):.0%} done" if achieved is None else f"returns {achieved:.4g}"
+    return "run", str(manifest["config"].get("name", "")), status, result
+
+
+def _study(folder: Path, manifest: dict[str, Any]) -> tuple[str, str, str, str]:
+    runs, results = study_runs(folder), read_object(folder / "results.json")
+    status = "failed" if any("error" in run for run in results.get("runs", ())) else "finished"
+    status = "running" if any(map(is_locked, runs)) else status if results else "interrupted"
+    name = read_object(runs[0] / "run.json").get("config", {}).get("name", "") if runs else ""
+    leader = "".join(f", best {entry['variant']}" for entry in results.get("ranking", ())[:1])
+    return str(manifest["kind"]), str(name), status, f"{len(runs)} runs{leader}"
+
+
+def _fit(folder: Path, manifest: dict[str, Any]) -> tuple[str, str, str, str]:
+    return "fit", "", "finished", f"{len(manifest.get('parameters', ()))} parameters"

@@ -1,0 +1,43 @@
+"""An `InfoTally`'s running totals, kept on a tensor simulator's device."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlcore.rollout.info_tally import BLANK, COUNT, HIGHEST, LAST, SUM, InfoTally
+
+
+class DeviceInfo:
+    def __init__(self, tally: InfoTally, longest: int, device: torch.device) -> None:
+        self._tally, self._blank = tally, torch.tensor(BLANK, dtype=torch.float64, device=device)
+        self._totals = torch.tensor(tally.totals, device=device)
+        self._log = self._blank.repeat(longest, *self._totals.shape[:2], 1)
+
+    def add(self, info: Mapping[str, Tensor], time: Tensor, ended: Tensor) -> None:
+        self._tally.places(info)
+        if not (names := self._tally.names):
+            return
+        if new := len(names) - self._totals.shape[1]:  # at the first step, and so before a graph is captured
+            self._totals, self._log = (
+                torch.cat([x, self._blank.expand(*x.shape[:-2], new, -1)], dim=-2) for x in (self._totals, self._log)
+            )
+        totals, absent = self._totals, torch.full_like(ended, torch.nan, dtype=torch.float64)
+        values = torch.stack([info.get(name, absent) for name in names], dim=1)
+        present = values.isfinite()
+        totals[..., SUM] += values.masked_fill(~present, 0)
+        totals[..., COUNT] += present
+        totals[..., HIGHEST] = torch.maximum(totals[..., HIGHEST], values.masked_fill(~present, -torch.inf))
+        totals[..., LAST] = torch.where(present, values, totals[..., LAST])
+        self._log.index_copy_(0, time, totals[None])
+        totals.copy_(torch.where(ended[:, None, None], self._blank, totals))
+
+    def record(self, numbers: np.ndarray, where: Tensor) -> None:
+        """The episodes that ended at these (time, row)."""
+        if self._tally.names:
+            self._tally.record(numbers, self._log[where[:, 0], where[:, 1]].cpu().numpy())
+
+    def close(self) -> None:
+        if self._tally.names:
+            self._tally.totals[:] = self._totals.cpu().numpy()

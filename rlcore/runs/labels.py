@@ -1,0 +1,62 @@
+"""What a user says of a run or a study, to find it again: a note and tags."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Self
+
+from rlcore.errors import InputError
+from rlcore.support.files import write_json
+
+FILE = "labels.json"
+RESERVED = ("mlflow.", "prefect.", "rlcore.", "changed.")
+LONGEST_NOTE, LONGEST_KEY = 5000, 200
+
+
+@dataclass(frozen=True)
+class Labels:
+    note: str | None = None
+    tags: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def typed(cls, note: str | None, tags: Iterable[str] | None) -> Self:
+        """Each tag is `key=value`, or a word alone."""
+        pairs = {key.strip(): value.strip() for key, _, value in (tag.partition("=") for tag in tags or ())}
+        for key in pairs:
+            if not 0 < len(key) <= LONGEST_KEY or key.startswith(RESERVED):
+                raise InputError(
+                    f"--tag: expected a word or key=value, where the key has 1 to {LONGEST_KEY} characters and does "
+                    f"not begin with {', '.join(RESERVED)}"
+                )
+        if max(map(len, [note or "", *pairs.values()])) > LONGEST_NOTE:
+            raise InputError(f"--note and --tag take at most {LONGEST_NOTE:,} characters.")
+        return cls(note, pairs)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        if not (folder / FILE).exists():
+            return cls()
+        try:
+            data = json.loads((folder / FILE).read_bytes())
+            note, tags = data.get("note"), {key: str(value) for key, value in data.get("tags", {}).items()}
+        except (ValueError, AttributeError) as error:
+            raise InputError(f'{folder / FILE} must be JSON, as in {{"note": "...", "tags": {{}}}}.') from error
+        return cls(None if note is None else str(note), tags)
+
+    def add_to(self, folder: Path) -> None:
+        """A note replaces the earlier one."""
+        if self.note is not None or self.tags:
+            earlier = self.read(folder)
+            note = earlier.note if self.note is None else self.note
+            write_json(folder / FILE, asdict(Labels(note, earlier.tags | self.tags)))
+
+    def for_mlflow(self) -> dict[str, str]:
+        return self.tags | ({} if self.note is None else {"mlflow.note.content": self.note})
+
+    def tag_texts(self) -> list[str]:
+        return [f"{key}={value}" if value else key for key, value in self.tags.items()]
+
+
+def own_tags(tags: Mapping[str, str] | None) -> dict[str, str]:
+    return {key: str(value) for key, value in (tags or {}).items() if not key.startswith(RESERVED)}

@@ -1,0 +1,206 @@
+"""Finding the user's own modules and model files from a config, by reading them and without running them."""
+
+import ast
+import importlib.util
+import os
+import re
+import sysconfig
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+
+import gymnasium
+
+from rlcore.config import RunConfig
+from rlcore.errors import InputError
+from rlcore.support.own_modules import make_importable
+
+MAX_FILES = 5000
+XML_SUFFIXES = (".xml", ".mjcf", ".urdf", ".sdf")
+# Not .csv or .txt, which an environment is as likely to write.
+DATA_SUFFIXES = (
+    *(*XML_SUFFIXES, ".usd", ".usda", ".stl", ".obj", ".yaml", ".yml", ".toml", ".json"),
+    *(".npy", ".npz", ".mat", ".pt", ".pth", ".onnx", ".safetensors"),
+)
+_OURS = ("rlcore", "rlcore_tasks", "rlcore_flows", "__main__")
+_REFERENCE = re.compile(r"([A-Za-z_][\w.]*):[A-Za-z_][\w./-]*")
+
+
+@dataclass
+class OwnFiles:
+    """Each by its path from the folder that its module is imported from, or from the config's."""
+
+    paths: dict[str, Path] = field(default_factory=dict)
+    modules: dict[str, Path] = field(default_factory=dict)
+    arguments: dict[str, str] = field(default_factory=dict)
+    """The texts in the environment's arguments that name one of the files."""
+    libraries: set[str] = field(default_factory=set)
+    """The other top-level modules that they import."""
+
+
+def find_own_files(config: RunConfig) -> OwnFiles:
+    make_importable(config.folder)
+    search, folder = _Search(), Path(config.folder)
+    sections = config.model_dump(mode="json", include={"env", "curriculum", "learner", "reward"})
+    entry_point = getattr(gymnasium.registry.get(config.env.id), "entry_point", None)
+    setters = [parameter.setter for parameter in config.parameters.values()]
+    for text in _texts([sections, setters, entry_point]):
+        if reference := _REFERENCE.fullmatch(text):
+            search.add_module(reference[1])
+    if callable(entry_point):
+        search.add_module(entry_point.__module__)
+    for text in _texts([config.env.kwargs, *(wrapper.kwargs for wrapper in config.env.wrappers)]):
+        for root in (folder,) if Path(text).is_absolute() else (Path.cwd(), folder):
+            if text.lower().endswith(DATA_SUFFIXES) and (name := search.add_file(root / text, root)):
+                search.found.arguments[text] = name
+                break
+    for pattern in config.own_files:
+        matched = _matches(folder, pattern.removeprefix("!"))
+        if pattern.startswith("!"):
+            search.found.paths = {name: x for name, x in search.found.paths.items() if x not in matched}
+        else:
+            for path in matched:
+                search.add_file(path, folder)
+    return search.found
+
+
+def unmatched_patterns(config: RunConfig) -> list[str]:
+    return [x for x in config.own_files if not (x.startswith("!") or _matches(Path(config.folder), x))]
+
+
+def _texts(data: Any) -> Iterator[str]:
+    if isinstance(data, str):
+        yield data
+    elif isinstance(data, Mapping | list | tuple):
+        for item in data.values() if isinstance(data, Mapping) else data:
+            yield from _texts(item)
+
+
+def _matches(folder: Path, pattern: str) -> list[Path]:
+    """A folder stands for all that is in it."""
+    whole = Path(os.path.normpath(folder / pattern))
+    found = sorted(Path(whole.anchor).glob(str(whole.relative_to(whole.anchor))))
+    inside = [path for each in found for path in (sorted(each.rglob("*")) if each.is_dir() else [each])]
+    return [path for path in inside if "__pycache__" not in path.parts]
+
+
+def is_installed(path: Path) -> bool:
+    return bool({"site-packages", "dist-packages"} & {*path.parts}) or path.is_relative_to(sysconfig.get_path("stdlib"))
+
+
+class _Search:
+    def __init__(self) -> None:
+        self.found, self._tried = OwnFiles(), set[str]()
+
+    def add_file(self, path: Path, root: Path) -> str | None:
+        path = Path(os.path.normpath(path))
+        if not os.path.isfile(path) or is_installed(path):  # noqa: PTH113 - Path.is_file raises on a long string
+            return None
+        if (name := os.path.relpath(path, root)) not in self.found.paths:
+            if len(self.found.paths) >= MAX_FILES:
+                raise InputError(f"own_files: the run would record more than the limit of {MAX_FILES:,} files.")
+            self.found.paths[name] = path
+            for part in _named_in_model(path) if path.suffix.lower() in XML_SUFFIXES else ():
+                self.add_file(part, root)
+        return name
+
+    def add_module(self, name: str) -> None:
+        waiting = [name]
+        while waiting:
+            parts = waiting.pop().split(".")
+            for module in (".".join(parts[: depth + 1]) for depth in range(len(parts))):
+                if module not in self._tried and parts[0] not in _OURS:
+                    self._tried.add(module)
+                    waiting += self._read_module(module)
+
+    def _read_module(self, module: str) -> list[str]:
+        """Gives the modules that it names."""
+        if (path := _source(module)) is None:
+            self.found.libraries.add(module.partition(".")[0])
+            return []
+        is_package = path.name.startswith("__init__.")
+        root, self.found.modules[module] = path.parents[module.count(".") + is_package], path
+        self.add_file(path, root)
+        status = path.stat()
+        named = _read_source(path, module if is_package else module.rpartition(".")[0], status.st_mtime_ns)
+        for pattern in named.files:
+            bases = path.parent, *(path.parent / folder for folder in named.folders), root, path.parent.parent
+            for base in bases:
+                candidates = _matches(base, pattern) if "*" in pattern else [base / pattern]
+                if sum(self.add_file(candidate, root) for candidate in candidates):
+                    break
+        return named.modules
+
+
+def _source(module: str) -> Path | None:
+    """None unless it is the user's own. `importlib.util.find_spec` would run a submodule's packages."""
+    top, *rest = module.split(".")
+    with suppress(ImportError, ValueError):
+        spec = importlib.util.find_spec(top)
+        for name in rest:
+            places = spec and spec.submodule_search_locations
+            spec = (
+                PathFinder.find_spec(name, list(places))
+                if places and not is_installed(Path(next(iter(places))))
+                else None
+            )
+        if spec and spec.has_location and spec.origin and Path(spec.origin).is_file():
+            return None if is_installed(Path(spec.origin)) else Path(spec.origin)
+    return None
+
+
+class _Named(NamedTuple):
+    modules: list[str]
+    files: list[str]
+    """What an f-string fills in is a `*`."""
+    folders: list[str]
+
+
+@lru_cache(maxsize=MAX_FILES)
+def _read_source(path: Path, package: str, _modified: int) -> _Named:
+    modules, texts = [], set()
+    with suppress(SyntaxError, ValueError, ImportError):  # importing it will say what is wrong
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                modules += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+                source = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                modules += [f"{source}.{alias.name}" for alias in node.names]
+            elif isinstance(node, ast.JoinedStr):
+                parts = (str(x.value) if isinstance(x, ast.Constant) else "*" for x in node.values)
+                texts.add(re.sub(r"\*+", "*", "".join(parts)).removeprefix("*/"))
+            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+                texts.add(node.value)
+    short = sorted(text for text in texts if len(text) < 200 and "\0" not in text)
+    modules += [reference[1] for text in short if (reference := _REFERENCE.fullmatch(text))]
+    files = [
+        spelling
+        for text in short
+        if text.lower().endswith(XML_SUFFIXES if "*" in text else DATA_SUFFIXES)
+        for spelling in ([text] if "*" in text else dict.fromkeys((text, text.lstrip("/"))))
+        if "**" not in spelling
+    ]
+    return _Named(
+        modules, files, [x for x in short if re.fullmatch(r"[\w./-]{1,200}", x) and (path.parent / x).is_dir()]
+    )
+
+
+def _named_in_model(path: Path) -> list[Path]:
+    """Includes, meshes and textures. An included file's own are relative to the file that includes it."""
+    found, folders, waiting = [], [path.parent], [path]
+    for file in waiting:
+        with suppress(ElementTree.ParseError, OSError):
+            for element in ElementTree.parse(file).iter():
+                for key, text in element.attrib.items():
+                    if key in ("assetdir", "meshdir", "texturedir"):
+                        folders.append(path.parent / text)
+                    elif key.startswith("file"):
+                        found.append((file.parent, text))
+                        included = Path(os.path.normpath(path.parent / text))
+                        waiting += [included] * (element.tag == "include" and included not in waiting)
+    return [folder / text for beside, text in found for folder in (*folders, beside)]
