@@ -132,7 +132,7 @@ class _Search:
             bases = path.parent, *(path.parent / folder for folder in named.folders), root, path.parent.parent
             for base in bases:
                 candidates = _matches(base, pattern) if "*" in pattern else [base / pattern]
-                if sum(self.add_file(candidate, root) for candidate in candidates):
+                if [candidate for candidate in candidates if self.add_file(candidate, root)]:
                     break
         return named.modules
 

@@ -73,9 +73,8 @@ def against_earlier_code(study: Study, trials: Sequence[Trial], results: Mapping
         earlier.setdefault(trial.variant, []).extend(result)
         changed.update(files)
     place = f"{FOLDER}/{shelf.name}"
-    verdict.append(
-        f"{listed(sorted(changed) or ['The code'])} changed. The runs from before do not count, and are kept in {place}."
-    )
+    what = listed(sorted(changed) or ["The code"])
+    verdict.append(f"{what} changed. The runs from before do not count, and are kept in {place}.")
     gaps = {variant: _differences(results[variant], then) for variant, then in earlier.items() if variant in results}
     said = [x for variant, gap in gaps.items() for x in difference_sentence(f"With {variant} since that change", gap)]
     rows = [row for variant, gap in gaps.items() for row in difference_rows(gap, variant=variant)]

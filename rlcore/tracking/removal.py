@@ -10,7 +10,7 @@ from rlcore.tracking.store import PATIENCE_SECONDS, Store, is_silent, tracking_u
 
 
 def delete_runs(keys: Sequence[str]) -> int:
-    """Those whose ids begin with any of `keys`. Gives how many stay, because `mlflow gc` would take a registered model."""
+    """Those whose ids begin with any of `keys`. Gives how many stay for a registered model's sake."""
     if not (keys := [key for key in keys if re.fullmatch("[0-9a-f]{16,}", key)]):
         return 0
     kept = 0

@@ -1,0 +1,1 @@
+"""Listing and removing runs, studies and fits."""
