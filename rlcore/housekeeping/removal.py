@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rlcore.fitting.fit import checksum
-from rlcore.jobs.fits import fit_key
 from rlcore.housekeeping.inventory import Entry, read_object, study_runs
+from rlcore.jobs.fits import fit_key
 from rlcore.runs.folder import OWN_NAMES, RunFolder
 from rlcore.runs.identity import is_unclaimed_copy
 from rlcore.studies.earlier_code import FOLDER, RESULTS
