@@ -119,7 +119,9 @@ def train(job: Job, start: Path | None, budget: Budget) -> Attempt:
     rng, metrics, out_of_steps = job.rng("train"), {}, False
     finishes = _particle_source(job.config) in ("training", "both")
     carries = job.config.carry_episodes and not finishes
-    left = under_prefix(EPISODES, read_tensors(start)[0]) if carries and start else {}
+    # Episodes that began under other code would add its rewards to these.
+    is_same_code = job.iteration not in (version.iteration for version in job.folder.code.versions())
+    left = under_prefix(EPISODES, read_tensors(start)[0]) if carries and start and is_same_code else {}
     with _collecting(job, job.config.learner.envs, "train", carries, UnderWay(**left) if left else None) as collector:
         try:
             metrics = {f"learner/{name}": float(x) for name, x in learner.train(collector, budget, rng).items()}

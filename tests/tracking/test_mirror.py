@@ -69,7 +69,7 @@ def test_a_restored_backup_that_goes_another_way_supersedes_the_run(changes):
     assert resume(changes)["mlflow_run_id"] != discarded["mlflow_run_id"]
     assert_equal_to_folder("run")
     old = Store().client.get_run(discarded["mlflow_run_id"])
-    assert (old.info.status, old.info.run_name) == ("FINISHED", "uniform-ppo-seed0 (superseded)")
+    assert (old.info.status, old.info.run_name) == ("FINISHED", f"{mlflow_run('run').info.run_name} (superseded)")
     assert (old.data.metrics["final/target_return"], old.data.tags["changed.iterations"]) == (
         discarded["target_return"],
         "3",

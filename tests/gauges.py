@@ -1,0 +1,106 @@
+"""One task on every backend. Its `height` is `gain` times 1, 4, 2 and 3, over an episode's four steps."""
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from vectors import Drift
+
+from rlcore.envs import CompiledTask, Robot, TensorSimulator, TensorStep
+
+HEIGHTS = np.array([0.0, 1, 4, 2, 3])
+SEEN, ACTIONS = Box(0, 4, (1,)), Box(-1, 1, (1,))
+
+
+class Gauge(gymnasium.Env):
+    observation_space, action_space = SEEN, ACTIONS
+
+    def __init__(self, extra=None):
+        self.gain, self.extra = 1.0, extra or (lambda count: {})
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.count = 0
+        return np.zeros(1, np.float32), {"height": 99}
+
+    def step(self, action):
+        self.count += 1
+        info = {"height": self.gain * HEIGHTS[self.count]} | self.extra(self.count)
+        return np.float32([self.count]), self.gain, False, self.count == 4, info
+
+
+def odd_gauge():
+    return Gauge(
+        lambda count: (
+            {"force": {"left": np.float32(count)}, "touching": count > 3, "name": "arm", "pose": np.ones(3), 7: 1}
+            | {"lost": np.nan if count == 4 else count, "Öl, total": np.array([2])}
+            | ({"at_the_end": 5} if count == 4 else {})
+        )
+    )
+
+
+class Gauges(Drift):
+    def __init__(self, num_envs, mode):
+        super().__init__(num_envs, mode)
+        self.gain = np.ones(num_envs)
+
+    def step(self, actions):
+        before = np.where(self.state["done"], 0, self.state["x"])
+        seen, _, ended, truncated, info = super().step(np.full_like(actions, 1.5))  # 2.5 a step, up to 10
+        height = {"height": self.gain * HEIGHTS[np.rint(before / 2.5).astype(int) + 1]}
+        if "final_info" in info:
+            info = (
+                info | {"final_info": height | {"_height": ended}, "_final_info": ended} | height | {"_height": ~ended}
+            )
+        return seen, self.gain * np.ones(self.num_envs), ended, truncated, height | info
+
+
+class CompiledGauge(CompiledTask):
+    nominal, info_names = {"gain": 1.0}, ("height",)
+    state_size, max_episode_steps, observation_space, action_space = 1, 4, SEEN, ACTIONS
+
+    @staticmethod
+    def step(state, action, p, random):
+        state[0] += 1
+        return p.gain, False
+
+    @staticmethod
+    def info(state, action, p, metrics):
+        metrics[0] = p.gain * HEIGHTS[int(state[0])]
+
+
+class TensorGauges(TensorSimulator):
+    nominal, max_episode_steps = {"gain": 1.0}, 4
+    observation_space, action_space = SEEN, ACTIONS
+
+    def __init__(self, size, device):
+        super().__init__(size, device)
+        self.count = torch.zeros(size, 1)
+
+    def reset(self, mask, random):
+        return self.count.masked_fill_(mask[:, None], 0)
+
+    def step(self, actions, random):
+        self.count.add_(1).clamp_(max=4)
+        gain = self.parameters["gain"]
+        return TensorStep(
+            self.count, gain.clone(), info={"height": gain * torch.tensor(HEIGHTS)[self.count[:, 0].long()]}
+        )
+
+
+class RobotGauge(Robot):
+    """Its gain is 1."""
+
+    substeps, max_episode_steps = 1, 4
+
+    def __init__(self, xml):
+        self.xml = xml
+
+    def reward(self, actions):
+        return self.sim.qpos[:, 0]
+
+    def observe(self):
+        return np.hstack([self.sim.qpos, self.sim.qvel])
+
+    def info(self):
+        return {"height": HEIGHTS[np.rint(self.sim.time / self.dt).astype(int).reshape(-1).clip(max=4)]}
