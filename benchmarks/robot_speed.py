@@ -6,18 +6,22 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 import gymnasium
 import mujoco.batch
 import numpy as np
 from common import markdown
+from scipy.stats import bootstrap
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 import rlcore
 from rlcore.checks.check import resolve
+from rlcore.learners import Budget
 from rlcore.runs.folder import RunFolder
 from rlcore.support.threads import cores, limited_threads
 
@@ -99,6 +103,36 @@ def sampling_and_bare(folder: RunFolder) -> np.ndarray:
                 collector.step(actions)
             speeds.append((ours, count * rows / seconds))
     return np.array(speeds)
+
+
+def measure_metrics() -> str:
+    """Iterations with and without take turns, from the same weights and seed, so that they do the same physics."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = RunFolder(rlcore.run(CONFIG, Path(scratch, "run"), max_steps=STEPS, iterations=2, track=False).folder)
+        config, ratios = folder.read_config(), []
+
+        def seconds(records: bool, seed: int) -> float:
+            learner, rng = folder.learner(config, folder.journal.policy()), np.random.default_rng(seed)
+            with (
+                nullcontext() if records else mock.patch("rlcore.envs.backends.mujoco_batch.info_of", lambda _: {}),
+                simulator.collector(config.learner.envs, simulator.context_space.draw_target, rng) as collector,
+            ):
+                started = time.perf_counter()
+                learner.train(collector, Budget(config.steps_per_iteration), rng)
+                names[records] = collector.episodes().info_means()
+                return time.perf_counter() - started
+
+        names: dict[bool, dict] = {}
+        with limited_threads(1), config.simulator() as simulator:
+            for seed in range(ROUNDS):
+                taken = {records: seconds(records, seed) for records in (seed % 2 == 0, seed % 2 == 1)}
+                ratios.append(taken[True] / taken[False] - 1)
+    assert not names[False]
+    low, high = bootstrap((ratios,), np.median, method="percentile", rng=0).confidence_interval
+    return (
+        f"Recording Hopper's {len(names[True]) // 3} metrics adds a median of {np.median(ratios):.1%} to an "
+        f"iteration's training, with a 95% interval of {low:.1%} to {high:.1%}."
+    )
 
 
 def measure(envpool_python: str) -> str:

@@ -13,6 +13,7 @@ SPEED = {
     "sb3": ("ppo_speed", "measure_cheap"),
     "rejax": ("ppo_speed", "measure_rejax", os.environ.get("REJAX_PYTHON", ".venv-rejax/bin/python")),
     "hopper": ("robot_speed", "measure", os.environ.get("ENVPOOL_PYTHON", ".venv-envpool/bin/python")),
+    "metrics": ("robot_speed", "measure_metrics"),
     "recurrent": ("memory", "measure_speed"),
     "solver": ("solver", "measure"),
     "overhead": ("commands", "measure_overhead"),

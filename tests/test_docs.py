@@ -29,6 +29,7 @@ EXTRA = {
     "rewards fit": ["--updates", "200", "--episodes", "50"],
     "compare": [*SHORT, "--seeds", "1"],
     "sweep": [*SHORT, "--seeds", "1"],
+    "tune": [*SHORT, "--seeds", "1", "--trials", "2"],
 }
 
 
@@ -56,7 +57,7 @@ def test_examples_run(page):
             extra = EXTRA.get(" ".join(words[: 1 + (words[0] == "rewards")]), [])
             if language == "text":  # runs for ever, so it is only parsed; test_operations.py runs its like
                 typer.main.get_command(app).commands[words[0]].make_context(words[0], words[1:])
-            elif words[0] in ("compare", "sweep"):
+            elif words[0] in ("compare", "sweep", "tune"):
                 command(*words, *extra)
             else:
                 result = cli(*words, *extra)

@@ -56,7 +56,7 @@ learner: {rollout_steps: 500, hidden: [16]}
 steps_per_iteration: 2000
 max_steps: 8000
 """
-COMPARE = "compare", "lab/wrist.yaml", "--curricula", "auto", "--seeds", 3, "--out", "runs/study", "--workers", 1
+COMPARE = "compare", "lab/wrist.yaml", "--curricula", "auto,target", "--seeds", 3, "--out", "runs/study"
 
 
 def penalise(weight):
@@ -116,7 +116,7 @@ def test_each_change_of_code_is_named_where_it_matters(tmp_path):
 
     said = command(*COMPARE)
     assert "wrist_rewards.py changed" in said
-    assert "3 of 3 runs to do" in said
+    assert "6 of 6 runs to do" in said
     (shelf,) = Path("runs/study/earlier-code").iterdir()
     assert json.loads((shelf / "results.json").read_text()) == before
     assert interval_of_torque("runs/study/report.html")[1] < 0

@@ -14,16 +14,16 @@ SHORT = {"curriculum": "target", "iterations": 2, "steps_per_iteration": 196}
 BACKENDS = {
     "gymnasium": {"env": {"id": "gauges:Gauge"}},
     "workers": {"env": {"id": "gauges:Gauge", "workers": 2}},
-    "compiled": {"env": {"id": "gauges:CompiledGauge"}},
-    "compiled, one by one": {"env": {"id": "gauges:CompiledGauge", "compiled": False}},
-    "torch": {"env": {"id": "gauges:TensorGauges"}},
+    "compiled": {"env": {"id": "batched_gauges:CompiledGauge"}},
+    "compiled, one by one": {"env": {"id": "batched_gauges:CompiledGauge", "compiled": False}},
+    "torch": {"env": {"id": "batched_gauges:TensorGauges"}},
     **{
         mode: {"env": {"id": "gauges:Gauges", "kwargs": {"mode": mode}}}
         for mode in ("NextStep", "SameStep", "Disabled")
     },
     **{
         f"robot on {backend}": {
-            "env": {"id": "gauges:RobotGauge", "kwargs": {"xml": "rod.xml"}, "backend": backend},
+            "env": {"id": "batched_gauges:RobotGauge", "kwargs": {"xml": "rod.xml"}, "backend": backend},
             "parameters": {"body.rod.mass": {"range": [1, 2]}},
         }
         for backend in ("mujoco", "gymnasium")
