@@ -9,6 +9,9 @@ import numpy as np
 Info = Mapping[str, np.ndarray]
 """One step's metrics by name, each with a number for every row, or NaN where a row has none."""
 
+LARGEST = 1e30
+"""What infinity counts as, so that it exceeds any limit and can still be averaged."""
+
 # `episode` is that of RecordEpisodeStatistics, and holds a time.
 _RESERVED = frozenset(
     {"is_success", "success", "action_mask", "episode", "TimeLimit.truncated", "terminal_observation"}
@@ -19,7 +22,7 @@ _RESERVED = frozenset(
 def entries(info: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any, Any]]:
     """(name, value, a vector environment's mask of the rows that have it). Nested keys are joined by a dot."""
     for key, value in info.items():
-        if key in _RESERVED or str(key).startswith("_"):
+        if (key in _RESERVED and not prefix) or str(key).startswith("_"):
             continue
         if isinstance(value, Mapping):
             yield from entries(value, f"{prefix}{key}.")
@@ -37,7 +40,7 @@ def note_row(columns: dict[str, np.ndarray], info: Mapping[Any, Any], row: int, 
                 continue
         if name not in columns:
             columns[name] = np.full(size, math.nan)
-        columns[name][row] = value if abs(value) < 1e308 else math.nan  # Python's integers have no limit
+        columns[name][row] = min(max(value, -LARGEST), LARGEST)  # Python's integers have no limit
 
 
 def of_vector(info: Mapping[Any, Any], size: int) -> dict[str, np.ndarray]:

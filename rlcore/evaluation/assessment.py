@@ -60,7 +60,9 @@ def assess_policy(
         sets = [np.tile(values, (count, 1)) for values in exact] or [evaluator.target_values(count)]
         played = [evaluator.play(values, evaluator.seeds(count)) for values in sets]
         for condition in evaluator.conditions:
-            condition.require_among([name for episodes in played for name in episodes.info])
+            condition.require_among(
+                [name for episodes in played for name in episodes.info], evaluator.config.metrics or ()
+            )
         failed = list(map(evaluator.failed, played))
         if failed[0] is None and (request.search or request.require_success):
             raise InputError(

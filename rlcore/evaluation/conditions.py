@@ -36,6 +36,8 @@ class Condition(NamedTuple):
                 f"--fail-if {text}: expected a metric, < or > and a number, as in 'torque/max > 5'."
             ) from None
         name = name.removeprefix("info/")
+        if name.endswith("/min"):
+            raise InputError(f"--fail-if {text}: no minimum is recorded. Put the negative in `info`, and use its /max.")
         if name.rpartition("/")[2] not in STATISTICS or "/" not in name:
             raise InputError(f"--fail-if {text}: say which of {name}/mean, {name}/max and {name}/last is meant.")
         return cls(f"info/{name}", relation, limit)
@@ -43,9 +45,14 @@ class Condition(NamedTuple):
     def __str__(self) -> str:
         return f"has {self.metric} {_RELATIONS[self.relation][1]} {self.limit:g}"
 
-    def require_among(self, known: Collection[str]) -> None:
-        if self.metric not in known:
-            raise InputError(f"--fail-if: no episode recorded {self.metric}. {suggest(self.metric, known)}")
+    def require_among(self, recorded: Collection[str], declared: Collection[str]) -> None:
+        """A slip would let every episode pass. One that only failures report can be `declared` in the config."""
+        name = self.metric.removeprefix("info/").rpartition("/")[0]
+        if not (self.metric in recorded or {name, self.metric} & {*declared}):
+            raise InputError(
+                f"--fail-if: no episode recorded {self.metric}. If only a few would, list {name} under `metrics:`. "
+                f"{suggest(self.metric, recorded)}"
+            )
 
     def _values(self, episodes: Episodes) -> np.ndarray:
         return episodes.info.get(self.metric, np.full(len(episodes), math.nan))

@@ -1,7 +1,9 @@
 """What `rlcore runs` lists: the runs, studies and fits under a folder."""
 
 import json
+import logging
 import os
+import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +15,7 @@ from rlcore.runs.labels import Labels
 from rlcore.support.folder_lock import is_locked
 
 DEPTH = 3
-_MARKS = {"run.json": "config", "study.json": "kind", "fit.json": "written"}
+MARKS = {"run.json": "config", "study.json": "kind", "fit.json": "written"}
 """A key that tells each manifest from somebody else's file of that name."""
 
 
@@ -49,14 +51,19 @@ def find_entries(root: Path) -> list[Entry]:
 
 
 def _search(folder: Path, depth: int) -> Iterator[Entry]:
-    if not os.access(folder, os.R_OK | os.X_OK):
+    # MLflow's models and artifacts hold parts of runs.
+    if not os.access(folder, os.R_OK | os.X_OK) or (folder / "MLmodel").exists() or _is_artifact_store(folder):
         return
     if entry := _read(folder):
         yield entry
-    if depth and (entry is None or entry.kind in ("run", "fit")):
-        for child in sorted(folder.iterdir()):
-            if child.is_dir() and not child.is_symlink() and not child.name.startswith("."):
-                yield from _search(child, depth - 1)
+    members = set(study_runs(folder)) if entry and entry.kind not in ("run", "fit") else set()
+    for child in sorted(folder.iterdir()) if depth else ():
+        if child.is_dir() and not (child.is_symlink() or child.name.startswith(".") or child in members):
+            yield from (found for found in _search(child, depth - 1) if found.path not in members)
+
+
+def _is_artifact_store(folder: Path) -> bool:
+    return folder.name == "artifacts" and re.fullmatch("[0-9a-f]{32}", folder.resolve().parent.name) is not None
 
 
 def read_object(path: Path) -> dict[str, Any]:
@@ -71,18 +78,27 @@ def read_object(path: Path) -> dict[str, Any]:
 def study_runs(study: Path) -> list[Path]:
     places = "*", "trials/*", "earlier-code/*/*", "earlier-code/*/trials*/*"
     found = [file.parent for place in places for file in sorted(study.glob(f"{place}/run.json"))]
-    return [path for path in found if path.resolve().is_relative_to(study.resolve())]
+    return [
+        path
+        for path in found
+        if path.resolve() == study.resolve() / path.relative_to(study)
+        # A study of version 0.1.0 did not mark its runs, but tested each.
+        and ("variant" in read_object(path / "run.json") or (path / "held-out.json").exists())
+    ]
 
 
 def _read(folder: Path) -> Entry | None:
-    for file, mark in _MARKS.items():
+    for file, mark in MARKS.items():
         if mark in (manifest := read_object(folder / file)) and "format" in manifest:
             began = manifest.get("created") or (folder / file).stat().st_mtime
             describe = {"run.json": _run, "study.json": _study, "fit.json": _fit}[file]
             kind, name, status, result = describe(folder, manifest)
-            return Entry(
-                folder, kind, name, began, "running" if is_locked(folder) else status, result, Labels.read(folder)
-            )
+            try:
+                labels = Labels.read(folder)
+            except InputError as error:
+                logging.getLogger("rlcore").warning("%s", error)
+                labels = Labels()
+            return Entry(folder, kind, name, began, "running" if is_locked(folder) else status, result, labels)
     return None
 
 

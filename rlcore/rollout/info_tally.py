@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from rlcore.envs.info import Info
+from rlcore.envs.info import LARGEST, Info
 from rlcore.support.jit import kernel
 
 MAX_METRICS = 32
@@ -22,7 +22,8 @@ BLANK = (0.0, 0.0, -math.inf, 0.0)
 def matches(name: str, pattern: str) -> bool:
     """A pattern may be written as the metric is logged, with `info/` before it and a statistic after."""
     stem, _, statistic = (pattern := pattern.removeprefix("info/")).rpartition("/")
-    return name == pattern or fnmatchcase(name, stem if statistic in STATISTICS and stem else pattern)
+    stem = stem if statistic in STATISTICS and stem else pattern
+    return name in (pattern, stem) or name.startswith(f"{stem}.") or fnmatchcase(name, stem)
 
 
 @cache
@@ -36,8 +37,8 @@ def _warn_of_too_many() -> None:
 def add_step(running: np.ndarray, values: np.ndarray, places: np.ndarray, totals: np.ndarray) -> None:
     for row in range(len(running)):
         for column, place in enumerate(places):
-            value = values[row, column]
-            if running[row] and place >= 0 and math.isfinite(value):
+            if running[row] and place >= 0 and not math.isnan(values[row, column]):
+                value = min(max(values[row, column], -LARGEST), LARGEST)
                 totals[row, place, SUM] += value
                 totals[row, place, COUNT] += 1
                 totals[row, place, HIGHEST] = max(totals[row, place, HIGHEST], value)

@@ -11,6 +11,7 @@ from rlcore.config import RunConfig
 from rlcore.errors import InputError
 from rlcore.runs.code import Change
 from rlcore.runs.folder import RunFolder, saved_code_in_use
+from rlcore.runs.source_names import read_source
 from rlcore.runs.survey import file_hash, listed, survey
 from rlcore.support.own_modules import imported_first
 
@@ -41,6 +42,14 @@ def _saved_code(folder: RunFolder) -> Iterator[None]:
     if wrong := [name for name, copy in copies.items() if not copy.is_file() or file_hash(copy) != version.files[name]]:
         cure = "was too large to keep" if wrong[0] in version.not_copied else "is missing, or has been edited"
         raise InputError(f"--saved-code: the run's copy of {wrong[0]} {cure}. Put the original at {copies[wrong[0]]}.")
+    for module in (copy for copy in copies.values() if copy.suffix == ".py"):
+        for path in map(Path, read_source(module, "").opened):
+            kept = [name for name in copies if Path(name).name == path.name]
+            if kept and not (path.is_file() and file_hash(path) in (version.files[name] for name in kept)):
+                raise InputError(
+                    f"--saved-code: {module.name} opens {path.resolve()}, which is missing or differs from the run's "
+                    f"copy. Put {copies[kept[0]]} there."
+                )
     saved_code_in_use[folder.path] = (
         root,
         {text: str(copies[x]) for text, x in version.arguments.items() if x in copies},
@@ -55,7 +64,7 @@ def _saved_code(folder: RunFolder) -> Iterator[None]:
 def _missing_module(folder: RunFolder, error: BaseException | None) -> str | None:
     """One of the user's own, that `error` came of."""
     while error and not (isinstance(error, ModuleNotFoundError) and error.name):
-        error = error.__cause__
+        error = error.__cause__ or error.__context__
     if not isinstance(error, ModuleNotFoundError):
         return None
     name, version = str(error.name).partition(".")[0], folder.code.newest()

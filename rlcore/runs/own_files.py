@@ -1,34 +1,30 @@
 """Finding the user's own modules and model files from a config, by reading them and without running them."""
 
-import ast
 import importlib.util
 import os
-import re
 import sysconfig
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from xml.etree import ElementTree
 
 import gymnasium
 
 from rlcore.config import RunConfig
 from rlcore.errors import InputError
+from rlcore.runs.live_source import live_source
+from rlcore.runs.source_names import DATA_SUFFIXES, REFERENCE, XML_SUFFIXES, read_source
+from rlcore.support import live
 from rlcore.support.own_modules import make_importable
 
 MAX_FILES = 5000
-XML_SUFFIXES = (".xml", ".mjcf", ".urdf", ".sdf")
-# Not .csv or .txt, which an environment is as likely to write.
-DATA_SUFFIXES = (
-    *(*XML_SUFFIXES, ".usd", ".usda", ".stl", ".obj", ".yaml", ".yml", ".toml", ".json"),
-    *(".npy", ".npz", ".mat", ".pt", ".pth", ".onnx", ".safetensors"),
-)
 _OURS = ("rlcore", "rlcore_tasks", "rlcore_flows", "__main__")
-_REFERENCE = re.compile(r"([A-Za-z_][\w.]*):[A-Za-z_][\w./-]*")
+LIVE_SOURCE = "the environment's source"
 
 
 @dataclass
@@ -50,10 +46,15 @@ def find_own_files(config: RunConfig) -> OwnFiles:
     entry_point = getattr(gymnasium.registry.get(config.env.id), "entry_point", None)
     setters = [parameter.setter for parameter in config.parameters.values()]
     for text in _texts([sections, setters, entry_point]):
-        if reference := _REFERENCE.fullmatch(text):
+        if reference := REFERENCE.fullmatch(text):
             search.add_module(reference[1])
     if callable(entry_point):
         search.add_module(entry_point.__module__)
+    if live.is_live(config.env.id):
+        source, modules = live_source(getattr(live, config.env.id.partition(":")[2]))
+        search.found.paths |= {LIVE_SOURCE: _file_of(source)} if source else {}
+        for module in modules:
+            search.add_module(module)
     for text in _texts([config.env.kwargs, *(wrapper.kwargs for wrapper in config.env.wrappers)]):
         for root in (folder,) if Path(text).is_absolute() else (Path.cwd(), folder):
             if text.lower().endswith(DATA_SUFFIXES) and (name := search.add_file(root / text, root)):
@@ -67,6 +68,18 @@ def find_own_files(config: RunConfig) -> OwnFiles:
             for path in matched:
                 search.add_file(path, folder)
     return search.found
+
+
+@cache
+def _scratch() -> tempfile.TemporaryDirectory:
+    return tempfile.TemporaryDirectory()
+
+
+@cache
+def _file_of(text: str) -> Path:
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=_scratch().name, delete=False) as file:
+        file.write(text)
+    return Path(file.name)
 
 
 def unmatched_patterns(config: RunConfig) -> list[str]:
@@ -126,8 +139,7 @@ class _Search:
         is_package = path.name.startswith("__init__.")
         root, self.found.modules[module] = path.parents[module.count(".") + is_package], path
         self.add_file(path, root)
-        status = path.stat()
-        named = _read_source(path, module if is_package else module.rpartition(".")[0], status.st_mtime_ns)
+        named = read_source(path, module if is_package else module.rpartition(".")[0])
         for pattern in named.files:
             bases = path.parent, *(path.parent / folder for folder in named.folders), root, path.parent.parent
             for base in bases:
@@ -152,42 +164,6 @@ def _source(module: str) -> Path | None:
         if spec and spec.has_location and spec.origin and Path(spec.origin).is_file():
             return None if is_installed(Path(spec.origin)) else Path(spec.origin)
     return None
-
-
-class _Named(NamedTuple):
-    modules: list[str]
-    files: list[str]
-    """What an f-string fills in is a `*`."""
-    folders: list[str]
-
-
-@lru_cache(maxsize=MAX_FILES)
-def _read_source(path: Path, package: str, _modified: int) -> _Named:
-    modules, texts = [], set()
-    with suppress(SyntaxError, ValueError, ImportError):  # importing it will say what is wrong
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Import):
-                modules += [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom) and (package or not node.level):
-                source = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-                modules += [f"{source}.{alias.name}" for alias in node.names]
-            elif isinstance(node, ast.JoinedStr):
-                parts = (str(x.value) if isinstance(x, ast.Constant) else "*" for x in node.values)
-                texts.add(re.sub(r"\*+", "*", "".join(parts)).removeprefix("*/"))
-            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-                texts.add(node.value)
-    short = sorted(text for text in texts if len(text) < 200 and "\0" not in text)
-    modules += [reference[1] for text in short if (reference := _REFERENCE.fullmatch(text))]
-    files = [
-        spelling
-        for text in short
-        if text.lower().endswith(XML_SUFFIXES if "*" in text else DATA_SUFFIXES)
-        for spelling in ([text] if "*" in text else dict.fromkeys((text, text.lstrip("/"))))
-        if "**" not in spelling
-    ]
-    return _Named(
-        modules, files, [x for x in short if re.fullmatch(r"[\w./-]{1,200}", x) and (path.parent / x).is_dir()]
-    )
 
 
 def _named_in_model(path: Path) -> list[Path]:

@@ -36,7 +36,15 @@ class Survey:
 
 def survey(config: RunConfig) -> Survey:
     """Modules that were edited since this process imported them are imported anew, so that it is true of what runs."""
-    files = find_own_files(config)
+    files = _refreshed(find_own_files(config))
+    if (module := config.env.id.partition(":")[0]) in files.modules and module not in sys.modules:
+        with suppress(Exception):  # making the environment will say what is wrong
+            importlib.import_module(module)
+        files = _refreshed(find_own_files(config))  # it may have added folders to sys.path
+    return Survey(files, {name: file_hash(path) for name, path in sorted(files.paths.items())})
+
+
+def _refreshed(files: OwnFiles) -> OwnFiles:
     now = {path: file_hash(path) for path in files.modules.values()}
     if edited := [path for path, digest in now.items() if _imported.setdefault(path, digest) != digest]:
         for path in edited:  # Python goes by size and whole seconds
@@ -44,7 +52,7 @@ def survey(config: RunConfig) -> Survey:
                 Path(importlib.util.cache_from_source(str(path))).unlink()
         forget_modules(name.partition(".")[0] for name in files.modules)
         _imported.update(now)
-    return Survey(files, {name: file_hash(path) for name, path in sorted(files.paths.items())})
+    return files
 
 
 def file_hash(path: Path) -> str:

@@ -106,24 +106,36 @@ def read_manifest(out: Path) -> dict[str, Any]:
 def require_same_code(then: Hashes, config: RunConfig) -> None:
     """On a cluster the user's modules may be installed, and then nothing can be compared."""
     if then and (now := survey(config).hashes) and (changed := changed_files(then, now)):
-        raise InputError(f"{listed(changed)} changed while the study was running. Run the same command again.")
+        raise InputError(
+            f"{listed(changed)} changed while the study was running. Run the same command again. If the environment "
+            f"itself writes a file, leave that out with own_files: ['!{changed[0]}']."
+        )
 
 
 def identify(out: Path, kind: str, **facts: Any) -> dict[str, Any]:
     """The manifest of the study in `out`, which is begun with these `facts` if there is none."""
+    here = str(out.resolve())
     if not (out / "study.json").exists():
         for name in ("run.json", "report.html", "results.json", "results.csv", "best.yaml", "trials.csv", JOURNAL):
             if (out / name).exists():
                 raise InputError(f"{out} has a {name} of something else. Choose another --out.")
         make_folder(out)
-        write_json(
-            out / "study.json",
-            {"format": FORMAT, "id": uuid.uuid4().hex, "kind": kind, "created": time.time(), **facts},
-        )
+        begun = {"format": FORMAT, "id": uuid.uuid4().hex, "kind": kind, "created": time.time(), "folder": here}
+        write_json(out / "study.json", begun | facts)
     found = read_manifest(out)
     if found["kind"] != kind:
         raise InputError(f"{out} holds the results of `rlcore {found['kind']}`. Choose another --out.")
+    if found.get("folder", here) != here:  # a moved study keeps its MLflow run, and a copy gets its own
+        found |= {"folder": here, "id": uuid.uuid4().hex if is_copied_study(out) else found["id"]}
+        write_json(out / "study.json", found)
     return found
+
+
+def is_copied_study(out: Path) -> bool:
+    """Whether it still has the id of the one that it was copied from."""
+    own = read_manifest(out)
+    original = Path(own.get("folder", out))
+    return original.resolve() != out.resolve() and read_manifest(original).get("id") == own["id"]
 
 
 def _require_as_planned(folder: RunFolder, config: RunConfig) -> None:

@@ -76,7 +76,8 @@ def run_trial(trial: Trial, tags: Mapping[str, str] | None) -> dict[str, Any]:
     config = build_config(Document(trial.config, "config"), trial.config_folder, {})
     require_same_code(trial.code, config)
     if not folder.exists:
-        create(config, folder.path)
+        manifest = create(config, folder.path).manifest
+        write_json(folder.path / "run.json", manifest | {"variant": trial.variant})  # others may lie beside it
     name = f"{trial.variant}, seed {trial.config['seed']}"
     watch = trial.pruning.watcher(folder) if trial.pruning else None
     try:

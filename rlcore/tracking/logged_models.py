@@ -55,6 +55,11 @@ def is_registered(store: Store, run: "Run") -> bool:
         return False
 
 
+def delete_models(store: Store, run: "Run") -> None:
+    for model in _models(store, run):
+        store.client.delete_logged_model(model.model_id)
+
+
 def has_another_policy(store: Store, run: "Run", folder: RunFolder) -> bool:
     """Whether the run has a model, and that is not of the folder's newest checkpoint."""
     if ready := [model for model in _models(store, run) if model.status == "READY"]:

@@ -1,19 +1,26 @@
 """Deleting the MLflow runs of folders that are being removed."""
 
 import re
-from collections.abc import Sequence
+import socket
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from rlcore.errors import RunError, describe
+from rlcore.runs.folder import RunFolder
+from rlcore.runs.identity import is_claimed_at
 from rlcore.support.home import redact
-from rlcore.tracking.logged_models import is_registered
+from rlcore.tracking.logged_models import delete_models, is_registered
 from rlcore.tracking.store import PATIENCE_SECONDS, Store, is_silent, tracking_uri
 
+if TYPE_CHECKING:
+    from mlflow.entities import Run
 
-def delete_runs(keys: Sequence[str]) -> int:
-    """Those whose ids begin with any of `keys`. Gives how many stay for a registered model's sake."""
-    if not (keys := [key for key in keys if re.fullmatch("[0-9a-f]{16,}", key)]):
-        return 0
-    kept = 0
+
+def delete_runs(owners: Mapping[str, RunFolder | None]) -> list[str]:
+    """Those whose ids begin with any of the keys. Gives the reasons for which some stay."""
+    if not (keys := [key for key in owners if re.fullmatch("[0-9a-f]{16,}", key)]):
+        return []
+    kept = set()
     try:
         if is_silent(uri := tracking_uri(), PATIENCE_SECONDS):
             raise TimeoutError(f"{uri} does not answer")
@@ -21,11 +28,23 @@ def delete_runs(keys: Sequence[str]) -> int:
         experiments = [experiment.experiment_id for experiment in store.client.search_experiments()]
         for key in keys if experiments else ():
             for run in store.client.search_runs(experiments, f"tags.`rlcore.id` LIKE '{key}%'"):
-                if is_registered(store, run):
+                if _is_anothers(run, owners[key]):
+                    kept.add(f"the run of {run.data.tags.get('rlcore.folder', 'another machine')}")
+                elif is_registered(store, run):
                     store.log(run.info.run_id, tags={"rlcore.folder": "removed"})
-                    kept += 1
+                    kept.add("what a registered model came from")
                 else:
+                    delete_models(store, run)
                     store.client.delete_run(run.info.run_id)
     except Exception as error:
         raise RunError(f"Cannot delete from MLflow ({redact(describe(error)[:300])}), so the folder stays.") from error
-    return kept
+    return sorted(kept)
+
+
+def _is_anothers(run: "Run", folder: RunFolder | None) -> bool:
+    """Whether it mirrors another folder that exists or, being on another machine, may."""
+    place, here = run.data.tags.get("rlcore.folder"), socket.gethostname()
+    if folder and place == str(folder.path):
+        return False
+    is_remote = run.data.tags.get("rlcore.host", here) != here
+    return is_remote or bool(folder and is_claimed_at(place, folder))

@@ -84,7 +84,7 @@ def is_from_another_store(folder: RunFolder) -> bool:
 
 def note_move(folder: RunFolder, suffix: str, has_suffix: bool) -> None:
     """Tell MLflow where a study's run lies now, and add `suffix` to its name or take it away."""
-    if folder.read_summary().get("mlflow_run_id"):
+    if folder.read_summary().get("mlflow_run_id") and not is_unclaimed_copy(folder):
         try:
             store = _answering_store()
             if run := store.find_run(folder.first_config.name, folder.manifest["id"]):

@@ -79,7 +79,7 @@ def _remove(entries: Sequence["Entry"], is_confirmed: bool) -> None:
     from rlcore.housekeeping.removal import remove
 
     for entry in sorted(entries, key=lambda entry: -len(entry.path.resolve().parts)):  # one may lie in another
-        left, registered = remove(entry)
+        left, kept = remove(entry)
         remarks = [f" The folder stays, with your {', '.join(left)}."] * bool(left)
-        remarks += [" MLflow keeps what a registered model came from."] * bool(registered)
+        remarks += [f" MLflow keeps {what}." for what in kept]
         terminal.out.print(f"Removed {entry.path}.{''.join(remarks)}")

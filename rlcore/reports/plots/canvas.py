@@ -4,6 +4,7 @@ import io
 import math
 from collections.abc import Callable
 from functools import cache, wraps
+from pathlib import Path
 from typing import Any, ParamSpec
 
 import matplotlib
@@ -44,7 +45,7 @@ def as_png(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
     def render(*args: Arguments.args, **kwargs: Arguments.kwargs) -> bytes:
         image = io.BytesIO()
         with matplotlib.rc_context(_STYLE | {"font.family": _families()}):
-            draw(*args, **kwargs).savefig(image, format="png", dpi=120)
+            draw(*args, **kwargs).savefig(image, format="png", dpi=120, metadata={"Software": "rlcore"})
         return image.getvalue()
 
     return render
@@ -62,3 +63,8 @@ def legend_above(figure: Figure, columns: int = 5) -> None:
     pairs = [zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes]
     entries = {label: handle for pair in pairs for handle, label in pair}
     figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=columns)
+
+
+def is_our_picture(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b"tEXtSoftware\0rlcore" in file.read(200)
