@@ -29,11 +29,27 @@ class Gauge(gymnasium.Env):
 def odd_gauge():
     return Gauge(
         lambda count: (
-            {"force": {"left": np.float32(count)}, "touching": count > 3, "name": "arm", "pose": np.ones(3), 7: 1}
-            | {"lost": np.nan if count == 4 else count, "Öl, total": np.array([2])}
+            {
+                "force": {"left": np.float32(count), "success": 1},
+                "touching": count > 3,
+                "name": "arm",
+                "pose": np.ones(3),
+                7: 1,
+            }
+            | {
+                "gap": np.inf if count == 2 else 0,
+                "q[0]": 1,
+                "lost": np.nan if count == 4 else count,
+                "Öl, total": np.array([2]),
+            }
             | ({"at_the_end": 5} if count == 4 else {})
         )
     )
+
+
+def crashing_gauge():
+    gauge = Gauge(lambda count: {"crash": 1} if gauge.gain > 2.5 else {})
+    return gauge
 
 
 class Gauges(Drift):

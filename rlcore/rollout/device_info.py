@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlcore.envs.info import LARGEST
 from rlcore.rollout.info_tally import BLANK, COUNT, HIGHEST, LAST, SUM, InfoTally
 
 
@@ -24,8 +25,8 @@ class DeviceInfo:
                 torch.cat([x, self._blank.expand(*x.shape[:-2], new, -1)], dim=-2) for x in (self._totals, self._log)
             )
         totals, absent = self._totals, torch.full_like(ended, torch.nan, dtype=torch.float64)
-        values = torch.stack([info.get(name, absent) for name in names], dim=1)
-        present = values.isfinite()
+        values = torch.stack([info.get(name, absent) for name in names], dim=1).clamp(-LARGEST, LARGEST)
+        present = ~values.isnan()
         totals[..., SUM] += values.masked_fill(~present, 0)
         totals[..., COUNT] += present
         totals[..., HIGHEST] = torch.maximum(totals[..., HIGHEST], values.masked_fill(~present, -torch.inf))

@@ -52,9 +52,9 @@ CONFIG = """
 env: {id: "wrist:Wrist", max_episode_steps: 20}
 parameters: {body.rod.mass: {range: [0.5, 2]}}
 evaluation: {episodes: 32, interim_episodes: 8, maps: false}
-learner: {rollout_steps: 500, hidden: [16]}
-steps_per_iteration: 2000
-max_steps: 8000
+learner: {rollout_steps: 500, hidden: [16], learning_rate: 0.01}
+steps_per_iteration: 3000
+max_steps: 12000
 """
 COMPARE = "compare", "lab/wrist.yaml", "--curricula", "auto,target", "--seeds", 3, "--out", "runs/study"
 
@@ -98,10 +98,10 @@ def test_each_change_of_code_is_named_where_it_matters(tmp_path):
     assert "wrist_rewards.py changed" in alone("evaluate", run, "--points", 0)
     assert own.items() <= contents(run).items()
     assert (run / "evaluation/changed-code/target/episodes.csv").exists()
-    assert "wrist_rewards.py" in alone("resume", run, "--set", "max_steps=16000", "--require-same-code", code=2)
+    assert "wrist_rewards.py" in alone("resume", run, "--set", "max_steps=24000", "--require-same-code", code=2)
     assert own.items() <= contents(run).items()
 
-    assert "wrist_rewards.py changed" in alone("resume", run, "--set", "max_steps=16000")
+    assert "wrist_rewards.py changed" in alone("resume", run, "--set", "max_steps=24000")
     assert "wrist_rewards.py changed before iteration 4" in (run / "report.html").read_text()
     assert "2 * torque" in (run / "inputs/code/2/git.diff").read_text()
     low, high = interval_of_torque(run / "report.html")
@@ -129,7 +129,7 @@ def test_each_change_of_code_is_named_where_it_matters(tmp_path):
     assert "--saved-code" in alone("evaluate", "copy", code=2, **theirs)
     assert not [*tmp_path.rglob("wrist-was-imported")]
     assert "changed" not in alone("evaluate", "copy", "--saved-code", "--points", 0, **theirs)
-    command("resume", "copy", "--saved-code", "--require-same-code", "--set", "max_steps=18000", **theirs)
+    command("resume", "copy", "--saved-code", "--require-same-code", "--set", "max_steps=27000", **theirs)
     command("export", "copy", "--saved-code", "--out", "policy.onnx", **theirs)
     assert Path("colleague/policy.onnx").exists()
     with pytest.MonkeyPatch.context() as patch:

@@ -82,16 +82,16 @@ def test_a_schedule_fires_does_not_pile_up_and_a_cancelled_run_resumes(home):
 def test_ctrl_c_ends_a_schedule_cleanly_while_its_run_starts(moment, tmp_path, monkeypatch):
     def states():
         with suppress(sqlite3.OperationalError):
-            return [row["state_name"] for row in prefect_rows("select * from flow_run where name is not null")]
+            return [row["state_name"] for row in prefect_rows("select * from flow_run")]
         return []
 
     monkeypatch.setenv("RLCORE_HOME", str(tmp_path / "home"))
     server = launch("schedule", config_file(SLOW | {"iterations": 200}), "--every", "10s")
     wait_for(lambda: [*Path("runs").glob("*")] if moment == "folder" else {moment, "Running"} & {*states()})
     os.killpg(server.pid, signal.SIGINT)
-    finish(server, 130)
+    finish(server)
     wait_for(lambda: not processes_of_home(), 30)
-    assert not {"Pending", "Submitting", "Running", "Cancelling"} & {*states()}
+    assert {*states()} - {"Scheduled", "Late"} == {"Cancelled"}
     for folder in Path("runs").glob("*"):
         assert summary(folder)["status"] == "interrupted"
         assert not summary(folder).get("mlflow_run_id") or mlflow_run(folder).info.status == "KILLED"

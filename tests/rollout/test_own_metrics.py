@@ -66,6 +66,9 @@ def test_whatever_is_a_number_counts():
     del figures["height"]
     assert figures == {
         "force.left": [2.5, 4, 4],
+        "force.success": [1, 1, 1],
+        "gap": [pytest.approx(2.5e29), pytest.approx(1e30), 0],
+        "q[0]": [1, 1, 1],
         "touching": [0.25, 1, 1],
         "7": [1, 1, 1],
         "lost": [2, 3, 3],
@@ -75,7 +78,9 @@ def test_whatever_is_a_number_counts():
 
 
 @pytest.mark.parametrize(
-    ("wanted", "names"), [(["force.*", "info/height/max"], {"force.left", "height"}), ([], set())], ids=str
+    ("wanted", "names"),
+    [(["force", "info/h*/max", "q[0]/mean"], {"force.left", "force.success", "height", "q[0]"}), ([], set())],
+    ids=str,
 )
 def test_the_config_narrows_them(wanted, names):
     assert {key.rpartition("/")[0] for key in recorded(metrics=wanted)} == names
@@ -106,6 +111,19 @@ def test_a_metric_defines_failure_for_the_search():
     assert found["margin"]["parameters"]["gain"] == pytest.approx(1.75, abs=0.05)
     mistyped = cli("evaluate", "run", "--no-prefect", "--fail-if", "info/hieght/max > 7")
     assert (mistyped.exit_code, "height" in mistyped.output) == (2, True)
+
+
+def test_a_metric_that_only_failures_report_must_be_declared():
+    sections = SHORT | {
+        "env": {"id": "gauges:crashing_gauge"},
+        "parameters": {"gain": {"range": [1, 2], "bounds": [1, 3]}},
+    }
+    search = "--search", "--episodes", 300, "--fail-if", "crash/max > 0"
+    train(out="undeclared", **sections)
+    assert "under `metrics:`" in " ".join(cli("evaluate", "undeclared", "--no-prefect", *search).output.split())
+    train(metrics=["crash"], **sections)
+    found = evaluate(*search, folder="run/evaluation/search")
+    assert (found["failure_rate"]["value"], found["worst_case"]["parameters"]["gain"] > 2.5) == (0, True)
 
 
 def test_the_best_median_and_worst_episodes_are_kept_and_a_delay_is_tested_at_whole_steps():

@@ -1,0 +1,96 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import TESTS, cli, command, config, config_file, contents, train
+from servers import mlflow_run
+
+import rlcore
+from rlcore.housekeeping.inventory import find_entries
+from rlcore.runs.folder import RunFolder
+from rlcore.tracking.store import Store
+
+SMALL = {"iterations": 1, "curriculum": "target"}
+
+
+def listed(*filters):
+    result = cli("runs", *filters)
+    assert result.exit_code == 0, result.output
+    return [line.split()[0] for line in result.output.splitlines() if " 20" in line]
+
+
+def remove(*arguments):
+    result = cli("runs", *arguments, "--remove", "--yes")
+    assert result.exit_code == 0, result.output
+    return " ".join(result.output.split())
+
+
+def stage(run_id):
+    return Store().client.get_run(run_id).info.lifecycle_stage
+
+
+def test_filters_and_a_damaged_label():
+    rlcore.run(config(**SMALL), "a", track=False, note="Stiff knees", tags={"robot": "rig"})
+    rlcore.run(config(), "b", track=False, tags={"robot": "arm"}, callback=lambda _: False)
+    assert listed() == listed("--tag", "robot") == ["a", "b"]
+    assert listed("--name", "stiff") == listed("--tag", "robot=rig") == listed("--status", "finished") == ["a"]
+    assert (listed("--status", "interrupted"), listed("--older-than", 1)) == (["b"], [])
+    with RunFolder("b").writing():
+        assert cli("runs", "--remove", "--yes").exit_code == 2
+    Path("a/labels.json").write_text("[]")
+    assert listed() == ["a", "b"]
+
+
+def test_removal_leaves_what_rlcore_did_not_write():
+    run_id = rlcore.run(config(**SMALL), "run", tags={"junk": ""})["mlflow_run_id"]
+    assert cli("evaluate", "run", "--no-prefect", "--points", 2, "--episodes", 4).exit_code == 0
+    train(out="run/evaluation/retrained", **SMALL)
+    for name in ("plots/figure.png", "evaluation/notes.md", "inputs/target.csv", "notes.md"):
+        Path("run", name).write_text("mine")
+    mine = {path: data for path, data in contents("run").items() if data == b"mine" or "retrained" in path.parts}
+    assert "The folder stays" in remove("--tag", "junk")
+    assert (contents("run"), stage(run_id)) == (mine, "deleted")
+    experiment = Store().client.get_run(run_id).info.experiment_id
+    assert not Store().client.search_logged_models([experiment], f"source_run_id = '{run_id}'")
+
+
+@pytest.mark.parametrize("original", ["stays", "moves and trains on"])
+def test_removing_a_copy_leaves_the_originals_mlflow_run(original):
+    run_id = rlcore.run(config(**SMALL), "run")["mlflow_run_id"]
+    copy = shutil.copytree("run", "copy")
+    if original != "stays":
+        assert rlcore.resume(shutil.move("run", "longer"), iterations=2)["mlflow_run_id"] == run_id
+        copy = shutil.move("copy", "run")
+    remove(copy)
+    assert (Path(copy).exists(), stage(run_id)) == (False, "active")
+
+
+def test_the_releases_folders_are_listed_and_its_model_is_not():
+    shutil.copytree(TESTS / "data/format_1", "stored")
+    entries = find_entries(Path("stored"))
+    assert {entry.kind for entry in entries} > {"run"}
+    assert not any("mlflow-model" in entry.path.parts for entry in entries)
+    remove("stored")
+    assert [*Path("stored").rglob("run.json")] == [Path("stored/mlflow-model/run/run.json")]
+
+
+@pytest.mark.slow
+def test_a_study_goes_without_its_neighbours_and_a_copy_without_its_original():
+    train(out="study/ppo-seed0", **SMALL)
+    neighbour = contents("study/ppo-seed0")
+    tune = "tune", config_file(**SMALL), "--trials", 2, "--seeds", 1, "--tag", "junk"
+    command(*tune, "--out", "study")
+    Path("study/best").symlink_to("defaults-seed1")
+    assert listed() == ["study/ppo-seed0", "study"]
+    child = mlflow_run("study/defaults-seed1")
+    ids = child.info.run_id, child.data.tags["mlflow.parentRunId"]
+
+    shutil.copytree("study", "copy", symlinks=True)
+    command(*tune, "--out", "copy")
+    assert len({json.loads(Path(name, "study.json").read_text())["id"] for name in ("study", "copy")}) == 2
+    remove("copy")
+    assert [*map(stage, ids)] == ["active"] * 2
+
+    remove("--tag", "junk")
+    assert (contents("study"), [*map(stage, ids)]) == (neighbour, ["deleted"] * 2)

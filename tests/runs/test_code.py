@@ -1,0 +1,134 @@
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import PROBE, cli, command, config, config_file, evaluate, train
+
+import rlcore
+from rlcore.runs.folder import RunFolder
+from rlcore.runs.survey import survey
+from rlcore.support.own_modules import forget_modules
+
+TASK = """
+import json, os, sys
+from pathlib import Path
+import numpy as np
+from toys import Steady
+HERE = Path(__file__).parent
+{head}
+
+class Task(Steady):
+    def step(self, action):
+        seen, reward, *rest = super().step(action)
+        return seen, reward * ({factor}), *rest
+"""
+OWN = PROBE | {"env": {"id": "own_task:Task"}}
+
+
+@pytest.fixture(autouse=True)
+def new_imports(monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    yield
+    forget_modules(["own_task", "own_rewards"])
+
+
+def write(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+def recorded():
+    return {name for name in survey(config(**OWN)).hashes if name != "toys.py"}
+
+
+@pytest.mark.parametrize(
+    ("head", "found"),
+    [
+        ("MODEL = HERE / 'assets' / 'robots' / 'arm.xml'", {"assets/robots/arm.xml", "assets/robots/hand.stl"}),
+        ("MODEL = os.path.join(HERE, 'assets', 'robots', 'hand.stl')", {"assets/robots/hand.stl"}),
+        ("GAINS = json.load(open('data.json'))", {"data.json"}),
+        ("OUT = HERE / 'data.json'\ndef note(): OUT.write_text('1')", set()),
+        ("def note():\n    with open(HERE / 'data.json', 'w') as file: pass", set()),
+        ("if __name__ == '__main__':\n    print('data.json')", set()),
+        ("sys.path.append(str(HERE / 'assets'))\nimport own_rewards", {"own_rewards.py"}),
+    ],
+)
+def test_the_files_that_a_module_reads_are_found_and_those_that_it_writes_are_not(head, found):
+    model = '<mujoco><asset><mesh file="hand.stl"/></asset></mujoco>'
+    write({"assets/robots/arm.xml": model, "assets/robots/hand.stl": "", "assets/own_rewards.py": "", "data.json": "1"})
+    write({"own_task.py": TASK.format(head=head, factor=1)})
+    assert recorded() == {"own_task.py", *found}
+
+
+def test_own_files_adds_and_removes_and_what_is_too_large_keeps_its_hash(monkeypatch):
+    monkeypatch.setattr("rlcore.runs.code.MAX_COPIED_BYTES", 50_000)
+    write(
+        {"own_task.py": TASK.format(head="A = 'data.json'", factor=1), "data.json": "1", "land/big.csv": "0" * 60_000}
+    )
+    train(**OWN, own_files=["land", "!data.json"])
+    version = RunFolder("run").code.newest()
+    assert (set(version.files), version.not_copied) == ({"own_task.py", "toys.py", "land/big.csv"}, ["land/big.csv"])
+    assert "too large" in " ".join(cli("evaluate", "run", "--saved-code", "--no-prefect").output.split())
+
+
+def test_saved_code_is_refused_where_it_would_open_an_edited_file():
+    write({"own_task.py": TASK.format(head="GAIN = json.load(open('data.json'))", factor="GAIN"), "data.json": "1"})
+    train(**OWN)
+    write({"own_task.py": TASK.format(head="", factor=100)})
+    assert evaluate("--saved-code", "--points", 0, folder="run/evaluation/target")["target"]["mean"] < 11
+    assert evaluate("--points", 0, folder="run/evaluation/changed-code/target")["target"]["mean"] > 499
+    write({"data.json": "100"})
+    with pytest.raises(rlcore.InputError, match=r"opens \S+data\.json, which is missing or differs"):
+        rlcore.resume("run", iterations=2, saved_code=True, track=False)
+
+
+def test_a_registered_environment_is_handed_over_with_advice():
+    register = "import gymnasium\ngymnasium.register('OwnTask-v0', 'own_task:Task')"
+    write({"lab/own_task.py": TASK.format(head=register, factor=1)})
+    path = shutil.move(config_file(**OWN | {"env": {"id": "own_task:OwnTask-v0"}}), "lab")
+    command("train", path, "--out", "run", "--no-prefect")
+    shutil.rmtree("lab")
+    assert "--saved-code" in command("evaluate", "run", "--no-prefect", code=2)
+
+
+SCRIPT = """
+from toys import Steady
+WEIGHT, ROUNDS, steps = {weight}, {rounds}, 0
+
+def shaped(reward):
+    return reward * WEIGHT {extra}
+
+class Task(Steady):
+    def step(self, action):
+        global steps
+        steps += 1
+        seen, reward, *rest = super().step(action)
+        return seen, shaped(reward), *rest
+"""
+
+
+@pytest.mark.parametrize(("edit", "matters"), [({"weight": 2}, True), ({"extra": "- 1"}, True), ({"rounds": 9}, False)])
+def test_an_environment_of_a_script_is_known_by_its_source(edit, matters):
+    def defined(name, **changes):
+        write({name: SCRIPT.format(**{"weight": 1, "rounds": 1, "extra": ""} | changes)})
+        scope = {"__name__": "__main__"}
+        exec(compile(Path(name).read_text(), name, "exec"), scope)
+        return scope["Task"]
+
+    rlcore.run(PROBE, "run", env=defined("first.py"), track=False)
+    again = {"env": defined("second.py", **edit), "iterations": 2, "require_same_code": True, "track": False}
+    if matters:
+        with pytest.raises(rlcore.InputError, match="the environment's source changed"):
+            rlcore.resume("run", **again)
+    else:
+        assert rlcore.resume("run", **again)["iterations"] == 2
+
+
+def test_the_verdict_names_a_parameter_that_training_never_varied():
+    assert (
+        "never left the nominal value of mass"
+        in train({"curriculum.performance_bound": 1000, "parameters.mass.range": [0.1, 10]})["verdict"]
+    )
+    assert "never left" not in train(out="wide", curriculum="target")["verdict"]
