@@ -1,6 +1,7 @@
 """The run folder, which is the truth about a run. docs/run-folder.md describes the format."""
 
 import json
+import shutil
 import time
 import uuid
 from collections.abc import Iterator, Mapping
@@ -80,8 +81,9 @@ class RunFolder:
             "config": config.data(),
         }
         try:
+            is_new = not self.path.exists()
             self.path.mkdir(parents=True, exist_ok=True)
-            with locked(self.path):
+            with locked(self.path), self._whole_or_not_at_all(is_new):
                 self.refuse_if_taken()
                 for path, content in inputs.items():
                     if path.exists() and path.read_bytes() != content:
@@ -93,6 +95,19 @@ class RunFolder:
                 self.write_config(config)
         except (PermissionError, FileExistsError, NotADirectoryError) as error:
             raise InputError(f"Cannot write to {self.path} ({error.strerror}). Choose another --out.") from error
+
+    @contextmanager
+    def _whole_or_not_at_all(self, is_new: bool) -> Iterator[None]:
+        was_empty = {path.name for path in self.path.iterdir()} <= {".lock"}
+        try:
+            yield
+        except BaseException:
+            if was_empty and not self.exists:
+                shutil.rmtree(self.path / "inputs", ignore_errors=True)
+                (self.path / ".lock").unlink(missing_ok=True)
+                if is_new:
+                    shutil.rmtree(self.path, ignore_errors=True)
+            raise
 
     @cached_property
     def manifest(self) -> dict[str, Any]:

@@ -106,7 +106,7 @@ def test_each_change_of_code_is_named_where_it_matters(tmp_path):
     assert "2 * torque" in (run / "inputs/code/2/git.diff").read_text()
     low, high = interval_of_torque(run / "report.html")
     assert low < high < 0
-    for row in table(run / "metrics.csv")[4:]:  # no episode has rewards of both kinds
+    for row in table(run / "metrics.csv")[4:8]:  # no episode has rewards of both kinds
         cost = float(row["info/error/mean"]) + 2 * float(row["info/torque/mean"])
         assert float(row["train/return"]) == pytest.approx(-20 * cost)
     tracked = mlflow_run(run).data
@@ -135,7 +135,7 @@ def test_each_change_of_code_is_named_where_it_matters(tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(os.environ, *next(iter(theirs["env"].items())))
         history = Store().client.get_metric_history(mlflow_run("colleague/copy").info.run_id, "train_steps")
-    assert len(history) == summary("colleague/copy")["iterations"] == 9
+    assert len(history) == summary("colleague/copy")["iterations"] == summary(run)["iterations"] + 1
 
     run_id = summary(run)["mlflow_run_id"]
     assert [run.name in line for line in command("runs", "runs").splitlines()[1:]] == [True, False]

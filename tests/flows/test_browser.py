@@ -3,12 +3,16 @@
 import os
 import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from helpers import ROOT, command, config_file, finish, launch, summary, wait_for
 from playwright.sync_api import expect, sync_playwright
 from servers import mlflow_run, task_runs
+
+from rlcore.tracking.store import Store
 
 pytestmark = pytest.mark.browser
 QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
@@ -38,6 +42,11 @@ def shoot(page, name, **options):
 def links():
     for kind in ("spdr", "uniform"):
         command("train", "point-mass", "--set", f"curriculum.kind={kind}", "--out", kind, "--no-prefect")
+    short = "--set", "max_steps=40000", "--set", "evaluation.maps=false"
+    command("compare", "pendulum", "--curricula", "auto,spdr", "--seeds", 2, *short, "--out", "rivals")
+    command("tune", "pendulum", "--trials", 6, "--seeds", 2, *short, "--set", "name=tuned", "--out", "tuning")
+    subprocess.run([sys.executable, ROOT / "examples/rig/make_logs.py"], check=True)
+    command("fit", ROOT / "examples/rig/rig.yaml", "logs/log1.csv", "--holdout", "logs/log3.csv", "--out", "fitted")
     faults = {"env.kwargs": {"fault": "raise", "once": True}, "curriculum.retry_below": -9.5}
     process = launch("train", config_file(faults), "--out", "crashed")
     wait_for(Path("crashed/run.json").exists)
@@ -56,7 +65,7 @@ def links():
 def test_what_a_user_sees(links, page):
     mlflow, prefect = links
     page.goto(mlflow)
-    expect(page.get_by_text("spdr-ppo-seed0").first).to_be_visible()
+    expect(page.get_by_text("pendulum").first).to_be_visible()
 
     run, other = mlflow_run("spdr"), mlflow_run("uniform")
     experiment = f"{mlflow.partition('#')[0]}#/experiments/{run.info.experiment_id}"
@@ -83,9 +92,29 @@ def test_what_a_user_sees(links, page):
     expect(page.locator("img[src^='blob:']").first).to_be_visible()
     shoot(page, "plot")
 
+    for name, folder, shown in (
+        ("pendulum", "rivals", "auto, seed 1"),
+        ("tuned", "tuning", "trial 5, seed 0"),
+        ("rig fits", "fitted", "fitted"),
+    ):
+        client = Store().client
+        number = client.get_experiment_by_name(name).experiment_id
+        (parent,) = [x for x in client.search_runs([number]) if "mlflow.parentRunId" not in x.data.tags]
+        runs = f"{mlflow.partition('#')[0]}#/experiments/{number}/runs"
+        page.goto(f"{runs}?workflowType=machine_learning")
+        page.reload()
+        expect(page.get_by_text(folder).first).to_be_visible()
+        shoot(page, f"{folder}-runs")
+        page.goto(f"{runs}/{parent.info.run_id}")
+        shoot(page, f"{folder}-overview")
+        page.goto(f"{runs}/{parent.info.run_id}/artifacts/report.html")
+        expect(page.frame_locator("iframe").first.locator(".verdict")).to_be_visible()
+        shoot(page, f"{folder}-report")
+
     flow_id = mlflow_run("crashed").data.tags["prefect.flow_run_id"]
     page.goto(f"{prefect}/v2/runs/task-run/{task_runs(flow_id)[0]['id']}")
     expect(page.get_by_text("Retry 1/2").first).to_be_visible()
+    expect(page.get_by_text("the licence server is away").first).to_be_visible()
     shoot(page, "retry")
     page.goto(f"{prefect}/v2/runs/flow-run/{flow_id}")
     expect(page.get_by_text("PoorAttempt").first).to_be_visible()

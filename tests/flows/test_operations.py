@@ -78,7 +78,7 @@ def test_a_schedule_fires_does_not_pile_up_and_a_cancelled_run_resumes(home):
     wait_for(lambda: not processes_of_home(), 30)
 
 
-@pytest.mark.parametrize("moment", ["Pending", "Running", "folder"])
+@pytest.mark.parametrize("moment", ["Pending", "Running", "*", "*/run.json"])
 def test_ctrl_c_ends_a_schedule_cleanly_while_its_run_starts(moment, tmp_path, monkeypatch):
     def states():
         with suppress(sqlite3.OperationalError):
@@ -87,7 +87,7 @@ def test_ctrl_c_ends_a_schedule_cleanly_while_its_run_starts(moment, tmp_path, m
 
     monkeypatch.setenv("RLCORE_HOME", str(tmp_path / "home"))
     server = launch("schedule", config_file(SLOW | {"iterations": 200}), "--every", "10s")
-    wait_for(lambda: [*Path("runs").glob("*")] if moment == "folder" else {moment, "Running"} & {*states()})
+    wait_for(lambda: [*Path("runs").glob(moment)] if "*" in moment else {moment, "Running"} & {*states()})
     os.killpg(server.pid, signal.SIGINT)
     finish(server)
     wait_for(lambda: not processes_of_home(), 30)

@@ -77,8 +77,8 @@ def test_saved_code_is_refused_where_it_would_open_an_edited_file():
     write({"own_task.py": TASK.format(head="GAIN = json.load(open('data.json'))", factor="GAIN"), "data.json": "1"})
     train(**OWN)
     write({"own_task.py": TASK.format(head="", factor=100)})
-    assert evaluate("--saved-code", "--points", 0, folder="run/evaluation/target")["target"]["mean"] < 11
-    assert evaluate("--points", 0, folder="run/evaluation/changed-code/target")["target"]["mean"] > 499
+    assert evaluate("--saved-code", "--points", 0, folder="run/evaluation/target")["rows"][0]["mean"] < 11
+    assert evaluate("--points", 0, folder="run/evaluation/changed-code/target")["rows"][0]["mean"] > 499
     write({"data.json": "100"})
     with pytest.raises(rlcore.InputError, match=r"opens \S+data\.json, which is missing or differs"):
         rlcore.resume("run", iterations=2, saved_code=True, track=False)
@@ -132,3 +132,13 @@ def test_the_verdict_names_a_parameter_that_training_never_varied():
         in train({"curriculum.performance_bound": 1000, "parameters.mass.range": [0.1, 10]})["verdict"]
     )
     assert "never left" not in train(out="wide", curriculum="target")["verdict"]
+
+
+def test_a_run_that_is_stopped_while_it_is_made_leaves_no_half_of_a_folder(monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("rlcore.runs.code.git_state", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        train()
+    assert not Path("run").exists()
