@@ -9,6 +9,7 @@ import numpy as np
 from rlcore.checks.check import resolve
 from rlcore.config import flatten_keys
 from rlcore.evaluation import statistics
+from rlcore.reports.metrics import metric_names
 from rlcore.reports.page import Section, write_page
 from rlcore.reports.plots import studies as plots
 from rlcore.reports.robustness import MEASURES
@@ -96,7 +97,17 @@ def conclude(
         tags={"rlcore.verdict": " ".join(verdict)},
         folder=study.out,
         artifacts=("results.json", "results.csv", "report.html", "best.yaml", "trials.csv", "plots"),
+        view=(study.kind, _columns(study, runs)),
     )
+
+
+def _columns(study: Study, runs: list[dict[str, Any]]) -> list[tuple[str, str]]:
+    """What MLflow's table shows: the results, and the settings in which the variants differ."""
+    settings = [flatten_keys(config.data()) for config in study.variants.values()]
+    varied = [key for key, value in settings[0].items() if any(other.get(key, value) != value for other in settings)]
+    own = metric_names((name for run in runs for name in run), ("/mean",))
+    metrics = [*(f"held_out/{name}" for name in ("mean", "worst_decile", *own[:4])), "train_steps"]
+    return [*(("metrics", x) for x in metrics), *(("params", x) for x in varied[:8]), ("tags", "rlcore.code")]
 
 
 def _rank_entry(variant: str, scores: np.ndarray) -> dict[str, Any]:

@@ -30,9 +30,11 @@ def publish(
     tags: Mapping[str, Any] | None = None,
     folder: Path | None = None,
     artifacts: Sequence[str] = (),
+    view: tuple[str, Sequence[tuple[str, str]]] | None = None,
 ) -> dict[str, str | None]:
     """Make or update the run for `key`, and say where it is. `artifacts` are files and folders in `folder`.
 
+    `view` has the name and the columns of the table to which the link leads.
     The files on disk are the truth, so a store that cannot be reached only earns a warning.
     """
     try:
@@ -47,10 +49,11 @@ def publish(
             upload(store, run_id, folder, artifacts)
         if status != "RUNNING":
             store.client.set_terminated(run_id, status)
+        url = store.save_view(run, *view) if view else store.url(run.info.experiment_id)
     except Exception as error:
         _warn(error)
         return {"mlflow_run_id": None, "mlflow_url": None}
-    return {"mlflow_run_id": run_id, "mlflow_url": store.url(run.info.experiment_id)}
+    return {"mlflow_run_id": run_id, "mlflow_url": url}
 
 
 def add_artifacts(folder: RunFolder, names: Sequence[str]) -> None:

@@ -168,6 +168,18 @@ class Store:
         runs = self.client.search_runs(experiments, max_results=1) if experiments else []
         return self.url(runs[0].info.experiment_id if runs else "0")
 
+    def save_view(self, run: "Run", name: str, columns: Iterable[tuple[str, str]]) -> str:
+        """A link to the table of runs with these (kind, key) columns, and `run` unfolded. By default it has none."""
+        from mlflow.exceptions import MlflowException
+
+        experiment, shown = run.info.experiment_id, [f"{kind}.`{legal_name(key)}`" for kind, key in columns]
+        state = {"selectedColumns": shown, "runsExpanded": {run.info.run_id: True}}
+        try:
+            self.client.set_experiment_tag(experiment, f"mlflow.sharedViewState.rlcore-{name}", json.dumps(state))
+        except MlflowException:  # on a team's server, the experiment may be someone else's
+            return self.url(experiment)
+        return f"{self.url(experiment)}&viewStateShareKey=rlcore-{name}"
+
     def url(self, experiment_id: str, run_id: str | None = None) -> str:
         """A link to the table of runs, or to one run."""
         base = redact(self.uri).rstrip("/") if is_served(self.uri) else mlflow_ui_url()

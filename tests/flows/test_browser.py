@@ -65,7 +65,7 @@ def links():
 def test_what_a_user_sees(links, page):
     mlflow, prefect = links
     page.goto(mlflow)
-    expect(page.get_by_text("pendulum").first).to_be_visible()
+    expect(page.get_by_text("spdr-ppo-seed0").first).to_be_visible()
 
     run, other = mlflow_run("spdr"), mlflow_run("uniform")
     experiment = f"{mlflow.partition('#')[0]}#/experiments/{run.info.experiment_id}"
@@ -92,18 +92,19 @@ def test_what_a_user_sees(links, page):
     expect(page.locator("img[src^='blob:']").first).to_be_visible()
     shoot(page, "plot")
 
-    for name, folder, shown in (
-        ("pendulum", "rivals", "auto, seed 1"),
-        ("tuned", "tuning", "trial 5, seed 0"),
-        ("rig fits", "fitted", "fitted"),
+    for name, folder, kind, shown in (
+        ("pendulum", "rivals", "compare", ("auto, seed 1", "held_out/mean", "curriculum.kind")),
+        ("tuned", "tuning", "tune", ("trial 5, seed 0", "held_out/worst_decile")),
+        ("rig fits", "fitted", "fit", ("fitted", "value/")),
     ):
         client = Store().client
         number = client.get_experiment_by_name(name).experiment_id
         (parent,) = [x for x in client.search_runs([number]) if "mlflow.parentRunId" not in x.data.tags]
         runs = f"{mlflow.partition('#')[0]}#/experiments/{number}/runs"
-        page.goto(f"{runs}?workflowType=machine_learning")
+        page.goto(f"{runs}?workflowType=machine_learning&viewStateShareKey=rlcore-{kind}")
         page.reload()
-        expect(page.get_by_text(folder).first).to_be_visible()
+        for text in shown:
+            expect(page.locator(".ag-root").get_by_text(text).first).to_be_visible()
         shoot(page, f"{folder}-runs")
         page.goto(f"{runs}/{parent.info.run_id}")
         shoot(page, f"{folder}-overview")
