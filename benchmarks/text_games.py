@@ -44,7 +44,7 @@ def measure() -> str:
         "Word counts, admissible list": {"learner.encoder": "words"},
         "LSTM, verb and object": {"env.kwargs.commands": "verb-object"},
     }.items():
-        print(results, file=sys.stderr, flush=True)
+        print(name, file=sys.stderr, flush=True)
         results[name] = [run("textworld", seed, changes, tested) for seed in range(SEEDS)]
     return markdown(
         [

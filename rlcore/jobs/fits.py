@@ -79,5 +79,9 @@ def track_fit(config: RunConfig, result: Mapping[str, Any], folder: Path, tags: 
         tags={**tags, "rlcore.verdict": " ".join([result["summary"], *result["warnings"]])},
         folder=folder,
         artifacts=(*FILES, "plots"),
-        view=("fit", [("metrics", name) for name in metrics if name.startswith(("value/", "holdout/rmse/"))][:16]),
+        view=(
+            "fit",
+            [("metrics", name) for name in metrics if name.startswith(("value/", "holdout/rmse/"))][:16],
+            False,
+        ),
     )

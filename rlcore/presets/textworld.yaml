@@ -1,8 +1,8 @@
-# Twelve generated TextWorld games for the LSTM-DQN, of two to five rooms and commands. Needs the textworld extra.
+# Generated TextWorld games for the LSTM-DQN, of three to five rooms and commands. Needs the textworld extra.
 env:
   id: rlcore/TextWorld-v0
 parameters:
-  difficulty: {range: [0, 3], integer: true}
+  difficulty: {target: {range: [1, 3]}, bounds: [0, 3], integer: true}  # random play wins most games of level 0
 learner:
   kind: dqn
   encoder: lstm

@@ -97,7 +97,7 @@ def conclude(
         tags={"rlcore.verdict": " ".join(verdict)},
         folder=study.out,
         artifacts=("results.json", "results.csv", "report.html", "best.yaml", "trials.csv", "plots"),
-        view=(study.kind, _columns(study, runs)),
+        view=(study.out.resolve().name, _columns(study, runs), True),
     )
 
 

@@ -30,11 +30,11 @@ def publish(
     tags: Mapping[str, Any] | None = None,
     folder: Path | None = None,
     artifacts: Sequence[str] = (),
-    view: tuple[str, Sequence[tuple[str, str]]] | None = None,
+    view: tuple[str, Sequence[tuple[str, str]], bool] | None = None,
 ) -> dict[str, str | None]:
     """Make or update the run for `key`, and say where it is. `artifacts` are files and folders in `folder`.
 
-    `view` has the name and the columns of the table to which the link leads.
+    `view` has the arguments of `Store.save_view`, for the table to which the link leads.
     The files on disk are the truth, so a store that cannot be reached only earns a warning.
     """
     try:

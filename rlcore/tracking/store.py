@@ -168,17 +168,22 @@ class Store:
         runs = self.client.search_runs(experiments, max_results=1) if experiments else []
         return self.url(runs[0].info.experiment_id if runs else "0")
 
-    def save_view(self, run: "Run", name: str, columns: Iterable[tuple[str, str]]) -> str:
-        """A link to the table of runs with these (kind, key) columns, and `run` unfolded. By default it has none."""
+    def save_view(self, run: "Run", name: str, columns: Iterable[tuple[str, str]], of_children: bool) -> str:
+        """A link to the table of runs with these (kind, key) columns. MLflow's own shows no metric."""
         from mlflow.exceptions import MlflowException
 
-        experiment, shown = run.info.experiment_id, [f"{kind}.`{legal_name(key)}`" for kind, key in columns]
-        state = {"selectedColumns": shown, "runsExpanded": {run.info.run_id: True}}
+        experiment = run.info.experiment_id
+        widths = {f"{kind}.`{legal_name(key)}`": 40 + 7 * len(key) for kind, key in columns}
+        state: dict[str, Any] = {"selectedColumns": [*widths], "columnWidths": widths}
+        if of_children:  # sorting also takes them out of their folded parent
+            children = f"tags.`mlflow.parentRunId` = '{run.info.run_id}'"
+            state |= {"searchFilter": children, "orderByKey": next(iter(widths)), "orderByAsc": False}
+        name = "rlcore-" + re.sub(r"[^\w-]", "-", name, flags=re.ASCII)[:100]
         try:
-            self.client.set_experiment_tag(experiment, f"mlflow.sharedViewState.rlcore-{name}", json.dumps(state))
+            self.client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{name}", json.dumps(state))
         except MlflowException:  # on a team's server, the experiment may be someone else's
             return self.url(experiment)
-        return f"{self.url(experiment)}&viewStateShareKey=rlcore-{name}"
+        return f"{self.url(experiment)}&viewStateShareKey={name}"
 
     def url(self, experiment_id: str, run_id: str | None = None) -> str:
         """A link to the table of runs, or to one run."""

@@ -5,10 +5,12 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from helpers import ROOT, command, config_file, finish, launch, summary, wait_for
+from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect, sync_playwright
 from servers import mlflow_run, task_runs
 
@@ -66,6 +68,8 @@ def test_what_a_user_sees(links, page):
     mlflow, prefect = links
     page.goto(mlflow)
     expect(page.get_by_text("spdr-ppo-seed0").first).to_be_visible()
+    with suppress(PlaywrightTimeout):  # the assistant's panel, which only some versions have
+        page.get_by_role("button", name="Close", exact=True).click(timeout=5000)
 
     run, other = mlflow_run("spdr"), mlflow_run("uniform")
     experiment = f"{mlflow.partition('#')[0]}#/experiments/{run.info.experiment_id}"
@@ -93,8 +97,8 @@ def test_what_a_user_sees(links, page):
     shoot(page, "plot")
 
     for name, folder, kind, shown in (
-        ("pendulum", "rivals", "compare", ("auto, seed 1", "held_out/mean", "curriculum.kind")),
-        ("tuned", "tuning", "tune", ("trial 5, seed 0", "held_out/worst_decile")),
+        ("pendulum", "rivals", "rivals", ("auto, seed 1", "held_out/mean", "curriculum.kind")),
+        ("tuned", "tuning", "tuning", ("trial 5, seed 0", "held_out/worst_decile")),
         ("rig fits", "fitted", "fit", ("fitted", "value/")),
     ):
         client = Store().client
