@@ -10,13 +10,14 @@ import numpy as np
 import optuna
 from common import markdown
 from scipy import stats
-from suite_tasks import SUITE
+from suite_tasks import LATER, SUITE
 
 from rlcore.studies.driver import drive
 from rlcore.studies.trial import run_trial
 from rlcore.studies.tuning import DEFAULTS, Search, plan_tuning
 
-TASKS, STEPS, WHOLE_RUNS, REPEATS, FRESH_SEEDS = ("pendulum", "cartpole-wide"), 60_000, 10, 5, 3
+TASKS = {name: (SUITE | LATER)[name] for name in ("pendulum", "cartpole-wide", "gate-wide", "heavy-pendulum")}
+STEPS, WHOLE_RUNS, REPEATS, FRESH_SEEDS = 60_000, 10, 5, 3
 
 
 class Here:
@@ -42,6 +43,12 @@ class RandomSearch(Budgeted):
     def sampler(self, number):
         return optuna.samplers.RandomSampler(1000 * self.tuning.base.seed + number)
 
+    def varied_axes(self, number):
+        return [*self.tuning.space] if number else []
+
+    def winner(self):
+        return self.journal.best_trial
+
 
 def repeat(task: str, seed: int) -> list[float]:
     """On the same fresh seeds: the tuned winner's return, random search's and the defaults'."""
@@ -49,7 +56,7 @@ def repeat(task: str, seed: int) -> list[float]:
     scores = []
     for method in (Budgeted, RandomSearch):
         with tempfile.TemporaryDirectory() as out:
-            tuning = plan_tuning(SUITE[task], 100, FRESH_SEEDS, "mean", method is Budgeted, Path(out), changes)
+            tuning = plan_tuning(TASKS[task], 100, FRESH_SEEDS, "mean", method is Budgeted, Path(out), changes)
             drive(search := method(tuning), Here(), lambda _: None)
             study = tuning.rerun(search.winner())
             wanted = [next(iter(study.variants)), *[DEFAULTS] * (method is RandomSearch)]

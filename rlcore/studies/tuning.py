@@ -1,12 +1,14 @@
 """Searching for better settings with Optuna (Akiba et al., 2019). Its journal in the study's folder is the truth."""
 
 import json
+import math
 import warnings
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import FrozenTrial, TrialState
@@ -14,6 +16,7 @@ from optuna.trial import FrozenTrial, TrialState
 from rlcore.checks.check import check, resolve
 from rlcore.config import Overrides, RunConfig, flatten_keys, load_config
 from rlcore.errors import InputError, RunError, describe, suggest
+from rlcore.runs.folder import RunFolder
 from rlcore.runs.survey import changed_files, fingerprint, survey
 from rlcore.studies.driver import Outcome
 from rlcore.studies.earlier_code import bring_back, runs_in, set_aside, warn_of
@@ -25,6 +28,7 @@ from rlcore.support.settings import Operational, canonical
 
 DEFAULTS = "defaults"
 RANDOM_TRIALS = 5  # before the sampler has a model of its own
+VARIED_SHARE = 0.4  # of the axes, in those. Far from the config's own values, most settings are much worse.
 _NOT_TUNABLE = ("seed", "name", "parameters", "target", "correlations", "ranges", "evaluation", "max_steps", "tune")
 
 
@@ -141,6 +145,14 @@ class Search:
         seed = (self.tuning.base.seed * MAX_RUNS + number) % 2**32
         return optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
 
+    def varied_axes(self, number: int) -> list[str]:
+        """On the others, the trial has the config's own values."""
+        axes = [*self.tuning.space]
+        if not 0 < number < RANDOM_TRIALS:
+            return axes if number else []
+        order = np.random.default_rng([self.tuning.base.seed, number]).permutation(len(axes))
+        return [axes[place] for place in order[: math.ceil(VARIED_SHARE * len(axes))]]
+
     def ask(self) -> Trial | None:
         require_same_code(self._code, self.tuning.base)
         while self._unfinished or len(self.journal.get_trials(False)) < self.tuning.trials:
@@ -156,9 +168,9 @@ class Search:
         self.journal.sampler = self.sampler(number)
         # The sampler learns from the first trial too, on each axis on which the config's own value lies.
         own = {key: value for key, value in tuning.own.items() if value is not None}
-        if not number:
-            with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-                self.journal.sampler = optuna.samplers.PartialFixedSampler(own, self.journal.sampler)
+        with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
+            kept = {key: own[key] for key in own.keys() - self.varied_axes(number)}
+            self.journal.sampler = optuna.samplers.PartialFixedSampler(kept, self.journal.sampler)
         live = live_trial(self.journal, number)
         for key in tuning.space if number else own:
             _suggest(live, key, tuning.space[key])
@@ -166,7 +178,7 @@ class Search:
         config = check(config).config if config.warm_start else resolve(config)[0]
         folder, (held_out, *_) = tuning.out / "trials" / f"trial{number}", self._test
         self._numbers[folder] = number
-        pruning = Pruning(tuning.out, number, OBJECTIVES[tuning.objective][1]) if tuning.prunes else None
+        pruning = Pruning(tuning.out, number, OBJECTIVES[tuning.objective][1]) if tuning.prunes and number else None
         values = held_out[:, [[*self._resolved.parameters].index(name) for name in config.parameters]]
         return Trial(
             f"trial {number}",
@@ -200,7 +212,17 @@ class Search:
         if not self.journal.get_trials(False, [TrialState.COMPLETE]):
             cause = next((x.user_attrs["error"] for x in self.journal.trials if "error" in x.user_attrs), "")
             raise RunError(f"No trial finished. {cause}")
-        return self.journal.best_trial
+        # One run's last score cannot rank good settings. Its whole learning curve does that better.
+        (measure, interim), best = OBJECTIVES[self.tuning.objective], self.journal.best_trial
+
+        def steadiness(trial: FrozenTrial) -> float:
+            history = RunFolder(self.tuning.out / "trials" / f"trial{trial.number}").journal.history()
+            scores = [record["metrics"][interim] for record in history if interim in record["metrics"]]
+            return float(np.mean([*scores, trial.value]))
+
+        finished = self.journal.get_trials(False, [TrialState.COMPLETE])
+        tied = [x for x in finished if (x.user_attrs["result"].get(f"{measure}_high") or x.value) >= best.value]
+        return max([best, *tied], key=steadiness)
 
 
 def _suggest(trial: optuna.Trial, key: str, axis: Any) -> None:

@@ -174,7 +174,7 @@ class Store:
 
         experiment = run.info.experiment_id
         widths = {f"{kind}.`{legal_name(key)}`": 40 + 7 * len(key) for kind, key in columns}
-        state: dict[str, Any] = {"selectedColumns": [*widths], "columnWidths": widths}
+        state: dict[str, Any] = {"selectedColumns": [*widths], "columnOrder": [*widths], "columnWidths": widths}
         if of_children:  # sorting also takes them out of their folded parent
             children = f"tags.`mlflow.parentRunId` = '{run.info.run_id}'"
             state |= {"searchFilter": children, "orderByKey": next(iter(widths)), "orderByAsc": False}

@@ -6,6 +6,7 @@ Until then their records wait in a file, so that after a kill the run's next flo
 import itertools
 import json
 import time
+import traceback
 import uuid
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -34,7 +35,7 @@ def _file(folder: RunFolder) -> Path:
 def _noted(task: str, stage: Callable[..., Any]) -> Callable[..., Any]:
     def call(job: Job, *arguments: Any) -> Any:
         record = {"id": str(uuid.uuid4()), "task": task, "name": run_name(task, job), "start": time.time()}
-        tries = 0
+        tries, crashes = 0, []
         state: dict[str, Any] = {"type": "COMPLETED"}
         try:
             for tries in itertools.count(1):
@@ -44,6 +45,7 @@ def _noted(task: str, stage: Callable[..., Any]) -> Callable[..., Any]:
                 except Exception as error:
                     if not will_retry(run_name(task, job), error, tries):
                         raise
+                    crashes.append(redact("".join(traceback.format_exception(error))))
                     time.sleep(RETRY_DELAYS[tries - 1])
             if isinstance(result, Attempt) and result.fault and job.attempt:
                 state |= {"name": "PoorAttempt", "message": result.fault}
@@ -57,7 +59,9 @@ def _noted(task: str, stage: Callable[..., Any]) -> Callable[..., Any]:
         finally:
             _file(job.folder).parent.mkdir(exist_ok=True)
             with _file(job.folder).open("a") as file:
-                file.write("\n" + json.dumps(record | {"end": time.time(), "state": state, "tries": tries}))
+                file.write(
+                    "\n" + json.dumps(record | {"end": time.time(), "state": state, "tries": tries, "crashes": crashes})
+                )
 
     return call
 
@@ -68,9 +72,12 @@ EARLY_STAGES = Stages(**{field: _noted(task, getattr(Stages, field)) for field, 
 def enter_early_stages(folder: RunFolder) -> list[str]:
     """As task runs of the current flow run, with their true times. Gives their ids."""
     from prefect.client.schemas.objects import State, TaskRun
+    from prefect.context import FlowRunContext
+    from prefect.logging.loggers import task_run_logger
     from prefect.utilities.engine import emit_task_run_state_change_event
 
-    ids = []
+    ids, context = [], FlowRunContext.get()
+    assert context
     for line in _file(folder).read_text().splitlines() if _file(folder).exists() else ():
         try:
             record = json.loads(line)
@@ -83,6 +90,9 @@ def enter_early_stages(folder: RunFolder) -> list[str]:
             **names, **times, total_run_time=end - start, run_count=record["tries"], flow_run_run_count=1
         )
         emit_task_run_state_change_event(task_run, None, State(**record["state"], timestamp=end))
+        for number, crash in enumerate(record.get("crashes", ()), 1):
+            logger = task_run_logger(task_run, flow_run=context.flow_run, flow=context.flow)
+            logger.warning("Retry %d/%d, after this:\n%s", number, len(RETRY_DELAYS), crash)
         ids.append(record["id"])
     return ids
 

@@ -44,9 +44,10 @@ def shoot(page, name, **options):
 def links():
     for kind in ("spdr", "uniform"):
         command("train", "point-mass", "--set", f"curriculum.kind={kind}", "--out", kind, "--no-prefect")
-    short = "--set", "max_steps=40000", "--set", "evaluation.maps=false"
-    command("compare", "pendulum", "--curricula", "auto,spdr", "--seeds", 2, *short, "--out", "rivals")
-    command("tune", "pendulum", "--trials", 6, "--seeds", 2, *short, "--set", "name=tuned", "--out", "tuning")
+    short = "--set", "max_steps=60000", "--set", "evaluation.maps=false"
+    Path("pendulum.yaml").write_text("env: Pendulum-v1\nparameters: {m: {range: [0.5, 1.5]}, l: {range: [0.6, 1.4]}}")
+    command("compare", "pendulum.yaml", "--curricula", "auto,nominal", "--seeds", 2, *short, "--out", "rivals")
+    command("tune", "pendulum.yaml", "--trials", 6, "--seeds", 2, *short, "--set", "name=tuned", "--out", "tuning")
     subprocess.run([sys.executable, ROOT / "examples/rig/make_logs.py"], check=True)
     command("fit", ROOT / "examples/rig/rig.yaml", "logs/log1.csv", "--holdout", "logs/log3.csv", "--out", "fitted")
     faults = {"env.kwargs": {"fault": "raise", "once": True}, "curriculum.retry_below": -9.5}
@@ -110,9 +111,9 @@ def test_what_a_user_sees(links, page):
         for text in shown:
             expect(page.locator(".ag-root").get_by_text(text).first).to_be_visible()
         shoot(page, f"{folder}-runs")
-        page.goto(f"{runs}/{parent.info.run_id}")
+        page.goto(f"{runs}/{parent.info.run_id}?workflowType=machine_learning")
         shoot(page, f"{folder}-overview")
-        page.goto(f"{runs}/{parent.info.run_id}/artifacts/report.html")
+        page.goto(f"{runs}/{parent.info.run_id}/artifacts/report.html?workflowType=machine_learning")
         expect(page.frame_locator("iframe").first.locator(".verdict")).to_be_visible()
         shoot(page, f"{folder}-report")
 
