@@ -218,10 +218,11 @@ class Search:
         def steadiness(trial: FrozenTrial) -> float:
             history = RunFolder(self.tuning.out / "trials" / f"trial{trial.number}").journal.history()
             scores = [record["metrics"][interim] for record in history if interim in record["metrics"]]
-            return float(np.mean([*scores, trial.value]))
+            return float(np.mean([*scores, trial.user_attrs["result"][measure]]))
 
         finished = self.journal.get_trials(False, [TrialState.COMPLETE])
-        tied = [x for x in finished if (x.user_attrs["result"].get(f"{measure}_high") or x.value) >= best.value]
+        highs = [x.user_attrs["result"].get(f"{measure}_high") for x in finished]
+        tied = [x for x, high in zip(finished, highs, strict=True) if high is not None and high >= best.value]
         return max([best, *tied], key=steadiness)
 
 

@@ -77,7 +77,7 @@ def enter_early_stages(folder: RunFolder) -> list[str]:
     from prefect.utilities.engine import emit_task_run_state_change_event
 
     ids, context = [], FlowRunContext.get()
-    assert context
+    assert context and context.flow_run
     for line in _file(folder).read_text().splitlines() if _file(folder).exists() else ():
         try:
             record = json.loads(line)
@@ -91,7 +91,7 @@ def enter_early_stages(folder: RunFolder) -> list[str]:
         )
         emit_task_run_state_change_event(task_run, None, State(**record["state"], timestamp=end))
         for number, crash in enumerate(record.get("crashes", ()), 1):
-            logger = task_run_logger(task_run, flow_run=context.flow_run, flow=context.flow)
+            logger = task_run_logger(task_run, flow_run_id=str(context.flow_run.id))
             logger.warning("Retry %d/%d, after this:\n%s", number, len(RETRY_DELAYS), crash)
         ids.append(record["id"])
     return ids

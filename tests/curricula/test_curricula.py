@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from helpers import config
@@ -95,3 +97,11 @@ def test_auto_holds_and_then_moves():
     restored = curriculum(performance_bound="auto")
     restored.load(paced.save())
     assert restored.return_bound() == pytest.approx(85)
+
+
+@pytest.mark.parametrize("kind", ["auto", "spdr", "doraemon", "adr", "currot"])
+def test_a_hundred_thousand_episodes_move_it_and_leave_a_small_state(kind):
+    wide = {"target": {"range": [2, 3]}, "bounds": [0.5, 3], "nominal": 1}
+    paced = curriculum(wide, kind=kind, **{} if kind == "auto" else {"performance_bound": 5})
+    assert "moved" in [update(paced, lambda mass: 12 - 2 * mass, 100_000).outcome for _ in range(3)]
+    assert len(json.dumps(paced.save())) < 500_000

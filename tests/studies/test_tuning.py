@@ -5,6 +5,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import pytest
 from helpers import SLIDER, finish, launch, table, wait_for
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
@@ -92,8 +93,28 @@ def test_it_prunes_what_is_behind_and_ranks_by_the_objective(objective, column):
     assert trials[0].params == {"learner.learning_rate": 0.002}
     assert pruned
     assert all(trial.user_attrs["result"]["train_steps"] in (400, 800) for trial in pruned)
-    assert search.winner().value == max(trial.user_attrs["result"].get(column, -99) for trial in trials)
+    best = max(trial.user_attrs["result"].get(column, -99) for trial in trials)
+    assert (
+        search.winner().value
+        <= search.journal.best_value
+        == best
+        <= search.winner().user_attrs["result"][f"{column}_high"]
+    )
     assert search.winner().params["learner.learning_rate"] > 1e-3
+
+
+def test_the_first_trials_stay_near_the_config_and_a_tie_goes_to_the_better_curve():
+    first, *near = (search := searched(planned(None, 5, prunes=False))).journal.trials
+    for trial in near:
+        assert 1 <= sum(trial.params[key] != own for key, own in first.params.items()) <= 3
+
+    def curve(trial):
+        rows = table(search.tuning.out / f"trials/trial{trial.number}/metrics.csv")
+        return np.mean([trial.value, *(float(row["target/return"]) for row in rows if row["target/return"])])
+
+    tied = [x for x in (first, *near) if x.user_attrs["result"]["mean_high"] >= search.journal.best_value]
+    assert len(tied) > 1
+    assert search.winner() == max(tied, key=curve)
 
 
 def test_it_goes_on_after_failed_trials_and_can_be_extended_without_pruning():
