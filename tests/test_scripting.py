@@ -1,5 +1,6 @@
 """Notebooks, scripts and the wrapper."""
 
+import copy
 import json
 import pickle
 import runpy
@@ -128,3 +129,19 @@ def test_the_example_trains_stable_baselines3_under_spdr():
     assert len(path.read_text().splitlines()) < 25
     assert ended["update"].performance > 100
     assert np.ptp(ended["curriculum"].ranges()["length"]) > 0.8
+
+
+def test_slips_with_an_environment_are_named_and_a_path_is_a_path():
+    one, short = gymnasium.make("Pendulum-v1"), {"parameters": {"m": {"range": [0.5, 1.5]}}, "max_steps": 2000}
+    with pytest.raises(rlcore.InputError, match="same environment every time"):
+        rlcore.run(env=lambda: one, track=False, **short)
+    first = rlcore.run(env="Pendulum-v1", track=False, **short)
+    assert rlcore.run(env="Pendulum-v1", warm_start=first.folder, track=False, **short)["status"] == "finished"
+    assert rlcore.resume(first.folder, env={"timeout": 50}, track=False)["target_return"] == first["target_return"]
+    inner = rlcore.Randomized(one, short["parameters"])
+    assert rlcore.Randomized(inner, {"action_delay": {"range": [0, 2]}}).reset()[1]["parameters"].keys() == {
+        "m",
+        "action_delay",
+    }
+    with pytest.raises(TypeError, match="cannot be copied"):
+        copy.deepcopy(inner)

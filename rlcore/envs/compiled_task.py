@@ -1,5 +1,6 @@
 """The class that users extend to have their own dynamics compiled. docs/speed.md is the guide."""
 
+import inspect
 from collections import namedtuple
 from functools import cache
 from typing import Any, ClassVar, NamedTuple, cast
@@ -80,17 +81,31 @@ class CompiledTask:
         return TimeLimit(_TaskEnv(cls, nominal), cls.max_episode_steps)
 
 
-@cache
 def dynamics_of(task: Any) -> Dynamics:
+    """Numba freezes the globals that it meets, so a change to one compiles the task again."""
+    read = (inspect.getclosurevars(method) for method in _methods(task))
+    values = [value for found in read for value in (*found.globals.values(), *found.nonlocals.values())]
+    frozen = [x.tobytes() if isinstance(x, np.ndarray) else x for x in (*values, *getattr(task, "nominal", ()))]
+    return _compile(task, repr(frozen))
+
+
+def _methods(task: Any) -> list[Any]:
+    return [getattr(x, "py_func", x) for x in (task.reset, task.step, task.observe, task.success, task.info)]
+
+
+@cache
+def _compile(task: Any, _frozen: str) -> Dynamics:
     wanted = ("nominal", "state_size", "observation_space", "action_space")
     if missing := [name for name in wanted if not hasattr(task, name)] + ["step"] * (task.step is CompiledTask.step):
         raise InputError(f"env: {task.__name__} must have {', '.join(missing)}.")
     if not isinstance(task.observation_space, Box) or len(task.observation_space.shape) != 1:
         raise InputError(f"env: {task.__name__}.observation_space must be a Box of one dimension.")
     compiled = numba.njit(nogil=True, error_model="numpy", boundscheck=True)
-    methods = task.reset, task.step, task.observe, task.success, task.info
-    begin, move, observe, succeeds, measure = (compiled(getattr(method, "py_func", method)) for method in methods)
-    Parameters: Any = namedtuple("Parameters", task.nominal)  # type: ignore[misc]
+    begin, move, observe, succeeds, measure = (cast(Any, compiled(method)) for method in _methods(task))
+    try:
+        Parameters: Any = namedtuple("Parameters", task.nominal)  # type: ignore[misc]
+    except ValueError as error:
+        raise InputError(f"env: the names in {task.__name__}.nominal become attributes. {error}") from error
     count, as_tuple = len(task.nominal), cast(Any, to_fixed_tuple)
 
     @compiled
@@ -121,6 +136,9 @@ def dynamics_of(task: Any) -> Dynamics:
         step(idle, np.zeros((1, 1)), rows, np.zeros(1), idle, np.zeros(1))
     except NumbaError as error:
         raise InputError(f"env: Numba cannot compile {task.__name__}.\n{error}") from error
+    for method in (begin, observe, measure):
+        if any(signature.return_type != numba.none for signature in method.nopython_signatures):
+            raise InputError(f"env: {task.__name__}.{method.__name__} must write into its array, and return nothing.")
     return Dynamics(tuple(task.nominal), task.state_size, reset, step, tuple(task.info_names))
 
 

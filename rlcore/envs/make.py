@@ -126,6 +126,7 @@ def _single(made: Any, name: str) -> gymnasium.Env:
         return made.env_fns[0]()
     if not isinstance(made, gymnasium.Env):
         cure = " Set env.backend: vector." * isinstance(made, VectorEnv)
+        cure += " Give the class itself." * (hasattr(made, "as_env") or hasattr(made, "capturable"))
         raise InputError(f"env.id: {name} must give a gymnasium.Env, but gave {type(made).__name__}.{cure}")
     return made
 

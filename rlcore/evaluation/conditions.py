@@ -36,6 +36,8 @@ class Condition(NamedTuple):
                 f"--fail-if {text}: expected a metric, < or > and a number, as in 'torque/max > 5'."
             ) from None
         name = name.removeprefix("info/")
+        if name == "return":
+            raise InputError(f"--fail-if {text}: for the return, give --bound.")
         if name.endswith("/min"):
             raise InputError(f"--fail-if {text}: no minimum is recorded. Put the negative in `info`, and use its /max.")
         if name.rpartition("/")[2] not in STATISTICS or "/" not in name:

@@ -1,8 +1,10 @@
 """rlcore's parameters and curricula as a Gymnasium wrapper, for people who keep their own training loop."""
 
 import math
+import os
+import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import gymnasium
 import numpy as np
@@ -31,6 +33,7 @@ class Pacer:
     def __init__(self, config: RunConfig, batch: Batch) -> None:
         self.config, self._curriculum = config, config.new_curriculum()
         self._episodes: list[tuple[np.ndarray, float, float]] = []
+        self._process = os.getpid()
         needs_it = self._curriculum.watches_training or getattr(config.curriculum, "performance_bound", 0) == "auto"
         self._random_return = self._play_at_random(batch) if needs_it else math.nan
 
@@ -51,6 +54,10 @@ class Pacer:
         return context[0], self._curriculum.space.values(context)[0]
 
     def record(self, context: np.ndarray, total: float, success: float) -> None:
+        if os.getpid() != self._process:
+            warnings.warn(
+                "This episode ended in another process than its curriculum's, which will not see it.", stacklevel=2
+            )
         self._episodes.append((context, total, success))
 
     def update(self, progress: float) -> Update:
@@ -73,7 +80,12 @@ class Pacer:
         return self._curriculum.save()
 
     def load(self, state: dict[str, Any]) -> None:
-        self._curriculum.load(state)
+        try:
+            self._curriculum.load(state)
+        except (KeyError, TypeError) as error:
+            raise InputError(
+                f"That is not what a {self.config.curriculum.kind} curriculum saves ({error!r})."
+            ) from error
 
 
 class _Tap(gymnasium.Wrapper):
@@ -135,7 +147,15 @@ class Randomized(gymnasium.Wrapper, RecordConstructorArgs):
         named = {
             name: p.setting(x) if p.labels else x for (name, p), x in zip(parameters, values.tolist(), strict=True)
         }
-        return self._single(seen), self._tap.last_info | {"parameters": named}
+        return self._single(seen), self._tap.last_info | {"parameters": self._inner_parameters() | named}
+
+    def _inner_parameters(self) -> dict[str, Any]:
+        inner = self._tap.last_info.get("parameters")
+        return inner if isinstance(inner, dict) else {}
+
+    def __reduce_ex__(self, _: Any) -> NoReturn:
+        """A copy would go on setting the original's simulator."""
+        raise TypeError("A Randomized cannot be copied or pickled. Wrap a new environment, as Randomized(new, ...).")
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
         if not self._is_running:

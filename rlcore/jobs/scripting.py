@@ -1,8 +1,8 @@
 """`rlcore.run` and `rlcore.resume`: training from a script or a notebook."""
 
 import sys
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -85,10 +85,8 @@ def resume(
     the code, and `require_same_code` refuses code that has changed.
     """
     folder = RunFolder(out)
-    if env is not None:
-        if not (live.is_live(reference := folder.manifest["config"]["env"]["id"]) and callable(env)):
-            raise InputError(f"env: this run's is {reference}. `env=` only takes one again that cannot be imported.")
-        live.rebind(reference, env)
+    section = dict(env) if isinstance(env, Mapping) else {} if env is None else {"id": env}
+    given, settings = section.pop("id", None), settings | ({"env": section} if section else {})
     in_a_notebook = "ipykernel" in sys.modules
     is_shown = in_a_notebook or sys.stderr.isatty() if progress is None else progress
     look = "{percentage:3.0f}% {bar} {elapsed}<{remaining}{postfix}"
@@ -105,11 +103,26 @@ def resume(
                 raise _Enough
 
         options: dict[str, Any] = {"labels": Labels(note, own_tags(tags)), "require_same_code": require_same_code}
-        with suppress(_Enough), code_of(folder, saved_code):
+        with suppress(_Enough), _given_again(folder, given), code_of(folder, saved_code):
             changes = _changes(overrides, settings)
             summary = loop.resume(out, changes, stages=stages, track=track, tags=tags, watch=follow, **options)
             return Result(summary, folder.path)
     return Result(folder.read_summary(), folder.path)
+
+
+@contextmanager
+def _given_again(folder: RunFolder, env: Any) -> Iterator[None]:
+    if env is None:
+        yield
+        return
+    if not (live.is_live(reference := folder.manifest["config"]["env"]["id"]) and callable(env)):
+        raise InputError(f"env: this run's is {reference}. `env=` only takes one again that cannot be imported.")
+    live.rebind(reference, env)
+    try:
+        yield
+    except InputError:
+        live.forget(reference)  # or the next resume would use the one that was refused
+        raise
 
 
 def _changes(overrides: Overrides, settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from rlcore.config import RunConfig
 from rlcore.errors import InputError
 from rlcore.runs.code import Change
 from rlcore.runs.folder import RunFolder, saved_code_in_use
+from rlcore.runs.own_files import LIVE_SOURCE
 from rlcore.runs.source_names import read_source
 from rlcore.runs.survey import file_hash, listed, survey
 from rlcore.support.own_modules import imported_first
@@ -38,6 +39,8 @@ def _saved_code(folder: RunFolder) -> Iterator[None]:
     if (version := folder.code.newest()) is None:
         raise InputError(f"--saved-code: {folder.path} was made before runs kept their code. Use PYTHONPATH.")
     root = folder.code.root(version)
+    if LIVE_SOURCE in version.files:
+        raise InputError(f"--saved-code: the environment came from a script. {root / LIVE_SOURCE} is only for reading.")
     copies = {name: Path(os.path.normpath(root / name)) for name in version.files}
     if wrong := [name for name, copy in copies.items() if not copy.is_file() or file_hash(copy) != version.files[name]]:
         cure = "was too large to keep" if wrong[0] in version.not_copied else "is missing, or has been edited"

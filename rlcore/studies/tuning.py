@@ -29,7 +29,10 @@ from rlcore.support.settings import Operational, canonical
 DEFAULTS = "defaults"
 RANDOM_TRIALS = 5  # before the sampler has a model of its own
 VARIED_SHARE = 0.4  # of the axes, in those. Far from the config's own values, most settings are much worse.
-_NOT_TUNABLE = ("seed", "name", "parameters", "target", "correlations", "ranges", "evaluation", "max_steps", "tune")
+_NOT_TUNABLE = (
+    *("env", "parameters", "target", "correlations", "ranges", "evaluation"),
+    *("seed", "name", "max_steps", "iterations", "tune"),
+)
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,9 @@ def _distribution(base: RunConfig, key: str, axis: Axis, own: Any, widens: bool)
     """And `own` in its terms, or None if it lies outside. With `widens`, choices take it in."""
     if key.partition(".")[0] in _NOT_TUNABLE:
         raise InputError(f"tune: {key} defines the task or its test, so trials that differ in it cannot be ranked.")
+    for section in ("learner", "curriculum"):
+        if key in type(getattr(base, section)).model_fields.keys() - RunConfig.model_fields.keys():
+            raise InputError(f"tune: write {key} as {section}.{key}.")
 
     def refusal(value: Any) -> InputError | None:
         try:

@@ -15,6 +15,15 @@ class Axis(Settings):
     values: tuple[Any, ...] | None = None
     """In place of a range, the choices."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _says_which(cls, data: Any) -> Any:
+        if isinstance(data, list | tuple):
+            raise ValueError("say whether that is `{range: [lowest, highest]}` or `{values: [...]}`")
+        if isinstance(data, dict) and any(isinstance(x, dict) for x in data.values()):
+            raise ValueError("write the setting's whole name with dots, as in `learner.learning_rate`")
+        return data
+
     @model_validator(mode="after")
     def _is_one_or_the_other(self) -> Self:
         if (self.range is None) == (self.values is None) or self.values == ():

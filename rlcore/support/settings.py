@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self, get_args, get_origin
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     FieldSerializationInfo,
     SerializerFunctionWrapHandler,
@@ -35,7 +36,9 @@ def _beside_the_config(text: str, info: ValidationInfo) -> str:
     return str((beside if beside.exists() else path).resolve())
 
 
-FilePath = Annotated[str, AfterValidator(_beside_the_config)]
+FilePath = Annotated[
+    str, BeforeValidator(lambda x: str(x) if isinstance(x, Path) else x), AfterValidator(_beside_the_config)
+]
 """Looked for beside the config, and then in the working folder."""
 
 
@@ -157,6 +160,8 @@ def _follow(model: type[BaseModel], location: KeyPath) -> tuple[KeyPath, type[Ba
     """`location` without the names that pydantic gives to a union's members, and the section of its last key."""
     annotation: Any = model
     for depth, key in enumerate(location):
+        if get_args(annotation)[1:] == (type(None),) and get_origin(get_args(annotation)[0]) is dict:
+            annotation = get_args(annotation)[0]
         options = [annotation, *get_args(annotation)]
         if get_origin(annotation) is dict:
             annotation = options[-1]

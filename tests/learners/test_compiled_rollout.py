@@ -4,6 +4,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from fast_carts import CompiledCart
 from gymnasium.utils.env_checker import check_env
 from helpers import bits, collector_for, config, train
 
@@ -90,3 +91,25 @@ def test_a_fault_in_the_compiled_loop_names_its_context(drag):
 def test_what_numba_cannot_compile_is_named():
     with pytest.raises(rlcore.InputError, match=r"(?s)Numba cannot compile UncompilableCart.*weight"):
         train(env="fast_toys:UncompilableCart")
+
+
+COST = 1.0
+
+
+def test_a_changed_global_is_compiled_in_and_a_reset_that_returns_is_refused(monkeypatch):
+    class Costly(CompiledCart):
+        @staticmethod
+        def step(state, action, p, random):
+            return -COST, False
+
+    class Returning(CompiledCart):
+        @staticmethod
+        def reset(state, p, random):
+            return np.ones(2)
+
+    for cost in (1.0, 100.0):
+        monkeypatch.setitem(globals(), "COST", cost)
+        (env := Costly.as_env()).reset()
+        assert env.step([0])[1] == -cost
+    with pytest.raises(rlcore.InputError, match="return nothing"):
+        Returning.as_env()

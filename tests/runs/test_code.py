@@ -7,6 +7,7 @@ from helpers import PROBE, cli, command, config, config_file, evaluate, train
 
 import rlcore
 from rlcore.runs.folder import RunFolder
+from rlcore.runs.live_source import live_source
 from rlcore.runs.survey import survey
 from rlcore.support.own_modules import forget_modules
 
@@ -113,15 +114,15 @@ class Task(Steady):
 def test_an_environment_of_a_script_is_known_by_its_source(edit, matters):
     def defined(name, **changes):
         write({name: SCRIPT.format(**{"weight": 1, "rounds": 1, "extra": ""} | changes)})
-        scope = {"__name__": "__main__"}
-        exec(compile(Path(name).read_text(), name, "exec"), scope)
-        return scope["Task"]
+        return defined_by(name)["Task"]
 
     rlcore.run(PROBE, "run", env=defined("first.py"), track=False)
     again = {"env": defined("second.py", **edit), "iterations": 2, "require_same_code": True, "track": False}
     if matters:
         with pytest.raises(rlcore.InputError, match="the environment's source changed"):
             rlcore.resume("run", **again)
+        with pytest.raises(rlcore.InputError, match="Give it again"):
+            rlcore.resume("run", iterations=2, track=False)
     else:
         assert rlcore.resume("run", **again)["iterations"] == 2
 
@@ -142,3 +143,33 @@ def test_a_run_that_is_stopped_while_it_is_made_leaves_no_half_of_a_folder(monke
     with pytest.raises(KeyboardInterrupt):
         train()
     assert not Path("run").exists()
+
+
+def defined_by(path):
+    scope = {"__name__": "__main__"}
+    exec(compile(Path(path).read_text(), Path(path).resolve(), "exec"), scope)
+    return scope
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "OPTIONS = {'g': ?}\nenv = lambda: dict(**OPTIONS)",
+        "class Maker:\n    def __init__(self, g): self.g = g\n    def __call__(self): return self.g\nenv = Maker(?)",
+        "import functools\n@functools.cache\ndef helper(): return ?\ndef env(): return helper()",
+        "import functools\ndef make(*a): pass\nenv = functools.partial(make, 1, ?, 2)",
+        "class env:\n    g = ?\n    def __init__(self, g=None): self.g = g or self.g",
+    ],
+)
+def test_a_scripts_constants_are_found_wherever_they_lie(script):
+    write({f"script{value}.py": script.replace("?", value) for value in "12"})
+    assert live_source(defined_by("script1.py")["env"]) != live_source(defined_by("script2.py")["env"])
+
+
+def test_counters_and_edits_to_a_running_script_are_no_change():
+    text = "class Task:\n    made = 0\n    def step(self): pass\nlog = []\ndef env(): Task.made += 1; log.append(1)"
+    write({"script.py": text})
+    before = live_source(env := defined_by("script.py")["env"])
+    env()
+    write({"script.py": f"# one\n# two\n{text}"})
+    assert live_source(env) == before

@@ -76,7 +76,11 @@ def test_a_section_replaces_the_space_and_whole_numbers_stay_whole():
         ({"learner.gama": {"range": [0, 1]}}, "Did you mean"),
         ({"learner.gamma": {"range": [0.5, 2]}}, r"learner\.gamma cannot be 2"),
         ({"learner.gamma": {"range": [0, 1], "log": True}}, "above 0"),
-        ({"learner.gamma": [0.9, 0.99]}, "expected a section"),
+        ({"learner.gamma": [0.9, 0.99]}, r"tune\.learner\.gamma: say whether"),
+        ({"learner": {"gamma": {"range": [0.9, 1]}}}, "with dots"),
+        ({"learner.gamma": {"low": 0.9}}, r"tune\.learner\.gamma\.low: unknown key"),
+        ({"gamma": {"range": [0.9, 1]}}, r"as learner\.gamma"),
+        ({"env.max_episode_steps": {"values": [5, 10]}}, "cannot be ranked"),
         ({"seed": {"values": [1, 2]}}, "cannot be ranked"),
     ],
 )

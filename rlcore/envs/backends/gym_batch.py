@@ -50,6 +50,8 @@ class GymBatch(Batch):
             tell(BUILDING)
             self.envs.append(RandomizedEnv(config, parameters, before_first_reset=partial(tell, row)))
         first = self.envs[0]
+        if size > 1 and self.envs[1].env.unwrapped is first.env.unwrapped:
+            raise InputError("env: it gives the same environment every time, but must make a new one at each call.")
         self.size, self.max_episode_steps = size, time_limit(first.env)
         self.observation_space, self.action_space = first.env.observation_space, first.env.action_space
         self.nominal, self.allowed = first.described()

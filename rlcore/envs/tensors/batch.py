@@ -19,7 +19,7 @@ from rlcore.envs.physics.knobs import Knob, bind_all, described, scaled_knob
 from rlcore.envs.spaces import ActionMap, leaves
 from rlcore.envs.tensors.effects import TensorEffects
 from rlcore.envs.tensors.random import Random
-from rlcore.envs.tensors.simulator import SelfResetting, TensorSimulator
+from rlcore.envs.tensors.simulator import SelfResetting, TensorSimulator, TensorStep
 from rlcore.errors import InputError, RunError, describe, suggest
 
 
@@ -87,6 +87,8 @@ class TensorBatch(Batch):
         actions = actions if layout.continuous and not layout.rounded else actions.round().long()
         self.elapsed += 1
         step = self.simulator.step(actions.reshape(-1, *layout.shape), Random(seeds, self.elapsed))
+        if not isinstance(step, TensorStep):
+            raise InputError(f"env: {type(self.simulator).__name__}.step must give an rlcore.envs.TensorStep.")
         self.observations.copy_(self._sensed(step.observations))
         self.info = {name: self._column(x, f"info[{name!r}]").double() for name, x in (step.info or {}).items()}
         rewards, timed_out = self._column(step.rewards, "rewards").double(), self.elapsed == self._limit
@@ -114,6 +116,8 @@ class TensorBatch(Batch):
 
     def _sensed(self, observations: Any) -> Tensor:
         space: Any = self.observation_space
+        if isinstance(space, Dict) and not (isinstance(observations, Mapping) and observations.keys() >= {*space}):
+            raise InputError(f"env: {type(self.simulator).__name__}'s observations must have {', '.join(space)}.")
         pairs: list[tuple[Any, Any]] = (
             [(space[key], observations[key]) for key in space] if isinstance(space, Dict) else [(space, observations)]
         )
