@@ -1,6 +1,7 @@
 """The source of an environment that was defined in a script or a notebook, without the rest of that."""
 
 import dis
+import hashlib
 import inspect
 import sys
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ def live_source(factory: Any) -> tuple[str, list[str]]:
     for name, given in waiting:
         thing, is_constant = _unwrapped(given), name.rpartition(".")[2].isupper()  # other lists may be logs
         if isinstance(thing, _PLAIN) or (is_constant and isinstance(thing, list | dict | np.ndarray)):
-            lines += [f"{name} = {thing!r}"] * (" at 0x" not in repr(thing))
+            lines += [f"{name} = {_shown(thing)}"] * (" at 0x" not in repr(thing))
         elif id(thing) not in seen:
             seen[id(thing)] = thing
             waiting += [(name, given.__self__)] if inspect.ismethod(given) else []
@@ -46,6 +47,12 @@ def live_source(factory: Any) -> tuple[str, list[str]]:
                 changing = _changed_attributes(type(thing), by_instances=True)
                 waiting += [(name, type(thing)), *((f"{name}.{k}", x) for k, x in fields.items() if k not in changing)]
     return "\n".join(dict.fromkeys(lines)), modules
+
+
+def _shown(constant: Any) -> str:
+    """Anything but a number only by its hash: a notebook's text may be a password, and runs are handed on."""
+    text = repr(constant)
+    return text if isinstance(constant, int | float) else f"<{hashlib.sha256(text.encode()).hexdigest()[:16]}>"
 
 
 def _unwrapped(thing: Any) -> Any:
