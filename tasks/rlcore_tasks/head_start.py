@@ -90,9 +90,11 @@ def enter_early_stages(folder: RunFolder) -> list[str]:
             **names, **times, total_run_time=end - start, run_count=record["tries"], flow_run_run_count=1
         )
         emit_task_run_state_change_event(task_run, None, State(**record["state"], timestamp=end))
+        logger = task_run_logger(task_run, flow_run_id=str(context.flow_run.id))
         for number, crash in enumerate(record.get("crashes", ()), 1):
-            logger = task_run_logger(task_run, flow_run_id=str(context.flow_run.id))
             logger.warning("Retry %d/%d, after this:\n%s", number, len(RETRY_DELAYS), crash)
+        if message := record["state"].get("message"):
+            logger.warning("%s: %s", record["name"], message)
         ids.append(record["id"])
     return ids
 

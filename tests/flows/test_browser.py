@@ -123,6 +123,10 @@ def test_what_a_user_sees(links, page):
     expect(page.get_by_text("the licence server is away").first).to_be_visible()
     shoot(page, "retry")
     page.goto(f"{prefect}/v2/runs/flow-run/{flow_id}")
+    expect(page.get_by_text("the licence server is away").first).to_be_visible()
+    shoot(page, "flow-log")
+    page.get_by_role("tab", name="Task Runs").click()
+    page.get_by_placeholder("Search by run name").fill("sample-rollouts 1")
     expect(page.get_by_text("PoorAttempt").first).to_be_visible()
     shoot(page, "flow")
 
