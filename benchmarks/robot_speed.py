@@ -28,7 +28,7 @@ from rlcore.support.threads import cores, limited_threads
 ROOT = Path(__file__).resolve().parent.parent
 RELEASE = "ec1baf7"
 STEPS = 640_000  # that release's default budget
-SAMPLED_STEPS, ROUNDS = 200, 40
+SAMPLED_STEPS, ROUNDS, PAIRS = 200, 40, 150
 MULTIPLE = {"range": [0.7, 1.3], "relative": True}
 CONFIG = {
     "env": "Hopper-v5",
@@ -106,9 +106,11 @@ def sampling_and_bare(folder: RunFolder) -> np.ndarray:
 
 
 def measure_metrics() -> str:
-    """Iterations with and without take turns, from the same weights and seed, so that they do the same physics."""
+    """Rollouts with and without take turns, from the same weights and seed, so that they do the same physics."""
     with tempfile.TemporaryDirectory() as scratch:
-        folder = RunFolder(rlcore.run(CONFIG, Path(scratch, "run"), max_steps=STEPS, iterations=2, track=False).folder)
+        folder = RunFolder(
+            rlcore.run(CONFIG, Path(scratch, "run"), max_steps=STEPS, track=False, callback=lambda _: False).folder
+        )
         config, ratios = folder.read_config(), []
 
         def seconds(records: bool, seed: int) -> float:
@@ -118,20 +120,20 @@ def measure_metrics() -> str:
                 simulator.collector(config.learner.envs, simulator.context_space.draw_target, rng) as collector,
             ):
                 started = time.perf_counter()
-                learner.train(collector, Budget(config.steps_per_iteration), rng)
+                learner.train(collector, Budget(config.learner.rollout_steps), rng)
                 names[records] = collector.episodes().info_means()
                 return time.perf_counter() - started
 
         names: dict[bool, dict] = {}
         with limited_threads(1), config.simulator() as simulator:
-            for seed in range(ROUNDS):
+            for seed in range(PAIRS):
                 taken = {records: seconds(records, seed) for records in (seed % 2 == 0, seed % 2 == 1)}
                 ratios.append(taken[True] / taken[False] - 1)
     assert not names[False]
     low, high = bootstrap((ratios,), np.median, method="percentile", rng=0).confidence_interval
     return (
-        f"Recording Hopper's {len(names[True]) // 3} metrics adds a median of {np.median(ratios):.1%} to an "
-        f"iteration's training, with a 95% interval of {low:.1%} to {high:.1%}."
+        f"Recording Hopper's {len(names[True]) // 3} metrics adds a median of {np.median(ratios):.1%} to a "
+        f"rollout and its update, with a 95% interval of {low:.1%} to {high:.1%}."
     )
 
 

@@ -74,7 +74,7 @@ class InfoTally:
     def add(self, info: Info, running: np.ndarray) -> None:
         places = self.places(info)
         if self.names:
-            add_step(running, np.stack(list(info.values()), axis=1, dtype=float), places, self.totals)
+            add_step(running, np.array(list(info.values()), float).T, places, self.totals)
 
     def begin(self, rows: np.ndarray) -> None:
         if self.names:
