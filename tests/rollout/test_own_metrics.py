@@ -80,7 +80,6 @@ def test_whatever_is_a_number_counts():
 @pytest.mark.parametrize(
     ("wanted", "names"),
     [(["force", "info/h*/max", "q[0]/mean"], {"force.left", "force.success", "height", "q[0]"}), ([], set())],
-    ids=str,
 )
 def test_the_config_narrows_them(wanted, names):
     assert {key.rpartition("/")[0] for key in recorded(metrics=wanted)} == names
