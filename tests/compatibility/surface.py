@@ -22,9 +22,12 @@ OTHERS = (
 
 
 def arguments(function):
-    """Each argument's name, with * if it is keyword-only and = if it has a default."""
+    """Each argument's name, with * if it is keyword-only and = if it may be left out."""
     found = inspect.signature(function).parameters.values()
-    return ["*" * (x.kind == x.KEYWORD_ONLY) + x.name + "=" * (x.default is not x.empty) for x in found]
+    return [
+        "*" * (x.kind == x.KEYWORD_ONLY) + x.name + "=" * (x.default is not x.empty or x.kind == x.VAR_KEYWORD)
+        for x in found
+    ]
 
 
 def callables():
