@@ -38,8 +38,8 @@ def test_training_begins_before_prefect_is_up_and_no_record_is_lost_to_a_kill(tm
     assert summary("run")["mlflow_run_id"] is None
     command("resume", "run", "--set", "env.kwargs.pause=0")
     rows = prefect_rows("select name, start_time, state_type from task_run where name like 'solve-spdr %'")
-    assert {(name, state) for name, _, state in rows} == {(f"solve-spdr {i}", "COMPLETED") for i in range(30)}
-    assert datetime.fromisoformat(min(start for _, start, _ in rows)) < killed_at
+    assert {(row["name"], row["state_type"]) for row in rows} == {(f"solve-spdr {i}", "COMPLETED") for i in range(30)}
+    assert datetime.fromisoformat(min(row["start_time"] for row in rows)) < killed_at
     assert not prefect_rows("select * from task_run where flow_run_id is null")
     assert_mirrored("run")
 
