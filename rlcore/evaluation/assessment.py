@@ -71,7 +71,7 @@ def assess_policy(
         make_folder(out)
         write_csv(out / "episodes.csv", episode_rows(evaluator, played))
         (out / "trajectories.csv").unlink(missing_ok=True)
-        if request.trajectories:
+        if request.trajectories and not request.search:  # whose budget has no room for replays
             write_trajectories(evaluator, played, out / "trajectories.csv")
         videos = film_worst(evaluator, sets, request.videos, out) if request.videos else []
         labels: list[Row] = [{"kind": "at", "at": dict(zip(names, x.tolist(), strict=True))} for x in exact]
