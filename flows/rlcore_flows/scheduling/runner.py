@@ -55,8 +55,8 @@ class _Run:
         return self.process is not None and self.process.poll() is None
 
     def cancel(self) -> None:
+        self.cancelled |= self.process is None or self.is_going()
         if self.process and self.is_going():
-            self.cancelled = True
             self.process.send_signal(signal.SIGINT)
             with suppress(subprocess.TimeoutExpired):
                 self.process.wait(GRACE_SECONDS)
