@@ -1,5 +1,6 @@
 """`rlcore.run` and `rlcore.resume`: training from a script or a notebook."""
 
+import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -9,8 +10,8 @@ from typing import Any
 import gymnasium
 from tqdm import tqdm
 
-from rlcore.config import ConfigSource, Overrides, load_config, parse_overrides
-from rlcore.errors import InputError
+from rlcore.config import ConfigSource, Overrides, RunConfig, load_config, parse_overrides
+from rlcore.errors import InputError, suggest
 from rlcore.jobs.result import Result
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.hand_over import code_of
@@ -24,6 +25,10 @@ from rlcore.training.stages import Stages
 
 Callback = Callable[[dict[str, float]], Any]
 _SHOWN = {"train/return": "return", "target/return": "on target"}
+
+
+class _UnknownKeyword(InputError, TypeError):
+    """Python's own error for one is a TypeError."""
 
 
 class _Enough(BaseException):
@@ -128,6 +133,9 @@ def _given_again(folder: RunFolder, env: Any) -> Iterator[None]:
 def _changes(overrides: Overrides, settings: Mapping[str, Any]) -> dict[str, Any]:
     changes = parse_overrides(overrides)
     for key, value in settings.items():
+        if key.partition(".")[0] not in RunConfig.model_fields:
+            known = [*inspect.signature(resume).parameters, *RunConfig.model_fields]
+            raise _UnknownKeyword(f"{key} is neither an argument nor a key of the config. {suggest(key, known)}")
         is_merged = isinstance(value, Mapping) and key != "parameters"
         changes |= {f"{key}.{name}": item for name, item in value.items()} if is_merged else {key: value}
     return changes

@@ -83,7 +83,7 @@ def test_an_override_can_mend_a_bad_edit_of_the_config():
 
 
 def test_a_misspelt_argument_leaves_no_folder():
-    with pytest.raises(TypeError):
+    with pytest.raises(TypeError, match="Did you mean 'track'"):
         rlcore.run(config(), "run", trak=False)
     assert not Path("run").exists()
 
