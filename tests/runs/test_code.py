@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import toys
 from helpers import PROBE, cli, command, config, config_file, evaluate, train
 
 import rlcore
@@ -30,6 +31,7 @@ OWN = PROBE | {"env": {"id": "own_task:Task"}}
 @pytest.fixture(autouse=True)
 def new_imports(monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.setitem(sys.modules, "toys", toys)  # an edit has it imported anew, and other tests hold its classes
     yield
     forget_modules(["own_task", "own_rewards"])
 
