@@ -1,6 +1,7 @@
 """The modules and files that a module's source names, found without running it."""
 
 import ast
+import gc
 import importlib.util
 import re
 from collections.abc import Iterator
@@ -37,7 +38,7 @@ def read_source(path: Path, package: str) -> Named:
 def _read(path: Path, package: str, _modified: int) -> Named:
     nodes: list[ast.AST] = []
     with suppress(SyntaxError, ValueError):  # importing it will say what is wrong
-        statements = (x for x in ast.parse(path.read_bytes()).body if not _is_main_block(x))
+        statements = (x for x in _parse(path.read_bytes()).body if not _is_main_block(x))
         nodes = [node for statement in statements for node in ast.walk(statement)]
     assigned = {ast.unparse(x): node.value for node in nodes if isinstance(node, ast.Assign) for x in node.targets}
 
@@ -60,6 +61,17 @@ def _read(path: Path, package: str, _modified: int) -> Named:
         [x for x in texts if re.fullmatch(r"[\w./-]+", x) and (path.parent / x).is_dir()],
         [str(x.value) for x in direct if isinstance(x, ast.Constant) and x.value in named],
     )
+
+
+def _parse(source: bytes) -> ast.Module:
+    """Python 3.11 raises SystemError if a collection lets another thread parse meanwhile, as Prefect's import does."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return ast.parse(source)
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _is_main_block(statement: ast.stmt) -> bool:

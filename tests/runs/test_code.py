@@ -1,3 +1,5 @@
+import ast
+import gc
 import shutil
 import sys
 from pathlib import Path
@@ -9,6 +11,7 @@ from helpers import PROBE, cli, command, config, config_file, evaluate, train
 import rlcore
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.live_source import live_source
+from rlcore.runs.source_names import read_source
 from rlcore.runs.survey import survey
 from rlcore.support.own_modules import forget_modules
 
@@ -175,3 +178,15 @@ def test_counters_and_edits_to_a_running_script_are_no_change():
     env()
     write({"script.py": f"# one\n# two\n{text}"})
     assert live_source(env) == before
+
+
+def test_reading_source_survives_another_parse_in_a_collection():
+    def parse(*_):
+        ast.parse("1")
+
+    write({"long.py": "x = 'a.json'\n" * 20_000})
+    gc.callbacks.append(parse)
+    try:
+        assert read_source(Path("long.py").resolve(), "").files == ["a.json"]
+    finally:
+        gc.callbacks.remove(parse)

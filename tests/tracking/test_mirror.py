@@ -149,6 +149,8 @@ def test_files_that_left_the_folder_leave_mlflow_and_the_users_own_stay():
     assert before - artifacts(run_id) == {
         *("report.html", "plots/pairs.png", "plots/sketch.png", "evaluation", "evaluation/target"),
         *("evaluation/target/evaluation.json", "evaluation/target/evaluation.csv", "evaluation/target/report.html"),
+        *("evaluation/target/episodes.csv", "evaluation/target/trajectories.csv", "evaluation/target/plots"),
+        "evaluation/target/plots/best--median-and-worst-episodes.png",
     }
 
 
