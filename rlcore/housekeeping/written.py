@@ -4,13 +4,15 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from rlcore.fitting.fit import checksum
 from rlcore.housekeeping.inventory import MARKS, read_object
 from rlcore.reports.plots.canvas import is_our_picture
-from rlcore.runs.folder import OWN_NAMES
+from rlcore.runs.folder import OWN_NAMES, RunFolder
 from rlcore.studies.earlier_code import FOLDER, RESULTS
 from rlcore.studies.pruning import JOURNAL
+from rlcore.tracking.artifacts import FIRST_PLOTS
 
 _OF_ANY = r"report\.html|labels\.json|\.lock"
 _OF_A_RUN = re.compile(
@@ -23,35 +25,39 @@ _OF_A_RUN = re.compile(
 _OF_A_STUDY = re.compile(
     f"({FOLDER}/[^/]+/)?({'|'.join(map(re.escape, RESULTS))}|\\.?{re.escape(JOURNAL)}(-\\d+|\\.lock)?)|{_OF_ANY}"
 )
-_INPUTS = {"reward": "reward-net", "target": "target.csv", "failures": "failures.csv"} | {
-    "warm_start": "warm-start.safetensors"
-}
-# Version 0.1.0 did not mark its pictures.
-_FIRST_PLOTS = re.compile(
-    r"(learning-curves?|curriculum-path|constraints|robustness|pairs|held-out-return|agreement)\.png"
-)
 
 
 def written_files(folder: Path, kind: str) -> list[Path]:
     """Less those of a study's runs. The manifest is last, so that a removal that is cut short can be repeated."""
     manifest = folder / {"run": "run.json", "fit": "fit.json"}.get(kind, "study.json")
     facts = read_object(manifest)
+    inputs = _inputs(RunFolder(folder), facts["config"]) if kind == "run" else []
 
     def is_ours(path: Path) -> bool:
         name = path.relative_to(folder).as_posix()
         if path.parent.name == "plots" and path.suffix == ".png":
-            return bool(_FIRST_PLOTS.fullmatch(path.name)) or is_our_picture(path)
+            return bool(re.fullmatch(FIRST_PLOTS, path.name)) or is_our_picture(path)
         if kind == "fit":
             return bool(re.fullmatch(_OF_ANY, name)) or (
                 name in facts["written"] and checksum(path) == facts["written"][name]
             )
         if kind == "run":
-            inputs = [f"inputs/{file}" for key, file in _INPUTS.items() if facts["config"].get(key)]
             return name in inputs or bool(_OF_A_RUN.fullmatch(name))
         return bool(_OF_A_STUDY.fullmatch(name))
 
     files = (place / name for place, names in own_folders(folder) for name in names)
     return [*(path for path in files if path != manifest and is_ours(path)), manifest]
+
+
+def _inputs(run: RunFolder, config: dict[str, Any]) -> list[str]:
+    """The copies that this config asked for."""
+    copies = {
+        "reward": run.reward_net,
+        "target": run.target_samples,
+        "failures": run.failure_samples,
+        "warm_start": run.warm_start,
+    }
+    return [path.relative_to(run.path).as_posix() for key, path in copies.items() if config.get(key)]
 
 
 def own_folders(top: Path) -> Iterator[tuple[Path, list[str]]]:

@@ -19,9 +19,11 @@ if TYPE_CHECKING:
 
 UPLOADS_TAG = "rlcore.uploads"
 """Checksums of the paths of uploaded files that `_OWN` does not cover. The paths might not fit in a tag."""
+FIRST_PLOTS = r"(learning-curves?|curriculum-path|constraints|robustness|pairs|held-out-return|agreement)\.png"
+"""Those of version 0.1.0, which marked neither its pictures nor its uploads."""
 _OWN = re.compile(
     r"[^/]+|evaluation/((at|target)/)?(evaluation\.(json|csv)|worst-\d+\.mp4)|reward-validation/.+"
-    r"|plots/(learning-curves?|curriculum-path|constraints|robustness|pairs|held-out-return|agreement)\.png"
+    f"|plots/{FIRST_PLOTS}"
 )
 
 log = logging.getLogger("rlcore")
