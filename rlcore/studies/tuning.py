@@ -140,7 +140,8 @@ class Search:
         """Scores under other code would mislead the sampler, so the search begins again."""
         out, then = self.tuning.out, manifest.get("code", self._code)
         if changed := changed_files(then, self._code):
-            set_aside(out, fingerprint(then), [*(run.path for run in runs_in(out)), out / "trials", out / JOURNAL])
+            reruns = [run.path for run in runs_in(out) if "variant" in run.manifest]  # not a neighbour's
+            set_aside(out, fingerprint(then), [*reruns, out / "trials", out / JOURNAL])
             write_json(out / "study.json", manifest | {"code": self._code})
             warn_of(changed, out)
         for name in ("trials", JOURNAL):

@@ -7,7 +7,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from helpers import SLIDER, finish, launch, table, wait_for
+from helpers import SLIDER, finish, launch, table, train, wait_for
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from servers import free_port, mlflow_run, processes_of_home, running
 
@@ -130,6 +130,20 @@ def test_it_goes_on_after_failed_trials_and_can_be_extended_without_pruning():
     assert any("must be at least `envs`" in trial.user_attrs.get("error", "") for trial in trials)
     with pytest.raises(rlcore.InputError, match="tuned with another objective"):
         Search(planned(tune, 12, "worst-tenth", iterations=1))
+
+
+def test_an_edit_begins_the_search_again_and_leaves_a_neighbour_where_it_is():
+    Path("gains.txt").write_text("1")
+    changes = {"iterations": 1, "own_files": [str(Path("gains.txt").resolve())]}
+    first = searched(planned(RATES, 2, prunes=False, **changes))
+    rerun = first.tuning.rerun(first.winner()).open()[1][0]
+    Here().submit(rerun).result()
+    train(out="out/neighbour", iterations=1)
+    Path("gains.txt").write_text("2")
+    assert not Search(planned(RATES, 2, prunes=False, **changes)).journal.trials
+    (shelf,) = Path("out/earlier-code").iterdir()
+    assert {path.name for path in shelf.iterdir()} == {"optuna.log", "trials", rerun.folder.name}
+    assert Path("out/neighbour/run.json").exists()
 
 
 def finished(out):
