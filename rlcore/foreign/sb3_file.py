@@ -8,6 +8,7 @@ import re
 import zipfile
 from contextlib import suppress
 from functools import cache
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -40,9 +41,9 @@ class Sb3Actor(RawActor):
         try:
             data, weights = _read(path)
             observation, action = (space_of(_value(data[f"{x}_space"])) for x in ("observation", "action"))
-            self._policy = _policy_class(_value(data["policy_class"]))(
-                observation, action, lambda _: 0.0, **_settings(data)
-            )
+            kind = _policy_class(_value(data["policy_class"]))
+            schedule = {"lr_schedule": lambda _: 0.0} if "lr_schedule" in signature(kind).parameters else {}  # not ARS
+            self._policy = kind(observation, action, **schedule, **_settings(data))
             self._policy.load_state_dict(weights)
         except InputError as error:
             raise InputError(f"{path} {error}") from error

@@ -9,6 +9,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
+import sb3_contrib
 import stable_baselines3 as sb3
 import torch
 from helpers import SLIDER, cli, config_file, train
@@ -68,6 +69,34 @@ def test_a_zip_with_its_statistics_gives_its_own_actions(algorithm, task, settin
         assert actions_of(source, seen, task) == pytest.approx(expected, abs=1e-6)
     with pytest.raises(rlcore.InputError, match=r"shape \([34],\), but the environment of shape \([34],\)"):
         actor_for("model.zip", PENDULUM if task is CARTPOLE else CARTPOLE)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "policy", "task", "settings"),
+    [
+        ("RecurrentPPO", "MlpLstmPolicy", PENDULUM, {"policy_kwargs": {"lstm_hidden_size": 8}}),
+        ("MaskablePPO", "MlpPolicy", CARTPOLE, {}),
+        ("TRPO", "MlpPolicy", PENDULUM, {}),
+        ("TQC", "MlpPolicy", PENDULUM, {"buffer_size": 100}),
+        ("CrossQ", "MlpPolicy", PENDULUM, {"buffer_size": 100}),
+        ("QRDQN", "MlpPolicy", CARTPOLE, {"buffer_size": 100}),
+        ("ARS", "LinearPolicy", PENDULUM, {"zero_policy": False}),
+        ("ARS", "MlpPolicy", CARTPOLE, {"zero_policy": False}),
+    ],
+)
+def test_a_zip_of_sb3_contrib_gives_its_own_actions_across_an_episodes_end(algorithm, policy, task, settings):
+    model = getattr(sb3_contrib, algorithm)(policy, task["env"], seed=0, **settings)
+    model.save("model")
+    actor, rng = actor_for("model.zip", task), np.random.default_rng(0)
+    ours, theirs = actor.initial_state(5), None
+    for step in range(6):
+        seen, first = (
+            rng.normal(size=(5, *model.observation_space.shape)).astype(np.float32),
+            step % np.arange(2, 7) == 0,
+        )
+        expected, theirs = model.predict(seen, theirs, first, deterministic=True)
+        actions, ours = actor.act(RawObservation(seen), np.ones((5, 1)), first, ours, None)
+        assert actions == pytest.approx(expected, abs=1e-6)
 
 
 class Trap:
