@@ -43,7 +43,7 @@ class EnvConfig(Settings):
     delay_padding: Literal["first", "zero"] = "first"
     """What a continuous actuator gets until a delayed action arrives: the episode's first action, or zero."""
     max_episode_steps: int | None = Field(None, ge=1, le=MAX_EPISODE_STEPS)
-    """Replaces the environment's time limit. Needed if its episodes could go on for ever."""
+    """Replaces the environment's time limit. Without any, an episode of over a million steps fails the run."""
     workers: Annotated[int, Operational] = Field(0, ge=0, le=256)
     """Processes that share the environments. They pay for slow simulators, and isolate crashes."""
     timeout: Annotated[float, Operational] = Field(60, gt=0, le=86_400)

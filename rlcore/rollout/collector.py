@@ -9,6 +9,7 @@ import numpy as np
 
 from rlcore.contexts.space import ContextSpace
 from rlcore.envs.batch import Batch, EnvironmentFault, RawObservation
+from rlcore.envs.make import MAX_EPISODE_STEPS
 from rlcore.envs.spaces import DIVERGED, choices
 from rlcore.errors import NonFiniteError, RunError
 from rlcore.rollout.actors import ActionFunction, Actor, RawActor, as_actor
@@ -210,6 +211,8 @@ class Collector:
                 self.ledger.close(ended, success, self._no_rows if diverged is None else diverged)
             self.running[ended] = False
             self._refill(ended)
+        elif self.batch.max_episode_steps is None and self._quota < math.inf:
+            self._require_an_end()
         return Transition(blended, terminated, truncated, reached)
 
     @contextmanager
@@ -303,6 +306,13 @@ class Collector:
         if str(error) == DIVERGED:  # the learner's fault, and not the simulation's
             raise error
         self.divergence = self.divergence or error
+
+    def _require_an_end(self) -> None:
+        """A policy may keep an episode going that random play soon ends."""
+        lengths = self.ledger.totals[:, LENGTH] * self.running
+        if lengths.max() > MAX_EPISODE_STEPS:
+            what = f"An episode has not ended after {MAX_EPISODE_STEPS:,} steps"
+            raise RunError(f"{self._blame(EnvironmentFault(what, int(lengths.argmax())))} Set env.max_episode_steps.")
 
     def _require_a_choice(self, action_mask: np.ndarray, rows: np.ndarray) -> None:
         counts = choices(self.spaces.action)

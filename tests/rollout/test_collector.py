@@ -23,6 +23,16 @@ def test_training_episodes_are_not_biased_toward_short_ones():
         assert collector.episodes().lengths.mean() == pytest.approx(21, abs=1.2)
 
 
+def test_an_episode_without_an_end_is_not_waited_for(monkeypatch):
+    monkeypatch.setattr("rlcore.rollout.collector.MAX_EPISODE_STEPS", 50)
+    settings = config(env={"id": "toys:Steady"}, parameters={"length": {"range": [1, 10_000]}})
+    with collector_for(settings, 2, values=[[51], [9000]]) as collector:
+        collector.start(2)
+        with pytest.raises(RunError, match=r"not ended after 50 steps.*length=9000.*Set env.max_episode_steps"):
+            collector.finish(lambda view, rng: np.zeros(2, int), None)
+        assert collector.episodes().lengths.tolist() == [51]
+
+
 def test_a_simulator_keeps_its_batches_until_it_is_closed_or_one_fails():
     def batch_of(simulator, rows, error=None):
         with suppress(OSError), simulator.collector(rows, simulator.context_space.draw_target, None) as collector:
