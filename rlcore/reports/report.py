@@ -25,6 +25,13 @@ from rlcore.support.yaml_file import dump_yaml
 MAX_ROWS = 200
 
 
+def withdraw_report(folder: RunFolder) -> None:
+    """Once a run trains on, its report is about a policy that it may no longer have."""
+    if (folder.path / "report.html").exists():
+        verdict = "This run has trained on since its last report.", "`rlcore report` on its folder writes a new one."
+        write_page(folder.path, folder.path.name, verdict, None, [])
+
+
 def write_report(folder: RunFolder) -> Path:
     from rlcore.reports.plots import training as plots
 

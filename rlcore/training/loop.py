@@ -10,7 +10,7 @@ from typing import Any
 
 from rlcore.config import Overrides
 from rlcore.errors import InputError, describe
-from rlcore.reports.report import write_report
+from rlcore.reports.report import withdraw_report, write_report
 from rlcore.reports.verdict import summarise_outcome
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.hand_over import code_of
@@ -151,9 +151,12 @@ class _Session:
 
     def train(self, watch: Watcher, goes_on: Callable[[], bool] = lambda: True) -> None:
         watch(self.summarise(), None)
+        first = self.job.iteration
         while _progress(self.job) < 1 and goes_on():
             self.job, record = _iterate(self.job, self.stages, self.history)
             self._result = {}
+            if record["iteration"] == first:
+                withdraw_report(self.job.folder)
             self.history.append(record)
             self.tables.append(record)
             watch(self.summarise(), record)

@@ -1,5 +1,6 @@
 """summary.json holds a result exactly as long as that is true of the run."""
 
+import html
 import json
 import os
 from pathlib import Path
@@ -93,3 +94,12 @@ def test_an_interrupt_straight_after_a_commit_counts_that_iteration(finished, mo
     monkeypatch.setattr(Journal, "commit", commit)
     stopped, _ = stop({"iterations": 3}, after=3)
     assert (stopped["iterations"], stopped["target_return"], len(table("run/metrics.csv"))) == (2, None, 2)
+
+
+def test_a_report_does_not_outlive_its_result():
+    verdict = train({"iterations": 1}, report=True)["verdict"]
+    report = Path("run/report.html")
+    stop({"iterations": 3}, after=1)
+    assert verdict in html.unescape(report.read_text())
+    stop(after=2)
+    assert verdict not in html.unescape(report.read_text()) and "trained on" in report.read_text()
