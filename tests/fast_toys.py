@@ -38,6 +38,11 @@ class MisshapenCarts(TensorCarts):
         return step._replace(rewards=step.rewards[:, None])
 
 
+class TupleCarts(TensorCarts):
+    def step(self, actions, random):
+        return tuple(super().step(actions, random))
+
+
 class Counters:
     """As Isaac Lab's environments: groups of observations in tensors that it reuses, and resets within `step`."""
 

@@ -4,6 +4,8 @@ import copy
 import json
 import pickle
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -13,7 +15,7 @@ import numpy as np
 import pytest
 import toys
 from gymnasium.utils.env_checker import check_env
-from helpers import ROOT, SLIDER, bits, cli, contents, train
+from helpers import ROOT, SLIDER, TESTS, bits, cli, contents, train
 from nbclient import NotebookClient
 
 import rlcore
@@ -107,6 +109,20 @@ def test_the_wrapper_steps_as_the_environment_with_those_values():
         assert np.array_equal(observation, plain.reset(seed=seed, options=options)[0])
         ours, theirs = env.step(np.float32([2])), plain.step(np.float32([2]))
         assert (ours[0].tolist(), *ours[1:]) == (theirs[0].tolist(), *theirs[1:])
+
+
+def test_a_curriculum_that_was_sent_to_another_process_says_that_its_episodes_are_lost():
+    curriculum = rlcore.Randomized(toys.Slider(), {"mass": {"range": [0.5, 2]}}).curriculum
+    script = (
+        "import pickle, sys, numpy, rlcore, toys\n"
+        "env = rlcore.Randomized(toys.Slider(), pickle.load(sys.stdin.buffer))\n"
+        "env.reset()\n"
+        "while not any(env.step(numpy.float32([0]))[2:4]): pass"
+    )
+    child = subprocess.run(
+        [sys.executable, "-c", script], input=pickle.dumps(curriculum), capture_output=True, cwd=TESTS
+    )
+    assert (child.returncode, b"ended in another process" in child.stderr) == (0, True), child.stderr
 
 
 def test_wrappers_share_a_curriculum_that_moves_only_when_told():

@@ -90,6 +90,7 @@ def test_a_self_resetting_simulator_meets_the_contract():
     ("changes", "message"),
     [
         ({"env.id": "fast_toys:MisshapenCarts"}, r"rewards must be a tensor of \(\d+,\) on cpu, not \(\d+, 1\)"),
+        ({"env.id": "fast_toys:TupleCarts"}, "TupleCarts.step must give an rlcore.envs.TensorStep"),
         ({"env.device": "cuda:99"}, r"env\.device: cannot use 'cuda:99'"),
         ({"parameters.mass.path": "mas"}, "Did you mean 'mass'"),
         ({"env.id": "toys:Slider", "env.backend": "torch"}, "needs a subclass of rlcore.envs.TensorSimulator"),

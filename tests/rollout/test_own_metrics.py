@@ -110,6 +110,8 @@ def test_a_metric_defines_failure_for_the_search():
     assert found["margin"]["parameters"]["gain"] == pytest.approx(1.75, abs=0.05)
     mistyped = cli("evaluate", "run", "--no-prefect", "--fail-if", "info/hieght/max > 7")
     assert (mistyped.exit_code, "height" in mistyped.output) == (2, True)
+    least = cli("evaluate", "run", "--no-prefect", "--fail-if", "height/min < 1")
+    assert (least.exit_code, "no minimum is recorded" in least.output) == (2, True)
 
 
 def test_a_metric_that_only_failures_report_must_be_declared():
