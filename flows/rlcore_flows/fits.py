@@ -12,6 +12,7 @@ from rlcore.config import RunConfig
 from rlcore.jobs import refit as refitting
 from rlcore.jobs.fits import prepare
 from rlcore.runs.folder import RunFolder
+from rlcore.runs.labels import Labels
 from rlcore_flows.bookkeeping import default_folder, name_mlflow_run, prefect_tags, rlcore_flow
 from rlcore_tasks import fits
 from rlcore_tasks.training import STAGES
@@ -25,6 +26,8 @@ def fit(
     out: str | None = None,
     overrides: list[str] | None = None,
     root: str = "runs",
+    note: str | None = None,
+    tags: list[str] | None = None,
 ) -> dict[str, Any]:
     """Fit a config's parameters to logs of the real machine.
 
@@ -35,15 +38,17 @@ def fit(
         out: Where the fit goes. The default is a new folder under `root`.
         overrides: Settings such as `logs.horizon=0.5`.
         root: Where new folders are made.
+        note: A few words to find the fit by.
+        tags: Each a word or `key=value`.
     """
-    folder = Path(out or default_folder(root)).expanduser()
-    result = _fit_into(*prepare(config, logs, holdout or (), folder, overrides or ()), folder)
+    labels, folder = Labels.typed(note, tags), Path(out or default_folder(root)).expanduser()
+    result = _fit_into(*prepare(config, logs, holdout or (), folder, overrides or ()), folder, labels)
     name_mlflow_run(result["mlflow_run_id"], result["mlflow_url"])
     return result
 
 
-def _fit_into(config: RunConfig, logs: list[Path], holdout: list[Path], folder: Path) -> dict[str, Any]:
-    result = fits.write(quote(fits.estimate(config, logs, holdout)), folder)
+def _fit_into(config: RunConfig, logs: list[Path], holdout: list[Path], folder: Path, labels: Labels) -> dict[str, Any]:
+    result = fits.write(quote(fits.estimate(config, logs, holdout)), folder, labels)
     return result | fits.track(config, result, folder, prefect_tags())
 
 
@@ -79,7 +84,9 @@ def refit(
         raise rlcore.InputError(f"latest: it must be at least 1, not {latest}.")
     loaded = rlcore.load_config(config, overrides or ())
     out = Path(root, re.sub(r"[^\w-]+", "-", loaded.name) + "-refit").expanduser().resolve()
-    steps = refitting.Steps(lambda config, files, folder: _fit_into(config, files, [], folder), fits.score, _train)
+    steps = refitting.Steps(
+        lambda config, files, folder: _fit_into(config, files, [], folder, Labels()), fits.score, _train
+    )
     first = Path(policy).expanduser().resolve() if policy else None
     state = refitting.refit(loaded, Path(logs).expanduser(), out, steps, policy=first, bound=bound, latest=latest)
     get_run_logger().info("Outcome: %s. The current policy is %s.", state["outcome"], state["policy"])

@@ -1,7 +1,8 @@
-"""What `rlcore runs` lists: the runs, studies and fits under a folder."""
+"""What `rlcore runs` lists: the runs, studies, fits and evaluations under a folder."""
 
 import json
 import logging
+import math
 import os
 import re
 import time
@@ -17,13 +18,14 @@ from rlcore.support.folder_lock import is_locked
 DEPTH = 3
 MARKS = {"run.json": "config", "study.json": "kind", "fit.json": "written"}
 """A key that tells each manifest from somebody else's file of that name."""
+NOT_STUDIES = ("run", "fit", "evaluation")
 
 
 @dataclass(frozen=True)
 class Entry:
     path: Path
     kind: str
-    """`run`, `fit`, or a study's command."""
+    """`run`, `fit`, `evaluation`, or a study's command."""
     name: str
     began: float
     status: str
@@ -54,9 +56,9 @@ def _search(folder: Path, depth: int) -> Iterator[Entry]:
     # MLflow's models and artifacts hold parts of runs.
     if not os.access(folder, os.R_OK | os.X_OK) or (folder / "MLmodel").exists() or _is_artifact_store(folder):
         return
-    if entry := _read(folder):
+    if entry := _read(folder) or _read_evaluation(folder):
         yield entry
-    members = set(study_runs(folder)) if entry and entry.kind not in ("run", "fit") else set()
+    members = set(study_runs(folder)) if entry and entry.kind not in NOT_STUDIES else set()
     for child in sorted(folder.iterdir()) if depth else ():
         if child.is_dir() and not (child.is_symlink() or child.name.startswith(".") or child in members):
             yield from (found for found in _search(child, depth - 1) if found.path not in members)
@@ -100,6 +102,34 @@ def _read(folder: Path) -> Entry | None:
                 labels = Labels()
             return Entry(folder, kind, name, began, "running" if is_locked(folder) else status, result, labels)
     return None
+
+
+def _read_evaluation(folder: Path) -> Entry | None:
+    """One that is part of a run, or of a comparison of policies, is not an entry."""
+    results, place = read_object(folder / "evaluation.json"), folder.resolve()
+    parts = evaluation_parts(folder)
+    each = results["policies"] if parts else [results]
+    if not all(isinstance(x, dict) and {"rows", "holds", "bound"} <= x.keys() for x in each):
+        return None
+    is_a_runs = any(x.name == "evaluation" and (x.parent / "run.json").exists() for x in (place, *place.parents))
+    if is_a_runs or place in evaluation_parts(place.parent):
+        return None
+    result = f"{len(parts)} policies" if parts else f"returns {results['rows'][0].get('mean', math.nan):.4g}"
+    name = ", ".join(str(x.get("policy", "")) for x in each)
+    began = (folder / "evaluation.json").stat().st_mtime
+    return Entry(
+        folder, "evaluation", name, began, "finished" if results.get("passed", True) else "failed", result, Labels()
+    )
+
+
+def evaluation_parts(folder: Path) -> list[Path]:
+    """The folders of the policies that were compared."""
+    policies = read_object(folder / "evaluation.json").get("policies")
+    return (
+        [folder / str(x.get("subfolder")) for x in policies if isinstance(x, dict)]
+        if isinstance(policies, list)
+        else []
+    )
 
 
 def _run(folder: Path, manifest: dict[str, Any]) -> tuple[str, str, str, str]:

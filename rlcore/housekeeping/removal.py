@@ -1,17 +1,17 @@
-"""Removing a run, a study or a fit: first from MLflow, and then the files that rlcore wrote."""
+"""Removing a run, a study, a fit or an evaluation: first from MLflow, and then the files that rlcore wrote."""
 
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from rlcore.housekeeping.inventory import Entry, read_object, study_runs
+from rlcore.housekeeping.inventory import NOT_STUDIES, Entry, read_object, study_runs
 from rlcore.housekeeping.written import own_folders, written_files
-from rlcore.jobs.fits import fit_key
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.identity import is_unclaimed_copy
 from rlcore.studies.plan import is_copied_study
 from rlcore.support.folder_lock import locked
 from rlcore.tracking.removal import delete_runs
+from rlcore.tracking.results import folder_key
 
 
 class Removal(NamedTuple):
@@ -23,7 +23,7 @@ class Removal(NamedTuple):
 
 def remove(entry: Entry) -> Removal:
     folder = entry.path
-    runs = [folder] if entry.kind == "run" else [] if entry.kind == "fit" else study_runs(folder)
+    runs = [folder] if entry.kind == "run" else [] if entry.kind in NOT_STUDIES else study_runs(folder)
     kinds = dict.fromkeys(runs, "run") | {folder: entry.kind}
     with ExitStack() as stack:
         for path in kinds:
@@ -40,8 +40,8 @@ def remove(entry: Entry) -> Removal:
 
 def _tracked_keys(entry: Entry, runs: list[RunFolder]) -> dict[str, RunFolder | None]:
     """A copy that has not trained still has the id of its original, whose MLflow run must stay."""
-    if entry.kind == "fit":
-        return {fit_key(entry.path): None}
+    if entry.kind in ("fit", "evaluation"):
+        return {folder_key(entry.path): None}
     own = [run for run in runs if not is_unclaimed_copy(run)]
     keys: dict[str, RunFolder | None] = {x.manifest["id"]: x for x in own if x.read_summary().get("mlflow_run_id")}
     if entry.kind != "run" and len(own) == len(runs) and not is_copied_study(entry.path):

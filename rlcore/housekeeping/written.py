@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rlcore.fitting.fit import checksum
-from rlcore.housekeeping.inventory import MARKS, read_object
+from rlcore.housekeeping.inventory import MARKS, evaluation_parts, read_object
 from rlcore.reports.plots.canvas import is_our_picture
 from rlcore.runs.folder import OWN_NAMES, RunFolder
 from rlcore.studies.earlier_code import FOLDER, RESULTS
@@ -15,11 +15,11 @@ from rlcore.studies.pruning import JOURNAL
 from rlcore.tracking.artifacts import FIRST_PLOTS
 
 _OF_ANY = r"report\.html|labels\.json|\.lock"
+_OF_AN_EVALUATION = r"evaluation\.json|(evaluation|episodes|trajectories|failures)\.csv|report\.html|worst-\d+\.mp4"
 _OF_A_RUN = re.compile(
     "|".join(map(re.escape, (*OWN_NAMES, "held-out.json", "policy.onnx", "c/policy.c", "c/policy.h")))
     + r"|(checkpoints|best)/\d+\.safetensors|best/choice\.json|(attempts|inputs/code)/.+"
-    + r"|(evaluation|reward-validation)/(.+/)?"
-    + r"((evaluation|validation)\.json|(evaluation|episodes|trajectories|failures)\.csv|report\.html|worst-\d+\.mp4)"
+    + rf"|(evaluation|reward-validation)/(.+/)?(validation\.json|{_OF_AN_EVALUATION})"
     + f"|{_OF_ANY}"
 )
 _OF_A_STUDY = re.compile(
@@ -29,14 +29,20 @@ _OF_A_STUDY = re.compile(
 
 def written_files(folder: Path, kind: str) -> list[Path]:
     """Less those of a study's runs. The manifest is last, so that a removal that is cut short can be repeated."""
-    manifest = folder / {"run": "run.json", "fit": "fit.json"}.get(kind, "study.json")
+    manifest = folder / {"run": "run.json", "fit": "fit.json", "evaluation": "evaluation.json"}.get(kind, "study.json")
     facts = read_object(manifest)
     inputs = _inputs(RunFolder(folder), facts["config"]) if kind == "run" else []
+    places = folder, *evaluation_parts(folder)
 
     def is_ours(path: Path) -> bool:
         name = path.relative_to(folder).as_posix()
         if path.parent.name == "plots" and path.suffix == ".png":
-            return bool(re.fullmatch(FIRST_PLOTS, path.name)) or is_our_picture(path)
+            owner = path.parent.parent
+            is_within = owner in places or (kind == "run" and name.startswith("evaluation/"))
+            is_anothers = not is_within and (kind == "evaluation" or (owner / "evaluation.json").exists())
+            return not is_anothers and (bool(re.fullmatch(FIRST_PLOTS, path.name)) or is_our_picture(path))
+        if kind == "evaluation":
+            return path.parent in places and bool(re.fullmatch(rf"{_OF_AN_EVALUATION}|\.lock", path.name))
         if kind == "fit":
             return bool(re.fullmatch(_OF_ANY, name)) or (
                 name in facts["written"] and checksum(path) == facts["written"][name]

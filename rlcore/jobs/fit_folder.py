@@ -12,6 +12,7 @@ from rlcore.errors import InputError
 from rlcore.fitting.fit import Fit, checksum
 from rlcore.fitting.mjcf import model_file, stated_step
 from rlcore.reports.fit_report import write_fit_report
+from rlcore.runs.labels import Labels
 from rlcore.support.files import make_folder, write_atomically, write_json
 from rlcore.support.folder_lock import locked
 from rlcore.support.plugins import import_extra
@@ -41,7 +42,7 @@ def require_room(folder: Path) -> None:
             raise InputError(f"{folder / name} {cause}. Move it away, or choose another --out.")
 
 
-def write_fit(fit: Fit, folder: Path) -> dict[str, Any]:
+def write_fit(fit: Fit, folder: Path, labels: Labels | None = None) -> dict[str, Any]:
     require_room(folder)
     make_folder(folder)
     texts = {"samples.csv": samples_text(fit.config.parameters, fit.samples), **_training_files(fit, folder)}
@@ -52,6 +53,7 @@ def write_fit(fit: Fit, folder: Path) -> dict[str, Any]:
             stale.unlink()
         for name, text in texts.items():
             write_atomically(folder / name, text)
+        (labels or Labels()).add_to(folder)
         write_fit_report(fit, folder)
         result = {"format": FORMAT, **fit.result, "written": {name: checksum(folder / name) for name in texts}}
         write_json(folder / "fit.json", result)

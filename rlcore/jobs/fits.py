@@ -1,8 +1,6 @@
 """What `rlcore fit` does: estimate, write the folder, and track it."""
 
 import os
-import socket
-import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +9,7 @@ from rlcore.config import ConfigSource, Overrides, RunConfig, flatten_keys, load
 from rlcore.fitting.fit import fit_logs, require_logs_section
 from rlcore.jobs.fit_folder import FILES, require_room, write_fit
 from rlcore.logs.files import log_files
+from rlcore.runs.labels import Labels, own_tags
 from rlcore.support.files import dated_name
 
 Paths = str | Path | Sequence[str | Path]
@@ -24,14 +23,16 @@ def fit(
     *,
     holdout: Paths = (),
     track: bool = True,
+    note: str | None = None,
+    tags: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
     """Fit the config's parameters to `logs`, which are files or folders, and return the content of `out`/fit.json.
 
-    `holdout` logs only test the fit. `track=False` leaves MLflow out.
+    `holdout` logs only test the fit. `track=False` leaves MLflow out. `note` and `tags` stay with the folder.
     """
     out = Path(out).expanduser()
     loaded, fitted, held_out = prepare(config, logs, holdout, out, overrides)
-    result = write_fit(fit_logs(loaded, fitted, held_out), out)
+    result = write_fit(fit_logs(loaded, fitted, held_out), out, Labels(note, own_tags(tags)))
     return result | (track_fit(loaded, result, out, {}) if track else {})
 
 
@@ -49,13 +50,8 @@ def prepare(
     return loaded, [path for path in log_files(logs) if path.resolve() not in taken], held_out
 
 
-def fit_key(folder: Path) -> str:
-    """What the ids of all fits in this folder begin with."""
-    return uuid.uuid5(uuid.NAMESPACE_URL, f"{socket.gethostname()}:{folder.resolve().as_uri()}").hex[:16]
-
-
 def track_fit(config: RunConfig, result: Mapping[str, Any], folder: Path, tags: Mapping[str, str]) -> dict[str, Any]:
-    from rlcore.tracking.results import publish
+    from rlcore.tracking.results import new_key, publish
 
     assert config.logs
     metrics: dict[str, float] = {}
@@ -70,13 +66,14 @@ def track_fit(config: RunConfig, result: Mapping[str, Any], folder: Path, tags: 
     files = {
         key: [x["name"] for x in result["logs"] if x["held_out"] == (key == "holdout")] for key in ("files", "holdout")
     }
+    verdict = " ".join([result["summary"], *result["warnings"]])
     return publish(
         f"{config.name} fits",
-        fit_key(folder) + uuid.uuid4().hex[:16],
+        new_key(folder),
         dated_name(folder.resolve()),
         parameters=flatten_keys(settings) | files,
         metrics=metrics,
-        tags={**tags, "rlcore.verdict": " ".join([result["summary"], *result["warnings"]])},
+        tags={**Labels.read(folder).for_mlflow(), **tags, "rlcore.verdict": verdict},
         folder=folder,
         artifacts=(*FILES, "plots"),
         view=(

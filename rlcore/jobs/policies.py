@@ -3,7 +3,6 @@
 import json
 import logging
 import re
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -27,7 +26,7 @@ from rlcore.runs.folder import RunFolder
 from rlcore.runs.hand_over import code_of
 from rlcore.runs.survey import Hashes, changed_files, listed, survey
 from rlcore.support.files import dated_name, write_json
-from rlcore.tracking.results import publish
+from rlcore.tracking.results import new_key, publish
 
 MAX_POLICIES = 20
 
@@ -181,7 +180,7 @@ def _track(bench: Bench, results: Mapping[str, Any], place: Path, tags: Mapping[
     }
     return publish(
         f"{bench.config.name} evaluations",
-        uuid.uuid4().hex,
+        new_key(out),
         f"{results['policy']} in {dated_name(out)}",
         status="FINISHED" if results.get("passed", True) else "FAILED",
         parameters=flatten_keys(settings),

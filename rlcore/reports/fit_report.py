@@ -7,6 +7,7 @@ from typing import Any
 from rlcore.fitting.fit import Fit
 from rlcore.reports.page import Section, write_page
 from rlcore.reports.plots.fits import fit_samples, predictions_over_log
+from rlcore.runs.labels import Labels
 
 MOST_LOGS_DRAWN = 8
 
@@ -43,6 +44,7 @@ def errors_table(result: Mapping[str, Any]) -> list[dict[str, Any]]:
 def write_fit_report(fit: Fit, folder: Path) -> Path:
     result, errors = fit.result, errors_table(fit.result)
     sections = [
+        *(Section("", text) for text in Labels.read(folder).lines()),
         Section("Parameters", table=parameters_table(result)),
         Section(
             "Samples",

@@ -1,4 +1,4 @@
-"""What a user says of a run or a study, to find it again: a note and tags."""
+"""What a user says of a run, a study or a fit, to find it again: a note and tags."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -56,6 +56,9 @@ class Labels:
 
     def tag_texts(self) -> list[str]:
         return [f"{key}={value}" if value else key for key, value in self.tags.items()]
+
+    def lines(self) -> list[str]:
+        return [text for text in (self.note, ", ".join(self.tag_texts())) if text]
 
 
 def own_tags(tags: Mapping[str, str] | None) -> dict[str, str]:

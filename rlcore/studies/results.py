@@ -169,7 +169,7 @@ def _write_report(
     addition: Addition,
 ) -> None:
     ranking, runs, labels = results["ranking"], results["runs"], Labels.read(study.out)
-    sections = [Section("", text) for text in (labels.note, ", ".join(labels.tag_texts())) if text]
+    sections = [Section("", text) for text in labels.lines()]
     if ranking:
         note = (
             f"Each run's {MEASURES[addition.measure]} on the same {len(trials[0].held_out)} held-out episodes "

@@ -1,6 +1,8 @@
 """Putting work other than training into MLflow: validations, evaluations, comparisons and sweeps."""
 
 import logging
+import socket
+import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,15 @@ RESULT_GROUPS = ("held_out/", "iqm/", "iqm_low/", "iqm_high/", "probability_of_i
 """Metrics that are published again, perhaps for fewer variants."""
 
 log = logging.getLogger("rlcore")
+
+
+def folder_key(folder: Path) -> str:
+    """What the keys of all the fits or evaluations that were written to this folder begin with."""
+    return uuid.uuid5(uuid.NAMESPACE_URL, f"{socket.gethostname()}:{folder.resolve().as_uri()}").hex[:16]
+
+
+def new_key(folder: Path) -> str:
+    return folder_key(folder) + uuid.uuid4().hex[:16]
 
 
 def publish(

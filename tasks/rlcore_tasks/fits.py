@@ -9,6 +9,7 @@ from rlcore.fitting.fit import Fit, fit_logs
 from rlcore.jobs import refit
 from rlcore.jobs.fit_folder import write_fit
 from rlcore.jobs.fits import track_fit
+from rlcore.runs.labels import Labels
 from rlcore_tasks.retries import rlcore_task
 
 
@@ -18,8 +19,8 @@ def estimate(config: RunConfig, logs: list[Path], holdout: list[Path]) -> Fit:
 
 
 @rlcore_task("write-fit")
-def write(fit: Fit, folder: Path) -> dict[str, Any]:
-    return write_fit(fit, folder)
+def write(fit: Fit, folder: Path, labels: Labels) -> dict[str, Any]:
+    return write_fit(fit, folder, labels)
 
 
 @rlcore_task("track-fit")

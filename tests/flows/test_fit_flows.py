@@ -39,7 +39,8 @@ def tasks_of(run):
 @pytest.mark.slow
 def test_a_fit_is_a_flow_with_tasks_and_is_tracked():
     held_out = save("held.csv", noisy(swing(1, seconds=2)))
-    output = command("fit", "rig.yaml", "logs", "--holdout", held_out, "--out", "fitted", "--set", "name=once")
+    labels = "--note", "after <greasing>", "--tag", "robot=rig"
+    output = command("fit", "rig.yaml", "logs", "--holdout", held_out, "--out", "fitted", "--set", "name=once", *labels)
     assert "rlcore train fitted/config.yaml" in output and "determine 3 of 3" in output
     (run,), result = tracked("once fits"), json.loads(Path("fitted/fit.json").read_text())
     assert run.data.metrics["value/moment"] == result["parameters"]["moment"]["value"]
@@ -47,6 +48,9 @@ def test_a_fit_is_a_flow_with_tasks_and_is_tracked():
     assert {"fit.json", "samples.csv", "report.html"} <= {
         x.path for x in Store().client.list_artifacts(run.info.run_id)
     }
+    assert (run.data.tags["mlflow.note.content"], run.data.tags["robot"]) == ("after <greasing>", "rig")
+    assert "after &lt;greasing&gt;" in Path("fitted/report.html").read_text()
+    assert "fitted" in command("runs", "--tag", "robot=rig")
     assert tasks_of(run) == ["fit-logs", "write-fit", "track-fit"]
     assert flow_run(run.data.tags["prefect.flow_run_id"])["labels"]["mlflow.run_id"] == run.info.run_id
 

@@ -15,6 +15,7 @@ from helpers import TESTS, cli, config_file, summary, train
         ("schedule pendulum --every 1h --seeds 5", "--seeds has no effect with --flow train"),
         ("schedule pendulum --every 1h --flow validate --curricula a,b", "--curricula has no effect with --flow val"),
         ("schedule pendulum --every 1h --flow compare --net net.pt", "--net has no effect with --flow compare"),
+        ("schedule pendulum --every 1h --flow validate --tag a", "--tag has no effect with --flow validate"),
         ("schedule --list --every 1h", "--every has no effect with --list"),
         ("schedule --remove nightly --flow compare", "--flow has no effect"),
         ("schedule --cancel nightly --set seed=1", "--set has no effect"),

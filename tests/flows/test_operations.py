@@ -108,7 +108,19 @@ def test_a_work_pool_runs_cron_schedules_of_comparisons_and_validations(home):
         yearly = "schedule", path, "--cron", "0 2 29 2 *", "--timezone", "Europe/Berlin", "--work-pool", "lab"
         assert "prefect work-pool create lab" in command(*yearly, code=2)
         httpx.post(f"{api}/work_pools/", json={"name": "lab", "type": "process"}).raise_for_status()
-        command(*yearly, "--flow", "compare", "--curricula", "spdr,uniform", "--seeds", 1, "--name", "rivals")
+        command(
+            *yearly,
+            "--flow",
+            "compare",
+            "--curricula",
+            "spdr,uniform",
+            "--seeds",
+            1,
+            "--name",
+            "rivals",
+            "--tag",
+            "nightly",
+        )
         command(*yearly, "--flow", "validate", "--net", "net.pt", *reward, "--name", "nets")
         flow_ids = []
         for name in ("compare/rivals", "validate-rewards/nets"):
@@ -123,6 +135,7 @@ def test_a_work_pool_runs_cron_schedules_of_comparisons_and_validations(home):
             wait_for(lambda: all(flow_run(x)["end_time"] for x in flow_ids))
         assert [flow_run(x)["state_name"] for x in flow_ids] == ["Completed"] * 2, Path("servers.log").read_text()
         assert len(table(next(Path("runs").glob("*/results.csv")))) == 2
+        assert json.loads(next(Path("runs").glob("*/labels.json")).read_text())["tags"] == {"nightly": ""}
         assert json.loads(next(Path("runs").glob("*/1-net/validation.json")).read_text())["passed"]
         for name in ("rivals", "nets"):
             command("schedule", "--remove", name)

@@ -7,6 +7,7 @@ from helpers import TESTS, cli, command, config, config_file, contents, train
 from servers import mlflow_run
 
 import rlcore
+from rlcore.housekeeping import removal
 from rlcore.housekeeping.inventory import find_entries
 from rlcore.runs.folder import RunFolder
 from rlcore.tracking.store import Store
@@ -64,6 +65,25 @@ def test_removing_a_copy_leaves_the_originals_mlflow_run(original):
         copy = shutil.move("copy", "run")
     remove(copy)
     assert (Path(copy).exists(), stage(run_id)) == (False, "active")
+
+
+def test_evaluations_are_entries_unless_they_are_part_of_one():
+    train(**SMALL)
+    quick = {"points": 2, "point_episodes": 2, "episodes": 4}
+    rlcore.evaluate("run", track=False, **quick)
+    rlcore.evaluate("run", out="run/again", track=False, **quick)
+    run_id = rlcore.evaluate("run", ["run", "run"], "pair", **quick)["mlflow_run_id"]
+    Path("mine").mkdir()
+    for name in ("mine/evaluation.json", "pair/1-run/notes.md"):
+        Path(name).write_text('{"policies": [1], "rows": []}')
+    assert listed() == ["run", "run/again", "pair"]
+
+    again = contents("run/again")
+    removal.remove(find_entries(Path("run"))[0])
+    assert contents("run/again") == again
+    remove()
+    assert sorted(map(str, Path().glob("*/**/*.*"))) == ["mine/evaluation.json", "pair/1-run/notes.md"]
+    assert stage(run_id) == "deleted"
 
 
 def test_the_releases_folders_are_listed_and_its_model_is_not():

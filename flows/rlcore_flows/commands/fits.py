@@ -7,9 +7,10 @@ from typing import Annotated
 import typer
 
 import rlcore
+from rlcore.runs.labels import Labels
 from rlcore.support.files import dated_folder
 from rlcore_flows.commands import terminal
-from rlcore_flows.commands.shared import Config, NoPrefect, Out, Overrides, flows
+from rlcore_flows.commands.shared import Config, NoPrefect, Note, Out, Overrides, Tags, flows
 
 
 def fit(
@@ -22,9 +23,12 @@ def fit(
     ] = None,
     out: Out = None,
     overrides: Overrides = None,
+    note: Note = None,
+    tags: Tags = None,
     no_prefect: NoPrefect = False,
 ) -> None:
     """Fit the simulator to logs of the real machine, and write a config that trains on the result."""
+    labels = Labels.typed(note, tags)
     with flows("fits", enabled=not no_prefect) as call_flow:
         from rlcore.jobs.fits import prepare
         from rlcore.reports.fit_report import parameters_table
@@ -35,16 +39,18 @@ def fit(
         try:
             if call_flow:
                 files = {"logs": list(map(str, logs)), "holdout": list(map(str, holdout or ()))}
-                result = call_flow("fit", config=config, **files, out=str(folder), overrides=overrides)
+                result = call_flow(
+                    "fit", config=config, **files, out=str(folder), overrides=overrides, note=note, tags=tags
+                )
             else:
-                result = rlcore.fit(loaded, logs, folder, holdout=holdout or ())
+                result = rlcore.fit(loaded, logs, folder, holdout=holdout or (), note=note, tags=labels.tags)
         finally:
             if out is None and not any(folder.iterdir()):
                 folder.rmdir()
     terminal.show_table(parameters_table(result), cell_text)
     terminal.out.print(result["summary"], style="bold")
-    for note in result["notes"]:
-        terminal.out.print(note)
+    for remark in result["notes"]:
+        terminal.out.print(remark)
     for warning in result["warnings"]:
         terminal.out.print(f"Warning: {warning}", style="yellow")
     terminal.show_pairs(

@@ -40,7 +40,7 @@ def runs(
     remove: Annotated[bool, typer.Option("--remove", help="Delete those listed, here and in MLflow.")] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
 ) -> None:
-    """List runs, studies and fits, or remove them."""
+    """List runs, studies, fits and evaluations, or remove them."""
     from rlcore.housekeeping.inventory import find_entries
 
     if not remove:

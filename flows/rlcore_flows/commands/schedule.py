@@ -8,8 +8,9 @@ from typing import Annotated, Any
 import typer
 
 import rlcore
+from rlcore.runs.labels import Labels
 from rlcore_flows.commands import terminal
-from rlcore_flows.commands.shared import Overrides, Promote, RequireSuccess, refuse_given
+from rlcore_flows.commands.shared import Note, Overrides, Promote, RequireSuccess, Tags, refuse_given
 from rlcore_flows.commands.studies import CURRICULA, Curricula, Seeds
 from rlcore_flows.servers.choice import prefect_server
 
@@ -42,6 +43,8 @@ def schedule(
         float | None, typer.Option(help="The return under which an episode fails or, as a mean, a refit retrains.")
     ] = None,
     latest: Annotated[int | None, typer.Option(min=1, metavar="N", help="Refit to the last N logs by name.")] = None,
+    note: Note = None,
+    tags: Tags = None,
     work_pool: Annotated[str | None, typer.Option(metavar="POOL", help="Deploy to this pool and exit.")] = None,
     show: Annotated[bool, typer.Option("--list", help="List the schedules.")] = False,
     cancel: Annotated[str | None, typer.Option(metavar="NAME", help="Stop a schedule's current run.")] = None,
@@ -51,6 +54,7 @@ def schedule(
     if sum(map(bool, (config, show, cancel, remove))) != 1:
         raise rlcore.InputError("Give a CONFIG to schedule, or one of --list, --cancel and --remove.")
     _refuse_idle_options(context, config, job)
+    Labels.typed(note, tags)
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "INFO")  # the only sign of life here
     os.environ.setdefault("PREFECT_RUNNER_POLL_FREQUENCY", "3")
     with prefect_server() as server:
@@ -68,6 +72,7 @@ def schedule(
         else:
             flow, own = _prepare(job, config, overrides or [], curricula.split(","), seeds, net or [])
             own |= _gate(require_success, bound, promote)
+            own |= {"note": note, "tags": tags} if note or tags else {}
         parameters = own | {"config": config, "overrides": overrides, "root": str(out.resolve())}
         name = name or f"{Path(config).stem}-{job}"
         server.wait()
@@ -96,6 +101,8 @@ def _refuse_idle_options(context: typer.Context, config: str | None, job: Job) -
         refuse_given(context, ("net",), f"with --flow {job}. It is for --flow validate")
     if job != Job.REFIT:
         refuse_given(context, ("logs", "policy", "latest"), f"with --flow {job}. It is for --flow refit")
+    if job not in (Job.TRAIN, Job.COMPARE):
+        refuse_given(context, ("note", "tags"), f"with --flow {job}. It is for --flow train and compare")
     if job != Job.TRAIN:
         gate = "require_success", "promote", *["bound"] * (job != Job.REFIT)
         refuse_given(context, gate, f"with --flow {job}. It is for --flow train")
