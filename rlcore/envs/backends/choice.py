@@ -122,7 +122,7 @@ def _batched_mujoco(config: EnvConfig, parameters: Parameters, size: int) -> Bat
     if config.wrappers or config.workers:
         return "takes no wrappers or workers"
     if not (find_spec("mujoco") and find_spec("mujoco.batch")):
-        return "needs MuJoCo 4.2 or later"
+        return "needs MuJoCo 3.17 or later"
     from rlcore.envs.backends.mujoco_batch import MujocoBatch
     from rlcore.envs.robots.twins import TWINS
 
