@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import shutil
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -137,7 +137,7 @@ class Journal:
             os.fsync(file.fileno())
         path = self._checkpoints / f"{position.iterations:06d}.safetensors"
         path.parent.mkdir(exist_ok=True)
-        write_tensors(path, learner, asdict(position))
+        write_tensors(path, learner, vars(position))  # asdict would copy every number of the curriculum
         for stale in [*self.checkpoints()[:-KEPT_CHECKPOINTS], *self.attempts.glob("*")]:
             stale.unlink()
         return path
