@@ -52,6 +52,11 @@ def crashing_gauge():
     return gauge
 
 
+def flagging_gauge():
+    gauge = Gauge(lambda count: {"is_success": gauge.gain > 1.25})
+    return gauge
+
+
 class Gauges(Drift):
     def __init__(self, num_envs, mode):
         super().__init__(num_envs, mode)

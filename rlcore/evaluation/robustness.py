@@ -47,7 +47,7 @@ class Evaluator:
         self.first_episode_seed: int | None = None
         """If set, the episodes' seeds count up from it."""
         self.conditions: Sequence[Condition] = ()
-        """If any, they say what fails in place of the environment's flag and the curriculum's bound."""
+        """Further ways to fail. With any, the curriculum's bound does not count."""
         own = own_parameters(config.env, config.parameters)
         self._rounded = np.array([is_rounded(name, p) and name not in own for name, p in config.parameters.items()])
         pairs = zip(config.parameters.items(), self._rounded, strict=True)
@@ -91,18 +91,13 @@ class Evaluator:
         return self.summarise(self.play(values, self.seeds(len(values))))
 
     def failed(self, episodes: Episodes) -> np.ndarray | None:
-        """No success, a return under the bound, or a simulation that blew up. None if nothing says what fails."""
-        if self.conditions:
-            under = [episodes.returns < self.bound] if self._judges_returns else []
-            return np.asarray(
-                np.any([episodes.diverged > 0, *(x.holds(episodes) for x in self.conditions), *under], axis=0)
-            )
+        """No success, a return under the bound, a condition or a blow-up. None if nothing says what fails."""
         # Some environments report success only when they have it, so one silent batch says nothing.
         self._has_flags |= not np.isnan(episodes.successes).all()
-        if not self._has_flags and self.bound is None:
-            return None
-        failed = (episodes.diverged > 0) | (self._has_flags & (episodes.successes != 1))
-        return np.asarray(failed | (episodes.returns < self.bound) if self._judges_returns else failed)
+        ways = [condition.holds(episodes) for condition in self.conditions]
+        ways += [episodes.successes != 1] if self._has_flags else []
+        ways += [episodes.returns < self.bound] if self._judges_returns else []
+        return np.asarray(np.any([episodes.diverged > 0, *ways], axis=0)) if ways else None
 
     @property
     def _judges_returns(self) -> bool:
@@ -116,9 +111,7 @@ class Evaluator:
     def criterion(self) -> str:
         """What `failed` has gone by."""
         by_return = [f"returns less than {self.bound:g}"] if self._judges_returns else []
-        return " or ".join(
-            [*(map(str, self.conditions) if self.conditions else ["reports no success"] * self._has_flags), *by_return]
-        )
+        return " or ".join([*map(str, self.conditions), *["reports no success"] * self._has_flags, *by_return])
 
     def summarise(self, episodes: Episodes) -> dict[str, Any]:
         diverged = {"diverged": int(episodes.diverged.sum())} if episodes.diverged.any() else {}
@@ -131,7 +124,7 @@ class Evaluator:
         return [self.context_space.names[column] for column in columns]
 
     def _measures(self, episodes: Episodes, cells: int) -> list[dict[str, Any]]:
-        """For so many equal parts. Success is by the conditions, else by the environment's flag, else by the bound."""
+        """For so many equal parts. Without conditions, success is by the environment's flag, or else by the bound."""
         judged = self.failed(episodes) if self.conditions else None
         returns = episodes.returns.reshape(cells, -1)
         successes = (episodes.successes if judged is None else 1.0 - judged).reshape(cells, -1)

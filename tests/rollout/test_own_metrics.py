@@ -114,6 +114,17 @@ def test_a_metric_defines_failure_for_the_search():
     assert (least.exit_code, "no minimum is recorded" in least.output) == (2, True)
 
 
+def test_a_condition_does_not_excuse_an_episode_without_success():
+    train(**SHORT, env={"id": "gauges:flagging_gauge"}, parameters=GAIN)
+    options = "--points", 0, "--episodes", 60, "--fail-if", "height/max > 7"
+    rate = evaluate(*options, folder="run/evaluation/target")["failure_rate"]
+    episodes = table("run/evaluation/target/episodes.csv")
+    expected = [not 1.25 < float(row["value/gain"]) <= 1.75 for row in episodes]
+    assert [row["failed"] == "1" for row in episodes] == expected
+    assert rate["failures"] == sum(expected)
+    assert rate["criterion"] == "has info/height/max above 7 or reports no success"
+
+
 def test_a_metric_that_only_failures_report_must_be_declared():
     sections = SHORT | {
         "env": {"id": "gauges:crashing_gauge"},
