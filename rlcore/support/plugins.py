@@ -24,7 +24,7 @@ def import_object(reference: str) -> Any:
             raise InputError(f"'{reference}' needs torch, which `make demo` leaves out. Run `make install`.") from error
         raise InputError(
             f"Cannot import '{module_name}' for '{reference}' ({describe(error)}). "
-            "The module must be installed, on PYTHONPATH or beside the config."
+            "The module must be installed, on PYTHONPATH, beside the config or in the folder that `import_from` names."
         ) from error
     require_own(module)
     try:
