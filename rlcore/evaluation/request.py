@@ -38,7 +38,7 @@ class Request:
     episode_seed: int | None = None
     """The first episode's own seed, to replay one."""
     fail_if: Sequence[str] = ()
-    """Conditions such as `torque/max > 5`. An episode that meets one fails, in place of one without success."""
+    """Conditions such as `torque/max > 5`. An episode that meets one fails."""
     trajectories: bool = True
     """Record each step of the best, the median and the worst episode."""
 
@@ -96,8 +96,16 @@ class Request:
 
 def parse_values(text: str) -> dict[str, float | str]:
     """`m=1.3,l=0.9`."""
-    parts = re.split(r",(?![^\[\]{}()]*[\]})])", text)  # a label may be a list
-    try:
-        return {name.strip(): value.strip() for name, value in (part.split("=") for part in parts)}
-    except ValueError:
-        raise InputError(f"--at {text}: expected name=number, or several with commas, as in m=1.3,l=0.9.") from None
+    values: dict[str, float | str] = {}
+    name = ""
+    for part in re.split(r",(?![^\[\]{}()]*[\]})])", text):  # a label may be a list
+        if "=" in part:
+            name, value = map(str.strip, part.split("=", 1))
+            if name in values:
+                raise InputError(f"--at {text}: {name} is given twice. To test both values, repeat --at.")
+            values[name] = value
+        elif name:  # or text with a comma
+            values[name] = f"{values[name]},{part.rstrip()}"
+        else:
+            raise InputError(f"--at {text}: expected name=number, or several with commas, as in m=1.3,l=0.9.")
+    return values

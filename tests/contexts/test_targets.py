@@ -1,5 +1,6 @@
 """Targets of every shape, from the config to the value that the environment is given."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -203,3 +204,8 @@ def test_every_curriculum_trains_on_every_kind_of_target(kind):
     train(curriculum={"kind": kind} | bounded, **task)
     (row,) = evaluate("--points", 0, "--episodes", 400, folder="run/evaluation/target")["rows"]
     assert row["mean"] == pytest.approx(2.5 * (2 + 2 + 700) / 3, rel=0.2)
+
+
+def test_the_check_shows_labels_by_name():
+    shown = cli("check", config_file(env=f"{__name__}:Terrain", parameters=TERRAIN, curriculum="auto")).output
+    assert re.search(r"surface +sand +ice +rock +works", shown), shown

@@ -9,6 +9,7 @@ from scipy import stats
 
 import rlcore
 from rlcore.evaluation import statistics
+from rlcore.evaluation.request import parse_values
 
 PAY = "=pay <script>"
 STEADY = {  # the return is pay * round(length), whatever the policy does
@@ -67,9 +68,16 @@ def test_exact_values_may_lie_outside_the_range_but_must_be_possible():
         ("mas=1", "'mass'"),
         ("mass", "name=number"),
         ("mass=nan", "impossible"),
+        ("mass=1,3", "name=number"),
+        ("mass=1,mass=2", "given twice"),
     ]:
         result = cli("evaluate", "slider", "--no-prefect", "--at", bad)
         assert (result.exit_code, message in result.output) == (2, True)
+
+
+@pytest.mark.parametrize("label", ["wet, soft", "[1, 2]", "{'a': 1, 'b': 2}", "k=2"])
+def test_a_label_may_hold_the_separators(label):
+    assert parse_values(f"floor={label}, q[0,1] = 3") == {"floor": label, "q[0,1]": "3"}
 
 
 def test_a_simulator_that_breaks_beyond_its_range_is_a_result():

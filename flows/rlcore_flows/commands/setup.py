@@ -90,7 +90,11 @@ def check(config: Config, overrides: Overrides = None) -> None:
     from rlcore.reports.page import cell_text
 
     checked = check_config(rlcore.load_config(config, overrides or ()))
-    terminal.show_table([asdict(finding) for finding in checked.findings], cell_text)
+    rows = [asdict(finding) for finding in checked.findings]
+    for row in rows:
+        if (parameter := checked.config.parameters.get(row["name"])) and parameter.labels:
+            row |= {column: str(parameter.setting(row[column])) for column in ("nominal", "low", "high")}
+    terminal.show_table(rows, cell_text)
     terminal.out.print(f"A random policy returns {checked.random_return:.4g} under the start distribution.")
     if checked.reward_validation:
         terminal.out.print(f"Reward net: {checked.reward_validation.verdict()[0]}")
