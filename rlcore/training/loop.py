@@ -87,6 +87,18 @@ def accounting_for(folder: RunFolder) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def handing_on(folder: RunFolder) -> Iterator[None]:
+    """`train_while` leaves a run as running, which a stop before `resume` has opened it must put right."""
+    try:
+        yield
+    except BaseException as error:
+        with suppress(OSError):
+            if (summary := folder.read_summary()).get("status") == "running" and not folder.is_busy():
+                write_json(folder.path / "summary.json", summary | _stopped_by(error))
+        raise
+
+
 def _stopped_by(error: BaseException) -> Summary:
     failed = isinstance(error, Exception)
     return {"status": "failed" if failed else "interrupted", "error": describe(error) if failed else None}

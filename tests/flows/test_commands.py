@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, bits, cli, command, config_file, finish, launch, summary, train, wait_for
+from helpers import ROOT, TESTS, bits, cli, command, config_file, finish, launch, summary, train, wait_for
 from servers import assert_mirrored, flow_run, mlflow_run, prefect_rows, processes_of_home, task_runs
 
 from rlcore import presets
@@ -162,3 +162,32 @@ def test_training_works_while_the_uis_are_open():
     assert ui.wait(60) == 0
     wait_for(lambda: not processes_of_home(), 10)
     assert_mirrored("run")
+
+
+BETWEEN = """
+import signal
+from rlcore_flows import cli
+from rlcore_flows.commands.shared import FlowCaller
+
+call = FlowCaller.__call__
+
+def signalled(*arguments, **options):
+    for _ in range({signals}):
+        signal.raise_signal(signal.SIGINT)
+    return call(*arguments, **options)
+
+FlowCaller.__call__ = signalled
+cli.app(["train", "config.yaml", "--out", "run"])
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("signals", [1, 2])
+def test_a_stop_between_the_head_start_and_the_flow_is_recorded(signals):
+    config_file({"iterations": 500})
+    script = [sys.executable, "-c", BETWEEN.format(signals=signals)]
+    ended = subprocess.run(script, env=os.environ | {"PYTHONPATH": str(TESTS)}, capture_output=True, text=True)
+    assert ended.returncode == 130, ended.stderr
+    assert summary("run")["status"] == "interrupted"
+    if signals == 1:
+        assert flow_run(mlflow_run("run").data.tags["prefect.flow_run_id"])["state_name"] == "Crashed"

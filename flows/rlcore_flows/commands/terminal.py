@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -23,6 +24,8 @@ out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 _signals_received: list[int] = []
+_holding = threading.Event()
+STOPPING_SOON = "Stopping once Prefect and MLflow have the record. Press Ctrl-C again to leave that for later."
 
 
 def show_pairs(pairs: Mapping[str, Any]) -> None:
@@ -41,14 +44,23 @@ def show_table(rows: Sequence[Mapping[str, Any]], cell: Callable[[Any], str] = s
 
 def raise_if_stopped() -> None:
     """Compiled code and libraries can swallow the exception that a signal raises; this repeats it."""
+    _holding.clear()
     if _signals_received:
         raise KeyboardInterrupt
+
+
+def hold_next_signal() -> None:
+    """Until `raise_if_stopped`, or a second signal."""
+    _holding.set()
 
 
 def _on_signal(number: int, _: FrameType | None) -> None:
     _signals_received.append(number)
     if len(_signals_received) > 2:  # someone insists, and the run folder is safe at any point
         os._exit(128 + number)
+    if _holding.is_set() and len(_signals_received) == 1:
+        err.print(STOPPING_SOON)
+        return
     raise KeyboardInterrupt
 
 

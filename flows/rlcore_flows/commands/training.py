@@ -24,7 +24,7 @@ from rlcore_flows.commands.shared import (
     Tags,
     flows,
 )
-from rlcore_flows.commands.terminal import err, out, show_pairs
+from rlcore_flows.commands.terminal import STOPPING_SOON, err, hold_next_signal, out, show_pairs
 
 LONGEST_EARLY = 50_000  # steps of an iteration. A longer one would keep the run out of both UIs for too long.
 
@@ -86,23 +86,23 @@ def _call_train(folder: Path, overrides: list[str], watch: Any, call_flow: FlowC
     """Training begins while Prefect's server starts. Whatever stops it then is raised in the flow, for the record."""
     from rlcore.config import parse_overrides
     from rlcore.runs.folder import RunFolder
-    from rlcore.training.loop import train_while
+    from rlcore.training.loop import handing_on, train_while
     from rlcore_tasks.head_start import EARLY_STAGES
 
     steps = RunFolder(folder).read_config(parse_overrides(overrides)).steps_per_iteration
     if steps <= LONGEST_EARLY and os.environ.get("RLCORE_HEAD_START") != "0" and not call_flow.is_ready():
         try:
             train_while(folder, overrides, EARLY_STAGES, watch, lambda: not call_flow.is_ready())
+            hold_next_signal()  # until the flow has opened the run
         except rlcore.InputError:
             raise
         except (Exception, KeyboardInterrupt) as error:
             if isinstance(error, KeyboardInterrupt):
-                err.print(
-                    "Stopping once Prefect and MLflow have the record. Press Ctrl-C again to leave that for later."
-                )
+                err.print(STOPPING_SOON)
             watcher.set(partial(_raise, error))
         overrides = []  # config.yaml has them now
-    return call_flow("train", out=str(folder.expanduser().resolve()), overrides=overrides)
+    with handing_on(RunFolder(folder)):
+        return call_flow("train", out=str(folder.expanduser().resolve()), overrides=overrides)
 
 
 def _raise(error: BaseException, *_: object) -> None:
