@@ -84,14 +84,12 @@ def _with_inputs_of(earlier: RunFolder, config: RunConfig) -> RunConfig:
         raise InputError(f"the networks in {earlier.path} see the parameters {', '.join(before)}. Use the same here.")
     for name in before.keys() & parameters.keys():
         was, now = before[name], parameters[name]
-        if (now.path or name, now.setter, now.relative, now.labels) != (
-            was.path or name,
-            was.setter,
-            was.relative,
-            was.labels,
-        ):
+        if now.meaning(name) != was.meaning(name):
             if policy_sees_them:
-                raise InputError(f"parameters.{name} has another path, setter or `relative` in {earlier.path}.")
+                raise InputError(
+                    f"parameters.{name} has another path, setter, `relative`, `unit`, `channels` or `values` in "
+                    f"{earlier.path}."
+                )
             continue
         input_range = was.input_range or was.reach()
         if now.input_range not in (None, input_range):

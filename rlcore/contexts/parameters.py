@@ -162,6 +162,12 @@ class ParameterConfig(Settings):
         low, high = np.rint(self.reach()).tolist()
         return self.model_copy(update={"integer": True, "bounds": (low, max(high, low + 1))})
 
+    def meaning(self, name: str) -> dict[str, Any]:
+        """What its numbers stand for, as plain data. A network that sees them relies on that."""
+        own = {"path": self.path or name, "setter": self.setter, "relative": self.relative}
+        unit = "seconds" if self.unit == "seconds" else None
+        return own | {"unit": unit, "channels": list(self.channels or ()), "labels": list(map(str, self.labels))}
+
     def setting(self, value: float) -> Any:
         """What the environment is given for `value`."""
         if self.labels:
@@ -193,6 +199,10 @@ class ParameterConfig(Settings):
         if not ranges or (not self.range and any(x and not x.range for x in (self.start, self.target))):
             return -math.inf, math.inf
         return min(low for low, _ in ranges), max(high for _, high in ranges)
+
+    def searched(self) -> tuple[float, float]:
+        """Where a fit looks. Wider bounds are for the curriculum."""
+        return self.range or self.reach()
 
     def reach(self) -> tuple[float, float]:
         """The lowest and highest values to expect: the limits, or else four deviations each way."""

@@ -100,6 +100,7 @@ def _metadata(folder: RunFolder, config: RunConfig) -> dict[str, Any]:
     return {
         "rlcore.env": config.env.id,
         "rlcore.parameter_ranges": ranges,
+        "rlcore.parameter_meanings": {name: p.meaning(name) for name, p in config.parameters.items()},
         "rlcore.bound": assessment["bound"],
         "rlcore.target_return": folder.read_summary().get("target_return"),
         "rlcore.observation_space": space_to_json(spaces.observation),

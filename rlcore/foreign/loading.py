@@ -1,7 +1,7 @@
 """From what `--policy` names to an actor."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,9 @@ from rlcore.envs.batch import RawObservation
 from rlcore.errors import InputError, RunError, describe
 from rlcore.foreign.actions import ActionCheck
 from rlcore.foreign.onnx_file import OnnxActor
+from rlcore.foreign.telling import Telling
 from rlcore.policy import Policy, trained_learner
-from rlcore.rollout.actors import RawActor, as_actor
+from rlcore.rollout.actors import RawActor
 from rlcore.rollout.observer import Spaces
 from rlcore.runs.folder import RunFolder
 from rlcore.support.own_modules import make_importable
@@ -28,7 +29,7 @@ def policy_name(source: PolicySource) -> str:
 
 def load_actor(source: PolicySource, config: RunConfig, spaces: Spaces) -> RawActor:
     if isinstance(source, Policy):
-        return _FunctionActor(source.act, source.reset, "The policy", spaces)
+        return _OwnActor(source, "The policy", config, spaces)
     if not isinstance(source, str | Path):
         return _FunctionActor(source, getattr(source, "reset", None), policy_name(source), spaces)
     first, comma, second = (str(source), "", "") if Path(source).expanduser().exists() else str(source).partition(",")
@@ -40,9 +41,12 @@ def load_actor(source: PolicySource, config: RunConfig, spaces: Spaces) -> RawAc
 
         return Sb3Actor(path, statistics, spaces)
     if path.is_dir() and not comma:
-        return _RunActor(RunFolder(path), config, spaces)
+        own, learner = trained_learner(folder := RunFolder(path), trusted=False)
+        make_importable(config.folder)
+        policy = Policy(learner.policy(), folder.observer(own), own.parameters, None)
+        return _OwnActor(policy, f"The policy in {folder.path}", config, spaces)
     if path.is_file() and path.suffix.lower() == ".onnx" and not comma:
-        return OnnxActor(path, spaces, list(config.parameters))
+        return OnnxActor(path, spaces, config.parameters)
     if ":" in first and not (comma or path.exists()):
         return _imported(first, config, spaces)
     what = "is" if path.exists() else "does not exist. A policy is"
@@ -89,19 +93,18 @@ class _FunctionActor(RawActor):
         return self._check(actions, len(first)), True
 
 
-class _RunActor(RawActor):
+class _OwnActor(RawActor):
     """With its own history and scaling, whatever the config says of observations."""
 
-    def __init__(self, folder: RunFolder, config: RunConfig, spaces: Spaces) -> None:
-        own, learner = trained_learner(folder, trusted=False)
-        make_importable(config.folder)
-        self._actor, self._observer = as_actor(learner.policy()), folder.observer(own)
+    def __init__(self, policy: Policy, name: str, config: RunConfig, spaces: Spaces) -> None:
+        self._actor, self._observer = policy._actor, policy._observer
         theirs = self._observer.spaces
         widened = Spaces(spaces.observation, theirs.action if _same_shape(spaces, theirs) else spaces.action, 0, 0)
         if difference := widened.difference(theirs):
-            raise InputError(f"The policy in {folder.path} does not fit this environment: {difference}.")
-        self._check = ActionCheck(spaces.action, str(folder.path))
-        self._columns = _columns(folder, list(own.parameters), config) if own.observation.parameters == "both" else None
+            raise InputError(f"{name} does not fit this environment: {difference}.")
+        self._check, self._telling = ActionCheck(spaces.action, name), None
+        if self._observer.config.parameters == "both":
+            self._telling = Telling(name, {x: p.meaning(x) for x, p in policy._parameters.items()}, config.parameters)
 
     def initial_state(self, rows: int) -> Any:
         return self._observer.blank_history(rows), self._actor.initial_state(rows)
@@ -109,7 +112,7 @@ class _RunActor(RawActor):
     def act(
         self, seen: RawObservation, values: np.ndarray, first: np.ndarray, state: Any, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, Any]:
-        view = self._observer.view(seen, state[0], None if self._columns is None else values[:, self._columns], first)
+        view = self._observer.view(seen, state[0], self._telling(values) if self._telling else None, first)
         actions, memory = self._actor.act(view, state[1], rng)
         return self._check(actions, len(first)), (self._observer.history_after(view, actions), memory)
 
@@ -117,9 +120,3 @@ class _RunActor(RawActor):
 def _same_shape(ours: Spaces, theirs: Spaces) -> bool:
     """Continuous actions are in the environment's units, so other bounds only clip them."""
     return type(ours.action).__name__.endswith("Box") and ours.action.shape == theirs.action.shape
-
-
-def _columns(folder: RunFolder, names: Sequence[str], config: RunConfig) -> list[int]:
-    if missing := [name for name in names if name not in config.parameters]:
-        raise InputError(f"The policy in {folder.path} sees the parameter '{missing[0]}', which the config lacks.")
-    return [list(config.parameters).index(name) for name in names]

@@ -3,17 +3,19 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Dict
 
+from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.batch import RawObservation
 from rlcore.envs.spaces import flatten, leaves
 from rlcore.errors import InputError, describe
 from rlcore.foreign.actions import ActionCheck
+from rlcore.foreign.telling import Telling
 from rlcore.rollout.actors import RawActor
 from rlcore.rollout.observer import Spaces
 from rlcore.support.plugins import import_extra
@@ -42,7 +44,7 @@ def _stem(port: Any) -> str:
 
 
 class OnnxActor(RawActor):
-    def __init__(self, path: Path, spaces: Spaces, parameters: Sequence[str]) -> None:
+    def __init__(self, path: Path, spaces: Spaces, parameters: Mapping[str, ParameterConfig]) -> None:
         runtime = import_extra("onnxruntime", "onnx")
         runtime.disable_telemetry_events()
         options = runtime.SessionOptions()
@@ -55,7 +57,7 @@ class OnnxActor(RawActor):
         inputs = {port.name: port for port in self._session.get_inputs()}
         self._starts = inputs.pop("episode_starts", None) or inputs.pop("episode_start", None)
         self._told = inputs.pop("parameters", None)
-        self._columns = self._columns_of(parameters) if self._told else []
+        self._telling = Telling(str(path), self._meanings(parameters) if self._told else {}, parameters)
         if not inputs:
             raise InputError(f"{path} has no input for the observations.")
         self._by_key = isinstance(self._space, Dict) and self._space.keys() <= inputs.keys()
@@ -65,26 +67,32 @@ class OnnxActor(RawActor):
         free = [_shape(port).count(-1) == 1 for port in (*self._observed, *self._memory)]
         self._batched = all(free) and all(_shape(port)[0] == -1 for port in self._observed)
 
-    def _columns_of(self, parameters: Sequence[str]) -> list[int]:
-        ours = self._session.get_modelmeta().custom_metadata_map.get("rlcore.parameter_ranges")
-        wanted = list(json.loads(ours)) if ours else list(parameters)
-        if missing := [name for name in wanted if name not in parameters]:
-            raise InputError(f"{self._path} sees the parameter '{missing[0]}', which the config lacks.")
-        return [list(parameters).index(name) for name in wanted]
+    def _meanings(self, parameters: Mapping[str, ParameterConfig]) -> dict[str, dict[str, Any]]:
+        """Somebody else's graph is taken to see the config's."""
+        metadata = self._session.get_modelmeta().custom_metadata_map
+        meanings = json.loads(metadata.get("rlcore.parameter_meanings", "{}"))
+        names = json.loads(metadata.get("rlcore.parameter_ranges", "{}")) or parameters
+        return {name: meanings.get(name, {}) for name in names}
 
     def _pair_states(self, memory: list[Any]) -> None:
         """Every other input is recurrent state, which the output of the like name, or else shape, renews."""
         outputs = list(self._session.get_outputs())
         stems = {_stem(port) for port in memory}
         others = [port for port in outputs if _stem(port) not in stems] or outputs
-        named = [x for x in others if x.name.lower().startswith("action") and not _NO_ACTION.search(x.name)]
+        named = [
+            x for x in (*others, *outputs) if x.name.lower().startswith("action") and not _NO_ACTION.search(x.name)
+        ]
         action = (named or others)[0]
         outputs.remove(action)
         self._memory, self._asked = memory, [action.name]
         for port in memory:
             size = _shape(port)
             alike = [x for x in outputs if len(x.shape) == len(size) and _shape(x)[-1] in (size[-1], -1)]
-            if not (found := [x for x in outputs if _stem(x) == _stem(port)] or alike):
+            same = [x for x in outputs if _stem(x) == _stem(port)]
+            if not same and _stem(port) in ("action", "actions"):
+                self._asked.append(action.name)
+                continue
+            if not (found := same or [x for x in alike if not x.name.lower().startswith("value")]):
                 raise InputError(
                     f"{self._path} has the input '{port.name}' of shape {_shown(size)}, which is no observation, "
                     "and no output renews it as recurrent state."
@@ -102,11 +110,11 @@ class OnnxActor(RawActor):
         self, seen: RawObservation, values: np.ndarray, first: np.ndarray, state: Any, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, Any]:
         feed = self._observations(seen.observations, len(first))
-        feed += [(port, x) for port, x in ((self._told, values[:, self._columns]), (self._starts, first)) if port]
+        feed += [(port, x) for port, x in ((self._told, self._telling(values)), (self._starts, first)) if port]
         if self._batched:
             for port, memory in zip(self._memory, state, strict=True):
                 np.moveaxis(memory, _shape(port).index(-1), 0)[first] = 0
-            actions, *state = self._run(feed, state, len(first))
+            actions, *state = map(np.copy, self._run(feed, state, len(first)))  # one output may serve twice
             return self._check(actions, len(first)), state
         # A graph with a fixed batch of one, as most exporters for robots write, is run row by row.
         results = [

@@ -15,6 +15,7 @@ import torch
 from helpers import SLIDER, cli, config_file, train
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
+from toys import Slider
 
 import rlcore
 from rlcore.checks.check import resolve
@@ -229,9 +230,51 @@ def test_an_image_gets_its_channels_first_and_a_deviation_is_no_action():
     box, images = gymnasium.spaces.Box, np.random.default_rng(0).random((2, 4, 5, 3))
 
     def act(images):
-        actor = OnnxActor(Path("net.onnx"), Spaces(box(0, 1, images.shape[1:]), box(0, 1, (1,)), 0, 0), [])
+        actor = OnnxActor(Path("net.onnx"), Spaces(box(0, 1, images.shape[1:]), box(0, 1, (1,)), 0, 0), {})
         return actor.act(RawObservation(images), np.zeros((2, 0)), np.ones(2, bool), actor.initial_state(2), None)[0]
 
     assert act(images) == pytest.approx(images[:, 0, 2, 1:2])
     with pytest.raises(rlcore.InputError, match=r"\(1, 3, 4, 5\).*\(batch, 5, 4, 3\)"):
         act(images.reshape(2, 5, 4, 3))
+
+
+class Floor(Slider):
+    floor = "ice"
+
+    def step(self, action):
+        self.drag = {"ice": 0, "sand": 2, "mud": 4}[self.floor]
+        return super().step(action)
+
+
+def test_a_policy_is_told_its_parameters_in_its_own_terms():
+    def task(*labels, **mass):
+        parameters = {"floor": {"values": list(labels)}, "mass": {"range": [0.5, 2]} | mass}
+        return {"env": f"{__name__}:Floor", "parameters": parameters}
+
+    train(**task("ice", "sand"), curriculum="target", observation={"parameters": "both"}, iterations=1)
+    assert cli("export", "run", "--out", "run.onnx").exit_code == 0
+    at = [{"floor": "ice"}, {"floor": "sand"}]
+    expected = [row["mean"] for row in evaluate(task("ice", "sand"), "run", at=at)["rows"]]
+    for policy in ("run", "run.onnx", rlcore.load_policy("run")):
+        rows = evaluate(task("sand", "ice"), policy, at=["floor=ice", "floor=sand"])["rows"]
+        assert [row["mean"] for row in rows] == pytest.approx(expected, rel=1e-5)
+        with pytest.raises(rlcore.InputError, match="other `values`"):
+            evaluate(task("ice", "mud"), policy)
+        with pytest.raises(rlcore.InputError, match="another `relative`"):
+            evaluate(task("ice", "sand", relative=True), policy)
+
+
+@pytest.mark.parametrize("name", ["prev_action", "last_actions"])
+def test_a_graph_is_given_its_last_action(name):
+    class Counting(torch.nn.Module):
+        def forward(self, seen, before):
+            return -seen[:, :1], before + seen[:, :1]
+
+    names = {"input_names": ["obs", name], "output_names": ["value", "action"]}
+    torch.onnx.export(Counting(), (torch.ones(1, 3), torch.ones(1, 1)), "net.onnx", dynamo=False, **names)
+    actor, seen = actor_for("net.onnx"), RawObservation(np.full((1, 3), 0.5, np.float32))
+    state, actions = actor.initial_state(1), []
+    for first in (True, False, False, True):
+        action, state = actor.act(seen, np.ones((1, 1)), np.array([first]), state, None)
+        actions.append(action.item())
+    assert actions == [0.5, 1, 1.5, 0.5]
