@@ -53,7 +53,7 @@ def crashing_gauge():
 
 
 def flagging_gauge():
-    gauge = Gauge(lambda count: {"is_success": gauge.gain > 1.25})
+    gauge = Gauge(lambda count: {"is_success": True} if gauge.gain > 1.25 else {})
     return gauge
 
 

@@ -54,6 +54,7 @@ def assess_policy(
 ) -> Assessment:
     """`subject` heads evaluation.json, and `arguments` are those with which `rlcore evaluate` finds the policy."""
     follow(evaluator, request)
+    _require_room(out)
     with evaluator:
         count, names = request.target_episodes(evaluator.config.evaluation.episodes), evaluator.context_space.names
         exact = [evaluator.exact_values(chosen) for chosen in request.at]
@@ -101,6 +102,16 @@ def assess_policy(
     ]
     write_csv(out / "evaluation.csv", flat, ["kind", *(f"value/{name}" for name in curves or names)])
     return Assessment(results, played, failed, searched)
+
+
+def _require_room(out: Path) -> None:
+    """episodes.csv is written first and evaluation.json last, so either shows an earlier evaluation."""
+    with suppress(OSError), (out / "episodes.csv").open("rb") as file:
+        if b"episode,seed," in file.read(20):
+            return
+    for name in ("episodes.csv", "trajectories.csv", "failures.csv"):
+        if (out / name).exists() and not (out / "evaluation.json").exists():
+            raise InputError(f"{out} has a {name} of something else. Choose another --out.")
 
 
 def _curves(evaluator: Evaluator, request: Request) -> dict[str, list[Row]]:

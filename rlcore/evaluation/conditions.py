@@ -1,5 +1,6 @@
 """Failure in terms of the user's own metrics, as in `info/torque/max > 5`."""
 
+import logging
 import math
 import operator
 import re
@@ -50,11 +51,17 @@ class Condition(NamedTuple):
     def require_among(self, recorded: Collection[str], declared: Collection[str]) -> None:
         """A slip would let every episode pass. One that only failures report can be `declared` in the config."""
         name = self.metric.removeprefix("info/").rpartition("/")[0]
-        if not (self.metric in recorded or {name, self.metric} & {*declared}):
+        if self.metric in recorded:
+            return
+        if members := [x for x in recorded if x.startswith(f"info/{name}.")]:
+            raise InputError(f"--fail-if: {name} is a group of metrics. Name one of them, such as {members[0]}.")
+        arrays = "Arrays are not recorded: put one number in `info`, such as the largest entry."
+        if not {name, self.metric} & {*declared}:
             raise InputError(
-                f"--fail-if: no episode recorded {self.metric}. If only a few would, list {name} under `metrics:`. "
-                f"{suggest(self.metric, recorded)}"
+                f"--fail-if: no episode recorded {self.metric}. {arrays} If only a few episodes report it, list {name} "
+                f"under `metrics:`. {suggest(self.metric, recorded)}"
             )
+        logging.getLogger("rlcore").warning("No episode so far has %s, so none fails by it. %s", self.metric, arrays)
 
     def _values(self, episodes: Episodes) -> np.ndarray:
         return episodes.info.get(self.metric, np.full(len(episodes), math.nan))

@@ -59,10 +59,12 @@ def search_failures(
     found = search(ledger)
     (out / "failures.csv").unlink(missing_ok=True)
     if len(samples := failure_samples(ledger)):
-        write_atomically(out / "failures.csv", samples_text(parameters, samples))
+        within = samples.clip(*evaluator.context_space.extent())  # a delay of up to 2.6 steps was tested at 3
+        write_atomically(out / "failures.csv", samples_text(parameters, within))
     worst = found["worst_episode"]
     at = ",".join(f"{name}={parameters[name].setting(value)}" for name, value in worst["parameters"].items())
     replay = ["--at", at, "--episode-seed", str(worst["seed"]), "--episodes", "1", *["--video", "1"] * bool(videos)]
     replay += [word for x in evaluator.conditions for word in ("--fail-if", f"{x.metric} {x.relation} {x.limit!r}")]
+    replay += ["--bound", repr(evaluator.bound)] * evaluator.bound_was_given
     worst["replay"] = shlex.join(["rlcore", "evaluate", *arguments, *replay])
     return found, ledger

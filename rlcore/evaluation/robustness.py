@@ -40,14 +40,15 @@ class Evaluator:
         """`own_bound` is the curriculum's, which only counts where the environment has no flag of success."""
         self.config, self.actor, self.simulator = config, actor, config.simulator()
         self.context_space = self.simulator.context_space
-        self.bound, self._bound_was_given = own_bound if bound is None else bound, bound is not None
+        self.bound, self.bound_was_given = own_bound if bound is None else bound, bound is not None
         self._has_flags = bool(config.env.success) or getattr(config.curriculum, "success", None) == "flag"
         self.seed = 0
         """All draws of values and episodes derive from this."""
         self.first_episode_seed: int | None = None
         """If set, the episodes' seeds count up from it."""
         self.conditions: Sequence[Condition] = ()
-        """Further ways to fail. With any, the curriculum's bound does not count."""
+        """Further ways to fail."""
+        self._has_diverged = False
         own = own_parameters(config.env, config.parameters)
         self._rounded = np.array([is_rounded(name, p) and name not in own for name, p in config.parameters.items()])
         pairs = zip(config.parameters.items(), self._rounded, strict=True)
@@ -94,6 +95,7 @@ class Evaluator:
         """No success, a return under the bound, a condition or a blow-up. None if nothing says what fails."""
         # Some environments report success only when they have it, so one silent batch says nothing.
         self._has_flags |= not np.isnan(episodes.successes).all()
+        self._has_diverged |= bool(episodes.diverged.any())
         ways = [condition.holds(episodes) for condition in self.conditions]
         ways += [episodes.successes != 1] if self._has_flags else []
         ways += [episodes.returns < self.bound] if self._judges_returns else []
@@ -101,7 +103,7 @@ class Evaluator:
 
     @property
     def _judges_returns(self) -> bool:
-        return self.bound is not None and (self._bound_was_given or not (self._has_flags or self.conditions))
+        return self.bound is not None and (self.bound_was_given or not self._has_flags)
 
     def room(self, episodes: Episodes) -> np.ndarray:
         """(ways to fail, episodes): how far each is from failing, for a search to follow. Some may be NaN."""
@@ -111,7 +113,8 @@ class Evaluator:
     def criterion(self) -> str:
         """What `failed` has gone by."""
         by_return = [f"returns less than {self.bound:g}"] if self._judges_returns else []
-        return " or ".join([*map(str, self.conditions), *["reports no success"] * self._has_flags, *by_return])
+        by_flag, by_divergence = ["reports no success"] * self._has_flags, ["blows up"] * self._has_diverged
+        return " or ".join([*map(str, self.conditions), *by_flag, *by_return, *by_divergence])
 
     def summarise(self, episodes: Episodes) -> dict[str, Any]:
         diverged = {"diverged": int(episodes.diverged.sum())} if episodes.diverged.any() else {}
@@ -124,19 +127,19 @@ class Evaluator:
         return [self.context_space.names[column] for column in columns]
 
     def _measures(self, episodes: Episodes, cells: int) -> list[dict[str, Any]]:
-        """For so many equal parts. Without conditions, success is by the environment's flag, or else by the bound."""
-        judged = self.failed(episodes) if self.conditions else None
-        returns = episodes.returns.reshape(cells, -1)
-        successes = (episodes.successes if judged is None else 1.0 - judged).reshape(cells, -1)
+        """For so many equal parts. Where the environment has a flag and no conditions are given, that is success."""
+        failed, returns = self.failed(episodes), episodes.returns.reshape(cells, -1)
+        if self._has_flags and not self.conditions:
+            failed = (episodes.successes != 1) | (episodes.diverged > 0)
         columns: dict[str, Any] = {}
         for name, statistic in (("mean", statistics.mean), ("worst_decile", statistics.worst_decile)):
             columns[name] = statistic(returns)
             columns[f"{name}_low"], columns[f"{name}_high"] = statistics.intervals(statistic, returns)
         rows, count = [], returns.shape[1]
-        for cell, flags in enumerate(successes):
+        for cell in range(cells):
             rows.append(row := {"episodes": count} | {name: float(x[cell]) for name, x in columns.items()})
-            if not np.isnan(flags).all() or self.bound is not None:
-                passed = int(np.sum(returns[cell] >= self.bound if np.isnan(flags).all() else flags == 1))
+            if failed is not None:
+                passed = count - int(failed.reshape(cells, -1)[cell].sum())
                 row["success_rate"] = passed / count
                 row["success_rate_low"], row["success_rate_high"] = statistics.rate_interval(passed, count)
         for name, values in episodes.info.items():

@@ -128,6 +128,8 @@ def _described(ledger: Ledger, box: np.ndarray) -> dict[str, Any]:
         if parameter.values or parameter.integer:  # the ends lie between two of its values
             held = ledger.values[_inside(ledger.places, box)[:, column], column]
             low, high = (None if x is None else float(f(held)) for x, f in ((low, np.min), (high, np.max)))
+            if (low is None or low <= parameter.reach()[0]) and (high is None or high >= parameter.reach()[1]):
+                continue
         conditions[name] = [low, high]
         clauses.append(f"{name} is {_clause(name, parameter, low, high)}")
     listed = ", ".join(clauses[:-1]) + " and " * (len(clauses) > 1) + "".join(clauses[-1:])

@@ -15,7 +15,7 @@ from rlcore.errors import InputError
 from rlcore.evaluation import statistics
 from rlcore.evaluation.assessment import Assessment, assess_policy
 from rlcore.evaluation.episodes import comparable_bound, paired_means
-from rlcore.evaluation.request import Request
+from rlcore.evaluation.request import Request, parse_values
 from rlcore.evaluation.robustness import Evaluator
 from rlcore.evaluation.video import prepare_rendering
 from rlcore.foreign.loading import PolicySource, load_actor, policy_name
@@ -55,7 +55,8 @@ def evaluate(
         with code_of(RunFolder(config), saved=True):
             return evaluate(config, policy, out, overrides, track=track, **options)
     options |= {"fail_if": [options["fail_if"]]} if isinstance(options.get("fail_if"), str) else {}
-    options |= {"at": [options["at"]]} if isinstance(options.get("at"), Mapping) else {}
+    at = [given] if isinstance(given := options.get("at") or [], Mapping | str) else given
+    options["at"] = [parse_values(each) if isinstance(each, str) else each for each in at]
     try:
         request = Request(**{"points": 0} | options if options.get("search") else options)
     except TypeError as error:

@@ -12,6 +12,7 @@ from rlcore.errors import InputError
 from rlcore.evaluation.assessment import assess
 from rlcore.evaluation.request import Request
 from rlcore.reports.evaluation_report import write_evaluation_report
+from rlcore.reports.page import is_our_page
 from rlcore.reports.report import write_report
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.hand_over import change_of_code, code_of
@@ -59,7 +60,9 @@ def _evaluate(folder: RunFolder, request: Request, out: str | Path | None, track
 def has_room_for_a_report(place: Path) -> bool:
     """Any report.html there is an earlier evaluation's."""
     others = ("run.json", "fit.json", "study.json")
-    is_ours = (place / "evaluation.json").exists() or not (place / "report.html").exists()
+    is_ours = not (page := place / "report.html").exists() or (
+        (place / "evaluation.json").exists() and is_our_page(page)
+    )
     return is_ours and not any((place / name).exists() for name in others)
 
 

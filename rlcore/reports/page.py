@@ -35,6 +35,11 @@ def cell_text(value: Any) -> str:
     return f"{value:,.0f}" if isinstance(value, int | float) else str(value)
 
 
+def is_our_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        return " · rlcore</title>".encode() in file.read(4096)
+
+
 def write_page(
     folder: Path, title: str, verdict: Sequence[str], good: bool | None, sections: Sequence[Section]
 ) -> Path:

@@ -10,6 +10,8 @@ from scipy import stats
 import rlcore
 from rlcore.evaluation import statistics
 from rlcore.evaluation.request import parse_values
+from rlcore.evaluation.robustness import Evaluator
+from rlcore.runs.folder import RunFolder
 
 PAY = "=pay <script>"
 STEADY = {  # the return is pay * round(length), whatever the policy does
@@ -121,3 +123,32 @@ def test_a_tilde_that_the_shell_left_means_home(monkeypatch):
     assert evaluate("--points", 0, "--out=~/results", folder="me/results")["rows"]
     assert cli("export", "run", "--out=~/policy.onnx").exit_code == 0
     assert (Path("me/policy.onnx").exists(), Path("~").exists()) == (True, False)
+
+
+def test_the_users_files_in_the_output_folder_stay():
+    train(iterations=1)
+    Path("paper").mkdir()
+    Path("paper/report.html").write_text("mine")
+    for _ in range(2):
+        evaluate("--points", 0, "--out", "paper", folder="paper")
+    assert Path("paper/report.html").read_text() == "mine"
+    Path("trajectories.csv").write_text("mine")
+    result = cli("evaluate", "run", "--no-prefect", "--out", ".")
+    assert (result.exit_code, Path("trajectories.csv").read_text()) == (2, "mine")
+
+
+def test_an_episode_that_blows_up_is_no_success():
+    train(**STEADY)
+    with Evaluator.of_run(RunFolder("run"), bound=0) as evaluator:
+        episodes = evaluator.play(evaluator.target_values(4), evaluator.seeds(4))
+    episodes.diverged[0] = 1
+    assert evaluator.summarise(episodes)["success_rate"] == 0.75
+    assert evaluator.criterion() == "returns less than 0 or blows up"
+
+
+def test_a_searchs_failures_can_be_trained_on_where_a_delay_rounds_past_its_range():
+    parameters = {"mass": {"range": [0.5, 2]}, "action_delay": {"range": [0, 2.6]}}
+    train(parameters=parameters, curriculum="target", iterations=1)
+    found = evaluate("--search", "--episodes", 200, "--bound", 0, folder="run/evaluation/search")
+    assert found["worst_episode"]["replay"].endswith("--bound 0.0")
+    assert max(float(row["action_delay"]) for row in table("run/evaluation/search/failures.csv")) == 2.6

@@ -125,6 +125,27 @@ def test_a_condition_does_not_excuse_an_episode_without_success():
     assert rate["criterion"] == "has info/height/max above 7 or reports no success"
 
 
+def test_nor_one_under_the_curriculums_bound():
+    train(**SHORT | {"curriculum": {"performance_bound": 5}}, env={"id": "gauges:Gauge"}, parameters=GAIN)
+    found = evaluate("--at", "gain=1.2", "--at", "gain=1.5", "--fail-if", "height/max > 7", folder="run/evaluation/at")
+    assert [row["success_rate"] for row in found["rows"]] == [0, 1]
+
+
+def test_silence_is_no_success_where_only_success_is_reported():
+    train(**SHORT, env={"id": "gauges:flagging_gauge", "success": "last"}, parameters=GAIN)
+    (row,) = evaluate("--at", "gain=1.1", "--bound", 0, folder="run/evaluation/at")["rows"]
+    assert row["success_rate"] == 0
+
+
+def test_a_condition_on_a_group_or_an_array_does_not_pass_in_silence():
+    train(**SHORT, env={"id": "gauges:odd_gauge"}, parameters=GAIN, metrics=["force", "pose"])
+    group, array = (
+        cli("evaluate", "run", "--no-prefect", "--points", 0, "--fail-if", f"{x}/max > 0") for x in ("force", "pose")
+    )
+    assert (group.exit_code, "info/force.left" in group.output) == (2, True)
+    assert "Arrays are not recorded" in " ".join(array.output.split())
+
+
 def test_a_metric_that_only_failures_report_must_be_declared():
     sections = SHORT | {
         "env": {"id": "gauges:crashing_gauge"},
