@@ -76,11 +76,11 @@ def open_entries(log: Log, entries: Iterable[int]) -> list[int]:
 def cleaned(log: Log, anatomy: Anatomy, home: np.ndarray) -> Log:
     """Without jumps and spikes, and in radians where the log alone shows that it is not."""
     for entry in open_entries(log, np.flatnonzero(~anatomy.velocities).tolist()):
-        if _wraps(log.states[:, entry], 360):
+        if _wraps(log.states[:, entry], 360, anatomy.angles[entry]):
             log = in_radians(log, [entry], "it wraps at 360")
     states = _without_sign_flips(log.states)
     for entry in np.flatnonzero(~anatomy.velocities).tolist():
-        if _wraps(states[:, entry], TURN):
+        if _wraps(states[:, entry], TURN, anatomy.angles[entry]):
             states[:, entry] = _unwrapped(states[:, entry], home[entry])
     spikes = np.column_stack([_spikes(column) for column in states.T])
     notes = [f"{log.path.name}: {spikes.sum():,} spikes are left out."] * bool(spikes.any())
@@ -90,17 +90,19 @@ def cleaned(log: Log, anatomy: Anatomy, home: np.ndarray) -> Log:
     return log
 
 
-def _wraps(column: np.ndarray, period: float) -> bool:
-    """A spike can pass for a wrap. That is harmless in radians, but must not pass for degrees."""
+def _wraps(column: np.ndarray, period: float, is_angle: bool) -> bool:
+    """A spike or a gap can pass for a wrap. That is harmless only for an angle in radians."""
     known = column[~np.isnan(column)]
-    if len(known) < 2:
+    jumps = (steps := np.abs(np.diff(known)))[steps > period / 2]
+    if not len(jumps):
         return False
-    spans_it = period == TURN or np.ptp(median_filter(known, 5, mode="nearest")) > period / 2
-    return bool(
-        spans_it
-        and np.abs(np.diff(known)).max() > period / 2
-        and np.ptp(np.quantile(known, [0.03, 0.97])) < 1.1 * period
-    )
+    low, high = np.quantile(known, [0.03, 0.97]) / period
+    spans_it = np.ptp(median_filter(known, 5, mode="nearest")) > period / 2
+    if is_angle:
+        return bool(high - low < 1.1 and (period == TURN or spans_it))
+    # A wheel's position changes nothing, so only the log can show that its encoder wraps.
+    is_one_turn = any(start - 0.05 < low and high < start + 1.05 for start in (-0.5, 0))
+    return bool(spans_it and is_one_turn and np.median(jumps) > 0.8 * period)
 
 
 def _unwrapped(column: np.ndarray, centre: float) -> np.ndarray:

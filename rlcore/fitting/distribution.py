@@ -68,8 +68,8 @@ def distribution(config: RunConfig, best: Estimate, log_names: Sequence[str]) ->
                 entry["by_log"] = {log: float(unknowns.values(x.point)[place]) for log, x in alone.items()}
                 entry["logs_disagree"] = bool(disputed[place])
         # How the samples spread where the logs are silent is a convention, and rules nothing out.
-        tail, entry["range"] = 0.025 if entry["identified"] else 0.0, list(parameter.reach())
-        entry["interval"] = _interval(column, entry["value"], tail, *parameter.reach())
+        tail, entry["range"] = 0.025 if entry["identified"] else 0.0, list(parameter.searched())
+        entry["interval"] = _interval(column, entry["value"], tail, *parameter.searched())
         parameters[name] = entry | ({"label": str(parameter.setting(entry["value"]))} if parameter.labels else {})
     return Distribution(samples, parameters, combinations)
 

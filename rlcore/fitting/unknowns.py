@@ -25,7 +25,7 @@ class Unknowns:
                 "Noise, pushes and what only changes observations do not count."
             )
         self.names, self.parameters = list(parameters), list(parameters.values())
-        self.low, self.high = np.array([parameter.reach() for parameter in self.parameters]).T
+        self.low, self.high = np.array([parameter.searched() for parameter in self.parameters]).T
         self.choices = {
             column: choices
             for column, (name, parameter) in enumerate(parameters.items())
@@ -62,7 +62,7 @@ class Unknowns:
 
 
 def _choices(name: str, parameter: ParameterConfig, step: float | None) -> np.ndarray:
-    step, (low, high) = 1.0 if parameter.integer else step, parameter.reach()
+    step, (low, high) = 1.0 if parameter.integer else step, parameter.searched()
     if parameter.values or not step:
         count = len(parameter.choices)
     else:

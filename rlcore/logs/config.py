@@ -9,7 +9,18 @@ from rlcore.errors import suggest
 from rlcore.support.settings import Settings
 
 DEGREE = math.pi / 180
-TIME_UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
+TIME_UNITS = {
+    name: seconds
+    for seconds, names in {
+        1.0: ("s", "sec", "seconds"),
+        1e-3: ("ms", "msec", "millis", "milliseconds"),
+        1e-6: ("us", "µs", "usec", "micros", "microseconds"),
+        1e-9: ("ns", "nsec", "nanoseconds"),
+        60.0: ("min", "minutes"),
+        3600.0: ("h", "hours"),
+    }.items()
+    for name in names
+}
 ANGLE_UNITS = {"rad": 1.0, "rad/s": 1.0, "rpm": 6 * DEGREE, "turns": 360 * DEGREE} | dict.fromkeys(
     ("deg", "degrees", "°", "deg/s", "degrees/s", "°/s", "dps"), DEGREE
 )
@@ -27,7 +38,7 @@ class LogsConfig(Settings):
     dt: float | None = Field(None, gt=0)
     """Seconds in one step of the simulator, if the environment does not tell."""
     units: dict[str, float | str] = Field(default_factory=dict)
-    """By column: `ms`, `us`, `ns`, `deg`, `deg/s`, `rpm`, `turns`, or a factor that gives the simulator's unit."""
+    """By column: `ms`, `us`, `ns`, `min`, `h`, `deg`, `deg/s`, `rpm`, `turns`, or a factor to the simulator's unit."""
     set_state: str | None = None
     """`module:function`, called as `function(env, state)`, for an environment without the attribute `state`."""
     get_state: str | None = None

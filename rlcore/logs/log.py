@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from rlcore.errors import InputError
-from rlcore.logs.config import LogsConfig
+from rlcore.logs.config import TIME_UNITS, LogsConfig
 from rlcore.logs.files import read_columns
 
 
@@ -31,6 +31,7 @@ class Log:
 def read_log(path: Path, config: LogsConfig, step_seconds: float) -> Log:
     values, units, where = read_columns(path, config)
     rows, notes, with_units = len(next(iter(values.values()))), [], set()
+    unconverted = []
     for name, column in values.items():
         if np.isinf(column).any():
             raise InputError(f"{where(int(np.isinf(column).any(1).argmax()))}, column '{name}': it is infinite.")
@@ -41,6 +42,10 @@ def read_log(path: Path, config: LogsConfig, step_seconds: float) -> Log:
             with_units |= {name, *_entries(name, column)}
             if factor != 1 and name not in config.units:
                 notes.append(f"'{name}' is converted from {units[name]}, as its header says.")
+        elif units[name] and (name == config.time or units[name] not in TIME_UNITS):  # `torque_min` has no unit
+            unconverted.append(f"'{name}' in {units[name]}")
+    if unconverted:
+        notes.append(f"Taken as the simulator's own units: {', '.join(unconverted)}. If not, give logs.units a factor.")
 
     def side_by_side(names: Sequence[str | None]) -> tuple[np.ndarray, list]:
         columns = [values[name] if name else np.full((rows, 1), np.nan) for name in names]

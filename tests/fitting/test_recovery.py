@@ -252,3 +252,31 @@ def test_a_quaternion_that_flips_its_sign():
     np.savez("box.npz", time=np.arange(200) / 100, state=rows, push=actions)
     fit = fitted(config("box.xml", {"body.box.mass": [0.4, 3]}, state="state", actions="push"), "box.npz")
     assert max(fit.result["fitted_logs"]["rmse"].values()) < 1e-3
+
+
+class Oven(gymnasium.Env):
+    dt, loss, power = 0.1, 0.3, 20.0
+    action_space, observation_space = gymnasium.spaces.Box(0, 1), gymnasium.spaces.Box(-np.inf, np.inf, dtype=float)
+
+    def reset(self, *, seed=None, options=None):
+        self.state = np.array([20.0])
+        return self.state, {}
+
+    def step(self, action):
+        self.state = self.state + self.dt * (self.power * float(action[0]) - self.loss * (self.state - 20))
+        return self.state, 0.0, False, False, {}
+
+
+@pytest.mark.parametrize("flaw", ["spike", "gap"])
+def test_a_jump_in_what_is_no_angle_is_no_wrap(flaw):
+    oven, duties = Oven(), np.tile([0.54, 0.66], 8).repeat(30)[:, None]
+    oven.loss, oven.power, oven.state = 0.5, 25.0, np.array([50.0])
+    log = recorded(oven, duties, lambda: oven.state, ["heat", "duty"], oven.dt)
+    if flaw == "spike":
+        log["heat"][200] += 5
+    else:
+        log = {name: np.delete(column, slice(211, 238)) for name, column in log.items()}
+    ranges = {"loss": {"range": [0.05, 2], "bounds": [0.01, 10]}, "power": [2, 50]}
+    fit = fitted(config(f"{__name__}:Oven", ranges, state=["heat"], actions=["duty"], horizon=1), log)
+    assert_finds(fit, {"loss": 0.5, "power": 25})
+    assert fit.result["parameters"]["loss"]["range"] == [0.05, 2]

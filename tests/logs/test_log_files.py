@@ -119,3 +119,10 @@ def test_logs_that_do_not_suit_the_simulator():
     ):
         with pytest.raises(InputError, match=message):
             fitted(settings, *logs)
+
+
+def test_a_unit_in_the_header_is_converted_or_named():
+    Path("log.csv").write_text(CLEAN.replace("time,angle", "time (min),angle (mm)"))
+    log = read_log(Path("log.csv"), SECTION, 0.125)
+    assert log.time.tolist() == [0, 7.5, 15]
+    assert "'angle' in mm" in log.notes[-1]
