@@ -8,8 +8,10 @@ from typing import Any
 
 from rlcore.fitting.fit import checksum
 from rlcore.housekeeping.inventory import MARKS, evaluation_parts, read_object
+from rlcore.reports.page import is_our_page
 from rlcore.reports.plots.canvas import is_our_picture
 from rlcore.runs.folder import OWN_NAMES, RunFolder
+from rlcore.runs.labels import is_our_labels
 from rlcore.studies.earlier_code import FOLDER, RESULTS
 from rlcore.studies.pruning import JOURNAL
 from rlcore.tracking.artifacts import FIRST_PLOTS
@@ -52,7 +54,19 @@ def written_files(folder: Path, kind: str) -> list[Path]:
         return bool(_OF_A_STUDY.fullmatch(name))
 
     files = (place / name for place, names in own_folders(folder) for name in names)
-    return [*(path for path in files if path != manifest and is_ours(path)), manifest]
+    return [*(path for path in files if path != manifest and is_ours(path) and _is_signed(path, folder)), manifest]
+
+
+def _is_signed(path: Path, folder: Path) -> bool:
+    """A user's own file may have the name of one that rlcore does not always write."""
+    match path.relative_to(folder).as_posix():
+        case "report.html":
+            return is_our_page(path)
+        case "labels.json":
+            return is_our_labels(path)
+        case "policy.onnx" | "c/policy.c" | "c/policy.h":
+            return b"rlcore" in path.read_bytes()
+    return True
 
 
 def _inputs(run: RunFolder, config: dict[str, Any]) -> list[str]:

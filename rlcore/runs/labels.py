@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
@@ -48,6 +49,8 @@ class Labels:
         """A note replaces the earlier one."""
         if self.note is not None or self.tags:
             earlier = self.read(folder)
+            if (folder / FILE).exists() and not is_our_labels(folder / FILE):
+                raise InputError(f"{folder / FILE} holds something else, which a note or a tag would overwrite.")
             note = earlier.note if self.note is None else self.note
             write_json(folder / FILE, asdict(Labels(note, earlier.tags | self.tags)))
 
@@ -61,5 +64,13 @@ class Labels:
         return [text for text in (self.note, ", ".join(self.tag_texts())) if text]
 
 
+def is_our_labels(path: Path) -> bool:
+    with suppress(ValueError, AttributeError):
+        return bool(json.loads(path.read_bytes()).keys() <= {"note", "tags"})
+    return False
+
+
 def own_tags(tags: Mapping[str, str] | None) -> dict[str, str]:
+    if not isinstance(tags or {}, Mapping):
+        raise InputError(f'tags: expected a dict, as in {{"robot": "rig"}}, not {tags!r}.')
     return {key: str(value) for key, value in (tags or {}).items() if not key.startswith(RESERVED)}

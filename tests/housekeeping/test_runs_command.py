@@ -114,3 +114,15 @@ def test_a_study_goes_without_its_neighbours_and_a_copy_without_its_original():
 
     remove("--tag", "junk")
     assert (contents("study"), [*map(stage, ids)]) == (neighbour, ["deleted"] * 2)
+
+
+def test_the_users_files_stay_although_they_have_our_names():
+    own = {"run/policy.onnx": "mine", "run/labels.json": '{"cat": 0}', "paper/report.html": "mine"}
+    for name, text in own.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(text)
+    train(**SMALL)
+    assert cli("evaluate", "run", "--no-prefect", "--points", 0, "--out", "paper").exit_code == 0
+    assert "would overwrite" in " ".join(cli("resume", "run", "--no-prefect", "--note", "x").output.split())
+    remove("run", "paper")
+    assert {str(x): x.read_text() for x in Path().glob("[rp]*/*")} == own
