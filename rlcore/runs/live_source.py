@@ -4,16 +4,17 @@ import dis
 import hashlib
 import inspect
 import sys
+from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, partial
 from itertools import pairwise
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-_PLAIN = (bool, int, float, str, tuple, type(None))
+_PLAIN = (bool, int, float, np.generic, str, tuple, type(None))
 
 
 def live_source(factory: Any) -> tuple[str, list[str]]:
@@ -30,7 +31,9 @@ def live_source(factory: Any) -> tuple[str, list[str]]:
             seen[id(thing)] = thing
             waiting += [(name, given.__self__)] if inspect.ismethod(given) else []
             origin = thing.__name__ if inspect.ismodule(thing) else getattr(thing, "__module__", None)
-            if isinstance(thing, partial):
+            if isinstance(thing, SimpleNamespace | Namespace):
+                waiting += [(f"{name}.{key.upper()}", x) for key, x in vars(thing).items() if is_constant]
+            elif isinstance(thing, partial):
                 arguments = (
                     (f"ARGUMENT {key}".upper(), x) for key, x in (*enumerate(thing.args), *thing.keywords.items())
                 )
@@ -51,8 +54,12 @@ def live_source(factory: Any) -> tuple[str, list[str]]:
 
 def _shown(constant: Any) -> str:
     """Anything but a number only by its hash: a notebook's text may be a password, and runs are handed on."""
-    text = repr(constant)
-    return text if isinstance(constant, int | float) else f"<{hashlib.sha256(text.encode()).hexdigest()[:16]}>"
+    if isinstance(constant, int | float | np.number):
+        return str(constant)
+    if isinstance(constant, np.ndarray) and not constant.dtype.hasobject:
+        constant = constant.shape, constant.dtype.name, hashlib.sha256(constant.tobytes()).digest()
+    with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
+        return f"<{hashlib.sha256(repr(constant).encode()).hexdigest()[:16]}>"
 
 
 def _unwrapped(thing: Any) -> Any:
@@ -81,7 +88,9 @@ def _source(code: CodeType, _file: str) -> str:
 def _members(owner: type) -> Iterator[tuple[str, Any]]:
     changing = _changed_attributes(owner, by_instances=False)
     for name, member in vars(owner).items():
-        if inspect.isfunction(_unwrapped(member)) or not (name.startswith("_") or name in changing):
+        if inspect.isfunction(_unwrapped(member)) or not (
+            (name.startswith("_") and not name.isupper()) or name in changing
+        ):
             yield f"{owner.__name__}.{name}", member
 
 
@@ -116,7 +125,8 @@ def _read_by(function: FunctionType) -> Iterator[tuple[str, Any]]:
     for step in _steps(function.__code__):
         if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF") and step.argval in known and step.argval not in changing:
             yield step.argval, known[step.argval]
-    yield from ((f"{function.__name__}'s default {i}", x) for i, x in enumerate(function.__defaults__ or ()))
+    defaults = (*enumerate(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).items())
+    yield from ((f"{function.__name__}'s default {key}", x) for key, x in defaults)
 
 
 def _steps(code: CodeType) -> Iterator[dis.Instruction]:

@@ -50,14 +50,17 @@ def find_own_files(config: RunConfig) -> OwnFiles:
             search.add_module(reference[1])
     if callable(entry_point):
         search.add_module(entry_point.__module__)
-    if live.is_live(config.env.id):
-        source, modules = live_source(getattr(live, config.env.id.partition(":")[2]))
+    if live.is_live(config.env.id) or getattr(entry_point, "__module__", None) == "__main__":
+        source, modules = live_source(entry_point or getattr(live, config.env.id.partition(":")[2]))
         search.found.paths |= {LIVE_SOURCE: _file_of(source)} if source else {}
         for module in modules:
             search.add_module(module)
+    asked_for = {path for x in config.own_files if not x.startswith("!") for path in _matches(folder, x)}
     for text in _texts([config.env.kwargs, *(wrapper.kwargs for wrapper in config.env.wrappers)]):
         for root in (folder,) if Path(text).is_absolute() else (Path.cwd(), folder):
-            if text.lower().endswith(DATA_SUFFIXES) and (name := search.add_file(root / text, root)):
+            is_asked_for = Path(os.path.normpath(root / text)) in asked_for
+            is_input = is_asked_for or text.lower().endswith(DATA_SUFFIXES)
+            if is_input and (name := search.add_file(root / text, folder if is_asked_for else root)):
                 search.found.arguments[text] = name
                 break
     for pattern in config.own_files:

@@ -17,7 +17,10 @@ DATA_SUFFIXES = (
     *(".npy", ".npz", ".mat", ".pt", ".pth", ".onnx", ".safetensors"),
 )
 REFERENCE = re.compile(r"([A-Za-z_][\w.]*):[A-Za-z_][\w./-]*")
-_OPENS = re.compile(r"open|(pathlib\.)?Path|(np|numpy|torch)\.load|.*\.(from_xml_path|from_file|loadmat|loadURDF)")
+_OPENS = re.compile(
+    r"open|(pathlib\.)?Path|(np|numpy|torch)\.load"
+    r"|.*\.(from_xml_path|from_file|loadmat|loadURDF|loadtxt|genfromtxt|read_csv)"
+)
 _SAVES = re.compile(r".*\.(save|savez|savez_compressed|savemat|to_json|mj_saveLastXML)")
 
 
@@ -59,7 +62,7 @@ def _read(path: Path, package: str, _modified: int) -> Named:
         [*_imports(nodes, package), *(found[1] for text in texts if (found := REFERENCE.fullmatch(text)))],
         [*dict.fromkeys([*named, *(text.lstrip("/") for text in named), *patterns])],
         [x for x in texts if re.fullmatch(r"[\w./-]+", x) and (path.parent / x).is_dir()],
-        [str(x.value) for x in direct if isinstance(x, ast.Constant) and x.value in named],
+        [str(x.value) for x in direct if isinstance(x, ast.Constant) and x.value in {*texts} - outputs],
     )
 
 

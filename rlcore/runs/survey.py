@@ -3,7 +3,9 @@
 import hashlib
 import importlib.util
 import json
+import logging
 import platform
+import re
 import subprocess
 import sys
 from collections.abc import Iterable, Mapping
@@ -14,7 +16,8 @@ from importlib import metadata
 from pathlib import Path
 
 from rlcore.config import RunConfig
-from rlcore.runs.own_files import MAX_FILES, OwnFiles, find_own_files
+from rlcore.runs.outdated import is_outdated
+from rlcore.runs.own_files import LIVE_SOURCE, MAX_FILES, OwnFiles, find_own_files
 from rlcore.support.own_modules import forget_modules
 
 MOST_NAMED = 8
@@ -46,7 +49,15 @@ def survey(config: RunConfig) -> Survey:
 
 def _refreshed(files: OwnFiles) -> OwnFiles:
     now = {path: file_hash(path) for path in files.modules.values()}
-    if edited := [path for path, digest in now.items() if _imported.setdefault(path, digest) != digest]:
+    unmet = {name: path for name, path in files.modules.items() if _imported.get(path) != now[path]}
+    behind = [path for name, path in unmet.items() if name in sys.modules and is_outdated(sys.modules[name], path)]
+    if behind and LIVE_SOURCE in files.paths:
+        logging.getLogger("rlcore").warning(
+            "%s changed after it was imported. What the script or notebook took from it is still the old code, "
+            "although a run records the new. Import it again, and define the environment anew.",
+            listed(path.name for path in behind),
+        )
+    if edited := {*behind, *(path for path, digest in now.items() if _imported.setdefault(path, digest) != digest)}:
         for path in edited:  # Python goes by size and whole seconds
             with suppress(OSError):
                 Path(importlib.util.cache_from_source(str(path))).unlink()
@@ -99,12 +110,21 @@ def installed_packages() -> dict[str, str]:
 
 def changed_packages(then: Mapping[str, str], libraries: Iterable[str]) -> list[str]:
     """Of those that bear on results: rlcore's numerical ones, and what the user's modules import."""
-    changes = []
-    for name in sorted({*NUMERICAL_PACKAGES, *libraries} - sys.stdlib_module_names):
+    changes, then = [], {_canonical(name): version for name, version in then.items()}
+    imported = {*libraries} - sys.stdlib_module_names
+    names = {name for x in imported for name in ([x] if _canonical(x) in then else _distributions().get(x, []))}
+    for name in sorted({*NUMERICAL_PACKAGES, *map(_canonical, names)}):
         with suppress(metadata.PackageNotFoundError, KeyError):
-            if (before := then[name.lower().replace("_", "-")]) != (now := metadata.version(name)):
+            if (before := then[name]) != (now := metadata.version(name)):
                 changes.append(f"{name} ({before} then, {now} now)")
     return changes
+
+
+def _canonical(package: str) -> str:
+    return re.sub(r"[-_.]+", "-", package).lower()
+
+
+_distributions = cache(metadata.packages_distributions)
 
 
 def git_state(folder: Path) -> tuple[str | None, bytes]:

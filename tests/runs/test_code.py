@@ -1,9 +1,11 @@
 import ast
 import gc
+import importlib
 import shutil
 import sys
 from pathlib import Path
 
+import gymnasium
 import pytest
 import toys
 from helpers import PROBE, cli, command, config, config_file, evaluate, train
@@ -12,7 +14,7 @@ import rlcore
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.live_source import live_source
 from rlcore.runs.source_names import read_source
-from rlcore.runs.survey import survey
+from rlcore.runs.survey import changed_packages, survey
 from rlcore.support.own_modules import forget_modules
 
 TASK = """
@@ -164,6 +166,12 @@ def defined_by(path):
         "import functools\n@functools.cache\ndef helper(): return ?\ndef env(): return helper()",
         "import functools\ndef make(*a): pass\nenv = functools.partial(make, 1, ?, 2)",
         "class env:\n    g = ?\n    def __init__(self, g=None): self.g = g or self.g",
+        "class env:\n    _G = ?",
+        "def env(*, g=?): pass",
+        "import types\nCFG = types.SimpleNamespace(g=[?])\nenv = lambda: CFG.g",
+        "import numpy as np\ng = np.float32(?)\nenv = lambda: g",
+        "import numpy as np\nG = np.zeros(2000)\nG[500] = ?\nenv = lambda: G",
+        "import numpy as np\nG = {'g': np.zeros(2000)}\nG['g'][500] = 1 + ?e-12\nenv = lambda: G",
     ],
 )
 def test_a_scripts_constants_are_found_wherever_they_lie(script):
@@ -190,3 +198,56 @@ def test_reading_source_survives_another_parse_in_a_collection():
         assert read_source(Path("long.py").resolve(), "").files == ["a.json"]
     finally:
         gc.callbacks.remove(parse)
+
+
+@pytest.mark.parametrize(
+    ("bytecode", "edited"), [(False, {"head": "G = 1", "factor": "100"}), (True, {"head": "G = 100", "factor": "G"})]
+)
+def test_an_edit_between_the_import_and_the_run_is_what_trains(bytecode, edited, monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", not bytecode)
+    sys.path.insert(0, str(Path.cwd()))
+    write({"own_task.py": TASK.format(head="G = 1", factor="G")})
+    importlib.import_module("own_task")
+    write({"own_task.py": TASK.format(**edited)})
+    assert train(**OWN)["target_return"] > 499
+
+
+def test_a_script_that_holds_an_edited_module_is_told_so(caplog):
+    sys.path.insert(0, str(Path.cwd()))
+    write(
+        {"own_task.py": TASK.format(head="", factor=1), "script.py": "import own_task\nenv = lambda: own_task.Task()"}
+    )
+    env = defined_by("script.py")["env"]
+    rlcore.run(env=env, out="first", track=False, **PROBE)
+    assert "still the old code" not in caplog.text
+    write({"own_task.py": TASK.format(head="", factor=100)})
+    rlcore.run(env=env, out="second", track=False, **PROBE)
+    assert "own_task.py changed after it was imported" in caplog.text
+
+
+def test_a_scripts_class_is_recorded_when_it_is_registered(monkeypatch):
+    hashes = []
+    for factor in (1, 2):
+        write({f"script{factor}.py": TASK.format(head="", factor=factor).replace("__file__", "'.'")})
+        spec = gymnasium.envs.registration.EnvSpec("Mine-v0", defined_by(f"script{factor}.py")["Task"])
+        monkeypatch.setitem(gymnasium.registry, "Mine-v0", spec)
+        hashes.append(survey(config(**PROBE, env="Mine-v0")).hashes)
+    assert hashes[0] != hashes[1]
+
+
+def test_saved_code_does_not_read_an_edited_table():
+    head = "def make(table):\n    global G\n    G = np.loadtxt(table).item()\n    return Task()"
+    write({"own_task.py": TASK.format(head=head, factor="G"), "gains.csv": "1"})
+    train(**PROBE, env={"id": "own_task:make", "kwargs": {"table": "gains.csv"}}, own_files=["gains.csv"])
+    write({"own_task.py": TASK.format(head="G = np.loadtxt('gains.csv').item()", factor="G")})
+    train(out="opens", **OWN, own_files=["gains.csv"])
+    write({"gains.csv": "100"})
+    assert evaluate("--saved-code", "--points", 0, folder="run/evaluation/target")["rows"][0]["mean"] < 11
+    with pytest.raises(rlcore.InputError, match=r"opens \S+gains\.csv, which is missing or differs"):
+        rlcore.evaluate("opens", saved_code=True, track=False)
+
+
+def test_a_package_is_known_by_the_module_that_is_imported():
+    then = {"scikit-learn": "0", "stable_baselines3": "0", "pandas": "0"}
+    changed = changed_packages(then, ["sklearn", "stable_baselines3", "json", "absent"])
+    assert [text.split()[0] for text in changed] == ["scikit-learn", "stable-baselines3"]
