@@ -1,7 +1,9 @@
 """Which runs a study consists of."""
 
+import filecmp
 import itertools
 import json
+import logging
 import math
 import re
 import time
@@ -25,6 +27,7 @@ from rlcore.studies.pruning import JOURNAL, Pruning
 from rlcore.support.files import make_folder, write_json
 from rlcore.support.seeds import stage_rng
 from rlcore.support.settings import Operational, canonical
+from rlcore.support.tensor_file import Arrays, read_tensors
 from rlcore.support.yaml_file import parse_yaml
 
 MAX_RUNS = 2000
@@ -79,7 +82,7 @@ class Study:
         if read_manifest(self.out):
             identify(self.out, self.kind)  # before anything is moved
         for number, (name, variant) in enumerate(self.variants.items(), 1):
-            checked = check(as_begun(variant)).config
+            checked, warm_start = (found := check(as_begun(variant))).config, found.warm_start
             columns = [[*base.parameters].index(name) for name in checked.parameters]  # a warm start has its own order
             stem = f"variant{number}" if self.kind == "sweep" else re.sub(r"[^\w-]+", "-", name)
             code = survey(checked)
@@ -89,6 +92,7 @@ class Study:
                 changed += keep_current(RunFolder(place), code, base.folder)
                 if (folder := RunFolder(place)).exists:
                     _require_as_planned(folder, config)
+                    _require_same_inputs(folder, config, warm_start)
                 trials.append(
                     Trial(
                         name, folder.path, config.data(), base.folder, held_out[:, columns], *test[1:], code=code.hashes
@@ -147,6 +151,15 @@ def _require_as_planned(folder: RunFolder, config: RunConfig) -> None:
         raise InputError(f"{folder.path} was resumed with another {min(changed)}. Move it away, and it is run anew.")
 
 
+def _require_same_inputs(folder: RunFolder, config: RunConfig, warm_start: Arrays | None) -> None:
+    """A path stays the same when what it names is replaced, or trained on."""
+    kept = read_tensors(folder.warm_start)[0] if warm_start else {}
+    if warm_start and not all(np.array_equal(kept[x], warm_start[x]) for x in kept.keys() & warm_start.keys()):
+        raise InputError(f"{config.warm_start} has changed since {folder.path} began from it. Choose another --out.")
+    if config.reward and config.reward.path and not filecmp.cmp(str(config.reward.path), folder.reward_net, False):
+        raise InputError(f"{config.reward.path} has changed since {folder.path} was run. Choose another --out.")
+
+
 def plan_comparison(config: str, curricula: Sequence[str], seeds: int, out: Path, overrides: Overrides) -> Study:
     """An override that begins with a curriculum's name, as in `adr.step=0.1`, is for that one alone."""
     kinds = [kind.strip() if ":" in kind else canonical(kind) for kind in curricula]
@@ -156,7 +169,10 @@ def plan_comparison(config: str, curricula: Sequence[str], seeds: int, out: Path
     common: dict[str, Any] = {}
     for key, value in parse_overrides(overrides).items():
         kind, _, setting = key.partition(".")
-        own.get(kind, common)[f"curriculum.{setting}" if kind in own else key] = value
+        if kind in own and key != "target.samples":  # `target` is a curriculum and a section
+            own[kind][f"curriculum.{setting}"] = value
+        else:
+            common[key] = value
     base = load_config(config, common)
     budget = equal_budget(base)
     seed_range = _seeds(base, seeds, len(kinds))
@@ -165,7 +181,10 @@ def plan_comparison(config: str, curricula: Sequence[str], seeds: int, out: Path
 
 def equal_budget(base: RunConfig) -> dict[str, int]:
     """Sampling and retries cost steps too, so only a cap on those makes budgets equal."""
-    return {"max_steps": base.max_steps or base.iterations * base.steps_per_iteration, "iterations": MAX_ITERATIONS}
+    if base.max_steps:
+        return {"max_steps": base.max_steps, "iterations": MAX_ITERATIONS}
+    length = base.steps_per_iteration  # which would otherwise be derived from the new max_steps
+    return {"max_steps": base.iterations * length, "iterations": MAX_ITERATIONS, "steps_per_iteration": length}
 
 
 def plan_sweep(config: str, grid: Sequence[str], seeds: int, out: Path, overrides: Overrides) -> Study:
@@ -186,6 +205,10 @@ def plan_sweep(config: str, grid: Sequence[str], seeds: int, out: Path, override
     }
     if any(list(variant.parameters) != list(base.parameters) for variant in variants.values()):
         raise InputError("--grid: every variant must have the config's own parameters, or they could not be ranked.")
+    if tasks := [key for key in axes if key.partition(".")[0] == "env" and not base.has_role(key, Operational)]:
+        logging.getLogger("rlcore").warning(
+            "Each variant is tested under its own %s, so the ranking may only show which task is easier.", listed(tasks)
+        )
     return Study("sweep", base, variants, seed_range, out)
 
 

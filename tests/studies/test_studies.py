@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TESTS, bits, command, config_file, finish, launch, summary, table, wait_for
+from helpers import TESTS, bits, command, config_file, finish, launch, summary, table, train, wait_for
 from servers import free_port, mlflow_run, processes_of_home, running
 
 import rlcore
@@ -141,3 +141,33 @@ def test_a_worker_without_the_shared_folder_is_refused(tmp_path):
     assert "storage that every worker mounts" in find_obstacle(expected)
     (tmp_path / "probe").touch()
     assert "MLFLOW_TRACKING_URI" in find_obstacle(expected)
+
+
+def test_seeds_from_different_warm_starts_are_not_pooled():
+    train(out="base", iterations=1)
+    path = config_file(iterations=1, warm_start="base")
+
+    def trials(seeds):
+        return plan_sweep(path, ["learner.gamma=0.9"], seeds, Path("study"), []).open()[1]
+
+    run_trial(trials(1)[0], None)
+    assert len(trials(2)) == 2
+    rlcore.resume("base", iterations=3, evaluation={"keep": "last"}, track=False)
+    with pytest.raises(rlcore.InputError, match="has changed since"):
+        trials(2)
+
+
+def test_a_comparison_keeps_the_configs_iterations_and_its_target():
+    Path("fleet.csv").write_text("m\n1\n1.2\n")
+    Path("task.yaml").write_text("env: Pendulum-v1\nparameters: {m: {range: [0.5, 2]}}\niterations: 4")
+    study = plan_comparison("task.yaml", ["auto", "target"], 1, Path("study"), ["target.samples=fleet.csv"])
+    for variant in study.variants.values():
+        assert variant.steps_per_iteration == study.base.steps_per_iteration == variant.max_steps / 4
+        assert Path(variant.target.samples).name == "fleet.csv"
+
+
+def test_a_sweep_over_tasks_says_so(caplog):
+    plan_sweep(config_file(), ["env.workers=0,1"], 1, Path("study"), [])
+    assert not caplog.text
+    plan_sweep(config_file(), ["env.max_episode_steps=2,20"], 1, Path("study"), [])
+    assert "its own env.max_episode_steps" in caplog.text
