@@ -28,6 +28,11 @@ class Any(Robot):
         return np.hstack([self.sim.qpos, self.sim.qvel])
 
 
+class Thrusting(Any):
+    def control(self, actions):
+        self.sim.xfrc_applied[:, 1, :3] = 0 * actions
+
+
 class Plain(gymnasium.Env):
     """The same without rlcore's class. It keeps its simulation where `place` says."""
 

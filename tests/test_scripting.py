@@ -161,3 +161,24 @@ def test_slips_with_an_environment_are_named_and_a_path_is_a_path():
     }
     with pytest.raises(TypeError, match="cannot be copied"):
         copy.deepcopy(inner)
+
+
+@pytest.mark.parametrize(("answer", "iterations"), [(0, 3), (np.False_, 1)])
+def test_only_false_stops_a_run(answer, iterations):
+    assert rlcore.run(SLIDER, "run", track=False, callback=lambda _: answer)["iterations"] == iterations
+
+
+def test_tags_must_be_a_dict():
+    with pytest.raises(rlcore.InputError, match="tags: expected a dict"):
+        rlcore.run(SLIDER, "run", track=False, tags=["draft"])
+
+
+@pytest.mark.filterwarnings("ignore:.*precision lowered")
+def test_the_wrapper_needs_a_rescaling_above_it_to_reach_a_stronger_motor():
+    stronger, rescaled = {"max_torque": {"range": [3, 4]}}, gymnasium.wrappers.RescaleAction
+    with pytest.raises(rlcore.InputError, match="kept the old bounds"):
+        rlcore.Randomized(rescaled(gymnasium.make("Pendulum-v1"), -1.0, 1.0), stronger)
+    env = rescaled(rlcore.Randomized(gymnasium.make("Pendulum-v1"), stronger), -1.0, 1.0)
+    limit = env.reset(seed=0)[1]["parameters"]["max_torque"]
+    env.step(np.ones(1, np.float32))
+    assert env.unwrapped.last_u == pytest.approx(limit)

@@ -17,6 +17,7 @@ from rlcore.config import RunConfig
 from rlcore.contexts.screening import MANY
 from rlcore.envs.backends.choice import has_single_env
 from rlcore.envs.build import own_parameters
+from rlcore.envs.physics.knobs import is_in_whole_numbers
 from rlcore.envs.physics.randomized import RandomizedEnv
 from rlcore.errors import InputError, ParameterProblems, RunError
 from rlcore.rollout.simulator import Simulator
@@ -60,6 +61,11 @@ class _Examiner:
                 raise InputError(objection)
             if caution := adapter.caution(path):
                 log.warning("parameters.%s: %s", name, caution)
+        is_whole = parameter.integer or (parameter.values and not np.any(parameter.choices % 1))
+        if self.member and not (parameter.setter or is_whole) and is_in_whole_numbers(self.member.env, path):
+            raise InputError(
+                "its array holds integers, and would cut off fractions. Make it one of floats, or add `integer: true`."
+            )
         dead = {column: self._dead_ends(column, GLANCE) for column in columns[:: math.ceil(len(columns) / MOST_TRIED)]}
         if not parameter.check:
             return "waived"
@@ -140,6 +146,21 @@ class _Examiner:
             except RunError as error:
                 raise InputError(f"parameters: their extremes do not work together. {error}") from error
 
+    def require_steps_of_one_length(self) -> None:
+        """Seconds become steps once, at the nominal length."""
+        timed = [name for name, parameter in self.config.parameters.items() if parameter.unit == "seconds"]
+        if not (timed and self.member):
+            return
+        lengths = set()
+        for corner in self.ends:
+            self.member.reset(corner[[self.names.index(name) for name in self.own]].tolist(), 0)
+            lengths.add(self.member.adapter.step_seconds())
+        if len(lengths) > 1:
+            raise InputError(
+                f"parameters.{timed[0]}: it is in seconds, but another parameter changes how long a step takes. "
+                "Give it in steps."
+            )
+
     def shared(self) -> list[str]:
         """Environments in one process must not share what a parameter sets."""
         prober, workers = self.prober, self.config.env.workers
@@ -180,6 +201,7 @@ def check_parameters(config: RunConfig, simulator: Simulator) -> list[Finding]:
                 problems[name] = str(error)
         try:
             examiner.require_extremes_together()
+            examiner.require_steps_of_one_length()
             sharing = examiner.shared()
         except (InputError, RunError):
             ParameterProblems.raise_any(problems)  # one of which explains it

@@ -50,7 +50,7 @@ def _paths(config: EnvConfig, path: str, parameter: ParameterConfig) -> dict[str
         raise InputError("this backend has no wildcards for `each`. List the parameters one by one.")
     member = RandomizedEnv(config, {})
     with closing(member.env):
-        if matches := member.adapter.matches(path, parameter) or items_at(member.env, path):
+        if matches := member.adapter.matches(path, parameter) or items_at(member.env, path, parameter.relative):
             return {label: {"path": match} for label, match in matches.items()}
         if "*" in path:
             raise InputError(f"'{path}' matches nothing that it could change.")

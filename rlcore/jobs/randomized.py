@@ -17,6 +17,7 @@ from rlcore.curricula.auto_bound import RANDOM_EPISODES
 from rlcore.curricula.base import Reason
 from rlcore.envs.batch import Batch, RawObservation
 from rlcore.envs.build import make_batch
+from rlcore.envs.physics.randomized import make_room
 from rlcore.envs.spaces import ActionMap, map_observations
 from rlcore.errors import InputError
 from rlcore.rollout.actors import RandomActor
@@ -128,7 +129,9 @@ class Randomized(gymnasium.Wrapper, RecordConstructorArgs):
                 config = parameters.config.with_derived(env=parameters.config.env.with_derived(id=section["id"]))
             else:
                 given = {"env": section, "parameters": dict(parameters), "curriculum": curriculum or "target"}
-                config = resolve(load_config(given))[0]
+                config = load_config(given)
+            make_room(env, {p.path or name: p for name, p in config.parameters.items() if not p.setter})
+            config = config if isinstance(parameters, Pacer) else resolve(config)[0]
             self._batch = make_batch(config.env, config.parameters, 1)
         finally:
             live.forget(str(section["id"]))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+import numpy as np
 from tqdm import tqdm
 
 from rlcore.config import ConfigSource, Overrides, RunConfig, load_config, parse_overrides
@@ -104,7 +105,8 @@ def resume(
             bar.update(min(summary["progress"], 1) - bar.n)
             if watch:
                 watch(summary, record)
-            if record and callback and callback({"iteration": record["iteration"], **record["metrics"]}) in (False,):
+            answer = record and callback and callback({"iteration": record["iteration"], **record["metrics"]})
+            if answer is False or answer is np.False_:
                 raise _Enough
 
         options: dict[str, Any] = {"labels": Labels(note, own_tags(tags)), "require_same_code": require_same_code}

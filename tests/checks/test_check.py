@@ -190,3 +190,32 @@ def test_state_that_outlasts_a_reset_does_not_hide_a_dead_parameter(caplog):
         check(config(env=f"{__name__}:Worn", parameters={"paint": {"range": [1, 5]}}))
     assert cli("init", f"{__name__}:Worn", "--out", "mine.yaml").exit_code == 0
     assert "paint" not in Path("mine.yaml").read_text()
+
+
+class Sprung(Slider):
+    def __init__(self):
+        super().__init__()
+        self.whole, self.springs = np.array([1, 2]), [1.0, 0.0, 2.0]
+
+    def step(self, action):
+        self.drag = (self.whole.sum() + sum(self.springs)) / 10
+        return super().step(action)
+
+
+def test_an_array_of_integers_takes_only_whole_numbers():
+    with pytest.raises(InputError, match="would cut off fractions"):
+        check(config(env=f"{__name__}:Sprung", parameters={"whole[0]": {"range": [0.2, 2.9]}}, curriculum="target"))
+    whole = {"whole[0]": {"range": [0, 3], "integer": True}}
+    assert check(config(env=f"{__name__}:Sprung", parameters=whole, curriculum="target")).findings[0].result == "works"
+
+
+def test_multiples_of_each_item_pass_over_zeros():
+    each = {"springs": {"range": [0.5, 2], "relative": True, "each": True}}
+    checked = check(config(env=f"{__name__}:Sprung", parameters=each))
+    assert list(checked.config.parameters) == ["springs[0]", "springs[2]"]
+
+
+def test_a_delay_in_seconds_needs_steps_of_one_length():
+    parameters = {"dt": {"range": [0.03, 0.1]}, "action_delay": {"range": [0, 0.1], "unit": "seconds"}}
+    with pytest.raises(InputError, match="changes how long a step takes"):
+        check(config(env="Pendulum-v1", parameters=parameters))

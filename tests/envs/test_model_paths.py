@@ -288,3 +288,14 @@ def test_what_a_model_lacks_is_named(path, settings, message):
         batch_of(
             {"id": "robots:Plain", "kwargs": {"xml": saved(ARM.format(**OWN))}}, {path: {"range": [1, 2]} | settings}
         )
+
+
+@pytest.mark.parametrize("backend", ["mujoco", "gymnasium"])
+def test_a_push_adds_to_the_forces_that_a_robot_assigns(backend):
+    traces, xml = [], saved(PUCK.format("<freejoint/>"))
+    for robot, newtons in (("Any", 0), ("Any", 10), ("Thrusting", 10)):
+        env = {"id": f"robots:{robot}", "backend": backend, "kwargs": {"xml": xml}}
+        batch = batch_of(env, {"body.puck.push": {"range": [0, 10], "period": 0.5}})
+        start(batch, [newtons])
+        traces.append(play(batch, [newtons], [[0]] * 30))
+    assert np.array_equal(traces[2], traces[1]) and not np.allclose(traces[1], traces[0])

@@ -142,14 +142,23 @@ def attribute_knob(env: gymnasium.Env, path: str, parameter: ParameterConfig, al
     return scaled_knob(own, parameter.relative, before_reset=write, after_reset=restore_if_overwritten, allowed=allowed)
 
 
-def items_at(env: gymnasium.Env, path: str) -> dict[str, str] | None:
-    """The paths of the items of a list or an array, by their places."""
+def items_at(env: gymnasium.Env, path: str, relative: bool) -> dict[str, str] | None:
+    """The paths of the items of a list or an array, by their places. No multiple changes a zero."""
     for layer in layers(env) if _steps(path) else ():
         with suppress(AttributeError, LookupError, TypeError):
             held = read_path(layer, path)
             is_row = is_numeric(held) and np.ndim(held) == 1
-            return {str(place): f"{path}[{place}]" for place in range(len(held))} if is_row else None
+            return {str(i): f"{path}[{i}]" for i, x in enumerate(held) if x or not relative} if is_row else None
     return None
+
+
+def is_in_whole_numbers(env: gymnasium.Env, path: str) -> bool:
+    """Whether it is an item of an array that would cut off a fraction."""
+    *leading, _ = _steps(path) or [None]
+    for layer in layers(env) if leading else ():
+        with suppress(AttributeError, LookupError, TypeError):
+            return isinstance(holder := reduce(_get, leading, layer), np.ndarray) and holder.dtype.kind in "iu"
+    return False
 
 
 def read_path(owner: Any, path: str) -> Any:

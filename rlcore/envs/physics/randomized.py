@@ -32,7 +32,7 @@ class RandomizedEnv:
             self.env: gymnasium.Env = make_env(config)
             adapter_for(self.env).make_room(self.env.unwrapped, by_path)
         else:
-            self.env = make_env(config, lambda env: _make_room(env, by_path))
+            self.env = make_env(config, lambda env: make_room(env, by_path))
         before_first_reset()
         try:
             with watchdog(config.timeout) as start_clock:
@@ -106,7 +106,7 @@ class RandomizedEnv:
             raise InputError(self.adapter.objection(path) or str(error)) from error
 
 
-def _make_room(env: gymnasium.Env, parameters: Mapping[str, ParameterConfig]) -> None:
+def make_room(env: gymnasium.Env, parameters: Mapping[str, ParameterConfig]) -> None:
     """Before the config's wrappers copy the spaces. Those that came with the environment have done so already."""
     before = env.unwrapped.action_space
     adapter_for(env).make_room(env.unwrapped, parameters)
@@ -114,5 +114,5 @@ def _make_room(env: gymnasium.Env, parameters: Mapping[str, ParameterConfig]) ->
     if stale and env.unwrapped.action_space != before:
         raise InputError(
             f"env: the parameters widen its actions to {env.unwrapped.action_space}, but its {stale[0]} has kept the "
-            "old bounds. Move that wrapper out of the environment's callable, into env.wrappers."
+            "old bounds. Move that wrapper into env.wrappers, or apply it after rlcore.Randomized."
         )

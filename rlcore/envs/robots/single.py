@@ -1,6 +1,7 @@
 """A robot on one MjData: for wrappers, setters, videos and MuJoCo before 4.2. It gives the batch's results."""
 
 import copy
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import gymnasium
@@ -39,6 +40,8 @@ class RobotEnv(gymnasium.Env):
         self.dt, self.action_space = robot.dt, robot.action_space()
         self._key = first_key(robot, self.model)
         self._renderer: Any = None
+        self.after_control: Callable[[], None] | None = None
+        """Where pushes are added, since `control` may assign forces of its own."""
         self.observation_space = Box(-np.inf, np.inf, self.reset(seed=0)[0].shape, np.float64)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
@@ -51,6 +54,8 @@ class RobotEnv(gymnasium.Env):
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
         robot, actions = self.robot, np.asarray(action)[None]
         robot.control(actions)
+        if self.after_control:
+            self.after_control()
         mujoco.mj_step(self.model, self.data, robot.substeps)
         if robot.fresh_kinematics:
             mujoco.mj_step1(self.model, self.data)

@@ -189,12 +189,26 @@ class Mujoco(EnvAdapter):
         if self.pushes is None:
             return env.step(action)
         applied, bodies = self.data.xfrc_applied, self.pushes.bodies
-        own = applied[bodies, :3]
-        applied[bodies, :3] = pushed = own + self.pushes.forces(self._row, self._seed, self._elapsed)[0]
-        self._elapsed += 1
+        own, pushed = applied[bodies, :3], None
+
+        def withdraw() -> None:
+            if pushed is not None and np.array_equal(applied[bodies, :3], pushed):  # or else they are the environment's
+                applied[bodies, :3] = own
+
+        def push() -> None:
+            nonlocal own, pushed
+            assert self.pushes
+            withdraw()  # a wrapper may take several steps
+            own = applied[bodies, :3]
+            applied[bodies, :3] = pushed = own + self.pushes.forces(self._row, self._seed, self._elapsed)[0]
+
+        if hasattr(self.env, "after_control"):
+            self.env.after_control = push
+        else:
+            push()
         outcome = env.step(action)
-        if np.array_equal(applied[bodies, :3], pushed):  # or else the environment has put its own there
-            applied[bodies, :3] = own
+        self._elapsed += 1
+        withdraw()
         return outcome
 
     def state(self) -> State:
