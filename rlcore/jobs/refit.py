@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlcore.checks.check import resolve
+from rlcore.checks.check import random_return, resolve
 from rlcore.config import RunConfig, load_config
 from rlcore.errors import InputError
 from rlcore.evaluation import statistics
@@ -66,6 +66,10 @@ def refit(
     require_refittable(config, logs, policy, bound)
     files = logs_in(logs)[-latest if latest else 0 :]
     with _state(out) as state:
+        watched = Path(state["watched"] or logs)
+        if watched.is_dir() and not watched.samefile(logs):
+            raise InputError(f"{out} follows the logs in {watched}. For another machine, give the config another name.")
+        state["watched"] = str(logs.resolve())
         if policy and str(policy) != state["first_policy"]:
             state |= {"first_policy": str(policy), "policy": str(policy), "round": None}
         assert config.logs
@@ -90,6 +94,7 @@ def _state(out: Path) -> Iterator[dict[str, Any]]:
         path = out / "refit.json"
         blank: dict[str, Any] = {
             "format": 1,
+            "watched": None,
             "first_policy": None,
             "policy": None,
             "round": None,
@@ -109,21 +114,34 @@ def _renewed_policy(
     scores: dict[str, Any] = {"current": None, "needed": None, "retrained": None}
     if current:
         scores["current"] = steps.score(Path(current), fitted)
-        scores["needed"] = _needed(Path(current), steps) if bound is None else {"mean": bound}
-        if all(scores["current"][name] >= least for name, least in scores["needed"].items()):
+        scores["needed"] = _needed(RunFolder(current), fitted, steps) if bound is None else {"mean": bound}
+        if scores["needed"] and all(scores["current"][name] >= least for name, least in scores["needed"].items()):
             return {"outcome": "kept", "scores": scores}
     run = out / f"run-{hashlib.sha256(f'{key} {current}'.encode()).hexdigest()[:10]}"
     steps.train(load_config(fitted, {"warm_start": current} if current else {}), run)
     scores["retrained"] = steps.score(run, fitted)
-    if current and sum(scores["retrained"].values()) <= sum(scores["current"].values()):
+    judged = list(TOLERANCE) if bound is None else ["mean"]
+    if current and sum(scores["retrained"][name] - scores["current"][name] for name in judged) <= 0:
         return {"outcome": "no better", "scores": scores}
     return {"outcome": "retrained" if current else "trained", "scores": scores, "policy": str(run)}
 
 
-def _needed(policy: Path, steps: Steps) -> Scores:
-    own, random = steps.score(policy, None), RunFolder(policy).manifest["random_return"]
-    lead = abs(own["mean"] - random)
-    return {name: own[name] - share * lead for name, share in TOLERANCE.items()}
+def _needed(policy: RunFolder, fitted: Path, steps: Steps) -> Scores | None:
+    """None if it was trained on another task, whose returns say nothing of this one's."""
+    config = policy.read_config()
+    if _task(config) != _task(load_config(fitted)):
+        return None
+    as_scored = config.curriculum.model_copy(update={"discount": config.evaluation.discount})
+    config, spaces = resolve(config.model_copy(update={"curriculum": as_scored, "reward": None}))
+    with config.simulator() as simulator:
+        random = random_return(config, simulator, spaces)
+    own = steps.score(policy.path, None)
+    return {name: own[name] - share * abs(own["mean"] - random) for name, share in TOLERANCE.items()}
+
+
+def _task(config: RunConfig) -> tuple[Any, ...]:
+    env = config.env
+    return env.id, env.kwargs, env.wrappers, env.max_episode_steps, config.evaluation.discount
 
 
 def score(policy: Path, config_file: Path | None) -> Scores:

@@ -113,3 +113,26 @@ def test_a_refit_trains_keeps_and_retrains_as_the_logs_require():
         "retrained",
         "kept",
     ]
+
+
+def test_a_refit_judges_a_policy_on_like_terms_and_follows_one_folder():
+    task = config("Pendulum-v1", {"m": [0.3, 2]}) | QUICK
+    rlcore.run(task | {"curriculum": {"discount": 0.9}}, "first", track=False)
+    steps = refit.Steps(
+        lambda *given: rlcore.fit(*given, track=False),
+        lambda *_: {"mean": -200.0, "worst_tenth": -400.0},
+        lambda *_: None,
+    )
+    for folder in ("logs", "others"):
+        Path(folder).mkdir()
+        pendulum_log(f"{folder}/1.csv", 1, m=0.5)
+
+    def one_round(logs="logs", **changes):
+        return refit.refit(rlcore.load_config(task, changes), Path(logs), Path("out"), steps, policy=Path("first"))
+
+    # Random play returns about -1,200 without the discount, and -60 with it.
+    assert one_round()["scores"]["needed"]["mean"] == pytest.approx(-200 - 0.05 * 1000, abs=10)
+    shorter = one_round(**{"env.max_episode_steps": 50})
+    assert (shorter["scores"]["needed"], shorter["outcome"]) == (None, "no better")
+    with pytest.raises(rlcore.InputError, match="follows the logs in"):
+        one_round("others")
