@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
+import numpy as np
 from gymnasium.spaces import Text
 
 from rlcore.checks.check import resolve
@@ -62,6 +63,8 @@ def starter_config(env: EnvConfig, import_from: str | None = None) -> str:
         prober = Prober(simulator)
         repeatable = prober.repeats()
     own = [candidate for candidate in candidates if _works(section, candidate, prober.anew)]
+    if len(own) > ACTIVE:  # a reward's weights are no physics
+        own.sort(key=lambda candidate: not _moves(section, candidate, prober.anew))
     general = [x for x in effects if x.path not in (y.path for y in own) and _works(section, x, prober.anew)]
     if not own + general:
         raise InputError(f"Nothing that was tried changes the trajectories of {env.id}. Write a `setter` for it.")
@@ -164,3 +167,13 @@ def _works(env: dict[str, Any], candidate: Candidate, anew: bool) -> bool:
             return all(prober.differs(end, 2 * GLANCE) for end in ends)
     except (InputError, RunError):
         return False
+
+
+def _moves(env: dict[str, Any], candidate: Candidate, anew: bool) -> bool:
+    with _simulator(env, candidate) as simulator:
+        prober = Prober(simulator, anew=anew)
+        return any(
+            not np.array_equal(first.observations, second.observations)
+            for end in simulator.context_space.extent()
+            for first, second in zip(prober.base_trace(2 * GLANCE), prober.trace(end, 2 * GLANCE), strict=False)
+        )

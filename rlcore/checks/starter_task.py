@@ -3,8 +3,10 @@
 import json
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import mujoco
+import numpy as np
 from jinja2 import Template
 
 from rlcore.envs.physics.mjcf import actuators, bodies
@@ -38,7 +40,27 @@ def starter_task(xml: Path, reference: str, control_seconds: float | None = None
         joints=_literal([model.joint(joint).name or joint for joint in joints]),
         base=None if base is None else _literal(model.joint(base).name or base),
         has_floor=has_floor,
+        **({} if base is None else _first_pose(xml, base, has_floor)),
     )
+
+
+def _first_pose(xml: Path, base: int, has_floor: bool) -> dict[str, Any]:
+    """Exports from CAD often have another axis than z upward, and many robots are dropped from above the floor."""
+    spec = read_spec(xml)
+    if not has_floor:
+        spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 0.1])
+    data = mujoco.MjData(model := spec.compile())
+    mujoco.mj_resetDataKeyframe(model, data, 0 if model.nkey else -1)
+    mujoco.mj_kinematics(model, data)
+    body, solid = model.jnt_bodyid[base], (model.geom_contype | model.geom_conaffinity) > 0
+    own = np.flatnonzero(solid & (model.body_rootid[model.geom_bodyid] == body))
+    floors = np.flatnonzero(solid & (model.body_weldid[model.geom_bodyid] == 0))
+    height, axes = data.xpos[body, 2], data.xmat[body].reshape(3, 3)
+    gap = min((mujoco.mj_geomDistance(model, data, x, y, height, None) for x in own for y in floors), default=0)
+    return {
+        "drop": round(gap, 3) if 0.2 * height < gap < height else None,
+        "level": _literal((axes.T.round(4) + 0).tolist()) if axes[2, 2] < 0.9 else None,
+    }
 
 
 def _literal(value: object) -> str:

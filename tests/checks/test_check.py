@@ -219,3 +219,18 @@ def test_a_delay_in_seconds_needs_steps_of_one_length():
     parameters = {"dt": {"range": [0.03, 0.1]}, "action_delay": {"range": [0, 0.1], "unit": "seconds"}}
     with pytest.raises(InputError, match="changes how long a step takes"):
         check(config(env="Pendulum-v1", parameters=parameters))
+
+
+class Priced(Slider):
+    def __init__(self):
+        self.fee, self.toll, self.tax = 1.0, 2.0, 3.0
+        super().__init__()
+
+    def step(self, action):
+        seen, reward, *rest = super().step(action)
+        return seen, reward - self.fee - self.toll - self.tax, *rest
+
+
+def test_init_puts_the_physics_before_the_rewards_weights():
+    assert cli("init", f"{__name__}:Priced", "--out", "a.yaml").exit_code == 0
+    assert list(load_config("a.yaml").parameters)[:2] == ["mass", "drag"]

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -160,3 +161,22 @@ def test_init_names_what_is_wrong_with_a_model_and_leaves_nothing(xml, message):
     result = cli("init", "robot.xml")
     assert (result.exit_code, message in result.output) == (2, True)
     assert {path.name for path in Path().iterdir()} <= {"robot.xml"}
+
+
+@pytest.mark.parametrize(
+    ("pose", "size", "axis"),
+    [('pos="0 0 .05" euler="90 0 0"', ".2 .05 .15", "0 0 1"), ('pos="0 0 .4"', ".2 .15 .05", "0 1 0")],
+    ids=["y is up", "dropped"],
+)
+def test_a_robot_that_rests_on_the_floor_has_not_fallen(pose, size, axis):
+    Path("cart.xml").write_text(
+        f"""<mujoco><worldbody><body {pose}><freejoint/><geom type="box" size="{size}"/>
+        <body><joint name="wheel" axis="{axis}"/><geom size=".02"/></body></body></worldbody>
+        <actuator><motor joint="wheel" ctrlrange="-1 1"/></actuator></mujoco>"""
+    )
+    Path("cart.py").write_text(starter_task(Path("cart.xml"), str(Path("cart.xml").resolve())))
+    env = runpy.run_path("cart.py")["Task"].as_env()
+    env.reset(seed=0)
+    steps = [env.step(np.zeros(1)) for _ in range(100)]
+    assert not any(step[2] for step in steps)
+    assert steps[-1][0][6:9] == pytest.approx([0, 0, -1], abs=0.01)
