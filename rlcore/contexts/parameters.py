@@ -164,7 +164,7 @@ class ParameterConfig(Settings):
 
     def meaning(self, name: str) -> dict[str, Any]:
         """What its numbers stand for, as plain data. A network that sees them relies on that."""
-        own = {"path": self.path or name, "setter": self.setter, "relative": self.relative}
+        own = {"path": (self.path or name).removeprefix("unwrapped."), "setter": self.setter, "relative": self.relative}
         unit = "seconds" if self.unit == "seconds" else None
         return own | {"unit": unit, "channels": list(self.channels or ()), "labels": list(map(str, self.labels))}
 

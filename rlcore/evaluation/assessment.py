@@ -74,6 +74,9 @@ def assess_policy(
         (out / "trajectories.csv").unlink(missing_ok=True)
         if request.trajectories and not request.search:  # whose budget has no room for replays
             write_trajectories(evaluator, played, out / "trajectories.csv")
+        for stale in out.glob("worst-*.mp4") if (out / "evaluation.json").exists() else ():
+            if stale.stem.removeprefix("worst-").isdigit():
+                stale.unlink()
         videos = film_worst(evaluator, sets, request.videos, out) if request.videos else []
         labels: list[Row] = [{"kind": "at", "at": dict(zip(names, x.tolist(), strict=True))} for x in exact]
         rows = [

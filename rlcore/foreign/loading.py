@@ -28,8 +28,10 @@ def policy_name(source: PolicySource) -> str:
 
 
 def load_actor(source: PolicySource, config: RunConfig, spaces: Spaces) -> RawActor:
-    if isinstance(source, Policy):
+    if type(source) is Policy and "act" not in vars(source):
         return _OwnActor(source, "The policy", config, spaces)
+    if isinstance(source, Policy):  # with an `act` of the user's
+        return _FunctionActor(source.act, source.reset, "The policy", spaces)
     if not isinstance(source, str | Path):
         return _FunctionActor(source, getattr(source, "reset", None), policy_name(source), spaces)
     first, comma, second = (str(source), "", "") if Path(source).expanduser().exists() else str(source).partition(",")

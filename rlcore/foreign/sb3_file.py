@@ -74,6 +74,11 @@ class Sb3Actor(RawActor):
         raw = seen.observations
         inputs = {key: normalised(key, x) for key, x in raw.items()} if isinstance(raw, dict) else normalised(None, raw)
         masks = {"action_masks": seen.action_mask} if "Maskable" in type(self._policy).__name__ else {}
+        if masks and seen.action_mask is None:
+            _warn_once(
+                f"{self._path} was trained with action masks, but plays without any. Have `reset` and `step` put "
+                'what `action_masks()` gives in info["action_mask"].'
+            )
         if rng is None:
             actions, state = self._policy.predict(inputs, state, first, deterministic=True, **masks)
         else:
@@ -144,19 +149,25 @@ def _find_statistics(path: Path, data: dict[str, Any], space: Space) -> Path | N
 
     An on-policy model keeps an original observation only under VecNormalize, but an off-policy one always does.
     """
-    folder, stem, is_certain = path.parent, path.stem, "buffer_size" not in data
-    of_checkpoint = re.sub(r"_(\d+_steps)$", r"_vecnormalize_\1", stem)
-    names = of_checkpoint, f"{stem}_vecnormalize", f"{stem}/vecnormalize"
-    if own := [x for name in names if (x := folder / f"{name}.pkl").is_file() and _is_statistics(x)]:
+    folder, is_certain = path.parent, "buffer_size" not in data
+    if own := [x for x in _named_after(path) if x.is_file() and _is_statistics(x)]:
         return own[0]
-    found = [x for x in sorted(folder.glob("*.pkl")) if _is_statistics(x) and (is_certain or _explains(x, data, space))]
+    unclaimed = {*folder.glob("*.pkl")} - {x for other in folder.glob("*.zip") for x in _named_after(other)}
+    found = [x for x in sorted(unclaimed) if _is_statistics(x) and (is_certain or _explains(x, data, space))]
     cure = f"after a comma: --policy {path},vecnormalize.pkl"
     if len(found) > 1 or (is_certain and not found):
-        seen = f"{len(found)} such files lie" if found else "no such file lies"
+        seen = f"{len(found)} such files lie" if found else "no such file of its own lies"
         raise InputError(f"{path} was trained with VecNormalize, but {seen} beside it. Name its statistics {cure}")
     if not found:
         _warn_once(f"{path} does not say whether it was trained with VecNormalize. If so, name its statistics {cure}")
     return found[0] if found else None
+
+
+def _named_after(model: Path) -> list[Path]:
+    of_checkpoint = re.sub(r"_(\d+_steps)$", r"_vecnormalize_\1", model.stem)
+    return [
+        model.parent / f"{x}.pkl" for x in (of_checkpoint, f"{model.stem}_vecnormalize", f"{model.stem}/vecnormalize")
+    ]
 
 
 @cache

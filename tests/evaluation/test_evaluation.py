@@ -99,6 +99,8 @@ def test_evaluating_as_a_flow_and_filming_the_worst():
         results["rows"][0]["worst_decile"], rel=1e-5
     )  # of 8: the worst
     assert len(imageio.mimread("out/worst-1.mp4")) == 11
+    evaluate("--points", 0, "--out", "out", folder="out")
+    assert not Path("out/worst-1.mp4").exists()
 
 
 @pytest.mark.slow

@@ -278,3 +278,27 @@ def test_a_graph_is_given_its_last_action(name):
         action, state = actor.act(seen, np.ones((1, 1)), np.array([first]), state, None)
         actions.append(action.item())
     assert actions == [0.5, 1, 1.5, 0.5]
+
+
+def test_a_loaded_policy_keeps_an_act_that_the_user_replaced():
+    train(**PENDULUM, iterations=1)
+    policy = rlcore.load_policy("run")
+    policy.act = lambda seen: np.full((len(seen), 1), 0.25)
+    assert actions_of(policy, np.ones((2, 3), np.float32)).tolist() == [[0.25]] * 2
+
+
+def test_another_models_statistics_are_not_taken():
+    env = VecNormalize(make_vec_env("Pendulum-v1", seed=0))
+    model = sb3.PPO("MlpPolicy", env, n_steps=64).learn(64)
+    for name in ("seed0", "seed1"):
+        model.save(name)
+    env.save("seed1_vecnormalize.pkl")
+    assert actor_for("seed1.zip").statistics.name == "seed1_vecnormalize.pkl"
+    with pytest.raises(rlcore.InputError, match="no such file of its own"):
+        actor_for("seed0.zip")
+
+
+def test_a_maskable_policy_without_masks_is_warned_of(caplog):
+    sb3_contrib.MaskablePPO("MlpPolicy", "CartPole-v1").save("masked")
+    evaluate(CARTPOLE, "masked.zip")
+    assert "plays without any" in caplog.text
