@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from batches import batch_of, play, start
 from helpers import ROOT, bits, collector_for, config, evaluate, train, train_until
+from vectors import DriftBatch
 
 import rlcore
 from rlcore import InputError
@@ -142,3 +143,22 @@ def test_a_backend_of_ones_own_trains_resumes_and_is_mapped(env):
 def test_a_backend_says_which_parameters_it_has():
     with pytest.raises(InputError, match=r"(?s)sped: .*Did you mean 'speed'.*speed: 0 is impossible"):
         batch_of({"id": "drift", "backend": "vectors:DriftBatch"}, {"sped": [1, 2], "speed": [0, 2]})
+
+
+class FastDrift(DriftBatch):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.nominal = {"speed": 2.0}
+
+
+@pytest.mark.parametrize(
+    ("env", "speed", "message"),
+    [
+        ({}, {"relative": True}, "Remove `relative`"),
+        ({"max_episode_steps": 5}, {}, "must read it from its config"),
+        ({"wrappers": ["gymnasium.wrappers:ClipAction"]}, {}, "takes no wrappers"),
+    ],
+)
+def test_what_a_backend_of_ones_own_would_ignore_is_refused(env, speed, message):
+    with pytest.raises(InputError, match=message):
+        batch_of({"id": "drift", "backend": f"{__name__}:FastDrift"} | env, {"speed": {"range": [1, 5]} | speed})

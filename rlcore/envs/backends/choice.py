@@ -138,6 +138,8 @@ def _batched_mujoco(config: EnvConfig, parameters: Parameters, size: int) -> Bat
 
 
 def _plug_in(config: EnvConfig, parameters: Parameters, size: int) -> Batch:
+    if config.wrappers or config.workers:
+        raise InputError(f"env.backend: {config.backend} is a backend of your own, which takes no wrappers or workers.")
     try:
         batch: Batch = find_kind(config.backend, {}, Batch)(config, dict(parameters), size)
     except TypeError as error:
@@ -145,11 +147,17 @@ def _plug_in(config: EnvConfig, parameters: Parameters, size: int) -> Batch:
     wanted = ("size", "observation_space", "action_space", "nominal", "max_episode_steps")
     if missing := [name for name in wanted if not hasattr(batch, name)]:
         raise InputError(f"env.backend: {config.backend} must set {', '.join(missing)}.")
+    if config.max_episode_steps not in (None, batch.max_episode_steps):
+        raise InputError(
+            f"env.max_episode_steps: {config.backend} must read it from its config, and end episodes then."
+        )
     known, limits = batch.nominal, batch.allowed
 
     def describe(name: str, parameter: ParameterConfig) -> Knob:
         if name not in known:
             raise InputError(f"the backend gives no nominal value for it. {suggest(name, known)}")
+        if parameter.relative and known[name] != 1:
+            raise InputError("a backend of your own gets the values as they are written. Remove `relative`.")
         return Knob(known[name], allowed=limits[name]) if name in limits else Knob(known[name])
 
     by_name = {name: parameter.model_copy(update={"path": None}) for name, parameter in parameters.items()}
