@@ -2,7 +2,9 @@
 
 import importlib.util
 import inspect
+import os
 import struct
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
@@ -33,7 +35,10 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 def _has_older_bytecode(path: Path) -> bool:
     """This also shows an edit outside the functions, where bytecode is written. PEP 552 has the header."""
-    with suppress(OSError, struct.error), Path(importlib.util.cache_from_source(str(path))).open("rb") as file:
+    cache = Path(importlib.util.cache_from_source(str(path)))
+    if sys.dont_write_bytecode or not os.access(cache.parent, os.W_OK):  # then the import left it as it was
+        return False
+    with suppress(OSError, struct.error), cache.open("rb") as file:
         is_by_hash, *then = struct.unpack("<4x3I", file.read(16))
         return not is_by_hash and then != [int(path.stat().st_mtime), path.stat().st_size]
     return False

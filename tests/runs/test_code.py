@@ -1,6 +1,7 @@
 import ast
 import gc
 import importlib
+import py_compile
 import shutil
 import sys
 from pathlib import Path
@@ -251,3 +252,13 @@ def test_a_package_is_known_by_the_module_that_is_imported():
     then = {"scikit-learn": "0", "stable_baselines3": "0", "pandas": "0"}
     changed = changed_packages(then, ["sklearn", "stable_baselines3", "json", "absent"])
     assert [text.split()[0] for text in changed] == ["scikit-learn", "stable-baselines3"]
+
+
+def test_old_bytecode_that_no_import_renews_is_no_edit(monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    sys.path.insert(0, str(Path.cwd()))
+    write({"own_task.py": ""})
+    py_compile.compile("own_task.py")
+    write({"own_task.py": TASK.format(head="G = 1", factor="G")})
+    importlib.import_module("own_task").G = 100
+    assert train(**OWN)["target_return"] > 499
