@@ -86,7 +86,7 @@ class RunConfig(Settings):
     max_steps: int | None = Field(None, ge=1)
     """The budget, as a hard cap on `train_steps`. Schedules then run over it."""
     carry_episodes: bool = True
-    """Episodes that are under way when an iteration ends go on in the next. Set to false to abandon them."""
+    """Episodes that are under way when an iteration ends go on in the next, under PPO or SB3. False abandons them."""
     attempts: int = Field(3, ge=1, le=100)
     """Tries at an iteration whose result is poor, each with a new seed."""
     seed: Annotated[int, Fixed] = Field(0, ge=0, lt=2**63)
@@ -346,9 +346,10 @@ def build_config(
 def _with_dependent_defaults(config: RunConfig) -> RunConfig:
     if budget := config.max_steps:
         config = config.with_defaults(iterations=MAX_ITERATIONS)
+        steps = config.steps_per_iteration
         if not isinstance(config.curriculum, curricula.SampledConfig):  # those pay for episodes at every iteration
-            steps = min(config.steps_per_iteration, max(budget // ITERATIONS_IN_A_BUDGET, SHORTEST_ITERATION))
-            config = config.with_defaults(steps_per_iteration=steps)
+            steps = min(steps, max(budget // ITERATIONS_IN_A_BUDGET, SHORTEST_ITERATION))
+        config = config.with_defaults(steps_per_iteration=max(steps, config.learner.shortest_iteration()))
     if config.learner_class().critic_can_see_parameters:
         config = config.with_derived(observation=config.observation.with_defaults(parameters="critic"))
     if history := config.learner.default_history():
@@ -365,7 +366,11 @@ def _with_dependent_defaults(config: RunConfig) -> RunConfig:
 
 def _kind(section: str, values: Mapping[str, Any]) -> str:
     """Without a kind, SPDR's settings mean SPDR."""
-    if section == "curriculum" and "kind" not in values and values.keys() - _find_class(section, "auto").own_options():
+    if (
+        section == "curriculum"
+        and "kind" not in values
+        and values.keys() - _find_class(section, "auto").Config.model_fields.keys()
+    ):
         return "spdr"
     return values.get("kind", _KINDS[section][2])
 

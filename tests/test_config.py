@@ -170,3 +170,16 @@ def test_defaults_that_were_written_out_do_not_pass_to_another_kind():
     assert load_config(written, change).data() == load_config("pendulum", change).data()
     del written["curriculum"]["target_share"]  # as the release wrote it
     assert load_config(written, change).data() == load_config("pendulum", change).data()
+
+
+UNTUNED = {"env": "CartPole-v1", "parameters": {"length": {"range": [0.3, 0.7]}}, "max_steps": 30_000}
+
+
+@pytest.mark.parametrize(("section", "kind"), [({"discount": 0.9}, "auto"), ({"discount": 0.9, "kl_step": 1}, "spdr")])
+def test_only_spdrs_own_settings_imply_it(section, kind):
+    assert load_config(UNTUNED | {"curriculum": section}).curriculum.kind == kind
+
+
+@pytest.mark.parametrize(("learner", "steps"), [("ppo", 2048), ({"rollout_steps": 8192}, 8192), ("dqn", 16_000)])
+def test_a_small_budget_leaves_the_learner_the_iterations_that_it_needs(learner, steps):
+    assert load_config(UNTUNED | {"learner": learner}).steps_per_iteration == steps

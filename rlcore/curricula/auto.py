@@ -59,10 +59,6 @@ class Auto(Curriculum):
         self._has_room = bool(config.easing_share and self._target_width.min() < 0.9)
         self.shares = self._mixture(scouting=config.easing_share * self._has_room, eased=0.0)
 
-    @staticmethod
-    def own_options() -> set[str]:
-        return AutoConfig.model_fields.keys() - CurriculumConfig.model_fields.keys()
-
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         contexts = self.space.draw_target(count, rng)
         sources = rng.choice(SOURCES, count, p=[self.shares[source] for source in SOURCES])

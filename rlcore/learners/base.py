@@ -67,6 +67,10 @@ class LearnerConfig(Settings):
         """With the defaults that depend on them."""
         return self
 
+    def shortest_iteration(self) -> int:
+        """The least that `steps_per_iteration` is by default, however small `max_steps` is."""
+        return 0
+
     def default_history(self) -> int:
         return 0
 

@@ -183,7 +183,7 @@ def equal_budget(base: RunConfig) -> dict[str, int]:
     """Sampling and retries cost steps too, so only a cap on those makes budgets equal."""
     if base.max_steps:
         return {"max_steps": base.max_steps, "iterations": MAX_ITERATIONS}
-    length = base.steps_per_iteration  # which would otherwise be derived from the new max_steps
+    length = resolve(base)[0].steps_per_iteration  # which would otherwise be derived from the new max_steps
     return {"max_steps": base.iterations * length, "iterations": MAX_ITERATIONS, "steps_per_iteration": length}
 
 

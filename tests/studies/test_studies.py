@@ -171,3 +171,10 @@ def test_a_sweep_over_tasks_says_so(caplog):
     assert not caplog.text
     plan_sweep(config_file(), ["env.max_episode_steps=2,20"], 1, Path("study"), [])
     assert "its own env.max_episode_steps" in caplog.text
+
+
+def test_a_comparison_on_tensors_has_the_iterations_of_a_single_run():
+    task = {"env": {"id": "Pendulum-v1", "backend": "torch"}, "parameters": {"m": {"range": [0.5, 2]}}}
+    Path("task.yaml").write_text(json.dumps(task | {"learner": {"envs": 512}, "iterations": 4}))
+    study = plan_comparison("task.yaml", ["auto", "target"], 1, Path("study"), [])
+    assert {(x.steps_per_iteration, x.max_steps) for x in study.variants.values()} == {(512 * 200, 4 * 512 * 200)}

@@ -94,6 +94,10 @@ class DqnConfig(LearnerConfig):
             raise ValueError(f"`best: {self.best}` needs `best_episodes` above 0")
         return self
 
+    def shortest_iteration(self) -> int:
+        """Each begins new episodes, and ends with those that choose the best network."""
+        return 16_000
+
     def history_offsets(self) -> np.ndarray:
         """How many steps back each observation of a state lies."""
         growth = {"linear": 1, "exp2": 2, "exp1.25": 1.25}[self.history_kind]

@@ -97,6 +97,10 @@ class PpoConfig(LearnerConfig):
     def for_observations(self, space: Space) -> Self:
         return self.with_defaults(encoder="conv") if has_images(space) and not self.network else self
 
+    def shortest_iteration(self) -> int:
+        """A rollout cannot outlast its iteration."""
+        return self.rollout_steps if "rollout_steps" in self.model_fields_set else 0
+
     def default_history(self) -> int:
         """A memory can only infer the physics if it is told what was done."""
         return int(bool(self.memory))
