@@ -7,7 +7,7 @@ import numpy as np
 
 from rlcore.config import MAX_ITERATIONS, RunConfig
 from rlcore.curricula import Curriculum
-from rlcore.curricula.base import Ending
+from rlcore.curricula.base import Ending, Reason
 from rlcore.envs.effects.kinds import is_rounded
 from rlcore.evaluation.episodes import comparable_bound
 from rlcore.reports.metrics import changes_since_edit, difference_sentence
@@ -41,6 +41,7 @@ def summarise_outcome(
         *edits,
         *difference_sentence("Against the policy from before that change", changes_since_edit(final, "target/change/")),
         *curriculum.diagnose([recorded_update(record) for record in history], ending),
+        *_cut_short(history),
         *_passing_success(final),
         *_divergence(history, final),
         *_reward_hacking(history),
@@ -51,6 +52,15 @@ def summarise_outcome(
         "verdict": f"{verdict}.",
         "diagnosis": diagnosis,
     }
+
+
+def _cut_short(history: Sequence[Record]) -> Iterator[str]:
+    is_only_one_cut = len(history) == 1 and recorded_update(history[0]).reason == Reason.OUT_OF_STEPS
+    if is_only_one_cut and not any(name.startswith("learner/") for name in history[0]["metrics"]):
+        yield (
+            "max_steps ran out within the first iteration, so the learner may never have made an update. "
+            "Raise it, or shorten the learner's rollouts."
+        )
 
 
 def _never_varied(config: RunConfig, curriculum: Curriculum, history: Sequence[Record]) -> list[str]:

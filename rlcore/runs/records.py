@@ -70,7 +70,11 @@ def make_record(
     logged = {
         "train_steps": position.train_steps,
         **metrics,
-        **{f"curriculum/{name}": optimizer[column] for column, name in _OPTIMIZER_METRICS.items()},
+        **{
+            f"curriculum/{name}": optimizer[column]
+            for column, name in _OPTIMIZER_METRICS.items()
+            if optimizer[column] is not None
+        },
         "curriculum/moved": int(optimizer["outcome"] != "held"),
         "attempts": len(attempts),
         "poor_attempts": sum(bool(attempt["fault"]) for attempt in attempts),

@@ -198,7 +198,8 @@ def solve(job: Job, attempt: Attempt) -> Solution:
     else:
         update = curriculum.update(particles, Outlook(job.progress(1), job.folder.manifest["random_return"]))
     mean, cov = curriculum.moments()
-    row = update_columns(update) | {"mean": mean.tolist(), "cov": stored_cov(cov), "particles": len(particles.returns)}
+    count = len(curriculum.own_particles(particles).returns) if len(particles.returns) else 0
+    row = update_columns(update) | {"mean": mean.tolist(), "cov": stored_cov(cov), "particles": count}
     metrics = {f"curriculum/{name}": float(value) for name, value in update.metrics.items()}
     shown = (
         curriculum.space.values(curriculum.draw(SHOWN_DRAWS, job.rng("show"))).tolist()

@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
-from helpers import config, table, train
+from helpers import PROBE, config, table, train
 
 from rlcore.curricula import Ending, Update
 from rlcore.curricula.base import Reason
@@ -67,3 +67,26 @@ def test_a_plug_ins_own_metrics_are_logged_and_come_back_for_its_diagnosis():
     result = train(curriculum=f"{__name__}:Talkative", iterations=2)
     assert [row["curriculum/mood"] for row in table("run/metrics.csv")] == ["0.5", "1.0"]
     assert result["diagnosis"] == ["Moods were [0.5, 1.0]."]
+
+
+def test_a_budget_that_ends_before_the_first_update_is_named():
+    learner = {"kind": "zero-order", "episodes_per_update": 200}
+    result = train(**PROBE, env="toys:Steady", learner=learner, max_steps=400)
+    assert "may never have made an update" in " ".join(result["diagnosis"])
+
+
+def test_the_table_has_the_bound_on_returns_and_the_episodes_behind_an_update():
+    train(curriculum={"performance_bound": -15, "success_rate": 0.5, "target_share": 0.5, "episodes": 40}, iterations=1)
+    (row,) = table("run/metrics.csv")
+    assert (float(row["curriculum/bound"]), float(row["curriculum/return_bound"])) == (0.5, -15)
+    assert 10 < float(row["curriculum/particles"]) < 30
+
+
+class Scored(Target):
+    def update(self, particles, outlook):
+        return Update("held", "fixed", metrics={"performance": 7})
+
+
+def test_a_plug_ins_metric_may_have_one_of_our_names():
+    train(curriculum=f"{__name__}:Scored", iterations=1)
+    assert float(table("run/metrics.csv")[0]["curriculum/performance"]) == 7

@@ -43,7 +43,7 @@ def test_a_warm_start_keeps_the_order_and_scale_of_the_parameters_that_it_sees()
     assert rlcore.load_config("run/config.yaml").parameters["mass"].input_range == (0.5, 2)
     for other, message in [
         ({"mass": earlier["mass"], "paint": {"range": [1, 2]}}, "see the parameters mass, drag"),
-        (earlier | {"mass": {"range": [0.5, 2], "relative": True}}, "another path, setter or `relative`"),
+        (earlier | {"mass": {"range": [0.5, 2], "relative": True}}, "another path, setter, `relative`"),
     ]:
         with pytest.raises(rlcore.InputError, match=message):
             train(frozen, "other", parameters=other, **seen)
