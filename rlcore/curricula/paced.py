@@ -79,8 +79,7 @@ class Paced(Bounded, Generic[Distribution]):
 
     def move(self, particles: Particles, bound: float) -> Update:
         if self.config.success_rate:
-            update = self._step(particles.contexts, (particles.returns >= bound) * 1.0, self.config.success_rate)
-            return replace(update, metrics={**update.metrics, "return_bound": bound})
+            return self._step(particles.contexts, (particles.returns >= bound) * 1.0, self.config.success_rate)
         return self._step(particles.contexts, particles.returns, bound)
 
     def kl_limit(self) -> float:

@@ -75,10 +75,9 @@ def test_a_budget_that_ends_before_the_first_update_is_named():
     assert "may never have made an update" in " ".join(result["diagnosis"])
 
 
-def test_the_table_has_the_bound_on_returns_and_the_episodes_behind_an_update():
-    train(curriculum={"performance_bound": -15, "success_rate": 0.5, "target_share": 0.5, "episodes": 40}, iterations=1)
+def test_episodes_from_the_target_are_not_counted_behind_an_update():
+    train(curriculum={"performance_bound": -15, "target_share": 0.5, "episodes": 40}, iterations=1)
     (row,) = table("run/metrics.csv")
-    assert (float(row["curriculum/bound"]), float(row["curriculum/return_bound"])) == (0.5, -15)
     assert 10 < float(row["curriculum/particles"]) < 30
 
 
