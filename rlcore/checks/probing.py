@@ -58,6 +58,15 @@ class Prober:
         trace = self.trace(values, steps, until=lambda trace: hurried and not _same(trace[-1], base[len(trace) - 1]))
         return not all(map(_same, trace, base))
 
+    def changed_parts(self, values: np.ndarray, steps: int) -> set[str]:
+        """The fields of a `Moment` in which the trajectory at `values` differs from the base's."""
+        return {
+            name
+            for moments in zip(self.base_trace(steps), self.trace(values, steps), strict=False)
+            for name, first, second in zip(Moment._fields, *moments, strict=True)
+            if not np.array_equal(first, second)
+        }
+
     def shows_at_once(self, values: np.ndarray) -> bool:
         """Whether the observation of a reset already tells `values` from the base."""
         return not np.array_equal(self.trace(values, 0)[0].observations, self.base_trace(GLANCE)[0].observations)

@@ -3,10 +3,9 @@
 import json
 import math
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
-import numpy as np
 from gymnasium.spaces import Text
 
 from rlcore.checks.check import resolve
@@ -62,10 +61,12 @@ def starter_config(env: EnvConfig, import_from: str | None = None) -> str:
     with _simulator(section, effects[0]) as simulator:
         prober = Prober(simulator)
         repeatable = prober.repeats()
-    own = [candidate for candidate in candidates if _works(section, candidate, prober.anew)]
-    if len(own) > ACTIVE:  # a reward's weights are no physics
-        own.sort(key=lambda candidate: not _moves(section, candidate, prober.anew))
-    general = [x for x in effects if x.path not in (y.path for y in own) and _works(section, x, prober.anew)]
+    working = _working(section, candidates, prober.anew)
+    if len(working) > ACTIVE:  # a reward's weights are no physics
+        working.sort(key=lambda pair: not pair[1])
+    own = [candidate for candidate, _ in working]
+    effects = [x for x in effects if x.path not in (y.path for y in own)]
+    general = [candidate for candidate, _ in _working(section, effects, prober.anew)]
     if not own + general:
         raise InputError(f"Nothing that was tried changes the trajectories of {env.id}. Write a `setter` for it.")
     active, is_robot = own[:ACTIVE] or general[:1], hasattr(factory_of(env.id), "as_env")
@@ -158,22 +159,14 @@ def _simulator(env: dict[str, Any], candidate: Candidate) -> Simulator:
     return resolve(load_config(config))[0].simulator()
 
 
-def _works(env: dict[str, Any], candidate: Candidate, anew: bool) -> bool:
-    """Whether both ends of the range change a trajectory, and without an error."""
-    try:
-        with _simulator(env, candidate) as simulator:
+def _working(env: dict[str, Any], candidates: list[Candidate], anew: bool) -> list[tuple[Candidate, bool]]:
+    """Those whose two ends both change a trajectory without an error, each with whether its observations change."""
+    found = []
+    for candidate in candidates:
+        with suppress(InputError, RunError), _simulator(env, candidate) as simulator:
             prober = Prober(simulator, anew=anew)
             ends = [end for end in simulator.context_space.extent() if (end != prober.base).any()]
-            return all(prober.differs(end, 2 * GLANCE) for end in ends)
-    except (InputError, RunError):
-        return False
-
-
-def _moves(env: dict[str, Any], candidate: Candidate, anew: bool) -> bool:
-    with _simulator(env, candidate) as simulator:
-        prober = Prober(simulator, anew=anew)
-        return any(
-            not np.array_equal(first.observations, second.observations)
-            for end in simulator.context_space.extent()
-            for first, second in zip(prober.base_trace(2 * GLANCE), prober.trace(end, 2 * GLANCE), strict=False)
-        )
+            changes = [prober.changed_parts(end, 2 * GLANCE) for end in ends]
+            if all(changes):
+                found.append((candidate, any("observations" in parts for parts in changes)))
+    return found

@@ -114,7 +114,7 @@ class OnnxActor(RawActor):
         if self._batched:
             for port, memory in zip(self._memory, state, strict=True):
                 np.moveaxis(memory, _shape(port).index(-1), 0)[first] = 0
-            actions, *state = map(np.copy, self._run(feed, state, len(first)))  # one output may serve twice
+            actions, *state = self._run(feed, state, len(first))
             return self._check(actions, len(first)), state
         # A graph with a fixed batch of one, as most exporters for robots write, is run row by row.
         results = [

@@ -88,9 +88,8 @@ def _source(code: CodeType, _file: str) -> str:
 def _members(owner: type) -> Iterator[tuple[str, Any]]:
     changing = _changed_attributes(owner, by_instances=False)
     for name, member in vars(owner).items():
-        if inspect.isfunction(_unwrapped(member)) or not (
-            (name.startswith("_") and not name.isupper()) or name in changing
-        ):
+        is_setting = (name.isupper() or not name.startswith("_")) and name not in changing
+        if is_setting or inspect.isfunction(_unwrapped(member)):
             yield f"{owner.__name__}.{name}", member
 
 
@@ -130,6 +129,10 @@ def _read_by(function: FunctionType) -> Iterator[tuple[str, Any]]:
 
 
 def _steps(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
+    return (step for part in nested_code(code) for step in dis.get_instructions(part))
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for inner in code.co_consts:
-        yield from _steps(inner) if isinstance(inner, CodeType) else ()
+        yield from nested_code(inner) if isinstance(inner, CodeType) else ()

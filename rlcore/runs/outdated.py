@@ -5,11 +5,12 @@ import inspect
 import os
 import struct
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
+
+from rlcore.runs.live_source import nested_code
 
 
 def is_outdated(module: ModuleType, path: Path) -> bool:
@@ -23,14 +24,8 @@ def _has_other_functions(module: ModuleType, path: Path) -> bool:
     own += [member for x in own if isinstance(x, type) for member in vars(x).values()]
     running = {x.__code__ for x in own if inspect.isfunction(x) and x.__code__.co_filename == str(path)}
     with suppress(SyntaxError, ValueError):
-        return not running <= {*_nested(compile(path.read_bytes(), path, "exec", dont_inherit=True))}
+        return not running <= {*nested_code(compile(path.read_bytes(), path, "exec", dont_inherit=True))}
     return True
-
-
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for inner in code.co_consts:
-        yield from _nested(inner) if isinstance(inner, CodeType) else ()
 
 
 def _has_older_bytecode(path: Path) -> bool:

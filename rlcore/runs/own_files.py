@@ -55,7 +55,8 @@ def find_own_files(config: RunConfig) -> OwnFiles:
         search.found.paths |= {LIVE_SOURCE: _file_of(source)} if source else {}
         for module in modules:
             search.add_module(module)
-    asked_for = {path for x in config.own_files if not x.startswith("!") for path in _matches(folder, x)}
+    patterns = [(x.startswith("!"), _matches(folder, x.removeprefix("!"))) for x in config.own_files]
+    asked_for = {path for leaves_out, matched in patterns if not leaves_out for path in matched}
     for text in _texts([config.env.kwargs, *(wrapper.kwargs for wrapper in config.env.wrappers)]):
         for root in (folder,) if Path(text).is_absolute() else (Path.cwd(), folder):
             is_asked_for = Path(os.path.normpath(root / text)) in asked_for
@@ -63,9 +64,8 @@ def find_own_files(config: RunConfig) -> OwnFiles:
             if is_input and (name := search.add_file(root / text, folder if is_asked_for else root)):
                 search.found.arguments[text] = name
                 break
-    for pattern in config.own_files:
-        matched = _matches(folder, pattern.removeprefix("!"))
-        if pattern.startswith("!"):
+    for leaves_out, matched in patterns:
+        if leaves_out:
             search.found.paths = {name: x for name, x in search.found.paths.items() if x not in matched}
         else:
             for path in matched:

@@ -62,7 +62,7 @@ def _read(path: Path, package: str, _modified: int) -> Named:
         [*_imports(nodes, package), *(found[1] for text in texts if (found := REFERENCE.fullmatch(text)))],
         [*dict.fromkeys([*named, *(text.lstrip("/") for text in named), *patterns])],
         [x for x in texts if re.fullmatch(r"[\w./-]+", x) and (path.parent / x).is_dir()],
-        [str(x.value) for x in direct if isinstance(x, ast.Constant) and x.value in {*texts} - outputs],
+        [str(x.value) for x in direct if isinstance(x, ast.Constant) and x.value in texts and x.value not in outputs],
     )
 
 

@@ -5,7 +5,6 @@ import importlib.util
 import json
 import logging
 import platform
-import re
 import subprocess
 import sys
 from collections.abc import Iterable, Mapping
@@ -14,6 +13,8 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib import metadata
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from rlcore.config import RunConfig
 from rlcore.runs.outdated import is_outdated
@@ -110,18 +111,14 @@ def installed_packages() -> dict[str, str]:
 
 def changed_packages(then: Mapping[str, str], libraries: Iterable[str]) -> list[str]:
     """Of those that bear on results: rlcore's numerical ones, and what the user's modules import."""
-    changes, then = [], {_canonical(name): version for name, version in then.items()}
+    changes, then = [], {str(canonicalize_name(name)): version for name, version in then.items()}
     imported = {*libraries} - sys.stdlib_module_names
-    names = {name for x in imported for name in ([x] if _canonical(x) in then else _distributions().get(x, []))}
-    for name in sorted({*NUMERICAL_PACKAGES, *map(_canonical, names)}):
+    names = {name for x in imported for name in ([x] if canonicalize_name(x) in then else _distributions().get(x, []))}
+    for name in sorted({*NUMERICAL_PACKAGES, *map(canonicalize_name, names)}):
         with suppress(metadata.PackageNotFoundError, KeyError):
             if (before := then[name]) != (now := metadata.version(name)):
                 changes.append(f"{name} ({before} then, {now} now)")
     return changes
-
-
-def _canonical(package: str) -> str:
-    return re.sub(r"[-_.]+", "-", package).lower()
 
 
 _distributions = cache(metadata.packages_distributions)

@@ -82,7 +82,8 @@ class Study:
         if read_manifest(self.out):
             identify(self.out, self.kind)  # before anything is moved
         for number, (name, variant) in enumerate(self.variants.items(), 1):
-            checked, warm_start = (found := check(as_begun(variant))).config, found.warm_start
+            found = check(as_begun(variant))
+            checked = found.config
             columns = [[*base.parameters].index(name) for name in checked.parameters]  # a warm start has its own order
             stem = f"variant{number}" if self.kind == "sweep" else re.sub(r"[^\w-]+", "-", name)
             code = survey(checked)
@@ -92,7 +93,7 @@ class Study:
                 changed += keep_current(RunFolder(place), code, base.folder)
                 if (folder := RunFolder(place)).exists:
                     _require_as_planned(folder, config)
-                    _require_same_inputs(folder, config, warm_start)
+                    _require_same_inputs(folder, config, found.warm_start)
                 trials.append(
                     Trial(
                         name, folder.path, config.data(), base.folder, held_out[:, columns], *test[1:], code=code.hashes
@@ -156,7 +157,7 @@ def _require_same_inputs(folder: RunFolder, config: RunConfig, warm_start: Array
     kept = read_tensors(folder.warm_start)[0] if warm_start else {}
     if warm_start and not all(np.array_equal(kept[x], warm_start[x]) for x in kept.keys() & warm_start.keys()):
         raise InputError(f"{config.warm_start} has changed since {folder.path} began from it. Choose another --out.")
-    if config.reward and config.reward.path and not filecmp.cmp(str(config.reward.path), folder.reward_net, False):
+    if config.reward and not filecmp.cmp(str(config.reward.path), folder.reward_net, False):
         raise InputError(f"{config.reward.path} has changed since {folder.path} was run. Choose another --out.")
 
 

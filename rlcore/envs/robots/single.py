@@ -1,4 +1,4 @@
-"""A robot on one MjData: for wrappers, setters, videos and MuJoCo before 4.2. It gives the batch's results."""
+"""A robot on one MjData: for wrappers, setters, videos and MuJoCo before 3.17. It gives the batch's results."""
 
 import copy
 from collections.abc import Callable
