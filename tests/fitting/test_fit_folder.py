@@ -136,3 +136,17 @@ def test_a_refit_judges_a_policy_on_like_terms_and_follows_one_folder():
     assert (shorter["scores"]["needed"], shorter["outcome"]) == (None, "no better")
     with pytest.raises(rlcore.InputError, match="follows the logs in"):
         one_round("others")
+
+
+def test_under_a_bound_a_refit_takes_the_better_mean():
+    task = config("Pendulum-v1", {"m": [0.3, 2]}) | QUICK
+    rlcore.run(task, "first", track=False)
+    Path("logs").mkdir()
+    pendulum_log("logs/1.csv", 1, m=0.5)
+
+    def score(policy, _):
+        return {"mean": -300, "worst_tenth": -400} if policy.name == "first" else {"mean": -200, "worst_tenth": -900}
+
+    steps = refit.Steps(lambda *given: rlcore.fit(*given, track=False), score, lambda *_: None)
+    state = refit.refit(rlcore.load_config(task), Path("logs"), Path("out"), steps, policy=Path("first"), bound=-250)
+    assert state["outcome"] == "retrained"

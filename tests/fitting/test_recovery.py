@@ -11,6 +11,9 @@ import rigs
 from rigs import RANGES, TRUTH, config, fitted, noisy, recorded, swing, values
 
 from rlcore import InputError, RunError
+from rlcore.fitting.anatomy import Anatomy
+from rlcore.fitting.cleaning import cleaned
+from rlcore.logs.log import Log
 
 
 def assert_finds(fit, truth=TRUTH, share=0.03):
@@ -280,3 +283,12 @@ def test_a_jump_in_what_is_no_angle_is_no_wrap(flaw):
     fit = fitted(config(f"{__name__}:Oven", ranges, state=["heat"], actions=["duty"], horizon=1), log)
     assert_finds(fit, {"loss": 0.5, "power": 25})
     assert fit.result["parameters"]["loss"]["range"] == [0.05, 2]
+
+
+@pytest.mark.parametrize("low", [-math.pi, 0])
+def test_a_wheel_that_the_simulator_shows_no_angle_for_is_unwrapped(low):
+    turned = np.linspace(0, 30, 300)
+    states = ((turned - low) % (2 * math.pi) + low)[:, None]
+    log = Log(Path("log.csv"), turned, states, np.zeros((300, 0)), ["wheel"], [], frozenset(), str, ())
+    anatomy = Anatomy(np.zeros(1, bool), {}, np.zeros(1, bool))
+    assert np.diff(cleaned(log, anatomy, np.zeros(1)).states[:, 0]) == pytest.approx(np.diff(turned))

@@ -264,20 +264,21 @@ def test_a_policy_is_told_its_parameters_in_its_own_terms():
             evaluate(task("ice", "sand", relative=True), policy)
 
 
-@pytest.mark.parametrize("name", ["prev_action", "last_actions"])
-def test_a_graph_is_given_its_last_action(name):
+@pytest.mark.parametrize(("name", "batched"), [("prev_action", False), ("last_actions", True)])
+def test_a_graph_is_given_its_last_action(name, batched):
     class Counting(torch.nn.Module):
         def forward(self, seen, before):
             return -seen[:, :1], before + seen[:, :1]
 
     names = {"input_names": ["obs", name], "output_names": ["value", "action"]}
+    names["dynamic_axes"] = {port: {0: "batch"} for port in ("obs", name, "value", "action") if batched}
     torch.onnx.export(Counting(), (torch.ones(1, 3), torch.ones(1, 1)), "net.onnx", dynamo=False, **names)
     actor, seen = actor_for("net.onnx"), RawObservation(np.full((1, 3), 0.5, np.float32))
     state, actions = actor.initial_state(1), []
     for first in (True, False, False, True):
         action, state = actor.act(seen, np.ones((1, 1)), np.array([first]), state, None)
-        actions.append(action.item())
-    assert actions == [0.5, 1, 1.5, 0.5]
+        actions.append(action)
+    assert np.ravel(actions).tolist() == [0.5, 1, 1.5, 0.5]
 
 
 def test_a_loaded_policy_keeps_an_act_that_the_user_replaced():

@@ -14,6 +14,8 @@ from rlcore.checks.check import resolve
 from rlcore.checks.reward_validation import validate_reward
 from rlcore.jobs.rewards import fit
 from rlcore.rewards.files import SavedNet, read_net
+from rlcore.studies.plan import plan_sweep
+from rlcore.studies.trial import run_trial
 from rlcore.tracking.store import Store
 
 
@@ -141,3 +143,16 @@ def test_a_net_whose_statistics_move_in_training_passes_and_its_reading_is_then_
         rlcore.resume("run", {"reward.type": "zero"}, track=False)
     with pytest.raises(rlcore.InputError, match=r"reward\.\S+ cannot change"):
         rlcore.resume("run", {"reward": None}, track=False)
+
+
+def test_a_study_does_not_pool_runs_under_a_replaced_net():
+    path = config_file(reward=scripted("true"), iterations=1)
+
+    def trials():
+        return plan_sweep(path, ["learner.gamma=0.9"], 1, Path("study"), []).open()[1]
+
+    run_trial(trials()[0], None)
+    assert len(trials()) == 1
+    Path("unused").write_text("another net")
+    with pytest.raises(rlcore.InputError, match="has changed since"):
+        trials()
