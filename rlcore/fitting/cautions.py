@@ -5,6 +5,7 @@ from statistics import geometric_mean
 from typing import Any
 
 WORSE, WORSE_IN_ONE_COLUMN = 1.02, 1.2  # less than that is the luck of the noise
+WORSE_ON_FITTED_LOGS = 1.1  # these are scored on fewer pieces
 POOR_TRANSFER = 1.75
 
 
@@ -33,7 +34,21 @@ def summary(result: Mapping[str, Any]) -> str:
 
 
 def cautions(result: Mapping[str, Any]) -> list[str]:
-    return [*_about_predictions(result), *_about_parameters(result)]
+    return [*reasons_to_distrust(result), *_about_transfer(result), *_about_parameters(result)]
+
+
+def reasons_to_distrust(result: Mapping[str, Any]) -> list[str]:
+    """Return why no policy should be trained on this fit or judged by it. A sound fit has no such reason.
+
+    The reasons follow from the numbers in fit.json, so a fit that was stored without `unsound` has them too.
+    """
+    return list(result["unsound"] if "unsound" in result else [*_about_predictions(result), *_about_ranges(result)])
+
+
+def _is_worse_than_nominal(log: Mapping[str, Any]) -> bool:
+    ratio = _ratio(log["rmse"], log["nominal_rmse"])
+    in_one_column = any(x > WORSE_IN_ONE_COLUMN * log["nominal_rmse"][name] for name, x in log["rmse"].items())
+    return in_one_column or ratio > WORSE
 
 
 def _about_predictions(result: Mapping[str, Any]) -> Iterator[str]:
@@ -46,15 +61,35 @@ def _about_predictions(result: Mapping[str, Any]) -> Iterator[str]:
             f"{_compared(unexplained or own['rmse'], own['rms_motion'])}. Check the ranges, and the columns' order, "
             "signs, zeros and units. If the logs are just noisy, lengthen logs.horizon."
         )
-    for log in (log for log in result["logs"] if log["held_out"]):
-        in_one_column = any(x > WORSE_IN_ONE_COLUMN * log["nominal_rmse"][name] for name, x in log["rmse"].items())
-        if in_one_column or _ratio(log["rmse"], log["nominal_rmse"]) > WORSE:
+    if _ratio(own["rmse"], own["nominal_rmse"]) > WORSE_ON_FITTED_LOGS:
+        yield (
+            f"The fit predicts its own logs worse than the nominal model does: "
+            f"{_compared(own['rmse'], own['nominal_rmse'])}. Check that the ranges hold the nominal values."
+        )
+    for log in result["logs"]:
+        if log["held_out"] and _is_worse_than_nominal(log):
             yield (
                 f"The fit predicts the held-out {log['name']} worse than the nominal model does: "
                 f"{_compared(log['rmse'], log['nominal_rmse'])}. The model may lack an effect, "
                 "or the fitted logs that kind of motion."
             )
-        elif _ratio(log["rmse"], own["rmse"]) > POOR_TRANSFER:
+
+
+def _bound(entry: Mapping[str, Any]) -> str:
+    is_upper = entry["value"] >= sum(entry["range"]) / 2
+    return f"{'upper' if is_upper else 'lower'} bound, {entry['range'][is_upper]:g}"
+
+
+def _about_ranges(result: Mapping[str, Any]) -> Iterator[str]:
+    for name, x in result["parameters"].items():
+        if x.get("beyond_range"):
+            yield f"{name} ends on its {_bound(x)}, and the logs put it beyond. Widen its range."
+
+
+def _about_transfer(result: Mapping[str, Any]) -> Iterator[str]:
+    own = result["fitted_logs"]
+    for log in result["logs"]:
+        if log["held_out"] and not _is_worse_than_nominal(log) and _ratio(log["rmse"], own["rmse"]) > POOR_TRANSFER:
             yield (
                 f"The fit transfers poorly to the held-out {log['name']}: "
                 f"{_compared(log['rmse'], own['rmse'])} on the fitted logs."
@@ -77,8 +112,7 @@ def _about_parameters(result: Mapping[str, Any]) -> Iterator[str]:
     if unfitted := [name for name, x in parameters.items() if not x["fitted"]]:
         yield f"Noise, pushes and sensors' faults are not fitted, and keep their ranges: {_listed(unfitted)}."
     for name, x in parameters.items():
-        if x["on_bound"]:
-            end = "lower" if x["value"] < sum(x["range"]) / 2 else "upper"
-            yield f"{name} ends on its {end} bound, {x['range'][end == 'upper']:g}. Widen its range if you can."
+        if x["on_bound"] and not x.get("beyond_range"):
+            yield f"{name} ends on its {_bound(x)}. Widen its range if you can."
     if disputed := [name for name, x in parameters.items() if x.get("logs_disagree")]:
         yield f"The logs disagree about {_listed(disputed)} by more than their noise. The samples cover the difference."

@@ -10,7 +10,7 @@ import numpy as np
 
 from rlcore.config import RunConfig
 from rlcore.errors import InputError
-from rlcore.fitting.cautions import cautions, summary
+from rlcore.fitting.cautions import cautions, reasons_to_distrust, summary
 from rlcore.fitting.distribution import distribution
 from rlcore.fitting.mjcf import replayable
 from rlcore.fitting.prediction import Prediction, predict, scores
@@ -82,6 +82,7 @@ def fit_logs(config: RunConfig, fitted: Sequence[Path], held_out: Sequence[Path]
     notes = list(dict.fromkeys(note for log in rig.logs for note in log.notes))
     if guessed := replayer.unknowns.without_nominal:
         notes.append(f"The nominal model has {', '.join(guessed)} in mid-range, since no `nominal` is given.")
+    result["unsound"] = reasons_to_distrust(result)
     result = {"summary": summary(result), "warnings": [*rig.warnings, *cautions(result)], "notes": notes} | result
     parameters = {
         name: p.model_copy(update={"unit": "fractional_steps"}) if name in replayer.blended else p
