@@ -25,8 +25,9 @@ class TensorGauges(TensorSimulator):
     nominal, max_episode_steps = {"gain": 1.0}, 4
     observation_space, action_space = SEEN, ACTIONS
 
-    def __init__(self, size, device):
+    def __init__(self, size, device, blinks=False):
         super().__init__(size, device)
+        self.heights = torch.tensor(HEIGHTS).masked_fill((torch.arange(5) == 2) & blinks, torch.nan)
         self.count = torch.zeros(size, 1)
 
     def reset(self, mask, random):
@@ -35,9 +36,7 @@ class TensorGauges(TensorSimulator):
     def step(self, actions, random):
         self.count.add_(1).clamp_(max=4)
         gain = self.parameters["gain"]
-        return TensorStep(
-            self.count, gain.clone(), info={"height": gain * torch.tensor(HEIGHTS)[self.count[:, 0].long()]}
-        )
+        return TensorStep(self.count, gain.clone(), info={"height": gain * self.heights[self.count[:, 0].long()]})
 
 
 class RobotGauge(Robot):

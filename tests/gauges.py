@@ -48,7 +48,7 @@ def odd_gauge():
 
 
 def crashing_gauge():
-    gauge = Gauge(lambda count: {"crash": 1} if gauge.gain > 2.5 else {})
+    gauge = Gauge(lambda count: {"crash": gauge.gain > 2.5})
     return gauge
 
 
@@ -71,3 +71,32 @@ class Gauges(Drift):
                 info | {"final_info": height | {"_height": ended}, "_final_info": ended} | height | {"_height": ~ended}
             )
         return seen, self.gain * np.ones(self.num_envs), ended, truncated, height | info
+
+
+def unreliable_gauge():
+    def readings(count):
+        sometimes = {"sometimes": 1} if gauge.gain > 1.5 else {}
+        faulty = {"lost": np.nan if count == 4 else 1, "blinking": np.nan if count == 2 else 1}
+        return faulty | sometimes | {"unplugged": None if count == 3 else 1} | ({"at_the_end": 5} if count == 4 else {})
+
+    gauge = Gauge(readings)
+    return gauge
+
+
+def docking_gauge():
+    """It reports success only when it has it, which is when the action is positive."""
+
+    class Docking(gymnasium.Wrapper):
+        def step(self, action):
+            *outcome, info = self.env.step(action)
+            return *outcome, info | ({"is_success": True} if action[0] > 0 else {})
+
+    return Docking(Gauge())
+
+
+def idle_policy(seen):
+    return np.zeros((len(seen), 1))
+
+
+def broken_policy(seen):
+    return np.full((len(seen), 1), np.nan)

@@ -77,7 +77,7 @@ def assert_equal_to_folder(folder):
     assert changed == {name: tag_text(x) for name, x in opened.differences(opened.read_config()).items()}
 
     with tempfile.TemporaryDirectory() as scratch, tracking_in_mlflow_itself():
-        private = ("checkpoints", "best", "inputs", "attempts", ".lock")
+        private = ("checkpoints", "best", "inputs", "attempts", ".lock", ".written")
         own = {path: data for path, data in _files(folder).items() if path.parts[0] not in private}
         assert _files(client.download_artifacts(run_id, "", scratch)) == own
         if records:

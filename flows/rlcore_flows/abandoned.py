@@ -12,7 +12,7 @@ from prefect.client.schemas.objects import State, StateType
 from prefect.states import Crashed
 
 from rlcore.errors import describe
-from rlcore.support.files import write_json
+from rlcore.support.atomic import replace_file
 from rlcore.support.home import has_died, home, redact
 
 UNFINISHED = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
@@ -32,7 +32,7 @@ def remember_end(flow_run_id: UUID | str, outcome: object) -> None:
         end = {"type": "COMPLETED", "message": "It finished while Prefect was away."}
     with suppress(OSError):  # a full disk must not hide the outcome itself
         _end_file(flow_run_id).parent.mkdir(exist_ok=True)
-        write_json(_end_file(flow_run_id), end)
+        replace_file(_end_file(flow_run_id), json.dumps(end))
 
 
 def remembered_end(flow_run_id: UUID | str) -> State | None:

@@ -9,6 +9,7 @@ import rlcore
 from rlcore.evaluation.request import Request
 from rlcore.jobs.policies import Bench, evaluate_policies
 from rlcore.jobs.promotion import require_promotable
+from rlcore.jobs.runs import gating
 from rlcore.runs.folder import RunFolder
 from rlcore_flows.bookkeeping import PartlyFailed, default_folder, name_mlflow_run, prefect_tags, rlcore_flow
 from rlcore_tasks import runs
@@ -38,18 +39,20 @@ def evaluate(
     request = request or Request()
     if (policies and promote) or (overrides and not policies):
         raise rlcore.InputError("`overrides` need `policies`, and `promote` is for a run's own policy.")
-    if not policies:
-        summary = RunFolder(run).read_summary()
-        name_mlflow_run(summary.get("mlflow_run_id"), summary.get("mlflow_url"))
-        return gated(evaluated_run(run, request, out, promote))
-    results = evaluate_policies(
-        Bench.of(run, overrides or (), request),
-        policies,
-        Path(out or default_folder("runs")),
-        lambda bench, policy, place: runs.evaluate_policy(quote(bench), policy, place),
-        tags=prefect_tags(),
-    )
-    name_mlflow_run(results["mlflow_run_id"], results["mlflow_url"])
+    with gating(None if policies else run, request, out):
+        if not policies:
+            summary = RunFolder(run).read_summary()
+            name_mlflow_run(summary.get("mlflow_run_id"), summary.get("mlflow_url"))
+            results = evaluated_run(run, request, out, promote)
+        else:
+            results = evaluate_policies(
+                Bench.of(run, overrides or (), request),
+                policies,
+                Path(out or default_folder("runs")),
+                lambda bench, policy, place: runs.evaluate_policy(quote(bench), policy, place),
+                tags=prefect_tags(),
+            )
+            name_mlflow_run(results["mlflow_run_id"], results["mlflow_url"])
     return gated(results)
 
 

@@ -13,7 +13,7 @@ from rlcore.jobs import refit as refitting
 from rlcore.jobs.fits import prepare
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.labels import Labels
-from rlcore_flows.bookkeeping import default_folder, name_mlflow_run, prefect_tags, rlcore_flow
+from rlcore_flows.bookkeeping import PartlyFailed, default_folder, name_mlflow_run, prefect_tags, rlcore_flow
 from rlcore_tasks import fits
 from rlcore_tasks.training import STAGES
 
@@ -93,4 +93,6 @@ def refit(
     if state["outcome"] not in ("unchanged", "no logs"):
         tracked = refitting.track_round(loaded, state, out, prefect_tags())
         name_mlflow_run(tracked["mlflow_run_id"], tracked["mlflow_url"])
+    if state["outcome"] == "unsound fit":
+        raise PartlyFailed(f"The policy stays, since the fit cannot be trusted. {' '.join(state['unsound'])}", state)
     return state

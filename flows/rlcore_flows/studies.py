@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from rlcore.runs.labels import Labels
+from rlcore.runs.output import open_output
 from rlcore.studies.driver import Listed, drive
 from rlcore.studies.plan import Study, plan_comparison, plan_sweep
 from rlcore.studies.results import conclude
-from rlcore.support.files import make_folder
 from rlcore.support.folder_lock import locked
 from rlcore_flows.bookkeeping import PartlyFailed, default_folder, rlcore_flow
 from rlcore_flows.commands import terminal  # by module: Dask pickles these flows, and a console has a lock
@@ -95,7 +95,7 @@ def tune(
     folder = Path(out or default_folder(root)).expanduser().resolve()
     tuning = plan_tuning(config, trials, seeds, objective, prune, folder, overrides or ())
     labels = Labels.typed(note, tags)
-    make_folder(folder)
+    open_output(folder, "study")
     with locked(folder):
         search = Search(tuning)
         with trial_runner(tuning.base, search.key, "tune", folder, workers, dask, labels) as runner:

@@ -17,7 +17,7 @@ from rlcore.reports.page import Section, write_page
 from rlcore.rewards import load_reward, measures
 from rlcore.rewards.config import RewardConfig
 from rlcore.rewards.registry import CheckedReward, NetReward
-from rlcore.support.files import make_folder, write_json
+from rlcore.support.files import write_json
 from rlcore.support.seeds import stage_rng
 
 BATCH = 4096
@@ -30,6 +30,16 @@ _THRESHOLDS = (
     ("distance", "max_distance", 1, "Its distance from the true reward is {}"),
     ("disagreement", "max_disagreement", 1, "Its members' disagreement is {}"),
 )
+# For each measure, the limit that asks for nothing, and what to say if it could not be measured.
+_UNMEASURED = {
+    "rank_correlation": (
+        -1,
+        "The true returns were all equal, so agreement could not be measured. Give reward.policy, a run that "
+        "sometimes earns more, or set reward.min_rank_correlation to -1 to accept any net.",
+    ),
+    "distance": (1, "Its distance from the true reward could not be measured. Set reward.max_distance to 1."),
+    "disagreement": (None, "It is no ensemble, so it has no disagreement. Leave reward.max_disagreement out."),
+}
 
 
 @dataclass
@@ -47,7 +57,7 @@ class Validation:
             return [f"Failed ({check}): {reason}" for check, reason in self.failures.items()]
         agreement = self.regions[0]["rank_correlation"]
         if math.isnan(agreement):
-            return ["Passed, but the true returns were all equal, so agreement is unknown. Try it with a policy."]
+            return ["Passed, since reward.min_rank_correlation asks for no agreement. That could not be measured."]
         return [f"Passed. Its returns have a rank correlation of {agreement:.2f} with the true ones."]
 
     def metrics(self) -> dict[str, float]:
@@ -153,10 +163,12 @@ def _rank_correlation(true: np.ndarray, learned: np.ndarray) -> float:
 
 
 def _breaches(regions: list[dict[str, Any]], settings: RewardConfig) -> Iterator[tuple[str, str]]:
-    """For each threshold, the first region that misses it. A measure that is NaN misses nothing."""
+    """For each threshold, the first region that misses it. What could not be measured at all meets no threshold."""
     for measure, option, sign, sentence in _THRESHOLDS:
         limit = getattr(settings, option)
-        if limit is not None and (row := next((x for x in regions if sign * (x[measure] - limit) > 1e-9), None)):
+        if math.isnan(regions[0][measure]) and limit != _UNMEASURED[measure][0]:
+            yield measure.replace("_", " "), _UNMEASURED[measure][1]
+        elif limit is not None and (row := next((x for x in regions if sign * (x[measure] - limit) > 1e-9), None)):
             where = (
                 "" if row["region"] == EVERYWHERE else f" where {row['region'].rpartition(' ')[0]} is {row['range']}"
             )
@@ -168,7 +180,6 @@ def _breaches(regions: list[dict[str, Any]], settings: RewardConfig) -> Iterator
 def write_validation(result: Validation, folder: Path) -> None:
     from rlcore.reports.plots.rewards import reward_agreement
 
-    make_folder(folder)
     write_json(folder / "validation.json", asdict(result) | {"passed": not result.failures})
     sections = [Section("", note=f"{result.net}: {result.structure or 'structure unknown'}")]
     if result.regions:

@@ -16,11 +16,14 @@ from rlcore.evaluation.conditions import Condition
 from rlcore.evaluation.failing import failure_rate, search_failures
 from rlcore.evaluation.request import Request
 from rlcore.evaluation.robustness import Evaluator, Row, held_range
-from rlcore.evaluation.tables import episode_rows, write_trajectories
+from rlcore.evaluation.tables import episode_rows, trajectory_rows
 from rlcore.evaluation.video import film_worst, prepare_rendering
 from rlcore.rollout.ledger import Episodes
 from rlcore.runs.folder import RunFolder, saved_code_in_use
-from rlcore.support.files import make_folder, write_csv, write_json
+from rlcore.runs.manifests import KINDS, evaluation_parts
+from rlcore.runs.output import open_output, require_room
+from rlcore.support.files import csv_text, table_of, write_atomically, write_json
+from rlcore.support.written import remove_written
 
 if TYPE_CHECKING:
     from rlcore.failures.ledger import Ledger
@@ -33,6 +36,8 @@ class Assessment(NamedTuple):
     """On the target, or at each of the exact values."""
     failed: list[np.ndarray | None]
     searched: "Ledger | None"
+    reports_success: bool
+    """Whether the environment is known to have `info["is_success"]`."""
 
 
 def assess(folder: RunFolder, request: Request, out: Path, changed_code: Sequence[str] = ()) -> Assessment:
@@ -54,67 +59,75 @@ def assess_policy(
 ) -> Assessment:
     """`subject` heads evaluation.json, and `arguments` are those with which `rlcore evaluate` finds the policy."""
     follow(evaluator, request)
-    _require_room(out)
+    require_evaluation_room(out, request)
     with evaluator:
         count, names = request.target_episodes(evaluator.config.evaluation.episodes), evaluator.context_space.names
         exact = [evaluator.exact_values(chosen) for chosen in request.at]
         sets = [np.tile(values, (count, 1)) for values in exact] or [evaluator.target_values(count)]
         played = [evaluator.play(values, evaluator.seeds(count)) for values in sets]
-        for condition in evaluator.conditions:
-            condition.require_among(
-                [name for episodes in played for name in episodes.info], evaluator.config.metrics or ()
-            )
-        failed = list(map(evaluator.failed, played))
-        if failed[0] is None and (request.search or request.require_success):
-            raise InputError(
-                "Nothing says what a failure is: the environment has no info['is_success']. Give --bound or --fail-if."
-            )
-        make_folder(out)
-        write_csv(out / "episodes.csv", episode_rows(evaluator, played))
-        (out / "trajectories.csv").unlink(missing_ok=True)
+        _require_criterion(evaluator, request, played)
+        files: dict[str, bytes | str] = {}
         if request.trajectories and not request.search:  # whose budget has no room for replays
-            write_trajectories(evaluator, played, out / "trajectories.csv")
-        for stale in out.glob("worst-*.mp4") if (out / "evaluation.json").exists() else ():
-            if stale.stem.removeprefix("worst-").isdigit():
-                stale.unlink()
-        videos = film_worst(evaluator, sets, request.videos, out) if request.videos else []
-        labels: list[Row] = [{"kind": "at", "at": dict(zip(names, x.tolist(), strict=True))} for x in exact]
-        rows = [
-            label | evaluator.summarise(episodes)
-            for label, episodes in zip(labels or [{"kind": "target", "at": {}}], played, strict=True)
-        ]
+            files["trajectories.csv"] = csv_text(table_of(trajectory_rows(evaluator, played)))
+        videos, films = film_worst(evaluator, sets, request.videos) if request.videos else ([], {})
         curves = _curves(evaluator, request) if request.points and not exact else {}
-        rows += itertools.chain(*curves.values())
+        grids = [*itertools.chain(*curves.values())]
         for pair in _telling_pairs(curves):
-            rows += evaluator.grid(pair, request.points, request.pair_episodes, request.beyond)
-        failures, searched = (
-            failure_rate(None if exact else failed[0], evaluator.criterion(), request.require_success),
-            None,
-        )
+            grids += evaluator.grid(pair, request.points, request.pair_episodes, request.beyond)
+        found: dict[str, Any] = {}
+        searched, failures = None, None
         if request.search:
-            found, searched = search_failures(evaluator, played[0], request.budget(0), out, arguments, request.videos)
-            failures |= found
+            found, searched, failures = search_failures(
+                evaluator, played[0], request.budget(0), arguments, request.videos
+            )
+    # These are judged last, since any of the later episodes may have shown that the environment reports success.
+    labels: list[Row] = [{"kind": "at", "at": dict(zip(names, x.tolist(), strict=True))} for x in exact]
+    labels = labels or [{"kind": "target", "at": {}}]
+    rows = [label | evaluator.summarise(episodes) for label, episodes in zip(labels, played, strict=True)] + grids
+    found = ({} if exact else failure_rate(evaluator, played[0], request.require_success)) | found
     bound = evaluator.bound
     holds = {} if bound is None else {name: held_range(curve, bound) for name, curve in curves.items()}
     named = {name: list(map(str, p.labels)) for name, p in evaluator.config.parameters.items() if p.labels}
-    results = {**subject, "labels": named, "bound": bound, **failures, "holds": holds, "videos": videos, "rows": rows}
-    write_json(out / "evaluation.json", results)
+    results = {**subject, "labels": named, "bound": bound, **found, "holds": holds, "videos": videos, "rows": rows}
     flat = [
         {f"value/{name}": x for name, x in row["at"].items()} | {k: x for k, x in row.items() if k != "at"}
         for row in rows
     ]
-    write_csv(out / "evaluation.csv", flat, ["kind", *(f"value/{name}" for name in curves or names)])
-    return Assessment(results, played, failed, searched)
+    files["evaluation.csv"] = csv_text(table_of(flat, ["kind", *(f"value/{name}" for name in curves or names)]))
+    files["episodes.csv"] = csv_text(table_of(episode_rows(evaluator, played)))
+    write_evaluation(out, results, files | films | ({"failures.csv": failures} if failures else {}))
+    return Assessment(results, played, [*map(evaluator.failed, played)], searched, evaluator.reports_success)
 
 
-def _require_room(out: Path) -> None:
-    """episodes.csv is written first and evaluation.json last, so either shows an earlier evaluation."""
-    with suppress(OSError), (out / "episodes.csv").open("rb") as file:
-        if b"episode,seed," in file.read(20):
-            return
-    for name in ("episodes.csv", "trajectories.csv", "failures.csv"):
-        if (out / name).exists() and not (out / "evaluation.json").exists():
-            raise InputError(f"{out} has a {name} of something else. Choose another --out.")
+def _require_criterion(evaluator: Evaluator, request: Request, played: Sequence[Episodes]) -> None:
+    for condition in evaluator.conditions:
+        condition.require_among([name for episodes in played for name in episodes.info])
+    if evaluator.failed(played[0]) is None and (request.search or request.require_success):
+        raise InputError(
+            "Nothing says what a failure is: no episode reported info['is_success']. Give --bound or --fail-if."
+        )
+    if request.require_success and not (evaluator.reports_success or request.bound is not None or request.fail_if):
+        raise InputError(
+            "--require-success: no episode reported info['is_success'], and the curriculum's bound only paces "
+            "training. Say what a success is with --bound or --fail-if. If the environment reports is_success only "
+            "when it is true, this policy never succeeded; `env.success: last` says that it has the flag."
+        )
+
+
+def require_evaluation_room(out: Path, request: Request) -> None:
+    require_room(out, "evaluation", *(f"worst-{number + 1}.mp4" for number in range(request.videos)))
+
+
+def write_evaluation(out: Path, results: Mapping[str, Any], files: Mapping[str, bytes | str]) -> None:
+    """Replace the earlier evaluation in `out`, if there is one. evaluation.json goes first and comes last."""
+    open_output(out, "evaluation", *files)
+    compared = {each["subfolder"] for each in results.get("policies", ())}
+    parts = [part for part in evaluation_parts(out) if part.name not in compared]
+    for stale in (out / "evaluation.json", *(out / x for x in KINDS["evaluation"].files), *out.glob("*.mp4"), *parts):
+        remove_written(stale)
+    for name, content in files.items():
+        write_atomically(out / name, content, durable=False)
+    write_json(out / "evaluation.json", results)
 
 
 def _curves(evaluator: Evaluator, request: Request) -> dict[str, list[Row]]:
@@ -154,6 +167,11 @@ def affordable_request(parameters: int, episode_length: float, train_steps: int)
     requests = Request(), Request(points=9, point_episodes=12), Request(points=7, point_episodes=8)
     affordable = (x for x in requests if x.grid_episodes(parameters) * episode_length <= train_steps / 2)
     return next((replace(request, trajectories=False) for request in affordable), None)
+
+
+def is_current(folder: RunFolder, results: Mapping[str, Any]) -> bool:
+    """Return whether these results are about the policy and the settings that the run has now."""
+    return _subject(folder, folder.journal.latest()[1].iterations).items() <= results.items()
 
 
 def read_assessment(folder: RunFolder, iterations: int) -> dict[str, Any] | None:

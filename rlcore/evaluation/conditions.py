@@ -1,6 +1,5 @@
 """Failure in terms of the user's own metrics, as in `info/torque/max > 5`."""
 
-import logging
 import math
 import operator
 import re
@@ -10,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rlcore.errors import InputError, suggest
-from rlcore.rollout.info_tally import STATISTICS
+from rlcore.rollout.info_tally import MAX_METRICS, STATISTICS
 from rlcore.rollout.ledger import Episodes
 
 _RELATIONS = {
@@ -48,28 +47,30 @@ class Condition(NamedTuple):
     def __str__(self) -> str:
         return f"has {self.metric} {_RELATIONS[self.relation][1]} {self.limit:g}"
 
-    def require_among(self, recorded: Collection[str], declared: Collection[str]) -> None:
-        """A slip would let every episode pass. One that only failures report can be `declared` in the config."""
+    def require_among(self, recorded: Collection[str]) -> None:
         name = self.metric.removeprefix("info/").rpartition("/")[0]
         if self.metric in recorded:
             return
         if members := [x for x in recorded if x.startswith(f"info/{name}.")]:
             raise InputError(f"--fail-if: {name} is a group of metrics. Name one of them, such as {members[0]}.")
-        arrays = "Arrays are not recorded: put one number in `info`, such as the largest entry."
-        if not {name, self.metric} & {*declared}:
-            raise InputError(
-                f"--fail-if: no episode recorded {self.metric}. {arrays} If only a few episodes report it, list {name} "
-                f"under `metrics:`. {suggest(self.metric, recorded)}"
-            )
-        logging.getLogger("rlcore").warning("No episode so far has %s, so none fails by it. %s", self.metric, arrays)
+        raise InputError(
+            f"--fail-if: no episode recorded {self.metric}. Every episode must give {name} as one number in `info`, "
+            f"and not as an array, a text or NaN. It must be among the first {MAX_METRICS} numbers there, or be "
+            f"listed under `metrics:`. {suggest(self.metric, recorded)}"
+        )
 
     def _values(self, episodes: Episodes) -> np.ndarray:
-        return episodes.info.get(self.metric, np.full(len(episodes), math.nan))
+        """Return the metric of each episode, with NaN where it is not known."""
+        values = episodes.info.get(self.metric, np.full(len(episodes), math.nan))
+        return np.where(episodes.unreadable.get(self.metric, False), math.nan, values)
+
+    def unmeasured(self, episodes: Episodes) -> np.ndarray:
+        return np.isnan(self._values(episodes))
 
     def holds(self, episodes: Episodes) -> np.ndarray:
-        """An episode without the metric does not fail by it."""
-        return np.asarray(_RELATIONS[self.relation][0](self._values(episodes), self.limit))
+        """Return which episodes fail by this. One in which the metric was not measured is no evidence of success."""
+        return np.asarray(_RELATIONS[self.relation][0](self._values(episodes), self.limit) | self.unmeasured(episodes))
 
     def room(self, episodes: Episodes) -> np.ndarray:
-        """How far each is from failing."""
+        """Return each episode's margin to the limit, which is negative beyond it and NaN if it was not measured."""
         return np.asarray((self._values(episodes) - self.limit) * (1 if self.relation[0] == "<" else -1))

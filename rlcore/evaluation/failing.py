@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,35 +10,33 @@ from rlcore.contexts.samples_file import samples_text
 from rlcore.evaluation import statistics
 from rlcore.evaluation.robustness import Evaluator
 from rlcore.rollout.ledger import Episodes
-from rlcore.support.files import write_atomically
 from rlcore.support.seeds import stage_rng
 
 if TYPE_CHECKING:
     from rlcore.failures.ledger import Ledger
 
 
-SAFE = 10.0  # deviations from failing, for an episode that has none of the metrics
-
-
-def failure_rate(failed: np.ndarray | None, criterion: str, required_success: float | None) -> dict[str, Any]:
-    """Of independent draws from the target, never of a search's own."""
-    if failed is None:
+def failure_rate(evaluator: Evaluator, on_target: Episodes, required_success: float | None) -> dict[str, Any]:
+    """Return the entries of evaluation.json on failures. The episodes are independent draws, never a search's own."""
+    if (failed := evaluator.failed(on_target)) is None:
         return {}
     failures, count = int(failed.sum()), len(failed)
     upper = statistics.rate_upper_bound(failures, count)
     result: dict[str, Any] = {"value": failures / count, "upper": upper, "failures": failures, "episodes": count}
+    unmeasured = {x.metric: int(x.unmeasured(on_target).sum()) for x in evaluator.conditions}
+    result |= {"unmeasured": {name: n for name, n in unmeasured.items() if n}} if any(unmeasured.values()) else {}
     gate = (
         {}
         if required_success is None
         else {"require_success": required_success, "passed": 1 - upper >= required_success}
     )
-    return {"failure_rate": result | {"criterion": criterion}} | gate
+    return {"failure_rate": result | {"criterion": evaluator.criterion()}} | gate
 
 
 def search_failures(
-    evaluator: Evaluator, on_target: Episodes, budget: int, out: Path, arguments: Sequence[str], videos: int
-) -> tuple[dict[str, Any], "Ledger"]:
-    """Also writes failures.csv."""
+    evaluator: Evaluator, on_target: Episodes, budget: int, arguments: Sequence[str], videos: int
+) -> tuple[dict[str, Any], "Ledger", str | None]:
+    """Return the search's entries of evaluation.json, its episodes, and the text of failures.csv if any failed."""
     from rlcore.failures.ledger import Ledger
     from rlcore.failures.search import failure_samples, search
 
@@ -51,20 +48,18 @@ def search_failures(
         usual = np.ma.masked_invalid(evaluator.room(on_target))
         spread = usual.std(1).filled(0)[:, None]
         room = np.ma.masked_invalid(evaluator.room(episodes)) / np.where(spread > 0, spread, 1)
-        return episodes.returns, failed, room.min(0).filled(SAFE)
+        return episodes.returns, failed, room.min(0).filled(0)
 
     parameters, rng = evaluator.config.parameters, stage_rng(evaluator.seed, "search")
     ledger = Ledger(lambda values, seeds: judged(evaluator.play(values, seeds)), evaluator.tested_space, budget, rng)
     ledger.add(on_target.contexts, evaluator.seeds(len(on_target)), *judged(on_target))
     found = search(ledger)
-    (out / "failures.csv").unlink(missing_ok=True)
-    if len(samples := failure_samples(ledger)):
-        within = samples.clip(*evaluator.context_space.extent())  # a delay of up to 2.6 steps was tested at 3
-        write_atomically(out / "failures.csv", samples_text(parameters, within))
+    # A delay of up to 2.6 steps was tested at 3.
+    samples = failure_samples(ledger).clip(*evaluator.context_space.extent())
     worst = found["worst_episode"]
     at = ",".join(f"{name}={parameters[name].setting(value)}" for name, value in worst["parameters"].items())
     replay = ["--at", at, "--episode-seed", str(worst["seed"]), "--episodes", "1", *["--video", "1"] * bool(videos)]
     replay += [word for x in evaluator.conditions for word in ("--fail-if", f"{x.metric} {x.relation} {x.limit!r}")]
     replay += ["--bound", repr(evaluator.bound)] * evaluator.bound_was_given
     worst["replay"] = shlex.join(["rlcore", "evaluate", *arguments, *replay])
-    return found, ledger
+    return found, ledger, samples_text(parameters, samples) if len(samples) else None

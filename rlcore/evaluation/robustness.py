@@ -25,6 +25,7 @@ from rlcore.support.seeds import stage_rng
 from rlcore.support.threads import limited_threads
 
 SCREENING_EPISODES = 512
+NO_SUCCESS = "reports no success"
 _LEAST = {"linear": -math.inf, "sqrt": 0, "log": 1}  # whole number on each scale
 
 Row = dict[str, Any]
@@ -41,7 +42,8 @@ class Evaluator:
         self.config, self.actor, self.simulator = config, actor, config.simulator()
         self.context_space = self.simulator.context_space
         self.bound, self.bound_was_given = own_bound if bound is None else bound, bound is not None
-        self._has_flags = bool(config.env.success) or getattr(config.curriculum, "success", None) == "flag"
+        self.reports_success = bool(config.env.success) or getattr(config.curriculum, "success", None) == "flag"
+        """Whether the environment is known to have `info["is_success"]`. Some report it only when it is true."""
         self.seed = 0
         """All draws of values and episodes derive from this."""
         self.first_episode_seed: int | None = None
@@ -62,7 +64,11 @@ class Evaluator:
     @classmethod
     def of_run(cls, folder: RunFolder, changes: Mapping[str, Any] | None = None, bound: float | None = None) -> Self:
         config, learner = trained_learner(folder, trusted=True, changes=changes)
-        return cls(config, as_actor(learner.policy()), comparable_bound(config, folder.curriculum(config)), bound)
+        own = cls(config, as_actor(learner.policy()), comparable_bound(config, folder.curriculum(config)), bound)
+        if history := folder.journal.history():  # the episodes of earlier code may have had other flags
+            latest = (record["metrics"] for record in history if record.get("code") == history[-1].get("code"))
+            own.reports_success |= any(f"{x}/success_rate" in logged for logged in latest for x in ("train", "target"))
+        return own
 
     def __enter__(self) -> Self:
         self._cleanup.enter_context(limited_threads(self.config.threads))
@@ -93,17 +99,16 @@ class Evaluator:
 
     def failed(self, episodes: Episodes) -> np.ndarray | None:
         """No success, a return under the bound, a condition or a blow-up. None if nothing says what fails."""
-        # Some environments report success only when they have it, so one silent batch says nothing.
-        self._has_flags |= not np.isnan(episodes.successes).all()
+        self.reports_success |= not np.isnan(episodes.successes).all() or bool(episodes.passing_successes.any())
         self._has_diverged |= bool(episodes.diverged.any())
         ways = [condition.holds(episodes) for condition in self.conditions]
-        ways += [episodes.successes != 1] if self._has_flags else []
+        ways += [episodes.successes != 1] if self.reports_success else []
         ways += [episodes.returns < self.bound] if self._judges_returns else []
         return np.asarray(np.any([episodes.diverged > 0, *ways], axis=0)) if ways else None
 
     @property
     def _judges_returns(self) -> bool:
-        return self.bound is not None and (self.bound_was_given or not self._has_flags)
+        return self.bound is not None and (self.bound_was_given or not self.reports_success)
 
     def room(self, episodes: Episodes) -> np.ndarray:
         """(ways to fail, episodes): how far each is from failing, for a search to follow. Some may be NaN."""
@@ -113,7 +118,7 @@ class Evaluator:
     def criterion(self) -> str:
         """What `failed` has gone by."""
         by_return = [f"returns less than {self.bound:g}"] if self._judges_returns else []
-        by_flag, by_divergence = ["reports no success"] * self._has_flags, ["blows up"] * self._has_diverged
+        by_flag, by_divergence = [NO_SUCCESS] * self.reports_success, ["blows up"] * self._has_diverged
         return " or ".join([*map(str, self.conditions), *by_flag, *by_return, *by_divergence])
 
     def summarise(self, episodes: Episodes) -> dict[str, Any]:
@@ -129,7 +134,7 @@ class Evaluator:
     def _measures(self, episodes: Episodes, cells: int) -> list[dict[str, Any]]:
         """For so many equal parts. Where the environment has a flag and no conditions are given, that is success."""
         failed, returns = self.failed(episodes), episodes.returns.reshape(cells, -1)
-        if self._has_flags and not self.conditions:
+        if self.reports_success and not self.conditions:
             failed = (episodes.successes != 1) | (episodes.diverged > 0)
         columns: dict[str, Any] = {}
         for name, statistic in (("mean", statistics.mean), ("worst_decile", statistics.worst_decile)):

@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rlcore.evaluation.robustness import Evaluator, Row
 from rlcore.rollout.ledger import Episodes
-from rlcore.support.files import write_csv
 from rlcore.support.seeds import stage_rng
 
 MOST_CHANNELS = 64
@@ -35,14 +33,14 @@ def episode_rows(evaluator: Evaluator, played: Sequence[Episodes]) -> list[Row]:
     return rows
 
 
-def write_trajectories(evaluator: Evaluator, played: Sequence[Episodes], path: Path) -> None:
+def trajectory_rows(evaluator: Evaluator, played: Sequence[Episodes]) -> list[Row]:
     """The three are played again. With sampled actions or a simulator that does not repeat itself, they differ."""
     values, returns = (np.concatenate([getattr(x, name) for x in played]) for name in ("contexts", "returns"))
     seeds, order = np.concatenate([evaluator.seeds(len(x)) for x in played]), returns.argsort(kind="stable")
     ranks = {int(order[place]): rank for rank, place in (("best", -1), ("median", len(order) // 2), ("worst", 0))}
     steps = sorted(_steps(evaluator, values[[*ranks]], seeds[[*ranks]]), key=lambda step: step[0])
     labels = [{"rank": rank, "episode": episode} for episode, rank in ranks.items()]
-    write_csv(path, [labels[place] | step for place, step in steps])
+    return [labels[place] | step for place, step in steps]
 
 
 def _steps(evaluator: Evaluator, values: np.ndarray, seeds: np.ndarray) -> Iterator[tuple[int, Row]]:

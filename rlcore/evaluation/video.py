@@ -3,6 +3,7 @@
 import ctypes.util
 import os
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,16 @@ def _frame_rate(batch: Batch) -> float:
     return rate if 10 <= rate <= 125 else FRAMES_PER_SECOND
 
 
-def film_worst(evaluator: Evaluator, sets: Sequence[np.ndarray], count: int, out: Path) -> list[dict[str, Any]]:
+def film_worst(
+    evaluator: Evaluator, sets: Sequence[np.ndarray], count: int
+) -> tuple[list[dict[str, Any]], dict[str, bytes]]:
+    """Return a description of each video, and each one's content by its file name."""
+    with tempfile.TemporaryDirectory() as scratch:
+        videos = _film_into(Path(scratch), evaluator, sets, count)
+        return videos, {video["file"]: Path(scratch, video["file"]).read_bytes() for video in videos}
+
+
+def _film_into(out: Path, evaluator: Evaluator, sets: Sequence[np.ndarray], count: int) -> list[dict[str, Any]]:
     import imageio.v2 as imageio
 
     values, seeds = np.concatenate(sets), np.concatenate([evaluator.seeds(len(each)) for each in sets])

@@ -16,7 +16,7 @@ from rlcore.export.spec import PolicySpec, Scaling, policy_spec
 from rlcore.policy import trained_learner
 from rlcore.rollout.actors import Actor, as_actor
 from rlcore.runs.folder import RunFolder
-from rlcore.support.files import make_folder, write_atomically
+from rlcore.support.files import require_new
 from rlcore.support.seeds import stage_rng
 
 SELF_TEST_STEPS = 16
@@ -44,8 +44,7 @@ def export_c(run: str | Path, out: Path) -> Sizes:
             + ("Use rlcore.load_policy." if network is None else "Export it as ONNX.")
         )
     for name in ("policy.h", "policy.c"):
-        if (out / name).exists():
-            raise InputError(f"{out / name} already exists. Choose another --out.")
+        require_new(out / name)
     spec = policy_spec(network, folder.observer(config))
     constants, recorded = _constants(spec), _recorded(folder, config, as_actor(learner.policy()), spec)
     memory = spec.memory
@@ -66,9 +65,8 @@ def export_c(run: str | Path, out: Path) -> Sizes:
     )
     templates.filters["table"] = _table
     texts = {name: templates.get_template(f"{name}.jinja").render(facts) for name in ("policy.h", "policy.c")}
-    make_folder(out)
     for name, text in texts.items():
-        write_atomically(out / name, text)
+        folder.write_export(out / name, text)
     return Sizes(
         sum(array.nbytes for array in constants.values()),
         sum(array.nbytes for array in recorded.values()),

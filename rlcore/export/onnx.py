@@ -16,7 +16,7 @@ from rlcore.export.spec import policy_spec
 from rlcore.policy import Policy, trained_learner
 from rlcore.rollout.observer import Observer
 from rlcore.runs.folder import RunFolder
-from rlcore.support.files import make_folder, write_atomically
+from rlcore.support.files import require_new
 from rlcore.support.plugins import import_extra
 
 TOLERANCE = 1e-4
@@ -29,8 +29,7 @@ def export_onnx(run: str | Path, out: Path) -> float:
     config, learner = trained_learner(folder, trusted=True)
     if (network := learner.export_network()) is None:
         raise InputError(f"The {config.learner.kind} learner cannot be exported to ONNX. Use rlcore.load_policy.")
-    if out.exists():
-        raise InputError(f"{out} already exists. Choose another --out.")
+    require_new(out)
     onnx, runtime = import_extra("onnx", "onnx"), import_extra("onnxruntime", "onnx")
     from rlcore.export.onnx_graph import onnx_model
 
@@ -45,8 +44,7 @@ def export_onnx(run: str | Path, out: Path) -> float:
     difference = _largest_difference(session, Policy(learner.policy(), observer, as_numbers, 0), space.names, steps)
     if not difference <= TOLERANCE:
         raise RunError(f"The ONNX graph's actions differ from the policy's by {difference:.2g}. Nothing was written.")
-    make_folder(out.parent)
-    write_atomically(out, model.SerializeToString())
+    folder.write_export(out, model.SerializeToString())
     return difference
 
 

@@ -1,6 +1,5 @@
 """What `rlcore runs` lists: the runs, studies, fits and evaluations under a folder."""
 
-import json
 import logging
 import math
 import os
@@ -13,11 +12,11 @@ from typing import Any
 
 from rlcore.errors import InputError
 from rlcore.runs.labels import Labels
+from rlcore.runs.manifests import KINDS, evaluation_parts, read_manifest, run_around
+from rlcore.support.files import read_object
 from rlcore.support.folder_lock import is_locked
 
 DEPTH = 3
-MARKS = {"run.json": "config", "study.json": "kind", "fit.json": "written"}
-"""A key that tells each manifest from somebody else's file of that name."""
 NOT_STUDIES = ("run", "fit", "evaluation")
 
 
@@ -68,15 +67,6 @@ def _is_artifact_store(folder: Path) -> bool:
     return folder.name == "artifacts" and re.fullmatch("[0-9a-f]{32}", folder.resolve().parent.name) is not None
 
 
-def read_object(path: Path) -> dict[str, Any]:
-    """Empty if it is missing or damaged: one such folder must not hide the others."""
-    try:
-        data = json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        return {}
-    return data if isinstance(data, dict) else {}
-
-
 def study_runs(study: Path) -> list[Path]:
     places = "*", "trials/*", "earlier-code/*/*", "earlier-code/*/trials*/*"
     found = [file.parent for place in places for file in sorted(study.glob(f"{place}/run.json"))]
@@ -90,10 +80,9 @@ def study_runs(study: Path) -> list[Path]:
 
 
 def _read(folder: Path) -> Entry | None:
-    for file, mark in MARKS.items():
-        if mark in (manifest := read_object(folder / file)) and "format" in manifest:
-            began = manifest.get("created") or (folder / file).stat().st_mtime
-            describe = {"run.json": _run, "study.json": _study, "fit.json": _fit}[file]
+    for key, describe in {"run": _run, "study": _study, "fit": _fit}.items():
+        if manifest := read_manifest(folder, key):
+            began = manifest.get("created") or (folder / KINDS[key].manifest).stat().st_mtime
             kind, name, status, result = describe(folder, manifest)
             try:
                 labels = Labels.read(folder)
@@ -106,29 +95,15 @@ def _read(folder: Path) -> Entry | None:
 
 def _read_evaluation(folder: Path) -> Entry | None:
     """One that is part of a run, or of a comparison of policies, is not an entry."""
-    results, place = read_object(folder / "evaluation.json"), folder.resolve()
-    parts = evaluation_parts(folder)
-    each = results["policies"] if parts else [results]
-    if not all(isinstance(x, dict) and {"rows", "holds", "bound"} <= x.keys() for x in each):
+    results, place = read_manifest(folder, "evaluation"), folder.resolve()
+    if not results or run_around(place) or place in evaluation_parts(place.parent):
         return None
-    is_a_runs = any(x.name == "evaluation" and (x.parent / "run.json").exists() for x in (place, *place.parents))
-    if is_a_runs or place in evaluation_parts(place.parent):
-        return None
+    parts, each = evaluation_parts(folder), results.get("policies", [results])
     result = f"{len(parts)} policies" if parts else f"returns {results['rows'][0].get('mean', math.nan):.4g}"
     name = ", ".join(str(x.get("policy", "")) for x in each)
     began = (folder / "evaluation.json").stat().st_mtime
     return Entry(
         folder, "evaluation", name, began, "finished" if results.get("passed", True) else "failed", result, Labels()
-    )
-
-
-def evaluation_parts(folder: Path) -> list[Path]:
-    """The folders of the policies that were compared."""
-    policies = read_object(folder / "evaluation.json").get("policies")
-    return (
-        [folder / str(x.get("subfolder")) for x in policies if isinstance(x, dict)]
-        if isinstance(policies, list)
-        else []
     )
 
 

@@ -1,6 +1,5 @@
 """A fit's folder: fit.json, samples.csv, config.yaml and report.html."""
 
-import json
 import os
 import re
 from contextlib import suppress
@@ -13,51 +12,31 @@ from rlcore.fitting.fit import Fit, checksum
 from rlcore.fitting.mjcf import model_file, stated_step
 from rlcore.reports.fit_report import write_fit_report
 from rlcore.runs.labels import Labels
-from rlcore.support.files import make_folder, write_atomically, write_json
+from rlcore.runs.manifests import read_manifest
+from rlcore.runs.output import open_output
+from rlcore.support.files import write_atomically, write_json
 from rlcore.support.folder_lock import locked
 from rlcore.support.plugins import import_extra
+from rlcore.support.written import remove_written
 from rlcore.support.yaml_file import dump_yaml
 
 FORMAT = 1
 FILES = ("fit.json", "samples.csv", "config.yaml", "report.html")
 
 
-def read_fit(folder: Path) -> dict[str, Any] | None:
-    with suppress(OSError, ValueError):
-        result = json.loads((folder / "fit.json").read_bytes())
-        return result if isinstance(result, dict) and "written" in result else None
-    return None
-
-
-def require_room(folder: Path) -> None:
-    """An earlier fit is replaced, unless somebody has changed its files."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Choose another --out.")
-    if (folder / ".unfinished").exists():
-        return
-    earlier = read_fit(folder)
-    for name in earlier["written"] if earlier else FILES:
-        if (folder / name).exists() and not (earlier and checksum(folder / name) == earlier["written"][name]):
-            cause = "has been edited since the last fit" if earlier else "exists, and is not from a fit"
-            raise InputError(f"{folder / name} {cause}. Move it away, or choose another --out.")
-
-
 def write_fit(fit: Fit, folder: Path, labels: Labels | None = None) -> dict[str, Any]:
-    require_room(folder)
-    make_folder(folder)
+    """An earlier fit is replaced, unless somebody has changed its files."""
     texts = {"samples.csv": samples_text(fit.config.parameters, fit.samples), **_training_files(fit, folder)}
+    open_output(folder, "fit", *texts)
     with locked(folder):
-        (folder / ".unfinished").touch()
-        (folder / "fit.json").unlink(missing_ok=True)
-        for stale in folder.glob("plots/*-log-*.png"):
-            stale.unlink()
+        for name in ("fit.json", *read_manifest(folder, "fit").get("written", ())):
+            remove_written(folder / Path(name).name)
         for name, text in texts.items():
             write_atomically(folder / name, text)
         (labels or Labels()).add_to(folder)
         write_fit_report(fit, folder)
         result = {"format": FORMAT, **fit.result, "written": {name: checksum(folder / name) for name in texts}}
         write_json(folder / "fit.json", result)
-        (folder / ".unfinished").unlink()
     return result
 
 

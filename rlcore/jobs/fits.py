@@ -7,9 +7,10 @@ from typing import Any
 
 from rlcore.config import ConfigSource, Overrides, RunConfig, flatten_keys, load_config
 from rlcore.fitting.fit import fit_logs, require_logs_section
-from rlcore.jobs.fit_folder import FILES, require_room, write_fit
+from rlcore.jobs.fit_folder import FILES, write_fit
 from rlcore.logs.files import log_files
 from rlcore.runs.labels import Labels, own_tags
+from rlcore.runs.output import require_room
 from rlcore.support.files import dated_name
 
 Paths = str | Path | Sequence[str | Path]
@@ -43,7 +44,7 @@ def prepare(
     loaded = load_config(config, overrides)
     require_logs_section(loaded)
     if out:
-        require_room(out)
+        require_room(out.expanduser(), "fit")
     logs, holdout = ([paths] if isinstance(paths, str | os.PathLike) else paths for paths in (logs, holdout))
     held_out = log_files(holdout)
     taken = {path.resolve() for path in held_out} - {Path(path).expanduser().resolve() for path in logs}

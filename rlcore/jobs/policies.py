@@ -5,7 +5,7 @@ import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +13,20 @@ from rlcore.checks.check import resolve
 from rlcore.config import ConfigSource, Overrides, RunConfig, flatten_keys, load_config, parse_overrides
 from rlcore.errors import InputError
 from rlcore.evaluation import statistics
-from rlcore.evaluation.assessment import Assessment, assess_policy
+from rlcore.evaluation.assessment import Assessment, assess_policy, write_evaluation
 from rlcore.evaluation.episodes import comparable_bound, paired_means
 from rlcore.evaluation.request import Request, parse_values
 from rlcore.evaluation.robustness import Evaluator
 from rlcore.evaluation.video import prepare_rendering
 from rlcore.foreign.loading import PolicySource, load_actor, policy_name
-from rlcore.jobs.runs import evaluate_run, has_room_for_a_report
+from rlcore.jobs.runs import evaluate_run, gating
 from rlcore.reports.evaluation_report import findings, write_comparison_report, write_evaluation_report
 from rlcore.reports.robustness import measures_table
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.hand_over import code_of
+from rlcore.runs.output import open_output, require_room
 from rlcore.runs.survey import Hashes, changed_files, listed, survey
-from rlcore.support.files import dated_name, write_json
+from rlcore.support.files import dated_name
 from rlcore.tracking.results import new_key, publish
 
 MAX_POLICIES = 20
@@ -49,11 +50,8 @@ def evaluate(
     episodes, bound, fail_if, search, require_success, seed, at, episode_seed, points, point_episodes, beyond and
     videos. With `saved_code`, the run folder's own copy of its code is the simulator.
     """
-    if saved_code:
-        if not isinstance(config, str | Path):
-            raise InputError("saved_code needs a run folder in place of a config.")
-        with code_of(RunFolder(config), saved=True):
-            return evaluate(config, policy, out, overrides, track=track, **options)
+    if saved_code and not isinstance(config, str | Path):
+        raise InputError("saved_code needs a run folder in place of a config.")
     options |= {"fail_if": [options["fail_if"]]} if isinstance(options.get("fail_if"), str) else {}
     at = [given] if isinstance(given := options.get("at") or [], Mapping | str) else given
     options["at"] = [parse_values(each) if isinstance(each, str) else each for each in at]
@@ -61,14 +59,20 @@ def evaluate(
         request = Request(**{"points": 0} | options if options.get("search") else options)
     except TypeError as error:
         raise InputError(f"rlcore.evaluate: {str(error).partition(' ')[2]}.") from None
-    if policy is None:
-        if overrides or not isinstance(config, str | Path):
-            raise InputError("Without a policy, give a run folder, and no overrides.")
-        return evaluate_run(config, request, out, track)
-    if out is None:
-        raise InputError("Give `out`, the folder for the results.")
-    policies = list(policy) if isinstance(policy, list | tuple) else [policy]
-    return evaluate_policies(Bench.of(config, overrides, request), policies, Path(out), tags={} if track else None)  # type: ignore[arg-type]
+    named = config if isinstance(config, str | Path) else None
+    with (
+        gating(named if policy is None else None, request, out, track),
+        code_of(RunFolder(named), saved=True) if named and saved_code else nullcontext(),
+    ):
+        if policy is None:
+            if overrides or not named:
+                raise InputError("Without a policy, give a run folder, and no overrides.")
+            return evaluate_run(named, request, out, track)
+        if out is None:
+            raise InputError("Give `out`, the folder for the results.")
+        policies = list(policy) if isinstance(policy, list | tuple) else [policy]
+        bench = Bench.of(config, overrides, request)
+        return evaluate_policies(bench, policies, Path(out), tags={} if track else None)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -120,8 +124,8 @@ def assess_one(bench: Bench, policy: PolicySource, out: Path) -> Assessment:
 def require_loadable(bench: Bench, policies: Sequence[PolicySource], out: Path | None) -> None:
     if not 0 < len(policies) <= MAX_POLICIES:
         raise InputError(f"--policy: give from 1 to {MAX_POLICIES}, not {len(policies)}.")
-    if out and not has_room_for_a_report(out.expanduser()):
-        raise InputError(f"{out} holds other work, whose report.html would be overwritten. Choose another --out.")
+    if out:
+        require_room(out.expanduser(), "evaluation", "report.html")
     spaces = resolve(bench.config)[1]
     for policy in policies:
         load_actor(policy, bench.config, spaces)
@@ -139,13 +143,23 @@ def evaluate_policies(
     require_loadable(bench, policies, out := out.expanduser())
     stems = [re.sub(r"\W+", "-", Path(policy_name(policy)).name).strip("-")[:60] for policy in policies]
     places = [out] if len(policies) == 1 else [out / f"{number}-{stem}" for number, stem in enumerate(stems, 1)]
+    for place in places:
+        require_room(place, "evaluation", "report.html")
+    if len(policies) > 1:
+        open_output(out, "evaluation")
     assessments = [assess(bench, policy, place) for policy, place in zip(policies, places, strict=True)]
+    if any(each.reports_success for each in assessments):
+        # The environment may report success only when it is true. A policy that never saw it has then always failed.
+        env = bench.config.env.with_derived(success=bench.config.env.success or "last")
+        flagged = replace(bench, config=bench.config.with_derived(env=env))
+        judged = zip(assessments, policies, places, strict=True)
+        assessments = [x if x.reports_success else assess(flagged, policy, place) for x, policy, place in judged]
     results, tracked = assessments[0].results, {}
     if len(policies) > 1:
         each = [x.results | {"subfolder": place.name} for x, place in zip(assessments, places, strict=True)]
         results = {"policies": each, "differences": differences(assessments)}
         results |= {"passed": all(x["passed"] for x in each)} if "passed" in each[0] else {}
-        write_json(out / "evaluation.json", results)
+        write_evaluation(out, results, {})
         write_comparison_report(results, out, f"Policies on {bench.config.name}")
     for assessment, place in zip(assessments, places, strict=True) if tags is not None else ():
         tracked = _track(bench, assessment.results, place, tags or {}, out)

@@ -7,9 +7,9 @@ from typing import Any
 
 from rlcore.checks.check import resolve
 from rlcore.errors import InputError, RunError
-from rlcore.evaluation.assessment import follow
+from rlcore.evaluation.assessment import follow, is_current
 from rlcore.evaluation.request import Request
-from rlcore.evaluation.robustness import Evaluator
+from rlcore.evaluation.robustness import NO_SUCCESS, Evaluator
 from rlcore.evaluation.video import prepare_rendering
 from rlcore.foreign.loading import load_actor
 from rlcore.runs.folder import RunFolder
@@ -28,6 +28,8 @@ def promote_run(run: str | Path, promote: str, request: Request, results: dict[s
     alias, folder = Alias.parse(promote), RunFolder(run)
     if not results["passed"]:
         return {"moved": False, "verdict": f"{promote} stays, since the policy did not pass."}
+    if not is_current(folder, results):
+        raise RunError(f"{promote} stays, since the run has trained on or changed since its gate.")
     ours = results["failure_rate"]["failures"], results["rows"][0]["mean"]
     if holder := alias.holder():
         with tempfile.TemporaryDirectory() as scratch:
@@ -35,7 +37,8 @@ def promote_run(run: str | Path, promote: str, request: Request, results: dict[s
             if theirs.exists and theirs.journal.policy_checksum() == folder.journal.policy_checksum():
                 return {"moved": False, "version": holder, "verdict": f"{promote} already names this policy."}
             try:
-                failures, mean = _scores(theirs, folder, replace(request, episodes=results["failure_rate"]["episodes"]))
+                same = replace(request, episodes=results["failure_rate"]["episodes"])
+                failures, mean = _scores(theirs, folder, same, NO_SUCCESS in results["failure_rate"]["criterion"])
             except InputError as error:
                 raise InputError(f"{promote} stays, since its version {holder} cannot be compared. {error}") from error
         if ours[0] > failures or ours[1] < mean:
@@ -50,10 +53,11 @@ def promote_run(run: str | Path, promote: str, request: Request, results: dict[s
     return {"moved": True, "version": version, "verdict": f"{promote} now names this policy, as version {version}."}
 
 
-def _scores(policy: RunFolder, run: RunFolder, request: Request) -> tuple[int, float]:
+def _scores(policy: RunFolder, run: RunFolder, request: Request, reports_success: bool) -> tuple[int, float]:
     assert request.episodes
     with Evaluator.of_run(run, prepare_rendering() if request.videos else {}, request.bound) as evaluator:
         follow(evaluator, request)
+        evaluator.reports_success |= reports_success
         evaluator.actor = load_actor(policy.path, evaluator.config, resolve(evaluator.config)[1])
         episodes = evaluator.play(evaluator.target_values(request.episodes), evaluator.seeds(request.episodes))
         failed = evaluator.failed(episodes)

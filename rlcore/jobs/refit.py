@@ -14,14 +14,16 @@ from rlcore.config import RunConfig, load_config
 from rlcore.errors import InputError
 from rlcore.evaluation import statistics
 from rlcore.evaluation.robustness import Evaluator
+from rlcore.fitting.cautions import reasons_to_distrust
 from rlcore.fitting.fit import checksum, require_logs_section
 from rlcore.fitting.mjcf import model_file
 from rlcore.foreign.loading import load_actor
-from rlcore.jobs.fit_folder import read_fit
 from rlcore.logs.files import SUFFIXES, logs_in
 from rlcore.policy import trained_learner
 from rlcore.runs.folder import RunFolder
-from rlcore.support.files import make_folder, write_json
+from rlcore.runs.manifests import read_manifest
+from rlcore.runs.output import open_output
+from rlcore.support.files import write_json
 from rlcore.support.folder_lock import locked
 
 LEAST_EPISODES = 256
@@ -73,23 +75,27 @@ def refit(
         if policy and str(policy) != state["first_policy"]:
             state |= {"first_policy": str(policy), "policy": str(policy), "round": None}
         assert config.logs
-        inputs = [config.given(), config.logs.model_dump(), sorted(map(checksum, files))]
+        inputs = [config.given(), config.logs.model_dump(exclude_defaults=True), sorted(map(checksum, files))]
         key = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:10]
         if not files or (key, bound) == (state["round"], state["bound"]):
             return state | {"outcome": "unchanged" if files else "no logs"}
         fitted = out / f"fit-{key}"
-        if not read_fit(fitted):
+        if not read_manifest(fitted, "fit"):
             steps.fit(config, files, fitted)
         state |= {"round": key, "bound": bound, "fit": str(fitted), "logs": [path.name for path in files]}
-        state |= _renewed_policy(state["policy"], fitted / "config.yaml", out, key, steps, bound)
+        state["unsound"] = reasons_to_distrust(read_manifest(fitted, "fit"))
+        if state["unsound"]:  # what a policy does on such a simulator says nothing of the real machine
+            state |= {"outcome": "unsound fit", "scores": {}}
+        else:
+            state |= _renewed_policy(state["policy"], fitted / "config.yaml", out, key, steps, bound)
         state["history"].append({key: value for key, value in state.items() if key not in ("history", "format")})
-        write_json(out / "refit.json", state)
+        write_json(out / "refit.json", state, is_state=True)
         return state
 
 
 @contextmanager
 def _state(out: Path) -> Iterator[dict[str, Any]]:
-    make_folder(out)
+    open_output(out, "refit")
     with locked(out):
         path = out / "refit.json"
         blank: dict[str, Any] = {
@@ -166,7 +172,8 @@ def track_round(config: RunConfig, state: dict[str, Any], out: Path, tags: dict[
         f"round {len(state['history'])}: {state['outcome']}",
         parameters={key: state[key] for key in ("outcome", "logs", "fit", "policy", "bound")},
         metrics={f"{whose}/{name}": x for whose, by in state["scores"].items() for name, x in (by or {}).items()},
-        tags=tags,
+        status="FAILED" if state["unsound"] else "FINISHED",
+        tags=tags | ({"rlcore.verdict": " ".join(state["unsound"])} if state["unsound"] else {}),
         folder=out,
         artifacts=("refit.json",),
     )

@@ -10,10 +10,12 @@ from rlcore.checks.reward_validation import validate_reward, write_validation
 from rlcore.config import Overrides, RunConfig, flatten_keys, load_config, parse_overrides
 from rlcore.errors import InputError
 from rlcore.evaluation.transitions import record_transitions
+from rlcore.reports.withdrawal import withdraw_pass
 from rlcore.rewards.files import read_net
 from rlcore.rewards.fit import fit_ensemble
 from rlcore.rewards.nets import Inputs
-from rlcore.support.files import make_folder
+from rlcore.runs.output import open_output, require_room
+from rlcore.support.files import require_new
 from rlcore.support.seeds import stage_rng
 from rlcore.support.threads import limited_threads
 from rlcore.tracking.results import publish
@@ -44,8 +46,11 @@ def validation_folders(configs: Sequence[RunConfig], out: Path) -> list[Path]:
 
 def validate_and_track(config: RunConfig, folder: Path, tags: Mapping[str, str]) -> dict[str, Any]:
     assert config.reward
+    withdraw_pass(folder)
+    require_room(folder, "validation")
     with limited_threads(config.threads):
         result = validate_reward(resolve(config)[0])
+    open_output(folder, "validation")
     write_validation(result, folder)
     tracked = publish(
         f"{config.name} reward nets",
@@ -68,7 +73,7 @@ def validate_and_track(config: RunConfig, folder: Path, tags: Mapping[str, str])
 
 def fit(config: RunConfig, out: Path, *, episodes: int, members: int, updates: int, policy: Path | None) -> float:
     """Write an ensemble fitted to the environment's reward; returns its RMS error on new episodes."""
-    _require_free(out)
+    require_new(out)
     config, rng = resolve(config)[0], stage_rng(config.seed, "fit")
     with limited_threads(config.threads):
         sets = [record_transitions(config, count, rng, policy) for count in (episodes, max(episodes // 10, 1))]
@@ -80,12 +85,4 @@ def fit(config: RunConfig, out: Path, *, episodes: int, members: int, updates: i
 
 
 def convert(source: Path, out: Path) -> None:
-    saved = read_net(source)
-    _require_free(out)
-    saved.write(out)
-
-
-def _require_free(out: Path) -> None:
-    if out.exists():
-        raise InputError(f"{out} already exists. Choose another --out.")
-    make_folder(out.parent)
+    read_net(source).write(out)

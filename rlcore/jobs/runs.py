@@ -4,6 +4,8 @@ import json
 import logging
 import os
 import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +14,14 @@ from rlcore.errors import InputError
 from rlcore.evaluation.assessment import assess
 from rlcore.evaluation.request import Request
 from rlcore.reports.evaluation_report import write_evaluation_report
-from rlcore.reports.page import is_our_page
 from rlcore.reports.report import write_report
+from rlcore.reports.withdrawal import withdraw_pass
+from rlcore.runs.adoption import adopt
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.hand_over import change_of_code, code_of
+from rlcore.runs.output import require_room
 from rlcore.runs.survey import listed
+from rlcore.support.written import require_replaceable
 from rlcore.tracking.results import add_artifacts, is_from_another_store
 from rlcore.training.loop import track_finished
 
@@ -32,11 +37,14 @@ def evaluate_run(run: str | Path, request: Request, out: str | Path | None, trac
 
 def _evaluate(folder: RunFolder, request: Request, out: str | Path | None, track: bool) -> dict[str, Any]:
     own, changed = folder.path / "evaluation", change_of_code(folder, folder.read_config()).files
-    below = "search" if request.search else "at" if request.at else "" if request.points else "target"
-    place = Path(out).expanduser() if out else own / ("changed-code" if changed else "") / below
+    place = Path(out).expanduser() if out else own / ("changed-code" if changed else "") / _subfolder(request)
     if changed and place.resolve() in (own / x for x in ("", "search", "at", "target")):
         raise InputError(f"{listed(changed)} changed, and {place} is for the run's own code. Choose another --out.")
-    has_room, report = has_room_for_a_report(place), None
+    adopt(folder.path)
+    if place == own:
+        require_replaceable(folder.path / "report.html")
+    else:
+        require_room(place, "evaluation", "report.html")
     assessment = assess(folder, request, place, changed)
     if changed:
         log.warning(
@@ -48,22 +56,38 @@ def _evaluate(folder: RunFolder, request: Request, out: str | Path | None, track
         track_finished(folder)
     if place == own:
         report = refresh_report(folder) if track else write_report(folder)
-    elif has_room:
+    else:
         config, retrain = folder.read_config(), _retraining(folder, place) if request.search else None
         report = write_evaluation_report(assessment, config, place, f"Evaluation of {folder.path.name}", retrain)
         assessment.results["retrain"] = retrain
     if track and not out and place != own:
         add_artifacts(folder, ["evaluation"])
-    return assessment.results | {"folder": str(place), "report": report and str(report)}
+    return assessment.results | {"folder": str(place), "report": str(report)}
 
 
-def has_room_for_a_report(place: Path) -> bool:
-    """Any report.html there is an earlier evaluation's."""
-    others = ("run.json", "fit.json", "study.json")
-    is_ours = not (page := place / "report.html").exists() or (
-        (place / "evaluation.json").exists() and is_our_page(page)
-    )
-    return is_ours and not any((place / name).exists() for name in others)
+def _subfolder(request: Request) -> str:
+    return "search" if request.search else "at" if request.at else "" if request.points else "target"
+
+
+@contextmanager
+def gating(run: str | Path | None, request: Request, out: str | Path | None, track: bool = True) -> Iterator[None]:
+    """Withdraw any earlier pass from where a gate will write, so that no error or kill leaves that standing.
+
+    Enter this before anything that can fail. `run` is None if the policy is not the run's own.
+    """
+    if request.require_success is None:
+        yield
+        return
+    folder = RunFolder(run) if run and not out else None
+    own = [folder.path / "evaluation" / x / _subfolder(request) for x in ("", "changed-code")] if folder else []
+    for place in [Path(out).expanduser()] if out else own:
+        withdraw_pass(place)
+    try:
+        yield
+    except Exception:
+        if folder and track and any(place.exists() for place in own):
+            add_artifacts(folder, ["evaluation"])
+        raise
 
 
 def _retraining(folder: RunFolder, place: Path) -> str | None:

@@ -50,6 +50,10 @@ def findings(results: Mapping[str, Any]) -> list[str]:
             f"{rate['criterion']}. "
             f"With 95% confidence, its failure rate there is at most {_percent(rate['upper'])}."
         )
+        sentences += [
+            f"{metric} was missing or not a number in {count:,} of the episodes, which count as failures."
+            for metric, count in rate.get("unmeasured", {}).items()
+        ]
     if "passed" in results:
         shows = "shows" if results["passed"] else "does not show"
         sentences.append(f"That {shows} the required success rate of {results['require_success'] * 100:g}%.")

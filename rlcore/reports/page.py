@@ -1,8 +1,8 @@
 """One self-contained HTML page: a verdict, then sections. All text is escaped."""
 
 import base64
+import logging
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +10,9 @@ from typing import Any
 
 import jinja2
 
-from rlcore.support.files import write_atomically
+from rlcore.support.files import picture_name, write_atomically
 from rlcore.support.home import redact
+from rlcore.support.written import is_replaceable, remove_written
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,6 @@ def cell_text(value: Any) -> str:
     return f"{value:,.0f}" if isinstance(value, int | float) else str(value)
 
 
-def is_our_page(path: Path) -> bool:
-    with path.open("rb") as file:
-        return " · rlcore</title>".encode() in file.read(4096)
-
-
 def write_page(
     folder: Path, title: str, verdict: Sequence[str], good: bool | None, sections: Sequence[Section]
 ) -> Path:
@@ -47,10 +43,13 @@ def write_page(
     templates.filters |= {"cell": cell_text, "base64": lambda image: base64.b64encode(image).decode()}
     tone = {True: "good", False: "bad", None: ""}[good]
     page = templates.get_template("page.html").render(title=title, verdict=verdict, tone=tone, sections=sections)
-    (folder / "plots").mkdir(exist_ok=True)
-    for section in sections:
-        if section.image:
-            name = re.sub(r"[^\w-]", "-", section.heading.lower())[:100]  # it may hold a user's name
-            write_atomically(folder / "plots" / f"{name}.png", section.image, durable=False)
+    pictures = {folder / picture_name(section.heading): section.image for section in sections if section.image}
     write_atomically(folder / "report.html", redact(page), durable=False)
+    for stale in set(folder.glob("plots/*.png")) - pictures.keys():
+        remove_written(stale)
+    for path, image in pictures.items():
+        if is_replaceable(path):
+            write_atomically(path, image, durable=False)
+        else:
+            logging.getLogger("rlcore").warning("%s is yours, so the new picture is only in report.html.", path)
     return folder / "report.html"

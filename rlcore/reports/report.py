@@ -16,6 +16,7 @@ from rlcore.reports.metrics import MOST_PLOTTED, Estimate, estimate_in, estimate
 from rlcore.reports.page import Section, write_page
 from rlcore.reports.provenance import change_section, code_section
 from rlcore.reports.robustness import robustness_sections
+from rlcore.runs.adoption import adopt
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.journal import Record
 from rlcore.runs.labels import Labels
@@ -25,19 +26,13 @@ from rlcore.support.yaml_file import dump_yaml
 MAX_ROWS = 200
 
 
-def withdraw_report(folder: RunFolder) -> None:
-    """Once a run trains on, its report is about a policy that it may no longer have."""
-    if (folder.path / "report.html").exists():
-        verdict = "This run has trained on since its last report.", "`rlcore report` on its folder writes a new one."
-        write_page(folder.path, folder.path.name, verdict, None, [])
-
-
 def write_report(folder: RunFolder) -> Path:
     from rlcore.reports.plots import training as plots
 
     config, history, summary = folder.read_config(), folder.journal.history(), folder.read_summary()
     if not history:
         raise InputError(f"{folder.path} has not finished an iteration yet. Train it with `rlcore resume`.")
+    adopt(folder.path)
     unfinished = f"This run is not finished: it has done {len(history)} iterations. {summary.get('error') or ''}"
     verdict = [summary.get("verdict", unfinished), *summary.get("diagnosis", ())]
     curriculum = folder.curriculum(config)

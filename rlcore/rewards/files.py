@@ -11,7 +11,8 @@ from rlcore.envs.spaces import choices, space_from_json
 from rlcore.errors import InputError, describe
 from rlcore.rewards.imitation_file import read_imitation
 from rlcore.rewards.nets import RewardNet, build_net
-from rlcore.support.tensor_file import read_tensors, write_tensors
+from rlcore.support.files import write_new
+from rlcore.support.tensor_file import read_tensors, tensor_bytes
 
 FORMAT = 1
 MAX_BYTES = 2**30
@@ -40,7 +41,7 @@ class SavedNet:
 
     def write(self, path: Path) -> None:
         arrays = {name: tensor.numpy() for name, tensor in self.net.state_dict().items()}
-        write_tensors(path, arrays, self.description | {"reward_net_format": FORMAT})
+        write_new(path, tensor_bytes(arrays, self.description | {"reward_net_format": FORMAT}))
 
 
 def _layout(space: gymnasium.Space) -> Any:

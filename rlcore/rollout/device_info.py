@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlcore.envs.info import LARGEST
-from rlcore.rollout.info_tally import BLANK, COUNT, HIGHEST, LAST, SUM, InfoTally
+from rlcore.envs.info import ABSENT, LARGEST
+from rlcore.rollout.info_tally import ANY_NAN, BLANK, COUNT, HIGHEST, LAST, LAST_NAN, SUM, InfoTally
 
 
 class DeviceInfo:
@@ -24,9 +24,12 @@ class DeviceInfo:
             self._totals, self._log = (
                 torch.cat([x, self._blank.expand(*x.shape[:-2], new, -1)], dim=-2) for x in (self._totals, self._log)
             )
-        totals, absent = self._totals, torch.full_like(ended, torch.nan, dtype=torch.float64)
-        values = torch.stack([info.get(name, absent) for name in names], dim=1).clamp(-LARGEST, LARGEST)
-        present = ~values.isnan()
+        totals, absent = self._totals, torch.full_like(ended, ABSENT, dtype=torch.float64)
+        given = torch.stack([info.get(name, absent) for name in names], dim=1)
+        values, is_nan = given.clamp(-LARGEST, LARGEST), given.isnan()
+        present = (given != ABSENT) & ~is_nan
+        totals[..., ANY_NAN].masked_fill_(is_nan, 1)
+        totals[..., LAST_NAN].masked_fill_(is_nan, 1).masked_fill_(present, 0)
         totals[..., SUM] += values.masked_fill(~present, 0)
         totals[..., COUNT] += present
         totals[..., HIGHEST] = torch.maximum(totals[..., HIGHEST], values.masked_fill(~present, -torch.inf))

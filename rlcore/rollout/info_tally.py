@@ -10,13 +10,13 @@ from typing import Self
 
 import numpy as np
 
-from rlcore.envs.info import LARGEST, Info
+from rlcore.envs.info import ABSENT, LARGEST, Info
 from rlcore.support.jit import kernel
 
 MAX_METRICS = 32
 STATISTICS = ("mean", "max", "last")
-SUM, COUNT, HIGHEST, LAST = range(4)
-BLANK = (0.0, 0.0, -math.inf, 0.0)
+SUM, COUNT, HIGHEST, LAST, ANY_NAN, LAST_NAN = range(6)
+BLANK = (0.0, 0.0, -math.inf, 0.0, 0.0, 0.0)
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -37,7 +37,12 @@ def _warn_of_too_many() -> None:
 def add_step(running: np.ndarray, values: np.ndarray, places: np.ndarray, totals: np.ndarray) -> None:
     for row in range(len(running)):
         for column, place in enumerate(places):
-            if running[row] and place >= 0 and not math.isnan(values[row, column]):
+            if not running[row] or place < 0 or values[row, column] == ABSENT:
+                continue
+            if math.isnan(values[row, column]):
+                totals[row, place, ANY_NAN] = totals[row, place, LAST_NAN] = 1
+            else:
+                totals[row, place, LAST_NAN] = 0
                 value = min(max(values[row, column], -LARGEST), LARGEST)
                 totals[row, place, SUM] += value
                 totals[row, place, COUNT] += 1
@@ -90,15 +95,18 @@ class InfoTally:
         twin.totals, twin._finished = self.totals.copy(), []
         return twin
 
-    def columns(self, numbers: np.ndarray) -> dict[str, np.ndarray]:
-        """`info/NAME/mean` and so on, for the episodes of these rising numbers. NaN where one never had the name."""
+    def columns(self, numbers: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """Return `Episodes.info` and `Episodes.unreadable` for the episodes of these rising numbers."""
         table = np.tile(BLANK, (len(numbers), len(self.names), 1))
         for ended, totals in self._finished:
             table[numbers.searchsorted(ended), : totals.shape[1]] = totals
         columns: dict[str, np.ndarray] = {}
+        unreadable: dict[str, np.ndarray] = {}
         for name in sorted(self.names):
-            total, count, highest, last = table[:, self.names.index(name)].T
+            total, count, highest, last, any_nan, last_nan = table[:, self.names.index(name)].T
             figures = np.where(count > 0, [total / np.maximum(count, 1), highest, last], math.nan)
             if count.any():
-                columns |= {f"info/{name}/{statistic}": x for statistic, x in zip(STATISTICS, figures, strict=True)}
-        return columns
+                keys = [f"info/{name}/{statistic}" for statistic in STATISTICS]
+                columns |= zip(keys, figures, strict=True)
+                unreadable |= zip(keys, (any_nan > 0, any_nan > 0, last_nan > 0), strict=True)
+        return columns, unreadable

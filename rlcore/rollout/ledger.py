@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -38,13 +38,15 @@ class Episodes:
     """1 where an episode was cut short because its simulation blew up."""
     info: dict[str, np.ndarray] = field(default_factory=dict)
     """The user's metrics, as `info/NAME/mean` and so on. NaN where an episode never had that name."""
+    unreadable: dict[str, np.ndarray] = field(default_factory=dict)
+    """For each of those, True where the figure leaves out a step at which the environment gave NaN."""
 
     def __len__(self) -> int:
         return len(self.returns)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """All but `info`."""
-        return {name: value for name, value in vars(self).items() if name != "info"}
+        """All but the user's metrics."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
     def info_means(self) -> dict[str, float]:
         return {name: float(np.nanmean(values)) for name, values in self.info.items()}
@@ -159,6 +161,6 @@ class Ledger:
         """In the order in which they began."""
         table = np.concatenate([np.zeros((0, FIGURES + self.contexts.shape[1])), *self.finished])
         table = table[table[:, 0].argsort()]
+        info, unreadable = self.info.columns(table[:, 0])
         episodes = Episodes(table[:, FIGURES:].copy(), *table[:, 1:FIGURES].T.copy())
-        episodes.info.update(self.info.columns(table[:, 0]))
-        return episodes
+        return replace(episodes, info=info, unreadable=unreadable)

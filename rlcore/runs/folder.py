@@ -1,7 +1,6 @@
 """The run folder, which is the truth about a run. docs/run-folder.md describes the format."""
 
 import json
-import shutil
 import time
 import uuid
 from collections.abc import Iterator, Mapping
@@ -20,24 +19,27 @@ from rlcore.envs.spaces import ZeroCentredBox, space_from_json, space_to_json
 from rlcore.errors import InputError
 from rlcore.learners import Learner
 from rlcore.rollout.observer import Observer, Spaces
+from rlcore.runs.adoption import adopt
 from rlcore.runs.code import CodeRecord
 from rlcore.runs.journal import Journal, Position, without_episodes
-from rlcore.runs.stored_config import aligned, from_format_1
+from rlcore.runs.manifests import kind_of
+from rlcore.runs.output import require_room
+from rlcore.runs.stored_config import FORMAT, aligned, upgraded
 from rlcore.runs.survey import Survey
-from rlcore.support.files import write_atomically, write_json
+from rlcore.support.files import write_atomically, write_json, write_new
 from rlcore.support.folder_lock import is_locked, locked
 from rlcore.support.own_modules import prefer_if_importable
 from rlcore.support.seeds import stage_rng
 from rlcore.support.settings import Fixed, Initial
 from rlcore.support.tensor_file import Arrays, DamagedFileError, read_tensors
+from rlcore.support.written import begin_record, is_written, remove_written
 from rlcore.support.yaml_file import Document, dump_yaml, read_yaml
 
-FORMAT = 2
-OWN_NAMES = (
-    *("run.json", "config.yaml", "history.jsonl", "summary.json", "metrics.csv", "optimizer.csv", "attempts.csv"),
-    *("report.html", "policy.safetensors", "critic.safetensors"),
+_OWN_NAMES = (
+    *("config.yaml", "history.jsonl", "summary.json"),
     *("checkpoints", "best", "attempts", "reward-validation", "evaluation", "plots"),
 )
+"""What a run writes besides the files of its `Kind`."""
 
 saved_code_in_use: dict[Path, tuple[Path, dict[str, str]]] = {}
 """For each run that uses its own copy of its code: where that is, and the copies of the files that arguments name."""
@@ -61,7 +63,8 @@ class RunFolder:
             raise InputError(
                 f"{self.path} already holds a run. Continue it with `rlcore resume`, or choose another --out."
             )
-        for name in OWN_NAMES:
+        require_room(self.path, "run")
+        for name in _OWN_NAMES:
             if (self.path / name).exists():
                 raise InputError(f"{self.path} has a {name} that a run would overwrite. Choose another --out.")
 
@@ -81,15 +84,12 @@ class RunFolder:
             "config": config.data(),
         }
         try:
-            is_new = not self.path.exists()
-            self.path.mkdir(parents=True, exist_ok=True)
-            with locked(self.path), self._whole_or_not_at_all(is_new):
+            begin_record(self.path)
+            with locked(self.path), self._whole_or_not_at_all():
                 self.refuse_if_taken()
                 for path, content in inputs.items():
-                    if path.exists() and path.read_bytes() != content:
-                        raise InputError(f"A run would overwrite {path}. Choose another --out.")
-                    path.parent.mkdir(exist_ok=True)
-                    write_atomically(path, content)
+                    if not (path.is_file() and path.read_bytes() == content):  # it may be the very file named
+                        write_atomically(path, content)
                 self.code.record(code, config.folder, 0)
                 write_json(self.path / "run.json", manifest)
                 self.write_config(config)
@@ -97,16 +97,12 @@ class RunFolder:
             raise InputError(f"Cannot write to {self.path} ({error.strerror}). Choose another --out.") from error
 
     @contextmanager
-    def _whole_or_not_at_all(self, is_new: bool) -> Iterator[None]:
-        was_empty = {path.name for path in self.path.iterdir()} <= {".lock"}
+    def _whole_or_not_at_all(self) -> Iterator[None]:
         try:
             yield
         except BaseException:
-            if was_empty and not self.exists:
-                shutil.rmtree(self.path / "inputs", ignore_errors=True)
-                (self.path / ".lock").unlink(missing_ok=True)
-                if is_new:
-                    shutil.rmtree(self.path, ignore_errors=True)
+            if not (self.path / "run.json").exists() and not kind_of(self.path):
+                remove_written(self.path)
             raise
 
     @cached_property
@@ -127,6 +123,7 @@ class RunFolder:
     def writing(self) -> Iterator[None]:
         """Be the folder's only writer."""
         _ = self.manifest  # refuses a folder that holds no run
+        adopt(self.path)
         with locked(self.path):
             yield
 
@@ -149,8 +146,7 @@ class RunFolder:
         return config.with_parameters(aligned(config.parameters, first["parameters"]))
 
     def _build(self, document: Document, folder: str | None, changes: Mapping[str, Any]) -> RunConfig:
-        if self.manifest["format"] == 1:
-            document = replace(document, data=from_format_1(document.data))
+        document = replace(document, data=upgraded(document.data, self.manifest["format"]))
         return build_config(document, folder, changes, self.target_samples)
 
     @cached_property
@@ -175,7 +171,18 @@ class RunFolder:
         return changed
 
     def write_config(self, config: RunConfig) -> None:
-        write_atomically(self.path / "config.yaml", dump_yaml(config.data()))
+        """A file that the user has edited stays as it is, unless `config` differs from it."""
+        path = self.path / "config.yaml"
+        if not path.exists() or is_written(path) or self.read_config().data() != config.data():
+            write_atomically(path, dump_yaml(config.data()), is_state=True)
+
+    def write_export(self, path: Path, content: bytes | str) -> None:
+        """An export in its default place is part of the run, and goes with it. Any other is the user's."""
+        if (place := path.resolve()) in (self.path / name for name in ("policy.onnx", "c/policy.c", "c/policy.h")):
+            adopt(self.path)
+            write_atomically(place, content)
+        else:
+            write_new(path, content)
 
     def observer(self, config: RunConfig) -> Observer:
         observation, action = (space_from_json(self.manifest[key]) for key in ("observation_space", "action_space"))

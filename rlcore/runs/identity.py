@@ -56,16 +56,16 @@ def claim_identity(folder: RunFolder) -> None:
     """A moved run keeps its id, and so its MLflow run. A copy gets a new one, since the two will diverge."""
     if is_unclaimed_copy(folder):
         own = {key: value for key, value in folder.read_summary().items() if not key.startswith("mlflow_")}
-        write_json(folder.path / "summary.json", own)
+        write_json(folder.path / "summary.json", own, is_state=True)
         renew_id(folder)
     elif not _place(folder).items() <= folder.manifest.items():
         folder.manifest.update(_place(folder))
-        write_json(folder.path / "run.json", folder.manifest)
+        write_json(folder.path / "run.json", folder.manifest, is_state=True)
 
 
 def renew_id(folder: RunFolder) -> None:
     renewed = {"id": uuid.uuid4().hex, **_place(folder)}
-    write_json(folder.path / "run.json", folder.manifest | renewed)
+    write_json(folder.path / "run.json", folder.manifest | renewed, is_state=True)
     folder.manifest.update(renewed)
 
 

@@ -2,14 +2,13 @@
 
 import hashlib
 import json
-import os
-import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rlcore.support.files import write_atomically, write_json
+from rlcore.support.files import append, write_atomically, write_json
 from rlcore.support.tensor_file import Arrays, DamagedFileError, read_tensors, write_tensors
+from rlcore.support.written import remove_written, require_replaceable
 
 KEPT_CHECKPOINTS = 2
 EPISODES = "episodes_under_way"
@@ -78,7 +77,8 @@ class Journal:
     def choose(self, iteration: int | None) -> None:
         """Make that iteration's policy the run's, until it trains on. None stands for the newest."""
         if iteration is None:
-            self._choice.unlink(missing_ok=True)
+            require_replaceable(self._choice)
+            remove_written(self._choice)
         else:
             write_json(self._choice, {"iteration": iteration, "newest": self.checksum()})
 
@@ -125,19 +125,18 @@ class Journal:
         return self._history_file.read_bytes().splitlines() if self._history_file.exists() else []
 
     def discard_uncommitted(self, history: list[Record]) -> None:
-        write_atomically(self._history_file, "".join(json.dumps(record) + "\n" for record in history))
-        shutil.rmtree(self.attempts, ignore_errors=True)
-        self.attempts.mkdir()
+        write_atomically(self._history_file, history_text(history), is_state=True)
+        remove_written(self.attempts)
 
     def commit(self, learner: Arrays, position: Position, record: Record) -> Path:
         """The checkpoint's rename is the commit; a history line without one is discarded on resume."""
-        with self._history_file.open("a") as file:
-            file.write(json.dumps(record) + "\n")
-            file.flush()
-            os.fsync(file.fileno())
+        append(self._history_file, history_text([record]))
         path = self._checkpoints / f"{position.iterations:06d}.safetensors"
-        path.parent.mkdir(exist_ok=True)
         write_tensors(path, learner, vars(position))  # asdict would copy every number of the curriculum
         for stale in [*self.checkpoints()[:-KEPT_CHECKPOINTS], *self.attempts.glob("*")]:
-            stale.unlink()
+            remove_written(stale)
         return path
+
+
+def history_text(history: list[Record]) -> str:
+    return "".join(json.dumps(record) + "\n" for record in history)

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
@@ -49,10 +48,8 @@ class Labels:
         """A note replaces the earlier one."""
         if self.note is not None or self.tags:
             earlier = self.read(folder)
-            if (folder / FILE).exists() and not is_our_labels(folder / FILE):
-                raise InputError(f"{folder / FILE} holds something else, which a note or a tag would overwrite.")
             note = earlier.note if self.note is None else self.note
-            write_json(folder / FILE, asdict(Labels(note, earlier.tags | self.tags)))
+            write_json(folder / FILE, asdict(Labels(note, earlier.tags | self.tags)), is_state=True)
 
     def for_mlflow(self) -> dict[str, str]:
         return self.tags | ({} if self.note is None else {"mlflow.note.content": self.note})
@@ -62,12 +59,6 @@ class Labels:
 
     def lines(self) -> list[str]:
         return [text for text in (self.note, ", ".join(self.tag_texts())) if text]
-
-
-def is_our_labels(path: Path) -> bool:
-    with suppress(ValueError, AttributeError):
-        return bool(json.loads(path.read_bytes()).keys() <= {"note", "tags"})
-    return False
 
 
 def own_tags(tags: Mapping[str, str] | None) -> dict[str, str]:

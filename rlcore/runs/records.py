@@ -13,7 +13,7 @@ from rlcore.config import RunConfig
 from rlcore.contexts.screening import MANY
 from rlcore.curricula import Update
 from rlcore.runs.journal import Position, Record
-from rlcore.support.files import csv_text, write_csv
+from rlcore.support.files import append, csv_text, write_csv
 
 OPTIMIZER_COLUMNS = (
     "iteration",
@@ -118,6 +118,14 @@ def table_rows(record: Record) -> dict[str, list[dict[str, Any]]]:
     }
 
 
+def tables_of(history: Sequence[Record]) -> dict[str, list[dict[str, Any]]]:
+    tables: dict[str, list[dict[str, Any]]] = {}
+    for record in history:
+        for name, rows in table_rows(record).items():
+            tables.setdefault(name, []).extend(rows)
+    return tables
+
+
 class Tables:
     """The CSV files: written anew from `history`, which the caller extends, and then appended to."""
 
@@ -132,12 +140,8 @@ class Tables:
             self._rewrite()
             return
         for name, rows in tables.items():
-            with (self._folder / name).open("a", encoding="utf-8") as file:
-                file.write(csv_text([row.get(key) for key in self._headers[name]] for row in rows))
+            text = csv_text([row.get(key) for key in self._headers[name]] for row in rows)
+            append(self._folder / name, text, durable=False)
 
     def _rewrite(self) -> None:
-        tables: dict[str, list[dict[str, Any]]] = {}
-        for record in self._history:
-            for name, rows in table_rows(record).items():
-                tables.setdefault(name, []).extend(rows)
-        self._headers = {name: write_csv(self._folder / name, rows) for name, rows in tables.items()}
+        self._headers = {name: write_csv(self._folder / name, rows) for name, rows in tables_of(self._history).items()}

@@ -7,6 +7,10 @@ from rlcore.config import RunConfig, build_config
 from rlcore.support.settings import canonical
 from rlcore.support.yaml_file import Document
 
+FORMAT = 3
+"""The version of the run folders and studies that this release writes."""
+
+_ENV_IN_FORMAT_2: dict[str, Any] = {}
 _LEARNERS: dict[str, dict[str, Any]] = {
     "zero-order": {"normalise_epsilon": 1e-8},
     "ppo": {"normalise_epsilon": 1e-8, "history_differences": False, "activation": "tanh", "epochs": 10}
@@ -39,11 +43,20 @@ def aligned(data: Any, first: Any) -> Any:
     return first if isinstance(data, str) and data == first else data
 
 
-def from_format_1(data: Any) -> Any:
-    """Spell out the behaviour that format 1 took for granted, and that later runs do not have by default."""
+def upgraded(data: Any, version: int) -> Any:
+    """Return a config of that format version, with the behaviour that it took for granted spelled out."""
     if not isinstance(data, dict):
         return data
     data = copy.deepcopy(data)
+    if version <= 1:
+        _spell_out_format_1(data)
+    if version <= 2:
+        env = _section(data, "env", "id")
+        env |= _ENV_IN_FORMAT_2 | env
+    return data
+
+
+def _spell_out_format_1(data: dict[str, Any]) -> None:
     env, learner = _section(data, "env", "id"), _section(data, "learner", "kind")
     _section(data, "curriculum", "kind").setdefault("kind", "spdr")
     sections: list[tuple[dict[str, Any], dict[str, Any]]] = [
@@ -57,12 +70,13 @@ def from_format_1(data: Any) -> Any:
         sections.append((data["reward"], {"stepwise": True}))
     for section, defaults in sections:
         section |= defaults | section
-    return data
 
 
-def in_format_1(config: RunConfig) -> RunConfig:
-    """What the same file meant then, for further runs of a study that began then."""
-    return build_config(Document(from_format_1(config.given()), "config"), config.folder, {})
+def in_format(config: RunConfig, version: int) -> RunConfig:
+    """Return what the same file meant in that format version, for further runs of a study that began then."""
+    if version == FORMAT:
+        return config
+    return build_config(Document(upgraded(config.given(), version), "config"), config.folder, {})
 
 
 def _section(data: dict[str, Any], name: str, short_form: str) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import filecmp
 import itertools
-import json
 import logging
 import math
 import re
@@ -20,18 +19,20 @@ from rlcore.config import MAX_ITERATIONS, Overrides, RunConfig, load_config, par
 from rlcore.errors import InputError
 from rlcore.evaluation.episodes import comparable_bound
 from rlcore.runs.folder import RunFolder
-from rlcore.runs.stored_config import in_format_1
+from rlcore.runs.manifests import read_manifest
+from rlcore.runs.output import open_output
+from rlcore.runs.stored_config import FORMAT, in_format
 from rlcore.runs.survey import Hashes, changed_files, listed, survey
 from rlcore.studies.earlier_code import keep_current, warn_of
 from rlcore.studies.pruning import JOURNAL, Pruning
-from rlcore.support.files import make_folder, write_json
+from rlcore.support.files import write_json
 from rlcore.support.seeds import stage_rng
 from rlcore.support.settings import Operational, canonical
 from rlcore.support.tensor_file import Arrays, read_tensors
+from rlcore.support.written import require_replaceable
 from rlcore.support.yaml_file import parse_yaml
 
 MAX_RUNS = 2000
-FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -70,19 +71,15 @@ class Study:
 
     def open(self) -> tuple[str, list[Trial]]:
         """The study's id and trials. An `out` that holds a part of this same study is continued."""
-        began_in_format_1 = read_manifest(self.out).get("format") == 1
-
-        def as_begun(config: RunConfig) -> RunConfig:
-            return in_format_1(config) if began_in_format_1 else config
-
+        version = read_manifest(self.out, "study").get("format", FORMAT)
         survey(self.base)  # has edited modules imported anew
-        base = resolve(as_begun(self.base))[0]
+        base = resolve(in_format(self.base, version))[0]
         held_out, *_ = test = held_out_test(base)
         trials, changed = [], []
-        if read_manifest(self.out):
+        if read_manifest(self.out, "study"):
             identify(self.out, self.kind)  # before anything is moved
         for number, (name, variant) in enumerate(self.variants.items(), 1):
-            found = check(as_begun(variant))
+            found = check(in_format(variant, version))
             checked = found.config
             columns = [[*base.parameters].index(name) for name in checked.parameters]  # a warm start has its own order
             stem = f"variant{number}" if self.kind == "sweep" else re.sub(r"[^\w-]+", "-", name)
@@ -103,11 +100,6 @@ class Study:
         return str(identify(self.out, self.kind)["id"]), trials
 
 
-def read_manifest(out: Path) -> dict[str, Any]:
-    path = out / "study.json"
-    return json.loads(path.read_bytes()) if path.exists() else {}
-
-
 def require_same_code(then: Hashes, config: RunConfig) -> None:
     """On a cluster the user's modules may be installed, and then nothing can be compared."""
     if then and (now := survey(config).hashes) and (changed := changed_files(then, now)):
@@ -120,27 +112,25 @@ def require_same_code(then: Hashes, config: RunConfig) -> None:
 def identify(out: Path, kind: str, **facts: Any) -> dict[str, Any]:
     """The manifest of the study in `out`, which is begun with these `facts` if there is none."""
     here = str(out.resolve())
+    open_output(out, "study")
     if not (out / "study.json").exists():
-        for name in ("run.json", "report.html", "results.json", "results.csv", "best.yaml", "trials.csv", JOURNAL):
-            if (out / name).exists():
-                raise InputError(f"{out} has a {name} of something else. Choose another --out.")
-        make_folder(out)
+        require_replaceable(out / JOURNAL)
         begun = {"format": FORMAT, "id": uuid.uuid4().hex, "kind": kind, "created": time.time(), "folder": here}
-        write_json(out / "study.json", begun | facts)
-    found = read_manifest(out)
+        write_json(out / "study.json", begun | facts, is_state=True)
+    found = read_manifest(out, "study")
     if found["kind"] != kind:
         raise InputError(f"{out} holds the results of `rlcore {found['kind']}`. Choose another --out.")
     if found.get("folder", here) != here:  # a moved study keeps its MLflow run, and a copy gets its own
         found |= {"folder": here, "id": uuid.uuid4().hex if is_copied_study(out) else found["id"]}
-        write_json(out / "study.json", found)
+        write_json(out / "study.json", found, is_state=True)
     return found
 
 
 def is_copied_study(out: Path) -> bool:
     """Whether it still has the id of the one that it was copied from."""
-    own = read_manifest(out)
+    own = read_manifest(out, "study")
     original = Path(own.get("folder", out))
-    return original.resolve() != out.resolve() and read_manifest(original).get("id") == own["id"]
+    return original.resolve() != out.resolve() and read_manifest(original, "study").get("id") == own["id"]
 
 
 def _require_as_planned(folder: RunFolder, config: RunConfig) -> None:

@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from filelock import FileLock
-
 from rlcore.runs.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -23,12 +21,12 @@ class Pruned(BaseException):
 
 def open_journal(out: Path) -> "optuna.Study":
     import optuna
-    from optuna.storages.journal import JournalFileBackend
+
+    from rlcore.studies.journal_file import JournalFile
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    lock: Any = FileLock(out / f".{JOURNAL}.lock")  # Optuna's own would outlast a process that is killed
     return optuna.create_study(
-        storage=optuna.storages.JournalStorage(JournalFileBackend(str(out / JOURNAL), lock)),
+        storage=optuna.storages.JournalStorage(JournalFile(out / JOURNAL)),
         pruner=optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=2),
         study_name="rlcore",
         direction="maximize",

@@ -1,5 +1,6 @@
 """From the trials' results to a study's verdict, tables and report."""
 
+import math
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from rlcore.runs.labels import Labels
 from rlcore.studies.own_metrics import against_earlier_code, between_variants
 from rlcore.studies.plan import Study, Trial
 from rlcore.support.files import write_atomically, write_csv, write_json
+from rlcore.support.written import remove_written
 from rlcore.support.yaml_file import dump_yaml
 from rlcore.tracking.results import publish
 
@@ -65,11 +67,13 @@ def conclude(
     duels = [
         duel(subject, rival, scores) for rival in rivals if study.kind != "sweep" and {subject, rival} <= scores.keys()
     ]
-    verdict = _crown(study, ranking, scores) if study.kind == "sweep" else [entry["sentence"] for entry in duels]
+    # A variant whose runs failed is not shown to be good by those that did not.
+    complete = [entry for entry in ranking if entry["seeds"] == len(study.seeds)]
+    remove_written(study.out / "best.yaml")
+    verdict = _crown(study, complete, scores) if study.kind == "sweep" else [entry["sentence"] for entry in duels]
     if study.kind == "tune":
-        _write_best(study, subject)
         rerun = [_on_fresh_seeds(study, scores, addition.measure), *verdict] if scores else []
-        verdict = [*addition.verdict, *rerun, f"best.yaml holds the config of {'the ' * (not rivals)}{subject}."]
+        verdict = [*addition.verdict, *rerun, *_keep_better(study, complete)]
     finished = {name: [run for run in runs if run["variant"] == name and "mean" in run] for name in scores}
     for found in (against_earlier_code(study, trials, finished), between_variants(study, finished)):
         verdict += found.verdict
@@ -146,6 +150,20 @@ def _on_fresh_seeds(study: Study, scores: Mapping[str, np.ndarray], measure: str
 def _write_best(study: Study, variant: str) -> None:
     config = resolve(study.variants[variant])[0]  # or the defaults that are derived would be written out underived
     write_atomically(study.out / "best.yaml", dump_yaml(config.data() | {"import_from": study.base.folder}))
+
+
+def _keep_better(study: Study, complete: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Write the tuned config as best.yaml only if it did better on the fresh seeds than the one that was given."""
+    tuned, defaults = next(iter(study.variants)), next(reversed(study.variants))
+    iqm = {entry["variant"]: entry["iqm"] for entry in complete}
+    if not iqm:
+        return ["There is no best.yaml, since no config finished all of its fresh runs."]
+    best = tuned if iqm.get(tuned, -math.inf) > iqm.get(defaults, -math.inf) else defaults
+    _write_best(study, best)
+    if best != defaults:
+        return [f"best.yaml holds the config of {best}."]
+    lost = f", since {tuned} did no better on the fresh seeds" * (tuned != defaults)
+    return [f"best.yaml holds the config of the {defaults}{lost}."]
 
 
 def _crown(study: Study, ranking: Sequence[Mapping[str, Any]], scores: Mapping[str, np.ndarray]) -> list[str]:

@@ -77,7 +77,9 @@ def run_trial(trial: Trial, tags: Mapping[str, str] | None) -> dict[str, Any]:
     require_same_code(trial.code, config)
     if not folder.exists:
         manifest = create(config, folder.path).manifest
-        write_json(folder.path / "run.json", manifest | {"variant": trial.variant})  # others may lie beside it
+        write_json(
+            folder.path / "run.json", manifest | {"variant": trial.variant}, is_state=True
+        )  # others may lie beside it
     name = f"{trial.variant}, seed {trial.config['seed']}"
     watch = trial.pruning.watcher(folder) if trial.pruning else None
     try:

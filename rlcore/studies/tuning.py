@@ -17,6 +17,8 @@ from rlcore.checks.check import check, resolve
 from rlcore.config import Overrides, RunConfig, flatten_keys, load_config
 from rlcore.errors import InputError, RunError, describe, suggest
 from rlcore.runs.folder import RunFolder
+from rlcore.runs.manifests import read_manifest
+from rlcore.runs.stored_config import FORMAT, in_format
 from rlcore.runs.survey import changed_files, fingerprint, survey
 from rlcore.studies.driver import Outcome
 from rlcore.studies.earlier_code import bring_back, runs_in, set_aside, warn_of
@@ -67,7 +69,7 @@ def plan_tuning(
     if not (min(trials, seeds) >= 1 and trials + 2 * seeds <= MAX_RUNS):
         raise InputError(f"--trials and --seeds must each be at least 1, and make at most {MAX_RUNS:,} runs.")
     base = load_config(config, overrides)
-    base = load_config(base, equal_budget(base))
+    base = in_format(load_config(base, equal_budget(base)), read_manifest(out, "study").get("format", FORMAT))
     if objective == "worst-tenth" and prunes and base.evaluation.keep == "last":
         raise InputError("Pruning by the worst tenth needs evaluation.keep=best, which logs it. Or add --no-prune.")
     axes = base.tune or {
@@ -142,7 +144,7 @@ class Search:
         if changed := changed_files(then, self._code):
             reruns = [run.path for run in runs_in(out) if "variant" in run.manifest]  # not a neighbour's
             set_aside(out, fingerprint(then), [*reruns, out / "trials", out / JOURNAL])
-            write_json(out / "study.json", manifest | {"code": self._code})
+            write_json(out / "study.json", manifest | {"code": self._code}, is_state=True)
             warn_of(changed, out)
         for name in ("trials", JOURNAL):
             bring_back(out, fingerprint(self._code), name)

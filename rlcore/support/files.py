@@ -1,9 +1,10 @@
-"""Writing files so that a crash or a full disk leaves the old content or the new, never a mixture."""
+"""Writing files into output folders, without ever overwriting one that is the user's. `written` keeps the record."""
 
 import csv
 import io
 import itertools
 import json
+import logging
 import math
 import os
 import re
@@ -14,38 +15,87 @@ from pathlib import Path
 from typing import Any
 
 from rlcore.errors import InputError
+from rlcore.support.atomic import replace_file
+from rlcore.support.written import (
+    RECORD,
+    Digest,
+    Note,
+    begin_record,
+    is_unproven,
+    is_written,
+    make_folders,
+    remove_written,
+    require_replaceable,
+)
 
 
-def write_atomically(path: Path, content: bytes | str, *, durable: bool = True) -> None:
-    """`durable=False` skips the wait for the disk, for files that can be made again."""
-    partial = path.with_name(f".{path.name}.partial")
+def write_atomically(path: Path, content: bytes | str, *, durable: bool = True, is_state: bool = False) -> None:
+    """Write a file in an output folder, or refuse if that would overwrite anything but rlcore's own unchanged file.
+
+    `durable=False` skips the wait for the disk, for files that can be made again. `is_state` marks a file that rlcore
+    reads back, such as config.yaml. The user cannot move that out of the way, so an edited one is copied aside.
+    """
+    content = content.encode() if isinstance(content, str) else content
+    make_folders(path.parent)
+    before = path.read_bytes() if path.is_file() and not path.is_symlink() else None
+    if before is not None and Note.of(path) and (is_state or before == content or is_unproven(path)):
+        if before != content and not is_written(path):
+            _keep_copy(path, before)
+    else:
+        require_replaceable(path)
+    Note([Digest().extended(x) for x in (before, content) if x is not None]).save(path, durable=durable)
+    replace_file(path, content, durable=durable)
+
+
+def _keep_copy(path: Path, content: bytes) -> None:
+    copies = (path.with_name(f"{path.stem}.kept-{number}{path.suffix}") for number in itertools.count(1))
+    replace_file(copy := next(copy for copy in copies if not os.path.lexists(copy)), content)
+    logging.getLogger("rlcore").warning("%s may hold edits of yours, so it is kept as %s.", path, copy.name)
+
+
+def append(path: Path, text: str, *, durable: bool = True) -> None:
+    """Add to a file that `write_atomically` began, in a time that does not grow with the file."""
+    note, content = Note.of(path), text.encode()
+    if not (note and note.contents and path.is_file() and path.stat().st_size == note.contents[-1].size):
+        raise InputError(f"{path} was changed while rlcore was writing it. Run the same work again to go on.")
+    Note([note.contents[-1], note.contents[-1].extended(content)], appended=True).save(path, durable=durable)
+    with path.open("ab") as file:
+        file.write(content)
+        file.flush()
+        if durable:
+            os.fsync(file.fileno())
+
+
+def require_new(path: Path) -> None:
+    if os.path.lexists(path):
+        raise InputError(f"{path} already exists. Choose another --out.")
+
+
+def write_new(path: Path, content: bytes | str) -> None:
+    """Write a file that is the user's from then on, such as an export. Nothing replaces or removes it."""
+    require_new(path)
     try:
-        with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
-            if durable:
-                os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-    if durable:
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
-
-
-def make_folder(path: Path) -> None:
-    """For a folder that the user named."""
-    try:
-        path.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(path, content)
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
-        raise InputError(f"Cannot make the folder {path} ({error.strerror}). Choose another --out.") from error
+        raise InputError(f"Cannot write {path} ({error.strerror}). Choose another --out.") from error
 
 
-def write_json(path: Path, data: Any) -> None:
-    write_atomically(path, json.dumps(_finite(data), indent=2, ensure_ascii=False) + "\n")
+def json_text(data: Any) -> str:
+    return json.dumps(_finite(data), indent=2, ensure_ascii=False) + "\n"
+
+
+def write_json(path: Path, data: Any, *, is_state: bool = False) -> None:
+    write_atomically(path, json_text(data), is_state=is_state)
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    """Return a JSON file's object, or an empty one if the file is missing or holds something else."""
+    try:
+        data = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return data if isinstance(data, dict) else {}
 
 
 def _finite(data: Any) -> Any:
@@ -68,23 +118,37 @@ def _inert(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
 
-def write_csv(path: Path, rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> list[str]:
-    """Write `rows` under `columns` and then any further keys they have; returns the header."""
+def table_of(rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> list[list[Any]]:
+    """Return a header and the cells of `rows`. The header has `columns` and then any further keys of the rows."""
     header = list(dict.fromkeys([*columns, *(key for row in rows for key in row)]))
-    table: list[list[Any]] = [header, *([row.get(key) for key in header] for row in rows)]
-    write_atomically(path, csv_text(table), durable=False)
-    return header
+    return [header, *([row.get(key) for key in header] for row in rows)]
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> list[str]:
+    """Write `table_of(rows, columns)`, and return its header."""
+    write_atomically(path, csv_text(table := table_of(rows, columns)), durable=False)
+    return table[0]
+
+
+def picture_name(heading: str) -> str:
+    """Return where a report's picture is saved. Its heading may hold a user's name."""
+    return "plots/" + re.sub(r"[^\w-]", "-", heading.lower())[:100] + ".png"
 
 
 def dated_folder(name: str, root: str | Path = "runs") -> Path:
-    """Make a folder that nothing else has taken."""
+    """Make an output folder that nothing else has taken."""
     stem = re.sub(r"[^\w-]+", "-", name).strip("-") + time.strftime("-%Y%m%d-%H%M%S")
-    make_folder(Path(root))
-    for number in itertools.count(1):
-        folder = Path(root, stem if number == 1 else f"{stem}-{number}")
-        with suppress(FileExistsError):
-            folder.mkdir()
-            break
+    try:
+        Path(root).mkdir(parents=True, exist_ok=True)
+        for number in itertools.count(1):
+            folder = Path(root, stem if number == 1 else f"{stem}-{number}")
+            with suppress(FileExistsError):
+                folder.mkdir()
+                break
+    except (FileExistsError, NotADirectoryError, PermissionError) as error:
+        raise InputError(f"Cannot make a folder in {root} ({error.strerror}). Choose another --out.") from error
+    begin_record(folder)
+    Note(is_folder=True).save(folder)
     return folder
 
 
@@ -102,6 +166,6 @@ def new_folder(name: str, chosen: str | Path | None) -> Iterator[Path]:
     try:
         yield folder
     except BaseException:
-        if chosen is None and not any(folder.iterdir()):
-            folder.rmdir()
+        if chosen is None and folder.exists() and {path.name for path in folder.iterdir()} <= {RECORD}:
+            remove_written(folder)
         raise

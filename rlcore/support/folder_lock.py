@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from rlcore.errors import InputError
+from rlcore.support.written import note_lock
 
 PATIENCE_SECONDS = 0.5  # `is_locked` may hold the lock for an instant
 
@@ -36,6 +37,7 @@ def try_lock(file: IO, kind: int) -> bool:
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     deadline = time.monotonic() + PATIENCE_SECONDS
+    note_lock(folder / ".lock")
     with (folder / ".lock").open("a") as lock:
         while not try_lock(lock, fcntl.LOCK_EX):
             if time.monotonic() > deadline:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from rlcore.errors import describe
 from rlcore.support.home import redact
+from rlcore.support.written import Note, written_files
 from rlcore.tracking.store import Store
 
 if TYPE_CHECKING:
@@ -19,11 +20,11 @@ if TYPE_CHECKING:
 
 UPLOADS_TAG = "rlcore.uploads"
 """Checksums of the paths of uploaded files that `_OWN` does not cover. The paths might not fit in a tag."""
-FIRST_PLOTS = r"(learning-curves?|curriculum-path|constraints|robustness|pairs|held-out-return|agreement)\.png"
+_FIRST_PLOTS = r"(learning-curves?|curriculum-path|constraints|robustness|pairs|held-out-return|agreement)\.png"
 """Those of version 0.1.0, which marked neither its pictures nor its uploads."""
 _OWN = re.compile(
-    r"[^/]+|evaluation/((at|target)/)?(evaluation\.(json|csv)|worst-\d+\.mp4)|reward-validation/.+"
-    f"|plots/{FIRST_PLOTS}"
+    r"[^/]+|evaluation/((at|target)/)?(evaluation\.(json|csv)|worst-\d+\.mp4)|reward-validation/(validation\.json|report\.html)"
+    f"|(reward-validation/)?plots/{_FIRST_PLOTS}"
 )
 
 log = logging.getLogger("rlcore")
@@ -40,7 +41,8 @@ def upload(store: Store, run_id: str, folder: Path, names: Iterable[str]) -> Non
         store.client.log_artifact(run_id, str(folder / file), file.parent.as_posix() if file.parent.name else None)
 
     stored = list(stored_files(store, run, names))
-    stale = {path for path in stored if path not in present and (_OWN.fullmatch(path) or _mark(path) in recorded)}
+    gone = (path for path in stored if not (folder / path).exists())
+    stale = {path for path in gone if _OWN.fullmatch(path) or _mark(path) in recorded}
     kept = {str(parent) for path in stored if path not in stale for parent in Path(path).parents}
     emptied = {str(parent) for path in stale for parent in Path(path).parents[:-1]} - kept
     for path in sorted(stale | emptied, reverse=True):
@@ -83,9 +85,10 @@ def _repository(store: Store, run: "Run") -> "ArtifactRepository":
 
 
 def _files(path: Path) -> list[Path]:
-    """Hidden ones are still being written."""
-    found = sorted(path.rglob("*")) if path.is_dir() else [path]
-    return [file for file in found if file.is_file() and not file.name.startswith(".")]
+    """Return what rlcore wrote there. The user's files among them may be private."""
+    if path.is_dir():
+        return [file for file in written_files(path) if not file.name.startswith(".")]
+    return [path] if path.is_file() and Note.of(path) else []
 
 
 def _mark(path: str) -> str:

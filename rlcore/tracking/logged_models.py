@@ -13,7 +13,7 @@ from rlcore.runs.folder import RunFolder
 from rlcore.runs.journal import Journal
 from rlcore.tracking import artifacts
 from rlcore.tracking.model import write_model
-from rlcore.tracking.store import Store
+from rlcore.tracking.store import Store, all_pages
 
 if TYPE_CHECKING:
     from mlflow.entities import LoggedModel, Run
@@ -33,7 +33,7 @@ def is_pinned(store: Store, run: "Run") -> bool:
     client, run_id = store.client, run.info.run_id
     try:
         for query in (f"run_id = '{run_id}'", f"source_path LIKE '%{run_id}%'"):
-            for version in client.search_model_versions(query):
+            for version in all_pages(client.search_model_versions, query):
                 address = client.get_model_version_download_uri(version.name, version.version).rstrip("/")
                 if run_id in address and address.endswith(f"/{NAME}"):
                     return True
@@ -45,11 +45,20 @@ def is_pinned(store: Store, run: "Run") -> bool:
 
 
 def is_registered(store: Store, run: "Run") -> bool:
+    """Return whether any registered version needs the files of the run or of a model that was logged in it.
+
+    A version need not name the run. It may have been made from any address, but each holds one of their ids.
+    """
     from mlflow.exceptions import MlflowException
 
+    run_id, search = run.info.run_id, store.client.search_model_versions
+    logged = all_pages(store.client.search_logged_models, [run.info.experiment_id], f"source_run_id = '{run_id}'")
+    queries = [f"source_path LIKE '%{key}%'" for key in (run_id, *(model.model_id for model in logged))]
     try:
-        return bool(store.client.search_model_versions(f"run_id = '{run.info.run_id}'")) or is_pinned(store, run)
+        return any(all_pages(search, query) for query in (f"run_id = '{run_id}'", *queries))
     except MlflowException as error:
+        if error.error_code == "PERMISSION_DENIED":  # there is a registry, and it may have one
+            return True
         if error.error_code not in _NO_REGISTRY:
             raise
         return False
@@ -123,7 +132,7 @@ def _log_model(store: Store, run: "Run", folder: RunFolder, tags: dict[str, str]
 def _models(store: Store, run: "Run") -> "list[LoggedModel]":
     """Newest first."""
     query = f"name = '{NAME}' AND source_run_id = '{run.info.run_id}'"
-    return list(store.client.search_logged_models([run.info.experiment_id], query))
+    return all_pages(store.client.search_logged_models, [run.info.experiment_id], query)
 
 
 def _has_artifact(store: Store, run: "Run") -> bool:

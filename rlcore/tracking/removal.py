@@ -25,9 +25,8 @@ def delete_runs(owners: Mapping[str, RunFolder | None]) -> list[str]:
         if is_silent(uri := tracking_uri(), PATIENCE_SECONDS):
             raise TimeoutError(f"{uri} does not answer")
         store = Store(uri)
-        experiments = [experiment.experiment_id for experiment in store.client.search_experiments()]
-        for key in keys if experiments else ():
-            for run in store.client.search_runs(experiments, f"tags.`rlcore.id` LIKE '{key}%'"):
+        for key in keys:
+            for run in store.runs_anywhere(f"tags.`rlcore.id` LIKE '{key}%'"):
                 if _is_anothers(run, owners[key]):
                     kept.add(f"the run of {run.data.tags.get('rlcore.folder', 'another machine')}")
                 elif is_registered(store, run):

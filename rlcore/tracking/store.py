@@ -8,7 +8,7 @@ import os
 import re
 import time
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from mlflow.entities import Run
 
 SILENT_SECONDS = 30 * 60
+EXPERIMENTS_A_SEARCH = 100
 PATIENCE_SECONDS = 5
 """How long a server may take over its health check before nobody waits for it."""
 
@@ -68,6 +69,14 @@ def import_mlflow() -> None:
         logging.getLogger(name).setLevel(logging.ERROR)
 
 
+def all_pages(search: Callable[..., Any], *arguments: Any) -> list[Any]:
+    """Return all that one of the client's searches finds. A single call gives only the first page."""
+    found = list(page := search(*arguments))
+    while page.token:
+        found += (page := search(*arguments, page_token=page.token))
+    return found
+
+
 class Store:
     def __init__(self, uri: str | None = None) -> None:
         import_mlflow()
@@ -101,6 +110,15 @@ class Store:
         found = self.client.search_runs([self.experiment(experiment)], f"tags.`rlcore.id` = '{key}'", max_results=1)
         return found[0] if found else None
 
+    def runs_anywhere(self, query: str) -> "list[Run]":
+        """Return the runs of all experiments that match a filter."""
+        return [run for some in self._experiments() for run in all_pages(self.client.search_runs, some, query)]
+
+    def _experiments(self) -> list[list[str]]:
+        """Return the ids of all experiments, in groups that one search can take."""
+        ids = [experiment.experiment_id for experiment in all_pages(self.client.search_experiments)]
+        return [ids[start : start + EXPERIMENTS_A_SEARCH] for start in range(0, len(ids), EXPERIMENTS_A_SEARCH)]
+
     def open_run(self, experiment: str, key: str, name: str, tags: Mapping[str, Any]) -> "Run":
         """The run for `key`, made if need be and set running. It is returned as it was before."""
         if run := self.find_run(experiment, key):
@@ -120,9 +138,7 @@ class Store:
 
     def close_abandoned_runs(self) -> None:
         """Mark as killed the runs whose process is gone from this machine, or has long been silent elsewhere."""
-        experiments = [experiment.experiment_id for experiment in self.client.search_experiments()]
-        query = "attributes.status = 'RUNNING' and tags.`rlcore.id` != ''"
-        for run in self.client.search_runs(experiments, query) if experiments else ():
+        for run in self.runs_anywhere("attributes.status = 'RUNNING' and tags.`rlcore.id` != ''"):
             tags = run.data.tags
             if has_died(tags) or time.time() - float(tags.get("rlcore.heartbeat", "inf")) > SILENT_SECONDS:
                 with suppress(Exception):  # on a team's server it may be someone else's to close
@@ -164,9 +180,8 @@ class Store:
 
     def latest_url(self) -> str:
         """A link to the table of runs that holds the newest one."""
-        experiments = [experiment.experiment_id for experiment in self.client.search_experiments()]
-        runs = self.client.search_runs(experiments, max_results=1) if experiments else []
-        return self.url(runs[0].info.experiment_id if runs else "0")
+        newest = [run for some in self._experiments() for run in self.client.search_runs(some, max_results=1)]
+        return self.url(max(newest, key=lambda run: run.info.start_time).info.experiment_id if newest else "0")
 
     def save_view(self, run: "Run", name: str, columns: Iterable[tuple[str, str]], of_children: bool) -> str:
         """A link to the table of runs with these (kind, key) columns. MLflow's own shows no metric."""

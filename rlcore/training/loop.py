@@ -10,13 +10,15 @@ from typing import Any
 
 from rlcore.config import Overrides
 from rlcore.errors import InputError, describe
-from rlcore.reports.report import withdraw_report, write_report
+from rlcore.reports.report import write_report
 from rlcore.reports.verdict import summarise_outcome
+from rlcore.reports.withdrawal import withdraw_results
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.hand_over import code_of
 from rlcore.runs.identity import claim_identity, result_key, standing_result
 from rlcore.runs.journal import Position, Record
 from rlcore.runs.labels import Labels
+from rlcore.runs.output import require_room
 from rlcore.runs.records import Tables, make_record
 from rlcore.runs.survey import listed, survey
 from rlcore.support.files import write_json
@@ -83,7 +85,7 @@ def accounting_for(folder: RunFolder) -> Iterator[None]:
         if not existed and folder.exists and not folder.read_summary() and not folder.is_busy():
             unbegun = {"target_return": None, "mlflow_run_id": None, "iterations": 0, "train_steps": 0, "progress": 0.0}
             with suppress(OSError):
-                write_json(folder.path / "summary.json", _stopped_by(error) | unbegun)
+                write_json(folder.path / "summary.json", _stopped_by(error) | unbegun, is_state=True)
         raise
 
 
@@ -95,7 +97,7 @@ def handing_on(folder: RunFolder) -> Iterator[None]:
     except BaseException as error:
         with suppress(OSError):
             if (summary := folder.read_summary()).get("status") == "running" and not folder.is_busy():
-                write_json(folder.path / "summary.json", summary | _stopped_by(error))
+                write_json(folder.path / "summary.json", summary | _stopped_by(error), is_state=True)
         raise
 
 
@@ -119,9 +121,12 @@ def _opened(
         job = reopen(out, overrides, require_same_code)
         history = folder.journal.history(job.iteration)
         measured = standing_result(folder, job.config)  # before config.yaml is replaced
+        has_work = not measured or _progress(job) < 1
+        require_room(folder.path, "run")
+        if has_work and job.config.evaluation.maps:
+            require_room(folder.path / "evaluation", "evaluation")
         claim_identity(folder)
         (labels or Labels()).add_to(folder.path)
-        has_work = not measured or _progress(job) < 1
         if has_work and _record_code(job):
             measured = {}
         folder.write_config(job.config)
@@ -168,7 +173,7 @@ class _Session:
             self.job, record = _iterate(self.job, self.stages, self.history)
             self._result = {}
             if record["iteration"] == first:
-                withdraw_report(self.job.folder)
+                withdraw_results(self.job.folder)
             self.history.append(record)
             self.tables.append(record)
             watch(self.summarise(), record)
@@ -233,7 +238,7 @@ class _Session:
         summary |= self.mirror.identity() if self.mirror else {}
         summary |= {"iterations": position.iterations, "train_steps": position.train_steps}
         summary |= {"progress": _progress(self.job), **self._result}
-        write_json(self.job.folder.path / "summary.json", summary)
+        write_json(self.job.folder.path / "summary.json", summary, is_state=True)
         return summary
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from rlcore.evaluation import statistics
 from rlcore.runs.journal import Journal, Record
 from rlcore.support.files import write_atomically
+from rlcore.support.written import remove_written
 
 CANDIDATES = 3
 MOST_EPISODES = 256
@@ -37,11 +38,10 @@ def keep_candidate(journal: Journal, history: Sequence[Record], record: Record, 
     """Call before `record` is committed. The leaders without it stay too, in case it never is."""
     now = leaders([*history, record])
     if record["iteration"] in now:
-        journal.best.mkdir(exist_ok=True)
         write_atomically(journal.candidate(record["iteration"]), weights.read_bytes())
     kept = {journal.candidate(iteration) for iteration in (*now, *leaders(history), *leaders(history[:-1]))}
     for stale in set(journal.best.glob("*.safetensors")) - kept:
-        stale.unlink()
+        remove_written(stale)
 
 
 def play_off(journal: Journal, play: Callable[[Path, int], np.ndarray], costly: bool = False) -> int | None:

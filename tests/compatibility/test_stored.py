@@ -1,4 +1,4 @@
-"""What users stored with a release must keep opening. tests/data/format_1/make.py says how it was made."""
+"""What users stored with a release must keep opening. make.py in each folder of tests/data says how it was made."""
 
 import json
 import shutil
@@ -13,12 +13,21 @@ from helpers import TESTS, cli, command, contents, table
 import rlcore
 from rlcore.studies.plan import plan_comparison, plan_sweep
 from rlcore.studies.trial import finished_result
+from rlcore.studies.tuning import Search, plan_tuning
 
 STORED = TESTS / "data" / "format_1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
 OBSERVATIONS = np.float32([[1, 0, 0.5], [0, -1, -2]])
 PARAMETERS = {"m": 1.1, "g": 9.0}
-each_run = pytest.mark.parametrize("name", EXPECTED)
+SECOND = TESTS / "data" / "format_2"
+each_run = pytest.mark.parametrize(
+    ("run", "expected"),
+    [
+        pytest.param(stored / "runs" / name, expected, id=f"{stored.name}-{name}")
+        for stored in (STORED, SECOND)
+        for name, expected in json.loads((stored / "expected.json").read_text()).items()
+    ],
+)
 
 
 def copy_of(name):
@@ -31,19 +40,18 @@ def close_to(expected):
 
 
 @each_run
-def test_a_stored_policy_acts_as_it_did(name):
-    before = contents(STORED / "runs" / name)
-    policy, expected = rlcore.load_policy(STORED / "runs" / name), EXPECTED[name]
+def test_a_stored_policy_acts_as_it_did(run, expected):
+    before, policy = contents(run), rlcore.load_policy(run)
     actions = [policy.act(np.array(batch), parameters=PARAMETERS) for batch in expected["observations"]]
     assert np.array(actions) == pytest.approx(np.array(expected["actions"]), abs=1e-5)
-    assert contents(STORED / "runs" / name) == before
+    assert contents(run) == before
 
 
 @each_run
-def test_a_stored_run_resumes_as_it_would_have(name):
-    copy_of(name)
-    before, expected = table("run/optimizer.csv"), EXPECTED[name]["resumed"]
-    result = rlcore.resume("run", {"iterations": 3}, track=False)
+def test_a_stored_run_resumes_as_it_would_have(run, expected):
+    shutil.copytree(run, "run")
+    before, expected = table("run/optimizer.csv"), expected["resumed"]
+    result = rlcore.resume("run", {"iterations": 3}, track=False, saved_code=run.name == "robot")
     assert (result["status"], result["target_return"]) == ("finished", close_to(expected["target_return"]))
     metrics = json.loads(Path("run/history.jsonl").read_text().splitlines()[2])["metrics"]
     assert {key: metrics[key] for key in expected["metrics"]} == close_to(expected["metrics"])
@@ -140,10 +148,32 @@ def test_a_converted_reward_net_gives_imitations_outputs():
     assert reward(*columns) == pytest.approx(original["results"]["RewardNet_normalized"]["reward"], abs=1e-5)
 
 
-def test_a_stored_mlflow_model_predicts_as_it_did():
+@pytest.mark.parametrize(("stored", "name"), [(STORED, "spdr"), (SECOND, "auto")])
+def test_a_stored_mlflow_model_predicts_as_it_did(stored, name):
     import mlflow
 
-    model, expected = mlflow.pyfunc.load_model(str(STORED / "mlflow-model")), EXPECTED["spdr"]
-    assert model.predict(np.array(expected["observations"][0])) == pytest.approx(
-        np.array(expected["actions"][0]), abs=1e-5
-    )
+    model = mlflow.pyfunc.load_model(str(stored / "mlflow-model"))
+    expected = json.loads((stored / "expected.json").read_text())[name]
+    actions = model.predict(np.array(expected["observations"][0]))
+    assert actions == pytest.approx(np.array(expected["actions"][0]), abs=1e-5)
+
+
+def test_a_stored_comparison_and_tuning_of_format_2_have_nothing_left_to_do():
+    config, compared, out = str(SECOND / "study.yaml"), Path("compare").resolve(), Path("tune").resolve()
+    for folder in (compared, out):
+        shutil.copytree(SECOND / folder.name, folder)
+    _, trials = plan_comparison(config, ["auto", "uniform"], 1, compared, []).open()
+    search = Search(tuning := plan_tuning(config, 2, 1, "mean", True, out, []))
+    assert (search.ask(), search.winner().number) == (None, 1)
+    trials += tuning.rerun(search.winner()).open()[1]
+    stored = [float(row["mean"]) for folder in (compared, out) for row in table(folder / "results.csv")]
+    assert [finished_result(trial)["mean"] for trial in trials] == stored
+
+
+def test_a_stored_fit_trains_and_is_replaced_by_a_new_one():
+    shutil.copytree(SECOND, "stored", ignore=shutil.ignore_patterns("runs", "compare", "tune"))
+    earlier = json.loads(Path("stored/fit/fit.json").read_text())["parameters"]["joint.elbow.damping"]
+    trained = rlcore.run("stored/fit/config.yaml", "run", iterations=1, steps_per_iteration=512, track=False)
+    assert trained["status"] == "finished"
+    again = rlcore.fit("stored/fit.yaml", "stored/log.csv", "stored/fit", track=False)
+    assert again["parameters"]["joint.elbow.damping"]["value"] == pytest.approx(earlier["value"], rel=0.02)

@@ -54,7 +54,7 @@ def test_a_policy_of_format_1_keeps_its_scale_of_such_actions(monkeypatch):
     monkeypatch.setitem(Probe.spaces, "action", Box(0, np.inf, (1,)))
     train({"learner.learning_rate": 1e-12}, env="toys:Probe", **PROBE)
     now, manifest = rlcore.load_policy("run").act([[0.0]]), Path("run/run.json")
-    manifest.write_text(manifest.read_text().replace('"format": 2', '"format": 1'))
+    manifest.write_text(manifest.read_text().replace('"format": 3', '"format": 1'))
     assert (now.item(), rlcore.load_policy("run").act([[0.0]]).item()) == pytest.approx((1, 0), abs=0.05)
 
 

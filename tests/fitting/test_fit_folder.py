@@ -13,6 +13,7 @@ from rigs import RANGES, config, noisy, save, swing
 import rlcore
 from rlcore.jobs import refit
 from rlcore.runs.folder import RunFolder
+from rlcore.runs.manifests import read_manifest
 
 QUICK = {"iterations": 1, "steps_per_iteration": 512, "evaluation": {"episodes": 4, "maps": False}}
 ENV = {"id": "rigs:Pendulum", "max_episode_steps": 50}
@@ -55,7 +56,7 @@ def test_a_fit_replaces_an_earlier_one_but_nothing_that_somebody_wrote():
     assert [(log["name"], log["held_out"]) for log in first["logs"]] == [("0.csv", False), ("1.csv", True)]
     assert rlcore.fit(config(), logs[0], "fitted", track=False)["parameters"] == first["parameters"]
     assert sorted(path.name for path in Path("fitted/plots").iterdir()) == ["fitted-log-1.png", "samples.png"]
-    for folder, message in (("fitted", "edited since the last fit"), ("logs", "is not from a fit")):
+    for folder, message in (("fitted", "changed since rlcore wrote it"), ("logs", "not written by rlcore")):
         Path(folder, "config.yaml").write_text("mine")
         with pytest.raises(rlcore.InputError, match=message):
             rlcore.fit(config(), logs[0], folder, track=False)
@@ -150,3 +151,14 @@ def test_under_a_bound_a_refit_takes_the_better_mean():
     steps = refit.Steps(lambda *given: rlcore.fit(*given, track=False), score, lambda *_: None)
     state = refit.refit(rlcore.load_config(task), Path("logs"), Path("out"), steps, policy=Path("first"), bound=-250)
     assert state["outcome"] == "retrained"
+
+
+def test_a_refit_keeps_the_policy_if_the_fit_cannot_be_trusted():
+    task = config("Pendulum-v1", {"m": [0.8, 1.2]}) | QUICK
+    rlcore.run(task, "first", track=False)
+    Path("logs").mkdir()
+    pendulum_log("logs/1.csv", 1, m=0.2)  # far outside the range, so the fit is pressed against its end
+    steps = refit.Steps(lambda *given: rlcore.fit(*given, track=False), lambda *_: 1 / 0, lambda *_: 1 / 0)
+    state = refit.refit(rlcore.load_config(task), Path("logs"), Path("out"), steps, policy=Path("first"))
+    assert (state["outcome"], state["policy"]) == ("unsound fit", "first")
+    assert state["unsound"] and set(state["unsound"]) <= set(read_manifest(Path(state["fit"]), "fit")["warnings"])

@@ -1,5 +1,6 @@
 import json
 import shutil
+from functools import partialmethod
 from pathlib import Path
 
 import pytest
@@ -122,7 +123,40 @@ def test_the_users_files_stay_although_they_have_our_names():
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(text)
     train(**SMALL)
-    assert cli("evaluate", "run", "--no-prefect", "--points", 0, "--out", "paper").exit_code == 0
-    assert "would overwrite" in " ".join(cli("resume", "run", "--no-prefect", "--note", "x").output.split())
+    for words in (("evaluate", "run", "--points", 0, "--out", "paper"), ("resume", "run", "--note", "x")):
+        assert "not written by rlcore" in " ".join(cli(*words, "--no-prefect").output.split())
     remove("run", "paper")
     assert {str(x): x.read_text() for x in Path().glob("[rp]*/*")} == own
+
+
+def test_the_users_files_stay_out_of_mlflow():
+    run_id = rlcore.run(config(**SMALL), "run")["mlflow_run_id"]
+    for name in ("plots/private.png", "evaluation/real-robot/episodes.csv"):
+        Path("run", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("run", name).write_text("mine")
+    rlcore.evaluate("run", points=2, point_episodes=2, episodes=4)
+    Path("uploaded").mkdir()
+    assert b"mine" not in contents(Store().client.download_artifacts(run_id, "", "uploaded")).values()
+    assert Path("uploaded/evaluation/episodes.csv").exists()
+
+
+@pytest.mark.parametrize("address", ["location", "models", "runs"])
+def test_a_version_registered_by_any_address_keeps_its_files(address):
+    run_id, client = rlcore.run(config(**SMALL), "run")["mlflow_run_id"], Store().client
+    model = client.get_logged_model(client.get_run(run_id).outputs.model_outputs[0].model_id)
+    sources = {"location": model.artifact_location, "models": model.model_uri, "runs": f"runs:/{run_id}/model"}
+    client.create_registered_model(f"kept by {address}")
+    client.create_model_version(f"kept by {address}", sources[address])
+    assert "what a registered model came from" in remove("run")
+    assert (stage(run_id), client.get_logged_model(model.model_id).status) == ("active", "READY")
+
+
+def test_removal_looks_past_the_first_page_of_experiments(monkeypatch):
+    run_id, client = rlcore.run(config(name="oldest", **SMALL), "run")["mlflow_run_id"], Store().client
+    for number in range(3):
+        client.create_experiment(f"newer {number}")
+    monkeypatch.setattr(
+        type(client), "search_experiments", partialmethod(type(client).search_experiments, max_results=2)
+    )
+    remove("run")
+    assert stage(run_id) == "deleted"

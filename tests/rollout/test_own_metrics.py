@@ -137,24 +137,19 @@ def test_silence_is_no_success_where_only_success_is_reported():
     assert row["success_rate"] == 0
 
 
-def test_a_condition_on_a_group_or_an_array_does_not_pass_in_silence():
-    train(**SHORT, env={"id": "gauges:odd_gauge"}, parameters=GAIN, metrics=["force", "pose"])
-    group, array = (
-        cli("evaluate", "run", "--no-prefect", "--points", 0, "--fail-if", f"{x}/max > 0") for x in ("force", "pose")
-    )
+def test_a_condition_on_a_group_names_its_members():
+    train(**SHORT, env={"id": "gauges:odd_gauge"}, parameters=GAIN)
+    group = cli("evaluate", "run", "--no-prefect", "--points", 0, "--fail-if", "force/max > 0")
     assert (group.exit_code, "info/force.left" in group.output) == (2, True)
-    assert "Arrays are not recorded" in " ".join(array.output.split())
 
 
-def test_a_metric_that_only_failures_report_must_be_declared():
+def test_the_search_finds_an_event_that_never_happens_on_the_target():
     sections = SHORT | {
         "env": {"id": "gauges:crashing_gauge"},
         "parameters": {"gain": {"range": [1, 2], "bounds": [1, 3]}},
     }
     search = "--search", "--episodes", 300, "--fail-if", "crash/max > 0"
-    train(out="undeclared", **sections)
-    assert "under `metrics:`" in " ".join(cli("evaluate", "undeclared", "--no-prefect", *search).output.split())
-    train(metrics=["crash"], **sections)
+    train(**sections)
     found = evaluate(*search, folder="run/evaluation/search")
     assert (found["failure_rate"]["value"], found["worst_case"]["parameters"]["gain"] > 2.5) == (0, True)
 

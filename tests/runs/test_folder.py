@@ -109,7 +109,7 @@ def test_one_writer_at_a_time():
 
 def test_a_newer_format_is_refused():
     manifest = create(config(), "run").path / "run.json"
-    manifest.write_text(manifest.read_text().replace('"format": 2', '"format": 3'))
+    manifest.write_text(manifest.read_text().replace('"format": 3', '"format": 4'))
     with pytest.raises(InputError, match="Upgrade rlcore"):
         rlcore.load_policy("run")
 

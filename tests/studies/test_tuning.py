@@ -1,13 +1,13 @@
 import json
 import os
 import signal
-from concurrent.futures import Future
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
 from helpers import SLIDER, finish, launch, table, train, wait_for
+from inline_studies import Here, searched
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 from servers import free_port, mlflow_run, processes_of_home, running
 
@@ -15,9 +15,9 @@ import rlcore
 from rlcore.curricula.base import KINDS as CURRICULA
 from rlcore.learners.base import KINDS as LEARNERS
 from rlcore.runs.folder import RunFolder
-from rlcore.studies.driver import drive
+from rlcore.studies.plan import Study
 from rlcore.studies.pruning import open_journal
-from rlcore.studies.trial import run_trial
+from rlcore.studies.results import conclude
 from rlcore.studies.tuning import Search, plan_tuning
 from rlcore.support.yaml_file import dump_yaml
 
@@ -27,27 +27,6 @@ BASE = SLIDER | {"curriculum": "target", "iterations": 8, "steps_per_iteration":
 
 def planned(tune=None, trials=1, objective="mean", prunes=True, **changes):
     return plan_tuning(BASE | {"tune": tune}, trials, 1, objective, prunes, Path("out").resolve(), changes)
-
-
-class Here:
-    width = 1
-
-    def submit(self, trial):
-        future = Future()
-        try:
-            with mock.patch("rlcore.training.loop.write_report"):
-                future.set_result(run_trial(trial, None))
-        except Exception as error:
-            future.set_exception(error)
-        return future
-
-    def first_done(self, futures):
-        return futures[0]
-
-
-def searched(tuning):
-    drive(search := Search(tuning), Here(), print)
-    return search
 
 
 @pytest.mark.parametrize(
@@ -194,3 +173,26 @@ def test_a_study_that_is_killed_goes_on_on_dask_and_outlives_a_worker():
     assert all(heading in Path("out/report.html").read_text() for heading in ("History", "Importances"))
     folders = [*Path("out/trials").iterdir(), *Path("out").glob("*-seed1")]
     assert len({mlflow_run(folder).data.tags["mlflow.parentRunId"] for folder in folders}) == 1
+
+
+@pytest.mark.parametrize("cut", [1, 20])
+def test_half_a_last_line_in_the_journal_is_dropped(cut):
+    searched(planned(RATES))
+    journal = Path("out/optuna.log")
+    journal.write_bytes(journal.read_bytes()[:-cut])
+    trials = searched(planned(RATES, trials=2)).journal.trials
+    assert [trial.state.name for trial in trials] == ["COMPLETE"] * 2
+    assert not [*Path("out").glob("*.kept-*")]
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "rate"),
+    [([2, 2, 1, 1], 0.01), ([1, 1, 2, 2], 0.002), ([1, 1, 1, 1], 0.002), ([9, "crashed", 1, 1], 0.002)],
+)
+def test_best_yaml_is_the_winner_only_if_it_won_on_the_fresh_seeds(outcomes, rate):
+    base = planned(iterations=1).base
+    variants = {"trial 1": rlcore.load_config(base, {"learner.learning_rate": 0.01}), "defaults": base}
+    key, trials = (study := Study("tune", base, variants, range(2), Path("out").resolve())).open()
+    with mock.patch("rlcore.studies.results._write_report"):
+        conclude(study, key, trials, [x if x == "crashed" else {"mean": x} for x in outcomes])
+    assert rlcore.load_config("out/best.yaml").learner.learning_rate == rate

@@ -8,7 +8,7 @@ import typer
 
 import rlcore
 from rlcore.runs.labels import Labels
-from rlcore.support.files import dated_folder
+from rlcore.support.files import new_folder
 from rlcore_flows.commands import terminal
 from rlcore_flows.commands.shared import Config, NoPrefect, Note, Out, Overrides, Tags, flows
 
@@ -35,8 +35,7 @@ def fit(
         from rlcore.reports.page import cell_text
 
         loaded, _, _ = prepare(config, logs, holdout or (), out, overrides or ())
-        folder = out or dated_folder(f"{loaded.name}-fit")
-        try:
+        with new_folder(f"{loaded.name}-fit", out) as folder:
             if call_flow:
                 files = {"logs": list(map(str, logs)), "holdout": list(map(str, holdout or ()))}
                 result = call_flow(
@@ -44,9 +43,6 @@ def fit(
                 )
             else:
                 result = rlcore.fit(loaded, logs, folder, holdout=holdout or (), note=note, tags=labels.tags)
-        finally:
-            if out is None and not any(folder.iterdir()):
-                folder.rmdir()
     terminal.show_table(parameters_table(result), cell_text)
     terminal.out.print(result["summary"], style="bold")
     for remark in result["notes"]:

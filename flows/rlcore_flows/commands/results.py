@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import rlcore
-from rlcore.support.files import dated_folder
+from rlcore.support.files import new_folder
 from rlcore_flows.commands import terminal
 from rlcore_flows.commands.shared import (
     NoPrefect,
@@ -82,19 +82,20 @@ def evaluate(
         refuse_given(
             context, ("point_episodes", "beyond"), f"with {'--at' if at else '--points 0'}, which draws no curves"
         )
-    with flows("evaluation", enabled=not no_prefect) as call_flow:
-        from rlcore.evaluation.request import Request, parse_values
+    from rlcore.evaluation.request import Request, parse_values
+    from rlcore.jobs.runs import gating
 
-        exact = [*map(parse_values, at or ())]
-        grid = points, point_episodes, beyond
-        request = Request(
-            exact, episodes, *grid, bound, video, search, require_success, seed, episode_seed, fail_if or ()
-        )
-        with _code_of(Path(run), saved_code):
-            if policy:
-                results = _evaluate_policies(run, policy, overrides or [], request, out, call_flow)
-            else:
-                results = _evaluate_run(Path(run).expanduser(), request, out, promote, call_flow)
+    exact, grid = [*map(parse_values, at or ())], (points, point_episodes, beyond)
+    request = Request(exact, episodes, *grid, bound, video, search, require_success, seed, episode_seed, fail_if or ())
+    with (
+        gating(None if policy else run, request, out),
+        flows("evaluation", enabled=not no_prefect) as call_flow,
+        _code_of(Path(run), saved_code),
+    ):
+        if policy:
+            results = _evaluate_policies(run, policy, overrides or [], request, out, call_flow)
+        else:
+            results = _evaluate_run(Path(run).expanduser(), request, out, promote, call_flow)
     _show(results)
     raise typer.Exit(int(not results.get("passed", True)))
 
@@ -128,15 +129,11 @@ def _evaluate_policies(
 
     bench = Bench.of(config, overrides, request)
     require_loadable(bench, policies, out)
-    folder = out or dated_folder(f"{bench.config.name}-evaluation")
-    try:
+    with new_folder(f"{bench.config.name}-evaluation", out) as folder:
         if call_flow:
             options = {"out": str(folder), "policies": policies, "overrides": overrides}
             return dict(call_flow("evaluate", run=config, request=request, **options))
         return evaluate_policies(bench, policies, folder, tags={})
-    finally:
-        if out is None and not any(folder.iterdir()):
-            folder.rmdir()
 
 
 def _show(results: dict[str, Any]) -> None:

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 import rlcore
+from rlcore.support.files import require_new, write_new
 from rlcore_flows.commands import terminal
 from rlcore_flows.commands.shared import Config, Overrides
 
@@ -34,8 +35,7 @@ def init(
 
     xml = Path(env).expanduser() if env.lower().endswith((".xml", ".mjcf")) else None
     path = out or Path(re.sub(r"\W+", "-", xml.stem if xml else re.split("[:/]", env)[-1]).lower() + ".yaml")
-    if path.exists():
-        raise rlcore.InputError(f"{path} already exists. Choose another --out.")
+    require_new(path)
     task = _write_task(xml, path) if xml else None
     try:
         for folder in (path.resolve().parent, Path.cwd()):
@@ -51,7 +51,7 @@ def init(
         modules = [name.partition(":")[0].partition(".")[0] for name in references[bool(task) :]]
         lies_here = any(Path(f"{module}.py").exists() or Path(module).is_dir() for module in modules)
         import_from = os.path.relpath(".", path.parent) if lies_here and path.resolve().parent != Path.cwd() else None
-        _write_new(path, starter_config(settings, import_from))
+        write_new(path, starter_config(settings, import_from))
     except BaseException:
         if task:
             task.unlink()
@@ -72,16 +72,8 @@ def _write_task(xml: Path, config: Path) -> Path:
     if path.exists():
         raise rlcore.InputError(f"{path} already exists. Choose another --out, or run: rlcore init {path.stem}:Task")
     reference = os.path.relpath(xml.resolve(), path.resolve().parent)
-    _write_new(path, import_extra("rlcore.checks.starter_task", "mujoco").starter_task(xml, reference))
+    write_new(path, import_extra("rlcore.checks.starter_task", "mujoco").starter_task(xml, reference))
     return path
-
-
-def _write_new(path: Path, text: str) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise rlcore.InputError(f"Cannot write {path} ({error.strerror}). Choose another --out.") from error
 
 
 def check(config: Config, overrides: Overrides = None) -> None:

@@ -26,7 +26,7 @@ from typing import IO, Any, Self
 from urllib.parse import urlsplit
 
 from rlcore.errors import RunError
-from rlcore.support.files import write_atomically
+from rlcore.support.atomic import replace_file
 from rlcore.support.folder_lock import try_lock
 from rlcore.support.home import collect_garbage_rarely, home
 
@@ -102,7 +102,7 @@ class LocalServer:
         return json.loads(_file(self._name, "json").read_text())
 
     def _write_address(self, url: str, pid: int | None) -> None:
-        write_atomically(_file(self._name, "json"), json.dumps({"url": url, "pid": pid}), durable=False)
+        replace_file(_file(self._name, "json"), json.dumps({"url": url, "pid": pid}), durable=False)
 
     def alive(self) -> bool:
         with _open(self._name, "alive") as alive:

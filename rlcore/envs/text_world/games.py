@@ -11,7 +11,7 @@ from typing import Any
 from filelock import FileLock
 
 from rlcore.errors import InputError
-from rlcore.support.files import write_atomically
+from rlcore.support.atomic import replace_file
 from rlcore.support.home import home
 from rlcore.support.plugins import import_extra
 
@@ -65,7 +65,7 @@ class Game:
                 continue
             with tempfile.TemporaryDirectory() as scratch:
                 game.save(f"{scratch}/game.json")
-                return write_atomically(self._rules, Path(scratch, "game.json").read_bytes())
+                return replace_file(self._rules, Path(scratch, "game.json").read_bytes())
         raise InputError(f"env.kwargs.levels: TextWorld finds no quest of {quest_length} commands in {rooms} rooms.")
 
     @cached_property
@@ -77,7 +77,7 @@ class Game:
                 with tempfile.TemporaryDirectory() as scratch:
                     options = textworld.GameOptions()
                     options.path = f"{scratch}/game.z8"
-                    write_atomically(story, Path(textworld.generator.compile_game(self._game, options)).read_bytes())
+                    replace_file(story, Path(textworld.generator.compile_game(self._game, options)).read_bytes())
         wanted = ("description", "inventory", "admissible_commands", "won", "lost", "facts", "policy_commands")
         with warnings.catch_warnings(action="ignore"):  # Jericho does not know generated games
             return textworld.start(str(story), textworld.EnvInfos(**dict.fromkeys(wanted, True)))

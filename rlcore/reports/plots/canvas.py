@@ -4,7 +4,6 @@ import io
 import math
 from collections.abc import Callable
 from functools import cache, wraps
-from pathlib import Path
 from typing import Any, ParamSpec
 
 import matplotlib
@@ -63,8 +62,3 @@ def legend_above(figure: Figure, columns: int = 5) -> None:
     pairs = [zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes]
     entries = {label: handle for pair in pairs for handle, label in pair}
     figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=columns)
-
-
-def is_our_picture(path: Path) -> bool:
-    with path.open("rb") as file:
-        return b"tEXtSoftware\0rlcore" in file.read(200)

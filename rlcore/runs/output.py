@@ -1,0 +1,35 @@
+"""What every command does with its output folder before it writes there."""
+
+import os
+from pathlib import Path
+
+from rlcore.errors import InputError
+from rlcore.runs.adoption import adopt
+from rlcore.runs.manifests import KINDS, kind_of, run_around
+from rlcore.support.written import Note, begin_record, require_replaceable
+
+_STATE = {"run", "study", "refit"}  # kinds whose manifest is read back, and so may be edited
+
+
+def require_room(folder: Path, kind: str, *more: str) -> None:
+    """Refuse a folder that holds other work, or a file of the user's that this work would overwrite.
+
+    `more` names files beyond those that the kind always has. Each write checks again; this spares the work in between.
+    """
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Choose another --out.")
+    if (other := kind_of(folder)) not in (None, kind):
+        raise InputError(f"{folder} holds other work ({other}), which this would overwrite. Choose another --out.")
+    adopt(run_around(folder) or folder if kind == "evaluation" else folder)
+    adopt(folder)
+    manifest = () if other and kind in _STATE else (KINDS[kind].manifest,)
+    for name in (*manifest, *KINDS[kind].files, *more):
+        require_replaceable(folder / name)
+
+
+def open_output(folder: Path, kind: str, *more: str) -> None:
+    """Call `require_room`, and then make the folder and its record of what rlcore writes."""
+    require_room(folder, kind, *more)
+    has_a_record = kind_of(folder) and Note.of(folder / KINDS[kind].manifest)
+    if not (has_a_record or (kind == "evaluation" and run_around(folder))):
+        begin_record(folder)

@@ -1,0 +1,1 @@
+{"env": "arm_on_a_stand.xml", "parameters": {"joint.elbow.damping": {"range": [0.05, 1]}}, "logs": {"time": "t", "state": ["angle"], "actions": ["u"]}}

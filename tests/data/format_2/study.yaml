@@ -1,0 +1,1 @@
+{"iterations": 2, "steps_per_iteration": 200, "evaluation": {"episodes": 8, "interim_episodes": 2}, "env": {"id": "Pendulum-v1", "max_episode_steps": 12}, "parameters": {"m": {"range": [0.5, 2]}, "g": {"range": [3, 20], "space": "log"}}, "learner": {"kind": "ppo", "envs": 4, "rollout_steps": 100, "epochs": 2, "hidden": [8], "learning_rate": 0.01}}
