@@ -100,3 +100,7 @@ def idle_policy(seen):
 
 def broken_policy(seen):
     return np.full((len(seen), 1), np.nan)
+
+
+def unpaid_gauge():
+    return gymnasium.wrappers.TransformReward(Gauge(), lambda _: 0.0)

@@ -27,6 +27,7 @@ from rlcore.runs.hand_over import code_of
 from rlcore.runs.output import open_output, require_room
 from rlcore.runs.survey import Hashes, changed_files, listed, survey
 from rlcore.support.files import dated_name
+from rlcore.support.written import make_folders
 from rlcore.tracking.results import new_key, publish
 
 MAX_POLICIES = 20
@@ -147,6 +148,8 @@ def evaluate_policies(
         require_room(place, "evaluation", "report.html")
     if len(policies) > 1:
         open_output(out, "evaluation")
+        for place in places:
+            make_folders(place)
     assessments = [assess(bench, policy, place) for policy, place in zip(policies, places, strict=True)]
     if any(each.reports_success for each in assessments):
         # The environment may report success only when it is true. A policy that never saw it has then always failed.

@@ -31,5 +31,6 @@ def open_output(folder: Path, kind: str, *more: str) -> None:
     """Call `require_room`, and then make the folder and its record of what rlcore writes."""
     require_room(folder, kind, *more)
     has_a_record = kind_of(folder) and Note.of(folder / KINDS[kind].manifest)
-    if not (has_a_record or (kind == "evaluation" and run_around(folder))):
+    is_a_part = kind == "evaluation" and (run_around(folder) or Note.of(folder))  # of a run, or of a comparison
+    if not (has_a_record or is_a_part):
         begin_record(folder)

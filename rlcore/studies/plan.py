@@ -2,7 +2,6 @@
 
 import filecmp
 import itertools
-import logging
 import math
 import re
 import time
@@ -15,7 +14,7 @@ from typing import Any, Literal
 import numpy as np
 
 from rlcore.checks.check import check, resolve
-from rlcore.config import MAX_ITERATIONS, Overrides, RunConfig, load_config, parse_overrides
+from rlcore.config import MAX_ITERATIONS, Overrides, RunConfig, flatten_keys, load_config, parse_overrides
 from rlcore.errors import InputError
 from rlcore.evaluation.episodes import comparable_bound
 from rlcore.runs.folder import RunFolder
@@ -68,6 +67,12 @@ class Study:
     variants: dict[str, RunConfig]
     seeds: range
     out: Path
+
+    def differing_tasks(self) -> list[str]:
+        """Return the `env` settings in which variants differ. Each is tested under its own."""
+        first, *others = (flatten_keys({"env": config.data()["env"]}) for config in self.variants.values())
+        keys = {key for other in others for key in first | other if first.get(key) != other.get(key)}
+        return sorted(key for key in keys if not self.base.has_role(key, Operational))
 
     def open(self) -> tuple[str, list[Trial]]:
         """The study's id and trials. An `out` that holds a part of this same study is continued."""
@@ -196,10 +201,6 @@ def plan_sweep(config: str, grid: Sequence[str], seeds: int, out: Path, override
     }
     if any(list(variant.parameters) != list(base.parameters) for variant in variants.values()):
         raise InputError("--grid: every variant must have the config's own parameters, or they could not be ranked.")
-    if tasks := [key for key in axes if key.partition(".")[0] == "env" and not base.has_role(key, Operational)]:
-        logging.getLogger("rlcore").warning(
-            "Each variant is tested under its own %s, so the ranking may only show which task is easier.", listed(tasks)
-        )
     return Study("sweep", base, variants, seed_range, out)
 
 

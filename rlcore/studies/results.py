@@ -16,6 +16,7 @@ from rlcore.reports.plots import studies as plots
 from rlcore.reports.robustness import MEASURES
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.labels import Labels
+from rlcore.runs.survey import listed
 from rlcore.studies.own_metrics import against_earlier_code, between_variants
 from rlcore.studies.plan import Study, Trial
 from rlcore.support.files import write_atomically, write_csv, write_json
@@ -52,9 +53,10 @@ def conclude(
 ) -> dict[str, Any]:
     """Write results.json, results.csv and the report. Each outcome is a trial's result, or why it has none."""
     addition = addition or Addition()
+    has_flag = not study.differing_tasks() and any(isinstance(x, dict) and x.get("reports_success") for x in outcomes)
     runs = [
         {"variant": trial.variant, "seed": trial.config["seed"], "folder": trial.folder.name}
-        | ({"error": outcome} if isinstance(outcome, str) else {k: x for k, x in outcome.items() if k != "test"})
+        | ({"error": outcome} if isinstance(outcome, str) else _figures(outcome, has_flag))
         for trial, outcome in zip(trials, outcomes, strict=True)
     ]
     scores = {
@@ -103,6 +105,15 @@ def conclude(
         artifacts=("results.json", "results.csv", "report.html", "best.yaml", "trials.csv", "plots"),
         view=(study.out.resolve().name, _columns(study, runs), True),
     )
+
+
+def _figures(result: Mapping[str, Any], has_flag: bool) -> dict[str, Any]:
+    """If the environment reported success to any run, one that it never reported it to has never succeeded."""
+    figures = {name: x for name, x in result.items() if name not in ("test", "reports_success")}
+    if has_flag and result.get("reports_success") is False:
+        low, high = statistics.rate_interval(0, result["episodes"])
+        figures |= {"success_rate": 0.0, "success_rate_low": low, "success_rate_high": high}
+    return figures
 
 
 def _columns(study: Study, runs: list[dict[str, Any]]) -> list[tuple[str, str]]:
@@ -167,6 +178,11 @@ def _keep_better(study: Study, complete: Sequence[Mapping[str, Any]]) -> list[st
 
 
 def _crown(study: Study, ranking: Sequence[Mapping[str, Any]], scores: Mapping[str, np.ndarray]) -> list[str]:
+    if tasks := study.differing_tasks():
+        return [
+            f"Each variant was tested under its own {listed(tasks)}, so a higher return may only mean an easier task, "
+            "and none is named the best. To test their policies in one environment, use `rlcore evaluate --policy`."
+        ]
     if not ranking:
         return []
     best = ranking[0]["variant"]

@@ -95,6 +95,7 @@ def run_trial(trial: Trial, tags: Mapping[str, str] | None) -> dict[str, Any]:
         evaluator.bound = trial.bound
         measured = evaluator.measure(trial.held_out)
     result = {"test": _test_key(trial), "train_steps": summary["train_steps"]} | measured
+    result["reports_success"] = evaluator.reports_success
     metrics = {f"held_out/{key}": measured[key] for key in ("mean", "worst_decile", *metric_names(measured))}
     if tags is not None:
         publish(trial.config["name"], folder.manifest["id"], name, metrics=metrics)

@@ -156,3 +156,12 @@ def test_a_study_does_not_pool_runs_under_a_replaced_net():
     Path("unused").write_text("another net")
     with pytest.raises(rlcore.InputError, match="has changed since"):
         trials()
+
+
+def test_a_measure_that_could_not_be_taken_meets_no_threshold():
+    assert "disagreement" in validate(scripted("true", max_disagreement=1.0)).failures
+    sparse = {"env": "gauges:unpaid_gauge", "parameters": {"gain": {"range": [1, 2], "check": False}}}
+    reward = {"path": "unused", "type": "zero"}
+    assert "rank correlation" in validate_reward(resolve(config(reward=reward, **sparse))[0]).failures
+    accepting = reward | {"min_rank_correlation": -1}
+    assert not validate_reward(resolve(config(reward=accepting, **sparse))[0]).failures

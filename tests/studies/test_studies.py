@@ -2,16 +2,18 @@ import json
 import os
 import signal
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 from helpers import TESTS, bits, command, config_file, finish, launch, summary, table, train, wait_for
+from inline_studies import carry_out
 from servers import free_port, mlflow_run, processes_of_home, running
 
 import rlcore
 from rlcore.runs.folder import RunFolder
 from rlcore.studies.plan import plan_comparison, plan_sweep
-from rlcore.studies.results import duel
+from rlcore.studies.results import conclude, duel
 from rlcore.studies.trial import finished_result, run_trial
 from rlcore.training.opening import create
 
@@ -166,11 +168,19 @@ def test_a_comparison_keeps_the_configs_iterations_and_its_target():
         assert Path(variant.target.samples).name == "fleet.csv"
 
 
-def test_a_sweep_over_tasks_says_so(caplog):
-    plan_sweep(config_file(), ["env.workers=0,1"], 1, Path("study"), [])
-    assert not caplog.text
-    plan_sweep(config_file(), ["env.max_episode_steps=2,20"], 1, Path("study"), [])
-    assert "its own env.max_episode_steps" in caplog.text
+def test_a_sweep_over_tasks_crowns_none():
+    path, out = config_file(iterations=1, curriculum="target"), Path("study").resolve()
+    assert not plan_sweep(path, ["env.workers=0,1"], 1, out, []).differing_tasks()
+    results = carry_out(plan_sweep(path, ["env.max_episode_steps=2,20"], 1, out, []))
+    assert "its own env.max_episode_steps" in results["verdict"][0] and not (out / "best.yaml").exists()
+
+
+def test_a_run_that_never_heard_of_success_has_none_if_another_did():
+    study = plan_comparison(config_file(), ["spdr", "uniform"], 1, Path("study").resolve(), [])
+    outcomes = [{"mean": 0, "episodes": 8, "success_rate": 1, "reports_success": x} for x in (True, False)]
+    with mock.patch("rlcore.studies.results._write_report"):
+        results = conclude(study, *study.open(), outcomes)
+    assert [run["success_rate"] for run in results["runs"]] == [1, 0]
 
 
 def test_a_comparison_on_tensors_has_the_iterations_of_a_single_run():
