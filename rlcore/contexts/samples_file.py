@@ -2,6 +2,8 @@
 
 import csv
 import hashlib
+import re
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,11 +12,12 @@ from pydantic import Field
 
 from rlcore.contexts.parameters import ParameterConfig
 from rlcore.errors import InputError, suggest
-from rlcore.support.csv_table import number, read_table
+from rlcore.support.csv_table import marks_by_column, number, read_table
 from rlcore.support.files import csv_text
 from rlcore.support.settings import FilePath, Settings
 
 MAX_BYTES = 32 * 2**20
+_SUMMARY = re.compile(r"(?i)((grand )?totals?|sum|mean|average):?")
 
 
 class TargetConfig(Settings):
@@ -56,9 +59,14 @@ def read_samples(
         header, rows, delimiter = table.header, list(table.rows), table.delimiter
     except (UnicodeDecodeError, csv.Error) as error:
         raise InputError(f"{section}.samples: {path} is not CSV text ({error}). Save it as CSV in UTF-8.") from error
-    columns = {}
+    texts = {}
     for name, parameter in parameters.items():
         places = _places(name, header)
+        if not places and (titles := [x for x in header if re.match(rf"(?i){re.escape(name)}\s*\(", x)]):
+            raise InputError(
+                f"{section}.samples: {path} has the column '{titles[0]}', but samples are in the simulator's own "
+                f"units. If these are, name the column '{name}'."
+            )
         if not places and (parameter.target or parameter.values or section != "target"):
             continue
         if not places:
@@ -70,29 +78,40 @@ def read_samples(
             raise InputError(f"{section}.samples: {path} has the column '{name}' twice. Keep one.")
         if parameter.target and section == "target":
             raise InputError(f"parameters.{name}: it has its own `target` and a column in {path}. Keep one.")
-        values = []
-        for line, cells in rows:
+        texts[name] = [cells[places[0]] if places[0] < len(cells) else "" for _, cells in rows]
+    if not (texts and rows):
+        raise InputError(f"{section}.samples: {path} has no samples under a header that names a parameter.")
+    columns, marks = {name: np.empty(len(rows)) for name in texts}, marks_by_column(texts, delimiter)
+    for name, column in columns.items():
+        for row, (line, cells) in enumerate(rows):
             try:
                 if any(cells[len(header) :]):
                     raise ValueError(f"it has {len(cells)} cells, but the header {len(header)}")
-                values.append(_value(cells[places[0]] if places[0] < len(cells) else "", parameter, delimiter))
+                column[row] = _value(texts[name][row], parameters[name], marks[name])
             except ValueError as error:
                 raise InputError(f"{section}.samples: {path}, line {line}, column '{name}': {error}.") from None
-        columns[name] = np.array(values)
-    if not (columns and rows):
-        raise InputError(f"{section}.samples: {path} has no samples under a header that names a parameter.")
+    line, cells = rows[-1]
+    if _SUMMARY.fullmatch(next(filter(None, cells))) and not any(_SUMMARY.fullmatch(x[-1]) for x in texts.values()):
+        raise InputError(f"{section}.samples: {path}, line {line}: it sums up the samples, and is none. Remove it.")
     return columns
 
 
 def _places(name: str, header: list[str]) -> list[int]:
     exact = [place for place, title in enumerate(header) if title == name]
-    return exact or [place for place, title in enumerate(header) if title.lower() == name.lower()]
+    return exact or [place for place, title in enumerate(header) if _folded(title) == _folded(name)]
 
 
-def _value(cell: str, parameter: ParameterConfig, delimiter: str) -> float:
+def _folded(text: str) -> str:
+    """Return the text as it reads, whatever its case and however its accents are stored."""
+    return unicodedata.normalize("NFKC", text).lower()
+
+
+def _value(cell: str, parameter: ParameterConfig, marks: set[str]) -> float:
     if not cell:
         raise ValueError("it is empty")
-    value, (low, high) = parameter.value_of(cell if parameter.labels else number(cell, delimiter)), parameter.limits
+    if (labels := list(map(str, parameter.labels or ()))) and cell not in labels:
+        cell = next((label for label in labels if _folded(label) == _folded(cell)), cell)
+    value, (low, high) = parameter.value_of(cell if labels else number(cell, marks)), parameter.limits
     if parameter.values and value not in parameter.choices:
         raise ValueError(f"{value:g} is not among the parameter's `values`")
     if not low <= value <= high:

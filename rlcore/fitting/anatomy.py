@@ -9,6 +9,7 @@ from rlcore.fitting.replay import Replayer
 
 TURN = 2 * np.pi
 NUDGE = 0.01
+LONGEST_MEMORY = 8  # horizons
 
 
 class Anatomy(NamedTuple):
@@ -68,23 +69,36 @@ def find_anatomy(replayer: Replayer) -> Anatomy:
 
 
 def find_memory(replayer: Replayer, actions: np.ndarray, steps: int) -> int:
-    """For how many steps an action acts through delays and filters, up to twice `steps` beyond rlcore's own delays."""
-    unknowns = replayer.unknowns
-    ends = np.array([np.nanmin(actions, 0), np.nanmax(actions, 0)])
+    """Return for how many steps an action goes on acting through delays and filters. A horizon has `steps` steps."""
+    unknowns, low, high = replayer.unknowns, np.nanmin(actions, 0), np.nanmax(actions, 0)
+    values = unknowns.values(np.linspace(0, 1, 3)[:, None].repeat(len(unknowns.names), 1))
+    ends, later = np.array([low, high]), low
+    if replayer.actions.continuous:
+        # In the middle no filter is saturated, and with uneven shares no two motors cancel each other.
+        later = (low + high) / 2
+        ends = later + (ends - later) * np.linspace(1, 0.6, len(low))
 
     def differences(lags: np.ndarray, length: int) -> np.ndarray:
-        """Between two histories that agree in the last `lags` actions, at the lowest, middle and highest values."""
+        """Return (lags, values, entries): the effect of all but the last `lags` of `length` actions on the state."""
         agreed = np.arange(length)[:, None] >= length - lags[:, None, None, None]
-        histories = np.where(agreed, ends[0], ends[:, None]).reshape(-1, length, ends.shape[1])
-        values = unknowns.values(np.linspace(0, 1, 3)[:, None].repeat(len(unknowns.names), 1))
+        histories = np.where(agreed, later, ends[:, None]).reshape(-1, length, len(low))
         after = _replay(replayer, values.repeat(len(histories), 0), replayer.home, np.tile(histories, (3, 1, 1)))
-        return np.abs(np.nan_to_num(np.diff(after.reshape(3, len(lags), 2, -1), axis=2))).max((2, 3))
+        one, other = after.reshape(3, len(lags), 2, -1).transpose(2, 1, 0, 3)
+        return np.asarray(np.abs(np.nan_to_num(one - other)))
 
-    first = differences(np.arange(2), 3)
-    if not (remembers := first[:, 1] > 1e-3 * first[:, 0] + 1e-12).any():
+    usual, longest = (horizons * steps + replayer.longest_delay + 1 for horizons in (1, LONGEST_MEMORY))
+    whole, remembered, late, lasting = differences(np.array([0, 1, usual, longest]), longest + longest // 2)
+    floor = 1e-3 * whole.max(1, keepdims=True) + 1e-12
+    if not (remembers := remembered > floor).any():
         return 0
-    longest = 2 * steps + replayer.longest_delay
-    lags = np.unique(np.r_[np.geomspace(1, longest, 10).round().astype(int), replayer.longest_delay + 1])
-    left = differences(lags, longest + 2)[remembers]
-    forgotten = (left <= 0.01 * left[:, :1]).all(0)
-    return int(lags[forgotten.argmax()]) - 1 if forgotten.any() else longest
+    if (lasting > 0.1 * whole + floor).any():
+        raise InputError(
+            f"The simulator still acts on an action after {longest * replayer.dt:.3g} s, through something outside "
+            "its state, such as an actuator's integrator, so no replay can begin amid a log. Log that too, and name "
+            "functions for the whole state in logs.get_state and logs.set_state. If it fades, lengthen logs.horizon."
+        )
+    faded = np.where(remembers, np.maximum(0.01 * remembered, floor / 10), np.inf)
+    last = usual if (late <= faded).all() else longest
+    lags = np.unique(np.r_[np.geomspace(1, last, 12).round().astype(int), replayer.longest_delay + 1])
+    forgotten = (differences(lags, last + last // 2 + 2) <= faded).all((1, 2))
+    return int(lags[forgotten.argmax()]) - 1 if forgotten.any() else last

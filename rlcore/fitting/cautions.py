@@ -25,7 +25,7 @@ def _compared(errors: Mapping[str, float], others: Mapping[str, float]) -> str:
 def summary(result: Mapping[str, Any]) -> str:
     parameters, where = result["parameters"].values(), "holdout" if result["holdout"] else "fitted_logs"
     column, error = next(iter(result[where]["rmse"].items()))
-    return (
+    return "This fit is unsound, so do not train on it. " * bool(result["unsound"]) + (
         f"The logs determine {sum(x['identified'] for x in parameters)} of {len(parameters)} parameters. "
         f"{result['horizon']:g} s ahead, '{column}' is predicted with an RMSE of {error:.3g} on the "
         f"{'held-out' if result['holdout'] else 'fitted'} logs; the nominal model has "
@@ -107,7 +107,8 @@ def _about_parameters(result: Mapping[str, Any]) -> Iterator[str]:
             )
         else:
             yield f"{apart} They determine only a combination of them, along which the samples lie."
-    if loose := [name for name, x in parameters.items() if x["fitted"] and not (x["identified"] or name in tied)]:
+    explained = tied | {name for name, x in parameters.items() if x["identified"] or x.get("beyond_range")}
+    if loose := [name for name, x in parameters.items() if x["fitted"] and name not in explained]:
         yield f"The logs do not determine {_listed(loose)}, so the samples stay wide there."
     if unfitted := [name for name, x in parameters.items() if not x["fitted"]]:
         yield f"Noise, pushes and sensors' faults are not fitted, and keep their ranges: {_listed(unfitted)}."

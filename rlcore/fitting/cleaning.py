@@ -1,16 +1,17 @@
-"""Bringing a log into the simulator's terms: its entries, its actions, radians, and angles that do not jump."""
+"""Bringing a log into the simulator's terms: its entries, its actions, and readings that do not jump."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
-from scipy.integrate import cumulative_trapezoid
 from scipy.ndimage import median_filter
 
 from rlcore.errors import InputError
 from rlcore.fitting.anatomy import TURN, Anatomy, idle_action
+from rlcore.fitting.consistency import is_rate_of, require_matching_rates, require_true_times
+from rlcore.fitting.model_names import model_order, scalar_first
 from rlcore.fitting.replay import Replayer
-from rlcore.logs.config import DEGREE
+from rlcore.fitting.sensor_faults import failed_reads, stale_reads
 from rlcore.logs.log import Log
 
 
@@ -30,15 +31,28 @@ def aligned(log: Log, replayer: Replayer, anatomy: Anatomy) -> Log:
         notes += (f"The columns are taken for {taken} of the state's {width}. The rest are estimated.",)
     if log.action_names and len(log.action_names) != layout.size:
         raise InputError(f"logs.actions has {len(log.action_names)} entries, but an action has {layout.size}.")
+    log = replace(log, states=states, state_names=list(map(names.get, range(width))), notes=notes)
+    log = _in_the_models_order(log, replayer)
     _require_possible_actions(log, replayer)
-    actions = log.actions if log.action_names else np.tile(idle_action(replayer), (len(log.time), 1))
-    return replace(log, states=states, actions=actions, state_names=list(map(names.get, range(width))), notes=notes)
+    return log if log.action_names else replace(log, actions=np.tile(idle_action(replayer), (len(log.time), 1)))
 
 
 def _has_a_velocity(log: Log) -> bool:
     """Whether some column is the rate of the one before it."""
-    ratios = (_rate_ratio(log, entry, entry + 1) for entry in range(log.states.shape[1] - 1))
-    return any(ratio and 0.7 < ratio < 1.4 for ratio in ratios)
+    return any(is_rate_of(log, entry, entry + 1) for entry in range(log.states.shape[1] - 1))
+
+
+def _in_the_models_order(log: Log, replayer: Replayer) -> Log:
+    known, notes = replayer.names, log.notes
+    states = np.array(model_order(log.state_names, known.state, "logs.state"))
+    states = states[scalar_first([log.state_names[x] for x in states], known.quaternions)]
+    actions = model_order(log.action_names, known.actions, "logs.actions")
+    state_names, action_names = [log.state_names[x] for x in states], [log.action_names[x] for x in actions]
+    for key, given, taken in (("state", log.state_names, state_names), ("actions", log.action_names, action_names)):
+        if given != taken:
+            notes += (f"By their names, the columns of logs.{key} are taken as {', '.join(filter(None, taken))}.",)
+    log = replace(log, states=log.states[:, states], state_names=state_names, notes=notes)
+    return replace(log, actions=log.actions[:, actions], action_names=action_names)
 
 
 def _require_possible_actions(log: Log, replayer: Replayer) -> None:
@@ -60,34 +74,40 @@ def _require_possible_actions(log: Log, replayer: Replayer) -> None:
         )
 
 
-def in_radians(log: Log, entries: Iterable[int], reason: str) -> Log:
-    entries = list(entries)
-    states, names = log.states.copy(), [str(log.state_names[entry]) for entry in entries]
-    states[:, entries] *= DEGREE
-    notes = [f"'{name}' is read as degrees, since {reason}. Say so in logs.units." for name in names]
-    return replace(log, states=states, with_units=log.with_units | set(names), notes=(*log.notes, *notes))
-
-
 def open_entries(log: Log, entries: Iterable[int]) -> list[int]:
     """Those that are measured, in a unit that nobody has stated."""
-    return [x for x in entries if log.state_names[x] and log.state_names[x] not in log.with_units]
+    return [x for x in entries if log.state_names[x] not in (None, *log.stated, *log.header_factors)]
 
 
-def cleaned(log: Log, anatomy: Anatomy, home: np.ndarray) -> Log:
-    """Without jumps and spikes, and in radians where the log alone shows that it is not."""
-    for entry in open_entries(log, np.flatnonzero(~anatomy.velocities).tolist()):
-        if _wraps(log.states[:, entry], 360, anatomy.angles[entry]):
-            log = in_radians(log, [entry], "it wraps at 360")
-    states = _without_sign_flips(log.states)
-    for entry in np.flatnonzero(~anatomy.velocities).tolist():
+def cleaned(log: Log, anatomy: Anatomy, home: np.ndarray, horizon: float) -> Log:
+    """Return the log without jumps and false readings, or refuse it if it contradicts itself."""
+    positions, as_logged = np.flatnonzero(~anatomy.velocities).tolist(), _without_sign_flips(log.states)
+    # A failed read goes first, since unwrapping would turn it into a likely angle.
+    states = _without(as_logged, log, lambda column: failed_reads(column, TURN))
+    for entry in open_entries(log, positions):
+        if _wraps(states[:, entry], 360, anatomy.angles[entry]):
+            raise InputError(
+                f"{log.path}: '{log.state_names[entry]}' wraps at 360, as if in degrees. In logs.units, give it and "
+                "its velocity `deg`, or 1 to take it as it is."
+            )
+    for entry in positions:
         if _wraps(states[:, entry], TURN, anatomy.angles[entry]):
             states[:, entry] = _unwrapped(states[:, entry], home[entry])
-    spikes = np.column_stack([_spikes(column) for column in states.T])
-    notes = [f"{log.path.name}: {spikes.sum():,} spikes are left out."] * bool(spikes.any())
-    log = replace(log, states=np.where(spikes, np.nan, states), notes=(*log.notes, *notes))
-    for position, velocity in anatomy.rate_of.items():
-        log = _with_matching_rate(log, position, velocity)
+    measured = _without(states, log, failed_reads)
+    require_true_times(replace(log, states=measured), horizon)
+    fresh, notes = _without(measured, log, stale_reads), log.notes
+    if failed := np.isnan(measured).sum() - np.isnan(as_logged).sum():
+        notes += (f"{log.path.name}: {failed:,} spikes and failed reads are left out.",)
+    if stale := np.isnan(fresh).sum() - np.isnan(measured).sum():
+        notes += (f"{log.path.name}: {stale:,} readings that only repeat the last amid a motion are left out.",)
+    require_matching_rates(log := replace(log, states=fresh, notes=notes), anatomy)
     return log
+
+
+def _without(states: np.ndarray, log: Log, is_false: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Return the states with NaN for the readings that `is_false` finds in each column of each episode."""
+    masks = [np.apply_along_axis(is_false, 0, states[rows]) for rows in log.episodes()]
+    return np.where(np.concatenate(masks), np.nan, states)
 
 
 def _wraps(column: np.ndarray, period: float, is_angle: bool) -> bool:
@@ -124,39 +144,3 @@ def _without_sign_flips(states: np.ndarray) -> np.ndarray:
             entry += 3
         entry += 1
     return states
-
-
-def _spikes(column: np.ndarray) -> np.ndarray:
-    known, spikes = ~np.isnan(column), np.zeros(len(column), bool)
-    if known.sum() > 10:
-        smooth = median_filter(column[known], 5, mode="nearest")
-        usual = np.quantile(np.abs(np.diff(column[known])), 0.75)
-        spikes[known] = np.abs(column[known] - smooth) > max(8 * usual, 0.05 * np.ptp(smooth))
-    return spikes
-
-
-def _rate_ratio(log: Log, position: int, velocity: int) -> float | None:
-    """Of the velocity to the position's rate of change, if the two go together."""
-    known = ~np.isnan(log.states[:, [position, velocity]]).any(1)
-    if known.sum() < 30:
-        return None
-    time, places, speeds = log.time[known], log.states[known, position], log.states[known, velocity]
-    span, integral = max(len(time) // 200, 2), cumulative_trapezoid(speeds, time, initial=0)
-    moved, travelled, lasted = (x[span:] - x[:-span] for x in (places, integral, time))
-    moved, travelled = (x[lasted <= 2 * np.median(lasted)] for x in (moved, travelled))
-    if (moved @ travelled) ** 2 <= 0.8 * (moved @ moved) * (travelled @ travelled):
-        return None
-    return float((travelled @ travelled) / (moved @ travelled))
-
-
-def _with_matching_rate(log: Log, position: int, velocity: int) -> Log:
-    if (ratio := _rate_ratio(log, position, velocity)) is None:
-        return log
-    position_name, velocity_name = log.state_names[position], log.state_names[velocity]
-    for entry, factor, other in ((velocity, ratio * DEGREE, position_name), (position, DEGREE / ratio, velocity_name)):
-        if 0.8 < factor < 1.25 and open_entries(log, [entry]):
-            return in_radians(log, [entry], f"only then does it agree with '{other}'")
-    if not 0.7 < ratio < 1.4:
-        note = f"'{velocity_name}' is {ratio:.3g} times the rate at which '{position_name}' changes. Check logs.units."
-        return replace(log, notes=(*log.notes, f"{log.path.name}: {note}"))
-    return log

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlcore.config import RunConfig
+from rlcore.fitting.bias import allowing_for_bias
 from rlcore.fitting.combinations import find_combinations
 from rlcore.fitting.evidence import FEWEST_PIECES, Evidence, plausible_choices, weigh, with_disagreement
 from rlcore.fitting.local import Estimate, refined
+from rlcore.fitting.rig import Rig
 from rlcore.fitting.sampling import SAMPLES, Scale, draw_values
 from rlcore.support.seeds import stage_rng
 
@@ -18,6 +20,7 @@ class Distribution(NamedTuple):
     """(samples, the config's parameters), as values."""
     parameters: dict[str, dict[str, Any]]
     combinations: list[dict[str, Any]]
+    warnings: list[str]
 
 
 def _amid_the_valley(best: Estimate, rng: np.random.Generator) -> tuple[Estimate, Evidence]:
@@ -32,21 +35,24 @@ def _amid_the_valley(best: Estimate, rng: np.random.Generator) -> tuple[Estimate
     return central, weigh(central)
 
 
-def distribution(config: RunConfig, best: Estimate, log_names: Sequence[str]) -> Distribution:
+def distribution(config: RunConfig, rig: Rig, best: Estimate, log_names: Sequence[str]) -> Distribution:
     unknowns, rng = best.mismatch.unknowns, stage_rng(config.seed, "fit samples")
     best, evidence = _amid_the_valley(best, rng)
-    smooth, values = unknowns.smooth, unknowns.values(best.point)
-    alone = _each_log_alone(best, log_names)
-    identified, disputed = np.zeros((2, len(values)), bool)
+    smooth, alone = unknowns.smooth, _each_log_alone(best, log_names)
+    identified, disputed, beyond = np.zeros((3, len(smooth)), bool)
     evidence, disputed[smooth] = with_disagreement(evidence, best, [(x, weigh(x)) for x in alone.values()])
+    choices = {column: plausible_choices(best, column) for column in unknowns.choices}
+    noise = stage_rng(config.seed, "fit bias")
+    best, evidence, beyond[smooth], warnings = allowing_for_bias(rig, best, evidence, noise)
+    values = unknowns.values(best.point)
     drawn, combinations = np.tile(values, (SAMPLES, 1)), []
     if smooth.any():
         drawn, scale, is_straight = draw_values(best, evidence, rng)
         identified[smooth] = evidence.determined()
         combinations = _combinations(best, scale, drawn, ~identified[smooth], is_straight)
-    for column in unknowns.choices:
-        plausible = plausible_choices(best, column)
+    for column, plausible in choices.items():
         drawn[:, column], identified[column] = rng.choice(plausible, len(drawn)), len(plausible) == 1
+    identified &= ~beyond
 
     space = config.model_copy(update={"target": None}).context_space()
     samples = space.values(space.draw_target(len(drawn), rng)).clip(*space.extent())
@@ -58,11 +64,12 @@ def distribution(config: RunConfig, best: Estimate, log_names: Sequence[str]) ->
             "identified": False,
             "fitted": False,
         }
-        entry |= {"on_bound": False, "nominal": parameter.nominal}
+        entry |= {"on_bound": False, "beyond_range": False, "nominal": parameter.nominal}
         if name in unknowns.names:
             place = unknowns.names.index(name)
             entry = {"value": float(values[place]), "identified": bool(identified[place]), "fitted": True}
             entry["on_bound"] = bool(smooth[place] and abs(best.point[place] - 0.5) > 0.499)
+            entry["beyond_range"] = bool(beyond[place])
             entry["nominal"] = float(unknowns.nominal[place])
             if alone:
                 entry["by_log"] = {log: float(unknowns.values(x.point)[place]) for log, x in alone.items()}
@@ -71,7 +78,7 @@ def distribution(config: RunConfig, best: Estimate, log_names: Sequence[str]) ->
         tail, entry["range"] = 0.025 if entry["identified"] else 0.0, list(parameter.searched())
         entry["interval"] = _interval(column, entry["value"], tail, *parameter.searched())
         parameters[name] = entry | ({"label": str(parameter.setting(entry["value"]))} if parameter.labels else {})
-    return Distribution(samples, parameters, combinations)
+    return Distribution(samples, parameters, combinations, warnings)
 
 
 def _each_log_alone(best: Estimate, names: Sequence[str]) -> dict[str, Estimate]:

@@ -60,8 +60,8 @@ def fit_logs(config: RunConfig, fitted: Sequence[Path], held_out: Sequence[Path]
         names, checksums = _names(paths), _distinct_checksums(paths)
         point = rig.scout().point
         best = best_fit(rig.mismatch(rig.fitted), point)
-        rig.check_signs(best)
-        drawn = distribution(replayed, best, names[: len(fitted)])
+        rig.require_right_signs(best)
+        drawn = distribution(replayed, rig, best, names[: len(fitted)])
         values = np.array([drawn.parameters[name]["value"] for name in replayer.unknowns.names])
         predictions = [
             predict(rig, log, names[number], values, number >= len(fitted)) for number, log in enumerate(rig.logs)
@@ -82,8 +82,9 @@ def fit_logs(config: RunConfig, fitted: Sequence[Path], held_out: Sequence[Path]
     notes = list(dict.fromkeys(note for log in rig.logs for note in log.notes))
     if guessed := replayer.unknowns.without_nominal:
         notes.append(f"The nominal model has {', '.join(guessed)} in mid-range, since no `nominal` is given.")
-    result["unsound"] = reasons_to_distrust(result)
-    result = {"summary": summary(result), "warnings": [*rig.warnings, *cautions(result)], "notes": notes} | result
+    result["unsound"] = [*rig.unsound, *reasons_to_distrust(result)]
+    warnings = [*cautions(result), *rig.warnings, *drawn.warnings]
+    result = {"summary": summary(result), "warnings": warnings, "notes": notes} | result
     parameters = {
         name: p.model_copy(update={"unit": "fractional_steps"}) if name in replayer.blended else p
         for name, p in replayed.parameters.items()

@@ -54,10 +54,10 @@ class Estimate:
         else:
             ahead, behind = point + moves * np.where(point + STEP > 1, -1, 1), point
             after, before = self.errors_at(ahead), errors
-        return self.residuals(_change(before, after) / (ahead - behind).sum(1)[:, None, None, None])
+        return self.residuals(change(before, after) / (ahead - behind).sum(1)[:, None, None, None])
 
 
-def _change(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+def change(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     return np.where((np.abs(before) < LOST) & (np.abs(after) < LOST), after - before, 0)
 
 
@@ -73,7 +73,7 @@ def settled(mismatch: Mismatch, point: np.ndarray, starts: np.ndarray) -> Estima
     count, width = starts.shape
     tried = mismatch.errors(point[None], mismatch.nudged(starts, np.arange(width)))
     errors: np.ndarray = tried[0]
-    slopes = np.moveaxis(_change(errors, tried[1:]) / NUDGE, 0, -1)
+    slopes = np.moveaxis(change(errors, tried[1:]) / NUDGE, 0, -1)
     damping, left = np.diag(np.where(mismatch.logged, 1, 1e-2)), errors
     for _ in range(4):
         noise = _noise(mismatch, left)

@@ -1,5 +1,6 @@
 """How far replays of some pieces end up from what was measured."""
 
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -32,6 +33,9 @@ class Mismatch:
 
     def only(self, chosen: np.ndarray) -> Self:
         return type(self)(self.replayer, self.pieces[chosen], self._lead, self._angles, self.motion)
+
+    def with_actions(self, actions: np.ndarray) -> Self:
+        return type(self)(self.replayer, replace(self.pieces, actions=actions), self._lead, self._angles, self.motion)
 
     def telling(self, count: int) -> np.ndarray:
         """About so many pieces, from all over the logs, and more of them where much happens."""

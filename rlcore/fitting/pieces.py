@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from rlcore.errors import InputError
+from rlcore.logs.clock import spacing
 from rlcore.logs.log import Log
 
 DEFAULT_HORIZON = 0.25
@@ -38,11 +39,6 @@ class Pieces:
         return type(self)(*(getattr(self, field.name)[chosen] for field in fields(self)))
 
 
-def _spacing(time: np.ndarray) -> float:
-    steps = np.diff(time)
-    return float(np.median(steps[steps > 0])) if steps.any() else 0.0
-
-
 def _measured(log: Log) -> np.ndarray:
     return np.flatnonzero(~np.isnan(log.states).all(1))
 
@@ -54,41 +50,68 @@ def evenly(count: int, most: int) -> np.ndarray:
 class Cutter:
     def __init__(self, logs: Sequence[Log], horizon: float | None, dt: float, blends: bool) -> None:
         """`blends` says whether actions may be averaged over a step."""
-        spacing = max(_spacing(log.time[_measured(log)]) for log in logs)
-        if not horizon and spacing > 100 * max(dt, 0.002):
-            horizon = DEFAULT_HORIZON  # the times are hardly seconds, which `require_pieces` will say
-        self.horizon = horizon or max(DEFAULT_HORIZON, 5 * dt, 5 * spacing)
+        apart = max(spacing(log.time[_measured(log)]) for log in logs)
+        if not horizon and apart > 100 * max(dt, 0.002):
+            horizon = DEFAULT_HORIZON  # the times are hardly seconds, which `_windows` will say
+        self.horizon = horizon or max(DEFAULT_HORIZON, 5 * dt, 5 * apart)
         self.dt, self.steps, self._blends = dt, math.ceil(self.horizon / dt - 1e-6), blends
         self.lead = 0
         """Steps of earlier actions before each piece."""
         if not dt <= self.horizon * (1 + 1e-6) <= dt * MAX_STEPS:
             raise InputError(f"logs.horizon: it must be 1 to {MAX_STEPS:,} of the simulator's steps of {dt:g} s.")
 
-    def _ends(self, log: Log, rows: np.ndarray) -> np.ndarray:
-        """For each of the measured `rows`, the place among them of the last in a piece that starts there, or -1."""
-        time, acted = log.time[rows], log.time[~np.isnan(log.actions).any(1)]
-        if not (len(acted) and len(rows)):
-            return np.full(len(rows), -1)
-        slack, held = min(_spacing(time), self.dt) / 2, max(1.75 * _spacing(acted), self.horizon / 10)
-        gaps = np.flatnonzero(np.diff(acted) > held)
-        firsts, lasts = acted[np.r_[0, gaps + 1]], acted[np.r_[gaps, -1]] + _spacing(acted)
+    def _ends(self, log: Log, *, despite_empty_actions: bool = False) -> np.ndarray:
+        """For each measured row, the place among those of the last in a piece that starts there, or -1."""
+        measured, parts = _measured(log), []
+        for episode in log.episodes():
+            first, end = measured.searchsorted([episode.start, episode.stop])
+            if first == end:
+                continue
+            time, every_row = log.time[measured[first:end]], log.time[episode]
+            slack = min(spacing(time), self.dt) / 2
+            ends = time.searchsorted(time + self.horizon + slack * 0.999, "right") - 1
+            fits = (ends - np.arange(len(time)) >= min(FEWEST_SAMPLES - 1, self.steps)) & (
+                time[ends] - time > self.horizon / 2
+            )
+            # Each action may come on rows of its own.
+            for logged in {x.tobytes(): x for x in ~np.isnan(log.actions[episode].T) | despite_empty_actions}.values():
+                fits &= self._has_actions(time, every_row[logged], slack)
+            parts.append(np.where(fits, first + ends, -1))
+        return np.concatenate([np.zeros(0, int), *parts])
+
+    def _has_actions(self, time: np.ndarray, acted: np.ndarray, slack: float) -> np.ndarray:
+        """Whether an action that is logged at the times `acted` is known throughout a piece from each `time`."""
+        if not len(acted):
+            return np.zeros(len(time), bool)
+        gaps = np.flatnonzero(np.diff(acted) > max(1.75 * spacing(acted), self.horizon / 10))
+        firsts, lasts = acted[np.r_[0, gaps + 1]], acted[np.r_[gaps, -1]] + spacing(acted)
         stretch = np.maximum(firsts.searchsorted(time, "right") - 1, 0)
-        settled = firsts + np.minimum(self.lead * self.dt - slack, (lasts - firsts) / 10).clip(0)
-        ends = time.searchsorted(time + self.horizon + slack * 0.999, "right") - 1
-        fits = (time >= settled[stretch]) & (time + self.horizon <= np.minimum(lasts[stretch], time[-1]) + slack)
-        whole = (ends - np.arange(len(time)) >= min(FEWEST_SAMPLES - 1, self.steps)) & (
-            time[ends] - time > self.horizon / 2
+        settled = firsts + np.minimum(self.lead * self.dt - slack, (lasts - firsts) / 2).clip(0)
+        return np.asarray(
+            (time >= settled[stretch]) & (time + self.horizon <= np.minimum(lasts[stretch], time[-1]) + slack)
         )
-        return np.where(fits & whole, ends, -1)
+
+    def lost_to_empty_actions(self, log: Log) -> str | None:
+        """Return a sentence that names the action, if empty cells in its column cost the log most of its pieces."""
+        if 2 * np.sum(self._ends(log) >= 0) >= np.sum(self._ends(log, despite_empty_actions=True) >= 0):
+            return None
+        empty = np.isnan(log.actions).sum(0)
+        return (
+            f"{log.path}: '{log.action_names[empty.argmax()]}' is empty on {empty.max():,} of {len(log.time):,} rows, "
+            "and no piece crosses a stretch whose actions may have been lost. If the logger writes an action only "
+            "when it changes, set logs.actions_on_change: true."
+        )
 
     def _windows(self, log: Log, from_any_row: bool) -> np.ndarray:
         """(pieces, 2): the places of the first and last among the measured rows."""
-        ends = self._ends(log, _measured(log))
+        ends = self._ends(log)
         possible = np.flatnonzero(ends >= 0)
         if not len(possible):
+            episodes = f" in {log.episode[-1] + 1:,} episodes" * bool(log.episode[-1])
             raise InputError(
-                f"{log.path} has no stretch of {self.horizon:g} s with {FEWEST_SAMPLES} rows and no gap: its "
-                f"{len(log.time):,} rows are {_spacing(log.time):.3g} s apart, and span {log.time[-1]:.3g} s. "
+                self.lost_to_empty_actions(log)
+                or f"{log.path} has no stretch of {self.horizon:g} s with {FEWEST_SAMPLES} rows and no gap: its "
+                f"{len(log.time):,} rows are {spacing(log.time):.3g} s apart, and span {log.time[-1]:.3g} s{episodes}. "
                 "Change logs.horizon or, if its times are not in seconds, give their unit in logs.units."
             )
         firsts, place = possible.tolist() if from_any_row else [], 0
@@ -120,10 +143,17 @@ class Cutter:
         offsets = np.minimum(np.arange(samples) * np.maximum(spans / (samples - 1), 1), spans).round().astype(int)
         rows = _measured(log)[first + offsets]
         begins, repeated = log.time[rows[:, 0]], np.diff(rows, prepend=-1) == 0
-        starts = np.column_stack([_between(begins, log.time, column) for column in log.states.T])
         at, seen = (log.time[rows] - begins[:, None]) / self.dt, np.where(repeated[..., None], np.nan, log.states[rows])
         edges = begins[:, None] + np.arange(-self.lead, self.steps + 1) * self.dt
-        actions = np.stack([self._held(log.time, column, edges) for column in log.actions.T], -1)
+        starts, actions = (
+            np.empty((len(begins), log.states.shape[1])),
+            np.empty((*edges[:, 1:].shape, log.actions.shape[1])),
+        )
+        episodes, of_piece = log.episodes(), log.episode[rows[:, 0]]
+        for episode in np.unique(of_piece):
+            own, time = of_piece == episode, log.time[span := episodes[episode]]
+            starts[own] = np.column_stack([_between(begins[own], time, column) for column in log.states[span].T])
+            actions[own] = np.stack([self._held(time, column, edges[own]) for column in log.actions[span].T], -1)
         return np.full(len(begins), number), begins, starts, actions, at, seen
 
     def _held(self, time: np.ndarray, actions: np.ndarray, edges: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ from rlcore.envs.effects.kinds import steps_per_unit
 from rlcore.envs.make import MAX_EPISODE_STEPS, EnvConfig, WrapperConfig
 from rlcore.envs.spaces import ActionMap
 from rlcore.errors import InputError, RunError
+from rlcore.fitting.model_names import find_names
 from rlcore.fitting.unknowns import Unknowns
 from rlcore.logs.config import LogsConfig
 
@@ -77,6 +78,7 @@ class Replayer:
             single.reset(np.ones(1, bool), np.array([[p.reach()[1] for p in own.values()]]), np.zeros(1, np.int64))
             self.home = np.asarray(single.get_state()[0], float)
             """A state in which episodes begin."""
+        self.names = find_names(env, logs, len(self.home))
         self._backend = _Unending(make_backend(env, own, rows))
         self._backend.dt = self.dt
         try:

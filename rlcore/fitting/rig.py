@@ -1,26 +1,26 @@
 """A config's simulator together with logs that have been brought into its terms."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from rlcore.errors import InputError, RunError
 from rlcore.fitting.anatomy import TURN, find_anatomy, find_memory
-from rlcore.fitting.cleaning import aligned, cleaned, in_radians, open_entries
+from rlcore.fitting.cleaning import aligned, cleaned, open_entries
 from rlcore.fitting.evidence import FEWEST_PIECES
 from rlcore.fitting.local import Estimate, settled
 from rlcore.fitting.mismatch import Mismatch
-from rlcore.fitting.pieces import Cutter
+from rlcore.fitting.pieces import DEFAULT_HORIZON, Cutter
 from rlcore.fitting.replay import Replayer
 from rlcore.fitting.search import SCOUTED_PIECES, scouted
 from rlcore.logs.config import LogsConfig
 from rlcore.logs.log import Log, read_log
 
 MOST_PIECES = 256
-MOST_SIGNS = 12
 STEPS_IN_A_PASS = 32_000
 DOUBTFUL = math.log(0.05)  # a cost: errors of a twentieth of the motion
 
@@ -34,23 +34,23 @@ class Rig:
             if log.state_names != read[0].state_names:
                 raise InputError(f"{log.path} has other entries in its state's columns than {read[0].path}.")
         self.replayer, self._anatomy, self._fitted = replayer, find_anatomy(replayer), len(fitted)
-        self.logs = [cleaned(aligned(log, replayer, self._anatomy), self._anatomy, replayer.home) for log in read]
+        horizon = config.horizon or max(DEFAULT_HORIZON, 5 * replayer.dt)
+        self.logs = [
+            cleaned(aligned(log, replayer, self._anatomy), self._anatomy, replayer.home, horizon) for log in read
+        ]
         self.cutter = Cutter(self.logs, config.horizon, replayer.dt, replayer.actions.continuous)
         counts = [self.cutter.count(log) for log in self.logs]
         self.cutter.lead = find_memory(replayer, np.vstack([log.actions for log in self.logs]), self.cutter.steps)
         self.available = sum(map(self.cutter.count, self.fitted)) if self.cutter.lead else sum(counts[: len(fitted)])
         """Pieces in the logs to fit."""
-        self.warnings: list[str] = []
-        if self.cutter.lead >= 2 * self.cutter.steps + replayer.longest_delay:
-            self.warnings.append(
-                "The simulator remembers actions for longer than two horizons, in something outside its state, "
-                "such as an actuator's integrator. Replays begin without that: lengthen logs.horizon, or log it."
-            )
+        self.warnings = list(filter(None, map(self.cutter.lost_to_empty_actions, self.fitted)))
+        self.unsound: list[str] = []
+        """Reasons not to use the fit."""
         if self.available < FEWEST_PIECES:
             raise InputError(
                 f"A fit needs {FEWEST_PIECES} pieces of {self.cutter.horizon:g} s, which may overlap by half, "
                 f"but the logs hold {self.available}. "
-                "Give more logs, or shorten logs.horizon."
+                + (self.warnings[0] if self.warnings else "Give more logs, or shorten logs.horizon.")
             )
 
     @property
@@ -63,53 +63,63 @@ class Rig:
         return Mismatch(self.replayer, pieces, self.cutter.lead, self._anatomy.angles)
 
     def scout(self) -> Estimate:
-        """Where positions pass a full turn, this also tries them as degrees, and converts the logs if they are."""
-        anatomy, home = self._anatomy, self.replayer.home
-        positions = open_entries(self.logs[0], np.flatnonzero(~anatomy.velocities).tolist())
-        wide = [
-            x for x in positions if any(np.nanmax(np.abs(log.states[:, x] - home[x])) > TURN for log in self.fitted)
-        ]
-        if not wide:
-            return self._scouted_as_written([x for x in positions if anatomy.angles[x]])
-        angles = [x for x in positions if anatomy.angles[x]] if anatomy.angles[wide].any() else wide
-        (converted, as_degrees), as_written = self._as_degrees(angles), None
-        with suppress(*[RunError] * bool(as_degrees)):
-            as_written = scouted(self.mismatch(self.fitted))
-        if as_written and not (as_degrees and as_degrees.cost < as_written.cost - math.log(2)):
-            return as_written
-        if not (as_degrees and anatomy.angles[angles].all()):
-            names = ", ".join(f"'{self.logs[0].state_names[x]}'" for x in angles)
-            raise InputError(
-                f"The logs are replayed far better with {names} much smaller, as if in degrees or millimetres. In "
-                "logs.units, give each such column and its velocity `deg` or a factor such as 0.001, or 1 to keep it."
-            )
-        self.logs = converted
-        return as_degrees
-
-    def _as_degrees(self, angles: list[int]) -> tuple[list[Log], Estimate | None]:
-        entries = [*angles, *(self._anatomy.rate_of[x] for x in angles if x in self._anatomy.rate_of)]
-        converted = [in_radians(log, open_entries(log, entries), "only then can it be replayed") for log in self.logs]
-        with suppress(RunError):
-            return converted, scouted(self.mismatch(converted[: self._fitted]))
-        return converted, None
-
-    def _scouted_as_written(self, angles: list[int]) -> Estimate:
-        """Small swings in degrees look like large ones in radians, so a better fit is no proof here."""
-        found = scouted(self.mismatch(self.fitted))
-        if angles and found.cost > DOUBTFUL and (other := self._as_degrees(angles)[1]):
-            names = ", ".join(f"'{self.logs[0].state_names[x]}'" for x in angles)
-            warning = f"The logs are replayed far better with {names} in degrees. If they are, say so in logs.units."
-            self.warnings += [warning] * (other.cost < found.cost - math.log(1.5))
+        """Return a first estimate, or refuse logs that are replayed far better in another unit."""
+        try:
+            found = scouted(self.mismatch(self.fitted))
+        except RunError:
+            self._require_no_better_unit(math.inf)
+            raise
+        self._require_no_better_unit(found.cost)
         return found
 
-    def check_signs(self, best: Estimate) -> None:
-        """A motor that is wired the other way round still gives a fit, with a huge inertia."""
+    def _require_no_better_unit(self, cost: float) -> None:
+        anatomy, first = self._anatomy, self.logs[0]
+        positions = open_entries(first, np.flatnonzero(~anatomy.velocities).tolist())
+        reach = np.nan_to_num(np.abs(np.vstack([log.states for log in self.fitted]) - self.replayer.home)).max(0)
+        wide = [x for x in positions if reach[x] > TURN]
+        suspects = wide if wide and not anatomy.angles[wide].any() else [x for x in positions if anatomy.angles[x]]
+        if suspects and (wide or cost > DOUBTFUL):
+            entries = open_entries(first, [*suspects, *(anatomy.rate_of[x] for x in suspects if x in anatomy.rate_of)])
+            in_radians = {str(first.state_names[x]): math.radians(1) for x in entries}
+            if self._cost_with([in_radians] * self._fitted) < cost - math.log(2 if wide else 1.5):
+                names = ", ".join(f"'{first.state_names[x]}'" for x in suspects)
+                raise InputError(
+                    f"The logs are replayed far better with {names} much smaller, as if in degrees or millimetres. In "
+                    "logs.units, give each such column and its velocity `deg` or `mm`, or 1 to take it as it is."
+                )
+        undone = [{name: 1 / x for name, x in log.header_factors.items() if x != 1} for log in self.fitted]
+        if any(undone) and cost > DOUBTFUL and self._cost_with(undone) < cost - math.log(2):
+            names = ", ".join(f"'{name}'" for name in next(filter(None, undone)))
+            raise InputError(
+                f"The logs are replayed far better without converting {names} from the unit in the header, so the "
+                "simulator may work in that unit. In logs.units, give each such column 1, or else its unit."
+            )
+
+    def _cost_with(self, factors: Sequence[Mapping[str, float]]) -> float:
+        """Return the scouted cost with each fitted log's columns multiplied by its `factors`."""
+        logs = [
+            replace(
+                log,
+                states=log.states * [own.get(name or "", 1) for name in log.state_names],
+                actions=log.actions * ([own.get(name, 1) for name in log.action_names] or 1),
+            )
+            for log, own in zip(self.fitted, factors, strict=True)
+        ]
+        with suppress(RunError):
+            return scouted(self.mismatch(logs)).cost
+        return math.inf
+
+    def require_right_signs(self, best: Estimate) -> None:
+        """A motor that is wired the other way round would still give a fit, with a huge inertia."""
         few = best.mismatch.telling(SCOUTED_PIECES)
-        mismatch, starts = best.mismatch.only(few), best.starts[few]
-        names = self.logs[0].action_names if self.replayer.actions.continuous else []
+        mismatch, starts, log = best.mismatch.only(few), best.starts[few], self.logs[0]
+        names = log.action_names if self.replayer.actions.continuous else []
         as_logged = settled(mismatch, best.point, starts).cost if names else 0.0
-        for entry, name in enumerate(names[:MOST_SIGNS]):
-            mismatch.pieces.actions[..., entry] *= -1
-            if settled(mismatch, best.point, starts).cost < as_logged - 0.2:
-                self.warnings.append(f"The logs are replayed better with '{name}' negated. Give it -1 in logs.units.")
-            mismatch.pieces.actions[..., entry] *= -1
+        for entry, name in enumerate(names):
+            negated = mismatch.with_actions(mismatch.pieces.actions * np.where(np.arange(len(names)) == entry, -1, 1))
+            if settled(negated, best.point, starts).cost >= as_logged - 0.2:
+                continue
+            doubt = f"The logs are replayed better with '{name}' negated."
+            if name not in log.stated:
+                raise InputError(f"{doubt} In logs.units, give it -1, or 1 to take it as it is.")
+            self.unsound.append(f"{doubt} Check the sign of its factor in logs.units.")

@@ -64,5 +64,5 @@ def write_fit_report(fit: Fit, folder: Path) -> Path:
         sections.append(Section(heading, prediction.name, image=predictions_over_log(prediction)))
     pieces = "{fitted:,} of the logs' {available:,} pieces were fitted.".format(**result["pieces"])
     sections.append(Section("How the logs were read", " ".join([pieces, *result["notes"]])))
-    good = None if result["warnings"] or not result["holdout"] else True
+    good = False if result["unsound"] else None if result["warnings"] or not result["holdout"] else True
     return write_page(folder, f"Fit of {fit.config.name}", [result["summary"], *result["warnings"]], good, sections)

@@ -15,6 +15,7 @@ from ruamel.yaml.representer import SafeRepresenter
 from ruamel.yaml.scalarbool import ScalarBoolean
 
 from rlcore.errors import InputError
+from rlcore.support.text import decode
 
 MAX_BYTES = 512 * 1024
 MAX_DEPTH = 20
@@ -60,7 +61,7 @@ def parse_yaml(content: bytes | str, source: str) -> Document:
         raise InputError(f"{source} is larger than the limit of {MAX_BYTES // 1024} KiB.")
     lines: dict[KeyPath, int] = {}
     try:
-        text = content if isinstance(content, str) else content.decode(json.detect_encoding(content))
+        text = content if isinstance(content, str) else decode(content)
         text = _PASTED_SPACES.sub(lambda found: " " * len(found[0]), text)
         _check_limits(text, source)
         reader = YAML()

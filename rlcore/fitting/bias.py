@@ -1,0 +1,160 @@
+"""Errors that move every piece's fit the same way, which a jackknife over the pieces cannot see.
+
+Each is measured by replays and added to the covariance, so that the intervals hold the values that it hides.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, stats
+
+from rlcore.fitting.evidence import Evidence
+from rlcore.fitting.local import Estimate, change
+from rlcore.fitting.mismatch import Mismatch
+from rlcore.fitting.rig import Rig
+from rlcore.logs.log import Log
+
+NOISE_DRAWS = 3
+NEGLIGIBLE_NOISE = 0.02  # as a share of the squared residuals
+TELLING_LAG = 0.2  # likewise
+NOTABLE_SHIFT = 0.01  # of a parameter's range
+
+
+class Allowance(NamedTuple):
+    estimate: Estimate
+    evidence: Evidence
+    beyond_range: np.ndarray
+    """(smooth parameters,) bool: the logs put it outside its range."""
+    warnings: list[str]
+
+
+def allowing_for_bias(rig: Rig, best: Estimate, evidence: Evidence, rng: np.random.Generator) -> Allowance:
+    smooth = best.mismatch.unknowns.smooth
+    if not len(evidence.directions):
+        return Allowance(best, evidence, np.zeros(smooth.sum(), bool), [])
+    slopes, warnings = _slopes(best), []
+    beyond, excess = _beyond_the_ranges(best, evidence, slopes)
+    # Samples cannot follow the other parameters along a line that leaves the ranges, so each is widened by itself.
+    doubt = np.diag(excess**2) / 2
+    if rig.replayer.actions.continuous and rig.fitted[0].action_names:
+        seconds, shift = _lag(best, slopes)
+        doubt += np.outer(shift, shift) / 2
+        if np.abs(shift).max() > NOTABLE_SHIFT:
+            cure = "Fit `action_delay` too" if seconds > 0 else "Log each action on the row at which it begins"
+            warnings.append(
+                f"The machine seems to follow its actions {'later' if seconds > 0 else 'earlier'} than the logs "
+                f"and the model say, by {abs(seconds):.2g} s or more. The intervals allow for that. {cure}."
+            )
+        shift, is_certain = _noise_correction(rig, best, slopes, rng)
+        doubt += np.outer(shift, shift) / (8 if is_certain else 2)
+        if np.abs(shift).max() > NOTABLE_SHIFT:
+            warnings.append(
+                f"The logged actions {'are' if is_certain else 'may be'} noisy, as a measured torque is. The "
+                f"{'values are corrected' if is_certain else 'intervals allow'} for that. Log the commands if you can."
+            )
+        if is_certain:
+            point = best.point.copy()
+            point[smooth] = (point[smooth] + shift).clip(0, 1)
+            best = replace(best, point=point, errors=best.errors_at(point[None])[0])
+    covariance = evidence.covariance + evidence.directions @ doubt @ evidence.directions.T
+    return Allowance(best, replace(evidence, covariance=covariance), beyond, warnings)
+
+
+def _slopes(estimate: Estimate) -> np.ndarray:
+    """Return the residuals' slopes, with shape (measurements, smooth parameters)."""
+    slopes = estimate.slopes(estimate.point, estimate.errors)
+    return slopes.reshape(len(slopes), -1).T
+
+
+def _step(slopes: np.ndarray, residuals: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """Return the Gauss-Newton step of the `free` parameters. Where the logs are silent, it is 0."""
+    used = slopes * free
+    return np.asarray(-np.linalg.solve(used.T @ used + np.eye(len(free)), used.T @ residuals))
+
+
+def _on_bound(best: Estimate) -> np.ndarray:
+    return np.asarray(np.abs(best.point[best.mismatch.unknowns.smooth] - 0.5) > 0.499)
+
+
+def _beyond_the_ranges(best: Estimate, evidence: Evidence, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return which parameters a bound holds back, and how far all would move without it. Physics sets a bound of 0."""
+    unknowns, on_bound = best.mismatch.unknowns, _on_bound(best)
+    outward = np.sign(best.point[unknowns.smooth] - 0.5)
+    is_chosen = on_bound & (np.where(outward > 0, unknowns.high[unknowns.smooth], unknowns.low[unknowns.smooth]) != 0)
+    step = _step(slopes, best.residuals(best.errors).ravel(), ~on_bound | is_chosen).clip(-1, 1)
+    limit = stats.t.ppf(0.975, evidence.freedom) * np.sqrt(evidence.of_points().diagonal())
+    beyond = is_chosen & (step * outward > np.maximum(limit, NOTABLE_SHIFT))
+    return beyond, step * beyond.any()
+
+
+def _with_actions(best: Estimate, mismatch: Mismatch) -> tuple[Estimate, np.ndarray]:
+    """Return the estimate on the same pieces with other actions, and how much they change its residuals."""
+    errors = mismatch.errors(best.point[None], best.starts[None])[0]
+    return replace(best, mismatch=mismatch, errors=errors), best.residuals(change(best.errors, errors))
+
+
+def _lag(best: Estimate, slopes: np.ndarray) -> tuple[float, np.ndarray]:
+    """Return the delay of the actions, in seconds, that explains much of the errors, and how it would move the fit."""
+    actions, free, nothing = best.mismatch.pieces.actions, ~_on_bound(best), (0.0, np.zeros(slopes.shape[1]))
+    if actions.shape[1] < 2:
+        return nothing
+    half_a_step_later = (actions - np.gradient(actions, axis=1) / 2).clip(actions.min((0, 1)), actions.max((0, 1)))
+    effect = _with_actions(best, best.mismatch.with_actions(half_a_step_later))[1].ravel()
+    residuals, shift = best.residuals(best.errors).ravel(), _step(slopes, effect, free)
+    own = effect + slopes @ shift  # what no parameter can mimic
+    if own @ own <= 0.05 * (effect @ effect) or (own @ residuals) ** 2 <= TELLING_LAG * (own @ own) * (
+        residuals @ residuals
+    ):
+        return nothing
+    size = -(own @ residuals) / (own @ own)
+    return float(size * best.mismatch.replayer.dt / 2), (size * shift).clip(-1, 1)
+
+
+def _white_noise(column: np.ndarray) -> float:
+    """Return the most white noise that a column can hold. It is 0 for commands that are smooth or held."""
+    known = column[~np.isnan(column)]
+    return float(stats.median_abs_deviation(np.diff(known, 2), scale="normal") / np.sqrt(6)) if len(known) > 3 else 0.0
+
+
+def _persistence(residuals: np.ndarray, best: Estimate) -> float:
+    """Return the sum of the products of neighbouring residuals, to which a sensor's white noise adds nothing."""
+    by_sample = residuals.reshape(best.errors.shape)
+    lags = range(1, max(by_sample.shape[1] // 8, 1) + 1)
+    return float(sum(np.sum(by_sample[:, lag:] * by_sample[:, :-lag]) for lag in lags))
+
+
+def _noise_correction(
+    rig: Rig, best: Estimate, slopes: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, bool]:
+    """Return the move that undoes the pull of noise in the logged actions, and whether there certainly is such noise.
+
+    Noise in an input makes a fit prefer a machine that responds less. Replays with as much noise again measure that
+    pull. Rough commands look like noise too, but the machine follows them,
+    so the noise can be no larger than the errors that remain.
+    """
+    nothing, layout = (np.zeros(slopes.shape[1]), False), rig.replayer.actions
+    sizes = [np.array([_white_noise(column) for column in log.actions.T]) for log in rig.fitted]
+    if not np.any(sizes):
+        return nothing
+
+    def noisier(log: Log, size: np.ndarray) -> Log:
+        return replace(log, actions=rng.normal(log.actions, size).clip(layout.low, layout.high))
+
+    draws = [_with_actions(best, rig.mismatch(list(map(noisier, rig.fitted, sizes)))) for _ in range(NOISE_DRAWS)]
+    residuals = best.residuals(best.errors)
+    if (expected := np.mean([_persistence(effect, best) for _, effect in draws])) <= 0:
+        return nothing
+    found = _persistence(residuals, best) / expected
+    is_certain = 0.5 < found < 2
+    share = 1.0 if is_certain else np.clip(found, 0, 1)
+    if share * np.mean([np.sum(effect**2) for _, effect in draws]) < NEGLIGIBLE_NOISE * np.sum(residuals**2):
+        return nothing
+    pull, false_firmness = np.zeros(slopes.shape[1]), np.zeros((slopes.shape[1],) * 2)
+    for noisy, effect in draws:
+        added = (_slopes(noisy) - slopes) * ~_on_bound(best)
+        pull += share / NOISE_DRAWS * added.T @ effect.ravel()
+        false_firmness += share / NOISE_DRAWS * added.T @ added
+    free = slopes * ~_on_bound(best)
+    shares, axes = linalg.eigh(false_firmness, free.T @ free + np.eye(len(pull)))
+    return (axes @ (axes.T @ pull / (1 - np.minimum(shares, 0.8)))).clip(-1, 1), bool(is_certain)

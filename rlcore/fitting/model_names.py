@@ -1,0 +1,144 @@
+"""Putting columns that bear the names of a MuJoCo model's joints or actuators into the model's order."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rlcore.envs.backends.choice import has_single_env
+from rlcore.envs.make import EnvConfig, make_env
+from rlcore.envs.physics.finding import follow, route_to_data
+from rlcore.errors import InputError, RunError, describe
+from rlcore.logs.config import LogsConfig
+
+Part = tuple[str, ...]
+"""The names of a joint or an actuator: its own first, and then those of what it drives or is driven by."""
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
+_AXIS = re.compile(r"(?i)(?:^|[^a-z]|q|quat)([wxyz])$")
+
+
+@dataclass(frozen=True)
+class ModelNames:
+    """The part that each entry belongs to. A simulator that is no MuJoCo model has none."""
+
+    state: list[Part] = field(default_factory=list)
+    actions: list[Part] = field(default_factory=list)
+    quaternions: list[int] = field(default_factory=list)
+    """The entry of the state at which each quaternion begins."""
+
+
+def find_names(config: EnvConfig, logs: LogsConfig, width: int) -> ModelNames:
+    """Return the names for a state of `width` entries."""
+    if not has_single_env(config):
+        return ModelNames()
+    with closing(make_env(config)) as env:
+        env.reset(seed=0)
+        if (route := route_to_data(env.unwrapped)) is None:
+            return ModelNames()
+        from rlcore.envs.physics.mjcf import actuators
+
+        model = follow(env.unwrapped, route).model
+        joints = [model.joint(joint).name for joint in range(model.njnt)]
+        motors = [(model.actuator(x).name, actuators.driven_joint(model, x)) for x in range(actuators.count(model))]
+        parts = [(name,) if joint is None else (name, joints[joint]) for name, joint in motors]
+        owners = _owners(getattr(model, "actuator_ctrladr", np.arange(len(motors))), model.nu)
+        actions = [() if control is None else parts[owners[control]] for control in _controls(env, route)]
+    if logs.get_state or logs.set_state or width != model.nq + model.nv:
+        return ModelNames(actions=actions)
+    parts = [(name, *(motor for motor, driven in motors if driven == joint)) for joint, name in enumerate(joints)]
+    state = [parts[joint] for joint in (*_owners(model.jnt_qposadr, model.nq), *model.dof_jntid)]
+    ends, sizes = np.r_[model.jnt_qposadr[1:], model.nq], np.diff(model.jnt_qposadr, append=model.nq)
+    return ModelNames(state, actions, (ends[sizes >= 4] - 4).tolist())
+
+
+def _owners(addresses: np.ndarray, size: int) -> np.ndarray:
+    return np.asarray(addresses.searchsorted(np.arange(size), "right") - 1)
+
+
+def _controls(env: gymnasium.Env, route: Any) -> list[int | None]:
+    """Return the control that each entry of an action sets. It is found by trying, since a task may reorder them."""
+    space = env.action_space
+    if not isinstance(space, gymnasium.spaces.Box):
+        return []
+    low, high = np.ravel(space.low), np.ravel(space.high)
+    idle = np.zeros(low.size).clip(low, high)
+    nudges = np.where(high > idle, 1, -1) * np.minimum(high - low, 1) / 10
+    controls = []
+    for action in (idle, *(idle + np.diag(nudges))):
+        try:
+            env.reset(seed=0)
+            env.step(action.clip(low, high).astype(space.dtype).reshape(space.shape))
+        except Exception as error:
+            raise RunError(f"The environment raised {describe(error)!r} in its first step.") from error
+        controls.append(follow(env.unwrapped, route).ctrl.copy())
+    changes = np.abs(np.array(controls[1:]) - controls[0])
+    return [int(x.argmax()) if x.size and x.max() > 0.75 * x.sum() else None for x in changes]
+
+
+def _words(name: str) -> Counter[str]:
+    """`FL_hip.pos` names the joint `FL_hip_joint`, but `q1` does not name `joint1`."""
+    words = [word.lower() for word in _WORD.findall(name)]
+    telling = [word for word in words if word not in ("joint", "motor", "actuator")]
+    return Counter(words if all(map(str.isdigit, telling)) else telling)
+
+
+def _named_part(title: str | None, parts: Sequence[Part]) -> Part | None:
+    """Return the one part with the longest name whose words are all in the title."""
+    words = Counter(word.lower() for word in _WORD.findall(title or ""))
+    lengths = {
+        part: max((own.total() for own in map(_words, part) if own <= words), default=0)
+        for part in dict.fromkeys(parts)
+    }
+    best = [part for part, length in lengths.items() if length and length == max(lengths.values())]
+    return best[0] if len(best) == 1 else None
+
+
+def model_order(titles: Sequence[str | None], parts: Sequence[Part], key: str) -> list[int]:
+    """Return the place among `titles` of each entry's column. `key` is the setting that lists them."""
+    order = list(range(len(titles)))
+    placed = {place: titles[place] for place in range(min(len(titles), len(parts))) if parts[place]}
+    named = {place: part for place, title in placed.items() if (part := _named_part(title, parts))}
+    if not (misplaced := [place for place, part in named.items() if part != parts[place]]):
+        return order
+    if Counter(named.values()) == Counter(parts[place] for place in named):
+        for part in set(named.values()):  # a joint's positions stay ahead of its velocities
+            entries, columns = ([x for x in named if each[x] == part] for each in (parts, named))
+            for entry, column in zip(entries, columns, strict=True):
+                order[entry] = column
+        return order
+    if _is_counted_otherwise(titles, parts, named):
+        return order
+    place, in_order = misplaced[0], ", ".join(_label(part) for part in parts)
+    raise InputError(
+        f"{key}: '{titles[place]}' bears the name of {_label(named[place])}, but stands in the place of "
+        f"{_label(parts[place])}. The model's order is {in_order}. List the columns in that order"
+        f"{', with null for what is not logged' * (key == 'logs.state')}."
+    )
+
+
+def _label(part: Part) -> str:
+    return next(filter(None, part), "(unnamed)")
+
+
+def _is_counted_otherwise(titles: Sequence[str | None], parts: Sequence[Part], named: dict[int, Part]) -> bool:
+    """Whether the log counts `joint0`, `joint1` and so on where the model begins at `joint1`, or the reverse."""
+    pairs = zip(titles, parts, strict=True)
+    numbers = [(re.findall(r"\d+", title or ""), re.findall(r"\d+", _label(part))) for title, part in pairs]
+    offsets = {int(ours[-1]) - int(theirs[-1]) for ours, theirs in numbers if ours and theirs}
+    return len(named) < sum(map(bool, titles)) and offsets in ({1}, {-1})
+
+
+def scalar_first(titles: Sequence[str | None], quaternions: Sequence[int]) -> list[int]:
+    """Return the order that puts quaternions whose columns end in x, y, z and w into MuJoCo's, with w first."""
+    order = list(range(len(titles)))
+    for first in quaternions:
+        axes = [found[1].lower() if (found := _AXIS.search(x or "")) else "" for x in titles[first : first + 4]]
+        if sorted(axes) == list("wxyz"):
+            order[first : first + 4] = [first + axes.index(axis) for axis in "wxyz"]
+    return order

@@ -1,0 +1,12 @@
+"""Turning the bytes of a user's file into text."""
+
+import chardet
+
+# A file of numbers has too few letters to tell one code page from another, so only Windows' usual one is offered.
+_ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-be cp1252 latin-1".split()  # noqa: SIM905
+
+
+def decode(content: bytes) -> str:
+    """Raise UnicodeDecodeError if `content` is not text."""
+    found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
+    return content.decode(found["encoding"] or "utf-8")  # chardet names none for text with many control characters
