@@ -17,7 +17,7 @@ from rlcore.support.files import csv_text
 from rlcore.support.settings import FilePath, Settings
 
 MAX_BYTES = 32 * 2**20
-_SUMMARY = re.compile(r"(?i)((grand )?totals?|sum|mean|average):?")
+_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?")
 
 
 class TargetConfig(Settings):
@@ -59,10 +59,13 @@ def read_samples(
         header, rows, delimiter = table.header, list(table.rows), table.delimiter
     except (UnicodeDecodeError, csv.Error) as error:
         raise InputError(f"{section}.samples: {path} is not CSV text ({error}). Save it as CSV in UTF-8.") from error
+    if not header:
+        raise InputError(f"{section}.samples: {path} is empty.")
     texts = {}
     for name, parameter in parameters.items():
         places = _places(name, header)
-        if not places and (titles := [x for x in header if re.match(rf"(?i){re.escape(name)}\s*\(", x)]):
+        titles = [title for title in header if re.match(rf"{re.escape(_folded(name))}\s*\(", _folded(title))]
+        if titles and not (places or parameter.target):
             raise InputError(
                 f"{section}.samples: {path} has the column '{titles[0]}', but samples are in the simulator's own "
                 f"units. If these are, name the column '{name}'."
@@ -81,6 +84,7 @@ def read_samples(
         texts[name] = [cells[places[0]] if places[0] < len(cells) else "" for _, cells in rows]
     if not (texts and rows):
         raise InputError(f"{section}.samples: {path} has no samples under a header that names a parameter.")
+    _require_samples_only(rows, texts, parameters, f"{section}.samples: {path}")
     columns, marks = {name: np.empty(len(rows)) for name in texts}, marks_by_column(texts, delimiter)
     for name, column in columns.items():
         for row, (line, cells) in enumerate(rows):
@@ -90,10 +94,26 @@ def read_samples(
                 column[row] = _value(texts[name][row], parameters[name], marks[name])
             except ValueError as error:
                 raise InputError(f"{section}.samples: {path}, line {line}, column '{name}': {error}.") from None
-    line, cells = rows[-1]
-    if _SUMMARY.fullmatch(next(filter(None, cells))) and not any(_SUMMARY.fullmatch(x[-1]) for x in texts.values()):
-        raise InputError(f"{section}.samples: {path}, line {line}: it sums up the samples, and is none. Remove it.")
     return columns
+
+
+def _require_samples_only(
+    rows: list[tuple[int, list[str]]],
+    texts: Mapping[str, list[str]],
+    parameters: Mapping[str, ParameterConfig],
+    source: str,
+) -> None:
+    """Refuse a row of units above the samples, and a row of totals below them."""
+    firsts = [cells[0] for name, cells in texts.items() if not parameters[name].labels]
+    if len(firsts) > 1 and any(firsts) and not re.search(r"\d", "".join(firsts)):
+        raise InputError(
+            f"{source}, line {rows[0][0]}: it holds no numbers. If it gives units, remove it, and write the samples "
+            "in the simulator's own units."
+        )
+    line, cells = rows[-1]
+    labels = {_folded(str(label)) for parameter in parameters.values() for label in parameter.labels or ()}
+    if _SUMMARY.fullmatch(title := _folded(next(filter(None, cells)))) and title not in labels:
+        raise InputError(f"{source}, line {line}: it sums up the samples, and is not one of them. Remove it.")
 
 
 def _places(name: str, header: list[str]) -> list[int]:

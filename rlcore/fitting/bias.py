@@ -1,6 +1,6 @@
 """Errors that move every piece's fit the same way, which a jackknife over the pieces cannot see.
 
-Each is measured by replays and added to the covariance, so that the intervals hold the values that it hides.
+Each is measured to first order by replays, and added to the covariance of the parameters.
 """
 
 from dataclasses import replace
@@ -18,7 +18,7 @@ from rlcore.logs.log import Log
 NOISE_DRAWS = 3
 NEGLIGIBLE_NOISE = 0.02  # as a share of the squared residuals
 TELLING_LAG = 0.2  # likewise
-NOTABLE_SHIFT = 0.01  # of a parameter's range
+NOTABLE_SHIFT, GROSS_SHIFT = 0.01, 0.1  # of a parameter's range
 
 
 class Allowance(NamedTuple):
@@ -27,27 +27,30 @@ class Allowance(NamedTuple):
     beyond_range: np.ndarray
     """(smooth parameters,) bool: the logs put it outside its range."""
     warnings: list[str]
+    unsound: list[str]
 
 
 def allowing_for_bias(rig: Rig, best: Estimate, evidence: Evidence, rng: np.random.Generator) -> Allowance:
     smooth = best.mismatch.unknowns.smooth
     if not len(evidence.directions):
-        return Allowance(best, evidence, np.zeros(smooth.sum(), bool), [])
-    slopes, warnings = _slopes(best), []
+        return Allowance(best, evidence, np.zeros(smooth.sum(), bool), [], [])
+    slopes = _slopes(best)
+    warnings: list[str] = []
+    unsound: list[str] = []
     beyond, excess = _beyond_the_ranges(best, evidence, slopes)
     # Samples cannot follow the other parameters along a line that leaves the ranges, so each is widened by itself.
     doubt = np.diag(excess**2) / 2
     if rig.replayer.actions.continuous and rig.fitted[0].action_names:
         seconds, shift = _lag(best, slopes)
-        doubt += np.outer(shift, shift) / 2
-        if np.abs(shift).max() > NOTABLE_SHIFT:
+        doubt += np.outer(shift, shift)
+        if (size := np.abs(shift).max()) > NOTABLE_SHIFT:
             cure = "Fit `action_delay` too" if seconds > 0 else "Log each action on the row at which it begins"
-            warnings.append(
+            (unsound if size > GROSS_SHIFT else warnings).append(
                 f"The machine seems to follow its actions {'later' if seconds > 0 else 'earlier'} than the logs "
-                f"and the model say, by {abs(seconds):.2g} s or more. The intervals allow for that. {cure}."
+                f"and the model say, by {abs(seconds):.2g} s or more, which widens the intervals. {cure}."
             )
         shift, is_certain = _noise_correction(rig, best, slopes, rng)
-        doubt += np.outer(shift, shift) / (8 if is_certain else 2)
+        doubt += np.outer(shift, shift) / (4 if is_certain else 2)
         if np.abs(shift).max() > NOTABLE_SHIFT:
             warnings.append(
                 f"The logged actions {'are' if is_certain else 'may be'} noisy, as a measured torque is. The "
@@ -58,7 +61,7 @@ def allowing_for_bias(rig: Rig, best: Estimate, evidence: Evidence, rng: np.rand
             point[smooth] = (point[smooth] + shift).clip(0, 1)
             best = replace(best, point=point, errors=best.errors_at(point[None])[0])
     covariance = evidence.covariance + evidence.directions @ doubt @ evidence.directions.T
-    return Allowance(best, replace(evidence, covariance=covariance), beyond, warnings)
+    return Allowance(best, replace(evidence, covariance=covariance), beyond, warnings, unsound)
 
 
 def _slopes(estimate: Estimate) -> np.ndarray:
@@ -146,8 +149,8 @@ def _noise_correction(
     if (expected := np.mean([_persistence(effect, best) for _, effect in draws])) <= 0:
         return nothing
     found = _persistence(residuals, best) / expected
-    is_certain = 0.5 < found < 2
-    share = 1.0 if is_certain else np.clip(found, 0, 1)
+    is_certain = 0.35 < found < 2  # a few seconds of log tell no more exactly
+    share = 1.0 if is_certain else np.clip(1.5 * found, 0, 1)
     if share * np.mean([np.sum(effect**2) for _, effect in draws]) < NEGLIGIBLE_NOISE * np.sum(residuals**2):
         return nothing
     pull, false_firmness = np.zeros(slopes.shape[1]), np.zeros((slopes.shape[1],) * 2)

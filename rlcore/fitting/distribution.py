@@ -21,6 +21,8 @@ class Distribution(NamedTuple):
     parameters: dict[str, dict[str, Any]]
     combinations: list[dict[str, Any]]
     warnings: list[str]
+    unsound: list[str]
+    """Reasons not to use the fit."""
 
 
 def _amid_the_valley(best: Estimate, rng: np.random.Generator) -> tuple[Estimate, Evidence]:
@@ -43,7 +45,7 @@ def distribution(config: RunConfig, rig: Rig, best: Estimate, log_names: Sequenc
     evidence, disputed[smooth] = with_disagreement(evidence, best, [(x, weigh(x)) for x in alone.values()])
     choices = {column: plausible_choices(best, column) for column in unknowns.choices}
     noise = stage_rng(config.seed, "fit bias")
-    best, evidence, beyond[smooth], warnings = allowing_for_bias(rig, best, evidence, noise)
+    best, evidence, beyond[smooth], warnings, unsound = allowing_for_bias(rig, best, evidence, noise)
     values = unknowns.values(best.point)
     drawn, combinations = np.tile(values, (SAMPLES, 1)), []
     if smooth.any():
@@ -78,7 +80,7 @@ def distribution(config: RunConfig, rig: Rig, best: Estimate, log_names: Sequenc
         tail, entry["range"] = 0.025 if entry["identified"] else 0.0, list(parameter.searched())
         entry["interval"] = _interval(column, entry["value"], tail, *parameter.searched())
         parameters[name] = entry | ({"label": str(parameter.setting(entry["value"]))} if parameter.labels else {})
-    return Distribution(samples, parameters, combinations, warnings)
+    return Distribution(samples, parameters, combinations, warnings, unsound)
 
 
 def _each_log_alone(best: Estimate, names: Sequence[str]) -> dict[str, Estimate]:

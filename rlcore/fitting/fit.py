@@ -82,7 +82,7 @@ def fit_logs(config: RunConfig, fitted: Sequence[Path], held_out: Sequence[Path]
     notes = list(dict.fromkeys(note for log in rig.logs for note in log.notes))
     if guessed := replayer.unknowns.without_nominal:
         notes.append(f"The nominal model has {', '.join(guessed)} in mid-range, since no `nominal` is given.")
-    result["unsound"] = [*rig.unsound, *reasons_to_distrust(result)]
+    result["unsound"] = [*rig.unsound, *drawn.unsound, *reasons_to_distrust(result)]
     warnings = [*cautions(result), *rig.warnings, *drawn.warnings]
     result = {"summary": summary(result), "warnings": warnings, "notes": notes} | result
     parameters = {

@@ -10,6 +10,7 @@ from rlcore.errors import InputError
 
 _CLOCK = re.compile(r"(?:(\d+):)?(\d\d?):(\d\d(?:\.\d+)?)")
 _UNIX_TIMES = 1e9, 4.1e9  # the years 2001 to 2100
+_SPREADSHEET_DAYS = 36_526, 73_051  # likewise
 _SHORTEST_SPACING = 50e-6  # seconds; robots do not log faster than 20 kHz
 
 
@@ -54,6 +55,11 @@ def unit_of_bare_numbers(time: np.ndarray, step_seconds: float, column: str) -> 
         may_be_uptime = unit != "ns" and apart * seconds / 1000 >= _SHORTEST_SPACING  # in the next finer unit
         if _UNIX_TIMES[0] < time[0] * seconds < _UNIX_TIMES[1] and not may_be_uptime:
             return unit
+    if _SPREADSHEET_DAYS[0] < time[0] < _SPREADSHEET_DAYS[1] and apart < max(_SHORTEST_SPACING, step_seconds / 1000):
+        raise InputError(
+            f"{column}: numbers such as {time[0]:.12g} look like a spreadsheet's dates, which count days. "
+            "Give their unit in logs.units: days or s."
+        )
     if apart >= 20 * step_seconds and not (time % 1).any():
         raise InputError(
             f"{column}: its whole numbers rise by {apart:g} from row to row, and a step of the simulator takes "

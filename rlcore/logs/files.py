@@ -102,6 +102,8 @@ def _csv(path: Path, config: LogsConfig) -> Columns:
     header, rows, delimiter = read_table(
         path.read_bytes(), lambda titles: sum(bool(_places(name, titles)) for name in config.columns)
     )
+    if not header:
+        raise InputError(f"{path} is empty.")
     places, episode = _find(path, header, config)
     lines: list[int] = []
     labels: list[str] = []

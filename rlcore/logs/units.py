@@ -16,6 +16,7 @@ _TIMES = {
     "ns nsec nanos nanosecond nanoseconds": 1e-9,
     "min mins minute minutes": constants.minute,
     "h hr hour hours": constants.hour,
+    "day days": constants.day,
 }
 _POSITIONS = {
     "rad rads radian radians": 1.0,
@@ -71,9 +72,13 @@ class NamedUnit(NamedTuple):
     """None if only the user can tell."""
 
 
+def _plain(text: str) -> str:
+    """Return the text without full-width forms and superscripts. Some keyboards have an ordinal for the degree sign."""
+    return unicodedata.normalize("NFKC", text.replace("\N{MASCULINE ORDINAL INDICATOR}", "°"))
+
+
 def _spelling(unit: str) -> str:
-    text = unicodedata.normalize("NFKC", unit.replace("\N{MASCULINE ORDINAL INDICATOR}", "°")).casefold()
-    text = re.sub(r"[_ ]per[_ ]|_(?=s(ec)?$)", "/", text.strip())
+    text = re.sub(r"[_ ]per[_ ]|_(?=s(ec)?$)", "/", _plain(unit).casefold().strip())
     return re.sub(r"[\s_.*^·⋅-]", "", re.sub(r"s\^?[-\N{MINUS SIGN}]1$", "/s", text))
 
 
@@ -87,6 +92,7 @@ def without_unit(title: str) -> str:
 
 def unit_in_title(title: str, name: str, is_time: bool) -> NamedUnit | None:
     """Return the unit of a title such as `angle (deg)`, `time_ms` or `speedRpm`, which the config calls `name`."""
+    title, name = _plain(title), _plain(name)
     if bracketed := _BRACKETED.fullmatch(title):
         unit = NamedUnit(bracketed[2], factor_of(bracketed[2], is_time))
         # Brackets that the config spells out may be a part of the name, as in `angle (left)`.

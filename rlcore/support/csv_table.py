@@ -82,5 +82,5 @@ def number(cell: str, marks: set[str]) -> float:
         mark = "comma" if either[1] == "," else "point"
         raise ValueError(f"the {mark} in {cell} could mark thousands or decimals. Write every number in one way")
     if not _NUMBER.fullmatch(text) or abs(value := float(text.replace(",", "."))) == float("inf"):
-        raise ValueError(f"'{cell}' is not a finite number")
+        raise ValueError(f"'{cell}' is not a finite number, such as -1.5")
     return value

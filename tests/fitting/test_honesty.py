@@ -7,6 +7,9 @@ import pytest
 import rigs
 from rigs import RANGES, TRUTH, config, fitted, noisy, swing
 
+from rlcore import InputError
+from rlcore.fitting.cautions import reasons_to_distrust
+
 
 def column(fit, name):
     return fit.samples[:, list(fit.config.parameters).index(name)]
@@ -90,6 +93,8 @@ def test_a_held_out_log_that_the_nominal_model_predicts_better_is_named():
     logs = [noisy(swing(1, seconds=2)), noisy(swing(2, seconds=2, **nominal))]
     fit = fitted(config(), noisy(swing(seconds=3)), holdout=logs)
     assert warned(fit, "held2.csv worse than the nominal model") and not warned(fit, "held1.csv")
+    stored_without_the_key = {key: x for key, x in fit.result.items() if key != "unsound"}
+    assert reasons_to_distrust(stored_without_the_key) == fit.result["unsound"] == fit.result["warnings"]
 
 
 def test_a_model_that_cannot_explain_the_log_is_named():
@@ -97,9 +102,50 @@ def test_a_model_that_cannot_explain_the_log_is_named():
     assert warned(fitted(config(), log | {"position": log["position"] + math.pi}), "little better than standing still")
 
 
-def test_an_action_with_the_wrong_sign_is_named():
-    log = noisy(swing(seconds=3))
-    assert warned(fitted(config(), log | {"torque": -log["torque"]}), "'torque' negated")
+def test_an_action_with_the_wrong_sign_is_refused_or_if_the_sign_was_stated_unsound():
+    log = noisy(swing(seconds=2))
+    with pytest.raises(InputError, match="'torque' negated"):
+        fitted(config(), log | {"torque": -log["torque"]})
+    assert "'torque' negated" in fitted(config(units={"torque": -1}), log).result["unsound"][0]
+
+
+def assert_covers(fit, truth=TRUTH):
+    for name, value in truth.items():
+        low, high = fit.result["parameters"][name]["interval"]
+        assert low <= value <= high, name
+
+
+def test_noise_in_the_logged_actions_is_corrected_for():
+    log = noisy(swing(seconds=6, torque=0.5))
+    fit = fitted(config(), log | {"torque": np.random.default_rng(0).normal(log["torque"], 0.3)})
+    assert_covers(fit)
+    assert rigs.values(fit)["inertia"] == pytest.approx(0.2, rel=0.12) and warned(fit, "actions are noisy")
+
+
+def test_rough_commands_are_not_taken_for_noise():
+    env = rigs.Pendulum()
+    vars(env).update(TRUTH | {"state": np.array([1.0, 0.0])})
+    commands = np.random.default_rng(0).uniform(-4, 4, (300, 1))
+    fit = fitted(
+        config(), noisy(rigs.recorded(env, commands, lambda: env.state, [*rigs.LOGS["state"], "torque"], 0.01))
+    )
+    assert rigs.values(fit)["inertia"] == pytest.approx(0.2, rel=0.02) and not fit.result["warnings"]
+
+
+def test_a_delay_that_the_model_lacks_widens_the_intervals_and_a_long_one_is_unsound():
+    short, long = (fitted(config(), noisy(swing(seconds=3, delay=delay))) for delay in (0.03, 0.08))
+    assert_covers(short)
+    assert warned(short, "Fit `action_delay` too") and not short.result["unsound"]
+    assert "later than the logs" in long.result["unsound"][0]
+
+
+def test_a_value_beyond_its_range_is_unsound_and_widens_the_others():
+    fit = fitted(config(ranges=RANGES | {"inertia": [0.05, 0.15]}), noisy(swing(seconds=3)))
+    assert_covers(fit, {"moment": 0.39})
+    assert not fit.result["parameters"]["inertia"]["identified"]
+    assert fit.result["unsound"] == [
+        "inertia ends on its upper bound, 0.15, and the logs put it beyond. Widen its range."
+    ]
 
 
 def test_a_fit_in_a_corner_of_the_ranges_still_has_spread():

@@ -13,7 +13,8 @@ from rigs import RANGES, TRUTH, config, fitted, noisy, recorded, swing, values
 from rlcore import InputError, RunError
 from rlcore.fitting.anatomy import Anatomy
 from rlcore.fitting.cleaning import cleaned
-from rlcore.logs.log import Log
+from rlcore.logs.config import LogsConfig
+from rlcore.logs.log import read_log
 
 
 def assert_finds(fit, truth=TRUTH, share=0.03):
@@ -99,25 +100,29 @@ def test_a_simulator_that_wraps_its_angle():
     assert_finds(fitted(config({"id": "rigs:Pendulum", "kwargs": {"wraps": True}}), spinning()))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("columns", [("position", "velocity"), ("position",), ("velocity",)])
 @pytest.mark.parametrize("wraps", [False, True])
-def test_degrees_are_noticed_and_give_the_result_of_radians(columns, wraps):
+def test_degrees_that_nobody_has_named_are_refused(columns, wraps):
     log = wrapped(noisy(swing(seconds=3)), 0) if wraps else noisy(swing(seconds=3))
-    fit = fitted(config(), in_degrees(log, *columns))
+    with pytest.raises(InputError, match=rf"'{columns[0]}'[^']* in degrees.*logs\.units"):
+        fitted(config(), in_degrees(log, *columns))
+
+
+def test_degrees_that_are_named_give_the_result_of_radians():
+    log = wrapped(noisy(swing(seconds=2)), 0)
+    fit = fitted(config(units={"position": "deg", "velocity": "deg/s"}), in_degrees(log, "position", "velocity"))
     assert values(fit) == pytest.approx(values(fitted(config(), log)), rel=1e-4)
-    assert sorted(note.split("'")[1] for note in fit.result["notes"] if "degrees" in note) == sorted(columns)
 
 
-def test_stated_units_are_obeyed_and_a_velocity_in_the_wrong_one_is_named():
+def test_stated_units_are_obeyed_and_a_velocity_in_the_wrong_one_is_refused():
     log = noisy(swing(seconds=3))
     log |= {"time": log["time"] * 1000, "velocity": log["velocity"] * 60 / math.tau, "torque": log["torque"] * -2}
     units = {"time": "ms", "velocity": "rpm", "torque": -0.5}
     assert_finds(fitted(config(units=units), log))
-    notes = fitted(config(units=units | {"velocity": 1}), log).result["notes"]
-    assert "'velocity' is 9.5" in notes[-1]
+    with pytest.raises(InputError, match=r"'velocity' is 9\.5.* rpm"):
+        fitted(config(units=units | {"velocity": 1}), log)
     with pytest.raises(InputError, match=r"10 s apart.*logs\.units"):
-        fitted(config(units=units | {"time": "s"}), log)
+        fitted(config(state="position", units={"time": "s"}), log)
 
 
 @pytest.mark.parametrize("state", [["position"], ["position", None]])
@@ -289,6 +294,6 @@ def test_a_jump_in_what_is_no_angle_is_no_wrap(flaw):
 def test_a_wheel_that_the_simulator_shows_no_angle_for_is_unwrapped(low):
     turned = np.linspace(0, 30, 300)
     states = ((turned - low) % (2 * math.pi) + low)[:, None]
-    log = Log(Path("log.csv"), turned, states, np.zeros((300, 0)), ["wheel"], [], frozenset(), str, ())
+    log = read_log(Path(rigs.save("log.csv", {"time": turned, "wheel": states})), LogsConfig(state="wheel"), 0.1)
     anatomy = Anatomy(np.zeros(1, bool), {}, np.zeros(1, bool))
-    assert np.diff(cleaned(log, anatomy, np.zeros(1)).states[:, 0]) == pytest.approx(np.diff(turned))
+    assert np.diff(cleaned(log, anatomy, np.zeros(1), 0.25).states[:, 0]) == pytest.approx(np.diff(turned))
