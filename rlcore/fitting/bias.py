@@ -123,7 +123,7 @@ def _white_noise(column: np.ndarray) -> float:
 def _persistence(residuals: np.ndarray, best: Estimate) -> float:
     """Return the sum of the products of neighbouring residuals, to which a sensor's white noise adds nothing."""
     by_sample = residuals.reshape(best.errors.shape)
-    lags = range(1, max(by_sample.shape[1] // 8, 1) + 1)
+    lags = range(1, max(best.errors.shape[1] // 8, 1) + 1)
     return float(sum(np.sum(by_sample[:, lag:] * by_sample[:, :-lag]) for lag in lags))
 
 

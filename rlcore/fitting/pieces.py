@@ -83,7 +83,9 @@ class Cutter:
         """Whether an action that is logged at the times `acted` is known throughout a piece from each `time`."""
         if not len(acted):
             return np.zeros(len(time), bool)
-        gaps = np.flatnonzero(np.diff(acted) > max(1.75 * spacing(acted), self.horizon / 10))
+        waits = np.diff(acted)
+        usual = np.quantile(waits[waits > 0], 0.75) if waits.any() else 0.0  # the median would miss rows in pairs
+        gaps = np.flatnonzero(waits > max(1.75 * usual, self.horizon / 10))
         firsts, lasts = acted[np.r_[0, gaps + 1]], acted[np.r_[gaps, -1]] + spacing(acted)
         stretch = np.maximum(firsts.searchsorted(time, "right") - 1, 0)
         settled = firsts + np.minimum(self.lead * self.dt - slack, (lasts - firsts) / 2).clip(0)

@@ -74,7 +74,8 @@ def stale_reads(column: np.ndarray) -> np.ndarray:
     # What comes to rest, or creeps through an encoder's counts, does so by small steps.
     is_large = steps > max(2.5 * steps.min(), _usual_step(values) / 10)
     is_amid_motion = np.r_[False, is_large] & np.r_[is_large, False] & (values != 0)
-    is_repeat = np.diff(run, prepend=-1) == 0
-    is_always_held = np.mean(is_amid_motion & (np.bincount(run) > 1)) > 0.25
-    stale[rows] = is_repeat & (is_amid_motion[run] | is_always_held)
+    lengths = np.bincount(run)
+    is_always_held = np.mean(is_amid_motion & (lengths > 1)) > 0.1
+    is_frozen = is_amid_motion & (lengths > 3)  # a noisy reading repeats by chance, but not for long
+    stale[rows] = (np.diff(run, prepend=-1) == 0) & (is_frozen[run] | is_always_held)
     return stale

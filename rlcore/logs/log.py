@@ -43,7 +43,8 @@ class Log:
 def read_log(path: Path, config: LogsConfig, step_seconds: float) -> Log:
     columns, episode = _by_episode(read_columns(path, config))
     values, where, rows = dict(columns.values), columns.where, len(episode)
-    notes, stated, header_factors = [], set(), {}
+    notes, stated = [], set()
+    header_factors: dict[str, float] = {}
     for name, column in columns.values.items():
         if np.isinf(column).any():
             raise InputError(f"{where(int(np.isinf(column).any(1).argmax()))}, column '{name}': it is infinite.")

@@ -27,7 +27,7 @@ def test_failed_reads_are_found_wherever_they_lie(code, rows):
 
 
 def test_impacts_rests_flags_and_an_encoders_counts_are_measurements():
-    struck = np.r_[np.zeros(150), 5 * 0.8 ** np.arange(150)]
+    struck = np.r_[np.linspace(1, 0, 50), np.zeros(100), 5 * 0.97 ** np.arange(150)]
     for column in (struck, struck + LOG["velocity"] / 100, ROWS // 7 % 2 * 1.0, np.round(LOG["position"] * 20) / 20):
         assert not (failed_reads(column) | stale_reads(column)).any()
 
@@ -42,7 +42,7 @@ def test_a_sensor_that_is_slower_than_the_logger():
     assert_is_clean(fitted(config(), log | {name: log[name][::4].repeat(4) for name in ("position", "velocity")}))
 
 
-@pytest.mark.parametrize("time", [ROWS // 3 * 0.03, ROWS // 8 * 0.08 + ROWS % 8 * 1e-4, ROWS // 100 * 1.0])
+@pytest.mark.parametrize("time", [ROWS // 3 * 0.03, ROWS // 8 * 0.08 + ROWS % 8 * 1e-4, ROWS // 50 * 0.5])
 def test_rows_that_were_stamped_in_packets_are_refused(time):
     with pytest.raises(InputError, match=r"repeat the timestamp.*logs\.rate"):
         fitted(config(), LOG | {"time": time})
@@ -127,7 +127,7 @@ def test_names_that_do_not_settle_the_order():
 
 
 @pytest.mark.parametrize(
-    "motor", ['delay="0.07" nsample="20"', 'delay="0.6" nsample="80"', 'dyntype="filter" dynprm="0.2"']
+    "motor", ['delay="0.075" nsample="20"', 'delay="0.405" nsample="80"', 'dyntype="filter" dynprm="0.2"']
 )
 def test_earlier_actions_fill_the_models_own_delays_and_filters(motor):
     assert values(legs_fitted(motor=motor)) == pytest.approx(DAMPINGS, rel=0.02)

@@ -99,7 +99,7 @@ def test_without_a_time_column_rows_are_one_step_apart():
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\xff", "Cannot read log.csv as CSV text"),
         (CLEAN.replace("angle", "angle (ticks)"), "'angle' in 'ticks', which only you can convert. In logs.units"),
         (CLEAN.replace("torque", "torque (cal)"), "'torque' in 'cal', which only you can convert"),
-        (CLEAN.replace(",", ";").replace("0.5", "0,5"), "row 3, column 'angle': the point in 1.125 could mark"),
+        (CLEAN.replace(",", ";").replace(".5", ",5"), "row 3, column 'angle': the point in 1.125 could mark"),
         (stamped("01/02/2024 23:59:59", "02/02/2024 00:00:00", "02/02/2024 00:00:01"), "the day or the month"),
         (stamped("10:00:00", "10:00:01", "Total"), "row 4, column 'time': 'Total' is neither seconds nor a time"),
         (stamped(45740.5, 45740.500001, 45740.500002), "a spreadsheet's dates, which count days"),
