@@ -43,9 +43,10 @@ def allowing_for_bias(rig: Rig, best: Estimate, evidence: Evidence, rng: np.rand
     if rig.replayer.actions.continuous and rig.fitted[0].action_names:
         seconds, shift = _lag(best, slopes)
         doubt += np.outer(shift, shift)
-        if (size := np.abs(shift).max()) > NOTABLE_SHIFT:
+        is_gross = np.abs(shift).max() > GROSS_SHIFT or abs(seconds) > rig.cutter.horizon / 5  # past first order
+        if is_gross or np.abs(shift).max() > NOTABLE_SHIFT:
             cure = "Fit `action_delay` too" if seconds > 0 else "Log each action on the row at which it begins"
-            (unsound if size > GROSS_SHIFT else warnings).append(
+            (unsound if is_gross else warnings).append(
                 f"The machine seems to follow its actions {'later' if seconds > 0 else 'earlier'} than the logs "
                 f"and the model say, by {abs(seconds):.2g} s or more, which widens the intervals. {cure}."
             )
@@ -85,10 +86,10 @@ def _beyond_the_ranges(best: Estimate, evidence: Evidence, slopes: np.ndarray) -
     unknowns, on_bound = best.mismatch.unknowns, _on_bound(best)
     outward = np.sign(best.point[unknowns.smooth] - 0.5)
     is_chosen = on_bound & (np.where(outward > 0, unknowns.high[unknowns.smooth], unknowns.low[unknowns.smooth]) != 0)
-    step = _step(slopes, best.residuals(best.errors).ravel(), ~on_bound | is_chosen).clip(-1, 1)
+    step = _step(slopes, best.residuals(best.errors).ravel(), ~on_bound | is_chosen)
     limit = stats.t.ppf(0.975, evidence.freedom) * np.sqrt(evidence.of_points().diagonal())
     beyond = is_chosen & (step * outward > np.maximum(limit, NOTABLE_SHIFT))
-    return beyond, step * beyond.any()
+    return beyond, step.clip(-1, 1) * beyond.any()
 
 
 def _with_actions(best: Estimate, mismatch: Mismatch) -> tuple[Estimate, np.ndarray]:

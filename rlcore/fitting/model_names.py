@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 import gymnasium
@@ -114,7 +115,8 @@ def model_order(titles: Sequence[str | None], parts: Sequence[Part], key: str) -
         return order
     if _is_counted_otherwise(titles, parts, named):
         return order
-    place, in_order = misplaced[0], ", ".join(_label(part) for part in parts)
+    runs = [(_label(part), len(list(entries))) for part, entries in groupby(parts)]
+    place, in_order = misplaced[0], ", ".join(name + f" ({count} entries)" * (count > 1) for name, count in runs)
     raise InputError(
         f"{key}: '{titles[place]}' bears the name of {_label(named[place])}, but stands in the place of "
         f"{_label(parts[place])}. The model's order is {in_order}. List the columns in that order"
@@ -123,7 +125,7 @@ def model_order(titles: Sequence[str | None], parts: Sequence[Part], key: str) -
 
 
 def _label(part: Part) -> str:
-    return next(filter(None, part), "(unnamed)")
+    return next(filter(None, part), "an unnamed part")
 
 
 def _is_counted_otherwise(titles: Sequence[str | None], parts: Sequence[Part], named: dict[int, Part]) -> bool:
