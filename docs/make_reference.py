@@ -23,7 +23,7 @@ INTRODUCTION = f"""\
 
 `make docs` writes this page from the models in the source.
 
-A config is YAML 1.2 or JSON, in UTF-8 or in UTF-16 with its mark. `1e-3` and `1.6e4` are numbers, and names of \
+A config is YAML 1.2 or JSON, in UTF-8, UTF-16 or Windows-1252. `1e-3` and `1.6e4` are numbers, and names of \
 kinds and choices match in any letter case. `--set a.b=value` changes any key, with the value in YAML. `env`, \
 `curriculum` and `learner` may be just an id or a kind; the last two default to `auto` and `ppo`. \
 A `curriculum` with SPDR's settings and no kind is SPDR. \
