@@ -21,12 +21,14 @@ from rlcore.envs.spaces import ActionMap
 from rlcore.errors import InputError, ParameterProblems, Problems, suggest
 from rlcore.learners import base as learners
 from rlcore.logs.config import LogsConfig
+from rlcore.redaction import redact
 from rlcore.rewards.config import RewardConfig
 from rlcore.rollout.observer import ObservationConfig
 from rlcore.rollout.simulator import Simulator
 from rlcore.support.own_modules import make_importable
 from rlcore.support.plugins import find_kind
 from rlcore.support.search_space import Axis
+from rlcore.support.secrets import hide_secrets_of, refuse_secrets
 from rlcore.support.settings import FilePath, Fixed, Operational, Settings, canonical, explain
 from rlcore.support.yaml_file import Document, KeyPath, parse_yaml, read_yaml
 
@@ -75,7 +77,7 @@ class RunConfig(Settings):
     metrics: tuple[str, ...] | None = None
     """The numbers in `info` to record, by name or with wildcards. By default all of them, up to 32."""
     own_files: Annotated[tuple[str, ...], Operational] = ()
-    """More files for the run's record of its code, as patterns beside the config. A leading `!` leaves files out."""
+    """Files that the run records and copies, as patterns beside the config. A leading `!` leaves files out."""
     logs: LogsConfig | None = Field(None, exclude=True)  # for `fit` alone, so no run stores it
     tune: dict[str, Axis] | None = Field(None, exclude=True, min_length=1)
     """For `rlcore tune` alone: dotted keys, each with what to try. It replaces the default search space."""
@@ -161,7 +163,7 @@ class RunConfig(Settings):
 
     def new_curriculum(self) -> curricula.Curriculum:
         make_importable(self.folder)
-        return _find_class("curriculum", self.curriculum.kind)(self.curriculum, self.context_space())
+        return _find_class("curriculum", self.curriculum.kind)(self.curriculum.with_variables(), self.context_space())
 
     def data(self) -> dict[str, Any]:
         """As JSON data, with every default written out."""
@@ -258,7 +260,7 @@ def load_config(source: ConfigSource, overrides: Overrides = (), *, seed: int | 
         config = build_config(given, source.folder, changes, source._samples_copy)
         return config.with_derived(env=config.env.reading(source.env._copies)) if source.env._copies else config
     if isinstance(source, Mapping):
-        return build_config(Document(dict(source), "config"), str(Path.cwd()), changes)
+        return _new_config(Document(dict(source), "config"), Path.cwd(), changes)
     path = Path(source).expanduser()
     folder = path.resolve().parent
     if not path.is_file():
@@ -269,7 +271,14 @@ def load_config(source: ConfigSource, overrides: Overrides = (), *, seed: int | 
     document = read_yaml(path)
     if isinstance(document.data, dict):
         document.data.setdefault("name", path.stem[:100])
-    return build_config(document, str(folder), changes)
+    return _new_config(document, folder, changes)
+
+
+def _new_config(document: Document, folder: Path, changes: Mapping[str, Any]) -> RunConfig:
+    """Unlike a stored run's, it may hold no secret. One that `changes` replaces is never stored."""
+    config = build_config(document, str(folder), changes)
+    refuse_secrets(config.given() | {"tune": document.data.get("tune")}, document.locate)
+    return config
 
 
 def parse_overrides(overrides: Overrides) -> dict[str, Any]:
@@ -279,7 +288,7 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
     for override in overrides:
         key, equals, text = override.partition("=")
         if not (equals and key.strip()):
-            raise InputError(f"--set {override}: expected key=value, as in --set learner.learning_rate=1e-3.")
+            raise InputError(f"--set {redact(override)}: expected key=value, as in --set learner.learning_rate=1e-3.")
         changes[key.strip()] = parse_yaml(text, f"--set {key}").data
     return changes
 
@@ -293,6 +302,7 @@ def build_config(
     """
     if not isinstance(document.data, dict):
         raise InputError(f"{document.source} must hold sections such as `env:` and `parameters:`.")
+    refuse_secrets(changes, lambda _: "--set")
     data = copy.deepcopy(document.data)
     for section in _KINDS:
         data[section] = _as_section(data.get(section), section)
@@ -333,7 +343,8 @@ def build_config(
     config = validate(RunConfig, {key: value for key, value in data.items() if key not in empty}, ())
     if problems:
         raise Problems(*problems)
-    config._folder, config._samples_copy = config.import_from or folder or "", samples_copy
+    config._folder, config._samples_copy = (config.import_from or folder) if folder else "", samples_copy
+    hide_secrets_of(config.given())
     for name, parameter in config.parameters.items():
         if not (parameter.has_target or config.target):
             where = locate(("parameters", name))

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable, Mapping
 
+from rlcore.redaction import redact
+
 
 class InputError(ValueError):
     """A config, file or argument is wrong. Trying again cannot help; commands exit with 2."""
@@ -53,5 +55,5 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def describe(error: BaseException) -> str:
-    """Our own messages stand alone; anyone else's need their class name."""
-    return str(error) if isinstance(error, InputError | RunError) else f"{type(error).__name__}: {error}"
+    """Return the error's text without secrets. Our own messages stand alone; anyone else's need their class name."""
+    return redact(str(error) if isinstance(error, InputError | RunError) else f"{type(error).__name__}: {error}")

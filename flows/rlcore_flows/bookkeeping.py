@@ -12,14 +12,17 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import httpx
-from prefect import Flow, flow, get_client
+from prefect import Flow, get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.exceptions import Abort, PrefectException
 from prefect.logging.handlers import APILogHandler
 from prefect.runtime import flow_run
 
-from rlcore.errors import RunError, describe
-from rlcore.support.home import redact, this_process
+from rlcore.errors import InputError, RunError, describe
+from rlcore.redaction import HIDDEN, redact, secrets_in
+from rlcore.support.home import this_process
+from rlcore.support.secrets import errors_without_secrets, written_secrets
+from rlcore.support.yaml_file import parse_yaml
 from rlcore_flows.abandoned import close_abandoned_runs, forget_end, remember_end
 from rlcore_tasks.retries import started_task_runs
 
@@ -58,13 +61,32 @@ class PartlyFailed(RunError):
         self.results = results
 
 
+class _Flow(Flow):
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        """Prefect stores a flow's parameters before the flow can refuse a secret among them."""
+        return {name: _without_secrets(value) for name, value in super().serialize_parameters(parameters).items()}
+
+
+def _without_secrets(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without_secrets(item) for item in value]
+    if not isinstance(value, str):
+        return value
+    key, equals, text = value.partition("=")
+    with suppress(InputError):  # a setting, an axis of a grid or a tag
+        if equals and written_secrets({key: parse_yaml(text, key).data}):
+            return f"{redact(key)}={HIDDEN}"
+    return redact(value) if secrets_in(value) else value
+
+
 def rlcore_flow(name: str, **options: Any) -> Callable[[Callable[Parameters, Result]], Flow[Parameters, Result]]:
     def decorate(body: Callable[Parameters, Result]) -> Flow[Parameters, Result]:
         @wraps(body)
         def accounted(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-            return _run_accounted(lambda: body(*args, **kwargs))  # Dask pickles this, so it holds no state
+            with errors_without_secrets():
+                return _run_accounted(lambda: body(*args, **kwargs))  # Dask pickles this, so it holds no state
 
-        return flow(name=name, persist_result=False, **options)(accounted)
+        return _Flow(accounted, name=name, persist_result=False, **options)
 
     return decorate
 

@@ -3,32 +3,47 @@
 import os
 import socket
 import tempfile
+from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import httpx
+from prefect.settings import get_current_settings
 
+from rlcore.config import RunConfig
 from rlcore.errors import InputError, describe
+from rlcore.redaction import is_named_secret, redact
 from rlcore.support.plugins import import_extra
+from rlcore.support.secrets import variables_in
 from rlcore.tracking.store import is_served, tracking_uri
 
 CONNECT_SECONDS = 15
 
 
-def dask_runner(address: str, out: Path, config_folder: str) -> Any:
+def without_credentials(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that may travel to a worker. Dask's connections and its scheduler are open to others."""
+    return {name: x for name, x in variables.items() if not is_named_secret(name, x) and redact(x) == x}
+
+
+def dask_runner(address: str, out: Path, config: RunConfig, tracking: Mapping[str, str]) -> Any:
+    """`tracking` has the variables that say how to reach MLflow. Workers need their own of those that are secret."""
     runner = import_extra("prefect_dask", "dask").DaskTaskRunner
     from distributed import Client
-    from prefect.settings import get_current_settings
 
+    withheld = {name: redact(tracking[name]) for name in tracking.keys() - without_credentials(tracking).keys()}
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(f"--dask: no scheduler answers at {address} ({describe(error)}).") from error
     with client, tempfile.NamedTemporaryFile(dir=out, prefix=".probe") as probe:
+        _require_private_connections([client.scheduler.address, *client.nthreads()])
         expected = {
             "probe": probe.name,
-            "config_folder": config_folder,
+            "config_folder": config.folder,
+            "variables": sorted({*withheld, *variables_in(config.given())}),
+            "mlflow": withheld.get("MLFLOW_TRACKING_URI"),
             "version": version("rlcore"),
             "prefect": get_current_settings().api.url,
             # SQLite cannot be shared safely over a network file system.
@@ -45,6 +60,20 @@ def dask_runner(address: str, out: Path, config_folder: str) -> Any:
     return runner(address=address)
 
 
+def _require_private_connections(addresses: Iterable[str]) -> None:
+    """Prefect sends its settings along with every task, credentials and all."""
+    settings = get_current_settings()
+    url = settings.api.url or ""
+    if settings.api.key or settings.api.auth_string or settings.client.custom_headers or redact(url) != url:
+        for address in addresses:
+            parts = urlsplit(address)
+            if parts.scheme not in ("tls", "wss", "inproc") and parts.hostname not in ("127.0.0.1", "::1", "localhost"):
+                raise InputError(
+                    f"--dask: Prefect's credentials would travel to {address} unencrypted. "
+                    "Start the cluster with TLS, and give its tls:// address."
+                )
+
+
 def find_obstacle(expected: dict[str, Any]) -> str | None:
     """Runs on each worker."""
     probe = Path(expected["probe"])
@@ -56,6 +85,10 @@ def find_obstacle(expected: dict[str, Any]) -> str | None:
         return f"cannot see {expected['config_folder']}. Put the config on storage that every worker mounts"
     if expected["host"] not in (None, socket.gethostname()):
         return "is on another machine, so it needs an MLflow server. Set MLFLOW_TRACKING_URI to one"
+    if missing := [name for name in expected["variables"] if name not in os.environ]:
+        return f"lacks {', '.join(missing)}. rlcore sends no secret to a worker, so set that where the worker starts"
+    if expected["mlflow"] and redact(os.environ["MLFLOW_TRACKING_URI"]) != expected["mlflow"]:
+        return f"has another MLFLOW_TRACKING_URI than {expected['mlflow']}. Set that, with its credentials"
     try:
         httpx.get(f"{expected['prefect']}/health", timeout=CONNECT_SECONDS)
     except httpx.HTTPError:

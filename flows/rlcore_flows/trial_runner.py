@@ -16,9 +16,10 @@ from rlcore.studies.plan import Trial
 from rlcore.studies.results import open_parent_run
 from rlcore.studies.trial import Surroundings, stop_processes, tracking_variables
 from rlcore.support.files import dated_name
+from rlcore.support.secrets import masked
 from rlcore.support.threads import CORES, cores
 from rlcore_flows.bookkeeping import name_mlflow_run, prefect_tags
-from rlcore_flows.cluster import dask_runner
+from rlcore_flows.cluster import dask_runner, without_credentials
 from rlcore_tasks.retries import started_task_runs
 from rlcore_tasks.runs import train_run
 
@@ -48,17 +49,19 @@ def trial_runner(
     base: RunConfig, key: str, kind: str, out: Path, workers: int | None, dask: str | None, labels: Labels
 ) -> Iterator[TaskRunner]:
     workers = None if dask else workers or cores()
+    tracking = tracking_variables()
     # Threads suffice, since each trial has a process of its own.
-    tasks = dask_runner(dask, out, base.folder) if dask else ThreadPoolTaskRunner(workers)
+    tasks = dask_runner(dask, out, base, tracking) if dask else ThreadPoolTaskRunner(workers)
     tags = prefect_tags()
     labels.add_to(out)
     labels = Labels.read(out)
-    parent = open_parent_run(base.name, key, f"{kind} {dated_name(out)}", labels.for_mlflow() | tags)
+    parent = open_parent_run(base.name, key, f"{kind} {dated_name(out)}", masked(labels.for_mlflow()) | tags)
     name_mlflow_run(parent["mlflow_run_id"], parent["mlflow_url"])
     if parent["mlflow_run_id"]:
         tags["mlflow.parentRunId"] = parent["mlflow_run_id"]
     share = {CORES: str(max(cores() // workers, 1) if workers else 1)}
-    surroundings = Surroundings(uuid.uuid4().hex, labels.tags | tags, tracking_variables() | share)
+    variables = (without_credentials(tracking) if dask else tracking) | share
+    surroundings = Surroundings(uuid.uuid4().hex, masked(labels.tags) | tags, variables)
     with tasks:
         try:
             yield TaskRunner(tasks, surroundings, workers)

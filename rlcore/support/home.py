@@ -3,7 +3,6 @@
 import gc
 import json
 import os
-import re
 import socket
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ import psutil
 from filelock import FileLock
 
 from rlcore.errors import InputError
+from rlcore.redaction import redact as redact
 
 MLFLOW_PORT = 5000
 
@@ -50,7 +50,7 @@ def home() -> Path:
 def database_file(name: str, *, sign_of_use: str) -> Path:
     """The home's SQLite database of this name.
 
-    Version 0.1.0 left the path unquoted in its URL, so a home with `?` or `%20` in its path got its database
+    The first release left the path unquoted in its URL, so a home with `?` or `%20` in its path got its database
     elsewhere. That one stays in use if `sign_of_use`, a name in the home, shows that this home did use it.
     """
     from sqlalchemy import make_url
@@ -104,9 +104,3 @@ def has_died(tags: Mapping[str, Any]) -> bool:
         return psutil.Process(int(tags["rlcore.pid"])).status() == psutil.STATUS_ZOMBIE
     except (psutil.Error, KeyError, ValueError) as error:
         return isinstance(error, psutil.NoSuchProcess)
-
-
-def redact(text: str) -> str:
-    """Remove the credentials from every address in `text`."""
-    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
-    return re.sub(r"(?i)([?&][\w-]*(?:password|token|secret|key)[\w-]*=)[^&\s'\"]+", r"\1***", text)

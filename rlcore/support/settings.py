@@ -21,6 +21,7 @@ from pydantic import (
 
 from rlcore.errors import suggest
 from rlcore.support import free_form
+from rlcore.support.secrets import masked, texts_in, with_variables
 from rlcore.support.yaml_file import Bare, KeyPath
 
 
@@ -84,6 +85,12 @@ class Settings(BaseModel):
         """The same, for only those that nobody has set."""
         return self.with_derived(**{name: x for name, x in values.items() if name not in self.model_fields_set})
 
+    def with_variables(self) -> Self:
+        """Return a copy with the values of the environment variables that it refers to. That must never be stored."""
+        sections = {name: x.with_variables() for name, x in self if isinstance(x, Settings)}
+        values = {name: with_variables(x) for name, x in self if any("${" in text for text in texts_in(x))}
+        return self.with_derived(**sections, **values)
+
     def at_defaults(self) -> set[str]:
         """pydantic's `exclude_defaults` passes over fields that have a serializer, as all of these do."""
         fields = type(self).model_fields.items()
@@ -138,7 +145,8 @@ def explain(
     # A misspelt key comes first, since it explains the missing one that follows.
     for problem in sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden"):
         inner, section = _follow(model, problem["loc"])
-        got = f", got {reprlib.repr(problem['input'])}."
+        (given,) = masked({".".join(map(str, inner)): problem["input"]}).values()  # before a part of it is cut out
+        got = f", got {reprlib.repr(given)}."
         if problem["type"] == "extra_forbidden":
             message = f"unknown key. {suggest(str(inner[-1]), section.model_fields)}"
         elif problem["type"] == "missing":

@@ -55,7 +55,7 @@ class LoggedHistory:
         if self._by_step is None:
             by_step: dict[int, list[Metric]] = {}
             for name in self._client.get_run(self._run_id).data.metrics:
-                if not name.startswith("final/"):  # version 0.1.0 gave those the last iteration's time
+                if not name.startswith("final/"):  # format 1 gave those the last iteration's time
                     for metric in self._client.get_metric_history(self._run_id, name):
                         by_step.setdefault(metric.step, []).append(metric)
             self._by_step = by_step

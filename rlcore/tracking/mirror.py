@@ -8,9 +8,9 @@ from typing import Any
 
 from rlcore.config import RunConfig
 from rlcore.errors import describe
+from rlcore.redaction import redact
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.journal import Record
-from rlcore.support.home import redact
 from rlcore.tracking.mirrored_run import MirroredRun
 from rlcore.tracking.store import PATIENCE_SECONDS, Store, import_mlflow, is_silent, tracking_uri
 

@@ -15,11 +15,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlcore.config import RunConfig, flatten_keys
+from rlcore.redaction import redact
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.identity import is_claimed_at, renew_id
 from rlcore.runs.journal import Record
 from rlcore.runs.labels import Labels
-from rlcore.support.files import dated_name, write_json
+from rlcore.support.atomic import replace_file
+from rlcore.support.files import dated_name, json_text
+from rlcore.support.secrets import masked
 from rlcore.tracking.artifacts import upload
 from rlcore.tracking.logged_history import LoggedHistory, metric_rows
 from rlcore.tracking.logged_models import has_another_policy, is_pinned, update_model
@@ -66,10 +69,10 @@ class MirroredRun:
         will_train: bool,
     ) -> None:
         self._store, self._folder, self._config, self._history = store, folder, config, history
-        changed = folder.changed_settings(config)
+        changed = masked(folder.changed_settings(config))
         self._changed = {legal_name(f"changed.{key}"): tag_text(value) for key, value in changed.items()}
-        self._code = _code_tags(folder)
-        self._tags = {"rlcore.folder": str(folder.path), **Labels.read(folder.path).for_mlflow(), **self._code, **tags}
+        self._code, labels = _code_tags(folder), masked(Labels.read(folder.path).for_mlflow())
+        self._tags = {"rlcore.folder": str(folder.path), **labels, **self._code, **tags}
         kinds = f"{config.curriculum.kind}-{config.learner.kind}-seed{config.seed}"
         self._name = self._tags.pop(
             "mlflow.runName", f"{dated_name(folder.path, folder.manifest.get('created'))} {kinds}"
@@ -118,7 +121,8 @@ class MirroredRun:
         self._show_result(summary)
         upload(self._store, self.run_id, self._folder.path, ARTIFACTS)
         with tempfile.TemporaryDirectory() as scratch:  # the summary as it will be once this has succeeded
-            write_json(Path(scratch, "summary.json"), summary | self.identity() | {"mlflow_behind": False})
+            final = summary | self.identity() | {"mlflow_behind": False}
+            replace_file(Path(scratch, "summary.json"), redact(json_text(final)))
             self._store.client.log_artifact(self.run_id, str(Path(scratch, "summary.json")))
         self._store.client.set_terminated(self.run_id, STATUSES[status])
 
@@ -149,7 +153,7 @@ class MirroredRun:
         tags = {**self._changed, **self._tags, "rlcore.heartbeat": self._heartbeat}
         self._run = run = store.open_run(self._config.name, manifest["id"], self._name, tags)
         if "version.python" not in run.data.params:
-            store.log(self.run_id, parameters=flatten_keys(manifest["config"]))
+            store.log(self.run_id, parameters=flatten_keys(masked(manifest["config"])))
             store.log(self.run_id, parameters=_versions())
         for key in (_changes(run).keys() | (run.data.tags.keys() & _CODE_TAGS)) - tags.keys():
             store.client.delete_tag(self.run_id, key)

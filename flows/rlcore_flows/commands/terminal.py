@@ -17,7 +17,8 @@ from rich.console import Console
 from rich.table import Table
 
 from rlcore.errors import InputError, describe
-from rlcore.support.home import home, redact
+from rlcore.redaction import redact
+from rlcore.support.home import home
 
 # Without markup, so that users' text stays text.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -106,7 +107,7 @@ def _report(error: BaseException) -> int:
     if _signals_received or not isinstance(error, Exception):
         err.print("\n".join(["Stopped.", *advice]))
         return 128 + (_signals_received[0] if _signals_received else signal.SIGTERM)
-    err.print(f"Error: {redact(describe(error))}", style="red")
+    err.print(f"Error: {describe(error)}", style="red")
     if isinstance(error, InputError):
         return 2
     with suppress(OSError, InputError):
