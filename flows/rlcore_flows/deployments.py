@@ -1,7 +1,10 @@
 """rlcore's flows as Prefect deployments: making, listing, cancelling and removing them."""
 
+import os
 import re
 from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
 from typing import Any, cast
 from uuid import UUID
 
@@ -10,12 +13,16 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas import filters
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy, StateType
 from prefect.client.schemas.responses import DeploymentResponse
+from prefect.client.schemas.sorting import DeploymentSort, FlowRunSort
 from prefect.deployments.runner import EntrypointType, RunnerDeployment
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelling
 
+from rlcore.config import parse_overrides
 from rlcore.errors import InputError, suggest
+from rlcore.support.secrets import texts_in
 from rlcore_flows.abandoned import close_abandoned_runs
+from rlcore_flows.paging import every_page
 from rlcore_flows.scheduling.timing import cron_schedule, interval_schedule, known_timezone, next_times
 
 TAG = "rlcore"
@@ -36,8 +43,7 @@ def make_deployment(
     with get_client(sync_client=True) as client:
         close_abandoned_runs(client)  # frees the slot of a run that was killed
         try:
-            if work_pool:
-                client.read_work_pool(work_pool)
+            template = client.read_work_pool(work_pool).base_job_template if work_pool else None
         except ObjectNotFound:
             raise InputError(
                 f"--work-pool: make it first, with `prefect work-pool create {work_pool} --type process`."
@@ -52,10 +58,22 @@ def make_deployment(
         parameters=parameters,
         tags=[TAG],
         work_pool_name=work_pool,
+        job_variables=None if template is None else _working_folder(template, parameters),
         paused=False,
         entrypoint_type=EntrypointType.MODULE_PATH,
         concurrency_limit=one_at_a_time if work_pool else None,
     )
+
+
+def _working_folder(template: dict[str, Any], parameters: dict[str, Any]) -> dict[str, str]:
+    """Return the job variables under which a relative path means on a pool's worker what it means here."""
+    if "working_dir" in template.get("variables", {}).get("properties", {}):
+        return {"working_dir": str(Path.cwd())}
+    for key, value in parse_overrides(parameters.get("overrides") or ()).items():
+        for text in texts_in(value):
+            if text and not Path(text).is_absolute() and os.path.exists(text):  # noqa: PTH110 - it may be long
+                raise InputError(f"--set {key}: this pool's jobs do not run here. Write {Path(text).resolve()}.")
+    return {}
 
 
 def apply(deployment: RunnerDeployment) -> tuple[UUID, list[datetime]]:
@@ -104,7 +122,8 @@ def cancel(name: str) -> int:
             type=filters.FlowRunFilterStateType(any_=[StateType.RUNNING, StateType.PENDING])
         )
         of_it = filters.FlowRunFilterDeploymentId(any_=[deployment.id for deployment in _named(client, name)])
-        runs = client.read_flow_runs(flow_run_filter=filters.FlowRunFilter(state=active, deployment_id=of_it))
+        wanted = filters.FlowRunFilter(state=active, deployment_id=of_it)
+        runs = every_page(partial(client.read_flow_runs, flow_run_filter=wanted, sort=FlowRunSort.ID_DESC))
         for run in runs:
             client.set_flow_run_state(run.id, Cancelling())
     return len(runs)
@@ -117,9 +136,9 @@ def remove(name: str) -> None:
 
 
 def _ours(client: SyncPrefectClient) -> list[DeploymentResponse]:
-    return client.read_deployments(
-        deployment_filter=filters.DeploymentFilter(tags=filters.DeploymentFilterTags(all_=[TAG]))
-    )
+    tagged = filters.DeploymentFilter(tags=filters.DeploymentFilterTags(all_=[TAG]))
+    found = every_page(partial(client.read_deployments, deployment_filter=tagged, sort=DeploymentSort.CREATED_DESC))
+    return sorted(found, key=lambda deployment: deployment.name)
 
 
 def _named(client: SyncPrefectClient, name: str) -> list[DeploymentResponse]:
