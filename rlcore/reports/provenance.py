@@ -6,7 +6,7 @@ from typing import Any
 from rlcore.reports.metrics import changes_since_edit, difference_rows
 from rlcore.reports.page import Section
 from rlcore.runs.folder import RunFolder
-from rlcore.runs.survey import changed_files, listed
+from rlcore.runs.survey import listed
 
 
 def change_section(summary: Mapping[str, Any]) -> Iterator[Section]:
@@ -22,7 +22,7 @@ def change_section(summary: Mapping[str, Any]) -> Iterator[Section]:
 def code_section(folder: RunFolder) -> Iterator[Section]:
     table, before = [], None
     for version in folder.code.versions():
-        files = changed_files(before.files, version.files) if before else version.files
+        files = version.changes_from(before) if before else version.files
         commit = version.commit and version.commit[:12] + " with uncommitted changes" * version.uncommitted
         table.append(
             {
@@ -30,6 +30,7 @@ def code_section(folder: RunFolder) -> Iterator[Section]:
                 "fingerprint": version.fingerprint,
                 "git commit": commit,
                 "your files": ("changed: " * bool(before) + listed(files)) if files else "none",
+                "not copied": listed(version.not_copied) if version.not_copied else "none",
             }
         )
         before = version

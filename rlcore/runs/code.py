@@ -1,35 +1,29 @@
 """A run's record of the code that made it: one version from its beginning, and another from each change."""
 
 import json
-import logging
-import os
-import shutil
-from dataclasses import asdict, dataclass
+import time
+from dataclasses import asdict, dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from rlcore.runs.survey import (
-    Survey,
-    changed_files,
-    changed_packages,
-    fingerprint,
-    git_state,
-    installed_packages,
-    listed,
-)
+from rlcore.config import RunConfig
+from rlcore.redaction import redact
+from rlcore.runs.copies import copy_simulator
+from rlcore.runs.hashes import changed_files, fingerprint
+from rlcore.runs.own_files import MAX_FILES
+from rlcore.runs.survey import Survey, changed_packages, git_state, installed_packages, listed, survey_under_way
 from rlcore.support.files import write_atomically, write_json
+from rlcore.support.opened_files import count_of_files
 from rlcore.support.tensor_file import DamagedFileError
+from rlcore.support.written import make_folders, remove_written
 
-MAX_COPIED_BYTES = 50_000_000
 MAX_DIFF_BYTES = 1_000_000
-
-log = logging.getLogger("rlcore")
 
 
 @dataclass(frozen=True)
 class Version:
-    """The content of a code.json."""
+    """The content of a code.json. Those of format 2 lack the fields that have a default."""
 
     number: int
     iteration: int
@@ -42,10 +36,30 @@ class Version:
     commit: str | None
     uncommitted: bool
     packages: dict[str, str]
+    places: dict[str, str] = field(default_factory=dict)
+    """Where each file was. A relative path is one that the code opens from the working folder."""
+    found_later: list[str] = field(default_factory=list)
+    """The files that were first read after the version was recorded."""
+    outputs: list[str] = field(default_factory=list)
+    """The paths that the code has been seen to write."""
+    changed: list[str] | None = None
+    """The files that differ from the version before."""
+    recorded: float | None = None
+    """When, in seconds since 1970."""
 
     @property
     def fingerprint(self) -> str:
-        return fingerprint(self.files)
+        return fingerprint({name: digest for name, digest in self.files.items() if name not in self.found_later})
+
+    def changes(self, now: Survey) -> list[str]:
+        """Return the names of the files that differ now. One that is newly read only counts if it is newer too."""
+        now = now.without(self.outputs)
+        opened = [name for name in now.added_to(self.files) if name in now.files.opened]
+        newer = [name for name in opened if self.recorded and now.files.paths[name].stat().st_mtime > self.recorded]
+        return sorted({*now.changes_since(self.files, self.places), *newer})
+
+    def changes_from(self, before: "Version") -> list[str]:
+        return self.changed or changed_files(before.files, self.files)
 
 
 class Change(NamedTuple):
@@ -58,9 +72,10 @@ class Change(NamedTuple):
 class CodeRecord:
     def __init__(self, run: Path) -> None:
         self.path = run / "inputs" / "code"
+        self._files_seen = -1
 
     def versions(self) -> list[Version]:
-        """Oldest first. A run of version 0.1.0 has none."""
+        """Oldest first. A run of format 1 has none."""
         versions: list[Version] = []
         while (path := self.path / str(len(versions) + 1) / "code.json").exists():
             try:
@@ -83,7 +98,7 @@ class CodeRecord:
     def change(self, now: Survey) -> Change:
         if (newest := self.newest()) is None:
             return Change([], [])
-        return Change(changed_files(newest.files, now.hashes), changed_packages(newest.packages, now.files.libraries))
+        return Change(newest.changes(now), changed_packages(newest.packages, now.files.libraries))
 
     def policy_before(self, iterations: int) -> Path | None:
         """The run's policy when its code last changed, if it has trained since."""
@@ -94,47 +109,62 @@ class CodeRecord:
     def record(self, now: Survey, folder: str, iteration: int, policy: Path | None = None) -> None:
         """Make `now` the newest version. One that never trained an iteration gives way. `folder` is the config's."""
         versions = self.versions()
-        if versions and versions[-1].iteration >= iteration and (len(versions) > 1 or not iteration):
-            if not changed_files(versions[-1].files, now.hashes):
+        if versions:
+            if not versions[-1].changes(now):
                 return
-            (self.path / str(versions.pop().number) / "code.json").unlink()
-        place = self.path / str(len(versions) + 1)
-        shutil.rmtree(place, ignore_errors=True)
-        if versions and not changed_files(versions[-1].files, now.hashes):
+            now = now.without(versions[-1].outputs).including(versions[-1].files, versions[-1].places)
+        if versions and versions[-1].iteration >= iteration and (len(versions) > 1 or not iteration):
+            remove_written(self.path / str(versions.pop().number) / "code.json")
+        remove_written(place := self.path / str(len(versions) + 1))
+        if versions and not versions[-1].changes(now):
             return
         root = Path("files", *["_"] * max((Path(name).parts.count("..") for name in now.hashes), default=0))
-        (place / root).mkdir(parents=True)
-        not_copied = _copy(now, place / root)
+        make_folders(place / root)
+        not_copied = copy_simulator(now, now.hashes, place / root)
         modules = [*now.files.modules.values()]
-        commit, diff = git_state(modules[0].parent if modules else Path(folder))
-        if diff:
-            write_atomically(place / "git.diff", diff[:MAX_DIFF_BYTES] + b"\n[cut]\n" * (len(diff) > MAX_DIFF_BYTES))
+        copied = [now.files.paths[name] for name in now.hashes.keys() - {*not_copied}]
+        commit, uncommitted, diff = git_state(modules[0].parent if modules else Path(folder), copied)
+        if diff:  # a line that was removed may be the one that held a secret
+            text = redact(diff[:MAX_DIFF_BYTES].decode(errors="replace"), is_program=True)
+            write_atomically(place / "git.diff", text + "\n[cut]\n" * (len(diff) > MAX_DIFF_BYTES))
         if policy and versions:
             write_atomically(place / "policy-before.safetensors", policy.read_bytes())
-        copies = now.hashes, not_copied, str(root), now.files.arguments
-        version = Version(len(versions) + 1, iteration, *copies, commit, bool(diff), installed_packages())
-        write_json(place / "code.json", asdict(version))
+        version = Version(
+            *(len(versions) + 1, iteration, now.hashes, not_copied, str(root), now.files.arguments),
+            *(commit, uncommitted, installed_packages()),
+            places={name: now.place(name) for name in now.hashes},
+            outputs=sorted(map(str, now.files.written))[:MAX_FILES],
+            changed=versions[-1].changes(now) if versions else None,
+            recorded=time.time(),
+        )
+        self._write(version)
+
+    def add_new_files(self, config: RunConfig) -> None:
+        """Add to the newest version the files that its code has opened since, as one may be only in a late episode."""
+        if self._files_seen == (count := count_of_files()) or (newest := self.newest()) is None:
+            return
+        self._files_seen, now = count, survey_under_way(config).without(newest.outputs)
+        added = [name for name in now.added_to(newest.files) if name not in now.files.declared]
+        inside = [name for name in added if Path(name).parts.count("..") < len(Path(newest.root).parts)]
+        not_copied = {*added} - {*inside} | {*copy_simulator(now, inside, self.root(newest))}
+        amended = replace(
+            newest,
+            files=newest.files | {name: now.hashes[name] for name in added},
+            not_copied=[*newest.not_copied, *sorted(not_copied)],
+            arguments={text: name for text, name in now.files.arguments.items() if name in added} | newest.arguments,
+            places={name: now.place(name) for name in (*added, *now.files.opened.keys() & now.hashes)} | newest.places,
+            found_later=[*newest.found_later, *added],
+            outputs=sorted({*newest.outputs, *map(str, now.files.written)})[:MAX_FILES],
+        )
+        if amended != newest:
+            self._write(amended)
+
+    def _write(self, version: Version) -> None:
+        write_json(self.path / str(version.number) / "code.json", asdict(version), is_state=True)
 
     def story(self) -> list[str]:
         """A sentence for each change."""
-        versions = self.versions()
         return [
-            f"{listed(changed_files(before.files, after.files))} changed before iteration {after.iteration}."
-            for before, after in pairwise(versions)
+            f"{listed(after.changes_from(before))} changed before iteration {after.iteration}."
+            for before, after in pairwise(self.versions())
         ]
-
-
-def _copy(now: Survey, root: Path) -> list[str]:
-    """The smallest first. Gives those for which there was no room."""
-    room, left_out = MAX_COPIED_BYTES, []
-    for name, path in sorted(now.files.paths.items(), key=lambda item: item[1].stat().st_size):
-        if (room := room - path.stat().st_size) < 0:
-            left_out.append(name)
-        else:
-            (copy := Path(os.path.normpath(root / name))).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, copy)
-    if left_out:
-        log.warning(
-            "The run keeps %d MB of your files, and only a hash of %s.", MAX_COPIED_BYTES / 1e6, listed(left_out)
-        )
-    return left_out

@@ -3,18 +3,23 @@
 import logging
 import os
 import re
-from collections.abc import Iterator
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from rlcore.config import RunConfig
 from rlcore.errors import InputError
-from rlcore.runs.code import Change
+from rlcore.runs.code import Change, Version
 from rlcore.runs.folder import RunFolder, saved_code_in_use
+from rlcore.runs.hashes import file_hash
 from rlcore.runs.own_files import LIVE_SOURCE
 from rlcore.runs.source_names import read_source
-from rlcore.runs.survey import file_hash, listed, survey
+from rlcore.runs.survey import listed, survey
 from rlcore.support.own_modules import imported_first
+from rlcore.support.secrets import written_secrets
+from rlcore.support.tensor_file import DamagedFileError
 
 log = logging.getLogger("rlcore")
 
@@ -41,27 +46,62 @@ def _saved_code(folder: RunFolder) -> Iterator[None]:
     root = folder.code.root(version)
     if LIVE_SOURCE in version.files:
         raise InputError(f"--saved-code: the environment came from a script. {root / LIVE_SOURCE} is only for reading.")
-    copies = {name: Path(os.path.normpath(root / name)) for name in version.files}
-    if wrong := [name for name, copy in copies.items() if not copy.is_file() or file_hash(copy) != version.files[name]]:
-        cure = "was too large to keep" if wrong[0] in version.not_copied else "is missing, or has been edited"
-        raise InputError(f"--saved-code: the run's copy of {wrong[0]} {cure}. Put the original at {copies[wrong[0]]}.")
-    for module in (copy for copy in copies.values() if copy.suffix == ".py"):
-        for path in map(Path, read_source(module, "").opened):
-            kept = [name for name in copies if Path(name).name == path.name]
-            if kept and not (path.is_file() and file_hash(path) in (version.files[name] for name in kept)):
-                raise InputError(
-                    f"--saved-code: {module.name} opens {path.resolve()}, which is missing or differs from the run's "
-                    f"copy. Put {copies[kept[0]]} there."
-                )
-    saved_code_in_use[folder.path] = (
-        root,
-        {text: str(copies[x]) for text, x in version.arguments.items() if x in copies},
-    )
-    try:
-        with imported_first(root):
-            yield
-    finally:
-        del saved_code_in_use[folder.path]
+    with _whole_copy(folder, version) as root:
+        copies = {name: Path(os.path.normpath(root / name)) for name in version.files}
+        _require_same_files_elsewhere(version, copies)
+        arguments = {text: str(copies[name]) for text, name in version.arguments.items() if name in copies}
+        saved_code_in_use[folder.path] = root, arguments
+        try:
+            with imported_first(root):
+                yield
+        finally:
+            del saved_code_in_use[folder.path]
+
+
+@contextmanager
+def _whole_copy(folder: RunFolder, version: Version) -> Iterator[Path]:
+    """Yield a folder with all the version's files. Originals of those that were not copied stay out of the run's."""
+    root, sources = folder.code.root(version), {}
+    for name, digest in version.files.items():
+        if version.places.get(name) in version.outputs:
+            continue
+        places = [Path(os.path.normpath(root / name))]
+        if name in version.not_copied:
+            places += [Path(version.places.get(name, name)), Path(folder.manifest["config_folder"], name), Path(name)]
+        if (source := next((x for x in places if x.is_file() and file_hash(x) == digest), None)) is None:
+            raise InputError(
+                f"--saved-code: the run has only a hash of {name}, and no file here matches it. Put the original at "
+                f"{Path(name).resolve()}. A run copies a data file if `own_files` names it, and it is not too large."
+                if name in version.not_copied
+                else f"--saved-code: the run's copy of {name} is missing, or has been edited. "
+                f"Put the original at {places[0]}."
+            )
+        sources[name] = source.absolute()
+    if all(source.is_relative_to(folder.path) for source in sources.values()):
+        yield root
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        deep = Path(scratch, *["_"] * max(Path(name).parts.count("..") for name in sources))
+        deep.mkdir(parents=True, exist_ok=True)
+        for name, source in sources.items():
+            if not (copy := Path(os.path.normpath(deep / name))).is_relative_to(scratch):
+                raise DamagedFileError(f"The record in {folder.code.path} is damaged: {name} is no relative path.")
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, copy)
+        yield deep
+
+
+def _require_same_files_elsewhere(version: Version, copies: Mapping[str, Path]) -> None:
+    """The saved code does not find a copy where it opens a file from the working folder, or by an absolute path."""
+    opened = [place for place in version.places.values() if not Path(place).is_absolute()]
+    modules = [copy for copy in copies.values() if copy.suffix == ".py"]
+    for path in map(Path, [*opened, *(text for module in modules for text in read_source(module, "").opened)]):
+        kept = [name for name in copies if Path(name).name == path.name and copies[name].exists()]
+        if kept and not (path.is_file() and file_hash(path) in (version.files[name] for name in kept)):
+            raise InputError(
+                f"--saved-code: the run's code opens {path.resolve()}, which is missing or differs from the {kept[0]} "
+                "that it was trained with. Put that there."
+            )
 
 
 def _missing_module(folder: RunFolder, error: BaseException | None) -> str | None:
@@ -86,8 +126,15 @@ def _advice(folder: RunFolder, module: str, saved: bool | None) -> str:
 
 
 def change_of_code(folder: RunFolder, config: RunConfig) -> Change:
-    """Warns of other packages. What other files mean is for the caller to say."""
+    """Warns of other packages, and of a stored secret. What other files mean is for the caller to say."""
     change = folder.code.change(survey(config))
+    if (secrets := written_secrets(folder.manifest["config"])) and (folder.path,) not in _told:
+        _told.add((folder.path,))
+        log.warning(
+            "%s in this run's run.json looks like a secret. It is kept out of MLflow and the report from now on, but "
+            "an earlier release may have put it there. Replace the secret, or do not hand this folder on.",
+            listed(".".join(map(str, path)) for path in secrets),
+        )
     if change.packages and (folder.path, *change.packages) not in _told:
         _told.add((folder.path, *change.packages))
         log.warning("This run was made with another %s. Its results may differ.", listed(change.packages))

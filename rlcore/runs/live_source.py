@@ -17,10 +17,10 @@ import numpy as np
 _PLAIN = (bool, int, float, np.generic, str, tuple, type(None))
 
 
-def live_source(factory: Any) -> tuple[str, list[str]]:
-    """Its functions and the constants that they read, and the modules that the rest comes from."""
+def live_source(factory: Any) -> tuple[str, list[tuple[str, Any]]]:
+    """Return its functions and the constants that they read, and what it holds from modules, with their names."""
     lines: list[str] = []
-    modules, waiting = [], [("ENV", factory)]
+    held, waiting = [], [("ENV", factory)]
     seen: dict[int, Any] = {}
     home = getattr(_unwrapped(getattr(factory, "func", factory)), "__module__", "__main__")
     for name, given in waiting:
@@ -39,7 +39,7 @@ def live_source(factory: Any) -> tuple[str, list[str]]:
                 )
                 waiting += [(name, thing.func), *arguments]
             elif isinstance(origin, str) and origin != "__main__" and (origin != home or _is_importable(thing)):
-                modules.append(origin)
+                held.append((origin, thing))
             elif inspect.isclass(thing):
                 waiting += [(name, base) for base in thing.__bases__] + [*_members(thing)]
             elif inspect.isfunction(thing):
@@ -49,7 +49,7 @@ def live_source(factory: Any) -> tuple[str, list[str]]:
                 fields = getattr(thing, "__dict__", {}) if is_constant else {}
                 changing = _changed_attributes(type(thing), by_instances=True)
                 waiting += [(name, type(thing)), *((f"{name}.{k}", x) for k, x in fields.items() if k not in changing)]
-    return "\n".join(dict.fromkeys(lines)), modules
+    return "\n".join(dict.fromkeys(lines)), held
 
 
 def _shown(constant: Any) -> str:

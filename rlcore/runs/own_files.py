@@ -1,10 +1,12 @@
-"""Finding the user's own modules and model files from a config, by reading them and without running them."""
+"""Finding the user's own modules and the files that they read, from a config."""
 
 import importlib.util
+import logging
 import os
-import sysconfig
+import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+import uuid
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -18,59 +20,102 @@ import gymnasium
 from rlcore.config import RunConfig
 from rlcore.errors import InputError
 from rlcore.runs.live_source import live_source
-from rlcore.runs.source_names import DATA_SUFFIXES, REFERENCE, XML_SUFFIXES, read_source
+from rlcore.runs.source_names import REFERENCE, XML_SUFFIXES, read_source
 from rlcore.support import live
+from rlcore.support.opened_files import OUR_PACKAGES, SCRIPT, Opening, is_installed, opened_by
 from rlcore.support.own_modules import make_importable
+from rlcore.support.secrets import texts_in
 
 MAX_FILES = 5000
-_OURS = ("rlcore", "rlcore_tasks", "rlcore_flows", "__main__")
 LIVE_SOURCE = "the environment's source"
+_MODEL_TAGS = ("mujoco", "mujocoinclude", "robot", "sdf")
 
 
 @dataclass
 class OwnFiles:
-    """Each by its path from the folder that its module is imported from, or from the config's."""
+    """A file's name is its path from the folder that its module is imported from, or from the config's."""
 
     paths: dict[str, Path] = field(default_factory=dict)
     modules: dict[str, Path] = field(default_factory=dict)
+    imports: dict[str, set[str]] = field(default_factory=dict)
+    """For each of their top-level packages, those that its source names."""
     arguments: dict[str, str] = field(default_factory=dict)
     """The texts in the environment's arguments that name one of the files."""
     libraries: set[str] = field(default_factory=set)
     """The other top-level modules that they import."""
+    roots: list[Path] = field(default_factory=list)
+    """The folders from which the names begin."""
+    declared: set[str] = field(default_factory=set)
+    """The modules and the matches of `own_files`, which are found in every process, whatever has run there."""
+    simulator: set[Path] = field(default_factory=set)
+    """The files that are known to be part of the simulator: modules, models and the matches of `own_files`."""
+    opened: dict[str, Opening] = field(default_factory=dict)
+    """The files that this process has seen being read."""
+    written: set[Path] = field(default_factory=set)
+    """The files that it has seen the user's code write."""
+    left_out: set[Path] = field(default_factory=set)
+    """The written files, unless `own_files` asks for them, and those that `own_files` leaves out."""
+    held: list[tuple[str, Any]] = field(default_factory=list)
+    """What a script's environment has taken from modules, with their names."""
 
 
 def find_own_files(config: RunConfig) -> OwnFiles:
     make_importable(config.folder)
-    search, folder = _Search(), Path(config.folder)
+    search, folder = _Search(), Path(config.folder).absolute()
+    found, owners = search.found, []
     sections = config.model_dump(mode="json", include={"env", "curriculum", "learner", "reward"})
     entry_point = getattr(gymnasium.registry.get(config.env.id), "entry_point", None)
     setters = [parameter.setter for parameter in config.parameters.values()]
-    for text in _texts([sections, setters, entry_point]):
-        if reference := REFERENCE.fullmatch(text):
-            search.add_module(reference[1])
-    if callable(entry_point):
-        search.add_module(entry_point.__module__)
-    if live.is_live(config.env.id) or getattr(entry_point, "__module__", None) == "__main__":
-        source, modules = live_source(entry_point or getattr(live, config.env.id.partition(":")[2]))
-        search.found.paths |= {LIVE_SOURCE: _file_of(source)} if source else {}
-        for module in modules:
-            search.add_module(module)
-    patterns = [(x.startswith("!"), _matches(folder, x.removeprefix("!"))) for x in config.own_files]
-    asked_for = {path for leaves_out, matched in patterns if not leaves_out for path in matched}
-    for text in _texts([config.env.kwargs, *(wrapper.kwargs for wrapper in config.env.wrappers)]):
-        for root in (folder,) if Path(text).is_absolute() else (Path.cwd(), folder):
-            is_asked_for = Path(os.path.normpath(root / text)) in asked_for
-            is_input = is_asked_for or text.lower().endswith(DATA_SUFFIXES)
-            if is_input and (name := search.add_file(root / text, folder if is_asked_for else root)):
-                search.found.arguments[text] = name
+    modules = [x[1] for text in texts_in([sections, setters, entry_point]) if (x := REFERENCE.fullmatch(text))]
+    modules += [entry_point.__module__] if callable(entry_point) else []
+    if live.is_live(config.env.id) or getattr(entry_point, "__module__", None) == SCRIPT:
+        factory = entry_point or getattr(live, config.env.id.partition(":")[2])
+        source, found.held = live_source(factory)
+        found.paths |= {LIVE_SOURCE: _file_of(source)} if source else {}
+        found.simulator |= {*found.paths.values()}
+        modules += [module for module, _ in found.held]
+        home = sys.modules.get(getattr(getattr(factory, "func", factory), "__module__", SCRIPT))
+        owners += [SCRIPT, getattr(home, "__file__", SCRIPT)]
+    for module in modules:
+        search.add_module(module)
+    owners += [package for module in modules if (package := module.partition(".")[0]) in found.libraries]
+    declared = {*found.modules.values(), found.paths.get(LIVE_SOURCE)}
+
+    asked_for: set[Path] = set()
+    # A run that was handed over has no folder here, and must not choose which of this machine's files it copies.
+    for pattern in (x for x in config.own_files if config.folder or x.startswith("!")):
+        matched = {*_matches(folder, pattern.removeprefix("!"))}
+        asked_for = asked_for - matched if pattern.startswith("!") else asked_for | matched
+        found.left_out = found.left_out | matched if pattern.startswith("!") else found.left_out - matched
+    for text in texts_in([config.env.kwargs, *(wrapper.kwargs for wrapper in config.env.wrappers)]):
+        path = Path(config.env._copies.get(text, text))
+        for root in (folder,) if path.is_absolute() else (Path.cwd(), folder):
+            if name := search.add_file(root / path, folder if _normal(root / path) in asked_for else root):
+                found.arguments[text] = name
                 break
-    for leaves_out, matched in patterns:
-        if leaves_out:
-            search.found.paths = {name: x for name, x in search.found.paths.items() if x not in matched}
-        else:
-            for path in matched:
-                search.add_file(path, folder)
-    return search.found
+    for path in sorted(asked_for):
+        search.add_file(path, folder)
+    found.roots.append(folder)
+    if config.reward:  # the run reads its own copy
+        found.left_out.add(Path(config.reward.path))
+    search.add_opened(owners)
+    found.left_out |= found.written - asked_for
+    found.simulator |= asked_for
+    found.paths = {name: path for name, path in found.paths.items() if path not in found.left_out}
+    found.declared = {name for name, path in found.paths.items() if path in declared or path in asked_for}
+    return found
+
+
+@cache
+def _warn_of_limit() -> None:
+    logging.getLogger("rlcore").warning(
+        "Your code reads more than %s files, and an edit to the others will go unnoticed. Pack them into fewer.",
+        f"{MAX_FILES:,}",
+    )
+
+
+def _normal(path: Path) -> Path:
+    return Path(os.path.normpath(path))
 
 
 @cache
@@ -80,33 +125,20 @@ def _scratch() -> tempfile.TemporaryDirectory:
 
 @cache
 def _file_of(text: str) -> Path:
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=_scratch().name, delete=False) as file:
-        file.write(text)
-    return Path(file.name)
+    (path := Path(_scratch().name, uuid.uuid4().hex)).write_text(text, encoding="utf-8")
+    return path
 
 
 def unmatched_patterns(config: RunConfig) -> list[str]:
     return [x for x in config.own_files if not (x.startswith("!") or _matches(Path(config.folder), x))]
 
 
-def _texts(data: Any) -> Iterator[str]:
-    if isinstance(data, str):
-        yield data
-    elif isinstance(data, Mapping | list | tuple):
-        for item in data.values() if isinstance(data, Mapping) else data:
-            yield from _texts(item)
-
-
 def _matches(folder: Path, pattern: str) -> list[Path]:
     """A folder stands for all that is in it."""
-    whole = Path(os.path.normpath(folder / pattern))
+    whole = _normal(folder.absolute() / pattern)
     found = sorted(Path(whole.anchor).glob(str(whole.relative_to(whole.anchor))))
     inside = [path for each in found for path in (sorted(each.rglob("*")) if each.is_dir() else [each])]
     return [path for path in inside if "__pycache__" not in path.parts]
-
-
-def is_installed(path: Path) -> bool:
-    return bool({"site-packages", "dist-packages"} & {*path.parts}) or path.is_relative_to(sysconfig.get_path("stdlib"))
 
 
 class _Search:
@@ -114,23 +146,45 @@ class _Search:
         self.found, self._tried = OwnFiles(), set[str]()
 
     def add_file(self, path: Path, root: Path) -> str | None:
-        path = Path(os.path.normpath(path))
+        path = _normal(path)
         if not os.path.isfile(path) or is_installed(path):  # noqa: PTH113 - Path.is_file raises on a long string
             return None
         if (name := os.path.relpath(path, root)) not in self.found.paths:
             if len(self.found.paths) >= MAX_FILES:
                 raise InputError(f"own_files: the run would record more than the limit of {MAX_FILES:,} files.")
             self.found.paths[name] = path
-            for part in _named_in_model(path) if path.suffix.lower() in XML_SUFFIXES else ():
-                self.add_file(part, root)
+            if path.suffix.lower() in XML_SUFFIXES:
+                parts = [part for part in _named_in_model(path) if self.add_file(part, root)]
+                self.found.simulator |= {path, *map(_normal, parts)} if _is_model(path) else set()
         return name
+
+    def add_opened(self, others: list[str]) -> None:
+        """Add what the modules and these other owners have been seen to open."""
+        found = self.found
+        owners = [*map(str, found.modules.values()), *others]
+        names = {path: name for name, path in found.paths.items()}
+        for opening in (opening for owner in owners for opening in opened_by(owner)):
+            path = Path(opening.path)
+            if opening.is_written:
+                found.written |= {path} if path.is_file() else set()
+            elif path not in found.modules.values() and path not in found.left_out:
+                if path not in names and len(found.paths) >= MAX_FILES:  # a data set, which must not end the run
+                    _warn_of_limit()
+                    continue
+                if path.suffix == ".py":  # it is imported by a name that is computed
+                    owners += [opening.path] * (opening.path not in owners)
+                    found.simulator.add(path)
+                    for module in _modules_of(path):
+                        self.add_module(module)
+                if name := names.get(path) or self.add_file(path, found.roots[0]):
+                    names[path], found.opened[name] = name, opening
 
     def add_module(self, name: str) -> None:
         waiting = [name]
         while waiting:
             parts = waiting.pop().split(".")
             for module in (".".join(parts[: depth + 1]) for depth in range(len(parts))):
-                if module not in self._tried and parts[0] not in _OURS:
+                if module not in self._tried and parts[0] not in (*OUR_PACKAGES, SCRIPT):
                     self._tried.add(module)
                     waiting += self._read_module(module)
 
@@ -142,7 +196,11 @@ class _Search:
         is_package = path.name.startswith("__init__.")
         root, self.found.modules[module] = path.parents[module.count(".") + is_package], path
         self.add_file(path, root)
+        self.found.simulator.add(path)
+        self.found.roots += [root] * (root not in self.found.roots)
         named = read_source(path, module if is_package else module.rpartition(".")[0])
+        imports = self.found.imports.setdefault(module.partition(".")[0], set())
+        imports.update(name.partition(".")[0] for name in named.modules)
         for pattern in named.files:
             bases = path.parent, *(path.parent / folder for folder in named.folders), root, path.parent.parent
             for base in bases:
@@ -150,6 +208,10 @@ class _Search:
                 if [candidate for candidate in candidates if self.add_file(candidate, root)]:
                     break
         return named.modules
+
+
+def _modules_of(path: Path) -> Iterator[str]:
+    return (name for name, x in [*sys.modules.items()] if getattr(x, "__dict__", {}).get("__file__") == str(path))
 
 
 def _source(module: str) -> Path | None:
@@ -169,6 +231,12 @@ def _source(module: str) -> Path | None:
     return None
 
 
+def _is_model(path: Path) -> bool:
+    with suppress(ElementTree.ParseError, OSError):
+        return ElementTree.parse(path).getroot().tag in _MODEL_TAGS
+    return False
+
+
 def _named_in_model(path: Path) -> list[Path]:
     """Includes, meshes and textures. An included file's own are relative to the file that includes it."""
     found, folders, waiting = [], [path.parent], [path]
@@ -180,6 +248,6 @@ def _named_in_model(path: Path) -> list[Path]:
                         folders.append(path.parent / text)
                     elif key.startswith("file"):
                         found.append((file.parent, text))
-                        included = Path(os.path.normpath(path.parent / text))
+                        included = _normal(path.parent / text)
                         waiting += [included] * (element.tag == "include" and included not in waiting)
     return [folder / text for beside, text in found for folder in (*folders, beside)]

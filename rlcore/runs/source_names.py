@@ -1,4 +1,8 @@
-"""The modules and files that a module's source names, found without running it."""
+"""The modules and files that a module's source names.
+
+This finds what the audit hook of `opened_files` cannot see: files that a library opens in C, imports that have not
+run yet, and whatever a module read before rlcore was imported.
+"""
 
 import ast
 import gc
@@ -11,17 +15,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 XML_SUFFIXES = (".xml", ".mjcf", ".urdf", ".sdf")
-# Not .csv or .txt, which an environment is as likely to write.
+_READ_IN_C = (*XML_SUFFIXES, ".parquet", ".feather", ".arrow", ".h5", ".hdf5", ".nc", ".mjb", ".bin")
 DATA_SUFFIXES = (
-    *(*XML_SUFFIXES, ".usd", ".usda", ".stl", ".obj", ".yaml", ".yml", ".toml", ".json"),
-    *(".npy", ".npz", ".mat", ".pt", ".pth", ".onnx", ".safetensors"),
+    *(*_READ_IN_C, ".usd", ".usda", ".stl", ".obj", ".yaml", ".yml", ".toml", ".json"),
+    *(".npy", ".npz", ".mat", ".pt", ".pth", ".onnx", ".safetensors", ".csv", ".tsv", ".dat", ".pkl"),
+    *(".png", ".jpg", ".tif", ".tiff", ".exr", ".ply", ".so"),
 )
 REFERENCE = re.compile(r"([A-Za-z_][\w.]*):[A-Za-z_][\w./-]*")
 _OPENS = re.compile(
     r"open|(pathlib\.)?Path|(np|numpy|torch)\.load"
     r"|.*\.(from_xml_path|from_file|loadmat|loadURDF|loadtxt|genfromtxt|read_csv)"
 )
-_SAVES = re.compile(r".*\.(save|savez|savez_compressed|savemat|to_json|mj_saveLastXML)")
+_SAVES = re.compile(r".*\.(save\w*|to_(json|csv|parquet|feather|hdf|pickle)|write_(table|feather)|imwrite|mj_save\w+)")
 
 
 class Named(NamedTuple):
@@ -54,13 +59,13 @@ def _read(path: Path, package: str, _modified: int) -> Named:
     calls = [node for node in nodes if isinstance(node, ast.Call)]
     outputs = {_text(part) for call in calls for target in _written_by(call) for part in followed(target)}
     texts = sorted(x for x in {*map(_text, nodes)} if x and len(x) < 200 and "\0" not in x)
-    patterns = [x for x in texts if x.lower().endswith(XML_SUFFIXES) and "*" in x and "**" not in x]
+    patterns = [x for x in texts if x.lower().endswith(_READ_IN_C) and "*" in x and "**" not in x]
     named = [x for x in texts if x.lower().endswith(DATA_SUFFIXES) and "*" not in x and x not in outputs]
     firsts = (call.args[0] for call in calls if call.args and _OPENS.fullmatch(ast.unparse(call.func)))
     direct = [assigned.get(ast.unparse(first), first) for first in firsts]
     return Named(
         [*_imports(nodes, package), *(found[1] for text in texts if (found := REFERENCE.fullmatch(text)))],
-        [*dict.fromkeys([*named, *(text.lstrip("/") for text in named), *patterns])],
+        [*dict.fromkeys([*named, *(text.lstrip("/") for text in named), *(x for x in patterns if x not in outputs)])],
         [x for x in texts if re.fullmatch(r"[\w./-]+", x) and (path.parent / x).is_dir()],
         [str(x.value) for x in direct if isinstance(x, ast.Constant) and x.value in texts and x.value not in outputs],
     )
@@ -112,7 +117,9 @@ def _written_by(call: ast.Call) -> list[ast.expr]:
     """The expressions that may name a file that the call writes."""
     name, owner = ast.unparse(call.func), [call.func.value] if isinstance(call.func, ast.Attribute) else []
     modes = [*call.args[:2], *(keyword.value for keyword in call.keywords if keyword.arg == "mode")]
-    opens_to_write = name.rpartition(".")[2] == "open" and any(re.fullmatch("[wax][bt+]*", _text(x)) for x in modes)
+    opens_to_write = name.rpartition(".")[2] in ("open", "File") and any(
+        re.fullmatch("[wax][bt+]*", _text(x)) for x in modes
+    )
     if opens_to_write or name.endswith((".write_text", ".write_bytes")):
         return [*owner, *call.args[:opens_to_write]]
     return call.args if _SAVES.fullmatch(name) else []

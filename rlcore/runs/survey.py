@@ -1,97 +1,113 @@
 """The code that a config stands for at this moment: the user's files, their repository and the packages."""
 
-import hashlib
-import importlib.util
-import json
-import logging
+import importlib
+import os
 import platform
 import subprocess
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache, lru_cache
+from dataclasses import dataclass, replace
+from functools import cache
 from importlib import metadata
 from pathlib import Path
+from typing import Self
 
 from packaging.utils import canonicalize_name
 
 from rlcore.config import RunConfig
-from rlcore.runs.outdated import is_outdated
-from rlcore.runs.own_files import LIVE_SOURCE, MAX_FILES, OwnFiles, find_own_files
-from rlcore.support.own_modules import forget_modules
+from rlcore.errors import InputError
+from rlcore.runs.hashes import Hashes, changed_files, contents, file_hash
+from rlcore.runs.outdated import drop_edited_modules, edits_missed
+from rlcore.runs.own_files import OwnFiles, find_own_files
 
 MOST_NAMED = 8
 NUMERICAL_PACKAGES = ("rlcore", "numpy", "scipy", "numba", "torch", "gymnasium", "mujoco", "box2d")
 GIT_SECONDS = 20
 
-Hashes = Mapping[str, str]
-"""Each file's SHA-256, by its name."""
-
-_imported: dict[Path, str] = {}
-"""The hash that each module had when this process first met it."""
-
 
 @dataclass(frozen=True)
 class Survey:
+    """A process only knows the files that it has seen being opened, so two surveys of the same code may differ."""
+
     files: OwnFiles
     hashes: dict[str, str]
 
+    @classmethod
+    def of(cls, files: OwnFiles) -> Self:
+        return cls(files, {name: file_hash(path) for name, path in sorted(files.paths.items()) if _is_readable(path)})
+
+    def place(self, name: str) -> str:
+        """Return the file's path, which is relative if the user's code names it from the working folder."""
+        opening, path = self.files.opened.get(name), self.files.paths[name]
+        is_relative = opening and opening.folder == str(Path.cwd()) and name not in self.files.arguments.values()
+        return os.path.relpath(path) if is_relative else str(path)
+
+    def without(self, outputs: Iterable[str]) -> Self:
+        """Return this survey without the files that an earlier process saw the code write."""
+        files = self.files
+        written = files.written | {*map(Path, outputs)}
+        left_out = files.left_out | (written - {files.paths[name] for name in files.declared})
+        paths = {name: path for name, path in files.paths.items() if path not in left_out}
+        return self.of(replace(files, paths=paths, written=written, left_out=left_out))
+
+    def added_to(self, then: Hashes) -> list[str]:
+        known = {*contents(then).values()}
+        return [name for name, content in contents(self.hashes).items() if name not in then and content not in known]
+
+    def including(self, then: Hashes, places: Mapping[str, str] | None = None) -> Self:
+        """Return this survey with the files of an earlier one that it lacks, as they are now."""
+        paths, known, places = dict(self.files.paths), {*contents(self.hashes).values()}, places or {}
+        for name, content in contents(then).items():
+            is_relative = not Path(places.get(name, os.sep)).is_absolute()
+            is_installed = name.endswith(".py") and Path(name).parts[0].removesuffix(".py") in self.files.libraries
+            if is_relative or not (name in paths or content in known or is_installed):
+                candidates = self._candidates(name, places)[: 1 if is_relative else None]
+                path = next(filter(_is_readable, candidates), None)
+                paths |= {name: path} if path and path not in self.files.left_out else {}
+        return self.of(replace(self.files, paths=paths))
+
+    def changes_since(self, then: Hashes, places: Mapping[str, str] | None = None) -> list[str]:
+        """Return the names of the files that were edited or removed, and of the declared ones that were added."""
+        inputs = {name: digest for name, digest in then.items() if not self._leaves_out(name, places or {})}
+        differing = changed_files(inputs, self.including(inputs, places).hashes)
+        return [name for name in differing if name in inputs or name in self.files.declared]
+
+    def _leaves_out(self, name: str, places: Mapping[str, str]) -> bool:
+        left_out = self.files.left_out
+        return bool(left_out) and name not in self.hashes and not left_out.isdisjoint(self._candidates(name, places))
+
+    def _candidates(self, name: str, places: Mapping[str, str]) -> list[Path]:
+        """Return where a recorded file may be, the likeliest first. The project may have moved since."""
+        beside, place = [root / name for root in self.files.roots], Path(places.get(name, name))
+        found = [place] if name in places and not place.is_absolute() else [*beside, place]
+        return [Path(os.path.normpath(path.absolute())) for path in found]
+
 
 def survey(config: RunConfig) -> Survey:
-    """Modules that were edited since this process imported them are imported anew, so that it is true of what runs."""
-    files = _refreshed(find_own_files(config))
+    """Survey the code that is about to run. Modules that were edited since their import are imported anew."""
+    files = find_own_files(config)
+    drop_edited_modules(files)
+    if missed := edits_missed(files):
+        raise InputError(
+            f"{listed(missed)} changed after it was imported, and the environment that was given still holds the "
+            "earlier code. Run the lines that import your modules and that define the environment again."
+        )
     if (module := config.env.id.partition(":")[0]) in files.modules and module not in sys.modules:
         with suppress(Exception):  # making the environment will say what is wrong
             importlib.import_module(module)
-        files = _refreshed(find_own_files(config))  # it may have added folders to sys.path
-    return Survey(files, {name: file_hash(path) for name, path in sorted(files.paths.items())})
+        files = find_own_files(config)  # it may have added folders to sys.path, and has opened files
+        drop_edited_modules(files)
+    return Survey.of(files)
 
 
-def _refreshed(files: OwnFiles) -> OwnFiles:
-    now = {path: file_hash(path) for path in files.modules.values()}
-    unmet = {name: path for name, path in files.modules.items() if _imported.get(path) != now[path]}
-    behind = [path for name, path in unmet.items() if name in sys.modules and is_outdated(sys.modules[name], path)]
-    if behind and LIVE_SOURCE in files.paths:
-        logging.getLogger("rlcore").warning(
-            "%s changed after it was imported. What the script or notebook took from it is still the old code, "
-            "although a run records the new. Import it again, and define the environment anew.",
-            listed(path.name for path in behind),
-        )
-    if edited := {*behind, *(path for path, digest in now.items() if _imported.setdefault(path, digest) != digest)}:
-        for path in edited:  # Python goes by size and whole seconds
-            with suppress(OSError):
-                Path(importlib.util.cache_from_source(str(path))).unlink()
-        forget_modules(name.partition(".")[0] for name in files.modules)
-        _imported.update(now)
-    return files
+def survey_under_way(config: RunConfig) -> Survey:
+    """Survey the files on disk, and leave the modules of a run under way as they are."""
+    return Survey.of(find_own_files(config))
 
 
-def file_hash(path: Path) -> str:
-    status = path.stat()
-    return _hash(path, status.st_size, status.st_ctime_ns)
-
-
-@lru_cache(maxsize=MAX_FILES)
-def _hash(path: Path, *_version: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _contents(hashes: Hashes) -> dict[str, tuple[str, str]]:
-    """Without folders, which differ between machines."""
-    return {name: (Path(name).name, digest) for name, digest in hashes.items()}
-
-
-def fingerprint(hashes: Hashes) -> str:
-    return hashlib.sha256(json.dumps(sorted({*_contents(hashes).values()})).encode()).hexdigest()[:12]
-
-
-def changed_files(then: Hashes, now: Hashes) -> list[str]:
-    """Those that were edited, added or removed."""
-    before, after = _contents(then), _contents(now)
-    shared = {*before.values()} & {*after.values()}
-    return sorted({name for side in (before, after) for name, content in side.items() if content not in shared})
+def _is_readable(path: Path) -> bool:
+    return os.access(path, os.R_OK) and path.is_file()
 
 
 def listed(names: Iterable[str]) -> str:
@@ -124,14 +140,17 @@ def changed_packages(then: Mapping[str, str], libraries: Iterable[str]) -> list[
 _distributions = cache(metadata.packages_distributions)
 
 
-def git_state(folder: Path) -> tuple[str | None, bytes]:
-    """The commit, and the tracked files' differences from it. None outside a repository, or without git."""
+def git_state(folder: Path, files: Iterable[Path]) -> tuple[str | None, bool, bytes]:
+    """Return the commit, whether any tracked file differs from it, and the differences of these `files` alone."""
 
-    def git(*arguments: str) -> bytes:
-        command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
+    def git(*arguments: str | Path) -> bytes:
+        command = ["git", "--no-optional-locks", "--literal-pathspecs", "-C", folder, *arguments]
         return subprocess.run(command, capture_output=True, check=True, timeout=GIT_SECONDS).stdout
 
     try:
-        return git("rev-parse", "HEAD").decode().strip(), git("diff", "--no-ext-diff", "--no-color", "HEAD", "--")
-    except (OSError, subprocess.SubprocessError):
-        return None, b""
+        commit, top = os.fsdecode(git("rev-parse", "HEAD", "--show-toplevel")).splitlines()
+        edited = {Path(top, os.fsdecode(x)) for x in git("diff", "--name-only", "-z", "HEAD", "--").split(b"\0") if x}
+        ours = sorted(edited & {path.resolve() for path in files})
+        return commit, bool(edited), git("diff", "--no-ext-diff", "--no-color", "HEAD", "--", *ours) if ours else b""
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return None, False, b""

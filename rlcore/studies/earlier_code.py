@@ -7,7 +7,8 @@ from pathlib import Path
 
 from rlcore.errors import InputError
 from rlcore.runs.folder import RunFolder
-from rlcore.runs.survey import Survey, changed_files, fingerprint, listed
+from rlcore.runs.survey import Survey, listed
+from rlcore.support.written import move_written
 from rlcore.tracking.results import note_move
 
 FOLDER = "earlier-code"
@@ -29,10 +30,9 @@ def set_aside(out: Path, code: str, paths: Iterable[Path]) -> None:
     for run in (run for path in present for run in runs_in(path)):
         if run.is_busy():
             raise InputError(f"Another process is working on {run.path}, under earlier code. Wait for it or stop it.")
-    (shelf := out / FOLDER / code).mkdir(parents=True, exist_ok=True)
+    shelf = out / FOLDER / code
     for name in RESULTS:
-        if (out / name).exists():
-            (out / name).replace(shelf / name)
+        move_written(out / name, shelf / name)
     for path in present:
         names = itertools.chain([path.name], (f"{path.name}-{number}" for number in itertools.count(2)))
         _move(path, next(shelf / name for name in names if not (shelf / name).exists()), is_aside=True)
@@ -44,25 +44,31 @@ def bring_back(out: Path, code: str, name: str) -> None:
 
 
 def _move(path: Path, to: Path, is_aside: bool) -> None:
-    path.rename(to)
+    move_written(path, to)
     for run in runs_in(to):
         note_move(run, SUFFIX, is_aside)
 
 
 def keep_current(folder: RunFolder, now: Survey, config_folder: str) -> list[str]:
     """Leave in the folder's place a run of this code, or none. Gives the files that differ, if one had to go."""
-    out, code, changed = folder.path.parent, fingerprint(now.hashes), []
+    out, changed = folder.path.parent, []
     if folder.exists:
         versions, iterations = folder.code.versions(), folder.journal.latest()[1].iterations
-        changed = sorted({name for version in versions for name in changed_files(version.files, now.hashes)})
+        changed = _changes(folder, now)
         if changed and iterations:
             set_aside(out, "-".join(version.fingerprint for version in versions[:3]), [folder.path])
         elif changed or (now.hashes and not versions):  # it has not trained, or is from before runs kept their code
             with folder.writing():
                 folder.code.record(now, config_folder, iterations)
             changed = []
-    bring_back(out, code, folder.path.name)
+    for shelf in sorted((out / FOLDER).glob("*")):
+        if (kept := RunFolder(shelf / folder.path.name)).code.versions() and not _changes(kept, now):
+            bring_back(out, shelf.name, folder.path.name)
     return changed
+
+
+def _changes(folder: RunFolder, now: Survey) -> list[str]:
+    return sorted({name for version in folder.code.versions() for name in version.changes(now)})
 
 
 def warn_of(changed: Iterable[str], out: Path) -> None:

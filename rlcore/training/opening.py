@@ -10,10 +10,13 @@ from rlcore.config import ConfigSource, Overrides, RunConfig, load_config, parse
 from rlcore.curricula.bounded import BoundedConfig
 from rlcore.errors import InputError
 from rlcore.rollout.simulator import Simulator
+from rlcore.runs.copies import InputFile
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.hand_over import change_of_code
 from rlcore.runs.own_files import unmatched_patterns
-from rlcore.runs.survey import listed, survey
+from rlcore.runs.survey import listed, survey, survey_under_way
+from rlcore.runs.trust import trust
+from rlcore.support.secrets import refuse_secrets
 from rlcore.support.tensor_file import tensor_bytes
 from rlcore.support.threads import limited_threads
 from rlcore.training.failures import with_failures
@@ -26,7 +29,8 @@ def create(source: ConfigSource, out: str | Path) -> RunFolder:
     folder.refuse_if_taken()
     if (config.max_steps or math.inf) < least_steps(config):
         raise InputError(f"max_steps: at least {least_steps(config)} are needed for one iteration.")
-    code = survey(config)
+    refuse_secrets(config.given(), lambda _: "config")
+    survey(config)  # has edited modules imported anew
     for pattern in unmatched_patterns(config):
         raise InputError(f"own_files: nothing in {config.folder} matches '{pattern}'.")
     with limited_threads(config.threads):
@@ -38,9 +42,11 @@ def create(source: ConfigSource, out: str | Path) -> RunFolder:
         folder.target_samples: config.target and config.target.samples,
         folder.failure_samples: config.failures and config.failures.samples,
     }
-    inputs = {copy: Path(source).read_bytes() for copy, source in sources.items() if isinstance(source, str)}
-    inputs |= {folder.warm_start: tensor_bytes(checked.warm_start)} if checked.warm_start else {}
+    inputs = {copy: InputFile.read(Path(source)) for copy, source in sources.items() if isinstance(source, str)}
+    inputs |= {folder.warm_start: InputFile(tensor_bytes(checked.warm_start))} if checked.warm_start else {}
+    code = survey_under_way(config)  # by now the environment has been played, and has opened its files
     folder.create(checked.config, checked.spaces, inputs, checked.random_return, code)
+    trust(folder.path, folder.manifest)
     if checked.reward_validation:
         write_validation(checked.reward_validation, folder.path / "reward-validation")
     return folder
@@ -50,11 +56,15 @@ def reopen(out: str | Path, overrides: Overrides = (), require_same_code: bool =
     """Verify a run folder and find where it stands, without writing to it."""
     folder, changes = RunFolder(out), parse_overrides(overrides)
     config = folder.read_config(changes)
-    changed = change_of_code(folder, config).files  # first, since it has edited modules imported anew
+    change_of_code(folder, config)  # first, since it has edited modules imported anew
     _require_same_task(folder, config)
+    change = folder.code.change(survey_under_way(config))
+    # rlcore itself gives a stored run the meaning that it had.
+    changed = [*change.files, *(package for package in change.packages if not package.startswith("rlcore "))]
     if require_same_code and (changed or not folder.code.newest()):
         cause = f"{listed(changed)} changed since this run last trained" if changed else "this run has no record of its"
-        cure = ". Undo that, or use the run's own copy with --saved-code." if changed else " code."
+        copy = ", or use the run's own copy with --saved-code" * bool(change.files)
+        cure = f". Undo that{copy}." if changed else " code."
         raise InputError(f"--require-same-code: {cause}{cure}")
     checkpoint, position = folder.journal.latest()
     if config.iterations < position.iterations:

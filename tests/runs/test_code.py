@@ -72,19 +72,20 @@ def test_the_files_that_a_module_reads_are_found_and_those_that_it_writes_are_no
 
 
 def test_own_files_adds_and_removes_and_what_is_too_large_keeps_its_hash(monkeypatch):
-    monkeypatch.setattr("rlcore.runs.code.MAX_COPIED_BYTES", 50_000)
+    monkeypatch.setattr("rlcore.runs.copies.MAX_COPIED_BYTES", 50_000)
     write(
         {"own_task.py": TASK.format(head="A = 'data.json'", factor=1), "data.json": "1", "land/big.csv": "0" * 60_000}
     )
     train(**OWN, own_files=["land", "!data.json"])
     version = RunFolder("run").code.newest()
     assert (set(version.files), version.not_copied) == ({"own_task.py", "toys.py", "land/big.csv"}, ["land/big.csv"])
+    Path("land/big.csv").unlink()
     assert "too large" in " ".join(cli("evaluate", "run", "--saved-code", "--no-prefect").output.split())
 
 
 def test_saved_code_is_refused_where_it_would_open_an_edited_file():
     write({"own_task.py": TASK.format(head="GAIN = json.load(open('data.json'))", factor="GAIN"), "data.json": "1"})
-    train(**OWN)
+    train(**OWN, own_files="data.json")
     write({"own_task.py": TASK.format(head="", factor=100)})
     assert evaluate("--saved-code", "--points", 0, folder="run/evaluation/target")["rows"][0]["mean"] < 11
     assert evaluate("--points", 0, folder="run/evaluation/changed-code/target")["rows"][0]["mean"] > 499
@@ -144,7 +145,7 @@ def test_the_verdict_names_a_parameter_that_training_never_varied():
 
 
 def test_a_run_that_is_stopped_while_it_is_made_leaves_no_half_of_a_folder(monkeypatch):
-    def interrupt(_):
+    def interrupt(*_):
         raise KeyboardInterrupt
 
     monkeypatch.setattr("rlcore.runs.code.git_state", interrupt)
@@ -213,17 +214,17 @@ def test_an_edit_between_the_import_and_the_run_is_what_trains(bytecode, edited,
     assert train(**OWN)["target_return"] > 499
 
 
-def test_a_script_that_holds_an_edited_module_is_told_so(caplog):
+def test_a_script_that_holds_an_edited_module_is_refused():
     sys.path.insert(0, str(Path.cwd()))
     write(
         {"own_task.py": TASK.format(head="", factor=1), "script.py": "import own_task\nenv = lambda: own_task.Task()"}
     )
     env = defined_by("script.py")["env"]
     rlcore.run(env=env, out="first", track=False, **PROBE)
-    assert "still the old code" not in caplog.text
     write({"own_task.py": TASK.format(head="", factor=100)})
-    rlcore.run(env=env, out="second", track=False, **PROBE)
-    assert "own_task.py changed after it was imported" in caplog.text
+    for _ in range(2):
+        with pytest.raises(rlcore.InputError, match=r"own_task\.py changed after it was imported"):
+            rlcore.run(env=env, out="second", track=False, **PROBE)
 
 
 def test_a_scripts_class_is_recorded_when_it_is_registered(monkeypatch):

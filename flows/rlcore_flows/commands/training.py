@@ -75,6 +75,17 @@ def resume(
             _train_to_the_end(run, overrides or [], call_flow, "--saved-code" * saved_code)
 
 
+def trust(run: RunDir) -> None:
+    """Let your commands import, call and read what the config of a run that was handed over names."""
+    from rlcore.runs import trust
+    from rlcore.runs.folder import RunFolder
+
+    folder = RunFolder(run)
+    trust.trust(folder.path, folder.manifest)
+    names = ", ".join(trust.named_in(folder.path, folder.manifest)) or "no code"
+    out.print(f"Trusted {folder.path}. It names {names}, and looks for modules in {folder.manifest['config_folder']}.")
+
+
 def presets() -> None:
     """List the ready configs."""
     from rlcore.presets import descriptions
