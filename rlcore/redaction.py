@@ -44,7 +44,9 @@ _IN_ANY_TEXT = [
 _OUTSIDE_PROGRAMS = re.compile(
     rf"(?i)(?:{_SECRET_WORDS})(?:=|(?: = |: )(?=[^\s'\"<,;]*\d)){_UNREFERRED}([^\s'\"<&,;()]{{{SHORTEST},}})"
 )
-_IN_PROGRAMS = re.compile(rf"""(?i)(?:{_DOUBTFUL_WORDS})['"]?\]? *[=:] *(['"])((?=(?:[\w+=-]*?\d){{3}})[\w+=-]{{12,}})\1""")
+_IN_PROGRAMS = re.compile(
+    rf"""(?i)(?:{_DOUBTFUL_WORDS})['"]?\]? *[=:] *(['"])((?=(?:[\w+=-]*?\d){{3}})[\w+=-]{{12,}})\1"""
+)
 
 _variables: set[str] = set()
 """The environment variables that a config refers to."""
