@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rlcore.errors import InputError, RunError
+from rlcore.support import opened_files
 
 if TYPE_CHECKING:
     from rlcore.checks.contract import check_backend
@@ -42,6 +43,8 @@ _HOMES = {
     "run": "jobs.scripting",
 }
 _SUBPACKAGES = {"curricula", "envs", "learners", "rewards", "stages"}
+
+opened_files.watch()  # from the start, since the user's modules may be imported next
 
 
 def __getattr__(name: str) -> Any:

@@ -49,6 +49,7 @@ for command in (
     fits.fit,
     training.train,
     training.resume,
+    training.trust,
     training.presets,
     results.evaluate,
     results.report,

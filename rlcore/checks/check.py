@@ -150,6 +150,6 @@ def _require_fitting_learner(config: RunConfig, spaces: Spaces) -> None:
             + (f"These fit: {', '.join(fitting)}." if fitting else "No built-in learner fits.")
         )
     try:
-        config.learner_class()(config.learner, spaces, stage_rng(config.seed, "check"))
+        config.learner_class()(config.learner.with_variables(), spaces, stage_rng(config.seed, "check"))
     except MemoryError as error:
         raise InputError(f"learner: too large for this machine ({error}). Shrink its networks or memory.") from error

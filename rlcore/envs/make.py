@@ -1,6 +1,5 @@
 """The `env:` section, and making one Gymnasium environment from it."""
 
-import copy
 import sys
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
@@ -13,6 +12,7 @@ from pydantic import Field, PrivateAttr, field_validator
 from rlcore.errors import InputError, describe
 from rlcore.support.own_modules import require_own
 from rlcore.support.plugins import import_object, install_hint
+from rlcore.support.secrets import with_variables
 from rlcore.support.settings import Fixed, Operational, Settings
 
 MAX_EPISODE_STEPS = 1_000_000
@@ -69,7 +69,7 @@ class EnvConfig(Settings):
             return {key: self.arguments(value) for key, value in given.items()}
         if self._copies and type(given) in (list, tuple):
             return type(given)(map(self.arguments, given))
-        return self._copies.get(given, given) if isinstance(given, str) else copy.deepcopy(given)
+        return with_variables(self._copies.get(given, given) if isinstance(given, str) else given)
 
     @field_validator("wrappers", mode="before")
     @classmethod

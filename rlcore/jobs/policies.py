@@ -24,8 +24,9 @@ from rlcore.reports.evaluation_report import findings, write_comparison_report, 
 from rlcore.reports.robustness import measures_table
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.hand_over import code_of
+from rlcore.runs.hashes import Hashes, changed_files
 from rlcore.runs.output import open_output, require_room
-from rlcore.runs.survey import Hashes, changed_files, listed, survey
+from rlcore.runs.survey import listed, survey, survey_under_way
 from rlcore.support.files import dated_name
 from rlcore.support.written import make_folders
 from rlcore.tracking.results import new_key, publish
@@ -95,8 +96,9 @@ class Bench:
         folder = RunFolder(source) if isinstance(source, str | Path) else None
         with code_of(folder) if folder and folder.exists else nullcontext():
             config = folder.read_config(changes) if folder and folder.exists else load_config(source, changes)
-            code = survey(config)
+            survey(config)  # has edited modules imported anew
             config = resolve(config)[0]
+            code = survey_under_way(config)
         request.require_possible(len(config.parameters))
         name = str(folder.path) if folder and folder.path.exists() else str(source) if is_named else "CONFIG"
         settings = [word for key, x in given.items() for word in ("--set", f"{key}={json.dumps(x, default=str)}")]

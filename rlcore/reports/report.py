@@ -21,6 +21,7 @@ from rlcore.runs.folder import RunFolder
 from rlcore.runs.journal import Record
 from rlcore.runs.labels import Labels
 from rlcore.runs.records import recorded_std
+from rlcore.support.secrets import masked
 from rlcore.support.yaml_file import dump_yaml
 
 MAX_ROWS = 200
@@ -73,7 +74,7 @@ def write_report(folder: RunFolder) -> Path:
     sections += [
         *_attempts(history),
         *code_section(folder),
-        Section("Config", text=dump_yaml(config.data()), folded=True),
+        Section("Config", text=dump_yaml(masked(config.data())), folded=True),
     ]
     return write_page(folder.path, config.name, verdict, summary.get("bound_reached"), sections)
 

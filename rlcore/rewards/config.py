@@ -48,7 +48,7 @@ class RewardConfig(Settings):
     def load(self, path: Path | str, spaces: Spaces) -> LearnedReward:
         """The net in `path`, which may be a run's own copy, as a collector uses it."""
         env = SimpleNamespace(observation_space=spaces.observation, action_space=spaces.action)
-        reward = load_reward(self.type, path, env, **self.options)
+        reward = load_reward(self.type, path, env, **self.with_variables().options)
 
         def learned(
             state: Any, action: np.ndarray, reached: Any, terminated: np.ndarray, truncated: np.ndarray

@@ -1,5 +1,6 @@
 """The run folder, which is the truth about a run. docs/run-folder.md describes the format."""
 
+import hashlib
 import json
 import time
 import uuid
@@ -21,14 +22,17 @@ from rlcore.learners import Learner
 from rlcore.rollout.observer import Observer, Spaces
 from rlcore.runs.adoption import adopt
 from rlcore.runs.code import CodeRecord
+from rlcore.runs.copies import InputFile, require_intact_inputs
 from rlcore.runs.journal import Journal, Position, without_episodes
 from rlcore.runs.manifests import kind_of
 from rlcore.runs.output import require_room
 from rlcore.runs.stored_config import FORMAT, aligned, upgraded
 from rlcore.runs.survey import Survey
+from rlcore.runs.trust import is_trusted, require_harmless
 from rlcore.support.files import write_atomically, write_json, write_new
 from rlcore.support.folder_lock import is_locked, locked
 from rlcore.support.own_modules import prefer_if_importable
+from rlcore.support.secrets import is_same_setting
 from rlcore.support.seeds import stage_rng
 from rlcore.support.settings import Fixed, Initial
 from rlcore.support.tensor_file import Arrays, DamagedFileError, read_tensors
@@ -69,7 +73,7 @@ class RunFolder:
                 raise InputError(f"{self.path} has a {name} that a run would overwrite. Choose another --out.")
 
     def create(
-        self, config: RunConfig, spaces: Spaces, inputs: Mapping[Path, bytes], random_return: float, code: Survey
+        self, config: RunConfig, spaces: Spaces, inputs: Mapping[Path, InputFile], random_return: float, code: Survey
     ) -> None:
         """After the copies of its `inputs`, one atomic write makes the run. The rest can be made from it."""
         manifest = {
@@ -81,15 +85,16 @@ class RunFolder:
             "observation_space": space_to_json(spaces.observation),
             "action_space": space_to_json(spaces.action),
             "random_return": random_return,
+            "inputs": {path.name: hashlib.sha256(file.content).hexdigest() for path, file in inputs.items()},
             "config": config.data(),
         }
         try:
             begin_record(self.path)
             with locked(self.path), self._whole_or_not_at_all():
                 self.refuse_if_taken()
-                for path, content in inputs.items():
+                for path, (content, mode) in inputs.items():
                     if not (path.is_file() and path.read_bytes() == content):  # it may be the very file named
-                        write_atomically(path, content)
+                        write_atomically(path, content, mode=mode)
                 self.code.record(code, config.folder, 0)
                 write_json(self.path / "run.json", manifest)
                 self.write_config(config)
@@ -131,9 +136,15 @@ class RunFolder:
         return is_locked(self.path)
 
     def read_config(self, changes: Mapping[str, Any] | None = None, *, trusted: bool = True) -> RunConfig:
-        """With `trusted`, the user's modules are looked for where the first config lay."""
+        """With `trusted`, the user's modules are looked for where the first config lay, if the run is the user's."""
         path, first, folder = self.path / "config.yaml", self.manifest["config"], self.manifest["config_folder"]
-        if not trusted:
+        if trusted:
+            require_intact_inputs(self.path, self.manifest)
+        if trusted and self.path not in saved_code_in_use and not is_trusted(self.path, self.manifest):
+            trusted = False
+            prefer_if_importable(folder)
+            require_harmless(self.path, self.manifest)
+        elif not trusted:
             prefer_if_importable(folder)
         document = read_yaml(path) if path.exists() else Document(first, "run.json")
         data = aligned(document.data, first)
@@ -156,7 +167,9 @@ class RunFolder:
     def differences(self, config: RunConfig) -> dict[str, Any]:
         """The settings of `config` that differ from those that the run began with."""
         before, after = flatten_keys(self.first_config.data()), flatten_keys(config.data())
-        return {key: after.get(key) for key in before | after if before.get(key) != after.get(key)}
+        return {
+            key: after.get(key) for key in before | after if not is_same_setting(key, before.get(key), after.get(key))
+        }
 
     def changed_settings(self, config: RunConfig) -> dict[str, Any]:
         """The `differences`, provided that a run under way can take them."""
@@ -215,7 +228,9 @@ def load_learner(
     # Read first: building a learner can take seconds, in which a run under way drops this checkpoint.
     saved = weights if isinstance(weights, dict) else read_tensors(weights)[0] if weights else {}
     arrays = without_episodes(saved)
-    learner = config.learner_class()(config.learner, spaces, rng or stage_rng(config.seed, "initialise"))
+    learner = config.learner_class()(
+        config.learner.with_variables(), spaces, rng or stage_rng(config.seed, "initialise")
+    )
     if weights:
         try:
             learner.load(arrays)

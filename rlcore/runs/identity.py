@@ -11,6 +11,7 @@ from typing import Any
 from rlcore.config import RunConfig
 from rlcore.errors import InputError
 from rlcore.runs.folder import RunFolder
+from rlcore.runs.trust import is_trusted
 from rlcore.support.files import write_json
 from rlcore.support.settings import Operational
 
@@ -54,6 +55,8 @@ def _twin_at(path: str, folder: RunFolder) -> RunFolder | None:
 
 def claim_identity(folder: RunFolder) -> None:
     """A moved run keeps its id, and so its MLflow run. A copy gets a new one, since the two will diverge."""
+    if not is_trusted(folder.path, folder.manifest):  # its new place must not pass for the one where it was made
+        folder.manifest["handed_over"] = True
     if is_unclaimed_copy(folder):
         own = {key: value for key, value in folder.read_summary().items() if not key.startswith("mlflow_")}
         write_json(folder.path / "summary.json", own, is_state=True)

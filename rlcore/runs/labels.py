@@ -8,6 +8,7 @@ from typing import Self
 
 from rlcore.errors import InputError
 from rlcore.support.files import write_json
+from rlcore.support.secrets import refuse_secret_labels
 
 FILE = "labels.json"
 RESERVED = ("mlflow.", "prefect.", "rlcore.", "changed.")
@@ -31,6 +32,7 @@ class Labels:
                 )
         if max(map(len, [note or "", *pairs.values()])) > LONGEST_NOTE:
             raise InputError(f"--note and --tag take at most {LONGEST_NOTE:,} characters.")
+        refuse_secret_labels(note, pairs)
         return cls(note, pairs)
 
     @classmethod
@@ -47,6 +49,7 @@ class Labels:
     def add_to(self, folder: Path) -> None:
         """A note replaces the earlier one."""
         if self.note is not None or self.tags:
+            refuse_secret_labels(self.note, self.tags)
             earlier = self.read(folder)
             note = earlier.note if self.note is None else self.note
             write_json(folder / FILE, asdict(Labels(note, earlier.tags | self.tags)), is_state=True)

@@ -14,7 +14,8 @@ from rlcore.evaluation.statistics import estimate, unpaired_difference
 from rlcore.reports.metrics import difference_rows, difference_sentence, estimate_text, metric_names
 from rlcore.reports.page import Section
 from rlcore.runs.folder import RunFolder
-from rlcore.runs.survey import changed_files, listed
+from rlcore.runs.hashes import changed_files
+from rlcore.runs.survey import listed
 from rlcore.studies.earlier_code import FOLDER, has_unknown_code
 from rlcore.studies.plan import Study, Trial
 

@@ -18,10 +18,11 @@ from rlcore.config import MAX_ITERATIONS, Overrides, RunConfig, flatten_keys, lo
 from rlcore.errors import InputError
 from rlcore.evaluation.episodes import comparable_bound
 from rlcore.runs.folder import RunFolder
+from rlcore.runs.hashes import Hashes
 from rlcore.runs.manifests import read_manifest
 from rlcore.runs.output import open_output
 from rlcore.runs.stored_config import FORMAT, in_format
-from rlcore.runs.survey import Hashes, changed_files, listed, survey
+from rlcore.runs.survey import listed, survey
 from rlcore.studies.earlier_code import keep_current, warn_of
 from rlcore.studies.pruning import JOURNAL, Pruning
 from rlcore.support.files import write_json
@@ -107,7 +108,7 @@ class Study:
 
 def require_same_code(then: Hashes, config: RunConfig) -> None:
     """On a cluster the user's modules may be installed, and then nothing can be compared."""
-    if then and (now := survey(config).hashes) and (changed := changed_files(then, now)):
+    if then and (now := survey(config)).hashes and (changed := now.changes_since(then)):
         raise InputError(
             f"{listed(changed)} changed while the study was running. Run the same command again. If the environment "
             f"itself writes a file, leave that out with own_files: ['!{changed[0]}']."

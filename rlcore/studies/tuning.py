@@ -17,15 +17,17 @@ from rlcore.checks.check import check, resolve
 from rlcore.config import Overrides, RunConfig, flatten_keys, load_config
 from rlcore.errors import InputError, RunError, describe, suggest
 from rlcore.runs.folder import RunFolder
+from rlcore.runs.hashes import fingerprint
 from rlcore.runs.manifests import read_manifest
 from rlcore.runs.stored_config import FORMAT, in_format
-from rlcore.runs.survey import changed_files, fingerprint, survey
+from rlcore.runs.survey import survey
 from rlcore.studies.driver import Outcome
 from rlcore.studies.earlier_code import bring_back, runs_in, set_aside, warn_of
 from rlcore.studies.plan import MAX_RUNS, Study, Trial, equal_budget, held_out_test, identify, require_same_code
 from rlcore.studies.pruning import JOURNAL, OBJECTIVES, Pruning, live_trial, open_journal
 from rlcore.support.files import write_json
 from rlcore.support.search_space import Axis
+from rlcore.support.secrets import is_same_setting
 from rlcore.support.settings import Operational, canonical
 
 DEFAULTS = "defaults"
@@ -123,14 +125,15 @@ class Search:
     """The driver's source. Trials that an earlier command left running are taken up first."""
 
     def __init__(self, tuning: Tuning) -> None:
-        self._code = survey(tuning.base).hashes
+        survey(tuning.base)  # has edited modules imported anew
         self.tuning, self._resolved = tuning, check(tuning.base).config
+        self._code = survey(tuning.base).hashes  # with the files that the environment has now opened
         ignored = self._resolved.keys_with(Operational)
         facts = {key: x for key, x in flatten_keys(self._resolved.data()).items() if key not in ignored}
         facts |= {"objective": tuning.objective, "search space": {key: repr(x) for key, x in tuning.space.items()}}
         manifest = identify(tuning.out, "tune", began_with=facts, code=self._code)
         for key, then in manifest["began_with"].items():
-            if facts.get(key) != then:
+            if not is_same_setting(key, then, facts.get(key)):
                 raise InputError(f"{tuning.out} was tuned with another {key}. Choose another --out.")
         self._keep_current(manifest)
         self.key, self.journal = str(manifest["id"]), open_journal(tuning.out)
@@ -141,11 +144,13 @@ class Search:
     def _keep_current(self, manifest: dict[str, Any]) -> None:
         """Scores under other code would mislead the sampler, so the search begins again."""
         out, then = self.tuning.out, manifest.get("code", self._code)
-        if changed := changed_files(then, self._code):
+        self._code = (now := survey(self.tuning.base)).including(then).hashes
+        if changed := now.changes_since(then):
             reruns = [run.path for run in runs_in(out) if "variant" in run.manifest]  # not a neighbour's
             set_aside(out, fingerprint(then), [*reruns, out / "trials", out / JOURNAL])
-            write_json(out / "study.json", manifest | {"code": self._code}, is_state=True)
             warn_of(changed, out)
+        if then != self._code:
+            write_json(out / "study.json", manifest | {"code": self._code}, is_state=True)
         for name in ("trials", JOURNAL):
             bring_back(out, fingerprint(self._code), name)
 

@@ -9,14 +9,14 @@ def partial_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.rlcore-partial")
 
 
-def replace_file(path: Path, content: bytes | str, *, durable: bool = True) -> None:
+def replace_file(path: Path, content: bytes | str, *, durable: bool = True, mode: int = 0o666) -> None:
     """Write `path` whatever it holds. This is for rlcore's home and scratch folders; see `files` for output folders.
 
-    `durable=False` skips the wait for the disk, for files that can be made again.
+    `durable=False` skips the wait for the disk, for files that can be made again. The umask applies to `mode`.
     """
     partial = partial_of(path)
     try:
-        with partial.open("wb") as file:
+        with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             if durable:

@@ -16,6 +16,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from rlcore.errors import InputError, RunError, describe
+from rlcore.support.opened_files import report_to, reports_file
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -28,13 +29,13 @@ class Child:
             descriptors = theirs.fileno(), *descriptors
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", module, *map(str, descriptors)],
-                pass_fds=descriptors,
+                pass_fds=(*descriptors, reports_file().fileno()),
                 stdin=subprocess.PIPE,
                 env={**_ONE_THREAD, **(environment or os.environ)},
                 start_new_session=True,  # Ctrl-C is the parent's to handle
             )
         self.connection = Connection(ours.detach())
-        self.send(*sys.path)
+        self.send(reports_file().fileno(), *sys.path)
 
     def send(self, *message: Any) -> None:
         with suppress(OSError):  # a dead child shows when its answer is read
@@ -58,7 +59,8 @@ def serve_parent(answer: Callable[..., Any], idle_seconds: float | None = None) 
     threading.Thread(target=die_with_parent, daemon=True).start()
     connection = Connection(int(sys.argv[1]))
     with suppress(EOFError, OSError):
-        sys.path[:] = connection.recv()
+        reports, *sys.path[:] = connection.recv()
+        report_to(reports)
         while connection.poll(idle_seconds):
             message = connection.recv()
             try:

@@ -29,7 +29,9 @@ from rlcore.support.written import (
 )
 
 
-def write_atomically(path: Path, content: bytes | str, *, durable: bool = True, is_state: bool = False) -> None:
+def write_atomically(
+    path: Path, content: bytes | str, *, durable: bool = True, is_state: bool = False, mode: int = 0o666
+) -> None:
     """Write a file in an output folder, or refuse if that would overwrite anything but rlcore's own unchanged file.
 
     `durable=False` skips the wait for the disk, for files that can be made again. `is_state` marks a file that rlcore
@@ -44,7 +46,7 @@ def write_atomically(path: Path, content: bytes | str, *, durable: bool = True, 
     else:
         require_replaceable(path)
     Note([Digest().extended(x) for x in (before, content) if x is not None]).save(path, durable=durable)
-    replace_file(path, content, durable=durable)
+    replace_file(path, content, durable=durable, mode=mode)
 
 
 def _keep_copy(path: Path, content: bytes) -> None:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from rlcore.errors import describe
 from rlcore.support.home import redact
+from rlcore.support.secrets import shareable
 from rlcore.support.written import Note, written_files
 from rlcore.tracking.store import Store
 
@@ -38,7 +39,8 @@ def upload(store: Store, run_id: str, folder: Path, names: Iterable[str]) -> Non
     if unrecorded := {_mark(path) for path in present if not _OWN.fullmatch(path)} - recorded:
         store.log(run_id, tags={UPLOADS_TAG: " ".join(sorted(recorded | unrecorded))})
     for file in files:
-        store.client.log_artifact(run_id, str(folder / file), file.parent.as_posix() if file.parent.name else None)
+        with shareable(folder / file) as copy:
+            store.client.log_artifact(run_id, str(copy), file.parent.as_posix() if file.parent.name else None)
 
     stored = list(stored_files(store, run, names))
     gone = (path for path in stored if not (folder / path).exists())

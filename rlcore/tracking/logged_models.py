@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.journal import Journal
+from rlcore.support.secrets import without_secrets
 from rlcore.tracking import artifacts
 from rlcore.tracking.model import write_model
 from rlcore.tracking.store import Store, all_pages
@@ -123,6 +124,8 @@ def _log_model(store: Store, run: "Run", folder: RunFolder, tags: dict[str, str]
     step = max([int(folder.journal.checkpoints()[-1].stem) - 1, *earlier])
     with tempfile.TemporaryDirectory() as scratch:
         write_model(folder, run_id, Path(scratch))
+        for file in Path(scratch, "run").glob("*.*"):
+            file.write_bytes(without_secrets(file))
         model = client.create_logged_model(run.info.experiment_id, NAME, run_id, tags)
         client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step)])
         client.log_model_artifacts(model.model_id, scratch)

@@ -20,7 +20,7 @@ from rlcore.runs.journal import Position, Record
 from rlcore.runs.labels import Labels
 from rlcore.runs.output import require_room
 from rlcore.runs.records import Tables, make_record
-from rlcore.runs.survey import listed, survey
+from rlcore.runs.survey import listed, survey_under_way
 from rlcore.support.files import write_json
 from rlcore.support.tensor_file import read_tensors, write_tensors
 from rlcore.support.threads import limited_threads
@@ -181,7 +181,7 @@ class _Session:
     def conclude(self) -> None:
         job, folder = self.job, self.job.folder
         assert job.checkpoint
-        if changed := folder.code.change(survey(job.config)).files:
+        if changed := folder.code.change(survey_under_way(job.config)).files:
             if self._result:
                 log.warning(
                     "%s changed since this run was trained. It is finished, and keeps its result.", listed(changed)
@@ -192,6 +192,7 @@ class _Session:
                 return
             log.warning("%s changed during training. The run records the code that it began with.", listed(changed))
         final = self.stages.evaluate(job, job.checkpoint, True)
+        folder.code.add_new_files(job.config)
         arrays, _ = read_tensors(folder.journal.policy() or job.checkpoint)
         for part in ("policy", "critic"):
             if own := {name: array for name, array in arrays.items() if name.startswith(f"{part}.")}:
@@ -244,7 +245,7 @@ class _Session:
 
 def _record_code(job: Job) -> bool:
     """Whether it has changed."""
-    folder, now = job.folder, survey(job.config)
+    folder, now = job.folder, survey_under_way(job.config)
     if (changed := folder.code.change(now).files) and job.iteration:
         log.warning(
             "%s changed since this run last trained. It goes on under the new code, and records that. "
@@ -272,6 +273,7 @@ def _iterate(job: Job, stages: Stages, history: list[Record]) -> tuple[Job, Reco
     record = make_record(config, position, metrics, solution.row, tried, time.perf_counter() - started)
     if solution.draws:
         record["draws"] = [[float(f"{value:.5g}") for value in draw] for draw in solution.draws]
+    job.folder.code.add_new_files(config)
     if code := job.folder.code.changed_to():
         record["code"] = code
     keep_candidate(job.folder.journal, history, record, kept.weights)

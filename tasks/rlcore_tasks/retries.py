@@ -9,6 +9,7 @@ from prefect import Task, runtime
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State, TaskRun
 
+from rlcore.support.secrets import errors_without_secrets
 from rlcore_tasks.retry_policy import RETRY_DELAYS, will_retry
 
 started_task_runs: ContextVar[set[Any]] = ContextVar("started_task_runs")
@@ -28,7 +29,8 @@ def rlcore_task(name: str, run_name: Any = None) -> Callable[[Callable[..., Any]
         @wraps(body)
         def noted(*args: Any, **kwargs: Any) -> Any:
             _note_start()
-            return body(*args, **kwargs)
+            with errors_without_secrets():
+                return body(*args, **kwargs)
 
         return Task(
             noted,

@@ -141,7 +141,7 @@ def _plug_in(config: EnvConfig, parameters: Parameters, size: int) -> Batch:
     if config.wrappers or config.workers:
         raise InputError(f"env.backend: {config.backend} is a backend of your own, which takes no wrappers or workers.")
     try:
-        batch: Batch = find_kind(config.backend, {}, Batch)(config, dict(parameters), size)
+        batch: Batch = find_kind(config.backend, {}, Batch)(config.with_variables(), dict(parameters), size)
     except TypeError as error:
         raise InputError(f"env.backend: cannot make {config.backend}(config, parameters, size): {error}") from error
     wanted = ("size", "observation_space", "action_space", "nominal", "max_episode_steps")
