@@ -11,7 +11,10 @@ from rlcore.config import RunConfig
 from rlcore.envs.batch import RawObservation
 from rlcore.errors import InputError, RunError, describe
 from rlcore.foreign.actions import ActionCheck
+from rlcore.foreign.environment import Environment
+from rlcore.foreign.normalisation import NormalisedActor, Statistics
 from rlcore.foreign.onnx_file import OnnxActor
+from rlcore.foreign.reference import PolicyReference
 from rlcore.foreign.telling import Telling
 from rlcore.policy import Policy, trained_learner
 from rlcore.rollout.actors import RawActor
@@ -28,53 +31,92 @@ def policy_name(source: PolicySource) -> str:
 
 
 def load_actor(source: PolicySource, config: RunConfig, spaces: Spaces) -> RawActor:
+    """Raises InputError, with the option that settles it, wherever the source leaves open how it is to be played."""
+    environment = Environment.of(config, spaces)
     if type(source) is Policy and "act" not in vars(source):
-        return _OwnActor(source, "The policy", config, spaces)
+        actor: RawActor = _OwnActor(source, "The policy", environment)
+        if not environment.has_action_bounds_of(source.action_space):
+            raise InputError(
+                f"The policy was trained with actions in {source.action_space}, but the environment's are in "
+                f"{spaces.action}. Give its run folder in its place, which records any wrapper that rescaled them."
+            )
+        return actor
     if isinstance(source, Policy):  # with an `act` of the user's
-        return _FunctionActor(source.act, source.reset, "The policy", spaces)
+        return _FunctionActor(source.act, source.reset, PolicyReference("The policy", {}), environment)
     if not isinstance(source, str | Path):
-        return _FunctionActor(source, getattr(source, "reset", None), policy_name(source), spaces)
-    first, comma, second = (str(source), "", "") if Path(source).expanduser().exists() else str(source).partition(",")
-    path, statistics = Path(first).expanduser(), Path(second).expanduser() if comma else None
-    if not path.is_file() and Path(f"{path}.zip").is_file() and not RunFolder(path).exists:
-        path = Path(f"{path}.zip")  # as in Stable-Baselines3's own `load`
-    if path.is_file() and path.suffix.lower() == ".zip":
-        from rlcore.foreign.sb3_file import Sb3Actor
+        return _function_actor(source, PolicyReference(policy_name(source), {}), environment)
+    reference = PolicyReference.parse(source)
+    actor = _named_actor(reference, environment)
+    if reference.statistics:
+        return NormalisedActor(actor, Statistics.read(reference.statistics, spaces.observation))
+    return actor
 
-        return Sb3Actor(path, statistics, spaces)
-    if path.is_dir() and not comma:
+
+def run_actor(folder: RunFolder, config: RunConfig) -> RawActor:
+    """Return a run's policy for the run's own environment, as `config` now has it."""
+    own, learner = trained_learner(folder, trusted=True)
+    observer = folder.observer(own)
+    environment = Environment(config, observer.spaces, observer.spaces, [])
+    return _OwnActor(Policy(learner.policy(), observer, own.parameters, None), "The policy", environment)
+
+
+def _named_actor(reference: PolicyReference, environment: Environment) -> RawActor:
+    path = reference.path
+    if path.is_file() and path.suffix.lower() == ".zip":
+        from rlcore.foreign.sb3_file import load_sb3
+
+        environment.require_statistics(reference)
+        return load_sb3(reference, environment)
+    if path.is_file() and path.suffix.lower() == ".onnx":
+        return OnnxActor(reference, environment)
+    if path.is_dir():
+        reference.require_among("wrappers")
         own, learner = trained_learner(folder := RunFolder(path), trusted=False)
-        make_importable(config.folder)
+        make_importable(environment.config.folder)
+        environment.require_wrappers_of(own.env, reference)
         policy = Policy(learner.policy(), folder.observer(own), own.parameters, None)
-        return _OwnActor(policy, f"The policy in {folder.path}", config, spaces)
-    if path.is_file() and path.suffix.lower() == ".onnx" and not comma:
-        return OnnxActor(path, spaces, config.parameters)
-    if ":" in first and not (comma or path.exists()):
-        return _imported(first, config, spaces)
+        return _OwnActor(policy, f"The policy in {folder.path}", environment)
+    if ":" in reference.name and not path.exists():
+        reference.require_among("statistics", "action_scale", "masks")
+        return _function_actor(_imported(reference.name, environment.config), reference, environment)
     what = "is" if path.exists() else "does not exist. A policy is"
     raise InputError(
-        f"--policy: {source} {what}{' not' * path.exists()} an .onnx file, a .zip of Stable-Baselines3, "
+        f"--policy: {reference.name} {what}{' not' * path.exists()} an .onnx file, a .zip of Stable-Baselines3, "
         "a run folder or module:callable."
     )
 
 
-def _imported(reference: str, config: RunConfig, spaces: Spaces) -> RawActor:
-    module = reference.partition(":")[0].partition(".")[0]
-    if not any(Path(config.folder, name).exists() for name in (module, f"{module}.py")):
+def _imported(name: str, config: RunConfig) -> Callable[[Any], Any]:
+    module = name.partition(":")[0].partition(".")[0]
+    if not any(Path(config.folder, file).exists() for file in (module, f"{module}.py")):
         make_importable(Path.cwd())
     try:
-        function = import_object(reference)
+        function = import_object(name)
     finally:
         make_importable(config.folder)
     if isinstance(function, type) or not callable(function):
-        raise InputError(f"--policy: {reference} must be a function, or an instance that can be called.")
-    return _FunctionActor(function, getattr(function, "reset", None), reference, spaces)
+        raise InputError(f"--policy: {name} must be a function, or an instance that can be called.")
+    return function
+
+
+def _function_actor(function: Callable[[Any], Any], reference: PolicyReference, environment: Environment) -> RawActor:
+    environment.require_statistics(reference)
+    return _FunctionActor(function, getattr(function, "reset", None), reference, environment)
 
 
 class _FunctionActor(RawActor):
-    def __init__(self, function: Callable[[Any], Any], reset: Callable | None, name: str, spaces: Spaces) -> None:
-        self._function, self._reset, self._name = function, reset, name
-        self._check, self._space = ActionCheck(spaces.action, name), spaces.observation
+    def __init__(
+        self,
+        function: Callable[[Any], Any],
+        reset: Callable | None,
+        reference: PolicyReference,
+        environment: Environment,
+    ) -> None:
+        self._function, self._reset, self._name = function, reset, reference.name
+        # A function never sees the masks, so its scores are the only way in which it can obey them.
+        reference = PolicyReference(reference.name, {"masks": "environment"} | reference.options)
+        self._check = ActionCheck(environment.spaces.action, reference, environment.declared.action)
+        self._space = environment.spaces.observation
 
     def initial_state(self, rows: int) -> bool:
         return False
@@ -92,21 +134,20 @@ class _FunctionActor(RawActor):
         except Exception as error:
             shape = (len(first), *self._space.shape) if self._space.shape is not None else self._space
             raise RunError(f"{self._name} raised {describe(error)!r} on observations of shape {shape}.") from error
-        return self._check(actions, len(first)), True
+        return self._check(actions, len(first), seen.action_mask), True
 
 
 class _OwnActor(RawActor):
     """With its own history and scaling, whatever the config says of observations."""
 
-    def __init__(self, policy: Policy, name: str, config: RunConfig, spaces: Spaces) -> None:
+    def __init__(self, policy: Policy, name: str, environment: Environment) -> None:
         self._actor, self._observer = policy._actor, policy._observer
-        theirs = self._observer.spaces
-        widened = Spaces(spaces.observation, theirs.action if _same_shape(spaces, theirs) else spaces.action, 0, 0)
-        if difference := widened.difference(theirs):
-            raise InputError(f"{name} does not fit this environment: {difference}.")
-        self._check, self._telling = ActionCheck(spaces.action, name), None
+        environment.require_spaces(name, policy.observation_space, policy.action_space)
+        self._check = ActionCheck(environment.spaces.action, PolicyReference(name, {}), environment.declared.action)
+        self._telling = None
         if self._observer.config.parameters == "both":
-            self._telling = Telling(name, {x: p.meaning(x) for x, p in policy._parameters.items()}, config.parameters)
+            meanings = {x: p.meaning(x) for x, p in policy._parameters.items()}
+            self._telling = Telling(name, meanings, environment.config.parameters)
 
     def initial_state(self, rows: int) -> Any:
         return self._observer.blank_history(rows), self._actor.initial_state(rows)
@@ -117,8 +158,3 @@ class _OwnActor(RawActor):
         view = self._observer.view(seen, state[0], self._telling(values) if self._telling else None, first)
         actions, memory = self._actor.act(view, state[1], rng)
         return self._check(actions, len(first)), (self._observer.history_after(view, actions), memory)
-
-
-def _same_shape(ours: Spaces, theirs: Spaces) -> bool:
-    """Continuous actions are in the environment's units, so other bounds only clip them."""
-    return type(ours.action).__name__.endswith("Box") and ours.action.shape == theirs.action.shape

@@ -1,107 +1,109 @@
-"""An ONNX file as a policy. docs/evaluating.md says how its inputs and outputs are told apart."""
+"""An ONNX file as a policy."""
 
 import json
-import math
-import re
-from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Dict
 
-from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.batch import RawObservation
-from rlcore.envs.spaces import flatten, leaves
+from rlcore.envs.spaces import ActionMap, flatten, space_from_json
 from rlcore.errors import InputError, describe
-from rlcore.foreign.actions import ActionCheck
-from rlcore.foreign.telling import Telling
+from rlcore.foreign.actions import UNIT, ActionCheck, Range
+from rlcore.foreign.environment import Environment
+from rlcore.foreign.onnx_inputs import InputFeed, Port, Step, shown
+from rlcore.foreign.onnx_names import wire
+from rlcore.foreign.reference import NONE, PolicyReference
 from rlcore.rollout.actors import RawActor
-from rlcore.rollout.observer import Spaces
 from rlcore.support.plugins import import_extra
 
-_TYPES = {"float": np.float32, "double": np.float64, "float16": np.float16, "bool": np.bool_}
-_NO_ACTION = re.compile(r"(?i)std|var|log_?prob|value")
-_DIRECTION = re.compile(r"(?i)(^|_)(in|out|input|output|next|new|prev|last|n|0)(?=_|$)|(?<=^[hc])[0n]$")
-
-
-def _dtype(port: Any) -> Any:
-    name = port.type.removeprefix("tensor(").removesuffix(")")
-    return _TYPES.get(name) or np.dtype(name)
-
-
-def _shape(port: Any) -> tuple[int, ...]:
-    """With -1 for a size that is free."""
-    return tuple(size if isinstance(size, int) else -1 for size in port.shape)
-
-
-def _shown(shape: Sequence[int]) -> str:
-    return f"({', '.join('batch' if size < 0 else str(size) for size in shape)})"
-
-
-def _stem(port: Any) -> str:
-    return _DIRECTION.sub("", port.name).strip("_").lower()
+_SPACES = ("rlcore.observation_space", "rlcore.action_space")  # in the metadata of every export of rlcore's
 
 
 class OnnxActor(RawActor):
-    def __init__(self, path: Path, spaces: Spaces, parameters: Mapping[str, ParameterConfig]) -> None:
-        runtime = import_extra("onnxruntime", "onnx")
+    def __init__(self, reference: PolicyReference, environment: Environment) -> None:
+        self._reference, self._environment = reference, environment
+        inputs, outputs = self._open()
+        reference.require_among("action", "action_scale", "statistics", "masks", *(f"input.{x}" for x in inputs))
+        if not environment.config.evaluation.greedy:
+            raise InputError(f"{reference.name} is an ONNX graph, which is not sampled. Set evaluation.greedy=true.")
+        self._metadata = self._session.get_modelmeta().custom_metadata_map
+        is_own = all(key in self._metadata for key in _SPACES)
+        if is_own:
+            trained = [space_from_json(json.loads(self._metadata[key])) for key in _SPACES]
+            environment.require_spaces(reference.name, *trained)
+        else:
+            environment.require_statistics(reference)
+
+        action, sources = wire(list(inputs), outputs, reference, environment.spaces, is_own)
+        self._memory = [inputs[name] for name, source in sources.items() if source in outputs]
+        self._asked = [action, *(sources[port.name] for port in self._memory)]
+        self._feeds = [
+            InputFeed(inputs[name], source, reference, environment, self._parameter_meanings())
+            for name, source in sources.items()
+            if source not in outputs
+        ]
+        self._batched = all(port.shape.count(-1) == 1 for port in inputs.values()) and all(
+            feed.port.shape[0] == -1 for feed in self._feeds
+        )
+        self._require_no_sampling(outputs)
+        own_range = environment.action_range(trained[1], reference) if is_own else self._action_range()
+        self._check = ActionCheck(environment.spaces.action, reference, environment.declared.action, own_range)
+
+    def _open(self) -> tuple[dict[str, Port], list[str]]:
+        """Return the inputs, and the names of the outputs."""
+        runtime, _ = (import_extra(module, "onnx") for module in ("onnxruntime", "onnx"))
+        from rlcore.foreign.onnx_graph import OnnxGraph
+
         runtime.disable_telemetry_events()
-        options = runtime.SessionOptions()
+        options, path = runtime.SessionOptions(), self._reference.path
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         try:
             self._session = runtime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+            self._graph = OnnxGraph(path)
+            inputs = {node.name: Port.of(node) for node in self._session.get_inputs()}
         except Exception as error:
             raise InputError(f"Cannot read {path} as ONNX ({describe(error)}).") from error
-        self._path, self._space, self._check = path, spaces.observation, ActionCheck(spaces.action, str(path))
-        inputs = {port.name: port for port in self._session.get_inputs()}
-        self._starts = inputs.pop("episode_starts", None) or inputs.pop("episode_start", None)
-        self._told = inputs.pop("parameters", None)
-        self._telling = Telling(str(path), self._meanings(parameters) if self._told else {}, parameters)
-        if not inputs:
-            raise InputError(f"{path} has no input for the observations.")
-        self._by_key = isinstance(self._space, Dict) and self._space.keys() <= inputs.keys()
-        named = [name for name in inputs if name.lower().startswith("obs")] or list(inputs)
-        self._observed = [inputs.pop(name) for name in (self._space if self._by_key else named[:1])]  # type: ignore[union-attr]
-        self._pair_states(list(inputs.values()))
-        free = [_shape(port).count(-1) == 1 for port in (*self._observed, *self._memory)]
-        self._batched = all(free) and all(_shape(port)[0] == -1 for port in self._observed)
+        return inputs, [node.name for node in self._session.get_outputs()]
 
-    def _meanings(self, parameters: Mapping[str, ParameterConfig]) -> dict[str, dict[str, Any]]:
-        """Somebody else's graph is taken to see the config's."""
-        metadata = self._session.get_modelmeta().custom_metadata_map
-        meanings = json.loads(metadata.get("rlcore.parameter_meanings", "{}"))
-        names = json.loads(metadata.get("rlcore.parameter_ranges", "{}")) or parameters
+    def _parameter_meanings(self) -> dict[str, dict[str, Any]]:
+        """Those that rlcore's export lists, or else the config's."""
+        meanings = json.loads(self._metadata.get("rlcore.parameter_meanings", "{}"))
+        names = json.loads(self._metadata.get("rlcore.parameter_ranges", "{}")) or self._environment.config.parameters
         return {name: meanings.get(name, {}) for name in names}
 
-    def _pair_states(self, memory: list[Any]) -> None:
-        """Every other input is recurrent state, which the output of the like name, or else shape, renews."""
-        outputs = list(self._session.get_outputs())
-        stems = {_stem(port) for port in memory}
-        others = [port for port in outputs if _stem(port) not in stems] or outputs
-        named = [
-            x for x in (*others, *outputs) if x.name.lower().startswith("action") and not _NO_ACTION.search(x.name)
-        ]
-        action = (named or others)[0]
-        outputs.remove(action)
-        self._memory, self._asked = memory, [action.name]
-        for port in memory:
-            size = _shape(port)
-            alike = [x for x in outputs if len(x.shape) == len(size) and _shape(x)[-1] in (size[-1], -1)]
-            same = [x for x in outputs if _stem(x) == _stem(port)]
-            if not same and _stem(port) in ("action", "actions"):
-                self._asked.append(action.name)
-                continue
-            if not (found := same or [x for x in alike if not x.name.lower().startswith("value")]):
+    def _require_no_sampling(self, outputs: list[str]) -> None:
+        for name in self._asked:
+            if operator := self._graph.sampler_of(name):
+                steady = ", ".join(x for x in outputs if not self._graph.sampler_of(x))
+                other = f", or name one that is not sampled ({steady}) with {self._reference.stating('action=OUTPUT')}"
                 raise InputError(
-                    f"{self._path} has the input '{port.name}' of shape {_shown(size)}, which is no observation, "
-                    "and no output renews it as recurrent state."
+                    f"{self._reference.name} samples its output '{name}' with {operator}, so no seed would repeat its "
+                    f"results. Export the deterministic action{other if steady else ''}."
                 )
-            outputs.remove(found[0])
-            self._asked.append(found[0].name)
+
+    def _action_range(self) -> Range:
+        """Return the range that `action_scale=bounds` stretches. Refuse if the trainer may have scaled the output."""
+        reference, declared = self._reference, self._environment.declared.action
+        reach, bounds = self._graph.range_of(self._asked[0]), ActionMap(declared)
+        squashed = next((x for x in (UNIT, (0.0, 1.0)) if np.allclose(reach, x)), None)
+        if "action_scale" in reference.options or not bounds.continuous:
+            return squashed or UNIT
+        if squashed and bounds.bounded and not np.allclose(np.column_stack([bounds.low, bounds.high]), squashed):
+            raise InputError(
+                f"{reference.name} gives actions from {squashed[0]:g} to {squashed[1]:g}, as after a tanh or a clip, "
+                f"but the environment's are in {declared}. If its trainer stretched them to those bounds, state that "
+                f"with {reference.stating('action_scale=bounds')}. Otherwise give the factor, such as action_scale=1."
+            )
+        if scale := self._metadata.get("action_scale"):
+            raise InputError(
+                f"{reference.name} says in its metadata that its trainer scaled its actions by {scale}. If this "
+                f"environment does that itself, state that with {reference.stating('action_scale=1')}. Otherwise give "
+                "the factors."
+            )
+        return UNIT
 
     def _blank(self, rows: int) -> list[np.ndarray]:
-        return [np.zeros([rows if x < 0 else x for x in _shape(port)], _dtype(port)) for port in self._memory]
+        return [np.zeros(port.shape_for(rows), port.dtype) for port in self._memory]
 
     def initial_state(self, rows: int) -> Any:
         return self._blank(rows) if self._batched else [self._blank(1) for _ in range(rows)]
@@ -109,46 +111,45 @@ class OnnxActor(RawActor):
     def act(
         self, seen: RawObservation, values: np.ndarray, first: np.ndarray, state: Any, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, Any]:
-        feed = self._observations(seen.observations, len(first))
-        feed += [(port, x) for port, x in ((self._told, self._telling(values)), (self._starts, first)) if port]
+        rows, given = len(first), [feed(Step(seen, values, first)) for feed in self._feeds]
         if self._batched:
             for port, memory in zip(self._memory, state, strict=True):
-                np.moveaxis(memory, _shape(port).index(-1), 0)[first] = 0
-            actions, *state = self._run(feed, state, len(first))
-            return self._check(actions, len(first)), state
+                np.moveaxis(memory, port.shape.index(-1), 0)[first] = 0
+            actions, *state = self._run(given, state, rows)
+            return self._actions(actions, rows, seen.action_mask), state
         # A graph with a fixed batch of one, as most exporters for robots write, is run row by row.
         results = [
-            self._run([(port, x[row]) for port, x in feed], self._blank(1) if first[row] else state[row], 1)
-            for row in range(len(first))
+            self._run([x[row] for x in given], self._blank(1) if first[row] else state[row], 1) for row in range(rows)
         ]
-        return self._check([np.ravel(x[0]) for x in results], len(first)), [x[1:] for x in results]
+        return self._actions([np.ravel(x[0]) for x in results], rows, seen.action_mask), [x[1:] for x in results]
 
-    def _observations(self, batch: Any, rows: int) -> list[tuple[Any, np.ndarray]]:
-        spaces = list(self._space.items()) if isinstance(self._space, Dict) and self._by_key else [(None, self._space)]
-        feed = []
-        for port, (key, space) in zip(self._observed, spaces, strict=True):
-            given, wanted = batch if key is None else batch[key], math.prod(x for x in _shape(port) if x > 0)
-            if len(theirs := _shape(port)[-len(space.shape or ()) :]) > 1 and len(space.shape or ()) > 1:
-                if len(theirs) == 3 and theirs != space.shape and theirs == np.moveaxis(given, -1, 1).shape[1:]:
-                    given = np.moveaxis(given, -1, 1)  # an image, for a network that has its channels first
-                elif min(theirs) > 1 and theirs != space.shape:
-                    wanted = -1
-            raw = np.hstack([np.reshape(part, (rows, -1)) for _, part in leaves(space, given)])
-            if raw.shape[1] != wanted and (raw := flatten(space, given)).shape[1] != wanted:  # discrete parts one-hot
+    def _actions(self, output: Any, rows: int, mask: np.ndarray | None) -> np.ndarray:
+        actions = self._check(output, rows, mask)
+        if mask is not None and self._reference.options.get("masks") != NONE:
+            chosen = flatten(self._environment.spaces.action, actions) > 0
+            if (chosen & ~mask)[mask.any(1)].any():
                 raise InputError(
-                    f"{self._path} takes '{port.name}' of shape {_shown(_shape(port))}, but the environment's "
-                    f"observations have {_shown((-1, *(space.shape or raw.shape[1:])))}."
+                    f"{self._reference.name} chose an action that the environment's mask forbids. If its trainer "
+                    "applied the masks, export it with an input `action_masks` or with its scores as the output, or "
+                    f"give its run folder. Otherwise state that with {self._reference.stating('masks=none')}"
                 )
-            feed.append((port, raw))
-        return feed
+        return actions
 
-    def _run(self, feed: list[tuple[Any, np.ndarray]], memory: list[np.ndarray], rows: int) -> list[np.ndarray]:
+    def _run(self, given: list[np.ndarray], memory: list[np.ndarray], rows: int) -> list[np.ndarray]:
+        """Return the action's output, and then the next value of each recurrent input."""
+        name, ports = self._reference.name, [*(feed.port for feed in self._feeds), *self._memory]
         try:
-            arrays = {
-                port.name: np.asarray(x, _dtype(port)).reshape([rows if n < 0 else n for n in _shape(port)])
-                for port, x in feed
-            }
-            states = {port.name: x for port, x in zip(self._memory, memory, strict=True)}
-            return list(self._session.run(self._asked, arrays | states))
+            arrays = {port.name: x.reshape(port.shape_for(rows)) for port, x in zip(ports, given + memory, strict=True)}
+            action, *renewed = self._session.run(self._asked, arrays)
         except Exception as error:
-            raise InputError(f"{self._path} fails on a batch of {rows} ({describe(error)}).") from error
+            raise InputError(f"{name} fails on a batch of {rows} ({describe(error)}).") from error
+        for port, output, x in zip(self._memory, self._asked[1:], renewed, strict=True):
+            if np.squeeze(x).shape != tuple(size for size in port.shape_for(rows) if size != 1):
+                raise InputError(
+                    f"{name} has the input '{port.name}' of shape {shown(port.shape)}, which the output '{output}' of "
+                    f"shape {x.shape} cannot renew."
+                )
+        return [
+            action,
+            *(x.astype(p.dtype).reshape(p.shape_for(rows)) for p, x in zip(self._memory, renewed, strict=True)),
+        ]

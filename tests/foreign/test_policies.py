@@ -13,34 +13,13 @@ import sb3_contrib
 import stable_baselines3 as sb3
 import torch
 from helpers import SLIDER, cli, config_file, train
+from playing import CARTPOLE, PENDULUM, actions_of, actor_for, evaluate
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 from toys import Slider
 
 import rlcore
-from rlcore.checks.check import resolve
 from rlcore.envs.batch import RawObservation
-from rlcore.foreign.loading import load_actor
-from rlcore.foreign.onnx_file import OnnxActor
-from rlcore.rollout.observer import Spaces
-
-PENDULUM = {"env": "Pendulum-v1", "parameters": {"m": {"range": [0.5, 1.5]}}}
-CARTPOLE = {"env": "CartPole-v1", "parameters": {"length": {"range": [0.3, 0.7]}}}
-
-
-def actor_for(source, task=PENDULUM):
-    return load_actor(source, *resolve(rlcore.load_config(task)))
-
-
-def actions_of(source, observations, task=PENDULUM):
-    actor, rows = actor_for(source, task), len(observations)
-    return actor.act(
-        RawObservation(observations), np.ones((rows, 1)), np.ones(rows, bool), actor.initial_state(rows), None
-    )[0]
-
-
-def evaluate(task, policy, out="out", **options):
-    return rlcore.evaluate(task, policy, out, **{"points": 0, "episodes": 20, "track": False} | options)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +67,7 @@ def test_a_zip_with_its_statistics_gives_its_own_actions(algorithm, task, settin
 def test_a_zip_of_sb3_contrib_gives_its_own_actions_across_an_episodes_end(algorithm, policy, task, settings):
     model = getattr(sb3_contrib, algorithm)(policy, task["env"], seed=0, **settings)
     model.save("model")
-    actor, rng = actor_for("model.zip", task), np.random.default_rng(0)
+    actor, rng = actor_for("model.zip" + ",masks=none" * (algorithm == "MaskablePPO"), task), np.random.default_rng(0)
     ours, theirs = actor.initial_state(5), None
     for step in range(6):
         seen, first = (
@@ -140,17 +119,17 @@ class Recurrent(torch.nn.Module):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    ("inputs", "outputs", "batched"),
+    ("inputs", "outputs", "batched", "stated"),
     [
-        (["obs", "h_in", "c_in"], ["actions", "h_out", "c_out"], False),
-        (["x", "h0", "c0"], ["y", "hn", "cn"], True),
-        (["a", "b", "d"], ["e", "f", "g"], True),
+        (["obs", "h_in", "c_in"], ["actions", "h_out", "c_out"], False, ""),
+        (["x", "h0", "c0"], ["y", "hn", "cn"], True, ""),
+        (["a", "b", "d"], ["e", "f", "g"], True, ",input.b=f,input.d=g"),
     ],
 )
-def test_recurrent_onnx_carries_its_state_within_an_episode_only(inputs, outputs, batched):
+def test_recurrent_onnx_carries_its_state_within_an_episode_only(inputs, outputs, batched, stated):
     (net := Recurrent()).export("net.onnx", inputs, outputs, batched)
     task = PENDULUM | {"env": {"id": "Pendulum-v1", "compiled": False, "max_episode_steps": 15}}
-    results = evaluate(task, "net.onnx", at={"m": 1}, episodes=70, episode_seed=5)
+    results = evaluate(task, f"net.onnx{stated}", at={"m": 1}, episodes=70, episode_seed=5)
     env, total = gymnasium.make("Pendulum-v1"), 0
     for seed in range(5, 75):
         seen, state = env.reset(seed=seed)[0], (torch.zeros(1, 1, 6),) * 2
@@ -208,36 +187,6 @@ def test_another_reports_folder_is_refused():
         evaluate(PENDULUM, lambda seen: seen[:, :1])
 
 
-def test_an_off_policy_zip_does_not_take_another_models_statistics(caplog):
-    other = VecNormalize(make_vec_env("Pendulum-v1", seed=0))
-    sb3.A2C("MlpPolicy", other).learn(20)
-    other.save("other.pkl")
-    (model := sb3.SAC("MlpPolicy", "Pendulum-v1", buffer_size=100, seed=0)).learn(50).save("plain")
-    seen = np.random.default_rng(0).normal(0, 0.3, (9, 3)).astype(np.float32)
-    assert actions_of("plain.zip", seen) == pytest.approx(model.predict(seen, deterministic=True)[0], abs=1e-6)
-    actor_for("plain.zip", PENDULUM | {"parameters": {"max_torque": {"range": [1, 3]}}})
-    assert "does not say whether" in caplog.text and "trained with actions in Box(-2.0" in caplog.text
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_an_image_gets_its_channels_first_and_a_deviation_is_no_action():
-    class Net(torch.nn.Module):
-        def forward(self, image):
-            return image[:, 1, 0, 2:3], 0 * image[:, 0, 0, :1]
-
-    names = {"input_names": ["obs"], "output_names": ["mu", "action_log_std"]}
-    torch.onnx.export(Net(), (torch.zeros(1, 3, 4, 5),), "net.onnx", **names, dynamo=False)
-    box, images = gymnasium.spaces.Box, np.random.default_rng(0).random((2, 4, 5, 3))
-
-    def act(images):
-        actor = OnnxActor(Path("net.onnx"), Spaces(box(0, 1, images.shape[1:]), box(0, 1, (1,)), 0, 0), {})
-        return actor.act(RawObservation(images), np.zeros((2, 0)), np.ones(2, bool), actor.initial_state(2), None)[0]
-
-    assert act(images) == pytest.approx(images[:, 0, 2, 1:2])
-    with pytest.raises(rlcore.InputError, match=r"\(1, 3, 4, 5\).*\(batch, 5, 4, 3\)"):
-        act(images.reshape(2, 5, 4, 3))
-
-
 class Floor(Slider):
     floor = "ice"
 
@@ -288,18 +237,66 @@ def test_a_loaded_policy_keeps_an_act_that_the_user_replaced():
     assert actions_of(policy, np.ones((2, 3), np.float32)).tolist() == [[0.25]] * 2
 
 
-def test_another_models_statistics_are_not_taken():
-    env = VecNormalize(make_vec_env("Pendulum-v1", seed=0))
-    model = sb3.PPO("MlpPolicy", env, n_steps=64).learn(64)
-    for name in ("seed0", "seed1"):
-        model.save(name)
-    env.save("seed1_vecnormalize.pkl")
-    assert actor_for("seed1.zip").statistics.name == "seed1_vecnormalize.pkl"
-    with pytest.raises(rlcore.InputError, match="no such file of its own"):
-        actor_for("seed0.zip")
+def test_a_run_is_refused_without_the_wrapper_that_it_was_trained_behind():
+    wrapped = {"id": "toys:Slider", "wrappers": [f"{__name__}:Halved"]}
+    train(env=wrapped, iterations=1)
+    with pytest.raises(rlcore.InputError, match=r"behind the wrapper \S+Halved.*--policy run,wrappers=config"):
+        actor_for("run", SLIDER)
+    seen = np.float32([[0.5, 0]])
+    expected = rlcore.load_policy("run").act(seen)
+    assert (
+        actions_of("run", seen, SLIDER | {"env": wrapped})
+        == actions_of("run,wrappers=config", seen, SLIDER)
+        == expected
+    )
 
 
-def test_a_maskable_policy_without_masks_is_warned_of(caplog):
-    sb3_contrib.MaskablePPO("MlpPolicy", "CartPole-v1").save("masked")
-    evaluate(CARTPOLE, "masked.zip")
-    assert "plays without any" in caplog.text
+class Halved(gymnasium.ObservationWrapper):
+    def observation(self, observation):
+        return observation / 2
+
+
+def test_a_blank_normaliser_is_only_switched_off_for_a_policy_of_rlcores_own():
+    task = SLIDER | {"env": {"id": "toys:Slider", "wrappers": ["gymnasium.wrappers:NormalizeObservation"]}}
+    Path("follow.py").write_text("def position(seen): return seen[:, :1]")
+    trainers = gymnasium.wrappers.NormalizeObservation(Slider())
+    for seed in range(20):
+        trainers.reset(seed=seed)
+    Path("rms.pkl").write_bytes(pickle.dumps(trainers.obs_rms))
+    trainers.update_running_mean, seen = False, np.float32([[0.2, 0], [-0.1, 0]])
+    for policy in ("follow:position", lambda seen: seen[:, :1]):
+        with pytest.raises(rlcore.InputError, match="NormalizeObservation lacks the statistics"):
+            actor_for(policy, task)
+    assert actions_of("follow:position,statistics=rms.pkl", seen, task) == pytest.approx(
+        trainers.observation(seen)[:, :1]
+    )
+    train(env=task["env"], iterations=1)
+    assert cli("export", "run").exit_code == 0
+    for policy in ("run", "run/policy.onnx"):
+        assert actions_of(policy, seen, task) == pytest.approx(rlcore.load_policy("run").act(seen), abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("wrappers", "message"),
+    [
+        (
+            [
+                "gymnasium.wrappers:NormalizeReward",
+                {"id": "gymnasium.wrappers:ClipReward", "kwargs": {"max_reward": 1}},
+            ],
+            "on which ClipReward relies",
+        ),
+        ([f"{__name__}:Drifting"], "wrapper Drifting carries something"),
+    ],
+)
+def test_an_evaluation_refuses_wrappers_whose_statistics_are_missing(wrappers, message):
+    with pytest.raises(rlcore.InputError, match=message):
+        evaluate(SLIDER | {"env": {"id": "toys:Slider", "wrappers": wrappers}}, lambda seen: seen[:, :1])
+
+
+class Drifting(gymnasium.ObservationWrapper):
+    mean = 0.0
+
+    def observation(self, observation):
+        self.mean += 0.1 * (observation - self.mean)
+        return observation - self.mean
