@@ -111,8 +111,8 @@ def test_the_wrapper_steps_as_the_environment_with_those_values():
         assert (ours[0].tolist(), *ours[1:]) == (theirs[0].tolist(), *theirs[1:])
 
 
-def test_a_curriculum_that_was_sent_to_another_process_says_that_its_episodes_are_lost():
-    curriculum = rlcore.Randomized(toys.Slider(), {"mass": {"range": [0.5, 2]}}).curriculum
+def test_a_curriculum_that_moves_refuses_to_be_used_in_another_process():
+    curriculum = rlcore.Randomized(toys.Slider(), {"mass": {"range": [0.5, 2]}}, "auto").curriculum
     script = (
         "import pickle, sys, numpy, rlcore, toys\n"
         "env = rlcore.Randomized(toys.Slider(), pickle.load(sys.stdin.buffer))\n"
@@ -122,7 +122,7 @@ def test_a_curriculum_that_was_sent_to_another_process_says_that_its_episodes_ar
     child = subprocess.run(
         [sys.executable, "-c", script], input=pickle.dumps(curriculum), capture_output=True, cwd=TESTS
     )
-    assert (child.returncode, b"ended in another process" in child.stderr) == (0, True), child.stderr
+    assert (child.returncode, b"made in another process" in child.stderr) == (1, True), child.stderr
 
 
 def test_wrappers_share_a_curriculum_that_moves_only_when_told():

@@ -12,7 +12,7 @@ from rlcore.checks.parameters import Finding, check_parameters
 from rlcore.checks.probing import ROWS
 from rlcore.checks.reward_validation import Validation, validate_reward
 from rlcore.checks.warm_start import adopt_warm_start
-from rlcore.checks.wrappers import check_wrappers
+from rlcore.checks.wrappers import check_wrappers, require_fixed_wrappers
 from rlcore.config import RunConfig
 from rlcore.contexts.parameters import Correlations
 from rlcore.curricula.auto_bound import RANDOM_EPISODES
@@ -47,8 +47,11 @@ class Checked:
     """The learner to begin from."""
 
 
-def check(config: RunConfig) -> Checked:
-    """Raises InputError, naming every setting that is wrong, unless the config and every parameter work."""
+def check(config: RunConfig, *, continues_a_study: bool = False) -> Checked:
+    """Raises InputError, naming every setting that is wrong, unless the config and every parameter work.
+
+    Only a run that `continues_a_study` of an earlier format may have `env.unchecked_wrappers` hide running statistics.
+    """
     problems: list[str] = []
     config, spaces = _resolve_what_binds(config, problems)
     warm_start, findings = None, []
@@ -62,6 +65,8 @@ def check(config: RunConfig) -> Checked:
     spaces = Observer(config.observation, spaces.observation, spaces.action, config.context_space()).spaces
     with _gathering(problems):
         check_wrappers(config)
+        if config.env.unchecked_wrappers and not continues_a_study:
+            require_fixed_wrappers(config)
     if ":" in config.env.backend:
         check_backend(config)  # nothing can be played on one that breaks the contract
     with config.simulator() as simulator:

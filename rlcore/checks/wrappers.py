@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium
 from gymnasium.utils.env_checker import data_equivalence
-from gymnasium.wrappers import NormalizeObservation
+from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from rlcore.config import RunConfig
 from rlcore.envs.backends.choice import has_single_env
@@ -16,19 +16,40 @@ from rlcore.envs.watchdog import Hung, watchdog
 from rlcore.errors import InputError
 
 STEPS = 20
-# Gymnasium's own, which `gymnasium.make` adds and which change no observation or reward.
-_HARMLESS = ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker")
+# Those that `gymnasium.make` and `make_env` add, which change no observation or reward.
+_HARMLESS = ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "MasksInInfo")
 
 log = logging.getLogger("rlcore")
 
 
 def check_wrappers(config: RunConfig) -> None:
+    """For training. A run of format 1 keeps its `env.unchecked_wrappers`."""
     if config.env.unchecked_wrappers or not has_single_env(config.env):
         return
+    require_fixed_wrappers(config)
     with closing(make_env(config.env)) as env:
-        stack, normalisers = layers(env), blank_normalisers(env)
-    for normaliser in normalisers:
-        _require_stand_in(config, normaliser, stack[stack.index(normaliser) + 1 :])
+        for normaliser in blank_normalisers(env):
+            _require_stand_in(config, normaliser)
+
+
+def require_fixed_wrappers(config: RunConfig) -> None:
+    """Refuse wrappers that would treat a policy differently from one episode to the next, or than in its training."""
+    if not has_single_env(config.env):
+        return
+    with closing(make_env(config.env)) as env:
+        stack, blank = layers(env), blank_normalisers(env)
+    for depth, layer in enumerate(stack):
+        if not isinstance(layer, NormalizeObservation | NormalizeReward):
+            continue
+        if layer.update_running_mean:
+            cure = "Remove env.unchecked_wrappers" if layer in blank else "Set its `update_running_mean` to False"
+            raise InputError(f"{_unsaved(layer)}. {cure}.")
+        dependent = gymnasium.ObservationWrapper if isinstance(layer, NormalizeObservation) else gymnasium.RewardWrapper
+        if layer in blank and (later := next((x for x in stack[depth + 1 :] if isinstance(x, dependent)), None)):
+            raise InputError(
+                f"{_unsaved(layer)}, on which {type(later).__name__} relies. Remove both, since ppo has "
+                f"`{_learner_option(layer)}`, or have the environment give the wrapper fixed statistics."
+            )
     own = [depth for depth, layer in enumerate(stack) if depth and type(layer).__name__ not in _HARMLESS]
     if own and _remembers(config, own[-1]) and not _remembers(config, 0):
         culprit = next(stack[depth] for depth in own if _remembers(config, depth))
@@ -39,17 +60,17 @@ def check_wrappers(config: RunConfig) -> None:
         )
 
 
-def _require_stand_in(config: RunConfig, normaliser: gymnasium.Env, outer: list[gymnasium.Env]) -> None:
+def _unsaved(normaliser: gymnasium.Env) -> str:
+    return f"env: no checkpoint would hold the running statistics of its wrapper {type(normaliser).__name__}"
+
+
+def _learner_option(normaliser: gymnasium.Env) -> str:
+    return "normalise_observations" if isinstance(normaliser, NormalizeObservation) else "normalise_rewards"
+
+
+def _require_stand_in(config: RunConfig, normaliser: gymnasium.Env) -> None:
     """`make_env` has switched it off, which is what the user meant only if the learner does its job."""
-    name = type(normaliser).__name__
-    option, dependent = (
-        ("normalise_observations", gymnasium.ObservationWrapper)
-        if isinstance(normaliser, NormalizeObservation)
-        else ("normalise_rewards", gymnasium.RewardWrapper)
-    )
-    problem = f"env: no checkpoint would hold the running statistics of its wrapper {name}"
-    if later := next((layer for layer in outer if isinstance(layer, dependent)), None):
-        raise InputError(f"{problem}, on which {type(later).__name__} relies. Remove both: ppo has `{option}`.")
+    problem, option = _unsaved(normaliser), _learner_option(normaliser)
     if not getattr(config.learner, option, False):
         raise InputError(f"{problem}. Remove it, or use the ppo learner with `{option}`, which saves its own.")
     log.warning("%s, so it is switched off. The learner's `%s` does the same, and is saved.", problem, option)

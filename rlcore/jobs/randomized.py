@@ -2,8 +2,8 @@
 
 import math
 import os
-import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import gymnasium
@@ -11,10 +11,12 @@ import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
 from rlcore.checks.check import resolve
+from rlcore.checks.evidence import require_obeyed
 from rlcore.config import RunConfig, load_config
 from rlcore.curricula import Outlook, Particles, Update
 from rlcore.curricula.auto_bound import RANDOM_EPISODES
 from rlcore.curricula.base import Reason
+from rlcore.curricula.fixed import Nominal, Target, Uniform
 from rlcore.envs.batch import Batch, RawObservation
 from rlcore.envs.build import make_batch
 from rlcore.envs.physics.randomized import make_room
@@ -22,7 +24,9 @@ from rlcore.envs.spaces import ActionMap, map_observations
 from rlcore.errors import InputError
 from rlcore.rollout.actors import RandomActor
 from rlcore.rollout.collector import Collector
+from rlcore.rollout.ledger import DrawContexts
 from rlcore.rollout.observer import ObservationConfig, Observer
+from rlcore.rollout.simulator import Simulator
 from rlcore.support import live
 
 LONGEST_RANDOM_EPISODE = 1000  # steps, where there is no time limit
@@ -42,23 +46,25 @@ class Pacer:
         return self  # Gymnasium copies a wrapper's arguments, and the copy must share it too
 
     def _play_at_random(self, batch: Batch) -> float:
-        space, rng = self._curriculum.space, np.random.default_rng(0)
-        observer = Observer(ObservationConfig(), batch.observation_space, batch.action_space, space)
-        collector = Collector(batch, observer, space, space.draw_start, rng, discount=self.config.curriculum.discount)
-        collector.start(RANDOM_EPISODES, step_cap=batch.max_episode_steps or LONGEST_RANDOM_EPISODE)
-        collector.finish(RandomActor(ActionMap(batch.action_space)), rng)
-        return float(collector.episodes().returns.mean())
+        space, rng, discount = self._curriculum.space, np.random.default_rng(0), self.config.curriculum.discount
+        with _OneEnvironment(self.config, batch).collector(1, space.draw_start, rng, discount=discount) as collector:
+            collector.start(RANDOM_EPISODES, step_cap=batch.max_episode_steps or LONGEST_RANDOM_EPISODE)
+            collector.finish(RandomActor(ActionMap(batch.action_space)), rng)
+            return float(collector.episodes().returns.mean())
 
     def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """A context, and its physical values."""
         context = self._curriculum.draw(1, rng)
         return context[0], self._curriculum.space.values(context)[0]
 
-    def record(self, context: np.ndarray, total: float, success: float) -> None:
-        if os.getpid() != self._process:
-            warnings.warn(
-                "This episode ended in another process than its curriculum's, which will not see it.", stacklevel=2
+    def require_this_process(self) -> None:
+        if os.getpid() != self._process and not isinstance(self._curriculum, Nominal | Target | Uniform):
+            raise InputError(
+                "curriculum: it was made in another process, so it would neither see this environment's episodes nor "
+                "move it. Keep the environments in one process, or give each process a curriculum of its own."
             )
+
+    def record(self, context: np.ndarray, total: float, success: float) -> None:
         self._episodes.append((context, total, success))
 
     def update(self, progress: float) -> Update:
@@ -87,6 +93,28 @@ class Pacer:
             raise InputError(
                 f"That is not what a {self.config.curriculum.kind} curriculum saves ({error!r})."
             ) from error
+
+
+class _OneEnvironment(Simulator):
+    """Plays on the batch around the user's environment, of which no second copy can be made."""
+
+    def __init__(self, config: RunConfig, batch: Batch) -> None:
+        super().__init__(config.env, config.context_space(), ObservationConfig())
+        self._batch = batch
+
+    @contextmanager
+    def collector(
+        self, rows: int, draw: DrawContexts | None, rng: np.random.Generator, **options: Any
+    ) -> Iterator[Collector]:
+        batch, space = self._batch, self.context_space
+        observer = Observer(ObservationConfig(), batch.observation_space, batch.action_space, space)
+        yield Collector(batch, observer, space, draw, rng, **options)
+
+    def restore(self) -> None:
+        """Leave the environment at its own values, which another wrapper would read as nominal."""
+        space = self.context_space
+        values = np.where(np.isnan(space.nominal), space.base(), space.nominal)
+        self._batch.reset(np.ones(1, bool), values[None], np.zeros(1, int))
 
 
 class _Tap(gymnasium.Wrapper):
@@ -133,6 +161,11 @@ class Randomized(gymnasium.Wrapper, RecordConstructorArgs):
             make_room(env, {p.path or name: p for name, p in config.parameters.items() if not p.setter})
             config = config if isinstance(parameters, Pacer) else resolve(config)[0]
             self._batch = make_batch(config.env, config.parameters, 1)
+            simulator = _OneEnvironment(config, self._batch)
+            try:
+                require_obeyed(config, simulator=simulator, rows=1)
+            finally:
+                simulator.restore()
         finally:
             live.forget(str(section["id"]))
         self.curriculum = parameters if isinstance(parameters, Pacer) else Pacer(config, self._batch)
@@ -140,6 +173,7 @@ class Randomized(gymnasium.Wrapper, RecordConstructorArgs):
         self._rng, self._is_running = np.random.default_rng(), False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        self.curriculum.require_this_process()
         if seed is not None:
             self._rng = np.random.default_rng([seed, 1])  # apart from the environment's own, which has the same seed
         self._context, values = self.curriculum.draw(self._rng)

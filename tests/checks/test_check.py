@@ -169,18 +169,21 @@ class Worn(Slider):
         return super().reset(**options)
 
 
+@pytest.mark.parametrize(("env", "name"), [(f"{__name__}:Cached", "mass"), ("toys:Gauge", "gain")])
+def test_a_value_that_is_only_shown_must_be_declared_a_sensors(env, name):
+    with pytest.raises(InputError, match=rf"{name}: it changes what is observed, but no motion.*check: sensor"):
+        check(config(env=env, parameters={name: {"range": [0.5, 2]}}))
+    (finding,) = check(config(env=env, parameters={name: {"range": [0.5, 2], "check": "sensor"}})).findings
+    assert finding.result == "works"
+    with pytest.raises(InputError, match="paint: it has no effect"):
+        check(config(env=env, parameters={"paint": {"range": [1, 5], "check": "sensor"}}))
+
+
 @pytest.mark.parametrize(
-    ("env", "name", "result"),
-    [
-        (f"{__name__}:Cached", "mass", "changes only a read-out"),
-        ("toys:Gauge", "gain", "changes only a read-out"),
-        ({"id": "toys:Gauge", "kwargs": {"pay": 0}}, "mass", "works"),  # motion counts, though no reward shows it
-        ("toys:Steady", "pay", "works"),
-    ],
+    ("env", "name"), [({"id": "toys:Gauge", "kwargs": {"pay": 0}}, "mass"), ("toys:Steady", "pay")]
 )
-def test_a_value_that_is_only_shown_is_told_from_one_that_acts(env, name, result, caplog):
-    (finding,) = check(config(env=env, parameters={name: {"range": [0.5, 2]}})).findings
-    assert (finding.result, "no motion, reward or ending" in caplog.text) == (result, result != "works")
+def test_motion_alone_or_a_reward_alone_is_an_effect(env, name):
+    assert check(config(env=env, parameters={name: {"range": [0.5, 2]}})).findings[0].result == "works"
 
 
 def test_state_that_outlasts_a_reset_does_not_hide_a_dead_parameter(caplog):

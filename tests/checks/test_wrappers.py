@@ -69,3 +69,10 @@ def test_a_rescaled_action_reaches_a_stronger_motors_limit(unchecked, torque):
 def test_a_rescaling_that_came_with_the_environment_is_refused():
     with pytest.raises(InputError, match="RescaleAction has kept the old bounds"):
         check(config(env=f"{__name__}:rescaled_pendulum", parameters=TORQUE))
+
+
+def test_a_new_run_cannot_hide_running_statistics_behind_the_setting_of_format_1():
+    unchecked = config({"env.wrappers": [NORMALISE], "env.unchecked_wrappers": True})
+    with pytest.raises(InputError, match=r"NormalizeObservation\. Remove env\.unchecked_wrappers"):
+        check(unchecked)
+    assert check(unchecked, continues_a_study=True).findings[0].result == "works"
