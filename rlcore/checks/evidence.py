@@ -18,7 +18,7 @@ from rlcore.contexts.screening import MANY
 from rlcore.envs.backends.choice import has_single_env
 from rlcore.envs.build import own_parameters
 from rlcore.envs.physics.randomized import RandomizedEnv
-from rlcore.errors import InputError, ParameterProblems
+from rlcore.errors import InputError, ParameterProblems, RunError
 from rlcore.foreign.loading import run_actor
 from rlcore.rollout.actors import RawActor
 from rlcore.rollout.simulator import Simulator
@@ -81,7 +81,7 @@ class Evidence:
             if not dead:
                 return
         if prober.base_error:
-            raise prober.base_error
+            raise RunError(f"{prober.base_error} Until then, {self.names[columns[0]]} had shown no effect.")
         ends_shown, base = " and ".join(f"{end:g}" for end in dead), self.prober.base[columns[0]]
         hint = (self.member and self.member.adapter.hints.get(self._path(columns[0]))) or _USE_A_SETTER
         players = "neither random play nor the policy" if self._load_policy else "no random play"
