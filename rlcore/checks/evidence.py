@@ -26,6 +26,7 @@ from rlcore.runs.folder import RunFolder
 from rlcore.support.seeds import stage_rng
 from rlcore.support.threads import limited_threads
 
+TARGET_DRAWS = 256
 SHARED = (
     "setting it in one environment changes the others, so they share it: as a "
     "global, a class's object or a default argument. Give each its own copy in `__init__`."
@@ -61,9 +62,9 @@ class Evidence:
         if member := vars(self).get("member"):
             member.env.close()
 
-    def trials(self, columns: list[int], base: np.ndarray | None = None) -> list[np.ndarray]:
+    def trials(self, columns: list[int]) -> list[np.ndarray]:
         """Return the base with these columns at their low ends, and at their high ends, unless they lie there."""
-        base = self.prober.base if base is None else base
+        base = self.prober.base
         trials = [np.where(np.isin(np.arange(len(base)), columns), ends, base) for ends in self.ends]
         return [values for values in trials if not all(map(math.isclose, values[columns], base[columns]))]
 
@@ -75,7 +76,7 @@ class Evidence:
                 # Changing all matches at once may cancel out, as where only their ratio counts.
                 for count in sorted({len(columns), 1}, reverse=True):
                     values = prober.base.copy()
-                    values[columns[:count]] = ends[:count]
+                    values[..., columns[:count]] = ends[:count]
                     if end in dead and prober.shows_effect(values, steps):
                         del dead[end]
             if not dead:
@@ -104,8 +105,8 @@ class Evidence:
         bases = [first.base] if self._load_policy else []
         if len(columns) < len(self.names):  # a wind's direction only matters once its strength is not 0
             space = first.context_space
-            bases.append(space.values(space.draw_target(1, stage_rng(0, "check")))[0])
-            bases[-1][columns] = first.base[columns]
+            bases.append(space.values(space.draw_target(TARGET_DRAWS, stage_rng(0, "check"))))
+            bases[-1][:, columns] = first.base[columns]
         for base in bases:
             prober = Prober(first.simulator, first.rows, anew=first.anew, base=base, policy=self._policy, tolerant=True)
             yield prober, SEARCH
@@ -177,15 +178,18 @@ def require_obeyed(
     Unlike `check`, this accepts a simulator that breaks at some values, since an evaluation reports that itself.
     """
     problems = {}
+    groups = parameter_groups(config)
+    for name in {parameter.match_of or name for name, parameter in config.parameters.items() if not parameter.check}:
+        log.warning("parameters.%s has `check: false`, so nothing has shown that the simulator obeys it.", name)
+        del groups[name]
+    if not groups:
+        return
     with (
         limited_threads(config.threads),
         simulator or config.simulator() as simulator,
         closing(Evidence(config, Prober(simulator, rows, tolerant=True), load_policy)) as evidence,
     ):
-        for name, columns in parameter_groups(config).items():
-            if not config.parameters[evidence.names[columns[0]]].check:
-                log.warning("parameters.%s has `check: false`, so nothing has shown that the simulator obeys it.", name)
-                continue
+        for name, columns in groups.items():
             try:
                 evidence.require_effect(columns)
                 evidence.require_more_than_a_read_out(columns[0])

@@ -51,6 +51,7 @@ class Prober:
     ) -> None:
         """Compare values with `base`, by default the nominal ones, under `policy` or else under random actions.
 
+        A `base` of shape (draws, parameters) gives each episode the next draw, and only serves `shows_effect`.
         With `anew`, every trace gets new environments. If `tolerant`, a simulator that breaks only ends its trace.
         """
         self.anew, self.policy, self.tolerant = anew, policy, tolerant
@@ -162,7 +163,7 @@ class Prober:
         return trace
 
     def _play(self, trace: list[Moment], values: np.ndarray, steps: int, reseeded: int, until: Stop) -> None:
-        rows, shape = self.rows, (self.rows * (steps + 1), len(self.base))
+        rows, shape = self.rows, (self.rows * (steps + 1), self.base.shape[-1])
         if self.anew:
             self.simulator.close()
         world, actions = stage_rng(0, "check").spawn(2)
@@ -175,13 +176,14 @@ class Prober:
             actor = RandomActor(ActionMap(collector.spaces.action), hold=0.9)
             state = self.policy.initial_state(rows) if self.policy else None
             # A policy that sees the parameters is always told the base, or its own response would pass for an effect.
-            told = np.tile(self.base, (rows, 1))
+            bases = np.atleast_2d(self.base)
             collector.start()
             nothing = np.zeros(rows, bool)
             observations = flatten(collector.spaces.observation, collector.seen.observations)
             trace.append(Moment(nothing, nothing, nothing, observations))
             while len(trace) <= steps and not until(trace):
                 if self.policy:
+                    told = bases[collector.episode_numbers % len(bases)]
                     chosen, state = self.policy.act(collector.seen, told, collector.view.first, state, None)
                 else:
                     chosen, state = actor.act(collector.view, state, actions)

@@ -91,10 +91,10 @@ class Windy(Slider):
     wind, heading = 0.0, 1.0
 
     def step(self, action):
-        return super().step(action + self.wind * np.cos(self.heading))
+        return super().step(action + max(self.wind - 0.9, 0) * np.cos(self.heading))
 
 
-def test_a_parameter_that_needs_another_to_leave_its_nominal_value_is_accepted():
+def test_a_parameter_that_needs_another_near_its_extreme_is_accepted():
     parameters = {"wind": {"range": [0, 1]}, "heading": {"range": [0, 3]}}
     assert [x.result for x in check(config(**task("Windy", parameters))).findings] == ["works"] * 2
 
