@@ -43,7 +43,8 @@ class Planted(gymnasium.Env):
 
 def config(**kwargs):
     env = {"id": "planted:Planted", "kwargs": kwargs, "max_episode_steps": 1}
-    return {"env": env, "parameters": {name: {"range": [0, 1]} for name in NAMES}}
+    # A corner leaves four of the parameters without any effect.
+    return {"env": env, "parameters": {name: {"range": [0, 1], "check": False} for name in NAMES}}
 
 
 def idle(observations):

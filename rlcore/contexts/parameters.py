@@ -72,8 +72,8 @@ class ParameterConfig(Settings):
     """Of a push, in seconds. Default: 0.2."""
     nominal: float | None = None
     """The unrandomized value. Read from the environment if left out."""
-    check: bool = True
-    """Set to false for a parameter that only matters in states that random play never reaches."""
+    check: bool | Literal["sensor"] = True
+    """`sensor` if it changes only what is observed. False if it acts only in states that no test of it reaches."""
     input_range: tuple[float, float] | None = None
     """The values that a network which sees the parameter gets as -1 and 1. Default: the bounds, or a warm start's."""
 

@@ -9,6 +9,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
 from pydantic import Field, PrivateAttr, field_validator
 
+from rlcore.envs.masks import with_masks_in_info
 from rlcore.errors import InputError, describe
 from rlcore.support.own_modules import require_own
 from rlcore.support.plugins import import_object, install_hint
@@ -50,6 +51,8 @@ class EnvConfig(Settings):
     """Seconds after which one step or reset counts as hung."""
     compiled: bool = True
     """Set to false to use Gymnasium's code even where `auto` has a compiled or batched twin."""
+    mask_method: str | None = "action_masks"
+    """The environment's method that gives the allowed choices, if it has one and `info` has no `action_mask`."""
     success: Literal["last", "any"] | None = None
     """Whether `info["is_success"]` must hold on the last step or on any. Null is `last`, and says if it matters."""
     unchecked_wrappers: Annotated[bool, Fixed] = False
@@ -106,7 +109,7 @@ def make_env(config: EnvConfig, prepare: Callable[[gymnasium.Env], None] = lambd
         raise InputError(f"env: cannot make {config.id} ({describe(error)}). Check env.id and env.kwargs.") from error
     for layer in () if config.unchecked_wrappers else blank_normalisers(env):
         layer.update_running_mean = False  # which leaves every value as it is; see checks/wrappers.py
-    return env
+    return with_masks_in_info(env, config.mask_method)
 
 
 def blank_normalisers(env: gymnasium.Env) -> list[NormalizeObservation | NormalizeReward]:

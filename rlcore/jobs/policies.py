@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from rlcore.checks.check import resolve
+from rlcore.checks.evidence import require_obeyed
+from rlcore.checks.wrappers import require_fixed_wrappers
 from rlcore.config import ConfigSource, Overrides, RunConfig, flatten_keys, load_config, parse_overrides
 from rlcore.errors import InputError
 from rlcore.evaluation import statistics
@@ -19,6 +21,7 @@ from rlcore.evaluation.request import Request, parse_values
 from rlcore.evaluation.robustness import Evaluator
 from rlcore.evaluation.video import prepare_rendering
 from rlcore.foreign.loading import PolicySource, load_actor, policy_name
+from rlcore.foreign.reference import PolicyReference
 from rlcore.jobs.runs import evaluate_run, gating
 from rlcore.reports.evaluation_report import findings, write_comparison_report, write_evaluation_report
 from rlcore.reports.robustness import measures_table
@@ -108,17 +111,20 @@ class Bench:
 def assess_one(bench: Bench, policy: PolicySource, out: Path) -> Assessment:
     config, name = bench.config, policy_name(policy)
     actor = load_actor(policy, config, resolve(config)[1])
+    require_fixed_wrappers(config)
+    require_obeyed(config, lambda: actor)
+    reference = PolicyReference.parse(name)
     evaluator = Evaluator(config, actor, comparable_bound(config, config.new_curriculum()), bench.request.bound)
     subject: dict[str, Any] = {"policy": name} | (
         {"vecnormalize": str(x)} if (x := getattr(actor, "statistics", None)) else {}
     )
-    if (trained := RunFolder(name).code.newest()) and (edited := changed_files(trained.files, bench.code)):
+    if (trained := RunFolder(reference.name).code.newest()) and (edited := changed_files(trained.files, bench.code)):
         # Others may be its learner's, or those of another environment altogether.
         shared = [file for file in edited if file in trained.files and file in bench.code]
         if shared:
             subject["changed_code"] = shared
             log.warning("%s changed since %s was trained. Its results are under the new code.", listed(shared), name)
-    found_by = str(Path(name).resolve()) if Path(name).exists() else name
+    found_by = str(reference.absolute())
     assessment = assess_policy(evaluator, bench.request, out, subject, [*bench.arguments, "--policy", found_by])
     write_evaluation_report(assessment, config, out, f"Evaluation of {name}")
     return assessment._replace(searched=None)

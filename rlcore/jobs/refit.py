@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rlcore.checks.check import random_return, resolve
+from rlcore.checks.evidence import require_obeyed
 from rlcore.config import RunConfig, load_config
 from rlcore.errors import InputError
 from rlcore.evaluation import statistics
@@ -154,7 +155,9 @@ def score(policy: Path, config_file: Path | None) -> Scores:
     """A run's policy on another config's target, or on its own. Every policy gets the same episodes."""
     if config_file:
         config, spaces = resolve(load_config(config_file))
-        evaluator = Evaluator(config, load_actor(policy, config, spaces), None)
+        actor = load_actor(policy, config, spaces)
+        require_obeyed(config, lambda: actor)
+        evaluator = Evaluator(config, actor, None)
     else:
         evaluator = Evaluator.of_run(RunFolder(policy))
     count = max(evaluator.config.evaluation.episodes, LEAST_EPISODES)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from rlcore.checks.evidence import require_obeyed_by_run
 from rlcore.curricula import SampledConfig
 from rlcore.errors import InputError
 from rlcore.evaluation.assessment import assess
@@ -45,6 +46,7 @@ def _evaluate(folder: RunFolder, request: Request, out: str | Path | None, track
         require_replaceable(folder.path / "report.html")
     else:
         require_room(place, "evaluation", "report.html")
+    require_obeyed_by_run(folder, folder.read_config())
     assessment = assess(folder, request, place, changed)
     if changed:
         log.warning(

@@ -174,7 +174,8 @@ class RunFolder:
     def changed_settings(self, config: RunConfig) -> dict[str, Any]:
         """The `differences`, provided that a run under way can take them."""
         changed = self.differences(config)
-        for key in sorted(changed, key=lambda key: not key.endswith(".kind")):
+        waivers = {f"parameters.{name}.check" for name in config.parameters}  # which change no episode
+        for key in sorted(changed.keys() - waivers, key=lambda key: (not key.endswith(".kind"), key)):
             if self.first_config.has_role(key, Fixed) or key == "reward":
                 raise InputError(f"{key} cannot change once a run has begun. Start a new run instead.")
             if self.first_config.has_role(key, Initial):

@@ -85,7 +85,7 @@ class Study:
         if read_manifest(self.out, "study"):
             identify(self.out, self.kind)  # before anything is moved
         for number, (name, variant) in enumerate(self.variants.items(), 1):
-            found = check(in_format(variant, version))
+            found = check(in_format(variant, version), continues_a_study=version < FORMAT)
             checked = found.config
             columns = [[*base.parameters].index(name) for name in checked.parameters]  # a warm start has its own order
             stem = f"variant{number}" if self.kind == "sweep" else re.sub(r"[^\w-]+", "-", name)

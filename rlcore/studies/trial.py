@@ -76,7 +76,7 @@ def run_trial(trial: Trial, tags: Mapping[str, str] | None) -> dict[str, Any]:
     config = build_config(Document(trial.config, "config"), trial.config_folder, {})
     require_same_code(trial.code, config)
     if not folder.exists:
-        manifest = create(config, folder.path).manifest
+        manifest = create(config, folder.path, continues_a_study=True).manifest
         write_json(
             folder.path / "run.json", manifest | {"variant": trial.variant}, is_state=True
         )  # others may lie beside it

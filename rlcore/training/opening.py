@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 
 from rlcore.checks.check import check, resolve
+from rlcore.checks.evidence import require_obeyed_by_run
 from rlcore.checks.reward_validation import write_validation
 from rlcore.checks.wrappers import check_wrappers
 from rlcore.config import ConfigSource, Overrides, RunConfig, load_config, parse_overrides
@@ -23,7 +24,7 @@ from rlcore.training.failures import with_failures
 from rlcore.training.stages import Job
 
 
-def create(source: ConfigSource, out: str | Path) -> RunFolder:
+def create(source: ConfigSource, out: str | Path, *, continues_a_study: bool = False) -> RunFolder:
     """Check a config and make its run folder, without training."""
     folder, config = RunFolder(out), load_config(source)
     folder.refuse_if_taken()
@@ -34,7 +35,7 @@ def create(source: ConfigSource, out: str | Path) -> RunFolder:
     for pattern in unmatched_patterns(config):
         raise InputError(f"own_files: nothing in {config.folder} matches '{pattern}'.")
     with limited_threads(config.threads):
-        checked = check(config)
+        checked = check(config, continues_a_study=continues_a_study)
     if config.failures:
         with_failures(checked.config.context_space().draw_target, checked.config, config.failures.samples)
     sources = {
@@ -73,6 +74,8 @@ def reopen(out: str | Path, overrides: Overrides = (), require_same_code: bool =
         raise InputError(f"max_steps: the run has already taken {position.train_steps}. Set at least that.")
     folder.journal.history(position.iterations)
     folder.learner(config, checkpoint)
+    if changed or any(key.startswith("env.") for key in folder.changed_settings(config)):
+        require_obeyed_by_run(folder, config)
     job = Job(folder, config, config.simulator(), position, checkpoint)
     if "iterations" in changes and config.iterations > job.iteration and job.steps_left < least_steps(config):
         raise InputError(f"max_steps: the run has used up its {config.max_steps:,}. Raise that too, or set it to null.")
