@@ -12,8 +12,9 @@ from prefect.client.schemas.objects import State, StateType
 from prefect.states import Crashed
 
 from rlcore.errors import describe
+from rlcore.redaction import redact
 from rlcore.support.atomic import replace_file
-from rlcore.support.home import has_died, home, redact
+from rlcore.support.home import has_died, home
 
 UNFINISHED = [StateType.PENDING, StateType.RUNNING, StateType.CANCELLING]
 

@@ -34,8 +34,9 @@ def export_onnx(run: str | Path, out: Path) -> float:
     from rlcore.export.onnx_graph import onnx_model
 
     observer, space = folder.observer(config), config.context_space()
-    steps = _trial_inputs(observer, space.extent())
-    model = onnx_model(policy_spec(network, observer))
+    takes_masks = network.obeys_masks and _gives_masks(config)
+    steps = _trial_inputs(observer, space.extent(), takes_masks)
+    model = onnx_model(policy_spec(network, observer), takes_masks)
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in _metadata(folder, config).items()})
 
     runtime.disable_telemetry_events()
@@ -48,7 +49,16 @@ def export_onnx(run: str | Path, out: Path) -> float:
     return difference
 
 
-def _trial_inputs(observer: Observer, extent: tuple[np.ndarray, np.ndarray]) -> list[tuple[Any, dict[str, np.ndarray]]]:
+def _gives_masks(config: RunConfig) -> bool:
+    draw, rng = config.context_space().draw_target, np.random.default_rng(0)
+    with config.simulator() as simulator, simulator.collector(1, draw, rng) as collector:
+        collector.start(1)
+        return collector.view.action_mask is not None
+
+
+def _trial_inputs(
+    observer: Observer, extent: tuple[np.ndarray, np.ndarray], with_masks: bool
+) -> list[tuple[Any, dict[str, np.ndarray]]]:
     """A few steps of random observations, each as the policy takes them and as the graph's inputs."""
     space, rng, rows, steps = observer.spaces.observation, np.random.default_rng(0), TRIAL_ROWS, []
     space.seed(0)
@@ -65,6 +75,9 @@ def _trial_inputs(observer: Observer, extent: tuple[np.ndarray, np.ndarray]) -> 
         feed = {"observations": raw}
         if observer.config.parameters == "both":
             feed["parameters"] = rng.uniform(*extent, (rows, len(extent[0])))
+        if with_masks:  # each forbids one choice of every part that has several
+            choices = ActionMap(observer.spaces.action).choices
+            feed["action_masks"] = np.hstack([1 - np.eye(n)[rng.integers(n, size=rows)] * (n > 1) for n in choices])
         steps.append((batch, {name: array.astype(np.float32) for name, array in feed.items() if array.size}))
     return steps
 
@@ -78,7 +91,8 @@ def _largest_difference(session: Any, policy: Policy, names: list[str], steps: l
         actions, *following = session.run(None, feed | carried)
         carried = dict(zip(kept, following, strict=True))
         known = dict(zip(names, feed["parameters"].T, strict=True)) if "parameters" in feed else None
-        differences.append(np.abs(actions - policy.act(batch, parameters=known)).reshape(len(actions), -1))
+        expected = policy.act(batch, parameters=known, action_mask=feed.get("action_masks"))
+        differences.append(np.abs(actions - expected).reshape(len(actions), -1))
     if layout.continuous and not layout.rounded:
         return float(np.max(differences / np.maximum(layout.scale, 1e-12)))
     return float(np.quantile(differences, 0.98, method="higher"))

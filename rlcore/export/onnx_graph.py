@@ -116,7 +116,7 @@ class _Graph:
         return self.add("Cast", self.add("Round", clipped), to=TensorProto.INT64) if layout.rounded else clipped
 
 
-def onnx_model(spec: PolicySpec) -> onnx.ModelProto:
+def onnx_model(spec: PolicySpec, takes_masks: bool = False) -> onnx.ModelProto:
     graph, inputs = _Graph(), [_tensor("observations", spec.observation.shape)]
     parts = [graph.encode("observations", spec.observation)]
     if spec.history_width:
@@ -129,6 +129,10 @@ def onnx_model(spec: PolicySpec) -> onnx.ModelProto:
     if spec.history_columns is not None:
         joined = graph.history_differences(joined, spec.history_columns, spec.inputs)
     scores = graph.network(graph.scale(joined, spec.normaliser) if spec.normaliser else joined, spec)
+    if takes_masks:
+        inputs.append(_tensor("action_masks", (spec.action_map.outputs,)))
+        allowed = graph.add("Greater", "action_masks", graph.constant(0))
+        scores = graph.add("Where", allowed, scores, graph.constant(-np.inf))
     graph.reshape(graph.actions(scores, spec), spec.action.shape, output="actions")
     whole_numbers = spec.action_map.rounded or not spec.action_map.continuous
     outputs = [_tensor("actions", spec.action.shape, TensorProto.INT64 if whole_numbers else TensorProto.FLOAT)]

@@ -74,7 +74,7 @@ def study_runs(study: Path) -> list[Path]:
         path
         for path in found
         if path.resolve() == study.resolve() / path.relative_to(study)
-        # A study of version 0.1.0 did not mark its runs, but tested each.
+        # A study of format 1 did not mark its runs, but tested each.
         and ("variant" in read_object(path / "run.json") or (path / "held-out.json").exists())
     ]
 

@@ -44,6 +44,8 @@ class PolicyNetwork(NamedTuple):
     """A torch module that the standardised inputs go through first."""
     memory: Recurrent | None = None
     """It comes next. `layers` get what it was given, followed by its output."""
+    obeys_masks: bool = False
+    """Whether it only takes choices that the environment's action mask allows."""
 
 
 def saved_mlp(arrays: Arrays, hidden_layers: int, activation: Literal["tanh", "relu"]) -> tuple[Dense, ...]:

@@ -221,7 +221,8 @@ class ZeroOrder(Learner):
         def scores(inputs: torch.Tensor) -> torch.Tensor:
             return torch.cat([decide(decision, 0.0, None)[1] for decision in self.model(inputs)], dim=1)
 
-        return PolicyNetwork(torch_tools.Through(self.model, scores), self._moments, self.config.normalise_epsilon)
+        layers = torch_tools.Through(self.model, scores)
+        return PolicyNetwork(layers, self._moments, self.config.normalise_epsilon, obeys_masks=True)
 
     def save(self) -> Arrays:
         arrays = torch_tools.save_parts(policy=self.model, optimiser=self._optimiser)

@@ -10,8 +10,8 @@ from typing import Any
 
 import jinja2
 
+from rlcore.redaction import redact
 from rlcore.support.files import picture_name, write_atomically
-from rlcore.support.home import redact
 from rlcore.support.written import is_replaceable, remove_written
 
 

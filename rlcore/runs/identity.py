@@ -101,7 +101,7 @@ def standing_result(folder: RunFolder, config: RunConfig) -> dict[str, float]:
 
 
 def _unrecorded_key(folder: RunFolder, summary: dict[str, Any]) -> str | None:
-    """Version 0.1.0 recorded none. Its result is that of config.yaml, unless that has been edited since."""
+    """The first release recorded none. Its result is that of config.yaml, unless that has been edited since."""
     with suppress(InputError, OSError):
         stored = folder.read_config()
         written, edited = ((folder.path / name).stat().st_mtime for name in ("summary.json", "config.yaml"))

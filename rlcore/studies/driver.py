@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from rlcore.errors import describe
+from rlcore.redaction import redact
 from rlcore.studies.plan import Trial
 from rlcore.studies.trial import finished_result
-from rlcore.support.home import redact
 
 Outcome = dict[str, Any] | str
 """A trial's result, or why it has none."""

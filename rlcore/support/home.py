@@ -13,7 +13,6 @@ import psutil
 from filelock import FileLock
 
 from rlcore.errors import InputError
-from rlcore.redaction import redact as redact
 
 MLFLOW_PORT = 5000
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rlcore.errors import describe
-from rlcore.support.home import redact
+from rlcore.redaction import redact
 from rlcore.support.secrets import shareable
 from rlcore.support.written import Note, written_files
 from rlcore.tracking.store import Store
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 UPLOADS_TAG = "rlcore.uploads"
 """Checksums of the paths of uploaded files that `_OWN` does not cover. The paths might not fit in a tag."""
 _FIRST_PLOTS = r"(learning-curves?|curriculum-path|constraints|robustness|pairs|held-out-return|agreement)\.png"
-"""Those of version 0.1.0, which marked neither its pictures nor its uploads."""
+"""Those of format 1, which marked neither its pictures nor its uploads."""
 _OWN = re.compile(
     r"[^/]+|evaluation/((at|target)/)?(evaluation\.(json|csv)|worst-\d+\.mp4)|reward-validation/(validation\.json|report\.html)"
     f"|(reward-validation/)?plots/{_FIRST_PLOTS}"

@@ -1,7 +1,7 @@
 """Keeping `runs:/RUN_ID/model` on the run's newest policy, while no registered version ever changes.
 
 Each policy is a logged model of its own, which is never written again. Registering `runs:/RUN_ID/model` binds the
-version to that one. Version 0.1.0 kept the policy in the artifact `model/`, which MLflow would register instead.
+version to that one. The first release kept the policy in the artifact `model/`, which MLflow would register instead.
 """
 
 import hashlib

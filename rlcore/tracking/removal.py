@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from rlcore.errors import RunError, describe
+from rlcore.redaction import redact
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.identity import is_claimed_at
-from rlcore.support.home import redact
 from rlcore.tracking.logged_models import delete_models, is_registered
 from rlcore.tracking.store import PATIENCE_SECONDS, Store, is_silent, tracking_uri
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from rlcore.errors import describe
+from rlcore.redaction import redact
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.identity import is_claimed_at, is_unclaimed_copy
-from rlcore.support.home import redact
 from rlcore.tracking.artifacts import upload
 from rlcore.tracking.logged_history import LoggedHistory
 from rlcore.tracking.store import PATIENCE_SECONDS, Store, is_silent, tracking_uri

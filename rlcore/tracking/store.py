@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from rlcore.support.home import has_died, mlflow_ui_url, redact, switch_off_telemetry, this_process
+from rlcore.redaction import redact
+from rlcore.support.home import has_died, mlflow_ui_url, switch_off_telemetry, this_process
 from rlcore.tracking.database import artifact_root, embedded_uri, open_client
 
 if TYPE_CHECKING:

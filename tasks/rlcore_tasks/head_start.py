@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from rlcore.errors import describe
+from rlcore.redaction import redact
 from rlcore.runs.folder import RunFolder
-from rlcore.support.home import home, redact
+from rlcore.support.home import home
 from rlcore.training.stages import Attempt, Job, Stages
 from rlcore_tasks.retry_policy import RETRY_DELAYS, will_retry
 

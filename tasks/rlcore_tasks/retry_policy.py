@@ -3,7 +3,7 @@
 import logging
 
 from rlcore.errors import InputError, NonFiniteError, describe
-from rlcore.support.home import redact
+from rlcore.redaction import redact
 
 RETRY_DELAYS = [1.0, 5.0]
 

@@ -80,3 +80,14 @@ def test_a_learner_that_cannot_be_exported_says_so():
     train(**match("box", "discrete") | {"learner": {"kind": "dqn", "memory": 10}})
     result = cli("export", "run")
     assert (result.exit_code, "dqn learner cannot be exported" in result.output) == (2, True)
+
+
+def test_a_policy_that_was_trained_under_masks_takes_them():
+    vault = {"id": "toys:Vault", "kwargs": {"text": False}}
+    train(**match("box", "multi") | {"env": vault, "learner": "zero-order"})
+    assert cli("export", "run").exit_code == 0
+    session = onnxruntime.InferenceSession("run/policy.onnx")
+    for allowed in range(3):
+        masks = np.float32([[1, 0, *np.eye(3)[allowed]]])
+        (actions,) = session.run(None, {"observations": np.float32([[1, 0]]), "action_masks": masks})
+        assert actions.tolist() == [[0, allowed]]

@@ -8,8 +8,9 @@ from helpers import cli, config, config_file, summary, table
 from servers import assert_mirrored, mlflow_run
 
 import rlcore
+from rlcore.redaction import redact
 from rlcore.runs.folder import RunFolder
-from rlcore.support.home import redact, setting_up
+from rlcore.support.home import setting_up
 from rlcore.tracking.store import Store
 from rlcore.training.opening import create
 

@@ -14,7 +14,7 @@ from types import FrameType
 from uuid import UUID
 
 from rlcore.errors import describe
-from rlcore.support.home import redact
+from rlcore.redaction import redact
 
 PREFECT_AWAY = os.EX_TEMPFAIL
 """The exit code of a run that could not begin, and may be started again."""

@@ -11,7 +11,8 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from rlcore.errors import InputError
-from rlcore.support.home import MLFLOW_PORT, home, redact
+from rlcore.redaction import redact
+from rlcore.support.home import MLFLOW_PORT, home
 from rlcore_flows.servers.local_server import HOST, LocalServer
 
 PREFECT_PORT = 4200
