@@ -35,6 +35,13 @@ class Policy:
         self._rng = np.random.default_rng(seed)
         self._first = np.zeros(0, bool)
 
+    @property
+    def remembers(self) -> bool:
+        """Whether an action depends on the earlier steps of its episode."""
+        state = self._actor.initial_state(1)
+        has_memory = state.size > 0 if isinstance(state, np.ndarray) else state is not None
+        return has_memory or self._observer.config.history > 0
+
     def act(
         self,
         observations: Any,
@@ -103,7 +110,7 @@ def _count_rows(space: Space, batch: Any) -> int:
 def trained_learner(
     folder: RunFolder, *, trusted: bool, changes: Mapping[str, Any] | None = None
 ) -> tuple[RunConfig, Learner]:
-    """The learner that has the run's policy, on the CPU."""
+    """Return the learner that has the run's policy, on the CPU. The simulator stays where it was trained."""
     config = folder.read_config(changes, trusted=trusted)
     config = config.model_copy(update={"learner": config.learner.model_copy(update=config.learner.on_cpu())})
     checkpoint = folder.journal.policy()

@@ -26,7 +26,7 @@ class Marginals:
     """Each parameter is Gaussian or uniform, and a Gaussian copula ties them together."""
 
     def __init__(self, marginals: Sequence[Marginal], correlation_factor: np.ndarray) -> None:
-        self._mean, self._std, self._uniform = map(np.array, zip(*marginals, strict=True))
+        self._mean, self._std, self._uniform = np.reshape(marginals, (-1, 3)).T
         self._chol = self._std[:, None] * correlation_factor
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:

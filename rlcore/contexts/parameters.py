@@ -42,6 +42,8 @@ class ParameterConfig(Settings):
     """The target is uniform on this range, which is also the bounds unless those are given."""
     values: list[Any] | None = Field(None, min_length=2, max_length=1000)
     """In place of a range: the target takes each of these as often. They may be numbers, text or anything else."""
+    value: Any = None
+    """In place of a range: a constant that every episode gets. No curriculum, policy or search treats it as varying."""
     integer: bool = False
     """Only whole numbers, each as likely as the next."""
     target: Spread | None = None
@@ -105,12 +107,15 @@ class ParameterConfig(Settings):
             raise ValueError("a `setter` gets one value, so it has no `each`")
         if self.period and self.duration and self.duration > self.period:
             raise ValueError("a push's `duration` cannot be longer than its `period`")
+        if self.value is not None:
+            self._require_plain_constant()
         if self.values:
             self._require_plain_values()
         ranges = [x for x in (self.range, self.bounds, *(x.range for x in (self.start, self.target) if x)) if x]
         for first, last in (*ranges, *filter(None, [self.input_range])):
             if first >= last:
-                raise ValueError(f"the lower end {first:g} must be below the upper end {last:g}")
+                cure = f". For a constant, write `value: {first:g}`" * (first == last)
+                raise ValueError(f"the lower end {first:g} must be below the upper end {last:g}{cure}")
         low, high = self.limits
         for first, last in ranges:
             if {"linear": False, "log": first <= 0, "sqrt": first < 0}[self.space]:
@@ -140,20 +145,37 @@ class ParameterConfig(Settings):
         if len(set(map(repr, self.labels)) or set(self.values)) < len(self.values):
             raise ValueError("`values` has one of them twice")
 
+    def _require_plain_constant(self) -> None:
+        varying = self.range, self.values, self.target, self.bounds, self.start, self.input_range, self.each
+        if any(varying) or self.space != "linear":
+            raise ValueError(
+                "a `value` is a constant, so it takes no `range`, `values`, `target`, `bounds`, `start`, "
+                "`input_range`, `each` or `space`"
+            )
+        if self.labels and (self.relative or self.integer):
+            raise ValueError("`relative` and `integer` need a `value` that is a number")
+        if self.integer and self.value % 1:
+            raise ValueError(f"with `integer`, the value {self.value:g} must be a whole number")
+
+    @property
+    def _listed(self) -> list[Any]:
+        """A constant is a list of one."""
+        return self.values or ([] if self.value is None else [self.value])
+
     @property
     def labels(self) -> list[Any]:
         """`values`, unless they are all numbers. Inside rlcore, a label's value is its place in this list."""
-        numeric = all(type(value) in (int, float) and math.isfinite(value) for value in self.values or ())
-        return [] if numeric else self.values or []
+        numeric = all(type(value) in (int, float) and math.isfinite(value) for value in self._listed)
+        return [] if numeric else self._listed
 
     @property
     def choices(self) -> np.ndarray:
         """The values that `values` allows, in rising order."""
-        return np.arange(float(len(self.labels))) if self.labels else np.sort(np.array(self.values or [], float))
+        return np.arange(float(len(self.labels))) if self.labels else np.sort(np.array(self._listed, float))
 
     @property
     def has_target(self) -> bool:
-        return bool(self.range or self.target or self.values)
+        return bool(self.range or self.target or self._listed)
 
     def rounded(self) -> Self:
         """With the whole numbers that its values round to."""
@@ -172,7 +194,7 @@ class ParameterConfig(Settings):
         """What the environment is given for `value`."""
         if self.labels:
             return copy.deepcopy(self.labels[round(value)])
-        whole = self.integer or (self.values and all(isinstance(x, int) for x in self.values))
+        whole = self.integer or (self._listed and all(isinstance(x, int) for x in self._listed))
         return round(value) if whole and value % 1 == 0 else value
 
     def value_of(self, given: Any) -> float:
@@ -191,7 +213,7 @@ class ParameterConfig(Settings):
     @property
     def limits(self) -> tuple[float, float]:
         """The bounds or, if none are given, the least that hold every range."""
-        if self.values:
+        if self._listed:
             return float(self.choices[0]), float(self.choices[-1])
         if self.bounds:
             return self.bounds

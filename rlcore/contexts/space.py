@@ -5,9 +5,9 @@ and unclipped. Distributions are over contexts; simulators get *values*, which a
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class ContextSpace:
         """`samples` reads the target's file, which a loaded policy never needs."""
         self.names = list(parameters)
         self.parameters = list(parameters.values())
-        self.low, self.high = np.array([parameter.limits for parameter in self.parameters]).T
+        self.low, self.high = _ends([parameter.limits for parameter in self.parameters])
         self._correlations = correlations or Correlations()
         self._redraw, self._gaussian_ranges, self._samples = redraw, gaussian_ranges, samples
 
@@ -74,7 +74,7 @@ class ContextSpace:
         return np.where(discrete, self.values(self.contexts(base)), base)
 
     def values(self, contexts: np.ndarray, *, clip: bool = True) -> np.ndarray:
-        values = np.stack([p.to_value(contexts[..., i]) for i, p in enumerate(self.parameters)], axis=-1)
+        values = self._by_column(ParameterConfig.to_value, contexts)
         return np.clip(values, self.low, self.high) if clip else values
 
     def band(self, mean: np.ndarray, std: np.ndarray, deviations: float = 2) -> tuple[np.ndarray, np.ndarray]:
@@ -88,10 +88,17 @@ class ContextSpace:
             p.setting(value) if p.labels else f"{value:.6g}" for p, value in zip(self.parameters, values, strict=True)
         )
         parts = [f"{name}={setting}" for name, setting in zip(self.names, settings, strict=True)]
-        return ", ".join(parts if len(parts) <= MANY else [*parts[:SHOWN], f"and {len(parts) - SHOWN} more"])
+        shown = parts if len(parts) <= MANY else [*parts[:SHOWN], f"and {len(parts) - SHOWN} more"]
+        return ", ".join(shown) or "with nothing varied"
 
     def contexts(self, values: np.ndarray) -> np.ndarray:
-        return np.stack([p.to_coordinate(values[..., i]) for i, p in enumerate(self.parameters)], axis=-1)
+        return self._by_column(ParameterConfig.to_coordinate, values)
+
+    def _by_column(self, convert: Callable[[ParameterConfig, np.ndarray], np.ndarray], array: np.ndarray) -> np.ndarray:
+        result = np.empty(array.shape)
+        for column, parameter in enumerate(self.parameters):
+            result[..., column] = convert(parameter, array[..., column])
+        return result
 
     def gaussian(self, which: Literal["start", "target"]) -> tuple[np.ndarray, np.ndarray]:
         """The mean and Cholesky factor of the Gaussian with that distribution's moments."""
@@ -132,10 +139,14 @@ class ContextSpace:
 
     def reach(self) -> tuple[np.ndarray, np.ndarray]:
         """`extent` as contexts."""
-        low, high = np.array([parameter.span(parameter.reach()) for parameter in self.parameters]).T
-        return low, high
+        return _ends([parameter.span(parameter.reach()) for parameter in self.parameters])
 
     def extent(self) -> tuple[np.ndarray, np.ndarray]:
         """Each parameter's `reach`, as the lows and the highs."""
-        low, high = np.array([parameter.reach() for parameter in self.parameters]).T
-        return low, high
+        return _ends([parameter.reach() for parameter in self.parameters])
+
+
+def _ends(pairs: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """Split (low, high) pairs, of which there may be none, into the lows and the highs."""
+    low, high = np.reshape(pairs, (-1, 2)).T
+    return low, high

@@ -75,6 +75,14 @@ class Batch(ABC):
     @abstractmethod
     def step(self, actions: np.ndarray) -> StepResult: ...
 
+    def step_altered(self, actions: np.ndarray, policy_actions: np.ndarray) -> StepResult:
+        """Step with `actions`, which a delay, gain or noise has made of `policy_actions`."""
+        return self.step(actions)
+
+    def hold(self, constants: np.ndarray) -> bool:
+        """Keep the last parameters at these values, so that `reset` only gets the others. False if it cannot."""
+        return False
+
     @abstractmethod
     def halt(self) -> None:
         """Make every row idle."""

@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from contextlib import closing, suppress
 
+import numpy as np
+
 from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.allowed import Allowed
 from rlcore.envs.backends.choice import has_single_env, make_backend
+from rlcore.envs.backends.held import HeldBatch
 from rlcore.envs.batch import Batch
 from rlcore.envs.effects.batch import EffectsBatch
 from rlcore.envs.effects.kinds import EFFECTS, YIELDING
@@ -13,6 +16,18 @@ from rlcore.envs.make import EnvConfig, layers, make_env
 
 
 def make_batch(config: EnvConfig, parameters: Mapping[str, ParameterConfig], size: int) -> Batch:
+    """Its `reset` takes values for `parameters`. The config's constants are applied inside."""
+    constants = {name: constant for name, constant in config.constants.items() if name not in parameters}
+    return holding(_with_effects(config, {**parameters, **constants}, size), constants)
+
+
+def holding(batch: Batch, constants: Mapping[str, ParameterConfig]) -> Batch:
+    """Return `batch`, whose last parameters are `constants`, as a batch that only takes values for the others."""
+    values = np.array([constant.choices[0] for constant in constants.values()])
+    return batch if not constants or batch.hold(values) else HeldBatch(batch, values)
+
+
+def _with_effects(config: EnvConfig, parameters: Mapping[str, ParameterConfig], size: int) -> Batch:
     own = own_parameters(config, parameters)
     batch = make_backend(config, own, size)
     if len(own) == len(parameters):

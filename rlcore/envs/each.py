@@ -19,7 +19,7 @@ def expanded(config: EnvConfig, parameters: Mapping[str, ParameterConfig]) -> di
     if not any(parameter.each for parameter in parameters.values()):
         return dict(parameters)
     own, result, problems = own_parameters(config, parameters), {}, {}
-    taken = {(p.path or name, p.channels) for name, p in parameters.items() if not p.each}
+    taken = {(p.path or name, p.channels) for name, p in {**parameters, **config.constants}.items() if not p.each}
     for name, parameter in parameters.items():
         if not parameter.each:
             result[name] = parameter
@@ -32,7 +32,10 @@ def expanded(config: EnvConfig, parameters: Mapping[str, ParameterConfig]) -> di
             continue
         for label, changes in matches.items():
             member = changes["path"] if name == path != changes["path"] else f"{name}.{label}"
-            if member not in parameters and (changes["path"], changes.get("channels")) not in taken:
+            if (
+                member not in {**parameters, **config.constants}
+                and (changes["path"], changes.get("channels")) not in taken
+            ):
                 changes |= {"each": False, "match_of": name} | ({"path": None} if member == changes["path"] else {})
                 result[member] = parameter.model_copy(update=changes)
     ParameterProblems.raise_any(problems)

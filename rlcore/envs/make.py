@@ -1,8 +1,11 @@
 """The `env:` section, and making one Gymnasium environment from it."""
 
 import copy
+import logging
 import sys
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from functools import cache
 from typing import Annotated, Any, Literal, Self
 
 import gymnasium
@@ -10,12 +13,16 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
 from pydantic import Field, PrivateAttr, field_validator
 
+from rlcore.contexts.parameters import ParameterConfig
 from rlcore.errors import InputError, describe
 from rlcore.support.own_modules import require_own
 from rlcore.support.plugins import import_object, install_hint
 from rlcore.support.settings import Fixed, Operational, Settings
 
 MAX_EPISODE_STEPS = 1_000_000
+
+legacy_mujoco = ContextVar("legacy_mujoco", default=False)
+"""That setting of the environment that is being made. A user's own function may lie between it and a `Robot`."""
 
 
 class WrapperConfig(Settings):
@@ -54,8 +61,32 @@ class EnvConfig(Settings):
     """Whether `info["is_success"]` must hold on the last step or on any. Null is `last`, and says if it matters."""
     unchecked_wrappers: Annotated[bool, Fixed] = False
     """For runs of format 1: wrappers may keep running statistics, and miss spaces that a parameter widens."""
+    legacy_mujoco: Annotated[bool, Fixed] = False
+    """For runs of formats 1 and 2: `joint.*` reaches root joints, and a `Robot` reads and gets what it did then."""
 
     _copies: Mapping[str, str] = PrivateAttr({})
+    _constants: Mapping[str, ParameterConfig] = PrivateAttr({})
+    _default_device: str | None = PrivateAttr(None)
+
+    @property
+    def constants(self) -> Mapping[str, ParameterConfig]:
+        """The config's parameters that have one `value`. Every batch of this environment is given them."""
+        return self._constants
+
+    def with_constants(self, constants: Mapping[str, ParameterConfig]) -> Self:
+        config = self.model_copy()
+        config._constants = dict(constants)
+        return config
+
+    def device_in_use(self) -> str:
+        """Return `device`, or else the learner's. A run that is tested on a machine without that uses the CPU."""
+        return self.device or _if_present(self._default_device or "cpu")
+
+    def with_default_device(self, device: str | None) -> Self:
+        """The learner's device is not stored here, so that the environment follows when that changes."""
+        config = self.model_copy()
+        config._default_device = device
+        return config
 
     def reading(self, copies: Mapping[str, str]) -> Self:
         """With other files in place of those that its arguments name. The settings themselves stay."""
@@ -77,9 +108,24 @@ class EnvConfig(Settings):
         return [{"id": x} if isinstance(x, str) else x for x in wrappers] if isinstance(wrappers, list) else wrappers
 
 
+@cache
+def _if_present(device: str) -> str:
+    if device == "cpu":
+        return device
+    from rlcore.support.torch_steps import find_device
+
+    try:
+        find_device(device)
+    except InputError:
+        logging.getLogger("rlcore").warning("This machine has no device '%s', so the simulator uses the CPU.", device)
+        return "cpu"
+    return device
+
+
 def make_env(config: EnvConfig, prepare: Callable[[gymnasium.Env], None] = lambda env: None) -> gymnasium.Env:
     """`prepare` gets the environment before the config's wrappers do."""
     kwargs, limit = config.arguments(config.kwargs), config.max_episode_steps
+    earlier = legacy_mujoco.set(config.legacy_mujoco)
     try:
         if factory := factory_of(config.id):
             env = _single(getattr(factory, "as_env", factory)(**kwargs), config.id)
@@ -104,6 +150,8 @@ def make_env(config: EnvConfig, prepare: Callable[[gymnasium.Env], None] = lambd
         raise InputError(f"env.id: cannot make {config.id}. {cure}") from error
     except Exception as error:
         raise InputError(f"env: cannot make {config.id} ({describe(error)}). Check env.id and env.kwargs.") from error
+    finally:
+        legacy_mujoco.reset(earlier)
     for layer in () if config.unchecked_wrappers else blank_normalisers(env):
         layer.update_running_mean = False  # which leaves every value as it is; see checks/wrappers.py
     return env

@@ -101,7 +101,7 @@ class Observer:
         with_parameters = inputs + (0 if config.parameters == "hidden" else len(context_space.names))
         policy_inputs = with_parameters if config.parameters == "both" else inputs
         self.spaces = Spaces(observation, action, policy_inputs, with_parameters, config.history)
-        low, high = np.array([parameter.input_range or parameter.reach() for parameter in context_space.parameters]).T
+        low, high = np.reshape([p.input_range or p.reach() for p in context_space.parameters], (-1, 2)).T
         self.parameter_centre, self.parameter_scale = (high + low) / 2, (high - low) / 2
 
     def blank_history(self, rows: int) -> np.ndarray:

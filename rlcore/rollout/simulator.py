@@ -58,7 +58,7 @@ class Simulator:
             return collector.batch.preferred_size is not None
 
     def rows_for(self, episodes: int) -> int:
-        on_a_gpu = backend_name(self.env) in ("torch", "warp") and self.env.device not in (None, "cpu")
+        on_a_gpu = backend_name(self.env) in ("torch", "warp") and self.env.device_in_use() != "cpu"
         return min(episodes, GPU_WIDTH if on_a_gpu else self.width)
 
     @contextmanager

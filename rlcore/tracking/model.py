@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rlcore.errors import InputError
 from rlcore.policy import load_policy
 from rlcore.runs.folder import RunFolder
 from rlcore.support.yaml_file import dump_yaml
@@ -29,7 +30,13 @@ class _Model:
         self._policy = load_policy(path)
 
     def predict(self, observations: Any, params: Any = None) -> np.ndarray:
-        """Greedy actions. Each call stands alone; `get_raw_model()` gives the policy that keeps a history."""
+        """Return a greedy action for each row. A call cannot tell which episode a row belongs to."""
+        if self._policy.remembers:
+            raise InputError(
+                "This policy acts on its history or memory, and `predict` cannot tell where an episode begins. Take "
+                "`policy = model.get_raw_model()`, and call `policy.reset()` for each episode and `policy.act` for "
+                "each step."
+            )
         self._policy.reset()
         return self._policy.act(observations if isinstance(observations, dict | tuple) else np.asarray(observations))
 

@@ -13,7 +13,7 @@ def batch_of(env, ranges, size=1):
 
 
 def start(batch, values, seed=0):
-    values = np.array(values, float).reshape(batch.size, -1)
+    values = np.reshape(np.array(values, float), (batch.size, np.size(values) // batch.size))
     return batch.reset(np.ones(batch.size, bool), values, np.full(batch.size, seed)).observations
 
 

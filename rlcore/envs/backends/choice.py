@@ -55,7 +55,7 @@ def has_single_env(config: EnvConfig) -> bool:
 def make_backend(config: EnvConfig, parameters: Parameters, size: int) -> Batch:
     name = backend_name(config)
     if ":" in name:
-        return _plug_in(config, parameters, size)
+        return _plug_in(config.with_derived(device=config.device_in_use()), parameters, size)
     if name == "vector":
         return VectorBatch(config, parameters, size)
     if name == "torch":
@@ -95,7 +95,7 @@ def _tensor_batch(config: EnvConfig, parameters: Parameters, size: int) -> Batch
 
     if config.wrappers or config.workers:
         raise InputError("env.backend: torch takes no wrappers or workers.")
-    device, factory = find_device(config.device or "cpu", "env.device"), factory_of(config.id)
+    device, factory = find_device(config.device_in_use(), "env.device"), factory_of(config.id)
     if config.id in TWINS:
         original = RandomizedEnv(config, parameters)
         if (dynamics := compiled_twin(config.with_derived(compiled=True), parameters)) is None:

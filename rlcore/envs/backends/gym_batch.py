@@ -8,12 +8,14 @@ from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
 
+import gymnasium
 import numpy as np
+from gymnasium.wrappers import TransformAction
 
 from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.batch import Batch, EnvironmentFault, RawObservation, StepResult
 from rlcore.envs.info import note_row
-from rlcore.envs.make import MAX_EPISODE_STEPS, EnvConfig, time_limit
+from rlcore.envs.make import MAX_EPISODE_STEPS, EnvConfig, layers, time_limit
 from rlcore.envs.physics.randomized import RandomizedEnv
 from rlcore.envs.physics.state import State, state_of
 from rlcore.envs.spaces import choices, stack
@@ -34,6 +36,15 @@ def _number(value: Any, what: str, row: int) -> float:
         raise EnvironmentFault(
             f"The environment's {what} must be one number, but is {reprlib.repr(value)}", row
         ) from None
+
+
+def _past_wrappers(env: gymnasium.Env, action: np.ndarray) -> np.ndarray:
+    """Return the action as it reaches the bare environment through the wrappers that are plain functions of it."""
+    action = action.copy()
+    for layer in reversed(layers(env)):
+        if isinstance(layer, TransformAction):
+            action = layer.action(action)
+    return np.asarray(action)
 
 
 class GymBatch(Batch):
@@ -95,6 +106,13 @@ class GymBatch(Batch):
         if self._elapsed.max() > MAX_EPISODE_STEPS:
             raise InputError(f"An episode has passed {MAX_EPISODE_STEPS:,} steps. Set env.max_episode_steps.")
         return StepResult(self._seen(), rewards, terminated, truncated, success, diverged, metrics)
+
+    def step_altered(self, actions: np.ndarray, policy_actions: np.ndarray) -> StepResult:
+        if hasattr(self.envs[0].env.unwrapped, "after_control"):  # a robot, told without importing MuJoCo
+            for row in self._running.nonzero()[0].tolist():
+                env: Any = self.envs[row].env
+                env.unwrapped.announced = _past_wrappers(env, actions[row]), _past_wrappers(env, policy_actions[row])
+        return self.step(actions)
 
     def halt(self) -> None:
         self._running[:] = False

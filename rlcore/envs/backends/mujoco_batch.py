@@ -8,11 +8,14 @@ import mujoco.batch
 import numpy as np
 
 from rlcore.envs.backends.mujoco_outcome import conclude
+from rlcore.envs.backends.simulations import Simulations
 from rlcore.envs.batch import Batch, EnvironmentFault, RawObservation, StepResult
 from rlcore.envs.make import EnvConfig, time_limit
 from rlcore.envs.physics.mjcf.adapter import Mujoco
 from rlcore.envs.physics.randomized import RandomizedEnv
+from rlcore.envs.robots.fields import ReadOnlyModel, explain_refused_write
 from rlcore.envs.robots.robot import Robot, attach, first_key, info_of, rows_of
+from rlcore.envs.robots.twins import Twin
 from rlcore.errors import InputError, describe
 from rlcore.support.plugins import import_extra
 from rlcore.support.settings import canonical
@@ -33,18 +36,23 @@ class MujocoBatch(Batch):
         self.nominal, self.allowed = twin.described()
         self.robot, self._editor, self._pushes = robot, adapter.editor, adapter.pushes
         threads = min(config.threads or cores(), size)
+        # Gymnasium's tasks are held to their originals, which see only what `mj_step` computes and the actuators get.
+        self._legacy = config.legacy_mujoco or isinstance(robot, Twin)
         if canonical(config.backend) == "warp":
             worlds = import_extra("rlcore.envs.backends.warp_worlds", "warp").WarpWorlds
-            self.sim = worlds(adapter.model, size, threads, config.device or "cpu")
+            self.sim: Simulations = worlds(adapter.model, size, threads, self._legacy, config.device_in_use())
         else:
-            self.sim = mujoco.batch.Batch(adapter.model, size, threads, persistent=True)
+            self.sim = Simulations(adapter.model, size, threads, self._legacy)
         self._own, self._key = self._editor.read(adapter.model), first_key(robot, adapter.model)
-        self._fields = [(self.sim.expand(name), *where) for name, where in self._editor.fields.items()]
+        self._fields = [(self.sim.vary(name), *where) for name, where in self._editor.fields.items()]
         self._fields = [(array.reshape(size, -1, copy=False), at, span) for array, at, span in self._fields]
         self._stage = _VELOCITIES if robot.fresh_kinematics else _NO_STAGE
         self._health, self._applied = (self.sim.status, self.sim.warning, self.sim.qvel), self.sim.xfrc_applied
-        self.sim.reset(None, self._key)
-        attach(robot, adapter.model, self.sim, size)
+        self.sim.reset(None, self._key, _NO_STAGE)
+        self.sim.forward()
+        self._shared = None if self._legacy else ReadOnlyModel(adapter.model)
+        attach(robot, self._shared.model if self._shared else adapter.model, self.sim, size)
+        self._policy_actions = robot.policy_actions = np.zeros((size, *(self.action_space.shape or ())))
         self._values = np.zeros((size, len(twin.knobs)))
         self._seeds, self._elapsed = np.zeros((2, size), np.int64)
         self._running, self._unreported = np.zeros(size, bool), np.full(size, np.nan)
@@ -63,8 +71,13 @@ class MujocoBatch(Batch):
         if self._editor.moves_constants:
             sim.set_const(rows)
         sim.reset(rows, self._key, _NO_STAGE)
+        self._policy_actions[rows] = 0
+        if sim.computed and not self._legacy:  # the task may hold views of them
+            sim.forward(rows)
         for row, seed in zip(rows.tolist(), seeds.tolist(), strict=True):
+            sim.resetting = None if self._legacy else row
             robot.reset(row, np.random.default_rng(seed))
+        sim.resetting = None
         sim.forward(rows)
         if self._pushes:
             self._values[rows], self._seeds[rows] = values, seeds
@@ -72,25 +85,35 @@ class MujocoBatch(Batch):
         self._shown[rows] = rows_of(robot, "observe", robot.observe(), float, 2)[rows]
 
     def step(self, actions: np.ndarray) -> StepResult:
-        rows = self._running.nonzero()[0]
-        return self._blaming(rows, "step", self._step, rows, actions)
+        return self.step_altered(actions, actions)
 
-    def _step(self, rows: np.ndarray, actions: np.ndarray) -> StepResult:
+    def step_altered(self, actions: np.ndarray, policy_actions: np.ndarray) -> StepResult:
+        rows = self._running.nonzero()[0]
+        return self._blaming(rows, "step", self._step, rows, actions, actions if self._legacy else policy_actions)
+
+    def _step(self, rows: np.ndarray, actions: np.ndarray, chosen: np.ndarray) -> StepResult:
         robot, pushes = self.robot, self._pushes
+        self._policy_actions[:] = chosen
+        if self._shared:  # the task may change its arguments in place
+            actions, chosen = actions.copy(), chosen.copy()
         robot.control(actions)
         if pushes:
             own = self._applied[:, pushes.bodies, :3]
-            self._applied[:, pushes.bodies, :3] = own + pushes.forces(self._values, self._seeds, self._elapsed)
+            pushed = own + pushes.forces(self._values, self._seeds, self._elapsed)
+            self._applied[:, pushes.bodies, :3] = pushed
         try:  # noqa: SIM105  (a context manager costs too much here)
             self.sim.step(None if len(rows) == self.size else rows, robot.substeps, self._stage)
         except mujoco.batch.SimulationError:
             pass  # the others have stepped, and `status` tells which did not
         terminated = rows_of(robot, "terminated", robot.terminated(), bool)
-        rewards, flags = rows_of(robot, "reward", robot.reward(actions), float), robot.success()
+        rewards, flags = rows_of(robot, "reward", robot.reward(chosen), float), robot.success()
         observations, success = rows_of(robot, "observe", robot.observe(), float, 2), self._unreported.copy()
         info = info_of(robot)
-        if pushes:
-            self._applied[:, pushes.bodies, :3] = own
+        if pushes:  # what has changed since is the task's own
+            now = self._applied[:, pushes.bodies, :3]
+            self._applied[:, pushes.bodies, :3] = np.where(now == pushed, own, now)
+        if self._shared:
+            self._shared.require_same_options()
         limit = self.max_episode_steps or -1
         truncated, diverged = conclude(
             self._running, self._elapsed, limit, self._health, observations, self._shown, rewards, terminated
@@ -136,5 +159,6 @@ class MujocoBatch(Batch):
         except InputError:
             raise
         except Exception as error:
+            explain_refused_write(error)
             row = int([*getattr(error, "ids", rows), 0][0])
             raise EnvironmentFault(f"The environment raised {describe(error)!r} in {method}", row) from error

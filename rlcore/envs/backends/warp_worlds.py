@@ -4,6 +4,7 @@ The host still resets worlds and derives their constants, which is exact and tou
 A step sends the states over, and fetches them and whichever fields the task reads.
 """
 
+import math
 from typing import Any
 
 import mujoco
@@ -11,62 +12,83 @@ import mujoco.batch
 import mujoco_warp
 import numpy as np
 import warp
+from scipy.spatial.transform import Rotation
 
+from rlcore.envs.backends.simulations import Simulations
 from rlcore.envs.physics.mjcf.quantity import array_of
+from rlcore.envs.robots.fields import ON_DEMAND, STATE, read_only
 from rlcore.errors import InputError, RunError, describe
 
-_SENT = ("ctrl", "qfrc_applied", "xfrc_applied", "mocap_pos", "mocap_quat")
-_STEPPED = ("time", "qpos", "qvel", "act", "qacc_warmstart")
+_ADVANCED = ("time", "qpos", "qvel", "act", "history", "qacc_warmstart", "plastic")
+"""The part of the state that a step changes. The rest keeps the precision that the task wrote."""
+_AS_QUATERNIONS = {"xmat": "xquat", "ximat": "xiquat", "geom_xmat": "geom_xquat", "site_xmat": "site_xquat"}
+_SOLVERS_OWN = ("qLD", "qLDiagInv", "qLU", "qH", "qHDiagInv", "solver_niter", "nisland", "nidof")
+"""Warp has fields of these names, but they describe its own solver."""
 _HARMLESS = mujoco_warp.OverflowType.ITERATIONS | mujoco_warp.OverflowType.LS_ITERATIONS
 _BLOWN_UP = mujoco_warp.OverflowType.BADQACC
 
 
-class WarpWorlds(mujoco.batch.Batch):
-    def __init__(self, model: mujoco.MjModel, size: int, threads: int, device: str) -> None:
-        super().__init__(model, size, threads, persistent=False)
+class WarpWorlds(Simulations):
+    def __init__(self, model: mujoco.MjModel, size: int, threads: int, legacy: bool, device: str) -> None:
         warp.config.log_level = warp.LOG_WARNING
         try:
             self._device = warp.get_device(device)
         except (ValueError, RuntimeError) as error:
             raise InputError(f"env.device: Warp cannot use '{device}' ({error}). Set it to cpu.") from error
+        if model.npluginstate or model.opt.enableflags & int(mujoco.mjtEnableBit.mjENBL_SLEEP):
+            raise InputError("env.backend: warp cannot reset a plug-in's state or sleeping bodies. Use `mujoco`.")
+        super().__init__(model, size, threads, legacy, persistent=False)
         self._outputs: dict[str, np.ndarray] = {}
+        """The arrays behind `computed`, into which either side writes."""
         self._warp_model: Any = None
         self._graphs: dict[tuple[int, int], Any] = {}
         self._has_new_parameters = True
 
-    def bind(self, name: str) -> np.ndarray:
-        """A derived field is an array of ours, into which either side writes."""
-        own = super().bind(name)
-        if own.flags.writeable:
-            return own
-        if name not in self._outputs:
-            self._outputs[name] = own.copy()
-        return self._outputs[name]
+    def _begin_computing(self, name: str) -> None:
+        own = mujoco.batch.Batch.bind(self, name)
+        if name in _SOLVERS_OWN or _AS_QUATERNIONS.get(name, name) not in mujoco_warp.Data.__dataclass_fields__:
+            raise InputError(f"env.backend: warp does not compute '{name}', which the task reads. Use `mujoco`.")
+        self._outputs[name] = own.copy()
+        self.computed[name] = read_only(self._outputs[name])
+        if name in ON_DEMAND:
+            self._demand(True)
+            self._graphs.clear()
+        self._repeat_last_calls()
 
-    def forward(self, ids: Any = None) -> None:
-        super().forward(ids)
+    def forward(self, ids: Any = None, stage: int = int(mujoco.mjtStage.mjSTAGE_ACC)) -> None:
+        super().forward(ids, stage)
         rows = slice(None) if ids is None else ids
         for name, array in self._outputs.items():
-            array[rows] = super().bind(name)[rows]
+            array[rows] = mujoco.batch.Batch.bind(self, name)[rows]
         self._has_new_parameters = True
 
     def step(self, ids: Any = None, nstep: int = 1, stage: int = 0) -> None:
         """All worlds step, since each costs the same; only those in `ids` keep the result."""
         rows = slice(None) if ids is None else ids
+        self._note_call(ids, (nstep, stage))
         with warp.ScopedDevice(self._device):
             self._send()
             self._advance(nstep, stage)
-            for name in (*_STEPPED, *self._outputs):
-                if not hasattr(self._warp_data, name):
-                    raise InputError(f"env.backend: warp does not compute '{name}', which the task reads.")
-                if (array := self.bind(name)).size:
-                    array[rows] = getattr(self._warp_data, name).numpy().reshape(array.shape)[rows]
+            for name, array in ({name: self.bind(name) for name in _ADVANCED} | self._outputs).items():
+                if array.size:
+                    array[rows] = self._fetch(name, array.shape)[rows]
             troubles = self._warp_data.overflow.numpy()[rows]
         blown_up = (troubles & _BLOWN_UP != 0) | ~np.isfinite(self.qvel[rows]).all(1)
         self.qvel[np.arange(self.nsim)[rows][blown_up]] = np.nan  # which ends their episodes
         if (lacking := troubles[~blown_up] & ~int(_HARMLESS)).any():
             what = mujoco_warp.OverflowType(int(np.bitwise_or.reduce(lacking))).name
             raise RunError(f"MuJoCo Warp ran out of room ({what}). Raise nconmax and njmax in the model's <size>.")
+
+    def _fetch(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
+        source = self._kept[name] if name in self._kept else getattr(self._warp_data, _AS_QUATERNIONS.get(name, name))
+        values: np.ndarray = source.numpy()
+        if name in _AS_QUATERNIONS:
+            quaternions = values.reshape(-1, 4)
+            sound = np.linalg.norm(quaternions, axis=1, keepdims=True) > 0  # a world that blew up has NaN
+            values = Rotation.from_quat(np.where(sound, quaternions, 1), scalar_first=True).as_matrix()
+        if values.size != math.prod(shape):
+            raise InputError(f"env.backend: warp keeps '{name}', which the task reads, in another form. Use `mujoco`.")
+        return values.reshape(shape)
 
     def _varied(self) -> dict[str, np.ndarray]:
         return {name: x for name in sorted(mujoco.batch.MODEL_FIELDS) if (x := self.expanded(name)) is not None}
@@ -79,9 +101,10 @@ class WarpWorlds(mujoco.batch.Batch):
                 if (target := self._per_world(name, values)) is not None:
                     target.assign(np.ascontiguousarray(values, np.float32))
             self._has_new_parameters = False
-        for name in (*_SENT, *_STEPPED):
+        for name in STATE:
             if (array := self.bind(name)).size:
-                getattr(self._warp_data, name).assign(np.nan_to_num(array).astype(np.float32))
+                kind = bool if name == "eq_active" else np.float32
+                getattr(self._warp_data, name).assign(np.nan_to_num(array).astype(kind))
         self._warp_data.overflow.zero_()
 
     def _per_world(self, name: str, values: np.ndarray) -> Any:
@@ -108,15 +131,26 @@ class WarpWorlds(mujoco.batch.Batch):
         except NotImplementedError as error:
             raise InputError(f"env.backend: warp cannot run this model ({describe(error)}).") from error
         self._warp_data = mujoco_warp.make_data(self.model, nworld=self.nsim, **room)
+        self._kept = {name: warp.zeros_like(getattr(self._warp_data, name)) for name in ("cacc", "cfrc_int")}
+        """Copies of the fields that Warp's later stages use as scratch space."""
 
     def _advance(self, steps: int, stage: int) -> None:
+        world = self._warp_model, self._warp_data
+
         def launch() -> None:
-            for _ in range(steps):
-                mujoco_warp.step(self._warp_model, self._warp_data)
+            for substep in range(steps):
+                if self.demands and substep == steps - 1:  # where MuJoCo's sensors would compute them
+                    for compute in (mujoco_warp.forward, mujoco_warp.subtree_vel, mujoco_warp.rne_postconstraint):
+                        compute(*world)
+                    for name, kept in self._kept.items():
+                        warp.copy(kept, getattr(self._warp_data, name))
+                mujoco_warp.step(*world)
             if stage:
-                mujoco_warp.step1(self._warp_model, self._warp_data)
-            if "cfrc_ext" in self._outputs:
-                mujoco_warp.rne_postconstraint(self._warp_model, self._warp_data)
+                mujoco_warp.step1(*world)
+            if stage and self.demands:
+                mujoco_warp.subtree_vel(*world)
+            if self.legacy and "cfrc_ext" in self._outputs:  # as Gymnasium's Ant computes it
+                mujoco_warp.rne_postconstraint(*world)
 
         if (steps, stage) not in self._graphs:
             launch()  # compiles, which cannot be captured

@@ -78,7 +78,13 @@ class WorkerBatch(Batch):
         return self._join(self._ask_all("reset", mask, values, seeds))
 
     def step(self, actions: np.ndarray) -> StepResult:
-        seen, *columns, infos = zip(*self._ask_all("step", actions), strict=True)
+        return self._outcome(self._ask_all("step", actions))
+
+    def step_altered(self, actions: np.ndarray, policy_actions: np.ndarray) -> StepResult:
+        return self._outcome(self._ask_all("step_altered", actions, policy_actions))
+
+    def _outcome(self, parts: list[StepResult]) -> StepResult:
+        seen, *columns, infos = zip(*parts, strict=True)
         info = joined([(worker.rows, part) for worker, part in zip(self.workers, infos, strict=True)], self.size)
         return StepResult._make((self._join(seen), *map(np.concatenate, columns), info))
 

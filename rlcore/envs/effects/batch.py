@@ -9,11 +9,7 @@ from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs import noise
 from rlcore.envs.batch import Batch, Observations, RawObservation, StepResult
 from rlcore.envs.effects.delay import DelayLine
-from rlcore.envs.effects.kinds import (
-    ON_OBSERVATIONS,
-    has_floats,
-    width_of,
-)
+from rlcore.envs.effects.kinds import ON_ACTIONS, ON_OBSERVATIONS, has_floats, width_of
 from rlcore.envs.effects.plan import Plan
 from rlcore.envs.spaces import ActionMap, choices, leaves, map_observations
 
@@ -33,6 +29,7 @@ class EffectsBatch(Batch):
         self._levels = {effect: np.zeros((self.size, x.channels.shape[1])) for effect, x in self._sources.items()}
         """Each effect's strength, for every row and channel."""
         self._senses = bool(self._levels.keys() & ON_OBSERVATIONS.keys())
+        self._actuates = bool(self._levels.keys() & ON_ACTIONS.keys())
         self._alters = pads_with_zero or bool(self._levels.keys() & {"actuator_gain", "action_noise"})
 
         continuous = self._actions.continuous
@@ -55,7 +52,8 @@ class EffectsBatch(Batch):
         return self._sense(self.inner.reset(mask, values[:, self._theirs], seeds), mask)
 
     def step(self, actions: np.ndarray) -> StepResult:
-        outcome = self.inner.step(self._actuate(actions))
+        applied = self._actuate(actions)
+        outcome = self.inner.step_altered(applied, actions) if self._actuates else self.inner.step(applied)
         self._elapsed += self._running
         if self._senses:
             outcome = outcome._replace(seen=self._sense(outcome.seen, self._running))

@@ -89,6 +89,8 @@ def effect_knob(effect: str, parameter: ParameterConfig, batch: Batch) -> Knob:
     if effect == "actuator_gain" and not continuous:
         raise InputError("a gain needs continuous actions. Randomize the force itself.")
     channels_of(effect, parameter, batch)
+    if is_delay and parameter.unit in (None, "steps") and (parameter.value or 0) % 1:
+        raise InputError(f"{parameter.value:g} steps would be rounded. Add `unit: fractional_steps` or `seconds`.")
     if is_delay:
         return Knob(0.0, allowed=Allowed(0, MAX_DELAY / steps_per_unit(parameter, batch)))
     if effect == "action_noise" and not continuous:

@@ -25,6 +25,8 @@ class EnvAdapter:
     """The physical parameters, the most telling first."""
     hints: ClassVar[dict[str, str]] = {}
     """Why a path may have no effect."""
+    legacy_mujoco = False
+    """As in `EnvConfig`. It is set before any path is bound."""
 
     def __init__(self, env: gymnasium.Env, paths: list[str]) -> None:
         self.env: Any = env.unwrapped

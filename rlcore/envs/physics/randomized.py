@@ -42,9 +42,12 @@ class RandomizedEnv:
             raise RunError(
                 f"{config.id} hung in its first reset for {config.timeout:g} s. If it needs longer, raise env.timeout."
             ) from None
+        except InputError:
+            raise
         except Exception as error:
             raise RunError(f"{config.id} raised {describe(error)} in its first reset, with nothing changed.") from error
         self.adapter, self._config = adapter_for(self.env)(self.env, paths), config
+        self.adapter.legacy_mujoco = config.legacy_mujoco
         self.knobs = bind_all(parameters, self._bind)
         self.adapter.ready([None if p.setter else p.path or name for name, p in parameters.items()], self._required_dt)
 

@@ -12,6 +12,7 @@ from gymnasium.spaces import Box
 from gymnasium.wrappers import TimeLimit
 
 from rlcore.envs.physics.mjcf import actuators, bodies
+from rlcore.envs.robots.fields import add_demanding_sensors, explaining_refused_writes
 from rlcore.errors import InputError
 
 
@@ -31,8 +32,10 @@ class Robot(ABC):
     """Whether positions and velocities, such as `xpos`, are recomputed after a step, or lag it by one substep."""
 
     model: mujoco.MjModel
-    """With nominal values."""
+    """It has the nominal values, and is read-only."""
     sim: Any
+    policy_actions: np.ndarray
+    """(size, actions): what the policy last chose, before any delay, gain or noise. It is zero after a reset."""
     size: int
     dt: float
     """Seconds for each action."""
@@ -49,7 +52,7 @@ class Robot(ABC):
         """Begin one row's episode from the first pose. Draw only from `rng`."""
 
     def control(self, actions: np.ndarray) -> None:
-        """Called before the physics."""
+        """Called before the physics, with the actions that reach the actuators, after any delay, gain or noise."""
         self.sim.ctrl[:] = actions
 
     def terminated(self) -> np.ndarray:
@@ -58,7 +61,7 @@ class Robot(ABC):
 
     @abstractmethod
     def reward(self, actions: np.ndarray) -> np.ndarray:
-        """(size,). Called once for each step."""
+        """(size,). Called once for each step, with the actions that the policy chose."""
 
     @abstractmethod
     def observe(self) -> np.ndarray:
@@ -114,13 +117,15 @@ def read_spec(path: Path) -> mujoco.MjSpec:
         raise InputError(f"Cannot read {path} as MJCF: {str(error).strip()}") from error
 
 
-def compile_model(robot: Robot) -> mujoco.MjModel:
+def compile_model(robot: Robot, legacy: bool = False) -> mujoco.MjModel:
     owner = next((kind for kind in type(robot).__mro__ if "xml" in vars(kind)), type(robot))
     source = getattr(sys.modules.get(owner.__module__), "__file__", None)  # a notebook has none
     spec = read_spec((Path(source).parent if source else Path()) / robot.xml)
     robot.edit(spec)
     for body in spec.bodies[1:] if hasattr(spec.worldbody, "simple") else ():
         body.simple = False  # or its centre of mass could not move
+    if not legacy:
+        add_demanding_sensors(spec)
     return spec.compile()
 
 
@@ -133,7 +138,8 @@ def attach(robot: Robot, model: mujoco.MjModel, sim: Any, size: int) -> None:
     key = first_key(robot, model)
     robot.model, robot.sim, robot.size, robot.dt = model, sim, size, model.opt.timestep * robot.substeps
     robot.home = (model.qpos0 if key < 0 else model.key_qpos[key]).copy()
-    robot.prepare()
+    with explaining_refused_writes():
+        robot.prepare()
 
 
 def rows_of(robot: Robot, method: str, result: Any, dtype: type, dimensions: int = 1) -> np.ndarray:

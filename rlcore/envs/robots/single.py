@@ -9,63 +9,81 @@ import mujoco
 import numpy as np
 from gymnasium.spaces import Box
 
+from rlcore.envs.make import legacy_mujoco
+from rlcore.envs.robots.fields import ReadOnlyModel, explaining_refused_writes
+from rlcore.envs.robots.one_simulation import OneSimulation
 from rlcore.envs.robots.robot import Robot, attach, compile_model, first_key, info_of, rows_of
+from rlcore.errors import InputError
 
 WIDTH, HEIGHT = 480, 360
-
-
-class _OneRow:
-    """An MjData or one of its named views, with a leading axis on every field."""
-
-    def __init__(self, inner: Any) -> None:
-        vars(self)["_inner"] = inner
-
-    def __getattr__(self, name: str) -> Any:
-        found = getattr(vars(self).get("_inner"), name)
-        if callable(found):
-            return lambda key: _OneRow(found(key))
-        return found if name in ("id", "name") else np.asarray(found)[None]
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        getattr(self, name)[...] = value
 
 
 class RobotEnv(gymnasium.Env):
     metadata: ClassVar = {"render_modes": ["rgb_array"]}  # type: ignore[misc]
 
     def __init__(self, robot: Robot, render_mode: str | None = None) -> None:
-        self.render_mode, self.model = render_mode, compile_model(robot)
+        self._legacy = legacy_mujoco.get()
+        self.render_mode, self.model = render_mode, compile_model(robot, self._legacy)
         self.data, self.robot = mujoco.MjData(self.model), robot
-        attach(robot, copy.copy(self.model), _OneRow(self.data), 1)
+        self._sim, self._key = OneSimulation(self.data, self._legacy), first_key(robot, self.model)
+        self._shared = None if self._legacy else ReadOnlyModel(self.model)
+        self._first_pose()
+        attach(robot, self._shared.model if self._shared else copy.copy(self.model), self._sim, 1)
         self.dt, self.action_space = robot.dt, robot.action_space()
-        self._key = first_key(robot, self.model)
+        self._policy_actions = robot.policy_actions = np.zeros((1, *(self.action_space.shape or ())))
         self._renderer: Any = None
         self.after_control: Callable[[], None] | None = None
         """Where pushes are added, since `control` may assign forces of its own."""
+        self.announced: tuple[np.ndarray, np.ndarray] | None = None
+        """For the next step: the action that an effect has made, and the policy's own."""
         self.observation_space = Box(-np.inf, np.inf, self.reset(seed=0)[0].shape, np.float64)
+
+    def _first_pose(self) -> None:
+        self._sim.call(mujoco.mj_resetDataKeyframe, self._key)
+        if not self._legacy:
+            self._sim.forward()
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
-        mujoco.mj_resetDataKeyframe(self.model, self.data, self._key)
-        self.robot.reset(0, self.np_random)
-        mujoco.mj_forward(self.model, self.data)
-        return self._observation(), {}
+        self._first_pose()
+        self._policy_actions[:], self._sim.resetting, self.announced = 0, True, None
+        with explaining_refused_writes():
+            self.robot.reset(0, self.np_random)
+            self._sim.resetting = False
+            self._sim.forward()
+            return self._observation(), {}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
-        robot, actions = self.robot, np.asarray(action)[None]
-        robot.control(actions)
-        if self.after_control:
-            self.after_control()
-        mujoco.mj_step(self.model, self.data, robot.substeps)
-        if robot.fresh_kinematics:
-            mujoco.mj_step1(self.model, self.data)
-        terminated = rows_of(robot, "terminated", robot.terminated(), bool)[0]
-        reward, success = rows_of(robot, "reward", robot.reward(actions), float)[0], robot.success()
-        info = {name: values[0] for name, values in info_of(robot).items()}
-        info |= {} if success is None else {"is_success": rows_of(robot, "success", success, bool)[0]}
-        return self._observation(), float(reward), bool(terminated), False, info
+        robot, actions = self.robot, np.array(action)[None]
+        self._policy_actions[:] = chosen = self._policy_action(actions[0])[None].copy()
+        with explaining_refused_writes():
+            robot.control(actions)
+            if self.after_control:
+                self.after_control()
+            self._sim.call(mujoco.mj_step, robot.substeps)
+            if robot.fresh_kinematics:
+                self._sim.call(mujoco.mj_step1)
+            terminated = rows_of(robot, "terminated", robot.terminated(), bool)[0]
+            reward, success = rows_of(robot, "reward", robot.reward(chosen), float)[0], robot.success()
+            info = {name: values[0] for name, values in info_of(robot).items()}
+            info |= {} if success is None else {"is_success": rows_of(robot, "success", success, bool)[0]}
+            return self._observation(), float(reward), bool(terminated), False, info
+
+    def _policy_action(self, action: np.ndarray) -> np.ndarray:
+        if self.announced is None or self._legacy:
+            return action
+        expected, chosen = self.announced
+        if not np.array_equal(action, expected):
+            raise InputError(
+                "env.wrappers: one of them changes the actions, so the task cannot be told what the policy chose "
+                "before their delay, gain or noise. Do that in the task's `control`, or with Gymnasium's "
+                "TransformAction, RescaleAction or ClipAction."
+            )
+        return chosen
 
     def _observation(self) -> np.ndarray:
+        if self._shared:
+            self._shared.require_same_options()
         return rows_of(self.robot, "observe", self.robot.observe(), float, 2)[0]
 
     def render(self) -> Any:

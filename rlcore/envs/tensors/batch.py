@@ -41,11 +41,13 @@ class TensorBatch(Batch):
         self._columns = list(range(len(knobs)))
         self._actions = ActionMap(self.action_space)
         self._effects: TensorEffects | None = None
+        self._constants: Tensor | None = None
         size, device = self.size, self.device
         simulator.parameters = {
             name: torch.full((size,), float(x), device=device) for name, x in simulator.nominal.items()
         }
         self.elapsed, simulator.seeds = torch.zeros(2, size, dtype=torch.int64, device=device)
+        simulator.policy_actions = torch.zeros(size, self._actions.size, device=device)
         self.observations = torch.zeros(size, flatdim(self.observation_space), device=device)
         """Flattened, as the sensors read them."""
         self.info: dict[str, Tensor] = {}
@@ -68,8 +70,15 @@ class TensorBatch(Batch):
         self.nominal, self.allowed, self._columns = plan.nominal, plan.allowed, plan.theirs.tolist()
         return self
 
+    def hold(self, constants: np.ndarray) -> bool:
+        self._constants = torch.tensor(constants, device=self.device).expand(self.size, -1)
+        return True
+
     def begin(self, mask: Tensor, values: Tensor, seeds: Tensor, *, after_step: bool) -> None:
         simulator = self.simulator
+        if self._constants is not None:
+            values = torch.cat([values, self._constants], dim=1)
+        simulator.policy_actions.masked_fill_(mask[:, None], 0)
         for column, (name, unit) in zip(self._columns, self._targets, strict=True):
             simulator.parameters[name].copy_(torch.where(mask, values[:, column] * unit, simulator.parameters[name]))
         simulator.seeds.copy_(torch.where(mask, seeds, simulator.seeds))
@@ -82,6 +91,7 @@ class TensorBatch(Batch):
     def advance(self, actions: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Gives rewards, terminated, truncated and success. `actions` are (rows, size) floats."""
         layout, seeds = self._actions, self.simulator.seeds
+        self.simulator.policy_actions.copy_(actions)
         if self._effects:
             actions = self._effects.actuate(actions, seeds, self.elapsed)
         actions = actions if layout.continuous and not layout.rounded else actions.round().long()

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from inspect import signature
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -50,6 +51,8 @@ class TensorSimulator(ABC):
     """(size,) for each name in `nominal`. rlcore writes a row's new values before it resets that row."""
     seeds: Tensor
     """(size,), of each row's episode."""
+    policy_actions: Tensor
+    """(size, actions): what the policy last chose, before any delay, gain or noise. It is zero after a reset."""
 
     def __init__(self, size: int, device: torch.device) -> None:
         self.size, self.device = size, device
@@ -71,7 +74,10 @@ class TensorSimulator(ABC):
 
 
 class SelfResetting(TensorSimulator):
-    """Adapts an environment whose `step` resets the rows that end, and gives Gymnasium's five results as tensors."""
+    """Adapts an environment whose `step` resets the rows that end, and gives its results as tensors.
+
+    They are Gymnasium's five, or rsl_rl's four: observations, rewards, `dones`, and extras that hold `time_outs`.
+    """
 
     independent_rows = False
     group = "policy"
@@ -80,7 +86,7 @@ class SelfResetting(TensorSimulator):
     def __init__(self, size: int, device: torch.device, **kwargs: Any) -> None:
         super().__init__(size, device)
         self.env = self.make(size, device, **kwargs)
-        self._shown = self._fresh = self._own(self.env.reset()[0])
+        self._shown = self._fresh = self._reset_all()
         self._width = len(next(iter(self._parts(self._shown).values())))
         if self._width < size:
             raise InputError(f"env: {type(self).__name__}.make gave {self._width} environments, but {size} are needed.")
@@ -98,11 +104,19 @@ class SelfResetting(TensorSimulator):
         """Reset the rows with these indices, and give the observations of all."""
 
     def reset(self, mask: Tensor, random: Random) -> TensorObservations:
-        self.set_parameters(mask)
         rows = mask.nonzero()[:, 0]
-        if len(rows) == self.size:
-            return self._show(self._own(self.env.reset(seed=int(self.seeds[0]))[0]))
-        return self._show(self._own(self.reset_rows(rows)))
+        if len(rows) < self.size:
+            first = self._own(self.reset_rows(rows))
+        elif any(x.name == "seed" or x.kind is x.VAR_KEYWORD for x in signature(self.env.reset).parameters.values()):
+            first = self._reset_all(seed=int(self.seeds[0]))
+        else:
+            first = self._reset_all()
+        self.set_parameters(mask)  # afterwards, since the simulator's own reset may put its values back
+        return self._show(first)
+
+    def _reset_all(self, **options: int) -> TensorObservations:
+        result = self.env.reset(**options)
+        return self._own(result[0] if isinstance(result, tuple) else result)
 
     def restart(self, ended: Tensor, random: Random) -> TensorObservations:
         self.set_parameters(ended)
@@ -110,8 +124,9 @@ class SelfResetting(TensorSimulator):
 
     def step(self, actions: Tensor, random: Random) -> TensorStep:
         spare = actions[-1:].expand(self._width - self.size, *actions.shape[1:])
-        observations, *outcome, extras = self.env.step(torch.cat([actions, spare]))
-        rewards, terminated, truncated = (column[: self.size] for column in outcome)
+        observations, rewards, *endings, extras = self.env.step(torch.cat([actions, spare]))
+        rewards = rewards[: self.size]
+        terminated, truncated = self._endings(endings, extras)
         ended, final = terminated | truncated, extras.get("final_obs", extras.get("final_observation"))
         # Without the true final observation, the one before it stands in where the critic needs one.
         finals = self._parts(self._shown if final is None else self._own(final))
@@ -126,12 +141,28 @@ class SelfResetting(TensorSimulator):
         info = {
             name: value[: self.size]
             for name, value, _ in entries(extras)
-            if isinstance(value, Tensor) and value.shape == (self._width,)
+            if isinstance(value, Tensor)
+            and value.shape == (self._width,)
+            and (len(endings) == 2 or name != "time_outs")
         }
         return TensorStep(reached.get("", reached), rewards, terminated, truncated, flags, info)
 
+    def _endings(self, endings: list[Tensor], extras: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
+        """Return `terminated` and `truncated`, each of shape (size,)."""
+        if len(endings) == 2:
+            return endings[0][: self.size] != 0, endings[1][: self.size] != 0
+        if len(endings) != 1 or "time_outs" not in extras:
+            raise InputError(
+                f"env: the `step` of {type(self).__name__}'s environment must give (observations, rewards, terminated, "
+                "truncated, extras), or (observations, rewards, dones, extras) with the time limit in "
+                "extras['time_outs']."
+            )
+        done, timed_out = endings[0][: self.size] != 0, extras["time_outs"][: self.size] != 0
+        return done & ~timed_out, done & timed_out
+
     def close(self) -> None:
-        self.env.close()
+        if hasattr(self.env, "close"):
+            self.env.close()
 
     def _own(self, observations: Any) -> TensorObservations:
         """Copied, since the environment may write into the same tensors at its next step."""

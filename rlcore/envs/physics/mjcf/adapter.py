@@ -5,7 +5,7 @@ import logging
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import gymnasium
@@ -53,10 +53,14 @@ class Mujoco(EnvAdapter):
         super().__init__(env, paths)
         self._outer, self._route = env, route_to_data(self.env) or ()
         self._attach()
-        self.catalogue = Catalogue(self.model)
+        self._first_model = self.model
         self._bindings: dict[str, Binding] = {}
         self._values: dict[str, float] = {}
         quieten_mujoco()
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return Catalogue(self._first_model, self.legacy_mujoco)
 
     def _attach(self) -> None:
         self.data: mujoco.MjData = follow(self.env, self._route) if self._route else mujoco.MjData(self.env.model)
@@ -192,8 +196,8 @@ class Mujoco(EnvAdapter):
         own, pushed = applied[bodies, :3], None
 
         def withdraw() -> None:
-            if pushed is not None and np.array_equal(applied[bodies, :3], pushed):  # or else they are the environment's
-                applied[bodies, :3] = own
+            if pushed is not None:  # what has changed since is the environment's own
+                applied[bodies, :3] = np.where(applied[bodies, :3] == pushed, own, applied[bodies, :3])
 
         def push() -> None:
             nonlocal own, pushed

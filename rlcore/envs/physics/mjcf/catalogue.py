@@ -23,8 +23,8 @@ _PROPERTIES = {
     "actuator": list(actuators.ACTUATOR),
     "geom": ["friction"],
 }
-# Their wildcards have always covered a robot's root joints too.
-_FOR_EVERY_JOINT = ("damping", "armature", "stiffness")
+# In runs of formats 1 and 2, their wildcards cover a robot's root joints too.
+_ONCE_FOR_EVERY_JOINT = ("damping", "armature", "stiffness")
 _LACKS = {
     "kp": "is no position servo. Use `strength`",
     "kv": "is no servo or damper. Use `strength`",
@@ -47,8 +47,8 @@ class Binding:
 
 
 class Catalogue:
-    def __init__(self, model: mujoco.MjModel) -> None:
-        self.model = model
+    def __init__(self, model: mujoco.MjModel, legacy: bool = False) -> None:
+        self.model, self._reaching_roots = model, _ONCE_FOR_EVERY_JOINT if legacy else ()
 
     @cached_property
     def contacts(self) -> Contacts:
@@ -132,8 +132,14 @@ class Catalogue:
                 return {pattern: quantity}
             raise InputError(f"the {element} '{pattern}' {_LACKS.get(what, 'has no mass. Use `added_mass`')}.")
         chosen = [name for name in known if fnmatchcase(name, pattern)]
-        if element == "joint" and what not in _FOR_EVERY_JOINT:
-            chosen = [name for name in chosen if not bodies.is_root(self.model, known[name])]
+        if element == "joint" and what not in self._reaching_roots:
+            roots = [name for name in chosen if bodies.is_root(self.model, known[name])]
+            if roots and roots == chosen:
+                raise InputError(
+                    f"'{pattern}' only matches root joints, which a wildcard passes over. "
+                    f"If you mean one, name it, as in joint.{roots[0]}.{what}."
+                )
+            chosen = [name for name in chosen if name not in roots]
         found = {name: quantity for name in chosen if (quantity := self._quantity(element, known[name], what))}
         if not found and (chosen or pattern == "*"):
             raise InputError(f"no {element} that '{pattern}' covers has a `{what}`.")

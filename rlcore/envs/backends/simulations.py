@@ -1,0 +1,91 @@
+"""`mujoco.batch.Batch` as a task's `sim`: every field that the task reads is right from the first read on.
+
+Some fields cost time at every step, so they are only computed once the task has asked for one. The call that should
+have computed them is then repeated from the state in which it began.
+"""
+
+from typing import Any
+
+import mujoco
+import mujoco.batch
+import numpy as np
+
+from rlcore.envs.robots.fields import DEMANDING_SENSORS, ON_DEMAND, STATE, read_only, require_computed
+
+_STATE = frozenset(STATE)
+_ALL_STAGES = int(mujoco.mjtStage.mjSTAGE_ACC)
+
+
+class Simulations(mujoco.batch.Batch):
+    def __init__(self, model: mujoco.MjModel, size: int, threads: int, legacy: bool, persistent: bool = True) -> None:
+        """With `legacy`, the fields are as `mj_step` leaves them, and none is refused."""
+        super().__init__(model, size, threads, persistent)
+        self.legacy = legacy
+        self.resetting: int | None = None
+        """While a row is being reset, reading a computed field first brings it up to date with the state."""
+        self.computed: dict[str, np.ndarray] = {}
+        """The computed fields that the task has read."""
+        self._inputs, self._stepped = self.state.copy(), np.zeros(size, bool)
+        """The state in which each row's last call began, and whether that call was a step."""
+        self._last_step = 1, 0
+        self._sensors = [] if legacy else [model.sensor(name).id for name in DEMANDING_SENSORS]
+        # Sleep is not part of the state, so a step could not be repeated.
+        self._demand(bool(model.opt.enableflags & int(getattr(mujoco.mjtEnableBit, "mjENBL_SLEEP", 0))))
+
+    def _demand(self, wanted: bool) -> None:
+        self.demands = wanted and not self.legacy
+        """Whether the `ON_DEMAND` fields are computed."""
+        if self._sensors:
+            stages = self.model.sensor_needstage[self._sensors] if wanted else int(mujoco.mjtStage.mjSTAGE_POS)
+            self.vary("sensor_needstage")[:, self._sensors] = stages
+
+    def vary(self, name: str) -> np.ndarray:
+        """Return a model's field with a row for each simulation, for the backend to write."""
+        return super().expand(name)
+
+    def expand(self, name: str) -> np.ndarray:
+        """A task's own write would outlast its episode, and leave the model's derived constants behind."""
+        return self.vary(name) if self.legacy else read_only(self.vary(name))
+
+    def bind(self, name: str) -> np.ndarray:
+        if name in _STATE:
+            return super().bind(name)
+        if name not in self.computed:
+            if not self.legacy:
+                require_computed(self.model, name)
+            self._begin_computing(name)
+        if self.resetting is not None:
+            self.forward([self.resetting])
+        return self.computed[name]
+
+    def _begin_computing(self, name: str) -> None:
+        self.computed[name] = super().bind(name)
+        if name in ON_DEMAND and not (self.demands or self.legacy):
+            self._demand(True)
+            self._repeat_last_calls()
+
+    def _repeat_last_calls(self) -> None:
+        now, stepped = self.state.copy(), self._stepped.copy()
+        self.state[:] = self._inputs
+        for call, rows, arguments in ((self.step, stepped, self._last_step), (self.forward, ~stepped, ())):
+            try:
+                if rows.any():
+                    call(rows.nonzero()[0], *arguments)
+            except mujoco.batch.SimulationError:
+                continue  # they failed the first time too, which ended their episodes
+        self.state[:] = now
+
+    def _note_call(self, ids: Any, step: tuple[int, int] | None = None) -> None:
+        """`step` holds the substeps and the stage, if the call is one."""
+        rows = slice(None) if ids is None else ids
+        self._inputs[rows], self._stepped[rows] = self.state[rows], step is not None
+        self._last_step = step or self._last_step
+
+    def step(self, ids: Any = None, nstep: int = 1, stage: int = 0) -> None:
+        if not (self.demands or self.legacy):
+            self._note_call(ids, (nstep, stage))
+        super().step(ids, nstep, stage)
+
+    def forward(self, ids: Any = None, stage: int = _ALL_STAGES) -> None:
+        self._note_call(ids)
+        super().forward(ids, stage)
