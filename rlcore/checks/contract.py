@@ -25,7 +25,7 @@ def check_backend(config: ConfigSource) -> None:
     config = load_config(config)
     make_importable(config.folder)
     config = config.with_each_expanded()
-    own = own_parameters(config.env, config.parameters)
+    own = own_parameters(config.env, {**config.parameters, **config.env.constants})
     low, high = np.reshape([parameter.reach() for parameter in own.values()], (-1, 2)).T
     values = np.linspace(low, high, ROWS + 2)[1:-1]
     for column, parameter in enumerate(own.values()):

@@ -11,6 +11,7 @@ import numpy as np
 
 from rlcore.config import RunConfig
 from rlcore.contexts.parameters import ParameterConfig
+from rlcore.envs.build import own_parameters
 from rlcore.envs.physics.randomized import RandomizedEnv
 from rlcore.envs.spaces import flatten, stack
 from rlcore.envs.watchdog import Hung, watchdog
@@ -22,8 +23,10 @@ STEPS = 30
 def leaves_a_trace(config: RunConfig, own: Mapping[str, ParameterConfig], base: np.ndarray, values: np.ndarray) -> bool:
     """Whether episodes that begin at `values` and go on at `base` end otherwise than those at `base` throughout."""
     base, values = (x[[name in own for name in config.parameters]] for x in (base, values))
+    constants = own_parameters(config.env, config.env.constants)
+    base, values = (np.append(x, [constant.choices[0] for constant in constants.values()]) for x in (base, values))
     try:
-        plain, switched = (RandomizedEnv(config.env, own) for _ in range(2))
+        plain, switched = (RandomizedEnv(config.env, {**own, **constants}) for _ in range(2))
         with closing(plain.env), closing(switched.env), watchdog(config.env.timeout) as start_clock:
             for seed in range(EPISODES):
                 start_clock()

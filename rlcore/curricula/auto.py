@@ -56,7 +56,7 @@ class Auto(Curriculum):
         self._pools = dict.fromkeys(("worst", "eased"), np.zeros((0, self._box.dimensions)))
         low, high = map(self._box.shares, space.target.ends())
         self._target_width = np.maximum(high - low, 1e-6)
-        self._has_room = bool(config.easing_share and self._target_width.min() < 0.9)
+        self._has_room = bool(config.easing_share and self._target_width.min(initial=1) < 0.9)
         self.shares = self._mixture(scouting=config.easing_share * self._has_room, eased=0.0)
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -71,12 +71,14 @@ class Auto(Curriculum):
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         contexts = self.draw(2000, stage_rng(0, "moments"))
-        return contexts.mean(0), np.atleast_2d(np.cov(contexts.T))
+        return contexts.mean(0), np.cov(contexts.T).reshape(self._box.dimensions, self._box.dimensions)
 
     def band(self, mean: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.space.target_band()
 
     def update(self, particles: Particles, outlook: Outlook) -> Update:
+        if not self.space.names:
+            return super().update(particles, outlook)
         self._updates += 1
         rng, before = stage_rng(0, "auto", self._updates), self.shares
         played = np.column_stack([self._box.shares(particles.contexts), particles.returns])
@@ -179,7 +181,7 @@ class Auto(Curriculum):
         }
 
     def load(self, state: dict[str, Any]) -> None:
-        self._pools = {name: np.reshape(state[name], (-1, self._box.dimensions)) for name in self._pools}
+        self._pools = {name: np.reshape(state[name], (len(state[name]), self._box.dimensions)) for name in self._pools}
         self._episodes = np.reshape(state["episodes"], (-1, self._box.dimensions + 1))
         self.shares, self._updates = dict(state["shares"]), state["updates"]
         self._best_level, self._target_levels = state["best_level"], list(state["target_levels"])

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal
 from rlcore.contexts.space import ContextSpace
 from rlcore.curricula.auto_bound import chance_gain, choose_bound
 from rlcore.curricula.base import Curriculum, Ending, Outlook, Particles, Reason, SampledConfig, Update
+from rlcore.errors import InputError
 
 
 class BoundedConfig(SampledConfig):
@@ -26,6 +27,11 @@ class Bounded(Curriculum):
 
     def __init__(self, config: BoundedConfig, space: ContextSpace) -> None:
         super().__init__(config, space)
+        if not space.names:
+            raise InputError(
+                f"curriculum.kind: {config.kind} has nothing to move, since no parameter varies. "
+                "Give one a `range`, or leave out `curriculum`."
+            )
         self._warm_up_returns: list[float] = []
         self._chosen_bound: float | None = None
 

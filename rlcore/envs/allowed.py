@@ -34,6 +34,7 @@ class Allowed(NamedTuple):
         for end in parameter.reach():
             if not self.holds(end):
                 cure = "Narrow its range" if parameter.range or parameter.bounds else "Give it `bounds`"
+                cure = cure if parameter.value is None else "Change its value"
                 raise InputError(f"{end:g} is impossible; it must stay {self}. {cure}.")
 
 

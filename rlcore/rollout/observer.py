@@ -90,7 +90,7 @@ class Observer:
         if not isinstance(observation, Text) and '"Text"' in json.dumps(space_to_json(observation)):
             raise InputError("Text cannot be one part of an observation. Wrap the environment to give text alone.")
         text = isinstance(observation, Text)
-        if text and "parameters" not in config.model_fields_set:
+        if not context_space.names or (text and "parameters" not in config.model_fields_set):
             config = self.config = config.with_derived(parameters="hidden")
         if text and (config.history or config.parameters != "hidden"):
             raise InputError("observation: text observations cannot be joined with a history or parameters.")
