@@ -65,11 +65,12 @@ def try_lowest_versions(python, scratch):
 
     run(rlcore, "train", "point-mass", "--out", "run", **here)
     assert json.loads((work / "run/summary.json").read_text())["target_return"] >= 9
-    run(rlcore, "evaluate", "run", "--points", 3, "--video", 1, **here)
+    run(rlcore, "evaluate", "run", "--points", 3, **here)
     run(rlcore, "export", "run", **here)
     run(rlcore, "init", ROOT / "examples/quadruped/quadruped.xml", "--out", "robot.yaml", **here)
     for config, *more in (["robot.yaml"], ["hopper"], ["lunar-lander"], ["pendulum", "--set", "learner=sb3"]):
-        run(rlcore, "train", config, "--no-prefect", *brief, *more, **here)
+        run(rlcore, "train", config, "--out", Path(config).stem, "--no-prefect", *brief, *more, **here)
+    run(rlcore, "evaluate", "lunar-lander", "--no-prefect", "--points", 0, "--video", 1, **here)
     run(programs / "python", "make_logs.py", **here)
     run(rlcore, "fit", "rig.yaml", *sorted(work.glob("logs/*.csv")), "--out", "fit", "--no-prefect", **here)
     assert "best.yaml" in run(rlcore, "tune", "pendulum", *brief, "--trials", 2, "--seeds", 1, **here)

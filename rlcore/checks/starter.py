@@ -6,16 +6,18 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
+import numpy as np
 from gymnasium.spaces import Text
 
 from rlcore.checks.check import resolve
 from rlcore.checks.probing import GLANCE, Prober
-from rlcore.config import load_config
+from rlcore.checks.read_outs import STEPS, leaves_a_trace
+from rlcore.config import RunConfig, load_config
 from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.allowed import Allowed
 from rlcore.envs.backends.choice import has_single_env
 from rlcore.envs.backends.vector_env import make_vector
-from rlcore.envs.build import make_batch
+from rlcore.envs.build import make_batch, own_parameters
 from rlcore.envs.make import EnvConfig, factory_of
 from rlcore.envs.physics.adapters import adapter_for
 from rlcore.envs.physics.knobs import numeric_paths
@@ -154,9 +156,27 @@ def _constants(member: RandomizedEnv) -> list[str]:
     return [path for path in ordered if path in steady]
 
 
-def _simulator(env: dict[str, Any], candidate: Candidate) -> Simulator:
+def _config(env: dict[str, Any], candidate: Candidate) -> RunConfig:
     config = {"env": env, "parameters": {candidate.path: candidate.settings}, "curriculum": "nominal"}
-    return resolve(load_config(config))[0].simulator()
+    return resolve(load_config(config))[0]
+
+
+def _simulator(env: dict[str, Any], candidate: Candidate) -> Simulator:
+    return _config(env, candidate).simulator()
+
+
+def _is_read_out(env: dict[str, Any], candidate: Candidate, prober: Prober, ends: list[np.ndarray]) -> bool:
+    """Whether it changes what is observed and no motion, as where the environment has cached what it derives."""
+    config = _config(env, candidate)
+    own = own_parameters(config.env, config.parameters)
+    if not (own and has_single_env(config.env)) or prober.reads_text:
+        return False
+    member = RandomizedEnv(config.env, own)
+    with closing(member.env):
+        if any(member.adapter.is_physical(parameter.path or name) for name, parameter in own.items()):
+            return False
+    shows_early = any(prober.differs(end, STEPS // 3) for end in ends)  # or `leaves_a_trace` could not judge it
+    return shows_early and not any(leaves_a_trace(config, own, prober.base, end) for end in ends)
 
 
 def _working(env: dict[str, Any], candidates: list[Candidate], anew: bool) -> list[tuple[Candidate, bool]]:
@@ -167,6 +187,6 @@ def _working(env: dict[str, Any], candidates: list[Candidate], anew: bool) -> li
             prober = Prober(simulator, anew=anew)
             ends = [end for end in simulator.context_space.extent() if (end != prober.base).any()]
             changes = [prober.changed_parts(end, 2 * GLANCE) for end in ends]
-            if all(changes):
+            if all(changes) and not (changes[0] == {"observations"} and _is_read_out(env, candidate, prober, ends)):
                 found.append((candidate, any("observations" in parts for parts in changes)))
     return found

@@ -18,11 +18,7 @@ from rlcore.envs.make import EnvConfig, layers, make_env
 def make_batch(config: EnvConfig, parameters: Mapping[str, ParameterConfig], size: int) -> Batch:
     """Its `reset` takes values for `parameters`. The config's constants are applied inside."""
     constants = {name: constant for name, constant in config.constants.items() if name not in parameters}
-    return holding(_with_effects(config, {**parameters, **constants}, size), constants)
-
-
-def holding(batch: Batch, constants: Mapping[str, ParameterConfig]) -> Batch:
-    """Return `batch`, whose last parameters are `constants`, as a batch that only takes values for the others."""
+    batch = _with_effects(config, {**parameters, **constants}, size)
     values = np.array([constant.choices[0] for constant in constants.values()])
     return batch if not constants or batch.hold(values) else HeldBatch(batch, values)
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import rigs
 from batches import batch_of, play
-from helpers import config, train
+from helpers import cli, config, train
 
 import rlcore
 from rlcore.checks.check import check
@@ -94,3 +95,25 @@ def test_a_run_with_only_constants_is_reported_and_evaluated_at_them():
     at = [rlcore.evaluate(ranged, "run", f"at{x}", track=False, episodes=4, at=f"mass={x}")["rows"] for x in (2, 1)]
     assert [row["kind"] for row in held] == ["target"]
     assert at[0][0]["mean"] == held[0]["mean"] != at[1][0]["mean"]
+
+
+@pytest.mark.parametrize("backend", ["auto", "gymnasium", "torch"])
+def test_a_delay_in_seconds_goes_by_a_constant_step_length(backend):
+    env, halved = {"id": "Pendulum-v1", "backend": backend}, {"dt": {"value": 0.5, "relative": True}}
+    actions = np.linspace(-2, 2, 10)[:, None]
+    in_seconds = play(batch_of(env, halved | {"action_delay": {"value": 0.1, "unit": "seconds"}}), [], actions)
+    in_steps = play(batch_of(env, {"dt": {"value": 0.025}, "action_delay": {"value": 4}}), [], actions)
+    assert in_seconds == pytest.approx(in_steps, abs=1e-6)
+
+
+def test_a_policy_that_would_see_the_parameters_is_exported_without_any():
+    train({"iterations": 1}, parameters=None, curriculum="auto", observation={"parameters": "both"})
+    assert cli("export", "run").exit_code == 0
+    assert rlcore.load_policy("run").act(np.zeros((3, 2))).shape == (3, 1)
+
+
+def test_a_fit_replays_with_the_constants_and_leaves_them_alone():
+    first, *known = rigs.TRUTH
+    parameters = {name: {"value": rigs.TRUTH[name]} for name in known} | {first: rigs.RANGES[first]}
+    fit = rigs.fitted(rigs.config(ranges=parameters), rigs.swing(seconds=3))
+    assert rigs.values(fit) == pytest.approx({first: rigs.TRUTH[first]}, rel=1e-4)

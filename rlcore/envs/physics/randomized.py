@@ -49,12 +49,21 @@ class RandomizedEnv:
         self.adapter, self._config = adapter_for(self.env)(self.env, paths), config
         self.adapter.legacy_mujoco = config.legacy_mujoco
         self.knobs = bind_all(parameters, self._bind)
+        self._constants = [(self.knobs[name], p.choices[0]) for name, p in parameters.items() if p.value is not None]
         self.adapter.ready([None if p.setter else p.path or name for name, p in parameters.items()], self._required_dt)
 
     @cached_property
     def dt(self) -> float | None:
-        """Seconds in one step."""
-        return self._config.dt or self.adapter.step_seconds()
+        """Seconds in one step, which a constant may have changed."""
+        if self._config.dt:
+            return self._config.dt
+        for knob, value in self._constants:
+            knob.before_reset(value)
+        seconds = self.adapter.step_seconds()
+        for knob, _ in self._constants:
+            if knob.nominal is not None:
+                knob.before_reset(knob.nominal)
+        return seconds
 
     def described(self) -> tuple[dict[str, float | None], dict[str, Allowed]]:
         """A batch's `nominal` and `allowed`."""
