@@ -79,7 +79,7 @@ class Batch(ABC):
         """Step with `actions`, which a delay, gain or noise has made of `policy_actions`."""
         return self.step(actions)
 
-    def hold(self, constants: np.ndarray) -> bool:
+    def hold_constants(self, constants: np.ndarray) -> bool:
         """Keep the last parameters at these values, so that `reset` only gets the others. False if it cannot."""
         return False
 

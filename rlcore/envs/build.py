@@ -20,7 +20,7 @@ def make_batch(config: EnvConfig, parameters: Mapping[str, ParameterConfig], siz
     constants = {name: constant for name, constant in config.constants.items() if name not in parameters}
     batch = _with_effects(config, {**parameters, **constants}, size)
     values = np.array([constant.choices[0] for constant in constants.values()])
-    return batch if not constants or batch.hold(values) else HeldBatch(batch, values)
+    return batch if not constants or batch.hold_constants(values) else HeldBatch(batch, values)
 
 
 def _with_effects(config: EnvConfig, parameters: Mapping[str, ParameterConfig], size: int) -> Batch:

@@ -1,5 +1,6 @@
 """Every backend is held to plain MuJoCo, in all of MjData's fields that a task can read or write."""
 
+import copy
 from contextlib import closing
 from pathlib import Path
 
@@ -320,3 +321,43 @@ def test_a_force_that_the_reward_writes_outlasts_a_push(backend):
     )
     play(batch, [5, 5], np.zeros((2, 2)))
     assert noted[-1] == [0, 0, 7]
+
+
+def test_a_copy_of_one_simulation_steps_by_its_own_model():
+    SCRIPT.clear()
+    Path("model.xml").write_text(model_text())
+    env = Scripted.as_env(xml=str(Path("model.xml").resolve()))
+    env.reset(seed=0)
+    twin = copy.deepcopy(env)
+    twin.unwrapped.model.opt.gravity[2] = 50
+    assert twin.step(np.zeros(2))[0][2] > 0.1 > env.step(np.zeros(2))[0][2]
+
+
+PATHS = {
+    "gravity": -3,
+    "friction": 0.05,
+    "body.arm.mass": 1,
+    "body.arm.added_mass": 1,
+    "body.arm.com_shift.y": 0.1,
+    "body.ball.push": 40,
+    "joint.hinge.offset": 0.3,
+    "actuator.hinge.strength": 3,
+    "actuator.hinge.gear": 3,
+    "actuator.hinge.forcerange": 0.1,
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", PATHS)
+def test_each_path_acts_on_warp_as_on_mujoco(path):
+    more = {"period": 0.05, "duration": 0.05} if path.endswith("push") else {}
+    state, actions = {"observe": lambda task: np.hstack([task.sim.qpos, task.sim.qvel])}, np.ones((5, 2))
+    on_warp, expected, nominal = (
+        play(scripted(backend, parameters, **state), [], actions)
+        for backend, parameters in (
+            ("warp", {path: {"value": PATHS[path]} | more}),
+            ("mujoco", {path: {"value": PATHS[path]} | more}),
+            ("mujoco", {}),
+        )
+    )
+    assert np.abs(on_warp - expected).max() < 0.02 * np.abs(nominal - expected).max()

@@ -89,7 +89,7 @@ class CompiledBatch(Batch):
         info = dict(zip(names, self.rows.info.T.copy(), strict=True)) if names else None
         return StepResult(seen, rewards, terminated, truncated, success, info=info)
 
-    def hold(self, constants: np.ndarray) -> bool:
+    def hold_constants(self, constants: np.ndarray) -> bool:
         first = len(self.columns) - len(constants)
         self.rows.constants[:, self.columns[first:]] = constants * self.units[first:]
         self.columns, self.units = self.columns[:first], self.units[:first]

@@ -91,7 +91,9 @@ class WarpWorlds(Simulations):
         return values.reshape(shape)
 
     def _varied(self) -> dict[str, np.ndarray]:
-        return {name: x for name in sorted(mujoco.batch.MODEL_FIELDS) if (x := self.expanded(name)) is not None}
+        # Only the bodies' bounding volumes vary, and Warp only reads those of meshes.
+        names = sorted(mujoco.batch.MODEL_FIELDS - {"bvh_aabb"})
+        return {name: x for name in names if (x := self.expanded(name)) is not None}
 
     def _send(self) -> None:
         if self._warp_model is None:

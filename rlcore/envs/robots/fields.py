@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any
 
 import mujoco
@@ -64,7 +65,10 @@ class ReadOnlyModel:
     """A copy of a model for a task to read. A write to one of its arrays raises at once."""
 
     def __init__(self, model: mujoco.MjModel) -> None:
-        self.model, self._options = copy.copy(model), copy.copy(model.opt)
+        self.model = copy.copy(model)
+        numbers = [name for name in dir(model.opt) if isinstance(getattr(model.opt, name), int | float)]
+        self._read_options = attrgetter(*numbers)
+        self._options = self._read_options(model.opt)
         # MuJoCo gives the same array at every access, so the flag stays. Each named view has arrays of its own.
         _lock([self.model])
         _lock([self.model.opt])
@@ -74,7 +78,7 @@ class ReadOnlyModel:
 
     def require_same_options(self) -> None:
         """Options such as `opt.timestep` are plain numbers, which cannot be locked."""
-        if self.model.opt != self._options:
+        if self._read_options(self.model.opt) != self._options:
             raise InputError(f"env: the task changed `self.model.opt`. {_WRITE_REFUSED}")
 
 

@@ -70,7 +70,7 @@ class TensorBatch(Batch):
         self.nominal, self.allowed, self._columns = plan.nominal, plan.allowed, plan.theirs.tolist()
         return self
 
-    def hold(self, constants: np.ndarray) -> bool:
+    def hold_constants(self, constants: np.ndarray) -> bool:
         self._constants = torch.tensor(constants, device=self.device).expand(self.size, -1)
         return True
 
