@@ -10,7 +10,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.wrappers import TransformAction
+from gymnasium import ActionWrapper
 
 from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.batch import Batch, EnvironmentFault, RawObservation, StepResult
@@ -24,6 +24,7 @@ from rlcore.errors import InputError, describe
 
 BUILDING = -1
 """Announced in place of a row while an environment is being made, which may take far longer than a step."""
+_PLAIN = ActionWrapper.step, ActionWrapper.reset
 
 
 def _number(value: Any, what: str, row: int) -> float:
@@ -42,7 +43,8 @@ def _past_wrappers(env: gymnasium.Env, action: np.ndarray) -> np.ndarray:
     """Return the action as it reaches the bare environment through the wrappers that are plain functions of it."""
     action = action.copy()
     for layer in reversed(layers(env)):
-        if isinstance(layer, TransformAction):
+        # One that keeps a state has a `reset` or a `step` of its own.
+        if isinstance(layer, ActionWrapper) and (type(layer).step, type(layer).reset) == _PLAIN:
             action = layer.action(action)
     return np.asarray(action)
 

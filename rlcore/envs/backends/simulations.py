@@ -86,6 +86,10 @@ class Simulations(mujoco.batch.Batch):
             self._note_call(ids, (nstep, stage))
         super().step(ids, nstep, stage)
 
+    def reset(self, ids: Any = None, keyframe: Any = -1, stage: int = _ALL_STAGES) -> None:
+        super().reset(ids, keyframe, stage)
+        self._note_call(ids)
+
     def forward(self, ids: Any = None, stage: int = _ALL_STAGES) -> None:
         self._note_call(ids)
         super().forward(ids, stage)

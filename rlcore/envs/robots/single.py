@@ -76,8 +76,8 @@ class RobotEnv(gymnasium.Env):
         if not np.array_equal(action, expected):
             raise InputError(
                 "env.wrappers: one of them changes the actions, so the task cannot be told what the policy chose "
-                "before their delay, gain or noise. Do that in the task's `control`, or with Gymnasium's "
-                "TransformAction, RescaleAction or ClipAction."
+                "before their delay, gain or noise. Do that in the task's `control`, or in an ActionWrapper "
+                "that is a plain function of the action."
             )
         return chosen
 
