@@ -113,3 +113,28 @@ class Batch(ABC):
 
     def close(self) -> None:  # noqa: B027  (most batches hold nothing to release)
         pass
+
+
+class BatchWrapper(Batch):
+    """A batch around another, to which it passes whatever it does not change."""
+
+    def __init__(self, inner: Batch) -> None:
+        self.inner, self.size, self.max_episode_steps = inner, inner.size, inner.max_episode_steps
+        self.observation_space, self.action_space = inner.observation_space, inner.action_space
+        self.nominal, self.allowed = inner.nominal, inner.allowed
+        self.independent_rows, self.preferred_size = inner.independent_rows, inner.preferred_size
+
+    def step(self, actions: np.ndarray) -> StepResult:
+        return self.inner.step(actions)
+
+    def halt(self) -> None:
+        self.inner.halt()
+
+    def step_seconds(self) -> float | None:
+        return self.inner.step_seconds()
+
+    def render(self) -> np.ndarray:
+        return self.inner.render()
+
+    def close(self) -> None:
+        self.inner.close()

@@ -7,7 +7,7 @@ from gymnasium.spaces import Discrete, MultiDiscrete
 
 from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs import noise
-from rlcore.envs.batch import Batch, Observations, RawObservation, StepResult
+from rlcore.envs.batch import Batch, BatchWrapper, Observations, RawObservation, StepResult
 from rlcore.envs.effects.delay import DelayLine
 from rlcore.envs.effects.kinds import ON_ACTIONS, ON_OBSERVATIONS, has_floats, width_of
 from rlcore.envs.effects.plan import Plan
@@ -16,13 +16,11 @@ from rlcore.envs.spaces import ActionMap, choices, leaves, map_observations
 _OWN_STREAM = np.uint64(1 << 62)  # keeps our noise apart from a compiled environment's, which has the same seed
 
 
-class EffectsBatch(Batch):
+class EffectsBatch(BatchWrapper):
     """Takes values for all of `parameters`, and passes on to `inner` those that it has a nominal value for."""
 
     def __init__(self, inner: Batch, parameters: Mapping[str, ParameterConfig], pads_with_zero: bool = False) -> None:
-        self.inner, self.size, self.max_episode_steps = inner, inner.size, inner.max_episode_steps
-        self.observation_space, self.action_space = inner.observation_space, inner.action_space
-        self.independent_rows, self.preferred_size = inner.independent_rows, inner.preferred_size
+        super().__init__(inner)
         self._actions = ActionMap(self.action_space)
         plan = Plan(inner, parameters)
         self.nominal, self.allowed, self._theirs, self._sources = plan.nominal, plan.allowed, plan.theirs, plan.sources
@@ -63,15 +61,6 @@ class EffectsBatch(Batch):
     def halt(self) -> None:
         self._running[:] = False
         self.inner.halt()
-
-    def step_seconds(self) -> float | None:
-        return self.inner.step_seconds()
-
-    def render(self) -> np.ndarray:
-        return self.inner.render()
-
-    def close(self) -> None:
-        self.inner.close()
 
     def _actuate(self, actions: np.ndarray) -> np.ndarray:
         layout, levels = self._actions, self._levels
