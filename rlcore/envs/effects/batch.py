@@ -7,32 +7,27 @@ from gymnasium.spaces import Discrete, MultiDiscrete
 
 from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs import noise
-from rlcore.envs.batch import Batch, Observations, RawObservation, StepResult
+from rlcore.envs.batch import Batch, BatchWrapper, Observations, RawObservation, StepResult
 from rlcore.envs.effects.delay import DelayLine
-from rlcore.envs.effects.kinds import (
-    ON_OBSERVATIONS,
-    has_floats,
-    width_of,
-)
+from rlcore.envs.effects.kinds import ON_ACTIONS, ON_OBSERVATIONS, has_floats, width_of
 from rlcore.envs.effects.plan import Plan
 from rlcore.envs.spaces import ActionMap, choices, leaves, map_observations
 
 _OWN_STREAM = np.uint64(1 << 62)  # keeps our noise apart from a compiled environment's, which has the same seed
 
 
-class EffectsBatch(Batch):
+class EffectsBatch(BatchWrapper):
     """Takes values for all of `parameters`, and passes on to `inner` those that it has a nominal value for."""
 
     def __init__(self, inner: Batch, parameters: Mapping[str, ParameterConfig], pads_with_zero: bool = False) -> None:
-        self.inner, self.size, self.max_episode_steps = inner, inner.size, inner.max_episode_steps
-        self.observation_space, self.action_space = inner.observation_space, inner.action_space
-        self.independent_rows, self.preferred_size = inner.independent_rows, inner.preferred_size
+        super().__init__(inner)
         self._actions = ActionMap(self.action_space)
         plan = Plan(inner, parameters)
         self.nominal, self.allowed, self._theirs, self._sources = plan.nominal, plan.allowed, plan.theirs, plan.sources
         self._levels = {effect: np.zeros((self.size, x.channels.shape[1])) for effect, x in self._sources.items()}
         """Each effect's strength, for every row and channel."""
         self._senses = bool(self._levels.keys() & ON_OBSERVATIONS.keys())
+        self._actuates = bool(self._levels.keys() & ON_ACTIONS.keys())
         self._alters = pads_with_zero or bool(self._levels.keys() & {"actuator_gain", "action_noise"})
 
         continuous = self._actions.continuous
@@ -55,7 +50,8 @@ class EffectsBatch(Batch):
         return self._sense(self.inner.reset(mask, values[:, self._theirs], seeds), mask)
 
     def step(self, actions: np.ndarray) -> StepResult:
-        outcome = self.inner.step(self._actuate(actions))
+        applied = self._actuate(actions)
+        outcome = self.inner.step_altered(applied, actions) if self._actuates else self.inner.step(applied)
         self._elapsed += self._running
         if self._senses:
             outcome = outcome._replace(seen=self._sense(outcome.seen, self._running))
@@ -65,15 +61,6 @@ class EffectsBatch(Batch):
     def halt(self) -> None:
         self._running[:] = False
         self.inner.halt()
-
-    def step_seconds(self) -> float | None:
-        return self.inner.step_seconds()
-
-    def render(self) -> np.ndarray:
-        return self.inner.render()
-
-    def close(self) -> None:
-        self.inner.close()
 
     def _actuate(self, actions: np.ndarray) -> np.ndarray:
         layout, levels = self._actions, self._levels

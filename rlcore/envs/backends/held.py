@@ -1,0 +1,14 @@
+"""A batch whose last parameters are constants, so that its callers only give the others."""
+
+import numpy as np
+
+from rlcore.envs.batch import Batch, BatchWrapper, RawObservation
+
+
+class HeldBatch(BatchWrapper):
+    def __init__(self, inner: Batch, constants: np.ndarray) -> None:
+        super().__init__(inner)
+        self._constants = np.tile(constants, (inner.size, 1))
+
+    def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> RawObservation:
+        return self.inner.reset(mask, np.hstack([values, self._constants]), seeds)
