@@ -61,7 +61,7 @@ class EvaluationConfig(Settings):
 
 class RunConfig(Settings):
     env: EnvConfig
-    parameters: Annotated[dict[str, ParameterConfig], Fixed] = Field(min_length=1, max_length=MAX_PARAMETERS)
+    parameters: Annotated[dict[str, ParameterConfig], Fixed] = Field(default_factory=dict, max_length=MAX_PARAMETERS)
     correlations: Annotated[Correlations, Fixed] = Correlations()
     target: Annotated[TargetConfig | None, Fixed] = None
     failures: Annotated[FailuresConfig | None, Fixed] = None
@@ -124,6 +124,7 @@ class RunConfig(Settings):
     @field_validator("parameters", mode="before")
     @classmethod
     def _names_alone(cls, value: Any) -> Any:
+        value = {} if value is None else value
         return {name: {} if x is None else x for name, x in value.items()} if isinstance(value, dict) else value
 
     @property
@@ -154,8 +155,7 @@ class RunConfig(Settings):
 
     def simulator(self) -> Simulator:
         make_importable(self.folder)
-        device = self.env.device or getattr(self.learner, "device", None)
-        return Simulator(self.env.with_derived(device=device), self.context_space(), self.observation, self.metrics)
+        return Simulator(self.env, self.context_space(), self.observation, self.metrics)
 
     def learner_class(self) -> type[learners.Learner]:
         make_importable(self.folder)
@@ -168,14 +168,17 @@ class RunConfig(Settings):
     def data(self) -> dict[str, Any]:
         """As JSON data, with every default written out."""
         data = self.model_dump(mode="json")
-        for name, parameter in self.parameters.items():
+        for name, parameter in {**self.parameters, **self.env.constants}.items():
             repeated = parameter.at_defaults() if parameter.match_of else None  # there may be hundreds
             data["parameters"][name] = parameter.model_dump(mode="json", exclude_none=True, exclude=repeated)
         return data
 
     def given(self) -> dict[str, Any]:
         """As JSON data, with only the keys that somebody set."""
-        return self.model_dump(mode="json", exclude_unset=True)
+        data = self.model_dump(mode="json", exclude_unset=True)
+        for name, constant in self.env.constants.items():
+            data.setdefault("parameters", {})[name] = constant.model_dump(mode="json", exclude_unset=True)
+        return data
 
     def with_nominal(self, nominal: Mapping[str, float | None]) -> Self:
         parameters = {
@@ -348,13 +351,19 @@ def build_config(
     for name, parameter in config.parameters.items():
         if not (parameter.has_target or config.target):
             where = locate(("parameters", name))
-            problems.append(f"{where}: parameters.{name}: give `range: [low, high]`, `values` or a `target`.")
+            problems.append(
+                f"{where}: parameters.{name}: give `range: [low, high]`, `values`, a `value` or a `target`."
+            )
     if problems:
         raise Problems(*problems)
     return _with_dependent_defaults(config)
 
 
 def _with_dependent_defaults(config: RunConfig) -> RunConfig:
+    # A constant belongs to the environment, so nothing that draws, plots or searches parameters meets it.
+    constants = {name: parameter for name, parameter in config.parameters.items() if parameter.value is not None}
+    env = config.env.with_constants(constants).with_default_device(getattr(config.learner, "device", None))
+    config = config.with_derived(env=env, parameters={n: p for n, p in config.parameters.items() if n not in constants})
     if budget := config.max_steps:
         config = config.with_defaults(iterations=MAX_ITERATIONS)
         steps = config.steps_per_iteration

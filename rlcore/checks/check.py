@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rlcore.checks.constants import check_constants
 from rlcore.checks.contract import check_backend
 from rlcore.checks.parameters import Finding, check_parameters
 from rlcore.checks.probing import ROWS
@@ -72,6 +73,8 @@ def check(config: RunConfig, *, continues_a_study: bool = False) -> Checked:
     with config.simulator() as simulator:
         with _gathering(problems):
             findings = check_parameters(config, simulator)
+        with _gathering(problems):
+            findings += check_constants(config)
         if problems:
             raise Problems(*dict.fromkeys(problems))
         validation = validate_reward(config) if config.reward else None
@@ -94,7 +97,7 @@ def _gathering(problems: list[str]) -> Iterator[None]:
 def _resolve_what_binds(config: RunConfig, problems: list[str]) -> tuple[RunConfig, Spaces]:
     """`resolve`, without the parameters that cannot be set, so that the others are still tried."""
     make_importable(config.folder)
-    while config.parameters:
+    while True:
         try:
             config = config.with_each_expanded()
             return resolve(config)
@@ -102,7 +105,10 @@ def _resolve_what_binds(config: RunConfig, problems: list[str]) -> tuple[RunConf
             problems += error.args
             rest = {name: parameter for name, parameter in config.parameters.items() if name not in error.names}
             config = config.with_parameters(rest).with_derived(correlations=Correlations(), target=None)
-    raise Problems(*problems)
+            constants = {name: x for name, x in config.env.constants.items() if name not in error.names}
+            config = config.with_derived(env=config.env.with_constants(constants))
+            if not (rest or constants):
+                raise Problems(*problems) from None
 
 
 def resolve(config: RunConfig) -> tuple[RunConfig, Spaces]:

@@ -16,7 +16,7 @@ from rlcore.checks.read_outs import STEPS, leaves_a_trace
 from rlcore.config import RunConfig
 from rlcore.contexts.screening import MANY
 from rlcore.envs.backends.choice import has_single_env
-from rlcore.envs.build import own_parameters
+from rlcore.envs.build import make_batch, own_parameters
 from rlcore.envs.physics.randomized import RandomizedEnv
 from rlcore.errors import InputError, ParameterProblems, RunError
 from rlcore.foreign.loading import run_actor
@@ -167,6 +167,23 @@ class Evidence:
         return among(suspects)
 
 
+def with_constants_varied(config: RunConfig) -> RunConfig:
+    """Return a config in which each constant is a parameter that lies at its value, or else at the simulator's own."""
+    held, varied = dict(config.env.constants), {}
+    if not held:
+        return config
+    with closing(make_batch(config.env, {}, 1)) as batch:
+        own_values = batch.nominal
+    for name, constant in config.env.constants.items():
+        value, own = constant.choices[0], own_values[name] if constant.nominal is None else constant.nominal
+        if own is None and not constant.labels:  # any other value shows as well whether a setter acts
+            own = (value // 2 if isinstance(constant.value, int) else value / 2) if abs(value) > 1 else value + 1
+        if own is not None and not math.isclose(own, value):
+            both = [round(own) if own % 1 == 0 else own, constant.value]
+            varied[name] = held.pop(name).model_copy(update={"value": None, "values": both, "nominal": value})
+    return config.with_derived(parameters=config.parameters | varied, env=config.env.with_constants(held))
+
+
 def require_obeyed(
     config: RunConfig,
     load_policy: Callable[[], RawActor] | None = None,
@@ -176,8 +193,9 @@ def require_obeyed(
     """Raise InputError, naming each parameter that the simulator of a resolved config cannot be shown to obey.
 
     Unlike `check`, this accepts a simulator that breaks at some values, since an evaluation reports that itself.
+    A `simulator` must be that of `with_constants_varied(config)`.
     """
-    problems = {}
+    config, problems = with_constants_varied(config), {}
     groups = parameter_groups(config)
     for name in {parameter.match_of or name for name, parameter in config.parameters.items() if not parameter.check}:
         log.warning("parameters.%s has `check: false`, so nothing has shown that the simulator obeys it.", name)

@@ -41,7 +41,7 @@ class Assessment(NamedTuple):
 
 
 def assess(folder: RunFolder, request: Request, out: Path, changed_code: Sequence[str] = ()) -> Assessment:
-    request.require_possible(len(folder.manifest["config"]["parameters"]))
+    request.require_possible(sum("value" not in p for p in folder.manifest["config"]["parameters"].values()))
     subject = _subject(folder, folder.journal.latest()[1].iterations)  # read first: training may be going on
     evaluator = Evaluator.of_run(folder, prepare_rendering() if request.videos else {}, request.bound)
     subject |= {"changed_code": changed_code} if changed_code else {}

@@ -63,6 +63,8 @@ class Request:
             raise InputError(f"--bound: {self.bound} is not a finite number.")
         if self.at and (self.search or self.require_success is not None):
             raise InputError("--at tests exact values, so it takes neither --search nor --require-success.")
+        if self.search and not parameters:
+            raise InputError("--search looks for failures over the parameters, but none varies. Give one a `range`.")
         if self.search and not LEAST_SEARCH <= (self.episodes or LEAST_SEARCH) <= MOST_SEARCH:
             raise InputError(f"--episodes: a search takes from {LEAST_SEARCH} to {MOST_SEARCH:,}.")
         if (rate := self.require_success) is not None:

@@ -164,6 +164,8 @@ class Evaluator:
 
     def exact_values(self, chosen: Mapping[str, float | str]) -> np.ndarray:
         """`chosen`, with the other parameters at their nominal values."""
+        for name in chosen.keys() & self.config.env.constants.keys():
+            raise InputError(f"--at: {name} is a constant. To test another, use --policy with a config that has it.")
         require_known("--at", chosen, self.context_space.names)
         values = self.context_space.base()
         for name, given in chosen.items():

@@ -63,7 +63,9 @@ class _Unending(Batch):
 
 class Replayer:
     def __init__(self, env: EnvConfig, parameters: Mapping[str, ParameterConfig], logs: LogsConfig) -> None:
-        env = _for_replay(env, logs)
+        if not parameters:
+            raise InputError("parameters: there is nothing to fit. Give at least one of them a `range`.")
+        env, parameters = _for_replay(env, logs), {**parameters, **env.constants}
         own = own_parameters(env, parameters)
         acting = {
             name: p
@@ -92,16 +94,19 @@ class Replayer:
     ) -> None:
         delays = {name: p for name, p in acting.items() if name not in own and (p.path or name) == "action_delay"}
         blends = self.actions.continuous
-        self.blended = [name for name, p in delays.items() if blends and not (p.unit or p.integer or p.values)]
+        free = {name: p for name, p in delays.items() if p.value is None}
+        self.blended = [name for name, p in free.items() if blends and not (p.unit or p.integer or p.values)]
         """Delays without a unit, which are fitted in fractions of a step."""
         acting |= {name: delays[name].model_copy(update={"unit": "fractional_steps"}) for name in self.blended}
         self._batch: Batch = self._backend
         if len(own) < len(acting):
             self._batch = EffectsBatch(self._backend, acting, env.delay_padding == "zero")
         whole = {
-            name: 1 / steps_per_unit(p, self._batch) for name, p in delays.items() if not blends or p.unit == "steps"
+            name: 1 / steps_per_unit(p, self._batch) for name, p in free.items() if not blends or p.unit == "steps"
         }
-        self.unknowns = Unknowns(acting, self._batch.nominal, whole)
+        self._constants = [p.choices[0] for p in acting.values() if p.value is not None]
+        """The batch's last parameters."""
+        self.unknowns = Unknowns({name: p for name, p in acting.items() if p.value is None}, self._batch.nominal, whole)
         self.longest_delay = math.ceil(sum(p.reach()[1] * steps_per_unit(p, self._batch) for p in delays.values()))
 
     def __enter__(self) -> Self:
@@ -155,7 +160,7 @@ class Replayer:
         batch, backend = self._batch, self._backend
         backend.avoids_resets = bool(lead or backend.inner.preferred_size)
         batch.halt()
-        batch.reset(mask, values, seeds)
+        batch.reset(mask, np.hstack([values, np.tile(self._constants, (len(values), 1))]), seeds)
         states = np.empty((len(mask), actions.shape[1] - lead + 1, starts.shape[1]))
         states[:, 0] = starts
         for step in range(actions.shape[1]):

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
 from rlcore.checks.check import resolve
-from rlcore.checks.evidence import require_obeyed
+from rlcore.checks.evidence import require_obeyed, with_constants_varied
 from rlcore.config import RunConfig, load_config
 from rlcore.curricula import Outlook, Particles, Update
 from rlcore.curricula.auto_bound import RANDOM_EPISODES
@@ -110,11 +110,17 @@ class _OneEnvironment(Simulator):
         observer = Observer(ObservationConfig(), batch.observation_space, batch.action_space, space)
         yield Collector(batch, observer, space, draw, rng, **options)
 
-    def restore(self) -> None:
-        """Leave the environment at its own values, which another wrapper would read as nominal."""
-        space = self.context_space
-        values = np.where(np.isnan(space.nominal), space.base(), space.nominal)
-        self._batch.reset(np.ones(1, bool), values[None], np.zeros(1, int))
+
+def _require_obeyed(config: RunConfig) -> None:
+    """Test the parameters, and leave the environment at its own values, which the next batch reads as nominal."""
+    varied = with_constants_varied(config)
+    batch = make_batch(varied.env, varied.parameters, 1)
+    try:
+        require_obeyed(varied, simulator=_OneEnvironment(varied, batch), rows=1)
+    finally:
+        own = np.array([batch.nominal[name] for name in varied.parameters], float)
+        values = np.where(np.isnan(own), varied.context_space().base(), own)
+        batch.reset(np.ones(1, bool), values[None], np.zeros(1, int))
 
 
 class _Tap(gymnasium.Wrapper):
@@ -158,14 +164,11 @@ class Randomized(gymnasium.Wrapper, RecordConstructorArgs):
             else:
                 given = {"env": section, "parameters": dict(parameters), "curriculum": curriculum or "target"}
                 config = load_config(given)
-            make_room(env, {p.path or name: p for name, p in config.parameters.items() if not p.setter})
+            everything = {**config.parameters, **config.env.constants}
+            make_room(env, {p.path or name: p for name, p in everything.items() if not p.setter})
             config = config if isinstance(parameters, Pacer) else resolve(config)[0]
+            _require_obeyed(config)
             self._batch = make_batch(config.env, config.parameters, 1)
-            simulator = _OneEnvironment(config, self._batch)
-            try:
-                require_obeyed(config, simulator=simulator, rows=1)
-            finally:
-                simulator.restore()
         finally:
             live.forget(str(section["id"]))
         self.curriculum = parameters if isinstance(parameters, Pacer) else Pacer(config, self._batch)

@@ -60,14 +60,11 @@ def write_report(folder: RunFolder) -> Path:
             image=plots.learning_curve(history, curriculum.return_bound(), edits),
         ),
         *_own_metrics(history, edits),
-        Section(
-            "Curriculum path",
-            "Where training went. A Gaussian target is shaded to two deviations."
-            + f" Of the parameters, these {SHOWN} strayed furthest from the target." * (len(config.parameters) > MANY),
-            image=plots.curriculum_path(config, history),
-        ),
-        _reasons(history),
     ]
+    if config.parameters:
+        note = "Where training went. A Gaussian target is shaded to two deviations."
+        note += f" Of the parameters, these {SHOWN} strayed furthest from the target." * (len(config.parameters) > MANY)
+        sections += [Section("Curriculum path", note, image=plots.curriculum_path(config, history)), _reasons(history)]
     if any("curriculum/performance" in record["metrics"] for record in history):
         note = "The curriculum moves only while it meets the performance bound, and only a small step at a time."
         sections.append(Section("Constraints", note, image=plots.constraints(history, curriculum)))
@@ -119,6 +116,8 @@ def _own_metrics(history: Sequence[Record], edits: Sequence[int]) -> Iterator[Se
 def _robustness(
     config: RunConfig, history: Sequence[Record], assessment: Mapping[str, Any] | None, place: Path
 ) -> list[Section]:
+    if assessment is None and not config.parameters:
+        return [Section("Robustness", "No parameter varies, so this run says nothing of other physics.")]
     if assessment is None:
         note = "Not mapped yet: `rlcore evaluate` on this run's folder adds curves and heat maps here."
         return [Section("Robustness", note)]

@@ -65,7 +65,7 @@ def find_own_files(config: RunConfig) -> OwnFiles:
     found, owners = search.found, []
     sections = config.model_dump(mode="json", include={"env", "curriculum", "learner", "reward"})
     entry_point = getattr(gymnasium.registry.get(config.env.id), "entry_point", None)
-    setters = [parameter.setter for parameter in config.parameters.values()]
+    setters = [parameter.setter for parameter in (*config.parameters.values(), *config.env.constants.values())]
     modules = [x[1] for text in texts_in([sections, setters, entry_point]) if (x := REFERENCE.fullmatch(text))]
     modules += [entry_point.__module__] if callable(entry_point) else []
     if live.is_live(config.env.id) or getattr(entry_point, "__module__", None) == SCRIPT:

@@ -92,7 +92,7 @@ def make_record(
 
 
 def _context_metrics(names: list[str], mean: Sequence[float], cov: np.ndarray) -> dict[str, float]:
-    if len(names) > MANY:
+    if not 0 < len(names) <= MANY:
         return {}
     try:
         chol = np.linalg.cholesky(cov)

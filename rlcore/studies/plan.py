@@ -70,8 +70,14 @@ class Study:
     out: Path
 
     def differing_tasks(self) -> list[str]:
-        """Return the `env` settings in which variants differ. Each is tested under its own."""
-        first, *others = (flatten_keys({"env": config.data()["env"]}) for config in self.variants.values())
+        """Return the `env` settings and constants in which variants differ. Each is tested under its own."""
+
+        def task(config: RunConfig) -> dict[str, Any]:
+            data = config.data()
+            constants = {name: data["parameters"][name] for name in config.env.constants}
+            return flatten_keys({"env": data["env"], "parameters": constants})
+
+        first, *others = map(task, self.variants.values())
         keys = {key for other in others for key in first | other if first.get(key) != other.get(key)}
         return sorted(key for key in keys if not self.base.has_role(key, Operational))
 

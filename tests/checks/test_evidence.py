@@ -171,3 +171,25 @@ def test_the_wrapper_refuses_what_the_check_does_and_leaves_the_environment_as_i
         rlcore.Randomized(env := env(), parameters)
     rlcore.Randomized(env, SLIDER["parameters"])
     assert (env.mass, env.paint, getattr(env, "gain", 1)) == (1, 3, 1)
+
+
+@pytest.mark.parametrize("others", [{}, {"drag": {"range": [0.1, 1]}}])
+def test_a_constant_needs_the_same_evidence(others):
+    inert, acting = others | {"paint": {"value": 5}}, others | {"mass": {"value": 2, "relative": True}}
+    with pytest.raises(InputError, match="paint: it has no effect"):
+        evaluate(task("toys:Slider", inert), brake)
+    with pytest.raises(InputError, match="paint: it has no effect"):
+        rlcore.Randomized(Slider(), inert)
+    obeyed("toys:Slider", acting)
+    (env := rlcore.Randomized(Slider(), acting)).reset()
+    assert env.unwrapped.mass == 2
+
+
+def set_nothing(env, value):
+    pass
+
+
+def test_a_constant_whose_own_value_is_unknown_is_tried_against_another():
+    obeyed("toys:Slider", {"half": {"value": 0.7, "setter": "toys:set_half_mass"}})
+    with pytest.raises(InputError, match="half: it has no effect"):
+        obeyed("toys:Slider", {"half": {"value": 0.7, "setter": f"{__name__}:set_nothing"}})

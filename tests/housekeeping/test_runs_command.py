@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from helpers import TESTS, cli, command, config, config_file, contents, train
-from servers import mlflow_run
+from servers import mlflow_run, tracking_in_mlflow_itself
 
 import rlcore
 from rlcore.housekeeping import removal
@@ -146,7 +146,8 @@ def test_a_version_registered_by_any_address_keeps_its_files(address):
     model = client.get_logged_model(client.get_run(run_id).outputs.model_outputs[0].model_id)
     sources = {"location": model.artifact_location, "models": model.model_uri, "runs": f"runs:/{run_id}/model"}
     client.create_registered_model(f"kept by {address}")
-    client.create_model_version(f"kept by {address}", sources[address])
+    with tracking_in_mlflow_itself():
+        client.create_model_version(f"kept by {address}", sources[address])
     assert "what a registered model came from" in remove("run")
     assert (stage(run_id), client.get_logged_model(model.model_id).status) == ("active", "READY")
 

@@ -86,7 +86,8 @@ def check(config: Config, overrides: Overrides = None) -> None:
     for row in rows:
         if (parameter := checked.config.parameters.get(row["name"])) and parameter.labels:
             row |= {column: str(parameter.setting(row[column])) for column in ("nominal", "low", "high")}
-    terminal.show_table(rows, cell_text)
+    if rows:
+        terminal.show_table(rows, cell_text)
     terminal.out.print(f"A random policy returns {checked.random_return:.4g} under the start distribution.")
     if checked.reward_validation:
         terminal.out.print(f"Reward net: {checked.reward_validation.verdict()[0]}")
