@@ -146,7 +146,7 @@ def beside_sysid(xml: Path, first: Path, second: Path) -> list[dict]:
         rows.append(
             {
                 "Tool": title,
-                "Pieces": f"{seconds} s" if seconds < math.inf else "The whole log",
+                "Segments": f"{seconds} s" if seconds < math.inf else "The whole log",
                 "Held-out RMSE, rad": f"{held_out_error(values, second):.3f}",
                 "With the logs swapped": f"{held_out_error(reverse, first):.3f}",
                 "Seconds for both": f"{there + back:.1f}",

@@ -12,8 +12,8 @@ from ppo_speed import train_ours
 from scipy import stats
 
 import rlcore
-from rlcore.checks.check import resolve
 from rlcore.support.threads import limited_threads
+from rlcore.training.checks.check import resolve
 
 
 class Coasting(gymnasium.Env):

@@ -11,10 +11,10 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 import rlcore
-from rlcore.checks.check import resolve
 from rlcore.learners import Budget
 from rlcore.learners.ppo.learner import Ppo
 from rlcore.support.threads import limited_threads
+from rlcore.training.checks.check import resolve
 
 
 def nominal_config(preset: str):

@@ -20,10 +20,10 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 import rlcore
-from rlcore.checks.check import resolve
 from rlcore.learners import Budget
 from rlcore.runs.folder import RunFolder
 from rlcore.support.threads import cores, limited_threads
+from rlcore.training.checks.check import resolve
 
 ROOT = Path(__file__).resolve().parent.parent
 RELEASE = "ec1baf7"

@@ -14,7 +14,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize
 
 import rlcore
-from rlcore.export.c_source import export_c
+from rlcore.jobs.export_c import export_c
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
 from compiled import CORTEX_M4, STRICT, largest_difference

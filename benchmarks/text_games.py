@@ -6,9 +6,9 @@ import numpy as np
 from common import markdown, run
 
 import rlcore
-from rlcore.checks.check import resolve
-from rlcore.policy import trained_learner
-from rlcore.rollout.actors import Actor
+from rlcore.policies.actors import Actor
+from rlcore.runs.loading import trained_learner
+from rlcore.training.checks.check import resolve
 
 EPISODES, SEEDS = 400, 2
 

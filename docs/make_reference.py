@@ -4,15 +4,15 @@ import json
 import typing
 from pathlib import Path
 
-from rlcore.config import MAX_PARAMETERS, EvaluationConfig, RunConfig
+from rlcore.config.logs import LogsConfig
+from rlcore.config.run_config import MAX_PARAMETERS, EvaluationConfig, RunConfig
 from rlcore.contexts.parameters import Correlations, ParameterConfig, Spread
 from rlcore.contexts.samples_file import FailuresConfig, TargetConfig
 from rlcore.curricula.base import KINDS as CURRICULA
 from rlcore.envs.make import EnvConfig, WrapperConfig
 from rlcore.learners.base import KINDS as LEARNERS
-from rlcore.logs.config import LogsConfig
+from rlcore.policies.observer import ObservationConfig
 from rlcore.rewards.config import RewardConfig
-from rlcore.rollout.observer import ObservationConfig
 from rlcore.support import yaml_file
 from rlcore.support.plugins import import_object
 from rlcore.support.search_space import Axis

@@ -7,13 +7,13 @@ from rlcore.errors import InputError, RunError
 from rlcore.support import opened_files
 
 if TYPE_CHECKING:
-    from rlcore.checks.contract import check_backend
-    from rlcore.config import load_config
+    from rlcore.config.run_config import load_config
     from rlcore.jobs.fits import fit
     from rlcore.jobs.policies import evaluate
     from rlcore.jobs.randomized import Randomized
     from rlcore.jobs.scripting import resume, run
-    from rlcore.policy import load_policy
+    from rlcore.runs.loading import load_policy
+    from rlcore.training.checks.contract import check_backend
     from rlcore.training.stages import Stages
 
 __all__ = [
@@ -34,15 +34,15 @@ __all__ = [
 _HOMES = {
     "Randomized": "jobs.randomized",
     "Stages": "training.stages",
-    "check_backend": "checks.contract",
+    "check_backend": "training.checks.contract",
     "evaluate": "jobs.policies",
     "fit": "jobs.fits",
-    "load_config": "config",
-    "load_policy": "policy",
+    "load_config": "config.run_config",
+    "load_policy": "runs.loading",
     "resume": "jobs.scripting",
     "run": "jobs.scripting",
 }
-_SUBPACKAGES = {"curricula", "envs", "learners", "rewards", "stages"}
+_SUBPACKAGES = {"curricula", "envs", "learners", "rewards"}
 
 opened_files.watch()  # from the start, since the user's modules may be imported next
 

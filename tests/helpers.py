@@ -16,9 +16,9 @@ from hypothesis import HealthCheck, Phase, settings
 from typer.testing import CliRunner
 
 import rlcore
-from rlcore.checks.check import resolve
 from rlcore.runs.folder import RunFolder
 from rlcore.support.yaml_file import dump_yaml
+from rlcore.training.checks.check import resolve
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent

@@ -3,11 +3,11 @@
 from concurrent.futures import Future
 from unittest import mock
 
-from rlcore.studies.driver import Listed, drive
-from rlcore.studies.results import conclude
-from rlcore.studies.trial import run_trial
-from rlcore.studies.tuning import Search
-from rlcore.studies.tuning_results import describe_search
+from rlcore.jobs.studies.driver import Listed, drive
+from rlcore.jobs.studies.results import conclude
+from rlcore.jobs.studies.trial import run_trial
+from rlcore.jobs.studies.tuning import Search
+from rlcore.jobs.studies.tuning_results import describe_search
 
 
 class Here:

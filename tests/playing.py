@@ -3,9 +3,9 @@
 import numpy as np
 
 import rlcore
-from rlcore.checks.check import resolve
 from rlcore.envs.batch import RawObservation
-from rlcore.foreign.loading import load_actor
+from rlcore.runs.policy_sources import load_actor
+from rlcore.training.checks.check import resolve
 
 PENDULUM = {"env": "Pendulum-v1", "parameters": {"m": {"range": [0.5, 1.5]}}}
 CARTPOLE = {"env": "CartPole-v1", "parameters": {"length": {"range": [0.3, 0.7]}}}

@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
-from rlcore import InputError, load_config, presets
-from rlcore.config import flatten_keys
+from rlcore import InputError, load_config
+from rlcore.config import presets
+from rlcore.config.run_config import flatten_keys
 from rlcore.support.yaml_file import dump_yaml, parse_yaml
 
 CLEAN = """\

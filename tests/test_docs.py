@@ -14,7 +14,7 @@ import typer
 from helpers import ROOT, cli, command, table, train
 
 import rlcore
-from rlcore.checks.check import check
+from rlcore.training.checks.check import check
 from rlcore_flows.cli import app
 
 PAGES = [ROOT / "README.md", ROOT / "mlflow/README.md", *sorted(ROOT.glob("docs/**/*.md"))]

@@ -14,10 +14,10 @@ from servers import mlflow_run, prefect_rows
 import rlcore
 from rlcore import redaction
 from rlcore.redaction import redact
+from rlcore.runs.code_snapshot import snapshot_code
 from rlcore.runs.copies import copy_simulator
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.labels import Labels
-from rlcore.runs.survey import survey
 from rlcore.support.own_modules import forget_modules
 from rlcore.support.yaml_file import dump_yaml
 
@@ -140,7 +140,7 @@ def test_a_secret_that_is_written_out_is_refused_and_not_repeated(changes, monke
 
 
 def test_a_secret_in_a_file_a_grid_or_inits_arguments_is_refused():
-    from rlcore.studies.plan import plan_sweep
+    from rlcore.jobs.studies.plan import plan_sweep
 
     Path("plant.yaml").write_text(f"env:\n  id: own_plant:Plant\n  kwargs:\n    api_key: {KEY}\n{dump_yaml(PROBE)}")
     with pytest.raises(rlcore.InputError, match=r"line 4: env\.kwargs\.api_key: .*\$\{env:API_KEY\}"):
@@ -214,7 +214,7 @@ def test_a_stored_run_with_a_secret_resumes_and_sends_it_nowhere(home, caplog):
 def test_a_file_that_is_asked_for_is_copied_unless_it_holds_a_secret(name, text, is_copied):
     Path(name).write_text(text)
     Path("copies").mkdir()
-    assert copy_simulator(survey(config(own_files=name)), [name], Path("copies")) == [name] * (not is_copied)
+    assert copy_simulator(snapshot_code(config(own_files=name)), [name], Path("copies")) == [name] * (not is_copied)
     assert Path("copies", name).exists() == is_copied
 
 

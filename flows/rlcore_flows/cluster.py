@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import httpx
 from prefect.settings import get_current_settings
 
-from rlcore.config import RunConfig
+from rlcore.config.run_config import RunConfig
 from rlcore.errors import InputError, describe
 from rlcore.redaction import is_named_secret, redact
 from rlcore.support.plugins import import_extra

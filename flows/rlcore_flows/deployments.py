@@ -18,7 +18,7 @@ from prefect.deployments.runner import EntrypointType, RunnerDeployment
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelling
 
-from rlcore.config import parse_overrides
+from rlcore.config.run_config import parse_overrides
 from rlcore.errors import InputError, suggest
 from rlcore.support.secrets import texts_in
 from rlcore_flows.abandoned import close_abandoned_runs

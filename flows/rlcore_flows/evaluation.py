@@ -7,7 +7,7 @@ from prefect.utilities.annotations import quote
 
 import rlcore
 from rlcore.evaluation.request import Request
-from rlcore.jobs.policies import Bench, evaluate_policies
+from rlcore.jobs.policies import EvaluationSetup, evaluate_policies
 from rlcore.jobs.promotion import require_promotable
 from rlcore.jobs.runs import gating
 from rlcore.runs.folder import RunFolder
@@ -46,7 +46,7 @@ def evaluate(
             results = evaluated_run(run, request, out, promote)
         else:
             results = evaluate_policies(
-                Bench.of(run, overrides or (), request),
+                EvaluationSetup.of(run, overrides or (), request),
                 policies,
                 Path(out or default_folder("runs")),
                 lambda bench, policy, place: runs.evaluate_policy(quote(bench), policy, place),

@@ -8,7 +8,7 @@ from prefect import get_run_logger
 from prefect.utilities.annotations import quote
 
 import rlcore
-from rlcore.config import RunConfig
+from rlcore.config.run_config import RunConfig
 from rlcore.jobs import refit as refitting
 from rlcore.jobs.fits import prepare
 from rlcore.runs.folder import RunFolder

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from rlcore.jobs.studies.driver import Listed, drive
+from rlcore.jobs.studies.plan import Study, plan_comparison, plan_sweep
+from rlcore.jobs.studies.results import conclude
 from rlcore.runs.labels import Labels
 from rlcore.runs.output import open_output
-from rlcore.studies.driver import Listed, drive
-from rlcore.studies.plan import Study, plan_comparison, plan_sweep
-from rlcore.studies.results import conclude
 from rlcore.support.folder_lock import locked
 from rlcore_flows.bookkeeping import PartlyFailed, default_folder, rlcore_flow
 from rlcore_flows.commands import terminal  # by module: Dask pickles these flows, and a console has a lock
@@ -88,8 +88,8 @@ def tune(
         objective: `mean` or `worst-tenth`.
         prune: Stop trials that are behind after a quarter or a half of their steps.
     """
-    from rlcore.studies.tuning import Search, plan_tuning
-    from rlcore.studies.tuning_results import describe_search
+    from rlcore.jobs.studies.tuning import Search, plan_tuning
+    from rlcore.jobs.studies.tuning_results import describe_search
 
     require_usable_workers(workers, dask)
     folder = Path(out or default_folder(root)).expanduser().resolve()

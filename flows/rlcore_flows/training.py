@@ -6,14 +6,14 @@ from prefect import get_run_logger
 from prefect.runtime import flow_run
 
 import rlcore
-from rlcore.checks.check import resolve
-from rlcore.config import RunConfig
+from rlcore.config.run_config import RunConfig
+from rlcore.evaluation.reports.report import findings
 from rlcore.evaluation.request import Request
 from rlcore.jobs.promotion import require_promotable
-from rlcore.reports.evaluation_report import findings
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.journal import Record
 from rlcore.runs.labels import Labels
+from rlcore.training.checks.check import resolve
 from rlcore.training.loop import Summary
 from rlcore_flows.bookkeeping import default_folder, name_mlflow_run, prefect_tags, rlcore_flow
 from rlcore_flows.commands.progress import watcher

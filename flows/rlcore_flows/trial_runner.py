@@ -10,11 +10,11 @@ from typing import Any
 from prefect.futures import as_completed
 from prefect.task_runners import ThreadPoolTaskRunner
 
-from rlcore.config import RunConfig
+from rlcore.config.run_config import RunConfig
+from rlcore.jobs.studies.plan import Trial
+from rlcore.jobs.studies.results import open_parent_run
+from rlcore.jobs.studies.trial import Surroundings, stop_processes, tracking_variables
 from rlcore.runs.labels import Labels
-from rlcore.studies.plan import Trial
-from rlcore.studies.results import open_parent_run
-from rlcore.studies.trial import Surroundings, stop_processes, tracking_variables
 from rlcore.support.files import dated_name
 from rlcore.support.secrets import masked
 from rlcore.support.threads import CORES, cores

@@ -9,8 +9,8 @@ from rlcore.envs.backends.choice import has_single_env
 from rlcore.envs.build import make_batch, own_parameters
 from rlcore.envs.effects.kinds import channels_of
 from rlcore.envs.make import EnvConfig
-from rlcore.envs.physics.knobs import items_at
 from rlcore.envs.physics.randomized import RandomizedEnv
+from rlcore.envs.physics.setters import items_at
 from rlcore.errors import InputError, ParameterProblems
 
 

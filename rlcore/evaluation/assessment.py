@@ -18,7 +18,7 @@ from rlcore.evaluation.request import Request
 from rlcore.evaluation.robustness import Evaluator, Row, held_range
 from rlcore.evaluation.tables import episode_rows, trajectory_rows
 from rlcore.evaluation.video import film_worst, prepare_rendering
-from rlcore.rollout.ledger import Episodes
+from rlcore.rollout.episodes import Episodes
 from rlcore.runs.folder import RunFolder, saved_code_in_use
 from rlcore.runs.manifests import KINDS, evaluation_parts
 from rlcore.runs.output import open_output, require_room
@@ -26,7 +26,7 @@ from rlcore.support.files import csv_text, table_of, write_atomically, write_jso
 from rlcore.support.written import remove_written
 
 if TYPE_CHECKING:
-    from rlcore.failures.ledger import Ledger
+    from rlcore.evaluation.failures.history import SearchHistory
 
 
 class Assessment(NamedTuple):
@@ -35,7 +35,7 @@ class Assessment(NamedTuple):
     played: list[Episodes]
     """On the target, or at each of the exact values."""
     failed: list[np.ndarray | None]
-    searched: "Ledger | None"
+    searched: "SearchHistory | None"
     reports_success: bool
     """Whether the environment is known to have `info["is_success"]`."""
 

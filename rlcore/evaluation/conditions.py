@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from rlcore.errors import InputError, suggest
-from rlcore.rollout.info_tally import MAX_METRICS, STATISTICS
-from rlcore.rollout.ledger import Episodes
+from rlcore.rollout.episodes import Episodes
+from rlcore.rollout.info_metrics import MAX_METRICS, STATISTICS
 
 _RELATIONS = {
     ">": (operator.gt, "above"),

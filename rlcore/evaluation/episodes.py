@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from rlcore.config import EvaluationConfig, RunConfig
+from rlcore.config.run_config import EvaluationConfig, RunConfig
 from rlcore.curricula import Curriculum
 from rlcore.evaluation import statistics
-from rlcore.rollout.actors import ActionFunction, Actor, RawActor
-from rlcore.rollout.ledger import Episodes
+from rlcore.policies.actors import ActionFunction, Actor, RawActor
+from rlcore.rollout.episodes import Episodes
 from rlcore.rollout.scoring import LearnedReward
 from rlcore.rollout.simulator import Simulator
 

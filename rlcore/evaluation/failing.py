@@ -9,11 +9,11 @@ import numpy as np
 from rlcore.contexts.samples_file import samples_text
 from rlcore.evaluation import statistics
 from rlcore.evaluation.robustness import Evaluator
-from rlcore.rollout.ledger import Episodes
+from rlcore.rollout.episodes import Episodes
 from rlcore.support.seeds import stage_rng
 
 if TYPE_CHECKING:
-    from rlcore.failures.ledger import Ledger
+    from rlcore.evaluation.failures.history import SearchHistory
 
 
 def failure_rate(evaluator: Evaluator, on_target: Episodes, required_success: float | None) -> dict[str, Any]:
@@ -35,10 +35,10 @@ def failure_rate(evaluator: Evaluator, on_target: Episodes, required_success: fl
 
 def search_failures(
     evaluator: Evaluator, on_target: Episodes, budget: int, arguments: Sequence[str], videos: int
-) -> tuple[dict[str, Any], "Ledger", str | None]:
+) -> tuple[dict[str, Any], "SearchHistory", str | None]:
     """Return the search's entries of evaluation.json, its episodes, and the text of failures.csv if any failed."""
-    from rlcore.failures.ledger import Ledger
-    from rlcore.failures.search import failure_samples, search
+    from rlcore.evaluation.failures.history import SearchHistory
+    from rlcore.evaluation.failures.search import failure_samples, search
 
     def judged(episodes: Episodes) -> tuple[np.ndarray, ...]:
         failed = evaluator.failed(episodes)
@@ -51,7 +51,9 @@ def search_failures(
         return episodes.returns, failed, room.min(0).filled(0)
 
     parameters, rng = evaluator.config.parameters, stage_rng(evaluator.seed, "search")
-    ledger = Ledger(lambda values, seeds: judged(evaluator.play(values, seeds)), evaluator.tested_space, budget, rng)
+    ledger = SearchHistory(
+        lambda values, seeds: judged(evaluator.play(values, seeds)), evaluator.tested_space, budget, rng
+    )
     ledger.add(on_target.contexts, evaluator.seeds(len(on_target)), *judged(on_target))
     found = search(ledger)
     # A delay of up to 2.6 steps was tested at 3.

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rlcore.config import RunConfig
+from rlcore.config.run_config import RunConfig
 from rlcore.contexts.parameters import require_known
 from rlcore.contexts.screening import most_telling
 from rlcore.envs.build import own_parameters, possible_values
@@ -17,10 +17,10 @@ from rlcore.errors import InputError, RunError
 from rlcore.evaluation import statistics
 from rlcore.evaluation.conditions import Condition
 from rlcore.evaluation.episodes import comparable_bound, evaluate_actor
-from rlcore.policy import trained_learner
-from rlcore.rollout.actors import Actor, RawActor, as_actor
-from rlcore.rollout.ledger import Episodes
+from rlcore.policies.actors import Actor, RawActor, as_actor
+from rlcore.rollout.episodes import Episodes
 from rlcore.runs.folder import RunFolder
+from rlcore.runs.loading import trained_learner
 from rlcore.support.seeds import stage_rng
 from rlcore.support.threads import limited_threads
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rlcore.evaluation.robustness import Evaluator, Row
-from rlcore.rollout.ledger import Episodes
+from rlcore.rollout.episodes import Episodes
 from rlcore.support.seeds import stage_rng
 
 MOST_CHANNELS = 64

@@ -7,12 +7,12 @@ import gymnasium
 import numpy as np
 import scipy
 
-from rlcore.config import RunConfig
+from rlcore.config.run_config import RunConfig
 from rlcore.envs.batch import Observations
 from rlcore.envs.spaces import ActionMap, concatenate, map_observations
 from rlcore.errors import InputError
-from rlcore.policy import load_policy
-from rlcore.rollout.actors import RandomActor
+from rlcore.policies.actors import RandomActor
+from rlcore.runs.loading import load_policy
 
 STEP_CAP = 1000
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rlcore.config import load_config
+from rlcore.config.run_config import load_config
 from rlcore.envs.batch import Batch
 from rlcore.errors import InputError
 from rlcore.evaluation.robustness import Evaluator

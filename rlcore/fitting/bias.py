@@ -11,9 +11,9 @@ from scipy import linalg, stats
 
 from rlcore.fitting.evidence import Evidence
 from rlcore.fitting.local import Estimate, change
+from rlcore.fitting.logs.log import Log
 from rlcore.fitting.mismatch import Mismatch
-from rlcore.fitting.rig import Rig
-from rlcore.logs.log import Log
+from rlcore.fitting.problem import IdentificationProblem
 
 NOISE_DRAWS = 3
 NEGLIGIBLE_NOISE = 0.02  # as a share of the squared residuals
@@ -30,7 +30,9 @@ class Allowance(NamedTuple):
     unsound: list[str]
 
 
-def allowing_for_bias(rig: Rig, best: Estimate, evidence: Evidence, rng: np.random.Generator) -> Allowance:
+def allowing_for_bias(
+    rig: IdentificationProblem, best: Estimate, evidence: Evidence, rng: np.random.Generator
+) -> Allowance:
     smooth = best.mismatch.unknowns.smooth
     if not len(evidence.directions):
         return Allowance(best, evidence, np.zeros(smooth.sum(), bool), [], [])
@@ -129,7 +131,7 @@ def _persistence(residuals: np.ndarray, best: Estimate) -> float:
 
 
 def _noise_correction(
-    rig: Rig, best: Estimate, slopes: np.ndarray, rng: np.random.Generator
+    rig: IdentificationProblem, best: Estimate, slopes: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, bool]:
     """Return the move that undoes the pull of noise in the logged actions, and whether there certainly is such noise.
 

@@ -7,15 +7,15 @@ import numpy as np
 from scipy.ndimage import median_filter
 
 from rlcore.errors import InputError
-from rlcore.fitting.anatomy import TURN, Anatomy, idle_action
 from rlcore.fitting.consistency import is_rate_of, require_matching_rates, require_true_times
+from rlcore.fitting.logs.log import Log
 from rlcore.fitting.model_names import model_order, scalar_first
 from rlcore.fitting.replay import Replayer
 from rlcore.fitting.sensor_faults import failed_reads, stale_reads
-from rlcore.logs.log import Log
+from rlcore.fitting.state_layout import TURN, StateLayout, idle_action
 
 
-def aligned(log: Log, replayer: Replayer, anatomy: Anatomy) -> Log:
+def aligned(log: Log, replayer: Replayer, anatomy: StateLayout) -> Log:
     """With one column for each entry of the state and of the action."""
     width, given, layout = len(replayer.home), log.states.shape[1], replayer.actions
     if given > width:
@@ -79,7 +79,7 @@ def open_entries(log: Log, entries: Iterable[int]) -> list[int]:
     return [x for x in entries if log.state_names[x] not in (None, *log.stated, *log.header_factors)]
 
 
-def cleaned(log: Log, anatomy: Anatomy, home: np.ndarray, horizon: float) -> Log:
+def cleaned(log: Log, anatomy: StateLayout, home: np.ndarray, horizon: float) -> Log:
     """Return the log without jumps and false readings, or refuse it if it contradicts itself."""
     positions, as_logged = np.flatnonzero(~anatomy.velocities).tolist(), _without_sign_flips(log.states)
     # A failed read goes first, since unwrapping would turn it into a likely angle.

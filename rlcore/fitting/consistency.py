@@ -7,8 +7,8 @@ import numpy as np
 from scipy.integrate import cumulative_trapezoid
 
 from rlcore.errors import InputError
-from rlcore.fitting.anatomy import Anatomy
-from rlcore.logs.log import Log
+from rlcore.fitting.logs.log import Log
+from rlcore.fitting.state_layout import StateLayout
 
 MOST_BUNCHED = 0.05  # of the rows; the loss discounts fewer
 
@@ -63,7 +63,7 @@ def is_rate_of(log: Log, position: int, velocity: int) -> bool:
     return 0.7 < (rate_ratio(log, position, velocity) or 0) < 1.4
 
 
-def require_matching_rates(log: Log, anatomy: Anatomy) -> None:
+def require_matching_rates(log: Log, anatomy: StateLayout) -> None:
     """Refuse a velocity that is in another unit than its position, or that belongs to another position."""
     names = log.state_names
     for position, velocity in anatomy.rate_of.items():

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlcore.config import RunConfig
+from rlcore.config.run_config import RunConfig
 from rlcore.fitting.bias import allowing_for_bias
 from rlcore.fitting.combinations import find_combinations
 from rlcore.fitting.evidence import FEWEST_PIECES, Evidence, plausible_choices, weigh, with_disagreement
 from rlcore.fitting.local import Estimate, refined
-from rlcore.fitting.rig import Rig
+from rlcore.fitting.problem import IdentificationProblem
 from rlcore.fitting.sampling import SAMPLES, Scale, draw_values
 from rlcore.support.seeds import stage_rng
 
@@ -37,7 +37,9 @@ def _amid_the_valley(best: Estimate, rng: np.random.Generator) -> tuple[Estimate
     return central, weigh(central)
 
 
-def distribution(config: RunConfig, rig: Rig, best: Estimate, log_names: Sequence[str]) -> Distribution:
+def distribution(
+    config: RunConfig, rig: IdentificationProblem, best: Estimate, log_names: Sequence[str]
+) -> Distribution:
     unknowns, rng = best.mismatch.unknowns, stage_rng(config.seed, "fit samples")
     best, evidence = _amid_the_valley(best, rng)
     smooth, alone = unknowns.smooth, _each_log_alone(best, log_names)

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlcore.config import RunConfig
+from rlcore.config.run_config import RunConfig
 from rlcore.errors import InputError
-from rlcore.fitting.cautions import cautions, reasons_to_distrust, summary
 from rlcore.fitting.distribution import distribution
+from rlcore.fitting.fit_warnings import cautions, reasons_to_distrust, summary
 from rlcore.fitting.mjcf import replayable
 from rlcore.fitting.prediction import Prediction, predict, scores
+from rlcore.fitting.problem import IdentificationProblem
 from rlcore.fitting.replay import Replayer
-from rlcore.fitting.rig import Rig
 from rlcore.fitting.search import best_fit
 from rlcore.support.own_modules import make_importable
 from rlcore.support.threads import limited_threads
@@ -56,7 +56,7 @@ def fit_logs(config: RunConfig, fitted: Sequence[Path], held_out: Sequence[Path]
     make_importable(config.folder)
     replayed = replayable(config).with_each_expanded()
     with limited_threads(config.threads), Replayer(replayed.env, replayed.parameters, config.logs) as replayer:
-        rig = Rig(replayer, config.logs, fitted, held_out)
+        rig = IdentificationProblem(replayer, config.logs, fitted, held_out)
         names, checksums = _names(paths), _distinct_checksums(paths)
         point = rig.scout().point
         best = best_fit(rig.mismatch(rig.fitted), point)

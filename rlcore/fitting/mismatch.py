@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from rlcore.fitting.anatomy import wrapped
-from rlcore.fitting.pieces import Pieces
 from rlcore.fitting.replay import Replayer
+from rlcore.fitting.segments import Segments
+from rlcore.fitting.state_layout import wrapped
 
 LOST = 30  # the error of a replay that broke down, in typical motions
 NUDGE = 1e-3
@@ -18,7 +18,7 @@ class Mismatch:
     """Errors are (pieces, samples, entries), in each entry's typical motion over a piece, and 0 where unmeasured."""
 
     def __init__(
-        self, replayer: Replayer, pieces: Pieces, lead: int, angles: np.ndarray, motion: np.ndarray | None = None
+        self, replayer: Replayer, pieces: Segments, lead: int, angles: np.ndarray, motion: np.ndarray | None = None
     ) -> None:
         self.replayer, self.pieces, self._lead, self._angles = replayer, pieces, lead, angles
         self.unknowns, self.present = replayer.unknowns, ~np.isnan(pieces.seen)

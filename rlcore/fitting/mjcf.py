@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from rlcore.config import RunConfig
+from rlcore.config.run_config import RunConfig
 from rlcore.errors import InputError
 from rlcore.support.plugins import import_extra
 

@@ -11,11 +11,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from rlcore.config.logs import LogsConfig
 from rlcore.envs.backends.choice import has_single_env
 from rlcore.envs.make import EnvConfig, make_env
 from rlcore.envs.physics.finding import follow, route_to_data
 from rlcore.errors import InputError, RunError, describe
-from rlcore.logs.config import LogsConfig
 
 Part = tuple[str, ...]
 """The names of a joint or an actuator: its own first, and then those of what it drives or is driven by."""

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rlcore.fitting.logs.log import Log
 from rlcore.fitting.mismatch import LOST
-from rlcore.fitting.rig import Rig
-from rlcore.logs.log import Log
+from rlcore.fitting.problem import IdentificationProblem
 
 STEPS_ON_A_HELD_OUT_LOG, STEPS_ON_A_FITTED_LOG = 40_000, 8_000
 
@@ -30,7 +30,7 @@ class Prediction(NamedTuple):
     """(pieces, columns): the errors of predicting that nothing moves."""
 
 
-def predict(rig: Rig, log: Log, name: str, values: np.ndarray, held_out: bool) -> Prediction:
+def predict(rig: IdentificationProblem, log: Log, name: str, values: np.ndarray, held_out: bool) -> Prediction:
     steps = STEPS_ON_A_HELD_OUT_LOG if held_out else STEPS_ON_A_FITTED_LOG
     mismatch = rig.mismatch([log], int(np.clip(steps // rig.cutter.steps, 64, 2000)), from_any_row=True)
     pieces, logged = mismatch.pieces, mismatch.logged

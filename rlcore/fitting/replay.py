@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from rlcore.config.logs import LogsConfig
 from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.backends.choice import backend_name, has_single_env, make_backend
 from rlcore.envs.backends.gym_batch import GymBatch
@@ -18,9 +19,8 @@ from rlcore.envs.effects.kinds import steps_per_unit
 from rlcore.envs.make import MAX_EPISODE_STEPS, EnvConfig, WrapperConfig
 from rlcore.envs.spaces import ActionMap
 from rlcore.errors import InputError, RunError
+from rlcore.fitting.free_parameters import FreeParameters
 from rlcore.fitting.model_names import find_names
-from rlcore.fitting.unknowns import Unknowns
-from rlcore.logs.config import LogsConfig
 
 ROWS, ROWS_IN_TURN = 250, 24
 
@@ -106,7 +106,9 @@ class Replayer:
         }
         self._constants = [p.choices[0] for p in acting.values() if p.value is not None]
         """The batch's last parameters."""
-        self.unknowns = Unknowns({name: p for name, p in acting.items() if p.value is None}, self._batch.nominal, whole)
+        self.unknowns = FreeParameters(
+            {name: p for name, p in acting.items() if p.value is None}, self._batch.nominal, whole
+        )
         self.longest_delay = math.ceil(sum(p.reach()[1] * steps_per_unit(p, self._batch) for p in delays.values()))
 
     def __enter__(self) -> Self:

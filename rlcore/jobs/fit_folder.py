@@ -10,7 +10,7 @@ from rlcore.contexts.samples_file import samples_text
 from rlcore.errors import InputError
 from rlcore.fitting.fit import Fit, checksum
 from rlcore.fitting.mjcf import model_file, stated_step
-from rlcore.reports.fit_report import write_fit_report
+from rlcore.fitting.report import write_fit_report
 from rlcore.runs.labels import Labels
 from rlcore.runs.manifests import read_manifest
 from rlcore.runs.output import open_output
@@ -53,7 +53,7 @@ def _training_files(fit: Fit, folder: Path) -> dict[str, str]:
     data["target"] = {"samples": "samples.csv"}
     if xml := model_file(config):
         module = re.sub(r"\W|^(?=\d)", "_", xml.stem) + "_fitted_task"
-        starter = import_extra("rlcore.checks.starter_task", "mujoco")
+        starter = import_extra("rlcore.jobs.starter.task_file", "mujoco")
         with suppress(InputError):  # a model without actuators can still be fitted
             files[f"{module}.py"] = starter.starter_task(
                 xml, os.path.relpath(xml, folder.resolve()), stated_step(config)

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rlcore.config import ConfigSource, Overrides, RunConfig, flatten_keys, load_config
+from rlcore.config.run_config import ConfigSource, Overrides, RunConfig, flatten_keys, load_config
 from rlcore.fitting.fit import fit_logs, require_logs_section
+from rlcore.fitting.logs.files import log_files
 from rlcore.jobs.fit_folder import FILES, write_fit
-from rlcore.logs.files import log_files
 from rlcore.runs.labels import Labels, own_tags
 from rlcore.runs.output import require_room
 from rlcore.support.files import dated_name

@@ -9,30 +9,30 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rlcore.checks.check import resolve
-from rlcore.checks.evidence import require_obeyed
-from rlcore.checks.wrappers import require_fixed_wrappers
-from rlcore.config import ConfigSource, Overrides, RunConfig, flatten_keys, load_config, parse_overrides
+from rlcore.config.run_config import ConfigSource, Overrides, RunConfig, flatten_keys, load_config, parse_overrides
 from rlcore.errors import InputError
 from rlcore.evaluation import statistics
 from rlcore.evaluation.assessment import Assessment, assess_policy, write_evaluation
 from rlcore.evaluation.episodes import comparable_bound, paired_means
+from rlcore.evaluation.reports.report import findings, write_comparison_report, write_evaluation_report
+from rlcore.evaluation.reports.robustness import measures_table
 from rlcore.evaluation.request import Request, parse_values
 from rlcore.evaluation.robustness import Evaluator
 from rlcore.evaluation.video import prepare_rendering
-from rlcore.foreign.loading import PolicySource, load_actor, policy_name
-from rlcore.foreign.reference import PolicyReference
 from rlcore.jobs.runs import evaluate_run, gating
-from rlcore.reports.evaluation_report import findings, write_comparison_report, write_evaluation_report
-from rlcore.reports.robustness import measures_table
+from rlcore.policies.foreign.reference import PolicyReference
+from rlcore.runs.code_snapshot import listed, snapshot_code, snapshot_running_code
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.hand_over import code_of
 from rlcore.runs.hashes import Hashes, changed_files
 from rlcore.runs.output import open_output, require_room
-from rlcore.runs.survey import listed, survey, survey_under_way
+from rlcore.runs.policy_sources import PolicySource, load_actor, policy_name
 from rlcore.support.files import dated_name
 from rlcore.support.written import make_folders
 from rlcore.tracking.results import new_key, publish
+from rlcore.training.checks.check import resolve
+from rlcore.training.checks.evidence import require_obeyed
+from rlcore.training.checks.wrappers import require_fixed_wrappers
 
 MAX_POLICIES = 20
 
@@ -76,12 +76,12 @@ def evaluate(
         if out is None:
             raise InputError("Give `out`, the folder for the results.")
         policies = list(policy) if isinstance(policy, list | tuple) else [policy]
-        bench = Bench.of(config, overrides, request)
+        bench = EvaluationSetup.of(config, overrides, request)
         return evaluate_policies(bench, policies, Path(out), tags={} if track else None)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
-class Bench:
+class EvaluationSetup:
     """The simulator and the episodes, which are the same for every policy."""
 
     config: RunConfig
@@ -91,7 +91,7 @@ class Bench:
     code: Hashes
 
     @classmethod
-    def of(cls, source: ConfigSource, overrides: Overrides, request: Request) -> "Bench":
+    def of(cls, source: ConfigSource, overrides: Overrides, request: Request) -> "EvaluationSetup":
         """`source` may also be a run folder."""
         given = parse_overrides(overrides)
         changes = given | (prepare_rendering() if request.videos else {})
@@ -99,16 +99,16 @@ class Bench:
         folder = RunFolder(source) if isinstance(source, str | Path) else None
         with code_of(folder) if folder and folder.exists else nullcontext():
             config = folder.read_config(changes) if folder and folder.exists else load_config(source, changes)
-            survey(config)  # has edited modules imported anew
+            snapshot_code(config)  # has edited modules imported anew
             config = resolve(config)[0]
-            code = survey_under_way(config)
+            code = snapshot_running_code(config)
         request.require_possible(len(config.parameters))
         name = str(folder.path) if folder and folder.path.exists() else str(source) if is_named else "CONFIG"
         settings = [word for key, x in given.items() for word in ("--set", f"{key}={json.dumps(x, default=str)}")]
         return cls(config, request, (name, *settings), code.hashes)
 
 
-def assess_one(bench: Bench, policy: PolicySource, out: Path) -> Assessment:
+def assess_one(bench: EvaluationSetup, policy: PolicySource, out: Path) -> Assessment:
     config, name = bench.config, policy_name(policy)
     actor = load_actor(policy, config, resolve(config)[1])
     require_fixed_wrappers(config)
@@ -130,7 +130,7 @@ def assess_one(bench: Bench, policy: PolicySource, out: Path) -> Assessment:
     return assessment._replace(searched=None)
 
 
-def require_loadable(bench: Bench, policies: Sequence[PolicySource], out: Path | None) -> None:
+def require_loadable(bench: EvaluationSetup, policies: Sequence[PolicySource], out: Path | None) -> None:
     if not 0 < len(policies) <= MAX_POLICIES:
         raise InputError(f"--policy: give from 1 to {MAX_POLICIES}, not {len(policies)}.")
     if out:
@@ -141,10 +141,10 @@ def require_loadable(bench: Bench, policies: Sequence[PolicySource], out: Path |
 
 
 def evaluate_policies(
-    bench: Bench,
+    bench: EvaluationSetup,
     policies: Sequence[PolicySource],
     out: Path,
-    assess: Callable[[Bench, PolicySource, Path], Assessment] = assess_one,
+    assess: Callable[[EvaluationSetup, PolicySource, Path], Assessment] = assess_one,
     *,
     tags: Mapping[str, str] | None,
 ) -> dict[str, Any]:
@@ -193,7 +193,9 @@ def differences(assessments: Sequence[Assessment]) -> list[dict[str, Any]]:
     return rows
 
 
-def _track(bench: Bench, results: Mapping[str, Any], place: Path, tags: Mapping[str, str], out: Path) -> dict[str, Any]:
+def _track(
+    bench: EvaluationSetup, results: Mapping[str, Any], place: Path, tags: Mapping[str, str], out: Path
+) -> dict[str, Any]:
     data, row = bench.config.data(), results["rows"][0]
     metrics = {f"{row['kind']}/{name}": x for name, x in row.items() if isinstance(x, int | float)}
     for group in ("failure_rate", "worst_case", "margin"):

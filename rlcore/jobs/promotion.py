@@ -5,15 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rlcore.checks.check import resolve
 from rlcore.errors import InputError, RunError
 from rlcore.evaluation.assessment import follow, is_current
 from rlcore.evaluation.request import Request
 from rlcore.evaluation.robustness import NO_SUCCESS, Evaluator
 from rlcore.evaluation.video import prepare_rendering
-from rlcore.foreign.loading import load_actor
 from rlcore.runs.folder import RunFolder
+from rlcore.runs.policy_sources import load_actor
 from rlcore.tracking.registry import Alias
+from rlcore.training.checks.check import resolve
 
 
 def require_promotable(promote: str | None, request: Request) -> None:

@@ -10,9 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
-from rlcore.checks.check import resolve
-from rlcore.checks.evidence import require_obeyed, with_constants_varied
-from rlcore.config import RunConfig, load_config
+from rlcore.config.run_config import RunConfig, load_config
 from rlcore.curricula import Outlook, Particles, Update
 from rlcore.curricula.auto_bound import RANDOM_EPISODES
 from rlcore.curricula.base import Reason
@@ -22,12 +20,14 @@ from rlcore.envs.build import make_batch
 from rlcore.envs.physics.randomized import make_room
 from rlcore.envs.spaces import ActionMap, map_observations
 from rlcore.errors import InputError
-from rlcore.rollout.actors import RandomActor
+from rlcore.policies.actors import RandomActor
+from rlcore.policies.observer import ObservationConfig, Observer
 from rlcore.rollout.collector import Collector
-from rlcore.rollout.ledger import DrawContexts
-from rlcore.rollout.observer import ObservationConfig, Observer
+from rlcore.rollout.episodes import DrawContexts
 from rlcore.rollout.simulator import Simulator
 from rlcore.support import live
+from rlcore.training.checks.check import resolve
+from rlcore.training.checks.evidence import require_obeyed, with_constants_varied
 
 LONGEST_RANDOM_EPISODE = 1000  # steps, where there is no time limit
 

@@ -9,23 +9,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlcore.checks.check import random_return, resolve
-from rlcore.checks.evidence import require_obeyed
-from rlcore.config import RunConfig, load_config
+from rlcore.config.run_config import RunConfig, load_config
 from rlcore.errors import InputError
 from rlcore.evaluation import statistics
 from rlcore.evaluation.robustness import Evaluator
-from rlcore.fitting.cautions import reasons_to_distrust
 from rlcore.fitting.fit import checksum, require_logs_section
+from rlcore.fitting.fit_warnings import reasons_to_distrust
+from rlcore.fitting.logs.files import SUFFIXES, logs_in
 from rlcore.fitting.mjcf import model_file
-from rlcore.foreign.loading import load_actor
-from rlcore.logs.files import SUFFIXES, logs_in
-from rlcore.policy import trained_learner
 from rlcore.runs.folder import RunFolder
+from rlcore.runs.loading import trained_learner
 from rlcore.runs.manifests import read_manifest
 from rlcore.runs.output import open_output
+from rlcore.runs.policy_sources import load_actor
 from rlcore.support.files import write_json
 from rlcore.support.folder_lock import locked
+from rlcore.training.checks.check import random_return, resolve
+from rlcore.training.checks.evidence import require_obeyed
 
 LEAST_EPISODES = 256
 TOLERANCE = {"mean": 0.05, "worst_tenth": 0.1}

@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rlcore.checks.check import resolve
-from rlcore.checks.reward_validation import validate_reward, write_validation
-from rlcore.config import Overrides, RunConfig, flatten_keys, load_config, parse_overrides
+from rlcore.config.run_config import Overrides, RunConfig, flatten_keys, load_config, parse_overrides
 from rlcore.errors import InputError
+from rlcore.evaluation.reports.withdrawal import withdraw_pass
+from rlcore.evaluation.reward_validation import validate_reward, write_validation
 from rlcore.evaluation.transitions import record_transitions
-from rlcore.reports.withdrawal import withdraw_pass
 from rlcore.rewards.files import read_net
 from rlcore.rewards.fit import fit_ensemble
 from rlcore.rewards.nets import Inputs
@@ -19,6 +18,7 @@ from rlcore.support.files import require_new
 from rlcore.support.seeds import stage_rng
 from rlcore.support.threads import limited_threads
 from rlcore.tracking.results import publish
+from rlcore.training.checks.check import resolve
 
 SUFFIXES = (".pt", ".pth", ".safetensors")
 

@@ -9,22 +9,22 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from rlcore.checks.evidence import require_obeyed_by_run
 from rlcore.curricula import SampledConfig
 from rlcore.errors import InputError
 from rlcore.evaluation.assessment import assess
+from rlcore.evaluation.reports.report import write_evaluation_report
+from rlcore.evaluation.reports.withdrawal import withdraw_pass
 from rlcore.evaluation.request import Request
-from rlcore.reports.evaluation_report import write_evaluation_report
-from rlcore.reports.report import write_report
-from rlcore.reports.withdrawal import withdraw_pass
 from rlcore.runs.adoption import adopt
+from rlcore.runs.code_snapshot import listed
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.hand_over import change_of_code, code_of
 from rlcore.runs.output import require_room
-from rlcore.runs.survey import listed
 from rlcore.support.written import require_replaceable
 from rlcore.tracking.results import add_artifacts, is_from_another_store
+from rlcore.training.checks.evidence import require_obeyed_by_run
 from rlcore.training.loop import track_finished
+from rlcore.training.reports.report import write_report
 
 log = logging.getLogger("rlcore")
 

@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 from tqdm import tqdm
 
-from rlcore.config import ConfigSource, Overrides, RunConfig, load_config, parse_overrides
+from rlcore.config.run_config import ConfigSource, Overrides, RunConfig, load_config, parse_overrides
 from rlcore.errors import InputError, suggest
 from rlcore.jobs.result import Result
 from rlcore.runs.folder import RunFolder

@@ -11,10 +11,10 @@ from pydantic import Field
 
 from rlcore.envs.spaces import ActionMap
 from rlcore.errors import InputError
-from rlcore.learners.network import PolicyNetwork
-from rlcore.rollout.actors import ActionFunction, Actor
+from rlcore.policies.actors import ActionFunction, Actor
+from rlcore.policies.network import PolicyNetwork
+from rlcore.policies.observer import Spaces
 from rlcore.rollout.collector import Collector
-from rlcore.rollout.observer import Spaces
 from rlcore.support.search_space import Axis
 from rlcore.support.settings import Fixed, Operational, Role, Settings
 from rlcore.support.tensor_file import Arrays

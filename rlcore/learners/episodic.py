@@ -9,8 +9,8 @@ from pydantic import Field, field_validator
 
 from rlcore.errors import InputError
 from rlcore.learners.base import MAX_ENVS, LearnerConfig, Schedule, Widths
+from rlcore.policies.observer import PolicyInput
 from rlcore.rollout.collector import Collector
-from rlcore.rollout.observer import PolicyInput
 from rlcore.support.plugins import import_object
 from rlcore.support.settings import Fixed, Operational
 

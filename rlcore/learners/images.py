@@ -7,7 +7,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Text, flatdim
 
 from rlcore.envs.spaces import NO_BOUND, leaves
-from rlcore.rollout.observer import Spaces
+from rlcore.policies.observer import Spaces
 
 SMALLEST_SIDE = 8
 _SETTLED = 1e18  # a count beside which no run's observations move a mean

@@ -11,10 +11,10 @@ from rlcore.envs.spaces import ActionMap
 from rlcore.learners import sampling, torch_tools
 from rlcore.learners.base import Budget, Learner, refuse_informed_critic, scheduled
 from rlcore.learners.episodic import EpisodicConfig, Played, play
-from rlcore.learners.network import PolicyNetwork, saved_mlp
-from rlcore.rollout.actors import ActionFunction
+from rlcore.policies.actors import ActionFunction
+from rlcore.policies.network import PolicyNetwork, saved_mlp
+from rlcore.policies.observer import PolicyInput, Spaces
 from rlcore.rollout.collector import Collector
-from rlcore.rollout.observer import PolicyInput, Spaces
 from rlcore.support.search_space import Axis, by_factors, one_of
 from rlcore.support.settings import Fixed, Initial
 from rlcore.support.tensor_file import Arrays

@@ -13,10 +13,10 @@ from pydantic import Field
 from rlcore.errors import InputError, describe
 from rlcore.learners import torch_tools
 from rlcore.learners.base import Budget, Learner, LearnerConfig, refuse_informed_critic
-from rlcore.learners.network import Dense, PolicyNetwork
-from rlcore.rollout.actors import ActionFunction
+from rlcore.policies.actors import ActionFunction
+from rlcore.policies.network import Dense, PolicyNetwork
+from rlcore.policies.observer import PolicyInput, Spaces
 from rlcore.rollout.collector import Collector
-from rlcore.rollout.observer import PolicyInput, Spaces
 from rlcore.support.plugins import import_extra
 from rlcore.support.search_space import Axis, by_factors, one_of
 from rlcore.support.settings import Fixed, Initial, Operational, Role

@@ -8,8 +8,8 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from stable_baselines3.common.vec_env import VecEnv
 
 from rlcore.envs.spaces import ActionMap
+from rlcore.policies.observer import Spaces
 from rlcore.rollout.collector import Collector
-from rlcore.rollout.observer import Spaces
 
 
 class CollectorVecEnv(VecEnv):

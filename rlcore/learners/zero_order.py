@@ -13,11 +13,11 @@ from rlcore.errors import InputError, describe
 from rlcore.learners import torch_tools
 from rlcore.learners.base import Budget, Learner, refuse_informed_critic, scheduled
 from rlcore.learners.episodic import EpisodicConfig, Played, play
-from rlcore.learners.network import PolicyNetwork
-from rlcore.learners.normalise import new_moments, normalise, update_moments
-from rlcore.rollout.actors import ActionFunction
+from rlcore.policies.actors import ActionFunction
+from rlcore.policies.network import PolicyNetwork
+from rlcore.policies.normalise import new_moments, normalise, update_moments
+from rlcore.policies.observer import PolicyInput, Spaces
 from rlcore.rollout.collector import Collector
-from rlcore.rollout.observer import PolicyInput, Spaces
 from rlcore.support.plugins import import_object
 from rlcore.support.search_space import Axis, by_factors, one_of
 from rlcore.support.settings import Fixed

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
+from rlcore.policies.observer import Spaces
 from rlcore.rewards.registry import NetReward, load_reward
-from rlcore.rollout.observer import Spaces
 from rlcore.rollout.scoring import LearnedReward
 from rlcore.support.settings import FilePath, Fixed, Settings
 

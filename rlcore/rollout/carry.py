@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from rlcore.envs.batch import Batch, RawObservation
-from rlcore.rollout.info_tally import InfoTally
-from rlcore.rollout.observer import Observer
+from rlcore.policies.observer import Observer
+from rlcore.rollout.info_metrics import InfoAccumulator
 
 
-class UnderWay(NamedTuple):
+class PartialEpisodes(NamedTuple):
     """One episode for each row."""
 
     contexts: np.ndarray
@@ -23,17 +23,19 @@ class UnderWay(NamedTuple):
         return b"".join(array.tobytes() for array in self)
 
 
-class Standing(NamedTuple):
+class EnvSnapshot(NamedTuple):
     """Where a batch stands in those episodes."""
 
     seen: RawObservation
     history: np.ndarray
     running: np.ndarray
     """False where an episode ended while it was replayed, in an environment that does not repeat itself."""
-    info: InfoTally
+    info: InfoAccumulator
 
 
-def replay(batch: Batch, observer: Observer, episodes: UnderWay, values: np.ndarray, info: InfoTally) -> Standing:
+def replay(
+    batch: Batch, observer: Observer, episodes: PartialEpisodes, values: np.ndarray, info: InfoAccumulator
+) -> EnvSnapshot:
     """Each row is reset so late that all reach the present together."""
     begins = len(episodes.actions) - episodes.totals[:, 2]
     history, running = observer.blank_history(batch.size), np.zeros(batch.size, bool)
@@ -48,4 +50,4 @@ def replay(batch: Batch, observer: Observer, episodes: UnderWay, values: np.ndar
             if metrics:
                 info.add(metrics, running)
             running &= ~(terminated | truncated)
-    return Standing(seen, history, running, info)
+    return EnvSnapshot(seen, history, running, info)

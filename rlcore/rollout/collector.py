@@ -12,12 +12,22 @@ from rlcore.envs.batch import Batch, EnvironmentFault, RawObservation
 from rlcore.envs.make import MAX_EPISODE_STEPS
 from rlcore.envs.spaces import DIVERGED, choices
 from rlcore.errors import NonFiniteError, RunError
-from rlcore.rollout.actors import ActionFunction, Actor, RawActor, as_actor
-from rlcore.rollout.carry import Standing, UnderWay, replay
-from rlcore.rollout.info_tally import InfoTally
-from rlcore.rollout.ledger import BEST_FLAG, LENGTH, RETURN, WEIGHT, DrawContexts, Draws, Episodes, Ledger, Upcoming
-from rlcore.rollout.observer import Observer, PolicyInput
-from rlcore.rollout.scoring import Backlog, LearnedReward
+from rlcore.policies.actors import ActionFunction, Actor, RawActor, as_actor
+from rlcore.policies.observer import Observer, PolicyInput
+from rlcore.rollout.carry import EnvSnapshot, PartialEpisodes, replay
+from rlcore.rollout.episodes import (
+    BEST_FLAG,
+    LENGTH,
+    RETURN,
+    WEIGHT,
+    DrawContexts,
+    Episodes,
+    EpisodeTracker,
+    ResetBatch,
+    ResetQueue,
+)
+from rlcore.rollout.info_metrics import InfoAccumulator
+from rlcore.rollout.scoring import LearnedReward, RewardBuffer
 from rlcore.support.jit import kernel
 
 MOST_DIVERGED = 0.25  # of the episodes; so many say more about the simulator than about the policy
@@ -96,20 +106,20 @@ class Collector:
         self.steps = 0
         self.running = np.zeros(self.size, bool)
         """Rows in an episode. The others ignore their actions."""
-        upcoming = Upcoming(context_space, draw, rng, script)
-        self.ledger = Ledger(
-            self.size, len(context_space.names), upcoming, any_step_succeeds, InfoTally(self.size, metrics)
+        upcoming = ResetQueue(context_space, draw, rng, script)
+        self.ledger = EpisodeTracker(
+            self.size, len(context_space.names), upcoming, any_step_succeeds, InfoAccumulator(self.size, metrics)
         )
         self.episode_numbers = self.ledger.numbers
         """Which episode each row is playing, counted from the last `start`."""
         self.batch, self.observer, self._context_space = batch, observer, context_space
         self.discount, self._step_limit = discount, step_limit
-        self._backlog = learned_reward and Backlog(learned_reward, self.ledger, self.spaces.inputs)
+        self._backlog = learned_reward and RewardBuffer(learned_reward, self.ledger, self.spaces.inputs)
         self._scores_later = False
         self._no_rows = np.zeros(self.size, bool)
         self._taken: list[np.ndarray] | None = None
         """Every step's actions, while the episodes could be carried into another iteration."""
-        self.carried: tuple[UnderWay, Standing | None] | None = None
+        self.carried: tuple[PartialEpisodes, EnvSnapshot | None] | None = None
         """For `carry_on`: earlier episodes and, if the batch has not been touched since, where it stands in them."""
         self.actions = np.zeros(self.size)
         """The last step's."""
@@ -143,7 +153,7 @@ class Collector:
             return
         episodes, standing = carried
         ledger, rows = self.ledger, np.arange(self.size)
-        ledger.begin(rows, Draws(episodes.contexts, self._context_space.values(episodes.contexts), episodes.seeds))
+        ledger.begin(rows, ResetBatch(episodes.contexts, self._context_space.values(episodes.contexts), episodes.seeds))
         ledger.totals[:] = episodes.totals
         try:
             self.seen, self._history, running, ledger.info = standing or replay(
@@ -157,18 +167,18 @@ class Collector:
         self._taken = list(episodes.actions)
         self._refill(np.flatnonzero(~running))
 
-    def under_way(self) -> tuple[UnderWay, Standing] | None:
+    def under_way(self) -> tuple[PartialEpisodes, EnvSnapshot] | None:
         """What a later `carry_on` needs. None unless this one began with it, and is in the middle of episodes."""
         longest = int(self.ledger.totals[:, LENGTH].max())
         if self._taken is None or not (longest and self.running.all()):
             return None
-        episodes = UnderWay(
+        episodes = PartialEpisodes(
             self.ledger.contexts.copy(),
             self.ledger.seeds.copy(),
             self.ledger.totals.copy(),
             np.array(self._taken[-longest:]),
         )
-        return episodes, Standing(self.seen, self._history, self.running.copy(), self.ledger.info.under_way())
+        return episodes, EnvSnapshot(self.seen, self._history, self.running.copy(), self.ledger.info.under_way())
 
     def step(self, actions: np.ndarray) -> Transition:
         count = int(np.count_nonzero(self.running))

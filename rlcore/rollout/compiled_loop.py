@@ -12,8 +12,8 @@ from rlcore.envs.batch import RawObservation
 from rlcore.envs.spaces import DIVERGED, ActionMap, stretch
 from rlcore.errors import NonFiniteError
 from rlcore.rollout.collector import Collector, first_bad_row, tally
-from rlcore.rollout.info_tally import BLANK, add_step
-from rlcore.rollout.ledger import NO_TOTALS, Draws
+from rlcore.rollout.episodes import NO_TOTALS, ResetBatch
+from rlcore.rollout.info_metrics import BLANK, add_step
 from rlcore.support.jit import kernel, pointer_to
 
 BEGUN, FAULT, FAULTY_ROW = range(3)
@@ -23,7 +23,7 @@ _NUMBER, _SUCCESS, _TOTALS = range(3)
 _CONTEXT = _TOTALS + len(NO_TOTALS)
 
 
-class Field(NamedTuple):
+class LoopState(NamedTuple):
     """All that a step reads and writes."""
 
     rows: Rows
@@ -43,8 +43,8 @@ class Field(NamedTuple):
     totals: np.ndarray
     numbers: np.ndarray
     first_number: int
-    current: Draws
-    queue: Draws
+    current: ResetBatch
+    queue: ResetBatch
     ended: np.ndarray
     """A row for each episode that has ended, and so for each that has been taken from the queue."""
     status: np.ndarray
@@ -54,19 +54,19 @@ class Field(NamedTuple):
 
 
 @kernel
-def can_advance(field: Field) -> bool:
+def can_advance(field: LoopState) -> bool:
     return field.status[FAULT] == NO_FAULT and field.status[BEGUN] + len(field.inputs) <= len(field.ended)
 
 
 @kernel
-def _fail(field: Field, fault: int, row: int) -> None:
+def _fail(field: LoopState, fault: int, row: int) -> None:
     """Row -1 stands for none."""
     if row >= 0:
         field.status[FAULT], field.status[FAULTY_ROW] = fault, row
 
 
 @kernel
-def _remember(field: Field, actions: np.ndarray) -> None:
+def _remember(field: LoopState, actions: np.ndarray) -> None:
     inputs, width = field.inputs, field.rows.observations.shape[1]
     pair = width + (field.choices.sum() or actions.shape[1])
     for row in range(len(inputs)):
@@ -85,7 +85,7 @@ def _remember(field: Field, actions: np.ndarray) -> None:
 
 
 @kernel
-def _observe(field: Field) -> None:
+def _observe(field: LoopState) -> None:
     inputs, observations = field.inputs, field.rows.observations
     for row in range(len(inputs)):
         for column in range(observations.shape[1]):
@@ -93,7 +93,7 @@ def _observe(field: Field) -> None:
 
 
 @kernel
-def _begin_next(field: Field, row: int, success: float) -> None:
+def _begin_next(field: LoopState, row: int, success: float) -> None:
     place, current, queue = field.status[BEGUN], field.current, field.queue
     field.status[BEGUN] += 1
     record, width = field.ended[place], field.rows.observations.shape[1]
@@ -121,7 +121,7 @@ def _begin_next(field: Field, row: int, success: float) -> None:
 
 @kernel
 def advance(
-    field: Field,
+    field: LoopState,
     step: Any,
     reset: Any,
     chosen: np.ndarray,
@@ -181,7 +181,7 @@ class CompiledLoop:
         self.reset = pointer_to(dynamics.reset, flags, rows)
 
     @contextmanager
-    def lent(self, taken: list[np.ndarray]) -> Iterator[Field]:
+    def lent(self, taken: list[np.ndarray]) -> Iterator[LoopState]:
         """The collector's state, for as long as `can_advance`. Add the actions of each step made to `taken`."""
         collector, batch, layout = self._collector, self._batch, self._actions
         ledger, observer, inputs = collector.ledger, collector.observer, collector.view.critic_inputs.copy()
@@ -190,7 +190,7 @@ class CompiledLoop:
         shown = inputs.shape[1] - width - observer.history_width
         bounds = [layout.scale, layout.centre, layout.low, layout.high] if layout.continuous else [layout.start]
         info_places = ledger.info.places(batch.dynamics.info_names)
-        field = Field(
+        field = LoopState(
             rows=batch.rows,
             elapsed=batch.elapsed,
             limit=batch.max_episode_steps or -1,
@@ -205,8 +205,8 @@ class CompiledLoop:
             totals=ledger.totals,
             numbers=ledger.numbers,
             first_number=ledger.begun - ledger.offset,
-            current=Draws(ledger.contexts, ledger.values, ledger.seeds),
-            queue=Draws(*map(np.ascontiguousarray, queue)),
+            current=ResetBatch(ledger.contexts, ledger.values, ledger.seeds),
+            queue=ResetBatch(*map(np.ascontiguousarray, queue)),
             ended=np.empty((len(queue.seeds), _CONTEXT + len(batch.columns))),
             status=np.zeros(3, np.int64),
             info_places=info_places,

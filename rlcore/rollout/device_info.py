@@ -1,4 +1,4 @@
-"""An `InfoTally`'s running totals, kept on a tensor simulator's device."""
+"""An `InfoAccumulator`'s running totals, kept on a tensor simulator's device."""
 
 from collections.abc import Mapping
 
@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from rlcore.envs.info import ABSENT, LARGEST
-from rlcore.rollout.info_tally import ANY_NAN, BLANK, COUNT, HIGHEST, LAST, LAST_NAN, SUM, InfoTally
+from rlcore.rollout.info_metrics import ANY_NAN, BLANK, COUNT, HIGHEST, LAST, LAST_NAN, SUM, InfoAccumulator
 
 
 class DeviceInfo:
-    def __init__(self, tally: InfoTally, longest: int, device: torch.device) -> None:
+    def __init__(self, tally: InfoAccumulator, longest: int, device: torch.device) -> None:
         self._tally, self._blank = tally, torch.tensor(BLANK, dtype=torch.float64, device=device)
         self._totals = torch.tensor(tally.totals, device=device)
         self._log = self._blank.repeat(longest, *self._totals.shape[:2], 1)

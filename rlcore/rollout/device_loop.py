@@ -13,7 +13,7 @@ from rlcore.envs.tensors.effects import floats
 from rlcore.errors import NonFiniteError
 from rlcore.rollout.collector import Collector
 from rlcore.rollout.device_info import DeviceInfo
-from rlcore.rollout.ledger import BEST_FLAG, LENGTH, NO_TOTALS, RETURN, WEIGHT, Draws
+from rlcore.rollout.episodes import BEST_FLAG, LENGTH, NO_TOTALS, RETURN, WEIGHT, ResetBatch
 
 POOL = 4  # episodes for each row. A rollout that begins more uses their contexts again, with other seeds.
 LEAST_POOL = 2048
@@ -114,7 +114,7 @@ class DeviceLoop:
         ends, places = table[:, -2:].astype(np.int64), table[:, _PLACE].astype(np.int64)
         rows, is_new = ends[:, 1], places >= 0
         collector.steps += steps * collector.size
-        played = Draws(ledger.contexts, ledger.values, ledger.seeds).at(rows)
+        played = ResetBatch(ledger.contexts, ledger.values, ledger.seeds).at(rows)
         for column, fresh in zip(played, self._drawn(places[is_new]), strict=True):
             column[is_new] = fresh
         if (faulty := np.flatnonzero(table[:, _FAULT])).size:
@@ -128,7 +128,7 @@ class DeviceLoop:
         ledger.upcoming.take(min(len(rows), self._pool_size))
         return ends
 
-    def _drawn(self, places: np.ndarray) -> Draws:
+    def _drawn(self, places: np.ndarray) -> ResetBatch:
         draws = self._pool.at(places % self._pool_size)
         return draws._replace(seeds=draws.seeds + places // self._pool_size * _SEEDS)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from rlcore.envs.batch import Observations
 from rlcore.envs.spaces import concatenate, map_observations
-from rlcore.rollout.ledger import WEIGHT, Ledger
+from rlcore.rollout.episodes import WEIGHT, EpisodeTracker
 
 MOST_NUMBERS = 2_000_000  # of observations in one call
 
@@ -31,10 +31,10 @@ class Unscorable(NamedTuple):
     seed: int
 
 
-class Backlog:
+class RewardBuffer:
     """Steps that the net has not scored yet."""
 
-    def __init__(self, reward: LearnedReward, ledger: Ledger, width: int) -> None:
+    def __init__(self, reward: LearnedReward, ledger: EpisodeTracker, width: int) -> None:
         """`width` is the number of numbers in one observation."""
         self._reward, self._ledger = reward, ledger
         self._room = 0 if reward.stepwise else MOST_NUMBERS // max(width * len(ledger.seeds), 1)

@@ -13,10 +13,10 @@ from rlcore.envs.backends.choice import backend_name
 from rlcore.envs.batch import Batch
 from rlcore.envs.build import make_batch
 from rlcore.envs.make import EnvConfig
-from rlcore.rollout.carry import Standing, UnderWay
+from rlcore.policies.observer import ObservationConfig, Observer
+from rlcore.rollout.carry import EnvSnapshot, PartialEpisodes
 from rlcore.rollout.collector import Collector
-from rlcore.rollout.ledger import DrawContexts
-from rlcore.rollout.observer import ObservationConfig, Observer
+from rlcore.rollout.episodes import DrawContexts
 from rlcore.rollout.scoring import LearnedReward
 
 GPU_WIDTH = 4096
@@ -37,7 +37,7 @@ class Simulator:
     ) -> None:
         self.env, self.context_space, self._observation, self._metrics = env, context_space, observation, metrics
         self._idle: dict[tuple[int, bool], Batch] = {}
-        self._left: tuple[bytes, Standing] | None = None
+        self._left: tuple[bytes, EnvSnapshot] | None = None
         """The episodes in which the batch for training was left, so that they need not be replayed."""
 
     def __enter__(self) -> Self:
@@ -73,7 +73,7 @@ class Simulator:
         step_limit: float = math.inf,
         learned_reward: LearnedReward | None = None,
         carries: bool = False,
-        under_way: UnderWay | None = None,
+        under_way: PartialEpisodes | None = None,
     ) -> Iterator[Collector]:
         """After an error its environments are thrown away, so that a retry gets new ones.
 

@@ -7,12 +7,19 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from rlcore.config import RunConfig
+from rlcore.config.run_config import RunConfig
 from rlcore.redaction import redact
+from rlcore.runs.code_snapshot import (
+    CodeSnapshot,
+    changed_packages,
+    git_state,
+    installed_packages,
+    listed,
+    snapshot_running_code,
+)
 from rlcore.runs.copies import copy_simulator
 from rlcore.runs.hashes import changed_files, fingerprint
 from rlcore.runs.own_files import MAX_FILES
-from rlcore.runs.survey import Survey, changed_packages, git_state, installed_packages, listed, survey_under_way
 from rlcore.support.files import write_atomically, write_json
 from rlcore.support.opened_files import count_of_files
 from rlcore.support.tensor_file import DamagedFileError
@@ -51,7 +58,7 @@ class Version:
     def fingerprint(self) -> str:
         return fingerprint({name: digest for name, digest in self.files.items() if name not in self.found_later})
 
-    def changes(self, now: Survey) -> list[str]:
+    def changes(self, now: CodeSnapshot) -> list[str]:
         """Return the names of the files that differ now. One that is newly read only counts if it is newer too."""
         now = now.without(self.outputs)
         opened = [name for name in now.added_to(self.files) if name in now.files.opened]
@@ -95,7 +102,7 @@ class CodeRecord:
     def root(self, version: Version) -> Path:
         return self.path / str(version.number) / version.root
 
-    def change(self, now: Survey) -> Change:
+    def change(self, now: CodeSnapshot) -> Change:
         if (newest := self.newest()) is None:
             return Change([], [])
         return Change(newest.changes(now), changed_packages(newest.packages, now.files.libraries))
@@ -106,7 +113,7 @@ class CodeRecord:
         path = self.path / str(newest and newest.number) / "policy-before.safetensors"
         return path if newest and iterations > newest.iteration and path.exists() else None
 
-    def record(self, now: Survey, folder: str, iteration: int, policy: Path | None = None) -> None:
+    def record(self, now: CodeSnapshot, folder: str, iteration: int, policy: Path | None = None) -> None:
         """Make `now` the newest version. One that never trained an iteration gives way. `folder` is the config's."""
         versions = self.versions()
         if versions:
@@ -143,7 +150,7 @@ class CodeRecord:
         """Add to the newest version the files that its code has opened since, as one may be only in a late episode."""
         if self._files_seen == (count := count_of_files()) or (newest := self.newest()) is None:
             return
-        self._files_seen, now = count, survey_under_way(config).without(newest.outputs)
+        self._files_seen, now = count, snapshot_running_code(config).without(newest.outputs)
         added = [name for name in now.added_to(newest.files) if name not in now.files.declared]
         inside = [name for name in added if Path(name).parts.count("..") < len(Path(newest.root).parts)]
         not_copied = {*added} - {*inside} | {*copy_simulator(now, inside, self.root(newest))}

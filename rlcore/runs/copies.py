@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from rlcore.redaction import is_secret_name, secrets_in
+from rlcore.runs.code_snapshot import CodeSnapshot, listed
 from rlcore.runs.hashes import file_hash
 from rlcore.runs.own_files import LIVE_SOURCE
-from rlcore.runs.survey import Survey, listed
 from rlcore.support.files import write_atomically
 from rlcore.support.tensor_file import DamagedFileError
 
@@ -31,7 +31,7 @@ class InputFile(NamedTuple):
         return cls(path.read_bytes(), stat.S_IRUSR | stat.S_IWUSR | (path.stat().st_mode & 0o066))
 
 
-def copy_simulator(now: Survey, names: Iterable[str], root: Path) -> list[str]:
+def copy_simulator(now: CodeSnapshot, names: Iterable[str], root: Path) -> list[str]:
     """Copy those of these files that are part of the simulator, the smallest first. Return the names of the rest."""
     paths, room = {name: now.files.paths[name] for name in names}, MAX_COPIED_BYTES
     not_copied = [name for name, path in paths.items() if path not in now.files.simulator]

@@ -14,20 +14,20 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from rlcore.config import RunConfig, build_config, flatten_keys
+from rlcore.config.run_config import RunConfig, build_config, flatten_keys
 from rlcore.curricula import Curriculum
 from rlcore.envs.spaces import ZeroCentredBox, space_from_json, space_to_json
 from rlcore.errors import InputError
 from rlcore.learners import Learner
-from rlcore.rollout.observer import Observer, Spaces
+from rlcore.policies.observer import Observer, Spaces
 from rlcore.runs.adoption import adopt
 from rlcore.runs.code import CodeRecord
+from rlcore.runs.code_snapshot import CodeSnapshot
 from rlcore.runs.copies import InputFile, require_intact_inputs
 from rlcore.runs.journal import Journal, Position, without_episodes
 from rlcore.runs.manifests import kind_of
 from rlcore.runs.output import require_room
 from rlcore.runs.stored_config import FORMAT, aligned, upgraded
-from rlcore.runs.survey import Survey
 from rlcore.runs.trust import is_trusted, require_harmless
 from rlcore.support.files import write_atomically, write_json, write_new
 from rlcore.support.folder_lock import is_locked, locked
@@ -73,7 +73,12 @@ class RunFolder:
                 raise InputError(f"{self.path} has a {name} that a run would overwrite. Choose another --out.")
 
     def create(
-        self, config: RunConfig, spaces: Spaces, inputs: Mapping[Path, InputFile], random_return: float, code: Survey
+        self,
+        config: RunConfig,
+        spaces: Spaces,
+        inputs: Mapping[Path, InputFile],
+        random_return: float,
+        code: CodeSnapshot,
     ) -> None:
         """After the copies of its `inputs`, one atomic write makes the run. The rest can be made from it."""
         manifest = {

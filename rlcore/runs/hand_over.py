@@ -9,14 +9,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from rlcore.config import RunConfig
+from rlcore.config.run_config import RunConfig
 from rlcore.errors import InputError
 from rlcore.runs.code import Change, Version
+from rlcore.runs.code_snapshot import listed, snapshot_code
 from rlcore.runs.folder import RunFolder, saved_code_in_use
 from rlcore.runs.hashes import file_hash
 from rlcore.runs.own_files import LIVE_SOURCE
 from rlcore.runs.source_names import read_source
-from rlcore.runs.survey import listed, survey
 from rlcore.support.own_modules import imported_first
 from rlcore.support.secrets import written_secrets
 from rlcore.support.tensor_file import DamagedFileError
@@ -127,7 +127,7 @@ def _advice(folder: RunFolder, module: str, saved: bool | None) -> str:
 
 def change_of_code(folder: RunFolder, config: RunConfig) -> Change:
     """Warns of other packages, and of a stored secret. What other files mean is for the caller to say."""
-    change = folder.code.change(survey(config))
+    change = folder.code.change(snapshot_code(config))
     if (secrets := written_secrets(folder.manifest["config"])) and (folder.path,) not in _told:
         _told.add((folder.path,))
         log.warning(

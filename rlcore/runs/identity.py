@@ -8,7 +8,7 @@ import uuid
 from contextlib import suppress
 from typing import Any
 
-from rlcore.config import RunConfig
+from rlcore.config.run_config import RunConfig
 from rlcore.errors import InputError
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.trust import is_trusted

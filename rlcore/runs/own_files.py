@@ -17,7 +17,7 @@ from xml.etree import ElementTree
 
 import gymnasium
 
-from rlcore.config import RunConfig
+from rlcore.config.run_config import RunConfig
 from rlcore.errors import InputError
 from rlcore.runs.live_source import live_source
 from rlcore.runs.source_names import REFERENCE, XML_SUFFIXES, read_source

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rlcore.config import RunConfig
+from rlcore.config.run_config import RunConfig
 from rlcore.contexts.screening import MANY
 from rlcore.curricula import Update
 from rlcore.runs.journal import Position, Record

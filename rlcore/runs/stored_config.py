@@ -3,7 +3,7 @@
 import copy
 from typing import Any
 
-from rlcore.config import RunConfig, build_config
+from rlcore.config.run_config import RunConfig, build_config
 from rlcore.support.settings import canonical
 from rlcore.support.yaml_file import Document
 

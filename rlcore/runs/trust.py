@@ -20,7 +20,7 @@ from gymnasium.vector import VectorEnv
 from rlcore.curricula import Curriculum
 from rlcore.errors import InputError
 from rlcore.learners import Learner
-from rlcore.runs.survey import listed
+from rlcore.runs.code_snapshot import listed
 from rlcore.support import live
 from rlcore.support.home import home
 from rlcore.support.opened_files import OUR_PACKAGES, is_installed

@@ -14,7 +14,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rlcore.config import RunConfig, flatten_keys
+from rlcore.config.run_config import RunConfig, flatten_keys
 from rlcore.redaction import redact
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.identity import is_claimed_at, renew_id

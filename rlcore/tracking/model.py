@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from rlcore.errors import InputError
-from rlcore.policy import load_policy
 from rlcore.runs.folder import RunFolder
+from rlcore.runs.loading import load_policy
 from rlcore.support.yaml_file import dump_yaml
 
 LOADER = "rlcore.tracking.model"

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from rlcore.config import RunConfig
+from rlcore.config.run_config import RunConfig
 from rlcore.contexts.samples_file import read_samples
 from rlcore.errors import InputError
-from rlcore.rollout.ledger import DrawContexts
+from rlcore.rollout.episodes import DrawContexts
 
 
 def with_failures(draw: DrawContexts, config: RunConfig, file: str | Path) -> DrawContexts:

@@ -8,11 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rlcore.config import Overrides
+from rlcore.config.run_config import Overrides
 from rlcore.errors import InputError, describe
-from rlcore.reports.report import write_report
-from rlcore.reports.verdict import summarise_outcome
-from rlcore.reports.withdrawal import withdraw_results
+from rlcore.evaluation.reports.withdrawal import withdraw_results
+from rlcore.runs.code_snapshot import listed, snapshot_running_code
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.hand_over import code_of
 from rlcore.runs.identity import claim_identity, result_key, standing_result
@@ -20,13 +19,14 @@ from rlcore.runs.journal import Position, Record
 from rlcore.runs.labels import Labels
 from rlcore.runs.output import require_room
 from rlcore.runs.records import Tables, make_record
-from rlcore.runs.survey import listed, survey_under_way
 from rlcore.support.files import write_json
 from rlcore.support.tensor_file import read_tensors, write_tensors
 from rlcore.support.threads import limited_threads
 from rlcore.tracking.mirror import Mirror
 from rlcore.training.attempts import train_until_accepted
 from rlcore.training.opening import least_steps, reopen
+from rlcore.training.reports.report import write_report
+from rlcore.training.reports.verdict import summarise_outcome
 from rlcore.training.selection import keep_candidate
 from rlcore.training.stages import Job, Stages
 
@@ -181,7 +181,7 @@ class _Session:
     def conclude(self) -> None:
         job, folder = self.job, self.job.folder
         assert job.checkpoint
-        if changed := folder.code.change(survey_under_way(job.config)).files:
+        if changed := folder.code.change(snapshot_running_code(job.config)).files:
             if self._result:
                 log.warning(
                     "%s changed since this run was trained. It is finished, and keeps its result.", listed(changed)
@@ -245,7 +245,7 @@ class _Session:
 
 def _record_code(job: Job) -> bool:
     """Whether it has changed."""
-    folder, now = job.folder, survey_under_way(job.config)
+    folder, now = job.folder, snapshot_running_code(job.config)
     if (changed := folder.code.change(now).files) and job.iteration:
         log.warning(
             "%s changed since this run last trained. It goes on under the new code, and records that. "

@@ -3,23 +3,23 @@
 import math
 from pathlib import Path
 
-from rlcore.checks.check import check, resolve
-from rlcore.checks.evidence import require_obeyed_by_run
-from rlcore.checks.reward_validation import write_validation
-from rlcore.checks.wrappers import check_wrappers
-from rlcore.config import ConfigSource, Overrides, RunConfig, load_config, parse_overrides
+from rlcore.config.run_config import ConfigSource, Overrides, RunConfig, load_config, parse_overrides
 from rlcore.curricula.bounded import BoundedConfig
 from rlcore.errors import InputError
+from rlcore.evaluation.reward_validation import write_validation
 from rlcore.rollout.simulator import Simulator
+from rlcore.runs.code_snapshot import listed, snapshot_code, snapshot_running_code
 from rlcore.runs.copies import InputFile
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.hand_over import change_of_code
 from rlcore.runs.own_files import unmatched_patterns
-from rlcore.runs.survey import listed, survey, survey_under_way
 from rlcore.runs.trust import trust
 from rlcore.support.secrets import refuse_secrets
 from rlcore.support.tensor_file import tensor_bytes
 from rlcore.support.threads import limited_threads
+from rlcore.training.checks.check import check, resolve
+from rlcore.training.checks.evidence import require_obeyed_by_run
+from rlcore.training.checks.wrappers import check_wrappers
 from rlcore.training.failures import with_failures
 from rlcore.training.stages import Job
 
@@ -31,7 +31,7 @@ def create(source: ConfigSource, out: str | Path, *, continues_a_study: bool = F
     if (config.max_steps or math.inf) < least_steps(config):
         raise InputError(f"max_steps: at least {least_steps(config)} are needed for one iteration.")
     refuse_secrets(config.given(), lambda _: "config")
-    survey(config)  # has edited modules imported anew
+    snapshot_code(config)  # has edited modules imported anew
     for pattern in unmatched_patterns(config):
         raise InputError(f"own_files: nothing in {config.folder} matches '{pattern}'.")
     with limited_threads(config.threads):
@@ -45,7 +45,7 @@ def create(source: ConfigSource, out: str | Path, *, continues_a_study: bool = F
     }
     inputs = {copy: InputFile.read(Path(source)) for copy, source in sources.items() if isinstance(source, str)}
     inputs |= {folder.warm_start: InputFile(tensor_bytes(checked.warm_start))} if checked.warm_start else {}
-    code = survey_under_way(config)  # by now the environment has been played, and has opened its files
+    code = snapshot_running_code(config)  # by now the environment has been played, and has opened its files
     folder.create(checked.config, checked.spaces, inputs, checked.random_return, code)
     trust(folder.path, folder.manifest)
     if checked.reward_validation:
@@ -59,7 +59,7 @@ def reopen(out: str | Path, overrides: Overrides = (), require_same_code: bool =
     config = folder.read_config(changes)
     change_of_code(folder, config)  # first, since it has edited modules imported anew
     _require_same_task(folder, config)
-    change = folder.code.change(survey_under_way(config))
+    change = folder.code.change(snapshot_running_code(config))
     # rlcore itself gives a stored run the meaning that it had.
     changed = [*change.files, *(package for package in change.packages if not package.startswith("rlcore "))]
     if require_same_code and (changed or not folder.code.newest()):

@@ -44,7 +44,7 @@ def keep_candidate(journal: Journal, history: Sequence[Record], record: Record, 
         remove_written(stale)
 
 
-def play_off(journal: Journal, play: Callable[[Path, int], np.ndarray], costly: bool = False) -> int | None:
+def select_checkpoint(journal: Journal, play: Callable[[Path, int], np.ndarray], costly: bool = False) -> int | None:
     """The iteration whose policy is clearly better than the last one's, if any. `play` gives episodes' returns."""
     history, last = journal.history(), journal.checkpoints()[-1]
     rivals = [n for n in leaders(history) if n != len(history) - 1 and journal.candidate(n).exists()]

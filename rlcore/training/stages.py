@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from rlcore.config import RunConfig
+from rlcore.config.run_config import RunConfig
 from rlcore.contexts.screening import MANY
 from rlcore.curricula import Curriculum, Outlook, Particles, SampledConfig, Update
 from rlcore.curricula.base import Reason
@@ -24,9 +24,9 @@ from rlcore.evaluation.assessment import affordable_request, assess, read_assess
 from rlcore.evaluation.episodes import evaluate_actor, paired_means
 from rlcore.evaluation.statistics import worst_decile
 from rlcore.learners import Budget
-from rlcore.rollout.carry import UnderWay
+from rlcore.rollout.carry import PartialEpisodes
 from rlcore.rollout.collector import Collector, OutOfSteps
-from rlcore.rollout.ledger import DrawContexts, Episodes
+from rlcore.rollout.episodes import DrawContexts, Episodes
 from rlcore.rollout.scoring import LearnedReward
 from rlcore.rollout.simulator import Simulator
 from rlcore.runs.folder import RunFolder
@@ -35,7 +35,7 @@ from rlcore.runs.records import stored_cov, update_columns
 from rlcore.support.seeds import stage_rng
 from rlcore.support.tensor_file import read_tensors, under_prefix, with_prefix, write_tensors
 from rlcore.training.failures import with_failures
-from rlcore.training.selection import play_off
+from rlcore.training.selection import select_checkpoint
 
 SHOWN_DRAWS = 32
 
@@ -122,7 +122,9 @@ def train(job: Job, start: Path | None, budget: Budget) -> Attempt:
     # Episodes that began under other code would add its rewards to these.
     is_same_code = job.iteration not in (version.iteration for version in job.folder.code.versions())
     left = under_prefix(EPISODES, read_tensors(start)[0]) if carries and start and is_same_code else {}
-    with _collecting(job, job.config.learner.envs, "train", carries, UnderWay(**left) if left else None) as collector:
+    with _collecting(
+        job, job.config.learner.envs, "train", carries, PartialEpisodes(**left) if left else None
+    ) as collector:
         try:
             metrics = {f"learner/{name}": float(x) for name, x in learner.train(collector, budget, rng).items()}
             if (job.iteration, job.attempt) == (0, 1) and not (
@@ -224,7 +226,9 @@ def evaluate(job: Job, weights: Path, final: bool) -> dict[str, float]:
     if final:
         chosen = None
         if keeps_best:
-            chosen = play_off(journal, lambda path, count: play(path, count, "choose").returns, job.simulator.is_costly)
+            chosen = select_checkpoint(
+                journal, lambda path, count: play(path, count, "choose").returns, job.simulator.is_costly
+            )
         journal.choose(chosen)
         episodes = play(weights if chosen is None else journal.candidate(chosen), config.evaluation.episodes, "final")
     else:
@@ -257,7 +261,7 @@ class Stages:
 
 
 def _collecting(
-    job: Job, rows: int, stage: str, carries: bool = False, under_way: UnderWay | None = None
+    job: Job, rows: int, stage: str, carries: bool = False, under_way: PartialEpisodes | None = None
 ) -> AbstractContextManager[Collector]:
     draw: DrawContexts = job.curriculum().draw
     return job.simulator.collector(

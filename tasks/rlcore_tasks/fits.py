@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rlcore.config import RunConfig
+from rlcore.config.run_config import RunConfig
 from rlcore.fitting.fit import Fit, fit_logs
 from rlcore.jobs import refit
 from rlcore.jobs.fit_folder import write_fit

@@ -6,7 +6,7 @@ from typing import Any
 
 from prefect.states import Completed
 
-from rlcore.config import RunConfig
+from rlcore.config.run_config import RunConfig
 from rlcore.jobs.rewards import validate_and_track
 from rlcore_tasks.retries import rlcore_task
 

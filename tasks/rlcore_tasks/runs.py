@@ -5,12 +5,12 @@ from typing import Any
 
 from rlcore.evaluation.assessment import Assessment
 from rlcore.evaluation.request import Request
-from rlcore.foreign.loading import PolicySource
-from rlcore.jobs.policies import Bench, assess_one
+from rlcore.jobs.policies import EvaluationSetup, assess_one
 from rlcore.jobs.promotion import promote_run
 from rlcore.jobs.runs import evaluate_run
-from rlcore.studies.plan import Trial
-from rlcore.studies.trial import Surroundings, run_isolated
+from rlcore.jobs.studies.plan import Trial
+from rlcore.jobs.studies.trial import Surroundings, run_isolated
+from rlcore.runs.policy_sources import PolicySource
 from rlcore_tasks.retries import rlcore_task
 
 
@@ -25,7 +25,7 @@ def evaluate(run: str, request: Request, out: str | None) -> dict[str, Any]:
 
 
 @rlcore_task("evaluate-policy", "evaluate-policy {policy}")
-def evaluate_policy(bench: Bench, policy: PolicySource, out: Path) -> Assessment:
+def evaluate_policy(bench: EvaluationSetup, policy: PolicySource, out: Path) -> Assessment:
     return assess_one(bench, policy, out)
 
 

@@ -5,8 +5,9 @@ import pytest
 from helpers import cli, config, config_file
 from toys import Slider
 
-from rlcore import InputError, load_config, presets
-from rlcore.checks.check import check
+from rlcore import InputError, load_config
+from rlcore.config import presets
+from rlcore.training.checks.check import check
 
 UNBOUNDED = {"start": {"mean": 1, "std": 0.1}, "target": {"mean": 1, "std": 0.5}}
 

@@ -11,9 +11,9 @@ from toys import Gauge, Sharing, Slider
 
 import rlcore
 from rlcore import InputError
-from rlcore.checks.check import check, resolve
-from rlcore.checks.evidence import require_obeyed
-from rlcore.checks.permutation import differ_significantly
+from rlcore.training.checks.check import check, resolve
+from rlcore.training.checks.evidence import require_obeyed
+from rlcore.training.checks.permutation import differ_significantly
 
 MASS, PAINT = {"mass": {"range": [0.8, 1.25]}}, {"paint": {"range": [1, 5]}}
 CHANCE = np.random.default_rng()

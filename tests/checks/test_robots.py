@@ -11,8 +11,8 @@ from helpers import ROOT, bits, cli, config, evaluate, table, train, train_until
 
 import rlcore
 from rlcore import InputError, load_config
-from rlcore.checks.check import check, resolve
-from rlcore.checks.starter_task import starter_task
+from rlcore.jobs.starter.task_file import starter_task
+from rlcore.training.checks.check import check, resolve
 
 EXAMPLE = ROOT / "examples" / "quadruped"
 SERVO = """<mujoco><worldbody><body name="arm"><joint name="j" damping="1"/><geom size=".05" pos=".1 0 0"/></body>

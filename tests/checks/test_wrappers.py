@@ -4,7 +4,7 @@ import pytest
 from helpers import collector_for, config, train
 
 from rlcore import InputError
-from rlcore.checks.check import check
+from rlcore.training.checks.check import check
 
 NORMALISE, SCALE = "gymnasium.wrappers:NormalizeObservation", "gymnasium.wrappers:NormalizeReward"
 RESCALE = {

@@ -157,7 +157,9 @@ class ReleasedCurriculum(Curriculum):
 def test_plug_ins_written_against_the_release_train_report_and_export():
     from helpers import cli
 
-    from rlcore.stages import Stages, sample
+    from rlcore import Stages
+
+    sample = Stages().sample
 
     sampled = []
     stages = Stages(sample=lambda job, attempt: sampled.append(job.iteration) or sample(job, attempt))

@@ -11,9 +11,9 @@ import pytest
 from helpers import TESTS, cli, command, contents, table
 
 import rlcore
-from rlcore.studies.plan import plan_comparison, plan_sweep
-from rlcore.studies.trial import finished_result
-from rlcore.studies.tuning import Search, plan_tuning
+from rlcore.jobs.studies.plan import plan_comparison, plan_sweep
+from rlcore.jobs.studies.trial import finished_result
+from rlcore.jobs.studies.tuning import Search, plan_tuning
 
 STORED = TESTS / "data" / "format_1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())

@@ -13,7 +13,7 @@ from toys import Steady
 import rlcore
 from rlcore import InputError
 from rlcore.curricula.base import KINDS
-from rlcore.studies.plan import plan_comparison
+from rlcore.jobs.studies.plan import plan_comparison
 from rlcore.training.opening import create
 
 CLEAN = "mass,drag\n0.5,0.1\n0.75,0.2\n1.5,0.9\n"

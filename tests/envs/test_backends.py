@@ -7,8 +7,8 @@ from vectors import DriftBatch
 
 import rlcore
 from rlcore import InputError
-from rlcore.checks.check import check
-from rlcore.envs.robots.twins import TWINS
+from rlcore.envs.robots.reimplementations import TWINS
+from rlcore.training.checks.check import check
 
 SPEED = {"speed": {"range": [1, 5]}}
 MASSES = {"body.*.mass": {"range": [0.5, 1.5], "relative": True}}

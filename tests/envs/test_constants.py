@@ -10,9 +10,9 @@ from batches import batch_of, play
 from helpers import cli, config, train
 
 import rlcore
-from rlcore.checks.check import check
 from rlcore.envs.backends.compiled_batch import CompiledBatch
 from rlcore.runs.folder import RunFolder
+from rlcore.training.checks.check import check
 
 PENDULUM = {"m": 1.7, "max_torque": 3, "action_delay": 2, "sensor_bias": 0.1}
 HOPPER = {"body.torso.mass": 5, "friction": 0.4, "observation_delay": 1}

@@ -15,7 +15,7 @@ from toys import Probe
 
 import rlcore
 from rlcore.envs.spaces import ActionMap, space_from_json, space_to_json, stack
-from rlcore.export.onnx import export_onnx
+from rlcore.jobs.export_onnx import export_onnx
 
 
 @pytest.mark.parametrize("observations", ["box", "discrete", "multi", "dict"])

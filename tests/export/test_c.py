@@ -9,7 +9,7 @@ import pytest
 from compiled import CORTEX_M4, STRICT, build, largest_difference
 from helpers import cli, train
 
-from rlcore.export.c_source import export_c
+from rlcore.jobs.export_c import export_c
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 

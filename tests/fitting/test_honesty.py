@@ -8,7 +8,7 @@ import rigs
 from rigs import RANGES, TRUTH, config, fitted, noisy, swing
 
 from rlcore import InputError
-from rlcore.fitting.cautions import reasons_to_distrust
+from rlcore.fitting.fit_warnings import reasons_to_distrust
 
 
 def column(fit, name):

@@ -11,10 +11,10 @@ import rigs
 from rigs import RANGES, TRUTH, config, fitted, noisy, recorded, swing, values
 
 from rlcore import InputError, RunError
-from rlcore.fitting.anatomy import Anatomy
+from rlcore.config.logs import LogsConfig
 from rlcore.fitting.cleaning import cleaned
-from rlcore.logs.config import LogsConfig
-from rlcore.logs.log import read_log
+from rlcore.fitting.logs.log import read_log
+from rlcore.fitting.state_layout import StateLayout
 
 
 def assert_finds(fit, truth=TRUTH, share=0.03):
@@ -295,5 +295,5 @@ def test_a_wheel_that_the_simulator_shows_no_angle_for_is_unwrapped(low):
     turned = np.linspace(0, 30, 300)
     states = ((turned - low) % (2 * math.pi) + low)[:, None]
     log = read_log(Path(rigs.save("log.csv", {"time": turned, "wheel": states})), LogsConfig(state="wheel"), 0.1)
-    anatomy = Anatomy(np.zeros(1, bool), {}, np.zeros(1, bool))
+    anatomy = StateLayout(np.zeros(1, bool), {}, np.zeros(1, bool))
     assert np.diff(cleaned(log, anatomy, np.zeros(1), 0.25).states[:, 0]) == pytest.approx(np.diff(turned))

@@ -14,7 +14,7 @@ import pytest
 from helpers import ROOT, TESTS, bits, cli, command, config_file, finish, launch, summary, train, wait_for
 from servers import assert_mirrored, flow_run, mlflow_run, prefect_rows, processes_of_home, task_runs
 
-from rlcore import presets
+from rlcore.config import presets
 from rlcore.runs.folder import RunFolder
 
 

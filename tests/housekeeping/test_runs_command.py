@@ -8,8 +8,8 @@ from helpers import TESTS, cli, command, config, config_file, contents, train
 from servers import mlflow_run, tracking_in_mlflow_itself
 
 import rlcore
-from rlcore.housekeeping import removal
-from rlcore.housekeeping.inventory import find_entries
+from rlcore.jobs.housekeeping import removal
+from rlcore.jobs.housekeeping.inventory import find_entries
 from rlcore.runs.folder import RunFolder
 from rlcore.tracking.store import Store
 

@@ -16,8 +16,8 @@ from inline_studies import carry_out, tuned
 import rlcore
 from rlcore.jobs import refit
 from rlcore.jobs.rewards import validate_and_track
-from rlcore.studies.plan import plan_comparison, plan_sweep
-from rlcore.studies.tuning import plan_tuning
+from rlcore.jobs.studies.plan import plan_comparison, plan_sweep
+from rlcore.jobs.studies.tuning import plan_tuning
 from rlcore.support.files import append, write_atomically
 from rlcore.support.written import RECORD, Note, begin_record, is_written, remove_written
 

@@ -13,7 +13,7 @@ from rlcore.learners.dqn.config import DqnConfig
 from rlcore.learners.dqn.learner import Dqn, choose_commands
 from rlcore.learners.dqn.replay import Replay, ReplayBatch
 from rlcore.learners.dqn.states import Tokeniser
-from rlcore.rollout.observer import PolicyInput, Spaces
+from rlcore.policies.observer import PolicyInput, Spaces
 
 ACTIONS, COUNTS = MultiDiscrete([2, 3]), np.array([2, 3])
 NUMBERS, WORDS = Spaces(Box(0, 1, (1,)), ACTIONS, 1, 1), Spaces(Text(9), ACTIONS, 0, 0)

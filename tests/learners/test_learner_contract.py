@@ -5,9 +5,9 @@ import pytest
 from helpers import bits, collector_for, config, summary, table, train
 
 import rlcore
-from rlcore.checks.check import resolve
 from rlcore.learners import Budget
 from rlcore.learners.base import KINDS
+from rlcore.training.checks.check import resolve
 
 MATCH = {"env": {"id": "toys:Match"}, "parameters": {"pay": {"range": [0.99, 1.01]}}}
 MULTI = MATCH | {"env": {"id": "toys:Match", "kwargs": {"actions": "multi"}}}

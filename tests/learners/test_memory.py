@@ -10,14 +10,14 @@ from gymnasium.spaces import Box, Discrete
 from helpers import bits, cli, collector_for, config, train, train_until
 
 import rlcore
-from rlcore.checks.check import resolve
-from rlcore.export.onnx import export_onnx
+from rlcore.jobs.export_onnx import export_onnx
 from rlcore.learners import Budget
 from rlcore.learners.images import images
 from rlcore.learners.ppo.learner import Ppo
 from rlcore.learners.ppo.sequences import minibatches
-from rlcore.rollout.observer import Spaces
+from rlcore.policies.observer import Spaces
 from rlcore.runs.folder import RunFolder
+from rlcore.training.checks.check import resolve
 
 each_kind = pytest.mark.parametrize("kind", ["gru", "lstm"])
 QUICK = {"episodes": 40, "interim_episodes": 2, "maps": False, "keep": "last"}

@@ -11,15 +11,15 @@ from scipy.special import softmax
 from scipy.stats import norm
 
 import rlcore
-from rlcore.checks.check import resolve
-from rlcore.export.onnx import export_onnx
+from rlcore.jobs.export_onnx import export_onnx
 from rlcore.learners import Budget, sampling
-from rlcore.learners.normalise import history_differences, new_moments, normalise, update_moments
 from rlcore.learners.ppo import compiled_path, maths, mlp
 from rlcore.learners.ppo.config import PpoConfig, Samples
 from rlcore.learners.ppo.learner import Ppo
 from rlcore.learners.ppo.matmul import matmul, matmul_transposed, transposed_matmul
-from rlcore.rollout.observer import Spaces
+from rlcore.policies.normalise import history_differences, new_moments, normalise, update_moments
+from rlcore.policies.observer import Spaces
+from rlcore.training.checks.check import resolve
 
 ACTIONS = {"box": Box(-1, 1, (3,)), "discrete": Discrete(4), "multi": MultiDiscrete([2, 3])}
 NETS = [

@@ -6,7 +6,7 @@ from scipy.special import softmax
 
 from rlcore.learners.episodic import Played, play
 from rlcore.learners.reinforce import Reinforce, ReinforceConfig, episode_weights
-from rlcore.rollout.observer import Spaces
+from rlcore.policies.observer import Spaces
 
 REWARDS = np.array([-1.0, -2, -4])  # with gamma 0.5, G = (-3, -4, -4)
 INPUTS = np.float32([[1, 0], [0.5, -1], [2, 1]])

@@ -5,7 +5,7 @@ from helpers import table, train
 
 import rlcore
 from rlcore.learners.sb3 import Sb3, Sb3Config
-from rlcore.rollout.observer import Spaces
+from rlcore.policies.observer import Spaces
 from rlcore.runs.folder import RunFolder
 from rlcore.support.tensor_file import read_tensors
 

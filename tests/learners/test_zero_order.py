@@ -7,7 +7,7 @@ from helpers import bits, config, train
 from rlcore import InputError
 from rlcore.learners.episodic import Played
 from rlcore.learners.zero_order import Decision, ZeroOrder, ZeroOrderConfig, decide
-from rlcore.rollout.observer import Spaces
+from rlcore.policies.observer import Spaces
 
 SPACES = Spaces(Box(0, 1, (2,)), MultiDiscrete([2, 3]), 2, 2)
 

@@ -8,9 +8,9 @@ import pytest
 from rigs import config, fitted, save, swing
 
 from rlcore import InputError
-from rlcore.logs import files
-from rlcore.logs.config import LogsConfig
-from rlcore.logs.log import read_log
+from rlcore.config.logs import LogsConfig
+from rlcore.fitting.logs import files
+from rlcore.fitting.logs.log import read_log
 
 SECTION = LogsConfig(state=["angle", "speed"], actions=["torque"])
 CLEAN = "time,angle,speed,torque\n0,0.5,-1.25,2\n0.125,1.125,0.5,-3\n0.25,1.5,1e-3,0\n"

@@ -5,7 +5,7 @@ import pytest
 from helpers import config, evaluate, train
 from scipy.stats import beta
 
-from rlcore.reports.plots.canvas import drawable
+from rlcore.support.canvas import drawable
 
 
 @pytest.mark.parametrize(

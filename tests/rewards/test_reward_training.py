@@ -10,13 +10,13 @@ from helpers import TESTS, bits, cli, collector_for, command, config, config_fil
 from servers import flow_run, task_runs
 
 import rlcore
-from rlcore.checks.check import resolve
-from rlcore.checks.reward_validation import validate_reward
+from rlcore.evaluation.reward_validation import validate_reward
 from rlcore.jobs.rewards import fit
+from rlcore.jobs.studies.plan import plan_sweep
+from rlcore.jobs.studies.trial import run_trial
 from rlcore.rewards.files import SavedNet, read_net
-from rlcore.studies.plan import plan_sweep
-from rlcore.studies.trial import run_trial
 from rlcore.tracking.store import Store
+from rlcore.training.checks.check import resolve
 
 
 @pytest.fixture(scope="module")

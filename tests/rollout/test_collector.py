@@ -6,7 +6,7 @@ from helpers import PROBE, collector_for, config, train
 from toys import Steady
 
 from rlcore import RunError
-from rlcore.rollout.actors import Actor
+from rlcore.policies.actors import Actor
 from rlcore.rollout.scoring import LearnedReward
 
 

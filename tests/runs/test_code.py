@@ -12,10 +12,10 @@ import toys
 from helpers import PROBE, cli, command, config, config_file, evaluate, train
 
 import rlcore
+from rlcore.runs.code_snapshot import changed_packages, snapshot_code
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.live_source import live_source
 from rlcore.runs.source_names import read_source
-from rlcore.runs.survey import changed_packages, survey
 from rlcore.support.own_modules import forget_modules
 
 TASK = """
@@ -49,7 +49,7 @@ def write(files):
 
 
 def recorded():
-    return {name for name in survey(config(**OWN)).hashes if name != "toys.py"}
+    return {name for name in snapshot_code(config(**OWN)).hashes if name != "toys.py"}
 
 
 @pytest.mark.parametrize(
@@ -233,7 +233,7 @@ def test_a_scripts_class_is_recorded_when_it_is_registered(monkeypatch):
         write({f"script{factor}.py": TASK.format(head="", factor=factor).replace("__file__", "'.'")})
         spec = gymnasium.envs.registration.EnvSpec("Mine-v0", defined_by(f"script{factor}.py")["Task"])
         monkeypatch.setitem(gymnasium.registry, "Mine-v0", spec)
-        hashes.append(survey(config(**PROBE, env="Mine-v0")).hashes)
+        hashes.append(snapshot_code(config(**PROBE, env="Mine-v0")).hashes)
     assert hashes[0] != hashes[1]
 
 

@@ -12,9 +12,9 @@ import toys
 from helpers import PROBE, config_file, contents, evaluate, train
 
 import rlcore
+from rlcore.jobs.studies.plan import plan_sweep
+from rlcore.jobs.studies.trial import run_trial
 from rlcore.runs.folder import RunFolder
-from rlcore.studies.plan import plan_sweep
-from rlcore.studies.trial import run_trial
 from rlcore.support import opened_files
 from rlcore.support.own_modules import forget_modules
 

@@ -16,13 +16,14 @@ from hypothesis.extra import numpy as arrays
 from toys import Probe
 
 import rlcore
-from rlcore import InputError, presets
-from rlcore.checks.check import resolve
+from rlcore import InputError
+from rlcore.config import presets
+from rlcore.jobs.studies.plan import plan_comparison
+from rlcore.runs.code_snapshot import CodeSnapshot
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.own_files import OwnFiles
-from rlcore.runs.survey import Survey
-from rlcore.studies.plan import plan_comparison
 from rlcore.support.yaml_file import dump_yaml, read_yaml
+from rlcore.training.checks.check import resolve
 from rlcore.training.opening import create
 
 TRICKY = st.sampled_from(
@@ -69,7 +70,7 @@ def test_any_config_survives_config_yaml_in_any_key_order(preset, kwargs, names)
     wrappers = [{"id": "toys:Capped", "kwargs": kwargs}]
     first = rlcore.load_config(preset, {"env.kwargs": kwargs, "env.wrappers": wrappers, "parameters": parameters})
     shutil.rmtree("run", ignore_errors=True)
-    RunFolder("run").create(first, resolve(config())[1], {}, 0.0, Survey(OwnFiles(), {}))
+    RunFolder("run").create(first, resolve(config())[1], {}, 0.0, CodeSnapshot(OwnFiles(), {}))
     path = Path("run/config.yaml")
     path.write_text(dump_yaml(shuffled(read_yaml(path).data, random.Random(repr(kwargs)))), encoding="utf-8")
 

@@ -11,10 +11,10 @@ from inline_studies import carry_out
 from servers import free_port, mlflow_run, processes_of_home, running
 
 import rlcore
+from rlcore.jobs.studies.plan import plan_comparison, plan_sweep
+from rlcore.jobs.studies.results import conclude, duel
+from rlcore.jobs.studies.trial import finished_result, run_trial
 from rlcore.runs.folder import RunFolder
-from rlcore.studies.plan import plan_comparison, plan_sweep
-from rlcore.studies.results import conclude, duel
-from rlcore.studies.trial import finished_result, run_trial
 from rlcore.training.opening import create
 
 
@@ -178,7 +178,7 @@ def test_a_sweep_over_tasks_crowns_none():
 def test_a_run_that_never_heard_of_success_has_none_if_another_did():
     study = plan_comparison(config_file(), ["spdr", "uniform"], 1, Path("study").resolve(), [])
     outcomes = [{"mean": 0, "episodes": 8, "success_rate": 1, "reports_success": x} for x in (True, False)]
-    with mock.patch("rlcore.studies.results._write_report"):
+    with mock.patch("rlcore.jobs.studies.results._write_report"):
         results = conclude(study, *study.open(), outcomes)
     assert [run["success_rate"] for run in results["runs"]] == [1, 0]
 

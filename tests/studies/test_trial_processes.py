@@ -5,9 +5,9 @@ import pytest
 from helpers import config_file, summary, wait_for
 from servers import processes_of_home
 
+from rlcore.jobs.studies.plan import plan_sweep
+from rlcore.jobs.studies.trial import Stopped, Surroundings, run_isolated, stop_processes, tracking_variables
 from rlcore.runs.folder import RunFolder
-from rlcore.studies.plan import plan_sweep
-from rlcore.studies.trial import Stopped, Surroundings, run_isolated, stop_processes, tracking_variables
 
 
 @pytest.mark.slow

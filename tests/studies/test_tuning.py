@@ -13,12 +13,12 @@ from servers import free_port, mlflow_run, processes_of_home, running
 
 import rlcore
 from rlcore.curricula.base import KINDS as CURRICULA
+from rlcore.jobs.studies.plan import Study
+from rlcore.jobs.studies.pruning import open_journal
+from rlcore.jobs.studies.results import conclude
+from rlcore.jobs.studies.tuning import Search, plan_tuning
 from rlcore.learners.base import KINDS as LEARNERS
 from rlcore.runs.folder import RunFolder
-from rlcore.studies.plan import Study
-from rlcore.studies.pruning import open_journal
-from rlcore.studies.results import conclude
-from rlcore.studies.tuning import Search, plan_tuning
 from rlcore.support.yaml_file import dump_yaml
 
 RATES = {"learner.learning_rate": {"range": [1e-6, 0.03], "log": True}}
@@ -193,6 +193,6 @@ def test_best_yaml_is_the_winner_only_if_it_won_on_the_fresh_seeds(outcomes, rat
     base = planned(iterations=1).base
     variants = {"trial 1": rlcore.load_config(base, {"learner.learning_rate": 0.01}), "defaults": base}
     key, trials = (study := Study("tune", base, variants, range(2), Path("out").resolve())).open()
-    with mock.patch("rlcore.studies.results._write_report"):
+    with mock.patch("rlcore.jobs.studies.results._write_report"):
         conclude(study, key, trials, [x if x == "crashed" else {"mean": x} for x in outcomes])
     assert rlcore.load_config("out/best.yaml").learner.learning_rate == rate

@@ -9,7 +9,7 @@ from helpers import ROOT
 
 pytestmark = pytest.mark.slow
 SCRIPT = """
-from rlcore.learners.normalise import new_moments, normalise
+from rlcore.policies.normalise import new_moments, normalise
 print(normalise(new_moments(1), new_moments(1) + 3, 0.0)[0, 0], len(normalise.stats.cache_hits))
 """
 

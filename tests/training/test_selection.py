@@ -9,7 +9,7 @@ from helpers import config, evaluate
 import rlcore
 from rlcore.runs.folder import RunFolder
 from rlcore.support.tensor_file import read_tensors
-from rlcore.training.selection import play_off
+from rlcore.training.selection import select_checkpoint
 
 ECHO = {"env": {"id": "toys:Echo", "max_episode_steps": 1}, "parameters": {"sensor_noise": {"range": [0, 1]}}}
 
@@ -69,4 +69,4 @@ def test_the_play_off_weighs_the_mean_and_the_worst_tenth(rival, winner):
         noise = np.random.default_rng(0).standard_normal(count)
         return rival(noise) if path == journal.candidate(0) else noise
 
-    assert play_off(journal, play) == winner
+    assert select_checkpoint(journal, play) == winner

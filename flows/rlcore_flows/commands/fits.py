@@ -30,9 +30,9 @@ def fit(
     """Fit the simulator to logs of the real machine, and write a config that trains on the result."""
     labels = Labels.typed(note, tags)
     with flows("fits", enabled=not no_prefect) as call_flow:
+        from rlcore.fitting.report import parameters_table
         from rlcore.jobs.fits import prepare
-        from rlcore.reports.fit_report import parameters_table
-        from rlcore.reports.page import cell_text
+        from rlcore.support.page import cell_text
 
         loaded, _, _ = prepare(config, logs, holdout or (), out, overrides or ())
         with new_folder(f"{loaded.name}-fit", out) as folder:

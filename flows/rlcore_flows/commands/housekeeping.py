@@ -14,7 +14,7 @@ from rlcore_flows.commands import terminal
 from rlcore_flows.commands.shared import refuse_given
 
 if TYPE_CHECKING:
-    from rlcore.housekeeping.inventory import Entry
+    from rlcore.jobs.housekeeping.inventory import Entry
 
 
 class Status(StrEnum):
@@ -41,7 +41,7 @@ def runs(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
 ) -> None:
     """List runs, studies, fits and evaluations, or remove them."""
-    from rlcore.housekeeping.inventory import find_entries
+    from rlcore.jobs.housekeeping.inventory import find_entries
 
     if not remove:
         refuse_given(context, ("yes",), "without --remove")
@@ -76,7 +76,7 @@ def _remove(entries: Sequence["Entry"], is_confirmed: bool) -> None:
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             terminal.out.print("Nothing was removed. --yes leaves the question out.")
             raise typer.Exit(1)
-    from rlcore.housekeeping.removal import remove
+    from rlcore.jobs.housekeeping.removal import remove
 
     for entry in sorted(entries, key=lambda entry: -len(entry.path.resolve().parts)):  # one may lie in another
         left, kept = remove(entry)

@@ -125,9 +125,9 @@ def _evaluate_run(run: Path, request: Any, out: Path | None, promote: str | None
 def _evaluate_policies(
     config: str, policies: list[str], overrides: list[str], request: Any, out: Path | None, call_flow: Any
 ) -> dict[str, Any]:
-    from rlcore.jobs.policies import Bench, evaluate_policies, require_loadable
+    from rlcore.jobs.policies import EvaluationSetup, evaluate_policies, require_loadable
 
-    bench = Bench.of(config, overrides, request)
+    bench = EvaluationSetup.of(config, overrides, request)
     require_loadable(bench, policies, out)
     with new_folder(f"{bench.config.name}-evaluation", out) as folder:
         if call_flow:
@@ -137,8 +137,8 @@ def _evaluate_policies(
 
 
 def _show(results: dict[str, Any]) -> None:
-    from rlcore.reports.evaluation_report import differences_table, findings, metric_differences_table, policies_table
-    from rlcore.reports.robustness import holds_table, measures_table, metrics_table
+    from rlcore.evaluation.reports.report import differences_table, findings, metric_differences_table, policies_table
+    from rlcore.evaluation.reports.robustness import holds_table, measures_table, metrics_table
 
     several = "policies" in results
     compared = policies_table, differences_table, partial(metric_differences_table, suffixes=("/mean",))
@@ -192,7 +192,7 @@ def export(
 
 def _export(run: Path, out: Path | None, kind: Format) -> None:
     if kind == Format.C:
-        from rlcore.export.c_source import export_c
+        from rlcore.jobs.export_c import export_c
 
         sizes = export_c(run, out := out or run / "c")
         terminal.out.print(f"Wrote {out / 'policy.h'} and {out / 'policy.c'}. Call policy_self_test() on the device.")
@@ -205,7 +205,7 @@ def _export(run: Path, out: Path | None, kind: Format) -> None:
             }
         )
         return
-    from rlcore.export.onnx import export_onnx
+    from rlcore.jobs.export_onnx import export_onnx
 
     out = out or run / "policy.onnx"
     difference = export_onnx(run, out)

@@ -119,8 +119,8 @@ def _gate(require_success: float | None, bound: float | None, promote: str | Non
 def _prepare_refit(
     config: str, overrides: list[str], logs: Path | None, policy: Path | None, bound: float | None, latest: int | None
 ) -> tuple[Any, dict[str, Any]]:
-    from rlcore.checks.check import check
     from rlcore.jobs.refit import require_refittable
+    from rlcore.training.checks.check import check
     from rlcore_flows.fits import refit
 
     if logs is None:
@@ -135,7 +135,7 @@ def _prepare(
     job: Job, config: str, overrides: list[str], curricula: list[str], seeds: int, nets: list[Path]
 ) -> tuple[Any, dict[str, Any]]:
     """The flow and its own parameters. What would fail at night is refused now."""
-    from rlcore.checks.check import check
+    from rlcore.training.checks.check import check
 
     if job == Job.VALIDATE:
         from rlcore.jobs.rewards import configs_to_validate
@@ -145,7 +145,7 @@ def _prepare(
         configs_to_validate(config, paths, overrides)
         return validate_rewards, {"nets": paths}
     if job == Job.COMPARE:
-        from rlcore.studies.plan import plan_comparison
+        from rlcore.jobs.studies.plan import plan_comparison
         from rlcore_flows.studies import compare
 
         for variant in plan_comparison(config, curricula, seeds, Path(), overrides).variants.values():

@@ -28,8 +28,8 @@ def init(
     ] = None,
 ) -> None:
     """Write a commented config with the parameters found in an environment. For an MJCF file, write a task too."""
-    from rlcore.checks.starter import starter_config
-    from rlcore.config import load_config, parse_overrides
+    from rlcore.config.run_config import load_config, parse_overrides
+    from rlcore.jobs.starter.config_file import starter_config
     from rlcore.support.own_modules import make_importable
     from rlcore.support.yaml_file import parse_yaml
 
@@ -72,14 +72,14 @@ def _write_task(xml: Path, config: Path) -> Path:
     if path.exists():
         raise rlcore.InputError(f"{path} already exists. Choose another --out, or run: rlcore init {path.stem}:Task")
     reference = os.path.relpath(xml.resolve(), path.resolve().parent)
-    write_new(path, import_extra("rlcore.checks.starter_task", "mujoco").starter_task(xml, reference))
+    write_new(path, import_extra("rlcore.jobs.starter.task_file", "mujoco").starter_task(xml, reference))
     return path
 
 
 def check(config: Config, overrides: Overrides = None) -> None:
     """Show that a config and each of its parameters work."""
-    from rlcore.checks.check import check as check_config
-    from rlcore.reports.page import cell_text
+    from rlcore.support.page import cell_text
+    from rlcore.training.checks.check import check as check_config
 
     checked = check_config(rlcore.load_config(config, overrides or ()))
     rows = [asdict(finding) for finding in checked.findings]

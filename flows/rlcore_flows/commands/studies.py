@@ -34,7 +34,7 @@ def compare(
     require_usable_workers(workers, dask)
     Labels.typed(note, tags)
     with flows("studies") as call_flow:
-        from rlcore.studies.plan import plan_comparison
+        from rlcore.jobs.studies.plan import plan_comparison
 
         # The flow plans for itself. This refuses bad input before a folder or a flow run is made.
         name = plan_comparison(config, curricula.split(","), seeds, Path(), overrides or ()).base.name
@@ -65,7 +65,7 @@ def sweep(
     require_usable_workers(workers, dask)
     Labels.typed(note, tags)
     with flows("studies") as call_flow:
-        from rlcore.studies.plan import plan_sweep
+        from rlcore.jobs.studies.plan import plan_sweep
 
         name = plan_sweep(config, grid, seeds, Path(), overrides or ()).base.name
         shared = {"config": config, "seeds": seeds, "overrides": overrides, "workers": workers, "dask": dask}
@@ -89,7 +89,7 @@ def tune(
     require_usable_workers(workers, dask)
     Labels.typed(note, tags)
     with flows("studies") as call_flow:
-        from rlcore.studies.tuning import plan_tuning
+        from rlcore.jobs.studies.tuning import plan_tuning
 
         name = plan_tuning(config, trials, seeds, objective, prune, Path(), overrides or ()).base.name
         search = {"trials": trials, "objective": objective, "seeds": seeds, "prune": prune}
@@ -105,7 +105,7 @@ def require_usable_workers(workers: int | None, dask: str | None) -> None:
 
 
 def _study(call_flow: Callable[..., Any], flow: str, out: Path, **parameters: Any) -> None:
-    from rlcore.reports.page import cell_text
+    from rlcore.support.page import cell_text
 
     try:
         results = call_flow(flow, out=str(out), **parameters)

@@ -88,14 +88,14 @@ def trust(run: RunDir) -> None:
 
 def presets() -> None:
     """List the ready configs."""
-    from rlcore.presets import descriptions
+    from rlcore.config.presets import descriptions
 
     show_pairs(descriptions())
 
 
 def _call_train(folder: Path, overrides: list[str], watch: Any, call_flow: FlowCaller) -> Any:
     """Training begins while Prefect's server starts. Whatever stops it then is raised in the flow, for the record."""
-    from rlcore.config import parse_overrides
+    from rlcore.config.run_config import parse_overrides
     from rlcore.runs.folder import RunFolder
     from rlcore.training.loop import handing_on, train_while
     from rlcore_tasks.head_start import EARLY_STAGES

@@ -15,8 +15,8 @@ from rlcore.envs.backends.workers import WorkerBatch
 from rlcore.envs.batch import Batch
 from rlcore.envs.compiled_task import CompiledTask, dynamics_of
 from rlcore.envs.make import EnvConfig, factory_of
-from rlcore.envs.physics.knobs import Knob, bind_all
 from rlcore.envs.physics.randomized import RandomizedEnv
+from rlcore.envs.physics.setters import ParameterSetter, bind_all
 from rlcore.errors import InputError, describe, suggest
 from rlcore.support.plugins import find_kind
 from rlcore.support.settings import canonical
@@ -89,8 +89,8 @@ def compiled_twin(config: EnvConfig, parameters: Parameters) -> Dynamics | None:
 
 def _tensor_batch(config: EnvConfig, parameters: Parameters, size: int) -> Batch:
     from rlcore.envs.tensors.batch import TensorBatch
+    from rlcore.envs.tensors.reimplementations import TWINS
     from rlcore.envs.tensors.simulator import TensorSimulator
-    from rlcore.envs.tensors.twins import TWINS
     from rlcore.support.torch_steps import find_device
 
     if config.wrappers or config.workers:
@@ -124,7 +124,7 @@ def _batched_mujoco(config: EnvConfig, parameters: Parameters, size: int) -> Bat
     if not (find_spec("mujoco") and find_spec("mujoco.batch")):
         return "needs MuJoCo 3.17 or later"
     from rlcore.envs.backends.mujoco_batch import MujocoBatch
-    from rlcore.envs.robots.twins import TWINS
+    from rlcore.envs.robots.reimplementations import TWINS
 
     spec = gymnasium.registry.get(config.id)
     if not (is_robot or (config.id in TWINS and spec and str(spec.entry_point).startswith("gymnasium.envs.mujoco."))):
@@ -153,12 +153,12 @@ def _plug_in(config: EnvConfig, parameters: Parameters, size: int) -> Batch:
         )
     known, limits = batch.nominal, batch.allowed
 
-    def describe(name: str, parameter: ParameterConfig) -> Knob:
+    def describe(name: str, parameter: ParameterConfig) -> ParameterSetter:
         if name not in known:
             raise InputError(f"the backend gives no nominal value for it. {suggest(name, known)}")
         if parameter.relative and known[name] != 1:
             raise InputError("a backend of your own gets the values as they are written. Remove `relative`.")
-        return Knob(known[name], allowed=limits[name]) if name in limits else Knob(known[name])
+        return ParameterSetter(known[name], allowed=limits[name]) if name in limits else ParameterSetter(known[name])
 
     by_name = {name: parameter.model_copy(update={"path": None}) for name, parameter in parameters.items()}
     batch.nominal = {name: knob.nominal for name, knob in bind_all(by_name, describe).items()}

@@ -14,8 +14,8 @@ from rlcore.envs.make import EnvConfig, time_limit
 from rlcore.envs.physics.mjcf.adapter import Mujoco
 from rlcore.envs.physics.randomized import RandomizedEnv
 from rlcore.envs.robots.fields import ReadOnlyModel, explain_refused_write
+from rlcore.envs.robots.reimplementations import Twin
 from rlcore.envs.robots.robot import Robot, attach, first_key, info_of, rows_of
-from rlcore.envs.robots.twins import Twin
 from rlcore.errors import InputError, describe
 from rlcore.support.plugins import import_extra
 from rlcore.support.settings import canonical

@@ -15,7 +15,7 @@ from rlcore.envs.backends.vector_env import RandomizedVector
 from rlcore.envs.batch import Batch, EnvironmentFault, Observations, RawObservation, StepResult
 from rlcore.envs.info import Info, joined, of_vector
 from rlcore.envs.make import MAX_EPISODE_STEPS, EnvConfig
-from rlcore.envs.physics.knobs import described
+from rlcore.envs.physics.setters import described
 from rlcore.envs.spaces import choices, map_observations, stack
 from rlcore.envs.watchdog import Hung, watchdog
 from rlcore.errors import InputError, describe

@@ -14,8 +14,8 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.make import EnvConfig, factory_of
 from rlcore.envs.physics.adapters import adapter_for
-from rlcore.envs.physics.knobs import (
-    Knob,
+from rlcore.envs.physics.setters import (
+    ParameterSetter,
     UnknownPath,
     attribute_knob,
     bind_all,
@@ -75,10 +75,10 @@ class RandomizedVector:
     def _pairs(self) -> Any:
         return zip(self._parameters.values(), self.knobs.values(), strict=True)
 
-    def _bind(self, path: str, parameter: ParameterConfig) -> Knob:
+    def _bind(self, path: str, parameter: ParameterConfig) -> ParameterSetter:
         if parameter.setter:
             self._writers.append(partial(import_object(parameter.setter), self.env))
-            return Knob(None)
+            return ParameterSetter(None)
         if only_repeats(self.env):
             raise InputError("paths cannot reach through vector wrappers. Give one environment and `env.wrappers`.")
         try:

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Dict, Text, flatdim
 from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.allowed import NOT_NEGATIVE, Allowed
 from rlcore.envs.batch import Batch
-from rlcore.envs.physics.knobs import Knob
+from rlcore.envs.physics.setters import ParameterSetter
 from rlcore.envs.spaces import ActionMap, leaves
 from rlcore.errors import InputError, suggest
 
@@ -77,7 +77,7 @@ def steps_per_unit(parameter: ParameterConfig, batch: Batch) -> float:
     return 1 / seconds
 
 
-def effect_knob(effect: str, parameter: ParameterConfig, batch: Batch) -> Knob:
+def effect_knob(effect: str, parameter: ParameterConfig, batch: Batch) -> ParameterSetter:
     """Describes the effect, and refuses one that does not fit."""
     continuous, is_delay = isinstance(batch.action_space, Box), effect.endswith("delay")
     if parameter.labels:
@@ -92,7 +92,7 @@ def effect_knob(effect: str, parameter: ParameterConfig, batch: Batch) -> Knob:
     if is_delay and parameter.unit in (None, "steps") and (parameter.value or 0) % 1:
         raise InputError(f"{parameter.value:g} steps would be rounded. Add `unit: fractional_steps` or `seconds`.")
     if is_delay:
-        return Knob(0.0, allowed=Allowed(0, MAX_DELAY / steps_per_unit(parameter, batch)))
+        return ParameterSetter(0.0, allowed=Allowed(0, MAX_DELAY / steps_per_unit(parameter, batch)))
     if effect == "action_noise" and not continuous:
-        return Knob(0.0, allowed=Allowed(0, 1))
-    return Knob(EFFECTS[effect], allowed=Allowed() if effect == "sensor_bias" else NOT_NEGATIVE)
+        return ParameterSetter(0.0, allowed=Allowed(0, 1))
+    return ParameterSetter(EFFECTS[effect], allowed=Allowed() if effect == "sensor_bias" else NOT_NEGATIVE)

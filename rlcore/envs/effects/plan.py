@@ -8,7 +8,7 @@ import numpy as np
 from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.batch import Batch
 from rlcore.envs.effects.kinds import MAX_DELAY, channels_of, effect_knob, steps_per_unit
-from rlcore.envs.physics.knobs import bind_all
+from rlcore.envs.physics.setters import bind_all
 
 
 class Sources(NamedTuple):

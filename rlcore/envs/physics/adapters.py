@@ -13,7 +13,7 @@ from gymnasium.spaces import Box
 from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.allowed import NOT_NEGATIVE, POSITIVE, Allowed
 from rlcore.envs.physics.finding import route_to_data
-from rlcore.envs.physics.knobs import Knob, scaled_knob
+from rlcore.envs.physics.setters import ParameterSetter, scaled_knob
 from rlcore.envs.physics.state import State
 from rlcore.errors import InputError
 
@@ -39,7 +39,7 @@ class EnvAdapter:
         """For `init`, where ±30% of each known path would not do. By path: settings, and what the values mean."""
         return {}
 
-    def knob(self, path: str, parameter: ParameterConfig) -> Knob | None:
+    def knob(self, path: str, parameter: ParameterConfig) -> ParameterSetter | None:
         """A knob for a path that is no plain attribute."""
         return None
 
@@ -170,7 +170,7 @@ class LunarLander(EnvAdapter):
     }
     hints: ClassVar = dict.fromkeys(("wind_power", "turbulence_power"), "It needs env.kwargs.enable_wind: true.")
 
-    def knob(self, path: str, parameter: ParameterConfig) -> Knob | None:
+    def knob(self, path: str, parameter: ParameterConfig) -> ParameterSetter | None:
         relative = parameter.relative
         if path.upper() in ("MAIN_ENGINE_POWER", "SIDE_ENGINE_POWER"):
             constants = self._private_constants()

@@ -11,7 +11,15 @@ from rlcore.envs.allowed import Allowed
 from rlcore.envs.effects.kinds import EFFECTS
 from rlcore.envs.make import EnvConfig, layers, make_env
 from rlcore.envs.physics.adapters import adapter_for
-from rlcore.envs.physics.knobs import Knob, UnknownPath, attribute_knob, bind_all, described, numeric_paths, setter_knob
+from rlcore.envs.physics.setters import (
+    ParameterSetter,
+    UnknownPath,
+    attribute_knob,
+    bind_all,
+    described,
+    numeric_paths,
+    setter_knob,
+)
 from rlcore.envs.watchdog import Hung, watchdog
 from rlcore.errors import InputError, RunError, describe, suggest
 from rlcore.support.plugins import import_object
@@ -91,7 +99,7 @@ class RandomizedEnv:
             knob.before_reset(value)
         self.adapter.derive()
 
-    def knob(self, path: str, parameter: ParameterConfig) -> Knob:
+    def knob(self, path: str, parameter: ParameterConfig) -> ParameterSetter:
         if (special := self.adapter.knob(path, parameter)) and parameter.labels:
             raise InputError(f"'{path}' takes numbers, so all of its `values` must be numbers.")
         if parameter.channels or parameter.unit:
@@ -107,7 +115,7 @@ class RandomizedEnv:
         known = [*self.adapter.known_paths(), *self.attributes(), *EFFECTS]
         return InputError(f"the environment has no '{path}'. {suggest(path, known)}")
 
-    def _bind(self, path: str, parameter: ParameterConfig) -> Knob:
+    def _bind(self, path: str, parameter: ParameterConfig) -> ParameterSetter:
         try:
             if parameter.setter:
                 return setter_knob(self.env, import_object(parameter.setter), parameter)

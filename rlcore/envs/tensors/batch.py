@@ -15,7 +15,7 @@ from rlcore.envs.allowed import Allowed
 from rlcore.envs.batch import Batch, EnvironmentFault, RawObservation, StepResult
 from rlcore.envs.effects.plan import Plan
 from rlcore.envs.make import EnvConfig
-from rlcore.envs.physics.knobs import Knob, bind_all, described, scaled_knob
+from rlcore.envs.physics.setters import ParameterSetter, bind_all, described, scaled_knob
 from rlcore.envs.spaces import ActionMap, leaves
 from rlcore.envs.tensors.effects import TensorEffects
 from rlcore.envs.tensors.random import Random
@@ -55,7 +55,7 @@ class TensorBatch(Batch):
         self._shown = np.zeros(self.observations.shape, np.float32)
         self._running = np.zeros(size, bool)
 
-    def _knob(self, path: str, parameter: ParameterConfig) -> Knob:
+    def _knob(self, path: str, parameter: ParameterConfig) -> ParameterSetter:
         nominal = self.simulator.nominal
         if parameter.setter or parameter.labels or parameter.channels or parameter.unit or parameter.period:
             raise InputError("a tensor simulator only takes plain numbers, by the names in its `nominal`.")

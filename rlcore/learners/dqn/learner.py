@@ -17,10 +17,10 @@ from rlcore.learners.dqn.network import QNetwork, Recurrent
 from rlcore.learners.dqn.replay import Replay, ReplayBatch
 from rlcore.learners.dqn.states import Tokeniser, read_embeddings, stacked
 from rlcore.learners.episodic import play
-from rlcore.rollout.actors import Actor
+from rlcore.policies.actors import Actor
+from rlcore.policies.history import cleared, pushed
+from rlcore.policies.observer import PolicyInput, Spaces
 from rlcore.rollout.collector import Collector
-from rlcore.rollout.history import cleared, pushed
-from rlcore.rollout.observer import PolicyInput, Spaces
 from rlcore.support.tensor_file import Arrays, under_prefix, with_prefix
 from rlcore.support.torch_steps import descend, find_device, seeded_torch, set_learning_rate
 

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlcore.learners import sampling
-from rlcore.learners.normalise import Scaler, scaled
 from rlcore.learners.ppo import mlp
 from rlcore.learners.ppo.compiled_path import CompiledPath, Layout, gather
-from rlcore.rollout.compiled_loop import CompiledLoop, Field, advance, can_advance
+from rlcore.policies.normalise import Scaler, scaled
+from rlcore.rollout.compiled_loop import CompiledLoop, LoopState, advance, can_advance
 from rlcore.support.jit import kernel
 
 
@@ -33,7 +33,7 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
 
 @kernel
 def _play(
-    field: Field,
+    field: LoopState,
     step: Any,
     reset: Any,
     parameters: np.ndarray,

@@ -116,7 +116,7 @@ class PpoConfig(LearnerConfig):
         }
 
 
-class Memories(NamedTuple):
+class HiddenStates(NamedTuple):
     """What a rollout's recurrent layers began each step with."""
 
     states: Any

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rlcore.envs.tensors.batch import TensorBatch
 from rlcore.learners.ppo import tensor_maths
-from rlcore.learners.ppo.config import Memories, Samples
+from rlcore.learners.ppo.config import HiddenStates, Samples
 from rlcore.learners.ppo.torch_path import TorchPath
 from rlcore.rollout.collector import Collector, OutOfSteps
 from rlcore.rollout.device_loop import DeviceLoop
@@ -76,7 +76,7 @@ class DeviceRollouts:
             stored.index_copy_(0, loop.time, tensor[None])
         loop.time += 1
 
-    def collect(self, count: int) -> tuple[Samples, Memories | None]:
+    def collect(self, count: int) -> tuple[Samples, HiddenStates | None]:
         affordable = self._collector.affordable(count)
         if self._choices:
             self._noise.exponential_(generator=self._generator).clamp_(min=1e-30).log_().neg_()  # Gumbel's
@@ -96,7 +96,7 @@ class DeviceRollouts:
         first = np.zeros((count + 1, len(self._first)), bool)
         first[0], first[times + 1, rows] = self._first, True
         self._first = first[-1]
-        return samples, Memories(states, first[:-1])
+        return samples, HiddenStates(states, first[:-1])
 
     def _estimate(self, count: int) -> tuple[Samples, Tensor]:
         config, epsilon = self._config, self._config.normalise_epsilon

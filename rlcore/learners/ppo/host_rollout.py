@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rlcore.learners import sampling
-from rlcore.learners.normalise import CLIP, inverse_deviation, scaled, update_moments
 from rlcore.learners.ppo import compiled_rollout, maths
 from rlcore.learners.ppo.compiled_path import CompiledPath
 from rlcore.learners.ppo.compiled_rollout import Steps
-from rlcore.learners.ppo.config import Memories, Samples
+from rlcore.learners.ppo.config import HiddenStates, Samples
+from rlcore.policies.history import cleared
+from rlcore.policies.normalise import CLIP, inverse_deviation, scaled, update_moments
 from rlcore.rollout.collector import Collector, OutOfSteps
 from rlcore.rollout.compiled_loop import CompiledLoop
-from rlcore.rollout.history import cleared
 
 if TYPE_CHECKING:
     from rlcore.learners.ppo.learner import Ppo
@@ -29,7 +29,7 @@ class HostRollouts:
     def orders(self, samples: int) -> np.ndarray:
         return np.stack([self._rng.permutation(samples) for _ in range(self._config.epochs)])
 
-    def collect(self, count: int) -> tuple[Samples, Memories | None]:
+    def collect(self, count: int) -> tuple[Samples, HiddenStates | None]:
         learner, config = self._learner, self._config
         noise = sampling.noise(learner.actions, (count, self._collector.size), self._rng)
         steps, finals, memories, final_states = self._play_compiled(noise) if self._loop else self._play(noise)
@@ -55,7 +55,7 @@ class HostRollouts:
     def close(self) -> None:
         pass
 
-    def _play(self, noise: np.ndarray) -> tuple[Steps, np.ndarray, Memories | None, np.ndarray | None]:
+    def _play(self, noise: np.ndarray) -> tuple[Steps, np.ndarray, HiddenStates | None, np.ndarray | None]:
         """Also gives the inputs and the states that were reached where the rollout is `_cut`."""
         learner, collector, path = self._learner, self._collector, self._learner.path
         records, finals, states, final_states, log_std = [], [], [], [], path.log_std
@@ -80,7 +80,7 @@ class HostRollouts:
         if not states:
             return steps, np.concatenate(finals), None, None
         began_with, first = zip(*states, strict=True)
-        memories = Memories(np.concatenate(began_with), np.array(first))
+        memories = HiddenStates(np.concatenate(began_with), np.array(first))
         return steps, np.concatenate(finals), memories, np.concatenate(final_states)
 
     def _play_compiled(self, noise: np.ndarray) -> tuple[Steps, np.ndarray, None, None]:

@@ -13,15 +13,15 @@ from rlcore.envs.spaces import ActionMap
 from rlcore.learners import sampling
 from rlcore.learners.base import Budget, Learner, scheduled
 from rlcore.learners.images import fix_pixel_scales
-from rlcore.learners.network import PolicyNetwork, saved_mlp
-from rlcore.learners.normalise import Scaler, new_moments, scaled
 from rlcore.learners.ppo.compiled_path import CompiledPath
 from rlcore.learners.ppo.config import STATISTICS, PpoConfig, UpdateSettings
 from rlcore.learners.ppo.host_rollout import HostRollouts
-from rlcore.rollout.actors import ActionFunction, Actor
+from rlcore.policies.actors import ActionFunction, Actor
+from rlcore.policies.history import cleared
+from rlcore.policies.network import PolicyNetwork, saved_mlp
+from rlcore.policies.normalise import Scaler, new_moments, scaled
+from rlcore.policies.observer import PolicyInput, Spaces
 from rlcore.rollout.collector import Collector
-from rlcore.rollout.history import cleared
-from rlcore.rollout.observer import PolicyInput, Spaces
 from rlcore.support.tensor_file import Arrays, copy_into
 
 if TYPE_CHECKING:

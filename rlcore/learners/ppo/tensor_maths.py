@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor
 
-from rlcore.learners.normalise import CLIP, ROUNDING
 from rlcore.learners.sampling import HALF_LOG_TWO_PI
+from rlcore.policies.normalise import CLIP, ROUNDING
 
 
 def update_moments(moments: Tensor, batch: Tensor) -> None:

@@ -15,13 +15,13 @@ from rlcore.learners.ppo.config import (
     ADAM_EPSILON,
     SATURATION,
     STATISTICS,
-    Memories,
+    HiddenStates,
     PpoConfig,
     Samples,
     UpdateSettings,
 )
 from rlcore.learners.ppo.trunk import Sequences, Trunk
-from rlcore.rollout.observer import Spaces
+from rlcore.policies.observer import Spaces
 from rlcore.support.graphs import Graphed
 from rlcore.support.tensor_file import Arrays
 from rlcore.support.torch_steps import find_device, seeded_torch, set_learning_rate
@@ -135,7 +135,7 @@ class TorchPath:
         return self._update(samples, picks, settings)
 
     def update_in_sequences(
-        self, samples: Samples, memories: Memories, rng: np.random.Generator, settings: UpdateSettings
+        self, samples: Samples, memories: HiddenStates, rng: np.random.Generator, settings: UpdateSettings
     ) -> tuple[np.ndarray, int]:
         config, states = self._config, torch.as_tensor(memories.states, device=self.device)
         batches = sequences.minibatches(memories.first, config.memory_steps, settings.minibatch, config.epochs, rng)

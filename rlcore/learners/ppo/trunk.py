@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from rlcore.errors import InputError
 from rlcore.learners.images import SMALLEST_SIDE, images
-from rlcore.learners.network import Dense, Recurrent
 from rlcore.learners.ppo.config import PpoConfig
-from rlcore.rollout.observer import Spaces
+from rlcore.policies.network import Dense, Recurrent
+from rlcore.policies.observer import Spaces
 
 IMAGE_FEATURES = 64
 LARGE_SIDE = 64

@@ -15,11 +15,11 @@ import numpy as np
 from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.physics.adapters import EnvAdapter
 from rlcore.envs.physics.finding import follow, route_to_data
-from rlcore.envs.physics.knobs import Knob
 from rlcore.envs.physics.mjcf import actuators
 from rlcore.envs.physics.mjcf.catalogue import Binding, Catalogue
 from rlcore.envs.physics.mjcf.pushes import Pushes
 from rlcore.envs.physics.mjcf.suggestions import suggestions
+from rlcore.envs.physics.setters import ParameterSetter
 from rlcore.envs.physics.state import State
 from rlcore.errors import InputError
 
@@ -73,7 +73,7 @@ class Mujoco(EnvAdapter):
     def suggestions(self) -> dict[str, tuple[dict[str, Any], str]]:
         return suggestions(self.catalogue)
 
-    def knob(self, path: str, parameter: ParameterConfig) -> Knob | None:
+    def knob(self, path: str, parameter: ParameterConfig) -> ParameterSetter | None:
         at_home = getattr(self.env, "model", None) is self.model
         if "." not in path and hasattr(self.env, path) and (path == "push" or not at_home):
             return None  # the environment's own attribute of that name

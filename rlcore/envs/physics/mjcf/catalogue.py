@@ -10,11 +10,11 @@ import numpy as np
 
 from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.allowed import NOT_NEGATIVE, Allowed
-from rlcore.envs.physics.knobs import Knob, scaled_knob
 from rlcore.envs.physics.mjcf import actuators, bodies, pushes
 from rlcore.envs.physics.mjcf.editor import Edit, Editor
 from rlcore.envs.physics.mjcf.friction import CONTACT, Contacts
 from rlcore.envs.physics.mjcf.quantity import Quantity, entries, plain
+from rlcore.envs.physics.setters import ParameterSetter, scaled_knob
 from rlcore.errors import InputError
 
 _PROPERTIES = {
@@ -40,7 +40,7 @@ _LACKS = {
 class Binding:
     """A parameter, bound to a model."""
 
-    knob: Knob
+    knob: ParameterSetter
     """Only describes it."""
     edit: Edit | None = None
     push: pushes.Push | None = None
@@ -174,7 +174,7 @@ def _edited(edit: Edit) -> Binding:
     if None in owns:
         if edit.relative:
             raise InputError("the model sets no limit to take a multiple of. Remove `relative`, and give `nominal`.")
-        return Binding(Knob(None, allowed=allowed), edit)
+        return Binding(ParameterSetter(None, allowed=allowed), edit)
     first = edit.quantities[0]
     is_friction = first.holders[0].field in (CONTACT, "geom_friction")
     if not edit.relative and not is_friction and any(quantity.varies for quantity in edit.quantities):

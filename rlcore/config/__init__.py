@@ -1,0 +1,1 @@
+"""A run's config: its sections, the presets, and reading it from a file."""

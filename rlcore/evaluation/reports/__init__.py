@@ -1,0 +1,1 @@
+"""An evaluation's results as sentences, tables, plots and pages."""

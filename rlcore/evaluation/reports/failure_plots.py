@@ -1,0 +1,45 @@
+"""A search's episodes over the parameters that explain its failures."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from rlcore.evaluation.reports.robustness_plots import label_axis
+from rlcore.support.canvas import BLUE, GREEN, GREY, RED, as_png, drawable, legend_above, panels
+
+MOST_POINTS = 4000
+
+
+@as_png
+def failure_map(results: Mapping[str, Any], values: np.ndarray, returns: np.ndarray, failed: np.ndarray) -> Figure:
+    """Pairs of the parameters that explain most, or else the return along each; then their Sobol indices."""
+    ranges, explanation, labels = results["search"]["ranges"], results["explanation"], results["labels"]
+    names, indices = list(ranges), explanation["parameters"] if explanation else {}
+    leading = [name for name, x in indices.items() if x["total"] > 0.05][:4]
+    views: list[Any] = list(itertools.combinations(leading, 2))[:5]
+    views += [] if views else [(name,) for name in (leading or names[:6])]
+    figure, all_axes = panels(len(views) + bool(indices))
+    rows = np.linspace(0, len(values) - 1, min(len(values), MOST_POINTS)).astype(int)
+    margin = results["margin"] or {}
+    marks = [("worst case", results["worst_case"], "X", "black"), ("nearest failure", margin, "D", BLUE)]
+    marks.append(("nominal", margin and {"parameters": margin["nominal"], "return": np.nan}, "o", GREEN))
+    for view, axes in zip(views, all_axes, strict=False):
+        points = np.column_stack([*(values[rows, names.index(name)] for name in view), returns[rows]])[:, :2]
+        axes.plot(*points[~failed[rows]].T, ".", color=GREY, alpha=0.25, markersize=3, label="succeeded")
+        axes.plot(*points[failed[rows]].T, ".", color=RED, alpha=0.6, markersize=3, label="failed")
+        for label, case, marker, colour in (mark for mark in marks if mark[1]):
+            place = [*(case["parameters"][name] for name in view), case["return"]][:2]
+            axes.plot(*place, marker, color=colour, markeredgecolor="white", markersize=8, label=label)
+        label_axis(axes.xaxis, view[0], labels)
+        label_axis(axes.yaxis, (*view, "return")[1], labels if len(view) > 1 else {})
+    if indices:
+        axes, places = all_axes[-1], range(len(indices))
+        axes.barh(places, [x["total"] for x in indices.values()], color=BLUE, alpha=0.35, label="with others")
+        axes.barh(places, [x["alone"] for x in indices.values()], color=BLUE, label="alone")
+        axes.set_yticks(places, map(drawable, indices))
+        axes.set(xlabel="share of the variance (Sobol)", ylim=(len(indices) - 0.5, -0.5))
+    legend_above(figure, 7)
+    return figure

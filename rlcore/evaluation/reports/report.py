@@ -1,0 +1,173 @@
+"""The report.html of an evaluation that has its own folder, and the same in sentences."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from rlcore.config.run_config import RunConfig
+from rlcore.evaluation.assessment import Assessment
+from rlcore.evaluation.reports.metrics import difference_rows, difference_sentence, metric_names
+from rlcore.evaluation.reports.robustness import measures_table, robustness_sections, value_text
+from rlcore.runs.code_snapshot import listed
+from rlcore.support.page import Section, cell_text, write_page
+
+MOST_NAMED = 8
+SCOPE = "This is about the simulator within the ranges tested. It says nothing of a real robot beyond them."
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
+def _where(results: Mapping[str, Any], values: Mapping[str, float]) -> str:
+    named = [f"{name}={value_text(results, name, value, 3)}" for name, value in values.items()]
+    return ", ".join(named[:MOST_NAMED]) + f" and {len(named) - MOST_NAMED} more" * (len(named) > MOST_NAMED)
+
+
+def _moved(results: Mapping[str, Any]) -> dict[str, float]:
+    """The nearest failure's values that differ from the nominal ones, most first."""
+    margin, ranges = results["margin"], results["search"]["ranges"]
+    shares = {
+        name: abs(value - margin["nominal"][name]) / (ranges[name][1] - ranges[name][0])
+        for name, value in margin["parameters"].items()
+    }
+    return {
+        name: margin["parameters"][name] for name in sorted(shares, key=lambda x: -shares[x]) if shares[name] > 0.02
+    }
+
+
+def code_warning(results: Mapping[str, Any]) -> list[str]:
+    if not (changed := results.get("changed_code")):
+        return []
+    return [f"{listed(changed)} changed since this policy was trained. These results are under the new code."]
+
+
+def findings(results: Mapping[str, Any]) -> list[str]:
+    sentences = []
+    if rate := results.get("failure_rate"):
+        sentences.append(
+            f"It fails in {rate['failures']:,} of {rate['episodes']:,} episodes on the target, meaning that it "
+            f"{rate['criterion']}. "
+            f"With 95% confidence, its failure rate there is at most {_percent(rate['upper'])}."
+        )
+        sentences += [
+            f"{metric} was missing or not a number in {count:,} of the episodes, which count as failures."
+            for metric, count in rate.get("unmeasured", {}).items()
+        ]
+    if "passed" in results:
+        shows = "shows" if results["passed"] else "does not show"
+        sentences.append(f"That {shows} the required success rate of {results['require_success'] * 100:g}%.")
+    if not (worst := results.get("worst_case")):
+        return sentences
+    for number, rule in enumerate((results["explanation"] or {}).get("rules", ())):
+        verb = "also fails" if number else "fails" if 2 * rule["failures"] >= rule["episodes"] else "fails most often"
+        sentences.append(f"It {verb} {rule['when']}: in {rule['failures']} of {rule['episodes']} new episodes there.")
+    if (explanation := results["explanation"]) and not explanation["rules"] and explanation["extent"]["conditions"]:
+        sentences.append(f"The failures that were found come {explanation['extent']['when']}, but not always.")
+    if not worst["failures"]:
+        sentences.append(f"The search confirmed no failure in {results['search']['episodes']:,} episodes.")
+    sentences.append(
+        f"The worst case is {_where(results, worst['parameters'])}. On new seeds it returns "
+        f"{cell_text(worst['return'])} there, and fails in {worst['failures']} of {worst['episodes']}."
+    )
+    if margin := results["margin"]:
+        moved = _where(results, _moved(results))
+        nearest = f"The failure nearest to the nominal values has {moved}: a margin of {margin['distance']:.2f}."
+        sentences.append(nearest if moved else "It fails at the nominal values.")
+    return sentences
+
+
+def _search_sections(assessment: Assessment, retrain: str | None) -> Iterator[Section]:
+    from rlcore.evaluation.reports.failure_plots import failure_map
+
+    results, ledger = assessment.results, assessment.searched
+    assert ledger
+    note = (
+        f"All {results['search']['episodes']:,} episodes. The search crowds them where it suspects failure, so their "
+        "density is no rate. The margin is a distance in which each parameter's range counts as 1."
+    )
+    pairs = [
+        {"pair": " and ".join(pair["parameters"]), "share of the variance that needs both": round(pair["together"], 2)}
+        for pair in (results["explanation"] or {}).get("pairs", ())
+    ]
+    yield Section("Where it fails", note, pairs, failure_map(results, ledger.values, ledger.returns, ledger.failed))
+    margin = results["margin"] or {}
+    cases = {"worst case": results["worst_case"]["parameters"]}
+    cases |= {"nearest failure": margin["parameters"], "nominal": margin["nominal"]} if margin else {}
+    table = [
+        {"parameter": name, "range tested": " to ".join(value_text(results, name, end, 4) for end in ends)}
+        | {title: value_text(results, name, values[name], 4) for title, values in cases.items()}
+        for name, ends in results["search"]["ranges"].items()
+    ]
+    yield Section("Cases", table=table, folded=len(table) > 20)
+    episode = results["worst_episode"]
+    note = f"It returned {cell_text(episode['return'])}. This plays it again:"
+    yield Section("The worst episode", note, text=episode["replay"])
+    if retrain:
+        yield Section("Training on the failures", "This goes on from the run, with them added:", text=retrain)
+
+
+def write_evaluation_report(
+    assessment: Assessment, config: RunConfig, folder: Path, title: str, retrain: str | None = None
+) -> Path:
+    results, space = assessment.results, config.context_space()
+    target = dict(zip(space.names, zip(*space.target_band(), strict=True), strict=True))
+    first, *maps = robustness_sections(results, target, "target's range", folder)
+    searched = _search_sections(assessment, retrain) if assessment.searched else ()
+    row = measures_table(results)[0]
+    opening = f"At {row['at']}, the mean return is {row['mean return']}.".replace("At the target", "On the target")
+    verdict = [opening, *code_warning(results), *findings(results), SCOPE]
+    return write_page(folder, title, verdict, results.get("passed"), [first, *searched, *maps])
+
+
+def differences_table(results: Mapping[str, Any]) -> list[dict[str, Any]]:
+    def shown(key: str, x: Mapping[str, float] | None) -> str:
+        if x is None:
+            return "-"
+        numbers = (f"{x[end]:+.1%}" if key == "failure_rate" else f"{x[end]:+.4g}" for end in ("value", "low", "high"))
+        return "{} ({} to {})".format(*numbers)
+
+    titles = {"mean": "mean return", "worst_decile": "worst tenth", "failure_rate": "failure rate"}
+    return [
+        {"policy": row["policy"], "minus": row["against"], "at": row["where"]}
+        | {title: shown(key, row.get(key)) for key, title in titles.items()}
+        for row in results["differences"]
+    ]
+
+
+def metric_differences_table(results: Mapping[str, Any], suffixes: tuple[str, ...] = ("",)) -> list[dict[str, str]]:
+    return [
+        entry
+        for row in results["differences"]
+        for entry in difference_rows(
+            {name: row[name] for name in metric_names(row, suffixes)},
+            policy=row["policy"],
+            minus=row["against"],
+            at=row["where"],
+        )
+    ]
+
+
+def policies_table(results: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [{"policy": each["policy"]} | row for each in results["policies"] for row in measures_table(each)]
+
+
+def write_comparison_report(results: Mapping[str, Any], folder: Path, title: str) -> Path:
+    verdict = []
+    for row in results["differences"]:
+        low, high = row["mean"]["low"], row["mean"]["high"]
+        relation = "higher than" if low > 0 else "lower than" if high < 0 else "not clearly different from"
+        verdict.append(f"At {row['where']}, the mean return of {row['policy']} is {relation} that of {row['against']}.")
+        verdict += difference_sentence("There", row)
+    verdict += [f"{each['policy']}: {sentence}" for each in results["policies"] for sentence in code_warning(each)]
+    own = metric_differences_table(results)
+    sections = [
+        Section("Differences", "On the same episodes, with paired 95% intervals.", differences_table(results)),
+        *([Section("Differences in your metrics", table=own)] if own else []),
+        Section("Each policy", table=policies_table(results)),
+        *(
+            Section(each["policy"], " ".join([*findings(each), f"Its own report is in {each['subfolder']}/."]))
+            for each in results["policies"]
+        ),
+    ]
+    return write_page(folder, title, [*verdict, SCOPE], results.get("passed"), sections)

@@ -1,0 +1,77 @@
+"""Predictions over a log, and a fit's samples."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from rlcore.fitting.prediction import Prediction
+from rlcore.support.canvas import BLUE, GREY, ORANGE, as_png, drawable, legend_above, panels
+
+MOST_COLUMNS = 6
+MOST_PIECES = 40
+MODELS = (("nominal", ORANGE), ("fitted", BLUE))
+
+
+def _apart(time: np.ndarray) -> list[int]:
+    """Pieces that do not overlap."""
+    chosen = [0]
+    for piece in range(1, len(time)):
+        if time[piece, 0] >= time[chosen[-1], -1]:
+            chosen.append(piece)
+    return chosen
+
+
+@as_png
+def predictions_over_log(prediction: Prediction) -> Figure:
+    """A row for each column that is predicted worst. A long log shows its liveliest stretch."""
+    relative = np.nanmean(prediction.errors[1] ** 2, 0) / (np.nanmean(prediction.motion**2, 0) + 1e-30)
+    columns, pieces = np.sort(np.argsort(-relative)[:MOST_COLUMNS]), np.array(_apart(prediction.time))
+    begins, span = prediction.time[pieces, 0], MOST_PIECES * np.ptp(prediction.time, axis=1).max()
+    within = (begins >= begins[:, None]) & (begins < begins[:, None] + span)
+    pieces = pieces[within[(within @ np.nansum(np.abs(prediction.motion[pieces]), 1)).argmax()]]
+    rows = slice(*prediction.log_time.searchsorted([prediction.time[pieces[0], 0], prediction.time[pieces[-1], -1]]))
+    figure = Figure((9, 0.6 + 1.9 * len(columns)), layout="constrained")
+    grid = figure.subplots(len(columns), 2, sharex="col", squeeze=False, width_ratios=(2, 1))
+    for column, (overlay, errors) in zip(columns, grid, strict=True):
+        logged = prediction.log_states[rows, column]
+        overlay.plot(prediction.log_time[rows], logged, ".", color=GREY, markersize=3, alpha=0.5, label="log")
+        for (label, colour), states, missed in zip(MODELS, prediction.states, prediction.errors, strict=True):
+            overlay.plot(prediction.time[pieces].T, states[pieces, :, column].T, color=colour, linewidth=1.2)
+            errors.plot(prediction.time[:, 0], missed[:, column], color=colour, linewidth=1, label=label)
+        if np.isfinite(logged).any() and (reach := np.nanmax(logged) - np.nanmin(logged)):
+            low, high = overlay.get_ylim()
+            overlay.set_ylim(max(low, np.nanmin(logged) - reach / 2), min(high, np.nanmax(logged) + reach / 2))
+        overlay.set_ylabel(drawable(prediction.columns[column]))
+    grid[0, 0].set_title("replays from the logged state")
+    grid[0, 1].set_title("error at each replay's end")
+    for axes in grid[-1]:
+        axes.set_xlabel("seconds")
+    legend_above(figure)
+    return figure
+
+
+@as_png
+def fit_samples(parameters: Mapping[str, Mapping[str, Any]], samples: np.ndarray) -> Figure:
+    """Each of up to twelve parameters within its range, and then the pairs that go together most."""
+    names = list(parameters)
+    shown = sorted(range(len(names)), key=lambda x: not parameters[names[x]]["fitted"])[:12]
+    scores = (samples - samples.mean(0)) / (samples.std(0) + 1e-300)
+    ties = {pair: abs(np.mean(scores[:, pair[0]] * scores[:, pair[1]])) for pair in itertools.combinations(shown, 2)}
+    pairs = [pair for pair in sorted(ties, key=lambda pair: -ties[pair])[: 3 + -len(shown) % 3] if ties[pair] > 0.2]
+    figure, all_axes = panels(len(shown) + len(pairs), height=2.1)
+    for column, axes in zip(shown, all_axes, strict=False):
+        entry = parameters[names[column]]
+        axes.hist(samples[:, column], 80, range=entry["range"], color=BLUE, label="samples")
+        if entry["nominal"] is not None:
+            axes.axvline(entry["nominal"], color=ORANGE, label="nominal")
+        for value in entry.get("by_log", {}).values():
+            axes.axvline(value, 0.85, color=GREY, label="one log alone")
+        axes.set(xlabel=drawable(names[column]), yticks=[])
+    for pair, axes in zip(pairs, all_axes[len(shown) :], strict=True):
+        axes.plot(*samples[:500, pair].T, ".", color=BLUE, markersize=3, alpha=0.5)
+        axes.set(xlabel=drawable(names[pair[0]]), ylabel=drawable(names[pair[1]]))
+    legend_above(figure)
+    return figure

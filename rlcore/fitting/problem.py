@@ -1,0 +1,125 @@
+"""A config's simulator together with logs that have been brought into its terms."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from rlcore.config.logs import LogsConfig
+from rlcore.errors import InputError, RunError
+from rlcore.fitting.cleaning import aligned, cleaned, open_entries
+from rlcore.fitting.evidence import FEWEST_PIECES
+from rlcore.fitting.local import Estimate, settled
+from rlcore.fitting.logs.log import Log, read_log
+from rlcore.fitting.mismatch import Mismatch
+from rlcore.fitting.replay import Replayer
+from rlcore.fitting.search import SCOUTED_PIECES, scouted
+from rlcore.fitting.segments import DEFAULT_HORIZON, Cutter
+from rlcore.fitting.state_layout import TURN, find_anatomy, find_memory
+
+MOST_PIECES = 256
+STEPS_IN_A_PASS = 32_000
+DOUBTFUL = math.log(0.05)  # a cost: errors of a twentieth of the motion
+
+
+class IdentificationProblem:
+    def __init__(
+        self, replayer: Replayer, config: LogsConfig, fitted: Sequence[Path], held_out: Sequence[Path]
+    ) -> None:
+        read = [read_log(path, config, replayer.dt) for path in (*fitted, *held_out)]
+        for log in read[1:]:
+            if log.state_names != read[0].state_names:
+                raise InputError(f"{log.path} has other entries in its state's columns than {read[0].path}.")
+        self.replayer, self._anatomy, self._fitted = replayer, find_anatomy(replayer), len(fitted)
+        horizon = config.horizon or max(DEFAULT_HORIZON, 5 * replayer.dt)
+        self.logs = [
+            cleaned(aligned(log, replayer, self._anatomy), self._anatomy, replayer.home, horizon) for log in read
+        ]
+        self.cutter = Cutter(self.logs, config.horizon, replayer.dt, replayer.actions.continuous)
+        counts = [self.cutter.count(log) for log in self.logs]
+        self.cutter.lead = find_memory(replayer, np.vstack([log.actions for log in self.logs]), self.cutter.steps)
+        self.available = sum(map(self.cutter.count, self.fitted)) if self.cutter.lead else sum(counts[: len(fitted)])
+        """Pieces in the logs to fit."""
+        self.warnings = list(filter(None, map(self.cutter.lost_to_empty_actions, self.fitted)))
+        self.unsound: list[str] = []
+        """Reasons not to use the fit."""
+        if self.available < FEWEST_PIECES:
+            raise InputError(
+                f"A fit needs {FEWEST_PIECES} pieces of {self.cutter.horizon:g} s, which may overlap by half, "
+                f"but the logs hold {self.available}. "
+                + (self.warnings[0] if self.warnings else "Give more logs, or shorten logs.horizon.")
+            )
+
+    @property
+    def fitted(self) -> list[Log]:
+        return self.logs[: self._fitted]
+
+    def mismatch(self, logs: Sequence[Log], most: int | None = None, *, from_any_row: bool = False) -> Mismatch:
+        most = most or int(np.clip(STEPS_IN_A_PASS // self.cutter.steps, 48, MOST_PIECES))
+        pieces = self.cutter.cut(logs, most, from_any_row=from_any_row)
+        return Mismatch(self.replayer, pieces, self.cutter.lead, self._anatomy.angles)
+
+    def scout(self) -> Estimate:
+        """Return a first estimate, or refuse logs that are replayed far better in another unit."""
+        try:
+            found = scouted(self.mismatch(self.fitted))
+        except RunError:
+            self._require_no_better_unit(math.inf)
+            raise
+        self._require_no_better_unit(found.cost)
+        return found
+
+    def _require_no_better_unit(self, cost: float) -> None:
+        anatomy, first = self._anatomy, self.logs[0]
+        positions = open_entries(first, np.flatnonzero(~anatomy.velocities).tolist())
+        reach = np.nan_to_num(np.abs(np.vstack([log.states for log in self.fitted]) - self.replayer.home)).max(0)
+        wide = [x for x in positions if reach[x] > TURN]
+        suspects = wide if wide and not anatomy.angles[wide].any() else [x for x in positions if anatomy.angles[x]]
+        if suspects and (wide or cost > DOUBTFUL):
+            entries = open_entries(first, [*suspects, *(anatomy.rate_of[x] for x in suspects if x in anatomy.rate_of)])
+            in_radians = {str(first.state_names[x]): math.radians(1) for x in entries}
+            if self._cost_with([in_radians] * self._fitted) < cost - math.log(2 if wide else 1.5):
+                names = ", ".join(f"'{first.state_names[x]}'" for x in suspects)
+                raise InputError(
+                    f"The logs are replayed far better with {names} much smaller, as if in degrees or millimetres. In "
+                    "logs.units, give each such column and its velocity `deg` or `mm`, or 1 to take it as it is."
+                )
+        undone = [{name: 1 / x for name, x in log.header_factors.items() if x != 1} for log in self.fitted]
+        if any(undone) and cost > DOUBTFUL and self._cost_with(undone) < cost - math.log(2):
+            names = ", ".join(f"'{name}'" for name in next(filter(None, undone)))
+            raise InputError(
+                f"The logs are replayed far better without converting {names} from the unit in the header, so the "
+                "simulator may work in that unit. In logs.units, give each such column 1, or else its unit."
+            )
+
+    def _cost_with(self, factors: Sequence[Mapping[str, float]]) -> float:
+        """Return the scouted cost with each fitted log's columns multiplied by its `factors`."""
+        logs = [
+            replace(
+                log,
+                states=log.states * [own.get(name or "", 1) for name in log.state_names],
+                actions=log.actions * ([own.get(name, 1) for name in log.action_names] or 1),
+            )
+            for log, own in zip(self.fitted, factors, strict=True)
+        ]
+        with suppress(RunError):
+            return scouted(self.mismatch(logs)).cost
+        return math.inf
+
+    def require_right_signs(self, best: Estimate) -> None:
+        """A motor that is wired the other way round would still give a fit, with a huge inertia."""
+        few = best.mismatch.telling(SCOUTED_PIECES)
+        mismatch, starts, log = best.mismatch.only(few), best.starts[few], self.logs[0]
+        names = log.action_names if self.replayer.actions.continuous else []
+        as_logged = settled(mismatch, best.point, starts).cost if names else 0.0
+        for entry, name in enumerate(names):
+            negated = mismatch.with_actions(mismatch.pieces.actions * np.where(np.arange(len(names)) == entry, -1, 1))
+            if settled(negated, best.point, starts).cost >= as_logged - 0.2:
+                continue
+            doubt = f"The logs are replayed better with '{name}' negated."
+            if name not in log.stated:
+                raise InputError(f"{doubt} In logs.units, give it -1, or 1 to take it as it is.")
+            self.unsound.append(f"{doubt} Check the sign of its factor in logs.units.")

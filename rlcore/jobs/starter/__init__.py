@@ -1,0 +1,1 @@
+"""What `rlcore init` writes: a first config and, for a robot's model, a first task."""

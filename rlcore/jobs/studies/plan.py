@@ -1,0 +1,217 @@
+"""Which runs a study consists of."""
+
+import filecmp
+import itertools
+import math
+import re
+import time
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from rlcore.config.run_config import MAX_ITERATIONS, Overrides, RunConfig, flatten_keys, load_config, parse_overrides
+from rlcore.errors import InputError
+from rlcore.evaluation.episodes import comparable_bound
+from rlcore.jobs.studies.earlier_code import keep_current, warn_of
+from rlcore.jobs.studies.pruning import JOURNAL, Pruning
+from rlcore.runs.code_snapshot import listed, snapshot_code
+from rlcore.runs.folder import RunFolder
+from rlcore.runs.hashes import Hashes
+from rlcore.runs.manifests import read_manifest
+from rlcore.runs.output import open_output
+from rlcore.runs.stored_config import FORMAT, in_format
+from rlcore.support.files import write_json
+from rlcore.support.seeds import stage_rng
+from rlcore.support.settings import Operational, canonical
+from rlcore.support.tensor_file import Arrays, read_tensors
+from rlcore.support.written import require_replaceable
+from rlcore.support.yaml_file import parse_yaml
+from rlcore.training.checks.check import check, resolve
+
+MAX_RUNS = 2000
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One run, as plain data that can travel to another machine."""
+
+    variant: str
+    folder: Path
+    config: dict[str, Any]
+    config_folder: str
+    held_out: np.ndarray
+    """The physical values on which every trial is tested."""
+    evaluation: dict[str, Any]
+    """How, whatever the trial's own config says."""
+    bound: float | None
+    """The return that counts as a success there, if the environment does not say."""
+    pruning: Pruning | None = None
+    code: Hashes = field(default_factory=dict)
+    """The user's files as they were when it was planned."""
+
+
+def held_out_test(base: RunConfig, stage: str = "held out") -> tuple[np.ndarray, dict[str, Any], float | None]:
+    """Those three fields of a `Trial`, for a config that is resolved."""
+    space = base.context_space()
+    values = space.values(space.draw_target(base.evaluation.episodes, stage_rng(0, stage)))
+    return values, base.evaluation.model_dump(exclude={"keep"}), comparable_bound(base, base.new_curriculum())
+
+
+@dataclass(frozen=True)
+class Study:
+    kind: Literal["compare", "sweep", "tune"]
+    base: RunConfig
+    variants: dict[str, RunConfig]
+    seeds: range
+    out: Path
+
+    def differing_tasks(self) -> list[str]:
+        """Return the `env` settings and constants in which variants differ. Each is tested under its own."""
+
+        def task(config: RunConfig) -> dict[str, Any]:
+            data = config.data()
+            constants = {name: data["parameters"][name] for name in config.env.constants}
+            return flatten_keys({"env": data["env"], "parameters": constants})
+
+        first, *others = map(task, self.variants.values())
+        keys = {key for other in others for key in first | other if first.get(key) != other.get(key)}
+        return sorted(key for key in keys if not self.base.has_role(key, Operational))
+
+    def open(self) -> tuple[str, list[Trial]]:
+        """The study's id and trials. An `out` that holds a part of this same study is continued."""
+        version = read_manifest(self.out, "study").get("format", FORMAT)
+        snapshot_code(self.base)  # has edited modules imported anew
+        base = resolve(in_format(self.base, version))[0]
+        held_out, *_ = test = held_out_test(base)
+        trials, changed = [], []
+        if read_manifest(self.out, "study"):
+            identify(self.out, self.kind)  # before anything is moved
+        for number, (name, variant) in enumerate(self.variants.items(), 1):
+            found = check(in_format(variant, version), continues_a_study=version < FORMAT)
+            checked = found.config
+            columns = [[*base.parameters].index(name) for name in checked.parameters]  # a warm start has its own order
+            stem = f"variant{number}" if self.kind == "sweep" else re.sub(r"[^\w-]+", "-", name)
+            code = snapshot_code(checked)
+            for seed in self.seeds:
+                config = checked.model_copy(update={"seed": seed})
+                place = self.out / f"{stem}-seed{seed}"
+                changed += keep_current(RunFolder(place), code, base.folder)
+                if (folder := RunFolder(place)).exists:
+                    _require_as_planned(folder, config)
+                    _require_same_inputs(folder, config, found.warm_start)
+                trials.append(
+                    Trial(
+                        name, folder.path, config.data(), base.folder, held_out[:, columns], *test[1:], code=code.hashes
+                    )
+                )
+        warn_of(changed, self.out)
+        return str(identify(self.out, self.kind)["id"]), trials
+
+
+def require_same_code(then: Hashes, config: RunConfig) -> None:
+    """On a cluster the user's modules may be installed, and then nothing can be compared."""
+    if then and (now := snapshot_code(config)).hashes and (changed := now.changes_since(then)):
+        raise InputError(
+            f"{listed(changed)} changed while the study was running. Run the same command again. If the environment "
+            f"itself writes a file, leave that out with own_files: ['!{changed[0]}']."
+        )
+
+
+def identify(out: Path, kind: str, **facts: Any) -> dict[str, Any]:
+    """The manifest of the study in `out`, which is begun with these `facts` if there is none."""
+    here = str(out.resolve())
+    open_output(out, "study")
+    if not (out / "study.json").exists():
+        require_replaceable(out / JOURNAL)
+        begun = {"format": FORMAT, "id": uuid.uuid4().hex, "kind": kind, "created": time.time(), "folder": here}
+        write_json(out / "study.json", begun | facts, is_state=True)
+    found = read_manifest(out, "study")
+    if found["kind"] != kind:
+        raise InputError(f"{out} holds the results of `rlcore {found['kind']}`. Choose another --out.")
+    if found.get("folder", here) != here:  # a moved study keeps its MLflow run, and a copy gets its own
+        found |= {"folder": here, "id": uuid.uuid4().hex if is_copied_study(out) else found["id"]}
+        write_json(out / "study.json", found, is_state=True)
+    return found
+
+
+def is_copied_study(out: Path) -> bool:
+    """Whether it still has the id of the one that it was copied from."""
+    own = read_manifest(out, "study")
+    original = Path(own.get("folder", out))
+    return original.resolve() != out.resolve() and read_manifest(original, "study").get("id") == own["id"]
+
+
+def _require_as_planned(folder: RunFolder, config: RunConfig) -> None:
+    if differences := folder.differences(config):
+        raise InputError(f"{folder.path} was run with another {next(iter(differences))}. Choose another --out.")
+    if list(folder.first_config.parameters) != list(config.parameters):
+        raise InputError(f"{folder.path} was run with the parameters in another order. Put them back as they were.")
+    if changed := folder.differences(folder.read_config()).keys() - set(config.keys_with(Operational)):
+        raise InputError(f"{folder.path} was resumed with another {min(changed)}. Move it away, and it is run anew.")
+
+
+def _require_same_inputs(folder: RunFolder, config: RunConfig, warm_start: Arrays | None) -> None:
+    """A path stays the same when what it names is replaced, or trained on."""
+    kept = read_tensors(folder.warm_start)[0] if warm_start else {}
+    if warm_start and not all(np.array_equal(kept[x], warm_start[x]) for x in kept.keys() & warm_start.keys()):
+        raise InputError(f"{config.warm_start} has changed since {folder.path} began from it. Choose another --out.")
+    if config.reward and not filecmp.cmp(str(config.reward.path), folder.reward_net, False):
+        raise InputError(f"{config.reward.path} has changed since {folder.path} was run. Choose another --out.")
+
+
+def plan_comparison(config: str, curricula: Sequence[str], seeds: int, out: Path, overrides: Overrides) -> Study:
+    """An override that begins with a curriculum's name, as in `adr.step=0.1`, is for that one alone."""
+    kinds = [kind.strip() if ":" in kind else canonical(kind) for kind in curricula]
+    if len(set(kinds)) != len(kinds) or len(kinds) < 2:
+        raise InputError("--curricula needs at least two different ones, as in auto,uniform.")
+    own: dict[str, dict[str, Any]] = {kind: {"curriculum.kind": kind} for kind in kinds}
+    common: dict[str, Any] = {}
+    for key, value in parse_overrides(overrides).items():
+        kind, _, setting = key.partition(".")
+        if kind in own and key != "target.samples":  # `target` is a curriculum and a section
+            own[kind][f"curriculum.{setting}"] = value
+        else:
+            common[key] = value
+    base = load_config(config, common)
+    budget = equal_budget(base)
+    seed_range = _seeds(base, seeds, len(kinds))
+    return Study("compare", base, {kind: load_config(base, budget | own[kind]) for kind in kinds}, seed_range, out)
+
+
+def equal_budget(base: RunConfig) -> dict[str, int]:
+    """Sampling and retries cost steps too, so only a cap on those makes budgets equal."""
+    if base.max_steps:
+        return {"max_steps": base.max_steps, "iterations": MAX_ITERATIONS}
+    length = resolve(base)[0].steps_per_iteration  # which would otherwise be derived from the new max_steps
+    return {"max_steps": base.iterations * length, "iterations": MAX_ITERATIONS, "steps_per_iteration": length}
+
+
+def plan_sweep(config: str, grid: Sequence[str], seeds: int, out: Path, overrides: Overrides) -> Study:
+    """Each of `grid` is `key=value,value,...`."""
+    axes = {}
+    for entry in grid:
+        key, _, text = (part.strip() for part in entry.partition("="))
+        if not text or key in axes or key in ("seed", "name"):
+            raise InputError(f"--grid {entry}: expected key=value,value,..., once for each key but seed and name.")
+        axes[key] = parse_yaml(f"[{text}]", f"--grid {key}").data
+    if not axes:
+        raise InputError("A sweep needs a --grid, as in --grid learner.learning_rate=1e-3,3e-4.")
+    base = load_config(config, overrides)
+    seed_range = _seeds(base, seeds, math.prod(map(len, axes.values())))
+    points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    variants = {
+        ", ".join(f"{key}={value}" for key, value in point.items()): load_config(base, point) for point in points
+    }
+    if any(list(variant.parameters) != list(base.parameters) for variant in variants.values()):
+        raise InputError("--grid: every variant must have the config's own parameters, or they could not be ranked.")
+    return Study("sweep", base, variants, seed_range, out)
+
+
+def _seeds(base: RunConfig, count: int, variants: int) -> range:
+    if not 1 <= count * variants <= MAX_RUNS:
+        raise InputError(f"That makes {count * variants:,} runs; it must be from 1 to the limit of {MAX_RUNS:,}.")
+    return range(base.seed, base.seed + count)

@@ -1,0 +1,250 @@
+"""From the trials' results to a study's verdict, tables and report."""
+
+import math
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlcore.config.run_config import flatten_keys
+from rlcore.evaluation import statistics
+from rlcore.evaluation.reports.metrics import metric_names
+from rlcore.evaluation.reports.robustness import MEASURES
+from rlcore.jobs.studies import plots
+from rlcore.jobs.studies.own_metrics import against_earlier_code, between_variants
+from rlcore.jobs.studies.plan import Study, Trial
+from rlcore.runs.code_snapshot import listed
+from rlcore.runs.folder import RunFolder
+from rlcore.runs.labels import Labels
+from rlcore.support.files import write_atomically, write_csv, write_json
+from rlcore.support.page import Section, write_page
+from rlcore.support.written import remove_written
+from rlcore.support.yaml_file import dump_yaml
+from rlcore.tracking.results import publish
+from rlcore.training.checks.check import resolve
+
+FEWEST_SEEDS = 4  # with three a side, even a clean sweep happens by chance one time in ten
+
+
+TITLES = {"compare": "comparison", "sweep": "sweep", "tune": "tuning"}
+
+
+class Addition(NamedTuple):
+    """What a kind of study adds to the common results."""
+
+    measure: str = "mean"
+    """Of each run, by which variants are ranked."""
+    verdict: Sequence[str] = ()
+    sections: Sequence[Section] = ()
+    facts: Mapping[str, Any] = MappingProxyType({})
+
+
+def info_columns(result: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in result.items() if name.startswith("info/") and name.endswith("/mean")}
+
+
+def open_parent_run(experiment: str, key: str, name: str, tags: Mapping[str, str]) -> dict[str, str | None]:
+    return publish(experiment, key, name, status="RUNNING", tags=tags)
+
+
+def conclude(
+    study: Study, key: str, trials: Sequence[Trial], outcomes: Sequence[Any], addition: Addition | None = None
+) -> dict[str, Any]:
+    """Write results.json, results.csv and the report. Each outcome is a trial's result, or why it has none."""
+    addition = addition or Addition()
+    has_flag = not study.differing_tasks() and any(isinstance(x, dict) and x.get("reports_success") for x in outcomes)
+    runs = [
+        {"variant": trial.variant, "seed": trial.config["seed"], "folder": trial.folder.name}
+        | ({"error": outcome} if isinstance(outcome, str) else _figures(outcome, has_flag))
+        for trial, outcome in zip(trials, outcomes, strict=True)
+    ]
+    scores = {
+        name: np.array([run[addition.measure] for run in runs if run["variant"] == name and "mean" in run])
+        for name in study.variants
+    }
+    scores = {name: values for name, values in scores.items() if len(values)}
+    ranking = sorted((_rank_entry(*pair) for pair in scores.items()), key=lambda entry: -entry["iqm"])
+    subject, *rivals = study.variants
+    duels = [
+        duel(subject, rival, scores) for rival in rivals if study.kind != "sweep" and {subject, rival} <= scores.keys()
+    ]
+    # A variant whose runs failed is not shown to be good by those that did not.
+    complete = [entry for entry in ranking if entry["seeds"] == len(study.seeds)]
+    remove_written(study.out / "best.yaml")
+    verdict = _crown(study, complete, scores) if study.kind == "sweep" else [entry["sentence"] for entry in duels]
+    if study.kind == "tune":
+        rerun = [_on_fresh_seeds(study, scores, addition.measure), *verdict] if scores else []
+        verdict = [*addition.verdict, *rerun, *_keep_better(study, complete)]
+    finished = {name: [run for run in runs if run["variant"] == name and "mean" in run] for name in scores}
+    for found in (against_earlier_code(study, trials, finished), between_variants(study, finished)):
+        verdict += found.verdict
+        addition = addition._replace(
+            sections=[*addition.sections, *found.sections], facts={**addition.facts, **found.facts}
+        )
+    if failed := [run for run in runs if "error" in run]:
+        verdict.append(f"{len(failed)} of {len(runs)} runs failed. The same command again finishes what is missing.")
+
+    results = {"verdict": verdict, "ranking": ranking, "comparisons": duels, "runs": runs, **addition.facts}
+    write_json(study.out / "results.json", results)
+    write_csv(study.out / "results.csv", runs)
+    _write_report(study, trials, results, scores, addition)
+    metrics = {
+        f"{name}/{entry['variant']}": entry[name] for entry in ranking for name in ("iqm", "iqm_low", "iqm_high")
+    }
+    metrics |= {f"probability_of_improvement/{entry['rival']}": entry["probability"] for entry in duels}
+    return results | publish(
+        study.base.name,
+        key,
+        study.out.name,
+        status="FAILED" if failed else "FINISHED",
+        metrics=metrics,
+        parameters=flatten_keys(study.base.data()),
+        tags={"rlcore.verdict": " ".join(verdict)},
+        folder=study.out,
+        artifacts=("results.json", "results.csv", "report.html", "best.yaml", "trials.csv", "plots"),
+        view=(study.out.resolve().name, _columns(study, runs), True),
+    )
+
+
+def _figures(result: Mapping[str, Any], has_flag: bool) -> dict[str, Any]:
+    """If the environment reported success to any run, one that it never reported it to has never succeeded."""
+    figures = {name: x for name, x in result.items() if name not in ("test", "reports_success")}
+    if has_flag and result.get("reports_success") is False:
+        low, high = statistics.rate_interval(0, result["episodes"])
+        figures |= {"success_rate": 0.0, "success_rate_low": low, "success_rate_high": high}
+    return figures
+
+
+def _columns(study: Study, runs: list[dict[str, Any]]) -> list[tuple[str, str]]:
+    """What MLflow's table shows: the results, and the settings in which the variants differ."""
+    settings = [flatten_keys(config.data()) for config in study.variants.values()]
+    varied = [key for key, value in settings[0].items() if any(other.get(key, value) != value for other in settings)]
+    own = metric_names((name for run in runs for name in run), ("/mean",))
+    metrics = [*(f"held_out/{name}" for name in ("mean", "worst_decile", *own[:4])), "train_steps"]
+    return [*(("metrics", x) for x in metrics), *(("params", x) for x in varied[:8]), ("tags", "rlcore.code")]
+
+
+def _rank_entry(variant: str, scores: np.ndarray) -> dict[str, Any]:
+    low, high = statistics.interval(statistics.interquartile_mean, scores)
+    middle = float(statistics.interquartile_mean(scores))
+    return {"variant": variant, "seeds": len(scores), "iqm": middle, "iqm_low": low, "iqm_high": high}
+
+
+def duel(subject: str, rival: str, scores: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Did `subject` beat `rival`? Decided by a two-sided Mann-Whitney test at 5%."""
+    ours, theirs = scores[subject], scores[rival]
+    chance = float(statistics.probability_of_improvement(ours, theirs))
+    low, high = statistics.interval(statistics.probability_of_improvement, ours, theirs)
+    figures = " against ".join(f"{statistics.interquartile_mean(x):.4g}" for x in (ours, theirs))
+    if min(len(ours), len(theirs)) < FEWEST_SEEDS:
+        answer = f"Too few seeds to tell whether {subject} beats {rival}; it takes at least {FEWEST_SEEDS} each"
+    elif not statistics.differ(ours, theirs):
+        answer = f"No: {subject} did not clearly beat {rival}, nor lose to it, on these seeds"
+    else:
+        answer = f"Yes: {subject} beat {rival}" if chance > 0.5 else f"No: {subject} did worse than {rival}"
+    sentence = f"{answer} (interquartile mean {figures}, probability of improvement {chance:.0%})."
+    return {
+        "rival": rival,
+        "probability": chance,
+        "probability_low": low,
+        "probability_high": high,
+        "sentence": sentence,
+    }
+
+
+def _on_fresh_seeds(study: Study, scores: Mapping[str, np.ndarray], measure: str) -> str:
+    figures = " and ".join(f"{statistics.interquartile_mean(x):.4g} for {name}" for name, x in scores.items())
+    return f"On {len(study.seeds)} fresh seeds, the {MEASURES[measure]} is {figures}."
+
+
+def _write_best(study: Study, variant: str) -> None:
+    config = resolve(study.variants[variant])[0]  # or the defaults that are derived would be written out underived
+    write_atomically(study.out / "best.yaml", dump_yaml(config.data() | {"import_from": study.base.folder}))
+
+
+def _keep_better(study: Study, complete: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Write the tuned config as best.yaml only if it did better on the fresh seeds than the one that was given."""
+    tuned, defaults = next(iter(study.variants)), next(reversed(study.variants))
+    iqm = {entry["variant"]: entry["iqm"] for entry in complete}
+    if not iqm:
+        return ["There is no best.yaml, since no config finished all of its fresh runs."]
+    best = tuned if iqm.get(tuned, -math.inf) > iqm.get(defaults, -math.inf) else defaults
+    _write_best(study, best)
+    if best != defaults:
+        return [f"best.yaml holds the config of {best}."]
+    lost = f", since {tuned} did no better on the fresh seeds" * (tuned != defaults)
+    return [f"best.yaml holds the config of the {defaults}{lost}."]
+
+
+def _crown(study: Study, ranking: Sequence[Mapping[str, Any]], scores: Mapping[str, np.ndarray]) -> list[str]:
+    if tasks := study.differing_tasks():
+        return [
+            f"Each variant was tested under its own {listed(tasks)}, so a higher return may only mean an easier task, "
+            "and none is named the best. To test their policies in one environment, use `rlcore evaluate --policy`."
+        ]
+    if not ranking:
+        return []
+    best = ranking[0]["variant"]
+    _write_best(study, best)
+    verdict = [
+        f"The best is {best}, with an interquartile mean of {ranking[0]['iqm']:.4g}. best.yaml holds its config."
+    ]
+    if len(ranking) > 1 and not statistics.differ(scores[best], scores[ranking[1]["variant"]]):
+        verdict.append(f"Its lead over {ranking[1]['variant']} could be chance.")
+    return verdict
+
+
+def _write_report(
+    study: Study,
+    trials: Sequence[Trial],
+    results: Mapping[str, Any],
+    scores: Mapping[str, np.ndarray],
+    addition: Addition,
+) -> None:
+    ranking, runs, labels = results["ranking"], results["runs"], Labels.read(study.out)
+    sections = [Section("", text) for text in labels.lines()]
+    if ranking:
+        note = (
+            f"Each run's {MEASURES[addition.measure]} on the same {len(trials[0].held_out)} held-out episodes "
+            "from the target. Bars are 95% bootstrap intervals of the interquartile mean (IQM) over seeds."
+        )
+        table = [
+            {"": x["variant"], "seeds": x["seeds"], "IQM": x["iqm"], "from": x["iqm_low"], "to": x["iqm_high"]}
+            for x in ranking
+        ]
+        histories = {
+            entry["variant"]: [
+                RunFolder(study.out / run["folder"]).journal.history()
+                for run in runs
+                if run["variant"] == entry["variant"] and "mean" in run
+            ]
+            for entry in ranking[:8]
+        }
+        sections += [
+            Section("Held-out return", note, table, plots.ranking(ranking[:30], scores)),
+            Section(
+                "Learning curves",
+                "On the target: the median and the range over seeds.",
+                image=plots.curves_by_variant(histories),
+            ),
+        ]
+    if duels := results["comparisons"]:
+        table = [
+            {
+                "against": x["rival"],
+                "probability": x["probability"],
+                "from": x["probability_low"],
+                "to": x["probability_high"],
+            }
+            for x in duels
+        ]
+        sections.append(
+            Section("Probability of improvement", f"That a run of {trials[0].variant} beats one of the other.", table)
+        )
+    columns = {"folder": "folder", "variant": "variant", "train_steps": "training steps", **MEASURES, "error": "error"}
+    table = [{label: run.get(name) for name, label in columns.items()} for run in runs]
+    title = f"{study.base.name}: {TITLES[study.kind]}"
+    write_page(
+        study.out, title, results["verdict"], None, [*sections, *addition.sections, Section("Runs", table=table)]
+    )

@@ -1,0 +1,183 @@
+"""Running one trial, in a process of its own.
+
+That keeps a crash from taking other trials along, and gives each a main thread and its own
+global generators even on a threaded Dask worker. A process is reused, since starting one takes seconds.
+"""
+
+import json
+import os
+import signal
+import threading
+import time
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from rlcore.config.run_config import build_config
+from rlcore.errors import InputError, RunError
+from rlcore.evaluation.reports.metrics import metric_names
+from rlcore.evaluation.robustness import Evaluator
+from rlcore.jobs.studies.plan import Trial, require_same_code
+from rlcore.jobs.studies.pruning import Pruned
+from rlcore.runs.folder import RunFolder
+from rlcore.support.child import Child, serve_parent
+from rlcore.support.files import write_json
+from rlcore.support.home import home
+from rlcore.support.yaml_file import Document
+from rlcore.tracking.results import publish
+from rlcore.training import loop
+from rlcore.training.opening import create
+
+IDLE_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a trial's process takes from the command that started it, wherever it runs."""
+
+    key: str
+    """Trials with the same key may share a process."""
+    tags: dict[str, str]
+    environment: dict[str, str] = field(repr=False)
+
+
+def tracking_variables() -> dict[str, str]:
+    ours = {name: value for name, value in os.environ.items() if name.startswith(("MLFLOW_", "DO_NOT_TRACK"))}
+    return {"MLFLOW_TRACKING_URI": "", **ours, "RLCORE_HOME": str(home())}
+
+
+def finished_result(trial: Trial) -> dict[str, Any] | None:
+    """What an earlier command left, if that is all there is to do."""
+    summary = RunFolder(trial.folder).read_summary()
+    with suppress(OSError, ValueError):
+        result = json.loads((trial.folder / "held-out.json").read_bytes())
+        if (
+            summary.get("status") == "finished"
+            and not summary.get("mlflow_behind")
+            and result["test"] == _test_key(trial)
+        ):
+            return result
+    return None
+
+
+def _test_key(trial: Trial) -> int:
+    return zlib.crc32(trial.held_out.tobytes() + json.dumps([trial.evaluation, trial.bound]).encode())
+
+
+def run_trial(trial: Trial, tags: Mapping[str, str] | None) -> dict[str, Any]:
+    """Start or resume the run, and test it on the held-out values. Without `tags`, MLflow is left out."""
+    folder = RunFolder(trial.folder)
+    while folder.is_busy():  # a worker that was given up on may still be at it
+        time.sleep(0.5)
+    if result := finished_result(trial):
+        return result
+    config = build_config(Document(trial.config, "config"), trial.config_folder, {})
+    require_same_code(trial.code, config)
+    if not folder.exists:
+        manifest = create(config, folder.path, continues_a_study=True).manifest
+        write_json(
+            folder.path / "run.json", manifest | {"variant": trial.variant}, is_state=True
+        )  # others may lie beside it
+    name = f"{trial.variant}, seed {trial.config['seed']}"
+    watch = trial.pruning.watcher(folder) if trial.pruning else None
+    try:
+        labels = {**(tags or {}), "mlflow.runName": name, "rlcore.variant": trial.variant}
+        summary = loop.resume(folder.path, track=tags is not None, tags=labels, watch=watch)
+    except Pruned:
+        if tags is not None:
+            verdict = {"rlcore.verdict": "Pruned: it was behind the other trials."}
+            publish(trial.config["name"], folder.manifest["id"], name, status="KILLED", tags=verdict)
+        return {"train_steps": folder.read_summary()["train_steps"]}
+    require_same_code(trial.code, config)
+    with Evaluator.of_run(folder, {"evaluation": trial.evaluation}) as evaluator:
+        evaluator.bound = trial.bound
+        measured = evaluator.measure(trial.held_out)
+    result = {"test": _test_key(trial), "train_steps": summary["train_steps"]} | measured
+    result["reports_success"] = evaluator.reports_success
+    metrics = {f"held_out/{key}": measured[key] for key in ("mean", "worst_decile", *metric_names(measured))}
+    if tags is not None:
+        publish(trial.config["name"], folder.manifest["id"], name, metrics=metrics)
+    write_json(folder.path / "held-out.json", result)
+    return result
+
+
+class Stopped(InputError):
+    """The command is ending. An InputError, so that nothing retries it."""
+
+
+_idle: dict[str, list[tuple[Child, float]]] = {}
+_busy: dict[Child, str] = {}
+"""Each working process, with the key of the study that it works for."""
+_stopped: set[str] = set()
+_changing = threading.Lock()  # so that no process slips past `stop_processes` on its way to or from work
+
+
+def run_isolated(trial: Trial, surroundings: Surroundings) -> dict[str, Any]:
+    child = _take_child(surroundings)
+    reusable = False
+    try:
+        child.send(trial, surroundings.tags)
+        reply = child.connection.recv()
+        reusable = True
+    except (EOFError, OSError):
+        child.close()
+        _refuse_if_stopped(surroundings.key)
+        raise RunError(f"The run's process died (exit code {child.process.returncode}).") from None
+    finally:
+        _release(child, reusable)
+    if isinstance(reply, Exception):
+        raise reply
+    return reply
+
+
+def _refuse_if_stopped(key: str) -> None:
+    if key in _stopped:
+        raise Stopped("The command was stopped.") from None
+
+
+def _take_child(surroundings: Surroundings) -> Child:
+    with _changing:
+        _refuse_if_stopped(surroundings.key)
+        child = _recent_child(surroundings.key) or Child(__name__, environment=os.environ | surroundings.environment)
+        _busy[child] = surroundings.key
+        return child
+
+
+def _recent_child(key: str) -> Child | None:
+    with suppress(LookupError):
+        child, since = _idle[key].pop()
+        if time.monotonic() - since < IDLE_SECONDS / 2:
+            return child
+        child.close()
+    return None
+
+
+def _release(child: Child, reusable: bool) -> None:
+    with _changing:
+        key = _busy.pop(child)
+        if reusable and key not in _stopped:
+            _idle.setdefault(key, []).append((child, time.monotonic()))
+            return
+    if not child.connection.closed:
+        child.close()
+
+
+def stop_processes(key: str) -> None:
+    """Let this study's running trials record that they were interrupted, and start no more of them."""
+    with _changing:
+        _stopped.add(key)
+        for child, owner in _busy.items():
+            if owner == key:
+                child.process.terminate()
+        idle = _idle.pop(key, [])
+    for child, _ in idle:
+        child.close()
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        serve_parent(run_trial, IDLE_SECONDS)
+    os._exit(0)  # nothing is left to write, and unloading the libraries takes a second

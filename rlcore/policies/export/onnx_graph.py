@@ -1,0 +1,176 @@
+"""A `PolicySpec` as an ONNX graph. docs/exporting.md describes its inputs and outputs."""
+
+import io
+import warnings
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike, DTypeLike
+from onnx import TensorProto, helper, numpy_helper
+
+from rlcore.errors import InputError, describe
+from rlcore.policies.export.spec import Encoding, PolicySpec, Scaling
+from rlcore.policies.network import Dense, Recurrent
+
+OPSET = 17
+IR_VERSION = 8  # the oldest that has this opset, for the sake of old runtimes
+
+
+class _Graph:
+    """Nodes and constants so far. Its methods take and give the names of (batch, ...) tensors."""
+
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[TensorProto] = []
+
+    def add(self, operator: str, *inputs: str, output: str = "", **attributes: Any) -> str:
+        output = output or f"{operator}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, list(inputs), [output], **attributes))
+        return output
+
+    def constant(self, array: ArrayLike, dtype: DTypeLike = np.float32) -> str:
+        self.constants.append(numpy_helper.from_array(np.asarray(array, dtype), f"constant_{len(self.constants)}"))
+        return self.constants[-1].name
+
+    def reshape(self, x: str, shape: tuple[int, ...], output: str = "") -> str:
+        return self.add("Reshape", x, self.constant([-1, *shape], np.int64), output=output)
+
+    def columns(self, x: str, indices: ArrayLike, output: str = "") -> str:
+        return self.add("Gather", x, self.constant(indices, np.int64), axis=1, output=output)
+
+    def clip(self, x: str, low: ArrayLike, high: ArrayLike) -> str:
+        return self.add("Min", self.add("Max", x, self.constant(low)), self.constant(high))
+
+    def encode(self, x: str, encoding: Encoding) -> str:
+        numbers = self.columns(self.reshape(x, (int(np.prod(encoding.shape)),)), encoding.columns)
+        if not encoding.one_hot.any():
+            return numbers
+        chosen = self.add("Cast", self.add("Equal", numbers, self.constant(encoding.choice)), to=TensorProto.FLOAT)
+        return self.add("Where", self.constant(encoding.one_hot, bool), chosen, numbers)
+
+    def scale(self, x: str, scaling: Scaling) -> str:
+        scaled = self.add("Mul", self.add("Sub", x, self.constant(scaling.centre)), self.constant(scaling.factor))
+        return self.clip(scaled, -scaling.limit, scaling.limit) if np.isfinite(scaling.limit) else scaled
+
+    def history_differences(self, x: str, columns: np.ndarray, width: int) -> str:
+        older, newer = self.columns(x, columns[1:]), self.columns(x, columns[:-1])
+        present = self.add("Sign", self.add("ReduceMax", self.add("Abs", older), axes=[2]))
+        steps = self.reshape(self.add("Mul", self.add("Sub", newer, older), present), (columns[1:].size,))
+        order = np.arange(width)
+        order[columns[1:].ravel()] = width + np.arange(columns[1:].size)
+        return self.columns(self.add("Concat", x, steps, axis=1), order)
+
+    def traced(self, x: str, module: Any, width: int, name: str) -> str:
+        graph = onnx.compose.add_prefix(_traced(module, width), f"{name}/").graph
+        self.add("Identity", x, output=f"{name}/inputs")
+        self.nodes += graph.node
+        self.constants += graph.initializer
+        return f"{name}/outputs"
+
+    def dense(self, x: str, layer: Dense) -> str:
+        x = self.add("Gemm", x, self.constant(layer.weight), self.constant(layer.bias), transB=1)
+        return self.add(layer.activation.capitalize(), x) if layer.activation else x
+
+    def remember(self, x: str, memory: Recurrent) -> str:
+        """From the input `memory` to the output `next_memory`. Gives the layer's own output."""
+
+        def part(whole: str, place: int) -> str:
+            return self.columns(whole, place * memory.units + np.arange(memory.units))
+
+        before = part("memory", 0)
+        fresh, recalled = self.dense(x, memory.from_inputs), self.dense(before, memory.from_state)
+        both = self.add("Add", fresh, recalled)
+        gates = self.add("Sigmoid", both)
+        if memory.kind == "gru":
+            new = self.add("Tanh", self.add("Add", part(fresh, 2), self.add("Mul", part(gates, 0), part(recalled, 2))))
+            kept = self.add("Mul", part(gates, 1), self.add("Sub", before, new))
+            return self.add("Add", new, kept, output="next_memory")
+        new = self.add("Mul", part(gates, 0), self.add("Tanh", part(both, 2)))
+        cell = self.add("Add", self.add("Mul", part(gates, 1), part("memory", 1)), new)
+        output = self.add("Mul", part(gates, 3), self.add("Tanh", cell))
+        self.add("Concat", output, cell, axis=1, output="next_memory")
+        return output
+
+    def network(self, x: str, spec: PolicySpec) -> str:
+        width = spec.inputs
+        if spec.encoder:
+            x, width = self.traced(x, spec.encoder, width, "encoder"), spec.encoder.outputs
+        if spec.memory:
+            x, width = self.add("Concat", x, self.remember(x, spec.memory), axis=1), width + spec.memory.units
+        if not isinstance(spec.layers, tuple):
+            return self.traced(x, spec.layers, width, "network")
+        for layer in spec.layers:
+            x = self.dense(x, layer)
+        return x
+
+    def actions(self, outputs: str, spec: PolicySpec) -> str:
+        """`ActionMap`, on greedy choices."""
+        layout = spec.action_map
+        if not layout.continuous:
+            parts = np.split(np.arange(layout.outputs), layout.choices.cumsum()[:-1])
+            picks = [self.add("ArgMax", self.columns(outputs, part), axis=1) for part in parts]
+            return self.add("Add", self.add("Concat", *picks, axis=1), self.constant(layout.start, np.int64))
+        stretched = self.add("Add", self.add("Mul", outputs, self.constant(layout.scale)), self.constant(layout.centre))
+        clipped = self.clip(stretched, layout.low, layout.high)
+        return self.add("Cast", self.add("Round", clipped), to=TensorProto.INT64) if layout.rounded else clipped
+
+
+def onnx_model(spec: PolicySpec, takes_masks: bool = False) -> onnx.ModelProto:
+    graph, inputs = _Graph(), [_tensor("observations", spec.observation.shape)]
+    parts = [graph.encode("observations", spec.observation)]
+    if spec.history_width:
+        inputs.append(_tensor("history", (spec.history_width,)))
+        parts.append("history")
+    if spec.parameters:
+        inputs.append(_tensor("parameters", spec.parameters.centre.shape))
+        parts.append(graph.scale("parameters", spec.parameters))
+    joined = graph.add("Concat", *parts, axis=1)
+    if spec.history_columns is not None:
+        joined = graph.history_differences(joined, spec.history_columns, spec.inputs)
+    scores = graph.network(graph.scale(joined, spec.normaliser) if spec.normaliser else joined, spec)
+    if takes_masks:
+        inputs.append(_tensor("action_masks", (spec.action_map.outputs,)))
+        allowed = graph.add("Greater", "action_masks", graph.constant(0))
+        scores = graph.add("Where", allowed, scores, graph.constant(-np.inf))
+    graph.reshape(graph.actions(scores, spec), spec.action.shape, output="actions")
+    whole_numbers = spec.action_map.rounded or not spec.action_map.continuous
+    outputs = [_tensor("actions", spec.action.shape, TensorProto.INT64 if whole_numbers else TensorProto.FLOAT)]
+    if spec.history_width:
+        taken = graph.encode(graph.add("Cast", "actions", to=TensorProto.FLOAT), spec.action)
+        longer = graph.add("Concat", parts[0], taken, "history", axis=1)
+        outputs.append(
+            _tensor(graph.columns(longer, np.arange(spec.history_width), "next_history"), (spec.history_width,))
+        )
+    if spec.memory:
+        inputs.append(_tensor("memory", (spec.memory.state_size,)))
+        outputs.append(_tensor("next_memory", (spec.memory.state_size,)))
+    whole = helper.make_graph(graph.nodes, "policy", inputs, outputs, graph.constants)
+    return helper.make_model(
+        whole, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)], producer_name="rlcore"
+    )
+
+
+def _tensor(name: str, shape: tuple[int, ...], kind: int = TensorProto.FLOAT) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, kind, ["batch", *map(int, shape)])
+
+
+def _traced(module: Any, inputs: int) -> onnx.ModelProto:
+    import torch
+
+    file = io.BytesIO()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(
+                module.eval(),
+                (torch.zeros(2, inputs),),
+                file,  # type: ignore[arg-type]
+                input_names=["inputs"],
+                output_names=["outputs"],
+                dynamic_axes={"inputs": {0: "batch"}, "outputs": {0: "batch"}},
+                opset_version=OPSET,
+                dynamo=False,
+            )
+    except Exception as error:
+        raise InputError(f"This policy's network cannot be exported to ONNX ({describe(error)}).") from error
+    return onnx.load_from_string(file.getvalue())

@@ -1,0 +1,87 @@
+"""The statistics with which another trainer normalised observations. Their pickles are only read, never run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Dict
+
+from rlcore.envs.batch import Observations, RawObservation
+from rlcore.envs.stand_ins import array_of, load_inertly, plain_of
+from rlcore.errors import InputError, describe
+from rlcore.policies.actors import RawActor
+
+MAX_BYTES = 2**30
+# Gymnasium's NormalizeObservation keeps a bare RunningMeanStd, and uses it in this way by default.
+_GYMNASIUM: dict[str, Any] = {"norm_obs": True, "epsilon": 1e-8, "clip_obs": np.inf}
+
+
+class Moments(NamedTuple):
+    mean: np.ndarray
+    deviation: np.ndarray
+    samples: float
+
+
+@dataclass(frozen=True)
+class Statistics:
+    path: Path
+    moments: dict[str | None, Moments]
+    """Of each normalised key of a Dict, or under None those of the whole observation."""
+    limit: float
+    last_observation: Any
+    """The last raw observations that a VecNormalize saw, as stand-ins."""
+
+    @classmethod
+    def read(cls, path: Path, space: Space) -> Self:
+        """Read a file of VecNormalize's `save`, or a pickled RunningMeanStd."""
+        try:
+            if path.stat().st_size > MAX_BYTES:
+                raise ValueError(f"it is larger than the limit of {MAX_BYTES // 2**30} GiB")
+            saved = load_inertly(path.read_bytes())
+            state = _GYMNASIUM | {"obs_rms": saved} if type(saved).__name__ == "RunningMeanStd" else saved.state
+            running = state["obs_rms"] if state["norm_obs"] else {}
+            moments = {
+                key: Moments(
+                    array_of(x.state["mean"]),
+                    np.sqrt(array_of(x.state["var"]) + plain_of(state["epsilon"])),
+                    plain_of(x.state["count"]),
+                )
+                for key, x in (running.items() if isinstance(running, dict) else [(None, running)])
+            }
+            statistics = cls(path, moments, plain_of(state["clip_obs"]), state.get("old_obs"))
+        except Exception as error:
+            raise InputError(
+                f"Cannot read {path} as the statistics of VecNormalize, or as a RunningMeanStd ({describe(error)})."
+            ) from error
+        for key, (mean, _, _) in moments.items():
+            ours = (space.get(key) if isinstance(space, Dict) else None) if key else space
+            if mean.shape != (shape := getattr(ours, "shape", None)):
+                raise InputError(
+                    f"{path} has observations of shape {mean.shape}, but the environment of shape {shape}."
+                )
+        return statistics
+
+    def normalised(self, observations: Observations, key: str | None = None) -> Observations:
+        if isinstance(observations, dict):
+            return {name: self.normalised(part, name) for name, part in observations.items()}
+        if key not in self.moments:
+            return observations
+        mean, deviation, _ = self.moments[key]
+        return np.asarray(np.clip((observations - mean) / deviation, -self.limit, self.limit), np.float32)
+
+
+class NormalisedActor(RawActor):
+    def __init__(self, actor: RawActor, statistics: Statistics) -> None:
+        self._actor, self._statistics = actor, statistics
+        self.statistics = statistics.path
+
+    def initial_state(self, rows: int) -> Any:
+        return self._actor.initial_state(rows)
+
+    def act(
+        self, seen: RawObservation, values: np.ndarray, first: np.ndarray, state: Any, rng: np.random.Generator | None
+    ) -> tuple[np.ndarray, Any]:
+        seen = seen._replace(observations=self._statistics.normalised(seen.observations))
+        return self._actor.act(seen, values, first, state, rng)

@@ -1,0 +1,155 @@
+"""An ONNX file as a policy."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from rlcore.envs.batch import RawObservation
+from rlcore.envs.spaces import ActionMap, flatten, space_from_json
+from rlcore.errors import InputError, describe
+from rlcore.policies.actors import RawActor
+from rlcore.policies.foreign.actions import UNIT, ActionCheck, Range
+from rlcore.policies.foreign.environment import Environment
+from rlcore.policies.foreign.onnx_inputs import InputFeed, Port, Step, shown
+from rlcore.policies.foreign.onnx_names import wire
+from rlcore.policies.foreign.reference import NONE, PolicyReference
+from rlcore.support.plugins import import_extra
+
+_SPACES = ("rlcore.observation_space", "rlcore.action_space")  # in the metadata of every export of rlcore's
+
+
+class OnnxActor(RawActor):
+    def __init__(self, reference: PolicyReference, environment: Environment) -> None:
+        self._reference, self._environment = reference, environment
+        inputs, outputs = self._open()
+        reference.require_among("action", "action_scale", "statistics", "masks", *(f"input.{x}" for x in inputs))
+        if not environment.config.evaluation.greedy:
+            raise InputError(f"{reference.name} is an ONNX graph, which is not sampled. Set evaluation.greedy=true.")
+        self._metadata = self._session.get_modelmeta().custom_metadata_map
+        is_own = all(key in self._metadata for key in _SPACES)
+        if is_own:
+            trained = [space_from_json(json.loads(self._metadata[key])) for key in _SPACES]
+            environment.require_spaces(reference.name, *trained)
+        else:
+            environment.require_statistics(reference)
+
+        action, sources = wire(list(inputs), outputs, reference, environment.spaces, is_own)
+        self._memory = [inputs[name] for name, source in sources.items() if source in outputs]
+        self._asked = [action, *(sources[port.name] for port in self._memory)]
+        self._feeds = [
+            InputFeed(inputs[name], source, reference, environment, self._parameter_meanings())
+            for name, source in sources.items()
+            if source not in outputs
+        ]
+        self._batched = all(port.shape.count(-1) == 1 for port in inputs.values()) and all(
+            feed.port.shape[0] == -1 for feed in self._feeds
+        )
+        self._require_no_sampling(outputs)
+        own_range = environment.action_range(trained[1], reference) if is_own else self._action_range()
+        self._check = ActionCheck(environment.spaces.action, reference, environment.declared.action, own_range)
+
+    def _open(self) -> tuple[dict[str, Port], list[str]]:
+        """Return the inputs, and the names of the outputs."""
+        runtime, _ = (import_extra(module, "onnx") for module in ("onnxruntime", "onnx"))
+        from rlcore.policies.foreign.onnx_graph import OnnxGraph
+
+        runtime.disable_telemetry_events()
+        options, path = runtime.SessionOptions(), self._reference.path
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        try:
+            self._session = runtime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+            self._graph = OnnxGraph(path)
+            inputs = {node.name: Port.of(node) for node in self._session.get_inputs()}
+        except Exception as error:
+            raise InputError(f"Cannot read {path} as ONNX ({describe(error)}).") from error
+        return inputs, [node.name for node in self._session.get_outputs()]
+
+    def _parameter_meanings(self) -> dict[str, dict[str, Any]]:
+        """Those that rlcore's export lists, or else the config's."""
+        meanings = json.loads(self._metadata.get("rlcore.parameter_meanings", "{}"))
+        names = json.loads(self._metadata.get("rlcore.parameter_ranges", "{}")) or self._environment.config.parameters
+        return {name: meanings.get(name, {}) for name in names}
+
+    def _require_no_sampling(self, outputs: list[str]) -> None:
+        for name in self._asked:
+            if operator := self._graph.sampler_of(name):
+                steady = ", ".join(x for x in outputs if not self._graph.sampler_of(x))
+                other = f", or name one that is not sampled ({steady}) with {self._reference.stating('action=OUTPUT')}"
+                raise InputError(
+                    f"{self._reference.name} samples its output '{name}' with {operator}, so no seed would repeat its "
+                    f"results. Export the deterministic action{other if steady else ''}."
+                )
+
+    def _action_range(self) -> Range:
+        """Return the range that `action_scale=bounds` stretches. Refuse if the trainer may have scaled the output."""
+        reference, declared = self._reference, self._environment.declared.action
+        reach, bounds = self._graph.range_of(self._asked[0]), ActionMap(declared)
+        squashed = next((x for x in (UNIT, (0.0, 1.0)) if np.allclose(reach, x)), None)
+        if "action_scale" in reference.options or not bounds.continuous:
+            return squashed or UNIT
+        if squashed and bounds.bounded and not np.allclose(np.column_stack([bounds.low, bounds.high]), squashed):
+            raise InputError(
+                f"{reference.name} gives actions from {squashed[0]:g} to {squashed[1]:g}, as after a tanh or a clip, "
+                f"but the environment's are in {declared}. If its trainer stretched them to those bounds, state that "
+                f"with {reference.stating('action_scale=bounds')}. Otherwise give the factor, such as action_scale=1."
+            )
+        if scale := self._metadata.get("action_scale"):
+            raise InputError(
+                f"{reference.name} says in its metadata that its trainer scaled its actions by {scale}. If this "
+                f"environment does that itself, state that with {reference.stating('action_scale=1')}. Otherwise give "
+                "the factors."
+            )
+        return UNIT
+
+    def _blank(self, rows: int) -> list[np.ndarray]:
+        return [np.zeros(port.shape_for(rows), port.dtype) for port in self._memory]
+
+    def initial_state(self, rows: int) -> Any:
+        return self._blank(rows) if self._batched else [self._blank(1) for _ in range(rows)]
+
+    def act(
+        self, seen: RawObservation, values: np.ndarray, first: np.ndarray, state: Any, rng: np.random.Generator | None
+    ) -> tuple[np.ndarray, Any]:
+        rows, given = len(first), [feed(Step(seen, values, first)) for feed in self._feeds]
+        if self._batched:
+            for port, memory in zip(self._memory, state, strict=True):
+                np.moveaxis(memory, port.shape.index(-1), 0)[first] = 0
+            actions, *state = self._run(given, state, rows)
+            return self._actions(actions, rows, seen.action_mask), state
+        # A graph with a fixed batch of one, as most exporters for robots write, is run row by row.
+        results = [
+            self._run([x[row] for x in given], self._blank(1) if first[row] else state[row], 1) for row in range(rows)
+        ]
+        return self._actions([np.ravel(x[0]) for x in results], rows, seen.action_mask), [x[1:] for x in results]
+
+    def _actions(self, output: Any, rows: int, mask: np.ndarray | None) -> np.ndarray:
+        actions = self._check(output, rows, mask)
+        if mask is not None and self._reference.options.get("masks") != NONE:
+            chosen = flatten(self._environment.spaces.action, actions) > 0
+            if (chosen & ~mask)[mask.any(1)].any():
+                raise InputError(
+                    f"{self._reference.name} chose an action that the environment's mask forbids. If its trainer "
+                    "applied the masks, export it with an input `action_masks` or with its scores as the output, or "
+                    f"give its run folder. Otherwise state that with {self._reference.stating('masks=none')}"
+                )
+        return actions
+
+    def _run(self, given: list[np.ndarray], memory: list[np.ndarray], rows: int) -> list[np.ndarray]:
+        """Return the action's output, and then the next value of each recurrent input."""
+        name, ports = self._reference.name, [*(feed.port for feed in self._feeds), *self._memory]
+        try:
+            arrays = {port.name: x.reshape(port.shape_for(rows)) for port, x in zip(ports, given + memory, strict=True)}
+            action, *renewed = self._session.run(self._asked, arrays)
+        except Exception as error:
+            raise InputError(f"{name} fails on a batch of {rows} ({describe(error)}).") from error
+        for port, output, x in zip(self._memory, self._asked[1:], renewed, strict=True):
+            if np.squeeze(x).shape != tuple(size for size in port.shape_for(rows) if size != 1):
+                raise InputError(
+                    f"{name} has the input '{port.name}' of shape {shown(port.shape)}, which the output '{output}' of "
+                    f"shape {x.shape} cannot renew."
+                )
+        return [
+            action,
+            *(x.astype(p.dtype).reshape(p.shape_for(rows)) for p, x in zip(self._memory, renewed, strict=True)),
+        ]

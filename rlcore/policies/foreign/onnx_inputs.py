@@ -1,0 +1,143 @@
+"""Filling an ONNX graph's inputs from what the environment shows."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Dict, Tuple
+
+from rlcore.envs.batch import RawObservation
+from rlcore.envs.spaces import choices, flatten, leaves
+from rlcore.errors import InputError, suggest
+from rlcore.policies.foreign.actions import required_mask
+from rlcore.policies.foreign.environment import Environment
+from rlcore.policies.foreign.parameter_mapping import ParameterMapping
+from rlcore.policies.foreign.reference import PolicyReference
+
+_TYPES = {"float": np.float32, "double": np.float64}
+
+
+class Port(NamedTuple):
+    """An input or an output of the graph."""
+
+    name: str
+    shape: tuple[int, ...]
+    """With -1 for a size that is free."""
+    dtype: np.dtype
+
+    @classmethod
+    def of(cls, node: Any) -> "Port":
+        kind = node.type.removeprefix("tensor(").removesuffix(")")
+        shape = tuple(size if isinstance(size, int) else -1 for size in node.shape)
+        return cls(node.name, shape, np.dtype(_TYPES.get(kind, kind)))
+
+    @property
+    def width(self) -> int:
+        """How many numbers it takes for one environment."""
+        return math.prod(size for size in self.shape if size >= 0)
+
+    def shape_for(self, rows: int) -> list[int]:
+        return [rows if size < 0 else size for size in self.shape]
+
+
+class Step(NamedTuple):
+    """The arguments of `RawActor.act` that an input can take."""
+
+    seen: RawObservation
+    values: np.ndarray
+    first: np.ndarray
+
+
+Reader = Callable[[Step], np.ndarray]
+"""Gives an array of shape (rows, numbers)."""
+
+
+def shown(shape: Sequence[int]) -> str:
+    return f"({', '.join('batch' if size < 0 else str(size) for size in shape)})"
+
+
+class InputFeed:
+    """Reads one input's source: a part such as `observation.goal` or `0.5`, or several joined by colons."""
+
+    def __init__(
+        self,
+        port: Port,
+        source: str,
+        reference: PolicyReference,
+        environment: Environment,
+        meanings: Mapping[str, Mapping[str, Any]],
+    ) -> None:
+        """`meanings` describes the parameters that `parameters` stands for, in their order."""
+        self.port, self._reference, self._environment, self._meanings = port, reference, environment, meanings
+        self._spaces = _observation_parts(environment.spaces.observation)
+        self._is_alone = ":" not in source
+        widths, self._readers = zip(*map(self._part, source.split(":")), strict=True)
+        if sum(widths) != port.width:
+            space = self._spaces.get(source)
+            given = "the environment's observations have" if space is not None else f"{source} has"
+            raise InputError(
+                f"{reference.name} takes '{port.name}' of shape {shown(port.shape)}, but {given} "
+                f"{shown((-1, *(getattr(space, 'shape', None) or [sum(widths)])))}."
+            )
+
+    def __call__(self, step: Step) -> np.ndarray:
+        return np.hstack([read(step) for read in self._readers]).astype(self.port.dtype, copy=False)
+
+    def _part(self, source: str) -> tuple[int, Reader]:
+        """Return the part's width, and its reader."""
+        ours = self._environment.config.parameters
+        if source in self._spaces:
+            return self._observation(source)
+        if source == "episode_start":
+            return 1, lambda step: step.first[:, None]
+        if source == "action_mask":
+            width = int(choices(self._environment.spaces.action).sum())
+            return width, lambda step: self._mask(step, width)
+        if source == "parameters":
+            telling = ParameterMapping(self._reference.name, self._meanings, ours)
+            return len(self._meanings), lambda step: telling(step.values)
+        columns = {f"parameters.{name}": column for column, name in enumerate(ours)}
+        if source in columns:
+            return 1, lambda step: step.values[:, [columns[source]]]
+        try:
+            number, width = float(source), self.port.width if self._is_alone else 1
+        except ValueError:
+            known = [*self._spaces, *columns, "episode_start", "action_mask"]
+            raise InputError(
+                f"--policy {self._reference}: '{source}' is neither a number, an output of the graph nor something "
+                f"that the environment gives. {suggest(source, known)}"
+            ) from None
+        return width, lambda step: np.full((len(step.first), width), number)
+
+    def _mask(self, step: Step, width: int) -> np.ndarray:
+        mask = required_mask(step.seen.action_mask, self._reference)
+        return np.ones((len(step.first), width)) if mask is None else mask
+
+    def _observation(self, source: str) -> tuple[int, Reader]:
+        space, key = self._spaces[source], source.partition(".")[2]
+        shape, theirs = space.shape or (), self.port.shape[-len(space.shape or ()) :]
+
+        def batch(step: Step) -> Any:
+            whole = step.seen.observations
+            return whole[int(key) if isinstance(whole, tuple) else key] if key else whole
+
+        if self._is_alone and len(shape) > 1 and len(theirs) > 1 and theirs != shape:
+            if len(shape) == 3 and theirs == (shape[-1], *shape[:-1]):  # an image, for a network with channels first
+                return math.prod(shape), lambda step: np.moveaxis(batch(step), -1, 1).reshape(len(step.first), -1)
+            if min(theirs) > 1:  # the same numbers in another arrangement would be scrambled
+                return 0, batch
+        parts = [leaf for leaf, _ in leaves(space)]
+        raw = sum(math.prod(leaf.shape or ()) for leaf in parts)
+        one_hot = sum(int(choices(leaf).sum()) or math.prod(leaf.shape or ()) for leaf in parts)
+        if self._is_alone and raw != self.port.width == one_hot:
+            return one_hot, lambda step: flatten(space, batch(step))
+        return raw, lambda step: np.hstack(
+            [np.reshape(x, (len(step.first), -1)) for _, x in leaves(space, batch(step))]
+        )
+
+
+def _observation_parts(space: Space) -> dict[str, Space]:
+    parts = space.items() if isinstance(space, Dict) else enumerate(space) if isinstance(space, Tuple) else ()
+    return {"observation": space} | {f"observation.{key}": part for key, part in parts}

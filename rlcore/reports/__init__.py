@@ -1,1 +1,0 @@
-"""From numbers to verdicts, plots and pages."""

@@ -1,1 +1,0 @@
-"""The reports' pictures, as PNG bytes. Import these late: matplotlib takes a second."""

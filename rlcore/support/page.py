@@ -1,0 +1,55 @@
+"""One self-contained HTML page: a verdict, then sections. All text is escaped."""
+
+import base64
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from rlcore.redaction import redact
+from rlcore.support.files import picture_name, write_atomically
+from rlcore.support.written import is_replaceable, remove_written
+
+
+@dataclass(frozen=True)
+class Section:
+    heading: str
+    note: str = ""
+    table: Sequence[Mapping[str, Any]] = ()
+    image: bytes = b""
+    """A PNG, which is also saved under plots/ by the heading's name."""
+    text: str = ""
+    folded: bool = False
+
+
+def cell_text(value: Any) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float) and abs(value) < 1000:
+        return f"{value:.4g}"
+    return f"{value:,.0f}" if isinstance(value, int | float) else str(value)
+
+
+def write_page(
+    folder: Path, title: str, verdict: Sequence[str], good: bool | None, sections: Sequence[Section]
+) -> Path:
+    templates = jinja2.Environment(loader=jinja2.PackageLoader("rlcore.support"), autoescape=True)
+    templates.filters |= {"cell": cell_text, "base64": lambda image: base64.b64encode(image).decode()}
+    tone = {True: "good", False: "bad", None: ""}[good]
+    page = templates.get_template("page.html").render(title=title, verdict=verdict, tone=tone, sections=sections)
+    pictures = {folder / picture_name(section.heading): section.image for section in sections if section.image}
+    write_atomically(folder / "report.html", redact(page), durable=False)
+    for stale in set(folder.glob("plots/*.png")) - pictures.keys():
+        remove_written(stale)
+    for path, image in pictures.items():
+        if is_replaceable(path):
+            write_atomically(path, image, durable=False)
+        else:
+            logging.getLogger("rlcore").warning("%s is yours, so the new picture is only in report.html.", path)
+    return folder / "report.html"

@@ -1,0 +1,1 @@
+"""A run's verdict, plots and report."""
