@@ -73,7 +73,9 @@ def test_small_budgets_and_policies_that_never_or_always_fail(episodes, bound, m
 
 def test_the_rate_is_the_targets_and_the_search_covers_the_bounds():
     task = planted.config(share=0.01)
-    task["parameters"] = {name: {"target": {"range": [0.4, 0.6]}, "bounds": [0, 1]} for name in planted.NAMES}
+    task["parameters"] = {
+        name: {"target": {"range": [0.4, 0.6]}, "bounds": [0, 1], "check": False} for name in planted.NAMES
+    }
     results = search(task, episodes=1000)
     assert results["failure_rate"]["value"] == 0 and results["worst_case"]["fails"]
 
