@@ -193,3 +193,19 @@ def test_a_constant_whose_own_value_is_unknown_is_tried_against_another():
     obeyed("toys:Slider", {"half": {"value": 0.7, "setter": "toys:set_half_mass"}})
     with pytest.raises(InputError, match="half: it has no effect"):
         obeyed("toys:Slider", {"half": {"value": 0.7, "setter": f"{__name__}:set_nothing"}})
+
+
+def test_a_models_path_is_obeyed_if_it_moves_a_joint_that_the_task_ignores():
+    Path("model.xml").write_text(
+        '<mujoco><worldbody><body><joint name="j"/><geom size="0.1"/></body></worldbody>'
+        '<actuator><motor joint="j" ctrlrange="-1 1"/></actuator></mujoco>'
+    )
+    kwargs = {"xml": str(Path("model.xml").resolve()), "substeps": 1}
+    env = {"id": "rlcore.envs.robots.bare:BareModel", "kwargs": kwargs, "max_episode_steps": 50}
+    moving, inert = (
+        resolve(rlcore.load_config({"env": env, "parameters": {path: {"range": ends}}}))[0]
+        for path, ends in (("joint.j.damping", [1, 2]), ("gravity", [-12, -8]))
+    )
+    require_obeyed(moving)
+    with pytest.raises(InputError, match="gravity: it has no effect"):
+        require_obeyed(inert)

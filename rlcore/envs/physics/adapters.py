@@ -93,6 +93,10 @@ class EnvAdapter:
         """Where that is not the attribute `state`."""
         return None
 
+    def state_under_load(self, steps: int) -> np.ndarray | None:
+        """Return the state that a force on every joint would lead to from here, if the simulator allows that."""
+        return None
+
     def is_unstable(self) -> bool:
         """Whether the last step blew up in a way that its result does not show."""
         return False

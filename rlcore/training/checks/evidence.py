@@ -24,7 +24,7 @@ from rlcore.runs.policy_sources import run_actor
 from rlcore.support.seeds import stage_rng
 from rlcore.support.threads import limited_threads
 from rlcore.training.checks.probing import GLANCE, ROWS, SEARCH, Prober
-from rlcore.training.checks.read_outs import STEPS, leaves_a_trace
+from rlcore.training.checks.read_outs import STEPS, leaves_a_trace, moves_the_state
 
 TARGET_DRAWS = 256
 SHARED = (
@@ -79,7 +79,7 @@ class Evidence:
                     values[..., columns[:count]] = ends[:count]
                     if end in dead and prober.shows_effect(values, steps):
                         del dead[end]
-            if not dead:
+            if not dead or (steps == GLANCE and self.prober.tolerant and self._moves_unseen(columns)):
                 return
         if prober.base_error:
             raise RunError(f"{prober.base_error} Until then, {self.names[columns[0]]} had shown no effect.")
@@ -96,6 +96,13 @@ class Evidence:
             f"more than by chance, and they do not repeat from a seed. {hint} For an exact test, draw all randomness "
             "from `self.np_random`. If you know that it acts, add `check: false`."
         )
+
+    def _moves_unseen(self, columns: list[int]) -> bool:
+        """A model's path may move a joint that the task ignores. That is useless in training, but true in a test."""
+        member, own = self.member, [name in self.own for name in self.names]
+        if not (member and member.adapter.is_physical(self._path(columns[0]))):
+            return False
+        return all(moves_the_state(member, self.prober.base[own], values[own]) for values in self.trials(columns))
 
     def _attempts(self, columns: list[int]) -> Iterator[tuple[Prober, int]]:
         """From the cheapest to the most thorough."""

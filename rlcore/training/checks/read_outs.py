@@ -39,6 +39,20 @@ def leaves_a_trace(config: RunConfig, own: Mapping[str, ParameterConfig], base: 
     return False
 
 
+def moves_the_state(member: RandomizedEnv, base: np.ndarray, values: np.ndarray) -> bool:
+    """Whether the simulator moves otherwise at `values` than at `base`, though the task may not show it."""
+
+    def final_state(at: np.ndarray) -> Any:
+        _play(member, at, seed=0)
+        return member.adapter.state_under_load(STEPS)  # which also moves the joints that no action does
+
+    try:
+        usual, again, changed = map(final_state, (base, base, values))
+    except Exception:  # which is no evidence, and which the trajectories will report
+        return False
+    return np.array_equal(usual, again) and not np.array_equal(usual, changed)
+
+
 def _play(
     member: RandomizedEnv, values: np.ndarray, seed: int, switch: tuple[int, np.ndarray] | None = None
 ) -> list[Any]:

@@ -222,5 +222,11 @@ class Mujoco(EnvAdapter):
 
         return State(lambda: np.concatenate([self.data.qpos, self.data.qvel]), write)
 
+    def state_under_load(self, steps: int) -> np.ndarray:
+        data = copy.copy(self.data)
+        data.qfrc_applied[:] = 1e-3
+        mujoco.mj_step(self.model, data, steps)
+        return np.concatenate([data.qpos, data.qvel])
+
     def is_unstable(self) -> bool:
         return has_diverged(self.data)
