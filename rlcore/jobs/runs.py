@@ -20,7 +20,7 @@ from rlcore.runs.code_snapshot import listed
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.hand_over import change_of_code, code_of
 from rlcore.runs.output import require_room
-from rlcore.support.written import require_replaceable
+from rlcore.support.written import Note, require_replaceable
 from rlcore.tracking.results import add_artifacts, is_from_another_store
 from rlcore.training.checks.evidence import require_obeyed_by_run
 from rlcore.training.loop import track_finished
@@ -42,10 +42,12 @@ def _evaluate(folder: RunFolder, request: Request, out: str | Path | None, track
     if changed and place.resolve() in (own / x for x in ("", "search", "at", "target")):
         raise InputError(f"{listed(changed)} changed, and {place} is for the run's own code. Choose another --out.")
     adopt(folder.path)
+    # The numbers are the result, so a page of the user's own only costs them the report.
+    is_users_page = place != own and (place / "report.html").exists() and not Note.of(place / "report.html")
     if place == own:
         require_replaceable(folder.path / "report.html")
     else:
-        require_room(place, "evaluation", "report.html")
+        require_room(place, "evaluation", *(() if is_users_page else ("report.html",)))
     require_obeyed_by_run(folder, folder.read_config())
     assessment = assess(folder, request, place, changed)
     if changed:
@@ -56,15 +58,19 @@ def _evaluate(folder: RunFolder, request: Request, out: str | Path | None, track
         )
     if track and is_from_another_store(folder) and not folder.is_busy() and os.access(folder.path, os.W_OK):
         track_finished(folder)
+    report: Path | None
     if place == own:
         report = refresh_report(folder) if track else write_report(folder)
+    elif is_users_page:
+        log.warning("%s is yours, so this evaluation has no report.", place / "report.html")
+        report = None
     else:
         config, retrain = folder.read_config(), _retraining(folder, place) if request.search else None
         report = write_evaluation_report(assessment, config, place, f"Evaluation of {folder.path.name}", retrain)
         assessment.results["retrain"] = retrain
     if track and not out and place != own:
         add_artifacts(folder, ["evaluation"])
-    return assessment.results | {"folder": str(place), "report": str(report)}
+    return assessment.results | {"folder": str(place), "report": report and str(report)}
 
 
 def _subfolder(request: Request) -> str:

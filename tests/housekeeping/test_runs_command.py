@@ -123,8 +123,8 @@ def test_the_users_files_stay_although_they_have_our_names():
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(text)
     train(**SMALL)
-    for words in (("evaluate", "run", "--points", 0, "--out", "paper"), ("resume", "run", "--note", "x")):
-        assert "not written by rlcore" in " ".join(cli(*words, "--no-prefect").output.split())
+    assert cli("evaluate", "run", "--points", 0, "--out", "paper", "--no-prefect").exit_code == 0
+    assert "not written by rlcore" in " ".join(cli("resume", "run", "--note", "x", "--no-prefect").output.split())
     remove("run", "paper")
     assert {str(x): x.read_text() for x in Path().glob("[rp]*/*")} == own
 
