@@ -13,28 +13,44 @@ from rlcore.envs.info import Info
 from rlcore.errors import InputError, RunError
 
 Observations = Any
-"""Batch first: an array (of objects, for text), or a dict or tuple of such for Dict and Tuple spaces."""
+"""The observations of a batch, with the environment index first.
+
+This is an array of shape (envs, *space.shape), or (envs,) objects for text. For a Dict or a Tuple space, it is a
+dict or a tuple of such arrays.
+"""
 
 
 class RawObservation(NamedTuple):
-    """What every row shows, before any flattening or history."""
+    """The observations of every environment of a batch, before they are flattened or joined with a history."""
 
     observations: Observations
+    """The observations that the actor may see, which belong to the batch's `observation_space`."""
     action_mask: np.ndarray | None = None
-    """(n, choices) bool, the choices of a MultiDiscrete action laid end to end."""
+    """The allowed choices, as (envs, choices) bool. Those of a MultiDiscrete action are laid end to end."""
+    critic: Observations | None = None
+    """The parts that only the critic sees, which belong to the batch's `critic_space`.
+
+    A backend leaves this out. It gives its whole Dict observation in `observations`, and rlcore splits that.
+    """
 
 
 class StepResult(NamedTuple):
-    """One step of every row. The arrays are new at each step, so callers may keep them."""
+    """The result of one step of every environment. The arrays are new at each step, so callers may keep them."""
 
     seen: RawObservation
-    rewards: np.ndarray  # (n,) float64
-    terminated: np.ndarray  # (n,) bool
-    truncated: np.ndarray  # (n,) bool
-    success: np.ndarray  # (n,) 1 or 0, NaN if the environment does not say
+    """The observations that the step led to. For an episode that ended, this is its true final observation."""
+    rewards: np.ndarray
+    """The rewards, as (envs,) float64."""
+    terminated: np.ndarray
+    """Whether the episode reached a terminal state, as (envs,) bool."""
+    truncated: np.ndarray
+    """Whether the episode was cut off, as by a time limit, as (envs,) bool."""
+    success: np.ndarray
+    """The success flags, as (envs,) floats: 1 or 0, or NaN where the environment does not say."""
     diverged: np.ndarray | None = None
-    """(n,) bool: the row's simulation blew up. It is truncated, earns 0 and keeps its last sound observation."""
+    """Whether the simulation blew up, as (envs,) bool. It is then truncated, earns 0 and keeps its last observation."""
     info: Info | None = None
+    """The environment's own metrics by name, each of shape (envs,)."""
 
 
 class EnvironmentFault(RunError):
@@ -54,7 +70,11 @@ class Batch(ABC):
     """
 
     size: int
+    """The number of environments."""
     observation_space: gymnasium.Space
+    """The space of one environment's `RawObservation.observations`."""
+    critic_space: gymnasium.Space | None = None
+    """The space of `RawObservation.critic`, or None if there is no such group. rlcore sets it, and no backend does."""
     action_space: gymnasium.Space
     nominal: dict[str, float | None]
     """Each parameter's unrandomized value, or None where the environment cannot tell."""
@@ -121,7 +141,7 @@ class BatchWrapper(Batch):
     def __init__(self, inner: Batch) -> None:
         self.inner, self.size, self.max_episode_steps = inner, inner.size, inner.max_episode_steps
         self.observation_space, self.action_space = inner.observation_space, inner.action_space
-        self.nominal, self.allowed = inner.nominal, inner.allowed
+        self.critic_space, self.nominal, self.allowed = inner.critic_space, inner.nominal, inner.allowed
         self.independent_rows, self.preferred_size = inner.independent_rows, inner.preferred_size
 
     def step(self, actions: np.ndarray) -> StepResult:

@@ -60,6 +60,9 @@ class EnvConfig(Settings):
     """Set to false to use Gymnasium's code even where `auto` has a compiled or batched twin."""
     mask_method: str | None = "action_masks"
     """The environment's method that gives the allowed choices, if it has one and `info` has no `action_mask`."""
+    critic_only: Annotated[tuple[str, ...] | None, Fixed] = ()
+    """These parts of a Dict observation are shown only to the critic, as a top-level key `critic` always is.
+    With null, the observation is not split, and the actor sees even a key named `critic`."""
     success: Literal["last", "any"] | None = None
     """Whether `info["is_success"]` must hold on the last step or on any. Null is `last`, and says if it matters."""
     unchecked_wrappers: Annotated[bool, Fixed] = False

@@ -1,4 +1,4 @@
-"""Gymnasium spaces: as JSON, and their batches as rows of numbers."""
+"""Work with Gymnasium spaces: store them as JSON, flatten their batches, and map a network's outputs to actions."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple, flatdim
 
 from rlcore.envs.batch import Observations
 from rlcore.errors import InputError, NonFiniteError
 from rlcore.support.jit import kernel
 
-NO_BOUND = 1e18  # the largest float32 or int64 stands for none
+NO_BOUND = 1e18
+"""A bound of at least this size counts as missing, since environments write the largest float32 or int64 for none."""
 DIVERGED = "The learner diverged: its actions became non-finite. Lower its learning rate or the rewards' scale."
 
 
 def space_to_json(space: Space) -> dict[str, Any]:
+    """Return a space as JSON data that `space_from_json` reads. An unsupported space raises `InputError`."""
     match space:
         case Box():
             # As text, because JSON has no infinity.
@@ -60,6 +62,7 @@ def _read_bounds(texts: list[str], dtype: np.dtype) -> np.ndarray:
 
 
 def space_from_json(data: dict[str, Any]) -> Space:
+    """Return the space that `space_to_json` turned into `data`."""
     typed = {"dtype": np.dtype(data["dtype"]).type} if "dtype" in data else {}
     match data["type"]:
         case "Box":
@@ -82,7 +85,11 @@ def space_from_json(data: dict[str, Any]) -> Space:
 
 
 def layout(space: Space) -> Any:
-    """What fixes the meaning of each flattened number. Bounds do not, since randomized physics can move them."""
+    """Return a comparable description of what each column of the flattened space means.
+
+    Two spaces with equal layouts can feed the same network. Bounds are left out, since randomized physics can move
+    them.
+    """
     if isinstance(space, Dict):
         return [(key, layout(part)) for key, part in space.items()]
     if isinstance(space, Tuple):
@@ -91,7 +98,7 @@ def layout(space: Space) -> Any:
 
 
 def stack(space: Space, items: Sequence[Any]) -> Observations:
-    """Single observations as one batch."""
+    """Return a list of single observations from `space` as one batch, with the environment index first."""
     match space:
         case Dict():
             return {key: stack(part, [item[key] for item in items]) for key, part in space.items()}
@@ -102,8 +109,8 @@ def stack(space: Space, items: Sequence[Any]) -> Observations:
     return np.array(items, space.dtype).reshape(len(items), *(space.shape or ()))
 
 
-def map_observations(function: Callable[..., np.ndarray], *batches: Observations) -> Observations:
-    """Apply `function` to the matching arrays of batches from one space."""
+def map_observations(function: Callable[..., Any], *batches: Observations) -> Observations:
+    """Apply `function` to the matching arrays of several batches from one space, and keep their dicts and tuples."""
     if isinstance(batches[0], dict):
         return {key: map_observations(function, *(batch[key] for batch in batches)) for key in batches[0]}
     if isinstance(batches[0], tuple):
@@ -112,11 +119,16 @@ def map_observations(function: Callable[..., np.ndarray], *batches: Observations
 
 
 def concatenate(batches: Sequence[Observations]) -> Observations:
+    """Join several batches of observations along the environment axis."""
     return map_observations(lambda *arrays: np.concatenate(arrays), *batches)
 
 
 def flatten(space: Space, batch: Observations) -> np.ndarray:
-    """(n, features) float32, with discrete parts one-hot. Text stays as it is, (n,) objects."""
+    """Return a batch of observations as (envs, features) float32, with discrete parts encoded one-hot.
+
+    The parts of a Dict or Tuple are laid side by side in the order of the space. Text is not flattened, and is returned
+    as (envs,) objects.
+    """
     match space:
         case Box() | MultiBinary():
             return np.ascontiguousarray(batch, np.float32).reshape(len(batch), math.prod(space.shape))
@@ -135,8 +147,16 @@ def flatten(space: Space, batch: Observations) -> np.ndarray:
     return np.asarray(batch, object)
 
 
+def unflatten(space: Space, features: np.ndarray) -> Observations:
+    """Undo `flatten` for a Box or for nested Dicts of Boxes. `features` is (envs, features), and is copied."""
+    if not isinstance(space, Dict):
+        return features.reshape(len(features), *(space.shape or ())).astype(space.dtype)
+    columns = np.split(features, np.cumsum([flatdim(part) for part in space.values()])[:-1], axis=1)
+    return {key: unflatten(part, own) for (key, part), own in zip(space.items(), columns, strict=True)}
+
+
 def choices(space: Space) -> np.ndarray:
-    """How many choices each part of a discrete space has; empty for any other space."""
+    """Return the number of choices of each entry of a Discrete or MultiDiscrete space, or an empty array for others."""
     if isinstance(space, Discrete):
         return np.array([space.n], np.int64)
     return space.nvec.ravel().astype(np.int64) if isinstance(space, MultiDiscrete) else np.zeros(0, np.int64)
@@ -146,18 +166,26 @@ def choices(space: Space) -> np.ndarray:
 def stretch(
     actions: np.ndarray, scale: np.ndarray, centre: np.ndarray, low: np.ndarray, high: np.ndarray
 ) -> np.ndarray:
+    """Return `actions * scale + centre`, clipped. `actions` has shape (envs, size), and the others (size,)."""
     return np.minimum(np.maximum(actions * scale + centre, low), high)
 
 
 class ZeroCentredBox(Box):
-    """Actions of a run of format 1, whose policy's 0 means 0 wherever a bound is missing."""
+    """The action space of a run of format 1, in which a policy's output of 0 means 0 wherever a bound is missing."""
 
 
 class ActionMap:
-    """From a network's terms to the environment's.
+    """A map from a network's outputs to actions in the environment's own units, type and shape.
 
-    Continuous actions (n, size) have -1 and 1 at the bounds, and are clipped to them, and rounded if the space
-    holds integers. A missing bound counts as lying near the other one. Discrete ones (n, parts) are indices from 0.
+    A network gives continuous actions as (envs, size), with -1 and 1 standing for the bounds of the space. They are
+    scaled, clipped to the bounds, and rounded if the space holds integers. An action without bounds is not scaled. With
+    only one bound, the other end of the scale is placed twice that bound's magnitude away, and at least 2. A network
+    gives discrete actions as (envs, size) indices that count from 0.
+
+    ```python
+    to_env = ActionMap(Box(0, 10, (1,)))
+    to_env(np.array([[-1.0], [0.0], [3.0]]))  # [[0], [5], [10]]
+    ```
     """
 
     def __init__(self, space: Space) -> None:
@@ -172,9 +200,14 @@ class ActionMap:
             low, high = self._working_range(zero_centred=isinstance(space, ZeroCentredBox))
             self.centre, self.scale = (high + low) / 2, (high - low) / 2
             self.size = self.outputs = len(low)
+            bounds = [self.scale, self.centre, self.low, self.high]
         else:
             self.start = np.ravel(getattr(space, "start", 0))
             self.size, self.outputs = len(self.choices), int(self.choices.sum())
+            bounds = [self.start]
+        self.bounds = np.array(bounds, float)
+        """For kernels, `scale`, `centre`, `low` and `high` as (4, size), or for discrete actions `start` as (1, size).
+        """
 
     def _working_range(self, zero_centred: bool) -> tuple[np.ndarray, np.ndarray]:
         has_low, has_high = self.low > -NO_BOUND, self.high < NO_BOUND
@@ -187,19 +220,23 @@ class ActionMap:
         )
 
     def __call__(self, actions: np.ndarray) -> np.ndarray:
+        """Return a network's actions, of shape (envs, size), as the environment's, of shape (envs, *space.shape)."""
         if self.continuous:
             return self.cast(stretch(actions, self.scale, self.centre, self.low, self.high))
         return self.cast(actions + self.start)
 
     def cast(self, actions: np.ndarray) -> np.ndarray:
-        """Actions in the environment's terms, in its type and shape."""
+        """Give actions that are already in the environment's units its type and shape. NaN raises `NonFiniteError`."""
         if self.continuous and math.isnan(actions.sum()):
             raise NonFiniteError(DIVERGED)
         return (np.rint(actions) if self.rounded else actions).astype(self._dtype, copy=False).reshape(-1, *self.shape)
 
 
 def leaves(space: Space, batch: Any = None) -> list[tuple[Any, Any]]:
-    """The simple spaces inside `space`, in the order in which they are flattened, each with its part of `batch`."""
+    """Return the simple spaces inside nested Dicts and Tuples, in the order in which they are flattened.
+
+    Each space is paired with its array in `batch`, or with None if no batch is given.
+    """
     if not isinstance(space, Dict | Tuple):
         return [(space, batch)]
     keys: Any = space.keys() if isinstance(space, Dict) else range(len(space))

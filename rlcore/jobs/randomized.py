@@ -157,7 +157,12 @@ class Randomized(gymnasium.Wrapper, RecordConstructorArgs):
         if isinstance(parameters, Pacer) and curriculum is not None:
             raise InputError("curriculum: a wrapper that shares another's cannot have its own as well.")
         self._tap = tap = _Tap(env)
-        section = {"id": live.reference_to(lambda: tap), "backend": "gymnasium", "unchecked_wrappers": True}
+        section: dict[str, Any] = {
+            "id": live.reference_to(lambda: tap),
+            "backend": "gymnasium",
+            "unchecked_wrappers": True,
+            "critic_only": None,  # the user's own trainer gets the whole observation
+        }
         try:
             if isinstance(parameters, Pacer):
                 config = parameters.config.with_derived(env=parameters.config.env.with_derived(id=section["id"]))

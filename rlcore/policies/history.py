@@ -1,12 +1,13 @@
-"""Remembering each row's last few steps. A history is (rows, depth, width), newest first, and blank where it
-would reach back past the episode's start. These functions never change one in place.
+"""Keep each environment's last few steps, as an array of shape (envs, steps, features) with the newest step first.
+
+Entries that would lie before the episode's start are zero. These functions never change an array in place.
 """
 
 import numpy as np
 
 
 def cleared(history: np.ndarray, first: np.ndarray) -> np.ndarray:
-    """Blank in the rows whose episode begins now."""
+    """Return `history` with zeros for the environments where `first`, of shape (envs,), says that an episode begins."""
     if not first.any():
         return history
     history = history.copy()
@@ -15,5 +16,5 @@ def cleared(history: np.ndarray, first: np.ndarray) -> np.ndarray:
 
 
 def pushed(history: np.ndarray, newest: np.ndarray) -> np.ndarray:
-    """With `newest` (rows, width) in front, and without the oldest entry."""
+    """Return `history` with `newest`, of shape (envs, features), in front, and without its oldest step."""
     return np.concatenate([newest[:, None], history], axis=1)[:, :-1]

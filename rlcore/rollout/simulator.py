@@ -83,7 +83,9 @@ class Simulator:
         parameters = dict(zip(context_space.names, context_space.parameters, strict=True))
         batch = self._idle.pop((rows, carries), None) or make_batch(self.env, parameters, rows)
         try:
-            observer = Observer(self._observation, batch.observation_space, batch.action_space, context_space)
+            observer = Observer(
+                self._observation, batch.observation_space, batch.action_space, context_space, batch.critic_space
+            )
             collector = Collector(
                 batch,
                 observer,

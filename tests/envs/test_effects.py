@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
 from batches import batch_of, play, start
+from gymnasium.spaces import Box
+from toys import Echo
 
 from rlcore import InputError
+from rlcore.envs import noise
 
 
 @pytest.mark.parametrize(("padding", "early"), [("first", 0.5), ("zero", 0)])
@@ -23,6 +26,26 @@ def test_noise_has_its_size_and_follows_the_seed(effect, std):
     assert (traces[0].mean(), traces[0].std()) == pytest.approx((2, std), rel=0.05)
     assert np.array_equal(traces[0], traces[1])
     assert (traces[2] == 2).all()
+
+
+class PreciseEcho(Echo):
+    def __init__(self):
+        self.observation_space = self.action_space = Box(-30, 30, (5,), np.float64)
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(5), {}
+
+    def step(self, action):
+        return action, 0.0, False, False, {}
+
+
+def test_the_kernels_round_as_numpy_does():
+    """Stored runs were made with NumPy's arithmetic, so a fused multiply-add would change their results."""
+    effects = {"actuator_gain": [0, 2], "action_noise": [0, 1], "sensor_bias": [0, 1], "sensor_noise": [0, 1]}
+    actions = np.random.default_rng(0).normal(size=(50, 5))
+    trace = play(batch_of({"id": f"{__name__}:PreciseEcho"}, effects), [1.3, 0.07, 0.1, 0.3], actions)[:, 0]
+    draws = noise.normals(np.array([1 << 62], np.uint64), np.ones(1, bool), 5 + 50 * 10)[0, 5:].reshape(50, 2, 5)
+    assert np.array_equal(trace, actions * 1.3 + 0.07 * 30 * draws[:, 0] + 0.1 + 0.3 * draws[:, 1])
 
 
 def test_discrete_action_noise_is_a_probability():

@@ -1,4 +1,4 @@
-"""Tensor simulators through the batch's contract, held to the compiled twins and to NumPy's effects."""
+"""Tensor simulators through the batch's contract, against the compiled dynamics and the host's effects."""
 
 from contextlib import closing
 
@@ -43,7 +43,7 @@ def played(env, parameters, backend, steps=40, actions=None):
 
 @pytest.mark.parametrize("effects", [{}, EFFECTS])
 @pytest.mark.parametrize("name", TASKS)
-def test_a_twin_steps_as_the_compiled_one(name, effects):
+def test_a_tensor_reimplementation_steps_as_the_compiled_one(name, effects):
     env = {"id": name, "max_episode_steps": 30, "dt": 0.05} | ({"kwargs": {"noise": 0}} if "Gate" in name else {})
     ours, theirs = (played(env, TASKS[name] | effects, backend) for backend in ("torch", "auto"))
     assert ours == pytest.approx(theirs, abs=2e-3, nan_ok=True)

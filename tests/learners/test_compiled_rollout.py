@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from fast_carts import CompiledCart
 from gymnasium.utils.env_checker import check_env
-from helpers import bits, collector_for, config, train
+from helpers import bits, collector_for, config, train, train_until
 
 import rlcore
 from rlcore.learners.ppo import compiled_path, compiled_rollout
@@ -27,6 +27,26 @@ CASES = {
         "observation": {"history": 3, "parameters": "hidden"},
     },
     "a user's": CART,
+    "every effect": {
+        "env": {"id": "Pendulum-v1", "max_episode_steps": 35, "delay_padding": "zero"},
+        "parameters": {
+            "action_delay": {"range": [0, 0.2], "unit": "seconds"},
+            "g": {"value": 8},
+            "m": {"range": [0.5, 2], "relative": True},
+            "actuator_gain": {"range": [0.5, 1.5]},
+            "action_noise": {"value": 0.1},
+            "observation_delay": {"range": [0, 2], "unit": "fractional_steps", "channels": ["0:2"]},
+            "sensor_bias": {"range": [-0.1, 0.1], "channels": [2]},
+            "sensor_noise": {"range": [0, 0.1]},
+        },
+        "observation": {"history": 2},
+        "curriculum": "target",
+    },
+    "effects on choices": {
+        "env": "CartPole-v1",
+        "parameters": {"action_delay": {"range": [0, 2]}, "action_noise": {"range": [0, 0.3]}},
+        "curriculum": "target",
+    },
 }
 PLAIN = {"curriculum": "auto", "evaluation": {"episodes": 4, "interim_episodes": 2, "maps": False, "keep": "last"}}
 
@@ -39,6 +59,17 @@ def test_it_gives_the_python_loops_bits(case):
     with mock.patch.object(CompiledLoop, "suits", return_value=False):
         train(out="python", **PLAIN | CASES[case])
     assert bits("compiled") == bits("python")
+
+
+def test_a_run_with_effects_resumes_to_the_same_bits():
+    """A resume replays the episodes under way step by step, and the compiled loop then takes over their delays."""
+    settings = PLAIN | CASES["every effect"]
+    train(out="whole", **settings)
+    train_until(1, **settings)
+    with mock.patch.object(compiled_rollout, "play", wraps=compiled_rollout.play) as play:
+        rlcore.resume("run", track=False)
+    assert play.called
+    assert bits("run") == bits("whole")
 
 
 def test_it_goes_on_when_its_queue_of_episodes_runs_out():

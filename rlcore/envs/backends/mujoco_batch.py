@@ -6,6 +6,7 @@ from typing import Any
 import mujoco
 import mujoco.batch
 import numpy as np
+from gymnasium.spaces import flatdim
 
 from rlcore.envs.backends.mujoco_outcome import conclude
 from rlcore.envs.backends.simulations import Simulations
@@ -15,7 +16,8 @@ from rlcore.envs.physics.mjcf.adapter import Mujoco
 from rlcore.envs.physics.randomized import RandomizedEnv
 from rlcore.envs.robots.fields import ReadOnlyModel, explain_refused_write
 from rlcore.envs.robots.reimplementations import Twin
-from rlcore.envs.robots.robot import Robot, attach, first_key, info_of, rows_of
+from rlcore.envs.robots.robot import Robot, attach, checked_array, first_key, flat_observations, info_of
+from rlcore.envs.spaces import unflatten
 from rlcore.errors import InputError, describe
 from rlcore.support.plugins import import_extra
 from rlcore.support.settings import canonical
@@ -56,13 +58,17 @@ class MujocoBatch(Batch):
         self._values = np.zeros((size, len(twin.knobs)))
         self._seeds, self._elapsed = np.zeros((2, size), np.int64)
         self._running, self._unreported = np.zeros(size, bool), np.full(size, np.nan)
-        self._shown = np.zeros((size, *(self.observation_space.shape or ())))
+        self._shown = np.zeros((size, flatdim(self.observation_space)))
 
     def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> RawObservation:
         rows = mask.nonzero()[0]
         if len(rows):
             self._blaming(rows, "reset", self._reset, rows, values[rows], seeds[rows])
-        return RawObservation(self._shown.copy())
+        return self._seen(self._shown.copy())
+
+    def _seen(self, features: np.ndarray) -> RawObservation:
+        space = self.observation_space
+        return RawObservation(features if space.shape else unflatten(space, features))
 
     def _reset(self, rows: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> None:
         sim, robot, slots = self.sim, self.robot, self._editor.edited(self._own, values)
@@ -82,7 +88,7 @@ class MujocoBatch(Batch):
         if self._pushes:
             self._values[rows], self._seeds[rows] = values, seeds
         self._running[rows], self._elapsed[rows] = True, 0
-        self._shown[rows] = rows_of(robot, "observe", robot.observe(), float, 2)[rows]
+        self._shown[rows] = flat_observations(robot, self.observation_space)[rows]
 
     def step(self, actions: np.ndarray) -> StepResult:
         return self.step_altered(actions, actions)
@@ -105,9 +111,9 @@ class MujocoBatch(Batch):
             self.sim.step(None if len(rows) == self.size else rows, robot.substeps, self._stage)
         except mujoco.batch.SimulationError:
             pass  # the others have stepped, and `status` tells which did not
-        terminated = rows_of(robot, "terminated", robot.terminated(), bool)
-        rewards, flags = rows_of(robot, "reward", robot.reward(chosen), float), robot.success()
-        observations, success = rows_of(robot, "observe", robot.observe(), float, 2), self._unreported.copy()
+        terminated = checked_array(robot, "terminated", robot.terminated(), bool)
+        rewards, flags = checked_array(robot, "reward", robot.reward(chosen), float), robot.success()
+        observations, success = flat_observations(robot, self.observation_space), self._unreported.copy()
         info = info_of(robot)
         if pushes:  # what has changed since is the task's own
             now = self._applied[:, pushes.bodies, :3]
@@ -119,8 +125,8 @@ class MujocoBatch(Batch):
             self._running, self._elapsed, limit, self._health, observations, self._shown, rewards, terminated
         )
         if flags is not None:
-            success[rows] = (rows_of(robot, "success", flags, bool) & ~diverged)[rows]
-        return StepResult(RawObservation(observations), rewards, terminated, truncated, success, diverged, info)
+            success[rows] = (checked_array(robot, "success", flags, bool) & ~diverged)[rows]
+        return StepResult(self._seen(observations), rewards, terminated, truncated, success, diverged, info)
 
     def halt(self) -> None:
         self._running[:] = False

@@ -1,4 +1,4 @@
-"""What a step of `mujoco.batch` means for each row's episode."""
+"""Decide after a step of `mujoco.batch` which episodes have been truncated, and which simulations have diverged."""
 
 import numpy as np
 
@@ -17,22 +17,28 @@ def conclude(
     rewards: np.ndarray,
     terminated: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Keep time, and let only rows that are running and sound show, earn and end. Gives (truncated, diverged)."""
+    """Count one step of each running episode, and return `truncated` and `diverged`, each as (envs,) bool.
+
+    `health` holds MuJoCo's status, warnings and `qvel` for every simulation. `fresh` holds this step's observations and
+    `shown` the last valid ones, both with shape (envs, features). An environment that is idle or has diverged gets its
+    last valid observation back in `fresh`, a reward of 0 and no termination. `running`, `elapsed` and `shown` are
+    updated in place. A `limit` of -1 means no time limit.
+    """
     status, warnings, speeds = health
     truncated, diverged = np.zeros(len(running), np.bool_), np.zeros(len(running), np.bool_)
-    for row in range(len(running)):
-        if running[row]:
-            diverged[row] = status[row] != 0
+    for env in range(len(running)):
+        if running[env]:
+            diverged[env] = status[env] != 0
             for kind in BLOW_UPS:
-                diverged[row] |= warnings[row, kind, 1] > 0
-            for speed in speeds[row]:
-                diverged[row] |= not abs(speed) < TOO_FAST
-        if running[row] and not diverged[row]:
-            shown[row] = fresh[row]
-            elapsed[row] += 1
-            truncated[row] = elapsed[row] == limit
+                diverged[env] |= warnings[env, kind, 1] > 0
+            for speed in speeds[env]:
+                diverged[env] |= not abs(speed) < TOO_FAST
+        if running[env] and not diverged[env]:
+            shown[env] = fresh[env]
+            elapsed[env] += 1
+            truncated[env] = elapsed[env] == limit
         else:
-            rewards[row], terminated[row], truncated[row] = 0.0, False, diverged[row]
-            fresh[row] = shown[row]
-        running[row] &= not (terminated[row] or truncated[row])
+            rewards[env], terminated[env], truncated[env] = 0.0, False, diverged[env]
+            fresh[env] = shown[env]
+        running[env] &= not (terminated[env] or truncated[env])
     return truncated, diverged

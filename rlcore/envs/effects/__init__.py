@@ -1,1 +1,1 @@
-"""Parameters that any environment has, because they act between it and the policy."""
+"""Effects: delays, gains, biases and noise, which act between the policy and any environment."""

@@ -2,13 +2,14 @@
 
 import sys
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import mujoco
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict
 from gymnasium.wrappers import TimeLimit
 
 from rlcore.envs.physics.mjcf import actuators, bodies
@@ -64,7 +65,7 @@ class Robot(ABC):
         """(size,). Called once for each step, with the actions that the policy chose."""
 
     @abstractmethod
-    def observe(self) -> np.ndarray:
+    def observe(self) -> np.ndarray | Mapping[str, Any]:
         """(size, features). It must change nothing, since it is also called whenever any row is reset."""
 
     def success(self) -> np.ndarray | None:
@@ -142,7 +143,7 @@ def attach(robot: Robot, model: mujoco.MjModel, sim: Any, size: int) -> None:
         robot.prepare()
 
 
-def rows_of(robot: Robot, method: str, result: Any, dtype: type, dimensions: int = 1) -> np.ndarray:
+def checked_array(robot: Robot, method: str, result: Any, dtype: type, dimensions: int = 1) -> np.ndarray:
     """What one of the robot's methods gave, as a new array."""
     array: np.ndarray = np.array(result, dtype)
     if array.ndim != dimensions or len(array) != robot.size:
@@ -151,5 +152,32 @@ def rows_of(robot: Robot, method: str, result: Any, dtype: type, dimensions: int
     return array
 
 
+def observation_space_of(robot: Robot) -> gymnasium.Space:
+    """Return the space of what `robot.observe` gives now: a Box, or a Dict with its keys in the same order."""
+
+    def space_of(given: Any, name: str) -> gymnasium.Space:
+        if not isinstance(given, Mapping):
+            return Box(-np.inf, np.inf, checked_array(robot, name, given, float, 2).shape[1:], np.float64)
+        if not given or not all(isinstance(key, str) for key in given):
+            raise InputError(f"env: {type(robot).__name__}.{name} must give at least one part, each named by a string.")
+        return Dict([(key, space_of(part, f"{name}[{key!r}]")) for key, part in given.items()])
+
+    return space_of(robot.observe(), "observe")
+
+
+def flat_observations(robot: Robot, space: gymnasium.Space) -> np.ndarray:
+    """Return what `robot.observe` gives as a new (size, features) float64 array, in the order of `space`."""
+
+    def flat(given: Any, part: Any, name: str) -> np.ndarray:
+        is_dict = isinstance(given, Mapping)
+        if is_dict and isinstance(part, Dict) and given.keys() == part.spaces.keys():
+            return np.hstack([flat(given[key], inner, f"{name}[{key!r}]") for key, inner in part.items()])
+        if not is_dict and (array := checked_array(robot, name, given, float, 2)).shape[1:] == part.shape:
+            return array
+        raise InputError(f"env: {type(robot).__name__}.{name} must give the same parts and shapes at every call.")
+
+    return flat(robot.observe(), space, "observe")
+
+
 def info_of(robot: Robot) -> dict[str, np.ndarray]:
-    return {name: rows_of(robot, f"info()[{name!r}]", values, float) for name, values in robot.info().items()}
+    return {name: checked_array(robot, f"info()[{name!r}]", values, float) for name, values in robot.info().items()}

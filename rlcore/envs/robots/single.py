@@ -7,12 +7,21 @@ from typing import Any, ClassVar
 import gymnasium
 import mujoco
 import numpy as np
-from gymnasium.spaces import Box
 
 from rlcore.envs.make import legacy_mujoco
 from rlcore.envs.robots.fields import ReadOnlyModel, explaining_refused_writes
 from rlcore.envs.robots.one_simulation import OneSimulation
-from rlcore.envs.robots.robot import Robot, attach, compile_model, first_key, info_of, rows_of
+from rlcore.envs.robots.robot import (
+    Robot,
+    attach,
+    checked_array,
+    compile_model,
+    first_key,
+    flat_observations,
+    info_of,
+    observation_space_of,
+)
+from rlcore.envs.spaces import map_observations, unflatten
 from rlcore.errors import InputError
 
 WIDTH, HEIGHT = 480, 360
@@ -36,24 +45,31 @@ class RobotEnv(gymnasium.Env):
         """Where pushes are added, since `control` may assign forces of its own."""
         self.announced: tuple[np.ndarray, np.ndarray] | None = None
         """For the next step: the action that an effect has made, and the policy's own."""
-        self.observation_space = Box(-np.inf, np.inf, self.reset(seed=0)[0].shape, np.float64)
+        super().reset(seed=0)
+        with explaining_refused_writes():
+            self._begin_episode()
+            self.observation_space = observation_space_of(robot)
+        self._require_same_options()
 
     def _first_pose(self) -> None:
         self._sim.call(mujoco.mj_resetDataKeyframe, self._key)
         if not self._legacy:
             self._sim.forward()
 
-    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
-        super().reset(seed=seed)
+    def _begin_episode(self) -> None:
         self._first_pose()
         self._policy_actions[:], self._sim.resetting, self.announced = 0, True, None
+        self.robot.reset(0, self.np_random)
+        self._sim.resetting = False
+        self._sim.forward()
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
+        super().reset(seed=seed)
         with explaining_refused_writes():
-            self.robot.reset(0, self.np_random)
-            self._sim.resetting = False
-            self._sim.forward()
+            self._begin_episode()
             return self._observation(), {}
 
-    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
+    def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict]:
         robot, actions = self.robot, np.array(action)[None]
         self._policy_actions[:] = chosen = self._policy_action(actions[0])[None].copy()
         with explaining_refused_writes():
@@ -63,10 +79,10 @@ class RobotEnv(gymnasium.Env):
             self._sim.call(mujoco.mj_step, robot.substeps)
             if robot.fresh_kinematics:
                 self._sim.call(mujoco.mj_step1)
-            terminated = rows_of(robot, "terminated", robot.terminated(), bool)[0]
-            reward, success = rows_of(robot, "reward", robot.reward(chosen), float)[0], robot.success()
+            terminated = checked_array(robot, "terminated", robot.terminated(), bool)[0]
+            reward, success = checked_array(robot, "reward", robot.reward(chosen), float)[0], robot.success()
             info = {name: values[0] for name, values in info_of(robot).items()}
-            info |= {} if success is None else {"is_success": rows_of(robot, "success", success, bool)[0]}
+            info |= {} if success is None else {"is_success": checked_array(robot, "success", success, bool)[0]}
             return self._observation(), float(reward), bool(terminated), False, info
 
     def _policy_action(self, action: np.ndarray) -> np.ndarray:
@@ -81,10 +97,14 @@ class RobotEnv(gymnasium.Env):
             )
         return chosen
 
-    def _observation(self) -> np.ndarray:
+    def _require_same_options(self) -> None:
         if self._shared:
             self._shared.require_same_options()
-        return rows_of(self.robot, "observe", self.robot.observe(), float, 2)[0]
+
+    def _observation(self) -> Any:
+        self._require_same_options()
+        space = self.observation_space
+        return map_observations(lambda batch: batch[0], unflatten(space, flat_observations(self.robot, space)))
 
     def render(self) -> Any:
         """From the model's first camera, or else from one that follows the robot."""

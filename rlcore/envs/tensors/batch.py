@@ -14,9 +14,10 @@ from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.allowed import Allowed
 from rlcore.envs.batch import Batch, EnvironmentFault, RawObservation, StepResult
 from rlcore.envs.effects.plan import Plan
+from rlcore.envs.groups import Groups
 from rlcore.envs.make import EnvConfig
 from rlcore.envs.physics.setters import ParameterSetter, bind_all, described, scaled_knob
-from rlcore.envs.spaces import ActionMap, leaves
+from rlcore.envs.spaces import ActionMap, unflatten
 from rlcore.envs.tensors.effects import TensorEffects
 from rlcore.envs.tensors.random import Random
 from rlcore.envs.tensors.simulator import SelfResetting, TensorSimulator, TensorStep
@@ -31,7 +32,8 @@ class TensorBatch(Batch):
     ) -> None:
         _require_usable(config, simulator)
         self.simulator, self.size, self.device = simulator, simulator.size, simulator.device
-        self.observation_space, self.action_space = simulator.observation_space, simulator.action_space
+        self.observation_space, self.critic_space = Groups.of(simulator.observation_space, config.critic_only)
+        self.action_space = simulator.action_space
         self.max_episode_steps = config.max_episode_steps or simulator.max_episode_steps
         self._limit = -1 if isinstance(simulator, SelfResetting) else self.max_episode_steps or -1
         self.independent_rows, self._dt = simulator.independent_rows, config.dt or simulator.dt
@@ -49,10 +51,13 @@ class TensorBatch(Batch):
         self.elapsed, simulator.seeds = torch.zeros(2, size, dtype=torch.int64, device=device)
         simulator.policy_actions = torch.zeros(size, self._actions.size, device=device)
         self.observations = torch.zeros(size, flatdim(self.observation_space), device=device)
-        """Flattened, as the sensors read them."""
+        """The actor's observations after any effects, flattened to (envs, features)."""
+        self.critic_observations = torch.zeros(size, flatdim(self.critic_space or Dict()), device=device)
+        """The parts that only the critic sees, flattened to (envs, features). It has no columns if there are none."""
         self.info: dict[str, Tensor] = {}
         """Of the last step."""
         self._shown = np.zeros(self.observations.shape, np.float32)
+        self._critic_shown = np.zeros(self.critic_observations.shape, np.float32)
         self._running = np.zeros(size, bool)
 
     def _knob(self, path: str, parameter: ParameterConfig) -> ParameterSetter:
@@ -67,7 +72,7 @@ class TensorBatch(Batch):
         """From now on it takes values for all of `parameters`."""
         plan = Plan(self, parameters)
         self._effects = TensorEffects(plan, self, self.device, pads_with_zero)
-        self.nominal, self.allowed, self._columns = plan.nominal, plan.allowed, plan.theirs.tolist()
+        self.nominal, self.allowed, self._columns = plan.nominal, plan.allowed, plan.inner_columns.tolist()
         return self
 
     def hold_constants(self, constants: np.ndarray) -> bool:
@@ -86,7 +91,7 @@ class TensorBatch(Batch):
         if self._effects:
             self._effects.begin(mask, values)
         seen = (simulator.restart if after_step else simulator.reset)(mask, Random(simulator.seeds))
-        self.observations.copy_(torch.where(mask[:, None], self._sensed(seen), self.observations))
+        self._observe(seen, mask)
 
     def advance(self, actions: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Gives rewards, terminated, truncated and success. `actions` are (rows, size) floats."""
@@ -99,7 +104,7 @@ class TensorBatch(Batch):
         step = self.simulator.step(actions.reshape(-1, *layout.shape), Random(seeds, self.elapsed))
         if not isinstance(step, TensorStep):
             raise InputError(f"env: {type(self.simulator).__name__}.step must give an rlcore.envs.TensorStep.")
-        self.observations.copy_(self._sensed(step.observations))
+        self._observe(step.observations)
         self.info = {name: self._column(x, f"info[{name!r}]").double() for name, x in (step.info or {}).items()}
         rewards, timed_out = self._column(step.rewards, "rewards").double(), self.elapsed == self._limit
         return (
@@ -124,16 +129,25 @@ class TensorBatch(Batch):
             raise InputError(f"env: {simulator}'s {name} must be a tensor of {wanted} on {self.device}, not {given}.")
         return tensor
 
-    def _sensed(self, observations: Any) -> Tensor:
-        space: Any = self.observation_space
-        if isinstance(space, Dict) and not (isinstance(observations, Mapping) and observations.keys() >= {*space}):
+    def _observe(self, observations: Any, mask: Tensor | None = None) -> None:
+        """Store the simulator's observations of the environments in `mask`, or by default of all of them."""
+        sensed = self._flattened(self.observation_space, observations)
+        if self._effects:
+            sensed = self._effects.sense(sensed, self.simulator.seeds, self.elapsed)
+        pairs = [(self.observations, sensed)]
+        if self.critic_space:
+            pairs.append((self.critic_observations, self._flattened(self.critic_space, observations)))
+        for stored, fresh in pairs:
+            stored.copy_(fresh if mask is None else torch.where(mask[:, None], fresh, stored))
+
+    def _flattened(self, space: Any, observations: Any) -> Tensor:
+        """Return the parts of `observations` that `space` has, as (envs, features) float32."""
+        if not isinstance(space, Dict):
+            return self._checked(observations, "observations", space.shape).reshape(self.size, -1).float()
+        if not (isinstance(observations, Mapping) and observations.keys() >= {*space}):
             raise InputError(f"env: {type(self.simulator).__name__}'s observations must have {', '.join(space)}.")
-        pairs: list[tuple[Any, Any]] = (
-            [(space[key], observations[key]) for key in space] if isinstance(space, Dict) else [(space, observations)]
-        )
-        parts = [self._checked(x, "observations", leaf.shape).reshape(self.size, -1).float() for leaf, x in pairs]
-        clean = torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
-        return self._effects.sense(clean, self.simulator.seeds, self.elapsed) if self._effects else clean
+        parts = [self._flattened(part, observations[key]) for key, part in space.items()]
+        return torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
 
     def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> RawObservation:
         given = [torch.tensor(array, device=self.device) for array in (mask, values, seeds)]
@@ -154,11 +168,11 @@ class TensorBatch(Batch):
 
     def seen(self, fresh: np.ndarray) -> RawObservation:
         """The simulator steps idle rows too, so the others keep what they last showed."""
-        self._shown[fresh], space = self.observations.cpu().numpy()[fresh], self.observation_space
-        spaces = [leaf for leaf, _ in leaves(space)]
-        flat = np.split(self._shown, np.cumsum([flatdim(leaf) for leaf in spaces[:-1]], dtype=int), axis=1)
-        parts = [x.reshape(-1, *leaf.shape).astype(leaf.dtype) for leaf, x in zip(spaces, flat, strict=True)]
-        return RawObservation(dict(zip(space, parts, strict=True)) if isinstance(space, Dict) else parts[0])
+        self._shown[fresh], critic = self.observations.cpu().numpy()[fresh], None
+        if self.critic_space:
+            self._critic_shown[fresh] = self.critic_observations.cpu().numpy()[fresh]
+            critic = unflatten(self.critic_space, self._critic_shown)
+        return RawObservation(unflatten(self.observation_space, self._shown), critic=critic)
 
     def halt(self) -> None:
         self._running[:] = False
@@ -182,12 +196,16 @@ class TensorBatch(Batch):
             raise (RunError(f"{what}.") if rows is None else EnvironmentFault(what, int(rows.argmax()))) from error
 
 
+def _holds_only_boxes(space: Any) -> bool:
+    return all(map(_holds_only_boxes, space.values())) if isinstance(space, Dict) else isinstance(space, Box)
+
+
 def _require_usable(config: EnvConfig, simulator: TensorSimulator) -> None:
     name, wanted = type(simulator).__name__, ("size", "device", "observation_space", "action_space", "nominal")
     if missing := [attribute for attribute in wanted if not hasattr(simulator, attribute)]:
         raise InputError(f"env: {name} must set {', '.join(missing)}.")
     space = simulator.observation_space
-    if not all(isinstance(leaf, Box) for leaf in (space.values() if isinstance(space, Dict) else [space])):
+    if not _holds_only_boxes(space):
         raise InputError(f"env: {name}'s observations must be a Box or a Dict of them, not {space}.")
     if isinstance(simulator, SelfResetting) and config.max_episode_steps:
         raise InputError(f"env.max_episode_steps: {name} resets by its own clock. Set the time limit there.")

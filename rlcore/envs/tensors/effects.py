@@ -6,7 +6,7 @@ from gymnasium.spaces import flatdim
 from torch import Tensor
 
 from rlcore.envs.batch import Batch
-from rlcore.envs.effects.delay import DEPTH
+from rlcore.envs.effects.kernels import DEPTH
 from rlcore.envs.effects.kinds import MAX_DELAY
 from rlcore.envs.effects.plan import Plan
 from rlcore.envs.spaces import ActionMap

@@ -11,11 +11,13 @@ import torch
 from torch import Tensor
 
 from rlcore.envs.allowed import Allowed
+from rlcore.envs.groups import select
 from rlcore.envs.info import entries
+from rlcore.envs.spaces import leaves, map_observations
 from rlcore.envs.tensors.random import Random
 from rlcore.errors import InputError
 
-TensorObservations = Tensor | Mapping[str, Tensor]
+TensorObservations = Tensor | Mapping[str, Any]
 
 
 class TensorStep(NamedTuple):
@@ -87,7 +89,7 @@ class SelfResetting(TensorSimulator):
         super().__init__(size, device)
         self.env = self.make(size, device, **kwargs)
         self._shown = self._fresh = self._reset_all()
-        self._width = len(next(iter(self._parts(self._shown).values())))
+        self._width = len(leaves(self.observation_space, self._shown)[0][1])
         if self._width < size:
             raise InputError(f"env: {type(self).__name__}.make gave {self._width} environments, but {size} are needed.")
 
@@ -129,12 +131,13 @@ class SelfResetting(TensorSimulator):
         terminated, truncated = self._endings(endings, extras)
         ended, final = terminated | truncated, extras.get("final_obs", extras.get("final_observation"))
         # Without the true final observation, the one before it stands in where the critic needs one.
-        finals = self._parts(self._shown if final is None else self._own(final))
+        finals = self._shown if final is None else self._own(final)
         self._fresh = self._own(observations)
-        reached = {
-            key: torch.where(ended.reshape(-1, *[1] * (part.ndim - 1)), finals[key][: self.size], part[: self.size])
-            for key, part in self._parts(self._fresh).items()
-        }
+
+        def before_reset(final: Tensor, fresh: Tensor) -> Tensor:
+            return torch.where(ended.reshape(-1, *[1] * (fresh.ndim - 1)), final[: self.size], fresh[: self.size])
+
+        reached = map_observations(before_reset, finals, self._fresh)
         self._show(self._fresh)
         success = extras.get("is_success", extras.get("success"))
         flags = None if success is None else success[: self.size]
@@ -145,7 +148,7 @@ class SelfResetting(TensorSimulator):
             and value.shape == (self._width,)
             and (len(endings) == 2 or name != "time_outs")
         }
-        return TensorStep(reached.get("", reached), rewards, terminated, truncated, flags, info)
+        return TensorStep(reached, rewards, terminated, truncated, flags, info)
 
     def _endings(self, endings: list[Tensor], extras: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
         """Return `terminated` and `truncated`, each of shape (size,)."""
@@ -167,14 +170,9 @@ class SelfResetting(TensorSimulator):
     def _own(self, observations: Any) -> TensorObservations:
         """Copied, since the environment may write into the same tensors at its next step."""
         if isinstance(self.observation_space, gymnasium.spaces.Dict):
-            return {key: observations[key].clone() for key in self.observation_space}
+            return map_observations(Tensor.clone, select(self.observation_space, observations))
         return (observations if isinstance(observations, Tensor) else observations[self.group]).clone()
-
-    @staticmethod
-    def _parts(observations: TensorObservations) -> Mapping[str, Tensor]:
-        return {"": observations} if isinstance(observations, Tensor) else observations
 
     def _show(self, observations: TensorObservations) -> TensorObservations:
         self._shown = observations
-        parts = {key: part[: self.size] for key, part in self._parts(observations).items()}
-        return parts.get("", parts)
+        return map_observations(lambda part: part[: self.size], observations)

@@ -1,4 +1,4 @@
-"""A whole rollout in one compiled call, where both the networks and the dynamics are compiled."""
+"""Collect a PPO rollout inside one kernel, which is possible when both the networks and the dynamics are compiled."""
 
 from typing import Any, NamedTuple
 
@@ -13,19 +13,25 @@ from rlcore.support.jit import kernel
 
 
 class Steps(NamedTuple):
-    """(time, rows, ...)"""
+    """The steps of a PPO rollout. The first two axes of each array are (time, envs)."""
 
     inputs: np.ndarray
+    """The critic's normalised inputs, as (time, envs, critic inputs). The policy reads the leading columns."""
     chosen: np.ndarray
+    """The sampled actions before they are scaled to the environment's units, as (time, envs, actions)."""
     log_probabilities: np.ndarray
+    """The log-probability of each sampled action, as (time, envs)."""
     rewards: np.ndarray
+    """The environment's rewards, as (time, envs)."""
     terminated: np.ndarray
+    """Whether the step reached a terminal state, as (time, envs)."""
     truncated: np.ndarray
+    """Whether the step reached the time limit, as (time, envs)."""
 
 
 @kernel
 def _copy(source: np.ndarray, target: np.ndarray) -> None:
-    """Numba's own assignment of arrays is slow to compile and to run."""
+    """Copy one contiguous array into another. Numba's own array assignment is slow to compile and to run."""
     flat, place = source.ravel(), target.ravel()
     for index in range(len(flat)):
         place[index] = flat[index]
@@ -33,7 +39,7 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
 
 @kernel
 def _play(
-    field: LoopState,
+    state: LoopState,
     step: Any,
     reset: Any,
     parameters: np.ndarray,
@@ -46,18 +52,18 @@ def _play(
     actions: np.ndarray,
     reached: np.ndarray,
 ) -> int:
-    """From `time` until the rollout or the queue of episodes runs out; gives the time reached."""
+    """Play from step `time` until the rollout is complete or the loop cannot advance, and return the step reached."""
     log_std, weights = parameters[: layout.policy_start], parameters[layout.policy_start : layout.critic_start]
-    sizes, every_row = layout.policy_sizes, np.arange(len(field.inputs))
-    while time < len(noise) and can_advance(field):
-        seen = scaled(scaler, field.inputs, learn)
-        outputs = mlp.predict(weights, sizes, layout.relu, gather(seen, every_row, sizes[0]))
+    sizes, every_env = layout.policy_sizes, np.arange(len(state.inputs))
+    while time < len(noise) and can_advance(state):
+        seen = scaled(scaler, state.inputs, learn)
+        outputs = mlp.predict(weights, sizes, layout.relu, gather(seen, every_env, sizes[0]))
         chosen, log_probabilities = sampling.choose(outputs, log_std, layout.choices, noise[time])
         _copy(seen, steps.inputs[time])
         _copy(chosen, steps.chosen[time])
         _copy(log_probabilities, steps.log_probabilities[time])
         ends = steps.terminated[time], steps.truncated[time]
-        advance(field, step, reset, chosen, actions[time], steps.rewards[time], ends[0], ends[1], reached[time])
+        advance(state, step, reset, chosen, actions[time], steps.rewards[time], ends[0], ends[1], reached[time])
         time += 1
     return time
 
@@ -65,7 +71,11 @@ def _play(
 def play(
     loop: CompiledLoop, path: CompiledPath, scaler: Scaler, learn: bool, noise: np.ndarray
 ) -> tuple[Steps, np.ndarray]:
-    """A step for each entry of `noise`, and the inputs that each of them reached."""
+    """Play one step of every environment for each entry of `noise`, the exploration noise of shape (time, envs, ...).
+
+    Return the steps, and the unnormalised inputs that each step led to before any reset, with shape (time, envs, critic
+    inputs). With `learn`, the running statistics of `scaler` are updated at every step.
+    """
     shape, layout = noise.shape[:2], path.layout
     inputs, reached = np.empty((2, *shape, layout.critic_sizes[0]), np.float32)
     chosen = np.empty((*shape, layout.policy_start + len(layout.choices)), np.float32)
@@ -73,8 +83,8 @@ def play(
     actions, time = np.empty(chosen.shape), 0
     while time < len(noise):
         taken: list[np.ndarray] = []
-        with loop.lent(taken) as field:
+        with loop.lent(taken) as state:
             policy = path.parameters, layout, scaler, learn, noise
-            start, time = time, _play(field, loop.step, loop.reset, *policy, time, steps, actions, reached)
+            start, time = time, _play(state, loop.step, loop.reset, *policy, time, steps, actions, reached)
             taken.extend(actions[start:time])
     return steps, reached

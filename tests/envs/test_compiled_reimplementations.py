@@ -1,3 +1,5 @@
+"""The compiled reimplementations of CartPole and Pendulum, and the point mass, against independent answers."""
+
 import gymnasium
 import numpy as np
 import pytest
@@ -55,7 +57,7 @@ def test_point_mass_noise_and_interface():
         ("Pendulum-v1", {"m": [0.5, 2], "l": [0.5, 2], "g": [5, 15], "max_torque": [1, 4], "max_speed": [3, 9]}),
     ],
 )
-def test_compiled_twins_match_gymnasium_step_for_step(name, ranges):
+def test_compiled_reimplementations_match_gymnasium_step_for_step(name, ranges):
     rng = np.random.default_rng(0)
     fast, slow = (batch_of({"id": name, "compiled": flag}, ranges, 8) for flag in (True, False))
     assert (type(fast), type(slow), fast.action_space) == (CompiledBatch, GymBatch, slow.action_space)
@@ -64,7 +66,7 @@ def test_compiled_twins_match_gymnasium_step_for_step(name, ranges):
         start(batch, values)
     ended = np.zeros(8, int)
     for _ in range(520):
-        fast.rows.states[:] = [member.env.unwrapped.state for member in slow.envs]
+        fast.arrays.states[:] = [member.env.unwrapped.state for member in slow.envs]
         actions = rng.integers(2, size=8) if "Cart" in name else rng.uniform(-4, 4, (8, 1)).astype(np.float32)
         ours, theirs = fast.step(actions), slow.step(actions)
         assert ours.seen.observations == pytest.approx(theirs.seen.observations, abs=1e-5)
@@ -74,7 +76,7 @@ def test_compiled_twins_match_gymnasium_step_for_step(name, ranges):
 
 
 @pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1"])
-def test_compiled_twins_start_as_gymnasium_does(name):
+def test_compiled_reimplementations_start_as_gymnasium_does(name):
     batch, env = batch_of({"id": name}, {"g" if "Pend" in name else "length": [1, 2]}, 3000), gymnasium.make(name)
     ours = batch.reset(np.ones(3000, bool), np.ones((3000, 1)), np.arange(3000)).observations
     theirs = np.array([env.reset(seed=seed)[0] for seed in range(3000)])
