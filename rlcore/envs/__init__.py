@@ -1,4 +1,8 @@
-"""Batches of environments whose parameters can be set. Importing this registers rlcore's own."""
+"""Batches of environments whose physical parameters can be set for each episode.
+
+This package exports the base classes with which you bring your own simulator: `Robot`, `CompiledTask`,
+`TensorSimulator`, `SelfResetting` and `Batch`. Importing it also registers rlcore's own Gymnasium environments.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -35,7 +39,7 @@ _HOMES = {"CompiledTask": "compiled_task"} | dict.fromkeys(
 
 
 def __getattr__(name: str) -> Any:
-    """Imported on first use, since `Robot` needs the mujoco extra, and tensors need torch."""
+    """Import an exported class on first use, since `Robot` needs the mujoco extra and the tensor classes need torch."""
     if name == "Robot":
         return import_extra("rlcore.envs.robots.robot", "mujoco").Robot
     if name in __all__:

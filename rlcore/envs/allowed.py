@@ -1,4 +1,4 @@
-"""The values that a parameter can have at all, whatever its range."""
+"""The limits within which a parameter makes physical sense, whatever range a config gives it."""
 
 import math
 from typing import NamedTuple
@@ -8,7 +8,10 @@ from rlcore.errors import InputError
 
 
 class Allowed(NamedTuple):
-    """The physical values that make sense."""
+    """The interval of values that a parameter can physically have.
+
+    For example, a mass is `Allowed(0, ends_included=False)`, and a probability is `Allowed(0, 1)`.
+    """
 
     low: float = -math.inf
     high: float = math.inf
@@ -22,15 +25,16 @@ class Allowed(NamedTuple):
         )
 
     def holds(self, value: float) -> bool:
+        """Return whether `value` is finite and lies in the interval."""
         return self.low < value < self.high or (self.ends_included and math.isfinite(value) and value in self[:2])
 
     def per(self, unit: float) -> "Allowed":
-        """The same as multiples of `unit`."""
+        """Return the interval in multiples of `unit`, which is how a `relative` parameter is written."""
         low, high = sorted((self.low / unit + 0.0, self.high / unit + 0.0))
         return Allowed(low, high, self.ends_included)
 
     def require(self, parameter: ParameterConfig) -> None:
-        """Refuse a parameter that could leave these values."""
+        """Raise `InputError` if `parameter` can reach a value outside the interval."""
         for end in parameter.reach():
             if not self.holds(end):
                 cure = "Narrow its range" if parameter.range or parameter.bounds else "Give it `bounds`"

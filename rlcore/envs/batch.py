@@ -1,4 +1,4 @@
-"""The contract between the collector and a batch of environments."""
+"""`Batch`, the interface through which rlcore steps every kind of simulator, and the records that it returns."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -30,7 +30,8 @@ class RawObservation(NamedTuple):
     critic: Observations | None = None
     """The parts that only the critic sees, which belong to the batch's `critic_space`.
 
-    A backend leaves this out. It gives its whole Dict observation in `observations`, and rlcore splits that.
+    A backend of your own leaves this out. It gives its whole Dict observation in `observations`, and rlcore moves the
+    key `critic` here.
     """
 
 
@@ -48,13 +49,17 @@ class StepResult(NamedTuple):
     success: np.ndarray
     """The success flags, as (envs,) floats: 1 or 0, or NaN where the environment does not say."""
     diverged: np.ndarray | None = None
-    """Whether the simulation blew up, as (envs,) bool. It is then truncated, earns 0 and keeps its last observation."""
+    """Whether the simulation blew up, as (envs,) bool. Such an episode is truncated with a reward of 0."""
     info: Info | None = None
     """The environment's own metrics by name, each of shape (envs,)."""
 
 
 class EnvironmentFault(RunError):
-    """One row raised, hung, died or diverged. The collector adds the context that did it."""
+    """The error that one environment of a batch has raised an exception, hung, died or diverged.
+
+    `what` describes the fault, and `row` is the environment's index. The collector catches this error, and adds the
+    parameters and the seed of the episode that caused it.
+    """
 
     def __init__(self, what: str, row: int, non_finite: bool = False) -> None:
         super().__init__(what, row, non_finite)
@@ -62,11 +67,20 @@ class EnvironmentFault(RunError):
 
 
 class Batch(ABC):
-    """`size` copies of one environment. It never resets by itself.
+    """`size` copies of one environment that step together, each with its own parameter values and seed.
 
-    A row idles until its first reset and after its episode ends: it keeps its observation,
-    earns 0 and reports neither ending again. A backend is a subclass that is made as
-    `Backend(config, parameters, size)`, from the `env:` section and the parameters that are not effects.
+    A batch never resets by itself. An environment is idle until its first reset, and again after its episode ends.
+    While it is idle, it keeps its last observation, earns a reward of 0, and is neither terminated nor truncated.
+
+    ```python
+    batch.reset(np.ones(batch.size, bool), values, seeds)
+    result = batch.step(actions)
+    batch.reset(result.terminated | result.truncated, new_values, new_seeds)
+    ```
+
+    To bring your own simulator, write a subclass and name it in `env.backend`. rlcore makes it as `Backend(config,
+    parameters, size)`, from the `env:` section and the parameters that are not effects. `rlcore.check_backend` tests a
+    subclass against these rules.
     """
 
     size: int
@@ -76,67 +90,95 @@ class Batch(ABC):
     critic_space: gymnasium.Space | None = None
     """The space of `RawObservation.critic`, or None if there is no such group. rlcore sets it, and no backend does."""
     action_space: gymnasium.Space
+    """The space of one environment's action."""
     nominal: dict[str, float | None]
-    """Each parameter's unrandomized value, or None where the environment cannot tell."""
+    """Each parameter's value when it is not randomized, or None where the environment cannot tell."""
     max_episode_steps: int | None
+    """The number of steps after which an episode is truncated, or None if there is no time limit."""
     allowed: Mapping[str, Allowed] = MappingProxyType({})
-    """The values that a parameter can have at all, for those that have limits."""
+    """The physically possible values of each parameter that has such limits."""
     independent_rows = True
-    """Whether an episode depends on nothing but its own seed, values and actions. If not, none is replayed."""
+    """Whether an episode depends only on its own seed, parameter values and actions.
+
+    rlcore restores an unfinished episode by replaying its actions. If this is False, as when the environments share a
+    random generator, each iteration starts new episodes instead.
+    """
     on_device = False
-    """Whether it is a `TensorBatch`."""
+    """Whether this is a `TensorBatch`, whose steps can stay on a torch device."""
     preferred_size: int | None = None
-    """The fewest rows at which it reaches its speed."""
+    """The smallest number of environments at which the batch reaches its full speed, or None if that hardly matters."""
 
     @abstractmethod
     def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> RawObservation:
-        """Start an episode in each masked row, from that row of `values` (n, parameters) and `seeds`."""
+        """Start a new episode in each environment where `mask` is True, and return the observations of all of them.
+
+        `mask` is (envs,) bool, `values` holds the parameters' physical values as (envs, parameters), and `seeds` is
+        (envs,) integers. Entries outside the mask are ignored, and those environments must not change.
+        """
 
     @abstractmethod
-    def step(self, actions: np.ndarray) -> StepResult: ...
+    def step(self, actions: np.ndarray) -> StepResult:
+        """Step every running environment. `actions` has shape (envs, *action_space.shape), and idle ones ignore it."""
 
     def step_altered(self, actions: np.ndarray, policy_actions: np.ndarray) -> StepResult:
-        """Step with `actions`, which a delay, gain or noise has made of `policy_actions`."""
+        """Step with `actions`, which are the policy's own `policy_actions` after a delay, a gain or noise.
+
+        Override this if the task needs both, for example to penalise what the policy chose. By default it calls `step`.
+        """
         return self.step(actions)
 
     def hold_constants(self, constants: np.ndarray) -> bool:
-        """Keep the last parameters at these values, so that `reset` only gets the others. False if it cannot."""
+        """Fix the last `len(constants)` parameters at these values, so that `reset` gets only the other ones.
+
+        Return False if the batch cannot do that. rlcore then appends the constants to the values of every reset.
+        """
         return False
 
     @abstractmethod
     def halt(self) -> None:
-        """Make every row idle."""
+        """Abandon all running episodes, so that every environment is idle until it is reset."""
 
     def step_seconds(self) -> float | None:
-        """For delays that are given in seconds."""
+        """Return the length of one step in seconds, or None if it is unknown. Delays in seconds need it."""
         return None
 
     def get_state(self) -> np.ndarray:
-        """(n, entries), as a new array. With `set_state`, it lets `rlcore fit` replay logs."""
+        """Return the physical states as a new array of shape (envs, entries).
+
+        Only `rlcore fit` needs this method and `set_state`, in order to replay logs of a real machine.
+        """
         raise InputError(f"env.backend: {type(self).__name__} needs `get_state` and `set_state` to replay logs.")
 
     def set_state(self, mask: np.ndarray, states: np.ndarray) -> None:
-        """Put each masked row, which is running, into that row of `states`. Its next step begins there."""
+        """Put each running environment in `mask` into its state in `states`, of shape (envs, entries)."""
         raise InputError(f"env.backend: {type(self).__name__} needs `set_state` to replay logs.")
 
     def roll_out(self, mask: np.ndarray, actions: np.ndarray) -> np.ndarray | None:
-        """A shortcut for replays, or None: the masked rows' states after each of `actions` (n, steps, entries)."""
+        """Play `actions`, of shape (envs, steps, actions), in one call as a shortcut for replaying logs.
+
+        Return the state after each step for the environments in `mask`, with shape (masked envs, steps, entries).
+        Return None if the batch has no such shortcut, and the caller will use `step`.
+        """
         return None
 
     def go_on(self, mask: np.ndarray) -> bool:
-        """Let these rows, which have terminated, step on as they are. False if only a reset can do that."""
+        """Let the terminated environments in `mask` continue from their state, as the replay of a log requires.
+
+        Return False if only a reset can make them run again.
+        """
         return False
 
     def render(self) -> np.ndarray:
-        """A picture of the first row."""
+        """Return an RGB picture of the first environment, with shape (height, width, 3)."""
         raise InputError(f"{type(self).__name__} does not render.")
 
     def close(self) -> None:  # noqa: B027  (most batches hold nothing to release)
+        """Release whatever the batch holds, such as worker processes."""
         pass
 
 
 class BatchWrapper(Batch):
-    """A batch around another, to which it passes whatever it does not change."""
+    """The base of a batch that wraps the batch `inner`, and passes on to it whatever it does not change."""
 
     def __init__(self, inner: Batch) -> None:
         self.inner, self.size, self.max_episode_steps = inner, inner.size, inner.max_episode_steps

@@ -23,20 +23,20 @@ class Random(NamedTuple):
     """The random stream of one episode. Compiled task code calls `random.uniform(low, high)` and `random.normal()`."""
 
     streams: np.ndarray
-    index: int
+    env: int
 
 
 @overload_method(numba.types.NamedTuple, "uniform")
 def _uniform(random, low, high):  # type: ignore[no-untyped-def]  # Numba compares the two signatures
     if random.instance_class is Random:
-        return lambda random, low, high: noise.uniform(random.streams, random.index, float(low), float(high))
+        return lambda random, low, high: noise.uniform(random.streams, random.env, float(low), float(high))
     return None
 
 
 @overload_method(numba.types.NamedTuple, "normal")
 def _normal(random):  # type: ignore[no-untyped-def]
     if random.instance_class is Random:
-        return lambda random: noise.normal_pair(random.streams, random.index)[0]
+        return lambda random: noise.normal_pair(random.streams, random.env)[0]
     return None
 
 
@@ -47,7 +47,7 @@ class CompiledTask:
     class Cart(CompiledTask):
         nominal, state_size = {"mass": 1.0}, 2
         observation_space, action_space = Box(-np.inf, np.inf, (2,)), Box(-1, 1, (1,))
-        # Position and speed are both the state and the observation.
+
         @staticmethod
         def step(state, action, p, random):
             state[1] += 0.1 * action[0] / p.mass

@@ -1,4 +1,4 @@
-"""`each: true`: one parameter becomes one for every match."""
+"""Expand a parameter with `each: true` into one independent parameter for every element or channel that it matches."""
 
 from collections.abc import Mapping
 from contextlib import closing
@@ -15,7 +15,11 @@ from rlcore.errors import InputError, ParameterProblems
 
 
 def expanded(config: EnvConfig, parameters: Mapping[str, ParameterConfig]) -> dict[str, ParameterConfig]:
-    """A parameter that names one of the matches itself takes that one's place."""
+    """Return `parameters` with every `each: true` parameter replaced by one parameter for each of its matches.
+
+    For example, `body.*.mass` becomes `body.torso.mass`, `body.thigh.mass` and so on. A match is left out if the config
+    already has a parameter for it.
+    """
     if not any(parameter.each for parameter in parameters.values()):
         return dict(parameters)
     own, result, problems = own_parameters(config, parameters), {}, {}

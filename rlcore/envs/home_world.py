@@ -1,4 +1,7 @@
-"""The Home world (Narasimhan, Kulkarni and Barzilay, 2015): read what you need, find its room, and do it."""
+"""The Home world (Narasimhan, Kulkarni and Barzilay, 2015), a small text game.
+
+The player reads which need it has, walks to the room that can meet the need, and gives the right command there.
+"""
 
 import string
 from typing import Any, NamedTuple
@@ -12,11 +15,11 @@ GO = VERBS.index("go")
 
 
 class Room(NamedTuple):
-    """Room i meets its need by verb i on object i."""
+    """One room of the house. The room at index i of `ROOMS` meets its need by `VERBS[i]` applied to `OBJECTS[i]`."""
 
     need: str
     descriptions: tuple[str, str, str]
-    """Only the first names the room."""
+    """Three ways to describe the room, of which only the first names it."""
 
 
 ROOMS = (
@@ -32,12 +35,15 @@ EXITS = ({"east": 1, "south": 3}, {"west": 0, "south": 2}, {"north": 1, "west": 
 
 
 class HomeWorld(gymnasium.Env):
-    """`rlcore/HomeWorld-v0`. An action is (index into VERBS, index into OBJECTS).
+    """The Gymnasium environment `rlcore/HomeWorld-v0`, whose observations are sentences.
 
-    Difficulty: `mislead` is the chance that a need comes with a sentence denying another one,
-    `vagueness` the chance that a description does not name its room, and `needs` (rounded, 1 to 4)
-    how many come in sequence. Reward: 1 for meeting a need, -0.01 for a sensible command that does
-    not, and -0.1 otherwise. `info["is_success"]`: all needs are met.
+    An action is a pair of an index into `VERBS` and an index into `OBJECTS`. The reward is 1 for meeting a need, -0.01
+    for any other sensible command, and -0.1 otherwise. `info["is_success"]` is true once all needs are met. Three
+    attributes set the difficulty:
+
+    - `mislead` is the probability that a need comes with a sentence that denies another need.
+    - `vagueness` is the probability that a description does not name its room.
+    - `needs` is the number of needs that come one after another. It is rounded, and lies from 1 to 4.
     """
 
     def __init__(

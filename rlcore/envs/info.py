@@ -1,4 +1,4 @@
-"""Which entries of an environment's `info` are the user's own metrics."""
+"""Pick the user's own metrics out of an environment's `info`, and lay them out as one array for each name."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 
 Info = Mapping[str, np.ndarray]
-"""One step's metrics by name, each with a number for every row, or `ABSENT` where a row has none."""
+"""The metrics of one step by name, each with shape (envs,). An environment that gave none has `ABSENT`."""
 
 ABSENT = float(np.finfo(float).min)
-"""NaN cannot stand for that: a metric given as NaN must fail a gate, and one that a step leaves out need not."""
+"""The value of a metric that an environment did not report in a step.
+
+NaN cannot serve, because a metric that is reported as NaN must fail a gate, whereas a missing one need not.
+"""
 
 LARGEST = 1e30
-"""What infinity counts as, so that it exceeds any limit and can still be averaged."""
+"""The value that stands for an infinite metric, so that it exceeds any limit and can still be averaged."""
 
-# `episode` is that of RecordEpisodeStatistics, and holds a time.
+# `episode` comes from Gymnasium's RecordEpisodeStatistics, and holds a wall-clock time.
 _RESERVED = frozenset(
     {"is_success", "success", "action_mask", "episode", "TimeLimit.truncated", "terminal_observation"}
     | {"final_info", "final_obs", "final_observation", "observations", "time_outs"}
@@ -23,7 +26,11 @@ _RESERVED = frozenset(
 
 
 def entries(info: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any, Any]]:
-    """(name, value, a vector environment's mask of the rows that have it). Nested keys are joined by a dot."""
+    """Yield (name, value, mask) for each entry of `info` that is neither reserved nor begins with an underscore.
+
+    The keys of nested dicts are joined by a dot. The mask is the one in which a vector environment says which of its
+    environments have the entry, or True if there is none.
+    """
     for key, value in info.items():
         if (key in _RESERVED and not prefix) or str(key).startswith("_"):
             continue
@@ -33,8 +40,8 @@ def entries(info: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, An
             yield f"{prefix}{key}", value, info.get(f"_{key}", True)
 
 
-def note_row(columns: dict[str, np.ndarray], info: Mapping[Any, Any], row: int, size: int) -> None:
-    """Enter one environment's numbers."""
+def record_info(columns: dict[str, np.ndarray], info: Mapping[Any, Any], index: int, size: int) -> None:
+    """Write the numbers in one environment's `info` into `columns`, at `index` of arrays with shape (size,)."""
     for name, value, _ in entries(info):
         if value is None:  # a reading that failed
             value = math.nan
@@ -45,10 +52,11 @@ def note_row(columns: dict[str, np.ndarray], info: Mapping[Any, Any], row: int, 
                 continue
         if name not in columns:
             columns[name] = np.full(size, ABSENT)
-        columns[name][row] = min(max(value, -LARGEST), LARGEST)  # Python's integers have no limit
+        columns[name][index] = min(max(value, -LARGEST), LARGEST)  # Python's integers have no limit
 
 
 def of_vector(info: Mapping[Any, Any], size: int) -> dict[str, np.ndarray]:
+    """Return the metrics in a vector environment's `info`, each with shape (size,)."""
     return {
         name: np.where(mask, value.reshape(size).astype(float), ABSENT)
         for name, value, mask in entries(info)
@@ -57,9 +65,12 @@ def of_vector(info: Mapping[Any, Any], size: int) -> dict[str, np.ndarray]:
 
 
 def joined(parts: Sequence[tuple[slice | np.ndarray, Info | None]], size: int) -> dict[str, np.ndarray]:
-    """From those of some rows each."""
+    """Merge the metrics of several sets of environments into arrays of shape (size,).
+
+    Each of `parts` pairs the indices or the mask of some environments with their metrics.
+    """
     columns: dict[str, np.ndarray] = {}
-    for rows, info in parts:
+    for envs, info in parts:
         for name, values in (info or {}).items():
-            columns.setdefault(name, np.full(size, ABSENT))[rows] = values
+            columns.setdefault(name, np.full(size, ABSENT))[envs] = values
     return columns

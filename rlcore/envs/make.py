@@ -1,4 +1,4 @@
-"""The `env:` section, and making one Gymnasium environment from it."""
+"""The `env:` section of a config, and the making of one Gymnasium environment from it."""
 
 import logging
 import sys
@@ -23,52 +23,72 @@ from rlcore.support.settings import Fixed, Operational, Settings
 MAX_EPISODE_STEPS = 1_000_000
 
 legacy_mujoco = ContextVar("legacy_mujoco", default=False)
-"""That setting of the environment that is being made. A user's own function may lie between it and a `Robot`."""
+"""The setting `env.legacy_mujoco` of the environment that is being made.
+
+It is a context variable because a user's own factory function may be called between `make_env` and a `Robot`.
+"""
 
 
 class WrapperConfig(Settings):
+    """One entry of `env.wrappers`: a Gymnasium wrapper and its arguments."""
+
     id: str
-    """`module:Class`, such as `gymnasium.wrappers:ClipAction`."""
+    """The wrapper as `module:Class`, such as `gymnasium.wrappers:ClipAction`."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
-    """Passed after the environment."""
+    """The keyword arguments that the wrapper gets after the environment."""
 
 
 class EnvConfig(Settings):
+    """The `env:` section, which says which environment to train in and how to step it."""
+
     id: Annotated[str, Fixed]
-    """A Gymnasium id, `module:callable` or `module:Robot`. The config's folder is importable."""
+    """The environment, as a Gymnasium id, `module:callable` or `module:Robot`. The config's folder is importable."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
-    """Passed to `gymnasium.make` or to the callable."""
+    """The keyword arguments for `gymnasium.make` or for the callable."""
     wrappers: tuple[WrapperConfig, ...] = ()
-    """Applied in order; each is `module:Class` or `{id: ..., kwargs: ...}`."""
+    """Gymnasium wrappers, applied in order. Each is `module:Class` or `{id: ..., kwargs: ...}`."""
     backend: str = "auto"
-    """What steps them: `gymnasium`, `mujoco`, `warp`, `torch`, `vector` or `module:Class`. `auto` chooses."""
+    """What steps the environments: `gymnasium`, `mujoco`, `warp`, `torch`, `vector` or `module:Class`. With `auto`,
+    rlcore chooses.
+    """
     threads: Annotated[int | None, Operational] = Field(None, ge=1, le=1024)
-    """Of the `mujoco` backend. Default: all cores, or in a study each run's share. Results do not depend on it."""
+    """The threads of the `mujoco` backend. The default is all cores, or in a study each run's share. Results do not
+    depend on it.
+    """
     device: Annotated[str | None, Operational] = None
-    """Of the `torch` and `warp` backends. By default it is the learner's."""
+    """The device of the `torch` and `warp` backends. The default is the learner's device."""
     dt: float | None = Field(None, gt=0)
-    """Seconds in one step, for delays in seconds and for pushes, if the environment does not tell."""
+    """The seconds in one step, if the environment does not tell. Pushes and delays in seconds need it."""
     delay_padding: Literal["first", "zero"] = "first"
     """What a continuous actuator gets until a delayed action arrives: the episode's first action, or zero."""
     max_episode_steps: int | None = Field(None, ge=1, le=MAX_EPISODE_STEPS)
-    """Replaces the environment's time limit. Without any, an episode of over a million steps fails the run."""
+    """A time limit in steps that replaces the environment's own. Without any limit, an episode of over a million steps
+    fails the run.
+    """
     workers: Annotated[int, Operational] = Field(0, ge=0, le=256)
-    """Processes that share the environments. They pay for slow simulators, and isolate crashes."""
+    """The number of processes that share the environments. They speed up slow simulators, and isolate crashes."""
     timeout: Annotated[float, Operational] = Field(60, gt=0, le=86_400)
-    """Seconds after which one step or reset counts as hung."""
+    """The seconds after which one step or reset counts as hung."""
     compiled: bool = True
-    """Set to false to use Gymnasium's code even where `auto` has a compiled or batched twin."""
+    """Set this to false to use Gymnasium's own code even where rlcore has a faster reimplementation."""
     mask_method: str | None = "action_masks"
     """The environment's method that gives the allowed choices, if it has one and `info` has no `action_mask`."""
     critic_only: Annotated[tuple[str, ...] | None, Fixed] = ()
-    """These parts of a Dict observation are shown only to the critic, as a top-level key `critic` always is.
-    With null, the observation is not split, and the actor sees even a key named `critic`."""
+    """Further parts of a Dict observation that only the critic sees, besides the key `critic`. With null, the actor
+    sees every part, even that key.
+    """
     success: Literal["last", "any"] | None = None
-    """Whether `info["is_success"]` must hold on the last step or on any. Null is `last`, and says if it matters."""
+    """Whether `info["is_success"]` must hold on the last step or on any step. Null acts as `last`, and rlcore warns if
+    the choice matters.
+    """
     unchecked_wrappers: Annotated[bool, Fixed] = False
-    """For runs of format 1: wrappers may keep running statistics, and miss spaces that a parameter widens."""
+    """This is set for runs of format 1, whose wrappers may keep running statistics and may miss spaces that a parameter
+    widens.
+    """
     legacy_mujoco: Annotated[bool, Fixed] = False
-    """For runs of formats 1 and 2: `joint.*` reaches root joints, and a `Robot` reads and gets what it did then."""
+    """This is set for runs of formats 1 and 2. `joint.*` then matches root joints, and a `Robot` gets the fields and
+    actions that it got in those releases.
+    """
 
     _copies: Mapping[str, str] = PrivateAttr({})
     _constants: Mapping[str, ParameterConfig] = PrivateAttr({})
@@ -76,32 +96,43 @@ class EnvConfig(Settings):
 
     @property
     def constants(self) -> Mapping[str, ParameterConfig]:
-        """The config's parameters that have one `value`. Every batch of this environment is given them."""
+        """The config's parameters that have a single `value`. Every batch of this environment applies them."""
         return self._constants
 
     def with_constants(self, constants: Mapping[str, ParameterConfig]) -> Self:
+        """Return a copy whose `constants` are these parameters."""
         config = self.model_copy()
         config._constants = dict(constants)
         return config
 
     def device_in_use(self) -> str:
-        """Return `device`, or else the learner's. A run that is tested on a machine without that uses the CPU."""
+        """Return `device` if it is set, and otherwise the learner's device, or the CPU if this machine lacks that."""
         return self.device or _if_present(self._default_device or "cpu")
 
     def with_default_device(self, device: str | None) -> Self:
-        """The learner's device is not stored here, so that the environment follows when that changes."""
+        """Return a copy that uses the learner's `device` unless it has its own.
+
+        The learner's device is not stored with this section, so that the environment follows when it is changed.
+        """
         config = self.model_copy()
         config._default_device = device
         return config
 
     def reading(self, copies: Mapping[str, str]) -> Self:
-        """With other files in place of those that its arguments name. The settings themselves stay."""
+        """Return a copy whose environments read other files than their arguments name.
+
+        `copies` maps a path in the arguments to the file that replaces it. The stored settings do not change.
+        """
         config = self.model_copy()
         config._copies = copies
         return config
 
     def arguments(self, given: Any) -> Any:
-        """Its `kwargs` or a wrapper's, as a copy, so that a list among them is not shared between environments."""
+        """Return a copy of the environment's or a wrapper's `kwargs` that is ready to be passed on.
+
+        Environment variables are filled in, and paths are replaced as `reading` says. Since lists and dicts are copied,
+        no two environments share one.
+        """
         if self._copies and type(given) is dict:
             return {key: self.arguments(value) for key, value in given.items()}
         if self._copies and type(given) in (list, tuple):
@@ -129,7 +160,10 @@ def _if_present(device: str) -> str:
 
 
 def make_env(config: EnvConfig, prepare: Callable[[gymnasium.Env], None] = lambda env: None) -> gymnasium.Env:
-    """`prepare` gets the environment before the config's wrappers do."""
+    """Make one Gymnasium environment with its time limit and its wrappers. Any failure raises `InputError`.
+
+    `prepare` is called with the environment before the config's wrappers are put around it.
+    """
     kwargs, limit = config.arguments(config.kwargs), config.max_episode_steps
     earlier = legacy_mujoco.set(config.legacy_mujoco)
     try:
@@ -159,12 +193,12 @@ def make_env(config: EnvConfig, prepare: Callable[[gymnasium.Env], None] = lambd
     finally:
         legacy_mujoco.reset(earlier)
     for layer in () if config.unchecked_wrappers else blank_normalisers(env):
-        layer.update_running_mean = False  # which leaves every value as it is; see checks/wrappers.py
+        layer.update_running_mean = False  # blank statistics then stay blank, and change no value
     return with_masks_in_info(env, config.mask_method)
 
 
 def blank_normalisers(env: gymnasium.Env) -> list[NormalizeObservation | NormalizeReward]:
-    """Gymnasium's normalising wrappers, unless they were given statistics."""
+    """Return the `NormalizeObservation` and `NormalizeReward` wrappers of `env` that hold no statistics yet."""
     return [
         layer
         for layer in layers(env)
@@ -174,7 +208,7 @@ def blank_normalisers(env: gymnasium.Env) -> list[NormalizeObservation | Normali
 
 
 def _single(made: Any, name: str) -> gymnasium.Env:
-    """Gymnasium's own vectorisers only repeat an environment, which rlcore does itself."""
+    """Return the one environment that a factory made. From Gymnasium's own vectorisers, take the one they repeat."""
     if isinstance(made, SyncVectorEnv | AsyncVectorEnv):
         made.close()
         return made.env_fns[0]()
@@ -186,7 +220,10 @@ def _single(made: Any, name: str) -> gymnasium.Env:
 
 
 def factory_of(name: str) -> Any:
-    """None for Gymnasium's ids, which may have a colon too: `module:Name-v0`."""
+    """Return the callable or class that `module:name` refers to, or None if `name` is a Gymnasium id.
+
+    Gymnasium's ids may have a colon too, as in `module:Name-v0`.
+    """
     if ":" not in name or not name.partition(":")[2].replace(".", "_").isidentifier():
         return None
     try:
@@ -198,9 +235,10 @@ def factory_of(name: str) -> Any:
 
 
 def layers(env: gymnasium.Env) -> list[gymnasium.Env]:
-    """The bare environment, then its wrappers from the inside out."""
+    """Return the unwrapped environment, followed by its wrappers from the inside out."""
     return [*layers(env.env), env] if isinstance(env, gymnasium.Wrapper) else [env]
 
 
 def time_limit(env: gymnasium.Env) -> int | None:
+    """Return the shortest limit among the environment's `TimeLimit` wrappers in steps, or None if it has none."""
     return min((layer._max_episode_steps for layer in layers(env) if isinstance(layer, TimeLimit)), default=None)

@@ -1,4 +1,4 @@
-"""Action masks from a method of the environment, which is how sb3-contrib asks for them."""
+"""Read action masks from a method of the environment, which is the convention of sb3-contrib."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from rlcore.envs.spaces import choices
 
 
 class MasksInInfo(gymnasium.Wrapper):
-    """Puts what the method gives in `info["action_mask"]`, unless the environment has put a mask there."""
+    """A wrapper that puts the result of the named method into `info["action_mask"]`, unless a mask is already there."""
 
     def __init__(self, env: gymnasium.Env, method: str) -> None:
         super().__init__(env)
@@ -27,7 +27,7 @@ class MasksInInfo(gymnasium.Wrapper):
 
 
 def with_masks_in_info(env: gymnasium.Env, method: str | None) -> gymnasium.Env:
-    """Return `env` itself unless it has discrete actions and that method."""
+    """Wrap `env` in `MasksInInfo` if it has discrete actions and a method of this name. Otherwise return `env`."""
     if method and len(choices(env.action_space)) and env.has_wrapper_attr(method):
         return MasksInInfo(env, method) if callable(env.get_wrapper_attr(method)) else env
     return env

@@ -1,4 +1,8 @@
-"""Reading arrays and spaces out of pickles, with an inert stand-in for every class and function that they name."""
+"""Read arrays and Gymnasium spaces out of an untrusted pickle, without running any code that the pickle names.
+
+Every class and function in the pickle is replaced by an inert `StandIn`. The functions here rebuild the few kinds of
+object that rlcore needs from what those stand-ins recorded.
+"""
 
 import io
 import pickle
@@ -11,7 +15,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 
 class StandIn:
-    """Only remembers what it was built from."""
+    """A placeholder for a pickled object, which only records its constructor's `arguments` and its `state`."""
 
     state: Any = None
 
@@ -30,11 +34,12 @@ class _InertUnpickler(pickle.Unpickler):
 
 
 def load_inertly(content: bytes) -> Any:
-    """Nothing that the pickle names is imported or called."""
+    """Unpickle `content` into plain data and `StandIn` objects. Nothing that it names is imported or called."""
     return _InertUnpickler(io.BytesIO(content)).load()
 
 
 def space_of(node: Any) -> Space:
+    """Return the Gymnasium space for which the stand-in `node` stands."""
     state = node.state
     match type(node).__name__:
         case "Box":
@@ -56,6 +61,7 @@ def _dtype(node: Any) -> np.dtype:
 
 
 def array_of(node: Any) -> np.ndarray:
+    """Return the numeric NumPy array for which the stand-in `node` stands."""
     if type(node).__name__ == "scalar":
         return np.array(plain_of(node))
     if type(node).__name__ == "_frombuffer":  # from protocol 5 on
@@ -67,7 +73,7 @@ def array_of(node: Any) -> np.ndarray:
 
 
 def plain_of(value: Any) -> Any:
-    """A setting as JSON data."""
+    """Return an unpickled setting as JSON data. Anything but numbers, text, None and lists of them raises an error."""
     if isinstance(value, StandIn):
         return np.frombuffer(value.arguments[1], _dtype(value.arguments[0])).item()
     if isinstance(value, list | tuple):

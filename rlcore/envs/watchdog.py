@@ -1,4 +1,4 @@
-"""Ending a call into an environment that takes too long."""
+"""Interrupt a call into an environment that takes too long."""
 
 import signal
 import threading
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 class Hung(BaseException):
-    """Not an Exception, so that an environment's own handlers let it through."""
+    """The signal that a call has timed out. It is not an `Exception`, so an environment's handlers let it through."""
 
 
 def _raise_hung(*_: object) -> None:
@@ -16,7 +16,11 @@ def _raise_hung(*_: object) -> None:
 
 @contextmanager
 def watchdog(seconds: float) -> Iterator[Callable[[], object]]:
-    """Gives a function that starts the clock anew. Signals only reach the main thread, so elsewhere it does nothing."""
+    """Raise `Hung` inside the `with` block when `seconds` have passed since the clock was last started.
+
+    The block gets a function that starts the clock, or starts it again. The watchdog uses a signal, and signals only
+    reach the main thread, so on other threads it does nothing.
+    """
     if threading.current_thread() is not threading.main_thread():
         yield lambda: None
         return

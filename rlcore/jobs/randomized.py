@@ -33,7 +33,14 @@ LONGEST_RANDOM_EPISODE = 1000  # steps, where there is no time limit
 
 
 class Pacer:
-    """A curriculum, and the episodes that its wrappers have finished since it last moved."""
+    """The `curriculum` of one or more `Randomized` wrappers. It gathers their episodes, and moves when you call
+    `update`.
+
+    ```python
+    env.curriculum.update(progress=steps / total_steps)  # between two rounds of your own training
+    print(env.curriculum.ranges())
+    ```
+    """
 
     def __init__(self, config: RunConfig, batch: Batch) -> None:
         self.config, self._curriculum = config, config.new_curriculum()
@@ -46,6 +53,7 @@ class Pacer:
         return self  # Gymnasium copies a wrapper's arguments, and the copy must share it too
 
     def _play_at_random(self, batch: Batch) -> float:
+        """Return the mean return of random actions, which some curricula use as a baseline."""
         space, rng, discount = self._curriculum.space, np.random.default_rng(0), self.config.curriculum.discount
         with _OneEnvironment(self.config, batch).collector(1, space.draw_start, rng, discount=discount) as collector:
             collector.start(RANDOM_EPISODES, step_cap=batch.max_episode_steps or LONGEST_RANDOM_EPISODE)
@@ -53,11 +61,12 @@ class Pacer:
             return float(collector.episodes().returns.mean())
 
     def draw(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """A context, and its physical values."""
+        """Return one context from the current distribution and its physical values, each with shape (parameters,)."""
         context = self._curriculum.draw(1, rng)
         return context[0], self._curriculum.space.values(context)[0]
 
     def require_this_process(self) -> None:
+        """Raise `InputError` if the curriculum can move but was made in another process."""
         if os.getpid() != self._process and not isinstance(self._curriculum, Nominal | Target | Uniform):
             raise InputError(
                 "curriculum: it was made in another process, so it would neither see this environment's episodes nor "
@@ -65,10 +74,14 @@ class Pacer:
             )
 
     def record(self, context: np.ndarray, total: float, success: float) -> None:
+        """Note a finished episode's context, discounted return and success flag for the next `update`."""
         self._episodes.append((context, total, success))
 
     def update(self, progress: float) -> Update:
-        """Move, by the episodes since the last call. `progress` is the share of training that is done."""
+        """Move the distribution, using the episodes that have ended since it last moved, and return what happened.
+
+        `progress` is the share of training that is done, from 0 to 1. With fewer than two episodes, nothing moves.
+        """
         if not 0 <= progress <= 1:
             raise InputError(f"progress: the share of training that is done lies from 0 to 1, not at {progress}.")
         if len(self._episodes) < 2:
@@ -77,16 +90,17 @@ class Pacer:
         return self._curriculum.update(particles, Outlook(progress, self._random_return))
 
     def ranges(self) -> dict[str, tuple[float, float]]:
-        """Where most of each parameter's values lie now."""
+        """Return the interval of physical values in which most of each parameter's draws now lie."""
         mean, cov = self._curriculum.moments()
         low, high = self._curriculum.band(mean, np.sqrt(cov.diagonal()))
         return dict(zip(self.config.parameters, zip(low.tolist(), high.tolist(), strict=True), strict=True))
 
     def save(self) -> dict[str, Any]:
-        """As JSON data."""
+        """Return the curriculum's state as JSON data, for your own checkpoints."""
         return self._curriculum.save()
 
     def load(self, state: dict[str, Any]) -> None:
+        """Restore a state that `save` returned. The state of another kind of curriculum raises `InputError`."""
         try:
             self._curriculum.load(state)
         except (KeyError, TypeError) as error:
@@ -96,7 +110,7 @@ class Pacer:
 
 
 class _OneEnvironment(Simulator):
-    """Plays on the batch around the user's environment, of which no second copy can be made."""
+    """A simulator that always uses the batch around the user's environment, since no second copy can be made."""
 
     def __init__(self, config: RunConfig, batch: Batch) -> None:
         super().__init__(config.env, config.context_space(), ObservationConfig())
@@ -104,7 +118,7 @@ class _OneEnvironment(Simulator):
 
     @contextmanager
     def collector(
-        self, rows: int, draw: DrawContexts | None, rng: np.random.Generator, **options: Any
+        self, envs: int, draw: DrawContexts | None, rng: np.random.Generator, **options: Any
     ) -> Iterator[Collector]:
         batch, space = self._batch, self.context_space
         observer = Observer(ObservationConfig(), batch.observation_space, batch.action_space, space)
@@ -112,7 +126,7 @@ class _OneEnvironment(Simulator):
 
 
 def _require_obeyed(config: RunConfig) -> None:
-    """Test the parameters, and leave the environment at its own values, which the next batch reads as nominal."""
+    """Check that the parameters have an effect, and then restore the values that the next batch reads as nominal."""
     varied = with_constants_varied(config)
     batch = make_batch(varied.env, varied.parameters, 1)
     try:
@@ -124,7 +138,10 @@ def _require_obeyed(config: RunConfig) -> None:
 
 
 class _Tap(gymnasium.Wrapper):
-    """Under the batch: it passes on what a batch has no place for, and leaves closing to the wrapper above."""
+    """A wrapper between the batch and the user's environment, which passes reset options in and keeps the last `info`.
+
+    It does not close the environment, which is left to `Randomized`.
+    """
 
     options: dict[str, Any] | None = None
 
@@ -141,9 +158,17 @@ class _Tap(gymnasium.Wrapper):
 
 
 class Randomized(gymnasium.Wrapper, RecordConstructorArgs):
-    """Draws new parameters at every reset, and gives them in `info["parameters"]`.
+    """A Gymnasium wrapper that draws new physical parameters at every reset, for use with any trainer.
 
-    `parameters` and `curriculum` are as in a config. In place of both, another wrapper's `curriculum` shares that one.
+    ```python
+    env = Randomized(gymnasium.make("Pendulum-v1"), {"m": {"range": [0.5, 2]}})
+    observation, info = env.reset(seed=0)
+    print(info["parameters"])  # the values of this episode
+    ```
+
+    `parameters` and `curriculum` are written as in a config. Without a curriculum, values are drawn from the target. To
+    let several wrappers share one curriculum, pass the first wrapper's `curriculum` attribute as the `parameters` of
+    the others. The wrapper returns the whole observation, including any key named `critic`.
     """
 
     def __init__(
@@ -183,7 +208,7 @@ class Randomized(gymnasium.Wrapper, RecordConstructorArgs):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         self.curriculum.require_this_process()
         if seed is not None:
-            self._rng = np.random.default_rng([seed, 1])  # apart from the environment's own, which has the same seed
+            self._rng = np.random.default_rng([seed, 1])  # differs from the environment's stream of that seed
         self._context, values = self.curriculum.draw(self._rng)
         self._total, self._weight, self._tap.options, self._is_running = 0.0, 1.0, options, True
         seeds = np.array([self._rng.integers(2**31) if seed is None else seed])
@@ -199,7 +224,7 @@ class Randomized(gymnasium.Wrapper, RecordConstructorArgs):
         return inner if isinstance(inner, dict) else {}
 
     def __reduce_ex__(self, _: Any) -> NoReturn:
-        """A copy would go on setting the original's simulator."""
+        """Refuse to be copied or pickled, since a copy would keep setting the original's parameters."""
         raise TypeError("A Randomized cannot be copied or pickled. Wrap a new environment, as Randomized(new, ...).")
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:

@@ -1,4 +1,4 @@
-"""One config's environment, ready to be played at any width."""
+"""`Simulator`, which makes collectors of any size for one config's environment, and reuses their batches."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -20,13 +20,25 @@ from rlcore.rollout.episodes import DrawContexts
 from rlcore.rollout.scoring import LearnedReward
 
 GPU_WIDTH = 4096
+"""The largest number of evaluation episodes that a simulator on a GPU plays side by side."""
 
 
 class Simulator:
-    """Builds batches when they are first needed, which can take seconds, and keeps them until it is closed."""
+    """The source of collectors for one config's environment.
+
+    Building a batch can take seconds, so a simulator builds each one when it is first needed, and keeps it until
+    `close`.
+
+    ```python
+    with config.simulator() as simulator, simulator.collector(8, draw, rng) as collector:
+        collector.start(100)
+        collector.finish(actor, None)
+        returns = collector.episodes().returns
+    ```
+    """
 
     width = 64
-    """The most episodes that it plays side by side, where the number is ours to choose."""
+    """The largest number of episodes that are played side by side on a CPU, unless the learner sets the number."""
 
     def __init__(
         self,
@@ -38,7 +50,7 @@ class Simulator:
         self.env, self.context_space, self._observation, self._metrics = env, context_space, observation, metrics
         self._idle: dict[tuple[int, bool], Batch] = {}
         self._left: tuple[bytes, EnvSnapshot] | None = None
-        """The episodes in which the batch for training was left, so that they need not be replayed."""
+        """The fingerprint and the state of the episodes in which the training batch was left, to spare their replay."""
 
     def __enter__(self) -> Self:
         return self
@@ -47,24 +59,26 @@ class Simulator:
         self.close()
 
     def close(self) -> None:
+        """Close all batches that are not in use. The simulator builds new ones if it is used again."""
         self._left = None
         while self._idle:
             self._idle.popitem()[1].close()
 
     @cached_property
     def is_costly(self) -> bool:
-        """Whether the physics take most of the time, so that a step of testing costs as much as one of training."""
+        """Whether the physics take most of the time, so that an evaluation step costs as much as a training step."""
         with self.collector(1, self.context_space.draw_target, np.random.default_rng(0)) as collector:
             return collector.batch.preferred_size is not None
 
     def rows_for(self, episodes: int) -> int:
+        """Return the number of environments with which to play this many episodes."""
         on_a_gpu = backend_name(self.env) in ("torch", "warp") and self.env.device_in_use() != "cpu"
         return min(episodes, GPU_WIDTH if on_a_gpu else self.width)
 
     @contextmanager
     def collector(
         self,
-        rows: int,
+        envs: int,
         draw: DrawContexts | None,
         rng: np.random.Generator,
         *,
@@ -75,13 +89,15 @@ class Simulator:
         carries: bool = False,
         under_way: PartialEpisodes | None = None,
     ) -> Iterator[Collector]:
-        """After an error its environments are thrown away, so that a retry gets new ones.
+        """Give the `with` block a collector of `envs` environments, whose contexts come from `draw(count, rng)`.
 
-        One that `carries` episodes between iterations has a batch of its own, and can go on with those `under_way`.
+        `script`, `discount`, `step_limit` and `learned_reward` are passed to `Collector`. With `carries`, the collector
+        gets a batch that is reserved for training, and its `carry_on` continues the episodes `under_way`. If the block
+        raises an error, the batch is closed, so that a retry gets new environments.
         """
         context_space = self.context_space
         parameters = dict(zip(context_space.names, context_space.parameters, strict=True))
-        batch = self._idle.pop((rows, carries), None) or make_batch(self.env, parameters, rows)
+        batch = self._idle.pop((envs, carries), None) or make_batch(self.env, parameters, envs)
         try:
             observer = Observer(
                 self._observation, batch.observation_space, batch.action_space, context_space, batch.critic_space
@@ -101,7 +117,7 @@ class Simulator:
             )
             if carries:
                 left, self._left = self._left, None
-                if under_way and len(under_way.seeds) == rows:
+                if under_way and len(under_way.seeds) == envs:
                     collector.carried = under_way, left[1] if left and left[0] == under_way.fingerprint() else None
             yield collector
             if carries and (paused := collector.under_way()):
@@ -109,4 +125,4 @@ class Simulator:
         except BaseException:
             batch.close()
             raise
-        self._idle[rows, carries] = batch
+        self._idle[envs, carries] = batch

@@ -7,7 +7,7 @@ from vectors import DriftBatch
 
 import rlcore
 from rlcore import InputError
-from rlcore.envs.robots.reimplementations import TWINS
+from rlcore.envs.robots.reimplementations import REIMPLEMENTATIONS
 from rlcore.training.checks.check import check
 
 SPEED = {"speed": {"range": [1, 5]}}
@@ -29,7 +29,7 @@ def episodes(env, parameters, values, rows=3):
 @pytest.mark.parametrize(
     ("name", "kwargs"),
     [
-        *((name, {}) for name in TWINS),
+        *((name, {}) for name in REIMPLEMENTATIONS),
         ("Hopper-v5", {"exclude_current_positions_from_observation": False, "healthy_state_range": [-3, 3]}),
         ("Walker2d-v5", {"terminate_when_unhealthy": False, "frame_skip": 6, "ctrl_cost_weight": 0.3}),
         ("Ant-v5", {"include_cfrc_ext_in_observation": False, "healthy_z_range": [0.4, 0.8], "main_body": "aux_1"}),

@@ -48,7 +48,13 @@ def test_each_world_steps_as_mujoco_does_with_its_parameters(task):
     assert np.abs(played(settings, "mujoco", steps, shuffled=True) - expected).max() > 0.2
 
 
-def test_it_trains():
-    changes = {"env.backend": "warp", "env.max_episode_steps": 20, "evaluation.maps": False, "iterations": 1}
-    result = train(changes, env="Hopper-v5", parameters=dict([*HOPPER.items()][:1]), curriculum="target")
-    assert result["target_return"] > 5
+def test_a_policy_that_is_trained_on_warp_learns_to_move_forward():
+    """Without the survival bonus, the return is the forward speed alone, which is near 0 for a policy that idles."""
+    env = {"id": "Hopper-v5", "kwargs": {"healthy_reward": 0}, "max_episode_steps": 10}
+    changes = {"evaluation.maps": False, "iterations": 1, "steps_per_iteration": 1600}
+    learner = {"envs": 16, "rollout_steps": 160, "hidden": [16], "learning_rate": 0.01}
+    sections = {"parameters": dict([*HOPPER.items()][:1]), "curriculum": "target"}
+    trained = train(changes, env=env | {"backend": "warp"}, learner=learner, **sections)
+    untrained = train(changes, "untrained", env=env, learner=learner | {"learning_rate": 1e-9}, **sections)
+    assert abs(untrained["target_return"]) < 0.2
+    assert trained["target_return"] > 0.5

@@ -1,1 +1,1 @@
-"""The ways of stepping a batch: one by one, in workers, compiled, on MuJoCo's threads or as a vector."""
+"""The backends, which are the ways to step a batch: in turn, in workers, compiled, on MuJoCo or as a vector."""

@@ -1,4 +1,4 @@
-"""Which backend steps an environment."""
+"""Choose and make the backend that steps a config's environment. A new built-in backend is added here."""
 
 from collections.abc import Mapping
 from importlib.util import find_spec
@@ -24,8 +24,8 @@ from rlcore.support.settings import canonical
 Parameters = Mapping[str, ParameterConfig]
 
 BUILT_IN = ("auto", "gymnasium", "mujoco", "warp", "torch", "vector")
-# Each twin, and the keyword arguments that it understands besides its constants.
-_TWINS = {
+# Each compiled reimplementation, and the keyword arguments that it understands besides its constants.
+_COMPILED = {
     "CartPole-v1": (classic.CARTPOLE, set()),
     "Pendulum-v1": (classic.PENDULUM, set()),
     "rlcore/PointMassGate-v0": (point_mass.DYNAMICS, {"observe_context"}),
@@ -33,7 +33,11 @@ _TWINS = {
 
 
 def backend_name(config: EnvConfig) -> str:
-    """As `env.backend` says, except that `auto` becomes `vector` or `torch` for what only exists as that."""
+    """Return the name in `env.backend`, in its canonical spelling. An unknown name raises `InputError`.
+
+    `auto` becomes `vector` or `torch` for an environment that only exists in that form. Otherwise it stays `auto`,
+    since the choice also depends on the parameters.
+    """
     if ":" in config.backend:
         return config.backend
     if (name := canonical(config.backend)) not in BUILT_IN:
@@ -48,11 +52,16 @@ def backend_name(config: EnvConfig) -> str:
 
 
 def has_single_env(config: EnvConfig) -> bool:
-    """Whether `make_env` gives what the backend steps."""
+    """Return whether the task also exists as one Gymnasium environment that `make_env` can make."""
     return backend_name(config) in ("auto", "gymnasium", "mujoco", "warp")
 
 
 def make_backend(config: EnvConfig, parameters: Parameters, size: int) -> Batch:
+    """Return a batch of `size` environments without any effects. `parameters` must be the environment's own.
+
+    With `auto`, the first of these that can run the config is used: compiled dynamics, `mujoco.batch`, and Gymnasium
+    environments that are stepped in turn.
+    """
     name = backend_name(config)
     if ":" in name:
         return _plug_in(config.with_derived(device=config.device_in_use()), parameters, size)
@@ -60,7 +69,7 @@ def make_backend(config: EnvConfig, parameters: Parameters, size: int) -> Batch:
         return VectorBatch(config, parameters, size)
     if name == "torch":
         return _tensor_batch(config, parameters, size)
-    if name == "auto" and (dynamics := compiled_twin(config, parameters)):
+    if name == "auto" and (dynamics := compiled_dynamics(config, parameters)):
         return CompiledBatch(dynamics, RandomizedEnv(config, parameters), parameters, size)
     if "render_mode" not in config.kwargs and (name in ("mujoco", "warp") or (name == "auto" and config.compiled)):
         if isinstance(batch := _batched_mujoco(config, parameters, size), Batch):
@@ -70,15 +79,15 @@ def make_backend(config: EnvConfig, parameters: Parameters, size: int) -> Batch:
     return (WorkerBatch if config.workers else GymBatch)(config, parameters, size)
 
 
-def compiled_twin(config: EnvConfig, parameters: Parameters) -> Dynamics | None:
-    """None unless the twin would do exactly what Gymnasium's environment does."""
+def compiled_dynamics(config: EnvConfig, parameters: Parameters) -> Dynamics | None:
+    """Return the compiled dynamics of the environment, or None unless they support everything in the config."""
     if not config.compiled or config.wrappers or config.workers:
         return None
     task = factory_of(config.id)
     if CompiledTask in getattr(task, "__mro__", ()):
         dynamics, options = dynamics_of(task), set[str]()
-    elif config.id in _TWINS:
-        dynamics, options = _TWINS[config.id]
+    elif config.id in _COMPILED:
+        dynamics, options = _COMPILED[config.id]
     else:
         return None
     covered = all(
@@ -89,22 +98,22 @@ def compiled_twin(config: EnvConfig, parameters: Parameters) -> Dynamics | None:
 
 def _tensor_batch(config: EnvConfig, parameters: Parameters, size: int) -> Batch:
     from rlcore.envs.tensors.batch import TensorBatch
-    from rlcore.envs.tensors.reimplementations import TWINS
+    from rlcore.envs.tensors.reimplementations import REIMPLEMENTATIONS
     from rlcore.envs.tensors.simulator import TensorSimulator
     from rlcore.support.torch_steps import find_device
 
     if config.wrappers or config.workers:
         raise InputError("env.backend: torch takes no wrappers or workers.")
     device, factory = find_device(config.device_in_use(), "env.device"), factory_of(config.id)
-    if config.id in TWINS:
+    if config.id in REIMPLEMENTATIONS:
         original = RandomizedEnv(config, parameters)
-        if (dynamics := compiled_twin(config.with_derived(compiled=True), parameters)) is None:
-            raise InputError(
-                f"env.backend: the torch twin of {config.id} only has {', '.join(_TWINS[config.id][0].constants)}."
-            )
-        return TensorBatch(config, TWINS[config.id](size, device, original, dynamics.constants), parameters)
+        if (dynamics := compiled_dynamics(config.with_derived(compiled=True), parameters)) is None:
+            known = ", ".join(_COMPILED[config.id][0].constants)
+            raise InputError(f"env.backend: the torch reimplementation of {config.id} only has {known}.")
+        return TensorBatch(config, REIMPLEMENTATIONS[config.id](size, device, original, dynamics.constants), parameters)
     if not (isinstance(factory, type) and issubclass(factory, TensorSimulator)):
-        raise InputError(f"env.backend: torch needs a subclass of rlcore.envs.TensorSimulator, or {', '.join(TWINS)}.")
+        known = ", ".join(REIMPLEMENTATIONS)
+        raise InputError(f"env.backend: torch needs a subclass of rlcore.envs.TensorSimulator, or {known}.")
     try:
         simulator = factory(size, device, **config.arguments(config.kwargs))
     except InputError:
@@ -115,7 +124,7 @@ def _tensor_batch(config: EnvConfig, parameters: Parameters, size: int) -> Batch
 
 
 def _batched_mujoco(config: EnvConfig, parameters: Parameters, size: int) -> Batch | str:
-    """Or else, what stands in the way."""
+    """Return a batch on `mujoco.batch`, or else a phrase that says why that backend cannot run the config."""
     is_robot, unknown = hasattr(factory_of(config.id), "as_env"), "needs a Robot, or one of the v5 tasks that it knows"
     if not (is_robot or config.id.endswith("-v5")):
         return unknown
@@ -124,20 +133,24 @@ def _batched_mujoco(config: EnvConfig, parameters: Parameters, size: int) -> Bat
     if not (find_spec("mujoco") and find_spec("mujoco.batch")):
         return "needs MuJoCo 3.17 or later"
     from rlcore.envs.backends.mujoco_batch import MujocoBatch
-    from rlcore.envs.robots.reimplementations import TWINS
+    from rlcore.envs.robots.reimplementations import REIMPLEMENTATIONS
 
     spec = gymnasium.registry.get(config.id)
-    if not (is_robot or (config.id in TWINS and spec and str(spec.entry_point).startswith("gymnasium.envs.mujoco."))):
+    if not (
+        is_robot
+        or (config.id in REIMPLEMENTATIONS and spec and str(spec.entry_point).startswith("gymnasium.envs.mujoco."))
+    ):
         return unknown
-    twin = RandomizedEnv(config, parameters)
-    for name, binding in zip(parameters, getattr(twin.adapter, "bindings", ()), strict=True):
+    original = RandomizedEnv(config, parameters)
+    for name, binding in zip(parameters, getattr(original.adapter, "bindings", ()), strict=True):
         if binding is None:
             return f"only sets paths of the model, and '{name}' is none"
-    bare = twin.adapter.env
-    return MujocoBatch(config, twin, bare.robot if is_robot else TWINS[config.id](bare), size)
+    bare = original.adapter.env
+    return MujocoBatch(config, original, bare.robot if is_robot else REIMPLEMENTATIONS[config.id](bare), size)
 
 
 def _plug_in(config: EnvConfig, parameters: Parameters, size: int) -> Batch:
+    """Make the user's own `Batch` subclass, and check that it declares what rlcore needs."""
     if config.wrappers or config.workers:
         raise InputError(f"env.backend: {config.backend} is a backend of your own, which takes no wrappers or workers.")
     try:
@@ -161,5 +174,5 @@ def _plug_in(config: EnvConfig, parameters: Parameters, size: int) -> Batch:
         return ParameterSetter(known[name], allowed=limits[name]) if name in limits else ParameterSetter(known[name])
 
     by_name = {name: parameter.model_copy(update={"path": None}) for name, parameter in parameters.items()}
-    batch.nominal = {name: knob.nominal for name, knob in bind_all(by_name, describe).items()}
+    batch.nominal = {name: setter.nominal for name, setter in bind_all(by_name, describe).items()}
     return batch

@@ -1,4 +1,4 @@
-"""A batch of ordinary Gymnasium environments, stepped one after another in this process."""
+"""The backend that steps ordinary Gymnasium environments one after another in this process."""
 
 import copy
 import math
@@ -14,7 +14,7 @@ from gymnasium import ActionWrapper
 
 from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.batch import Batch, EnvironmentFault, RawObservation, StepResult
-from rlcore.envs.info import note_row
+from rlcore.envs.info import record_info
 from rlcore.envs.make import MAX_EPISODE_STEPS, EnvConfig, layers, time_limit
 from rlcore.envs.physics.randomized import RandomizedEnv
 from rlcore.envs.physics.state import State, state_of
@@ -23,19 +23,19 @@ from rlcore.envs.watchdog import Hung, watchdog
 from rlcore.errors import InputError, describe
 
 BUILDING = -1
-"""Announced in place of a row while an environment is being made, which may take far longer than a step."""
+"""Announced in place of an environment's index while one is being made, which may take far longer than a step."""
 _PLAIN = ActionWrapper.step, ActionWrapper.reset
 
 
-def _number(value: Any, what: str, row: int) -> float:
-    """Environments give scalars in many wrappings, such as an array of one."""
+def _number(value: Any, what: str, index: int) -> float:
+    """Return `value` as a float. Environments give scalars in many forms, such as an array of one entry."""
     if isinstance(value, float | int | np.bool_ | np.number):
         return float(value)
     try:
         return float(np.asarray(value, float).item())
     except (TypeError, ValueError):
         raise EnvironmentFault(
-            f"The environment's {what} must be one number, but is {reprlib.repr(value)}", row
+            f"The environment's {what} must be one number, but is {reprlib.repr(value)}", index
         ) from None
 
 
@@ -43,13 +43,15 @@ def _past_wrappers(env: gymnasium.Env, action: np.ndarray) -> np.ndarray:
     """Return the action as it reaches the bare environment through the wrappers that are plain functions of it."""
     action = action.copy()
     for layer in reversed(layers(env)):
-        # One that keeps a state has a `reset` or a `step` of its own.
+        # A wrapper that keeps a state overrides `reset` or `step`, and must not be called twice.
         if isinstance(layer, ActionWrapper) and (type(layer).step, type(layer).reset) == _PLAIN:
             action = layer.action(action)
     return np.asarray(action)
 
 
 class GymBatch(Batch):
+    """A batch of separate Gymnasium environments. It runs any environment, with any wrappers and setters."""
+
     def __init__(
         self,
         config: EnvConfig,
@@ -57,11 +59,11 @@ class GymBatch(Batch):
         size: int,
         announce: Callable[[int], None] | None = None,
     ) -> None:
-        """`announce(row)` is called before each row's turn, in place of this process's own timeout."""
-        self.envs, tell = [], announce or (lambda row: None)
-        for row in range(size):
+        """A worker passes `announce`, which gets each environment's index before its turn and replaces the timeout."""
+        self.envs, tell = [], announce or (lambda index: None)
+        for index in range(size):
             tell(BUILDING)
-            self.envs.append(RandomizedEnv(config, parameters, before_first_reset=partial(tell, row)))
+            self.envs.append(RandomizedEnv(config, parameters, before_first_reset=partial(tell, index)))
         first = self.envs[0]
         if size > 1 and self.envs[1].env.unwrapped is first.env.unwrapped:
             raise InputError("env: it gives the same environment every time, but must make a new one at each call.")
@@ -77,9 +79,9 @@ class GymBatch(Batch):
 
     def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> RawObservation:
         with self._taking_turns("reset") as begin_turn:
-            for row in mask.nonzero()[0].tolist():
-                begin_turn(row)
-                self._keep(row, *self.envs[row].reset(values[row].tolist(), int(seeds[row])))
+            for index in mask.nonzero()[0].tolist():
+                begin_turn(index)
+                self._keep(index, *self.envs[index].reset(values[index].tolist(), int(seeds[index])))
         self._running |= mask
         self._elapsed[mask] = 0
         return self._seen()
@@ -90,19 +92,22 @@ class GymBatch(Batch):
         actions = actions.copy()  # some environments change theirs in place
         metrics: dict[str, np.ndarray] = {}
         with self._taking_turns("step") as begin_turn:
-            for row in self._running.nonzero()[0].tolist():
-                begin_turn(row)
-                member = self.envs[row]
-                observation, reward, ended, cut_off, info = member.step(actions[row])
+            for index in self._running.nonzero()[0].tolist():
+                begin_turn(index)
+                member = self.envs[index]
+                observation, reward, ended, cut_off, info = member.step(actions[index])
                 if member.adapter.is_unstable():
-                    truncated[row] = diverged[row] = True
+                    truncated[index] = diverged[index] = True
                     continue
-                rewards[row] = _number(reward, "reward", row)
-                terminated[row], truncated[row] = _number(ended, "terminated", row), _number(cut_off, "truncated", row)
+                rewards[index] = _number(reward, "reward", index)
+                terminated[index], truncated[index] = (
+                    _number(ended, "terminated", index),
+                    _number(cut_off, "truncated", index),
+                )
                 if (flag := info.get("is_success", info.get("success"))) is not None:
-                    success[row] = min(_number(flag, "success flag", row), 1.0)
-                self._keep(row, observation, info)
-                note_row(metrics, info, row, self.size)
+                    success[index] = min(_number(flag, "success flag", index), 1.0)
+                self._keep(index, observation, info)
+                record_info(metrics, info, index, self.size)
         self._elapsed += self._running
         self._running &= ~(terminated | truncated)
         if self._elapsed.max() > MAX_EPISODE_STEPS:
@@ -110,10 +115,13 @@ class GymBatch(Batch):
         return StepResult(self._seen(), rewards, terminated, truncated, success, diverged, metrics)
 
     def step_altered(self, actions: np.ndarray, policy_actions: np.ndarray) -> StepResult:
-        if hasattr(self.envs[0].env.unwrapped, "after_control"):  # a robot, told without importing MuJoCo
-            for row in self._running.nonzero()[0].tolist():
-                env: Any = self.envs[row].env
-                env.unwrapped.announced = _past_wrappers(env, actions[row]), _past_wrappers(env, policy_actions[row])
+        if hasattr(self.envs[0].env.unwrapped, "after_control"):  # a Robot, recognised without importing MuJoCo
+            for index in self._running.nonzero()[0].tolist():
+                env: Any = self.envs[index].env
+                env.unwrapped.announced = (
+                    _past_wrappers(env, actions[index]),
+                    _past_wrappers(env, policy_actions[index]),
+                )
         return self.step(actions)
 
     def halt(self) -> None:
@@ -125,9 +133,9 @@ class GymBatch(Batch):
     def set_state(self, mask: np.ndarray, states: np.ndarray) -> None:
         access = self._states
         with self._taking_turns("setting its state") as begin_turn:
-            for row in mask.nonzero()[0].tolist():
-                begin_turn(row)
-                access[row].write(states[row].copy())
+            for index in mask.nonzero()[0].tolist():
+                begin_turn(index)
+                access[index].write(states[index].copy())
 
     @cached_property
     def _states(self) -> list[State]:
@@ -150,24 +158,25 @@ class GymBatch(Batch):
         return frame
 
     def close(self) -> None:
-        for row, member in enumerate(self.envs):
+        for index, member in enumerate(self.envs):
             with suppress(EnvironmentFault), self._taking_turns("close") as begin_turn:
-                begin_turn(row)
+                begin_turn(index)
                 member.env.close()
 
-    def _keep(self, row: int, observation: Any, info: dict) -> None:
+    def _keep(self, index: int, observation: Any, info: dict) -> None:
+        """Store one environment's newest observation and action mask."""
         shape, is_array = self.observation_space.shape, type(observation) is np.ndarray
         if shape is not None and (observation.size if is_array else np.size(observation)) != math.prod(shape):
             what = f"The environment's observation has shape {np.shape(observation)}, but its space {shape}"
-            raise EnvironmentFault(what, row)
+            raise EnvironmentFault(what, index)
         # Copied, since an environment may reuse its buffer, or even share it with the others.
-        self._observations[row] = observation.copy() if is_array else copy.deepcopy(observation)
+        self._observations[index] = observation.copy() if is_array else copy.deepcopy(observation)
         if self._choices and "action_mask" in info:
             if self._masks is None:
                 self._masks = np.ones((self.size, self._choices), bool)
-            self._masks[row] = np.hstack([np.ravel(part) for part in info["action_mask"]])
+            self._masks[index] = np.hstack([np.ravel(part) for part in info["action_mask"]])
         elif self._masks is not None:
-            self._masks[row] = True
+            self._masks[index] = True
 
     def _seen(self) -> RawObservation:
         masks = None if self._masks is None else self._masks.copy()
@@ -175,14 +184,14 @@ class GymBatch(Batch):
 
     @contextmanager
     def _taking_turns(self, method: str) -> Iterator[Callable[[int], None]]:
-        """Blame whatever goes wrong on the row whose turn it is."""
+        """Turn an exception or a timeout into an `EnvironmentFault` of the environment whose turn it is."""
         current = 0
 
-        def begin_turn(row: int) -> None:
+        def begin_turn(index: int) -> None:
             nonlocal current
-            current = row
+            current = index
             if self._announce:
-                self._announce(row)
+                self._announce(index)
             else:
                 start_clock()
 

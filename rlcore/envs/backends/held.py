@@ -1,4 +1,4 @@
-"""A batch whose last parameters are constants, so that its callers only give the others."""
+"""Apply constant parameters to a batch that cannot hold them itself."""
 
 import numpy as np
 
@@ -6,6 +6,8 @@ from rlcore.envs.batch import Batch, BatchWrapper, RawObservation
 
 
 class HeldBatch(BatchWrapper):
+    """A wrapper that appends `constants` to the values of every reset, so that callers give only the other ones."""
+
     def __init__(self, inner: Batch, constants: np.ndarray) -> None:
         super().__init__(inner)
         self._constants = np.tile(constants, (inner.size, 1))

@@ -1,4 +1,4 @@
-"""A robot's simulations on `mujoco.batch`: each with parameters of its own, stepped on a pool of threads."""
+"""The backend that runs a `Robot` on `mujoco.batch`, which steps many simulations on a pool of threads."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +15,7 @@ from rlcore.envs.make import EnvConfig, time_limit
 from rlcore.envs.physics.mjcf.adapter import Mujoco
 from rlcore.envs.physics.randomized import RandomizedEnv
 from rlcore.envs.robots.fields import ReadOnlyModel, explain_refused_write
-from rlcore.envs.robots.reimplementations import Twin
+from rlcore.envs.robots.reimplementations import Reimplementation
 from rlcore.envs.robots.robot import Robot, attach, checked_array, first_key, flat_observations, info_of
 from rlcore.envs.spaces import unflatten
 from rlcore.errors import InputError, describe
@@ -27,19 +27,24 @@ _NO_STAGE, _VELOCITIES = int(mujoco.mjtStage.mjSTAGE_NONE), int(mujoco.mjtStage.
 
 
 class MujocoBatch(Batch):
+    """A batch of MuJoCo simulations of one `Robot`, each with its own values of the model's parameters.
+
+    With `env.backend: warp`, the physics steps run on MuJoCo Warp instead.
+    """
+
     preferred_size = 256
 
-    def __init__(self, config: EnvConfig, twin: RandomizedEnv, robot: Robot, size: int) -> None:
-        """`twin` supplies the model, the spaces, the time limit and the parameters' meaning."""
-        adapter = twin.adapter
+    def __init__(self, config: EnvConfig, original: RandomizedEnv, robot: Robot, size: int) -> None:
+        """`original` is the task's Gymnasium form, which gives the model, spaces, time limit and parameters."""
+        adapter = original.adapter
         assert isinstance(adapter, Mujoco)
-        self.size, self.max_episode_steps, self._dt = size, time_limit(twin.env), twin.dt
-        self.observation_space, self.action_space = twin.env.observation_space, twin.env.action_space
-        self.nominal, self.allowed = twin.described()
+        self.size, self.max_episode_steps, self._dt = size, time_limit(original.env), original.dt
+        self.observation_space, self.action_space = original.env.observation_space, original.env.action_space
+        self.nominal, self.allowed = original.described()
         self.robot, self._editor, self._pushes = robot, adapter.editor, adapter.pushes
         threads = min(config.threads or cores(), size)
-        # Gymnasium's tasks are held to their originals, which see only what `mj_step` computes and the actuators get.
-        self._legacy = config.legacy_mujoco or isinstance(robot, Twin)
+        # Gymnasium's own tasks see only what `mj_step` computes and what the actuators get, so ours must match that.
+        self._legacy = config.legacy_mujoco or isinstance(robot, Reimplementation)
         if canonical(config.backend) == "warp":
             worlds = import_extra("rlcore.envs.backends.warp_worlds", "warp").WarpWorlds
             self.sim: Simulations = worlds(adapter.model, size, threads, self._legacy, config.device_in_use())
@@ -55,49 +60,49 @@ class MujocoBatch(Batch):
         self._shared = None if self._legacy else ReadOnlyModel(adapter.model)
         attach(robot, self._shared.model if self._shared else adapter.model, self.sim, size)
         self._policy_actions = robot.policy_actions = np.zeros((size, *(self.action_space.shape or ())))
-        self._values = np.zeros((size, len(twin.knobs)))
+        self._values = np.zeros((size, len(self.nominal)))
         self._seeds, self._elapsed = np.zeros((2, size), np.int64)
         self._running, self._unreported = np.zeros(size, bool), np.full(size, np.nan)
         self._shown = np.zeros((size, flatdim(self.observation_space)))
 
     def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> RawObservation:
-        rows = mask.nonzero()[0]
-        if len(rows):
-            self._blaming(rows, "reset", self._reset, rows, values[rows], seeds[rows])
+        envs = mask.nonzero()[0]
+        if len(envs):
+            self._blaming(envs, "reset", self._reset, envs, values[envs], seeds[envs])
         return self._seen(self._shown.copy())
 
     def _seen(self, features: np.ndarray) -> RawObservation:
         space = self.observation_space
         return RawObservation(features if space.shape else unflatten(space, features))
 
-    def _reset(self, rows: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> None:
+    def _reset(self, envs: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> None:
         sim, robot, slots = self.sim, self.robot, self._editor.edited(self._own, values)
         for array, places, span in self._fields:
-            array[rows[:, None], places] = slots[:, span]
+            array[envs[:, None], places] = slots[:, span]
         if self._editor.moves_constants:
-            sim.set_const(rows)
-        sim.reset(rows, self._key, _NO_STAGE)
-        self._policy_actions[rows] = 0
-        if sim.computed and not self._legacy:  # the task may hold views of them
-            sim.forward(rows)
-        for row, seed in zip(rows.tolist(), seeds.tolist(), strict=True):
-            sim.resetting = None if self._legacy else row
-            robot.reset(row, np.random.default_rng(seed))
+            sim.set_const(envs)
+        sim.reset(envs, self._key, _NO_STAGE)
+        self._policy_actions[envs] = 0
+        if sim.computed and not self._legacy:  # the task may hold views of the computed fields
+            sim.forward(envs)
+        for index, seed in zip(envs.tolist(), seeds.tolist(), strict=True):
+            sim.resetting = None if self._legacy else index
+            robot.reset(index, np.random.default_rng(seed))
         sim.resetting = None
-        sim.forward(rows)
+        sim.forward(envs)
         if self._pushes:
-            self._values[rows], self._seeds[rows] = values, seeds
-        self._running[rows], self._elapsed[rows] = True, 0
-        self._shown[rows] = flat_observations(robot, self.observation_space)[rows]
+            self._values[envs], self._seeds[envs] = values, seeds
+        self._running[envs], self._elapsed[envs] = True, 0
+        self._shown[envs] = flat_observations(robot, self.observation_space)[envs]
 
     def step(self, actions: np.ndarray) -> StepResult:
         return self.step_altered(actions, actions)
 
     def step_altered(self, actions: np.ndarray, policy_actions: np.ndarray) -> StepResult:
-        rows = self._running.nonzero()[0]
-        return self._blaming(rows, "step", self._step, rows, actions, actions if self._legacy else policy_actions)
+        envs = self._running.nonzero()[0]
+        return self._blaming(envs, "step", self._step, envs, actions, actions if self._legacy else policy_actions)
 
-    def _step(self, rows: np.ndarray, actions: np.ndarray, chosen: np.ndarray) -> StepResult:
+    def _step(self, envs: np.ndarray, actions: np.ndarray, chosen: np.ndarray) -> StepResult:
         robot, pushes = self.robot, self._pushes
         self._policy_actions[:] = chosen
         if self._shared:  # the task may change its arguments in place
@@ -108,14 +113,14 @@ class MujocoBatch(Batch):
             pushed = own + pushes.forces(self._values, self._seeds, self._elapsed)
             self._applied[:, pushes.bodies, :3] = pushed
         try:  # noqa: SIM105  (a context manager costs too much here)
-            self.sim.step(None if len(rows) == self.size else rows, robot.substeps, self._stage)
+            self.sim.step(None if len(envs) == self.size else envs, robot.substeps, self._stage)
         except mujoco.batch.SimulationError:
             pass  # the others have stepped, and `status` tells which did not
         terminated = checked_array(robot, "terminated", robot.terminated(), bool)
         rewards, flags = checked_array(robot, "reward", robot.reward(chosen), float), robot.success()
         observations, success = flat_observations(robot, self.observation_space), self._unreported.copy()
         info = info_of(robot)
-        if pushes:  # what has changed since is the task's own
+        if pushes:  # take the pushes off again, but keep any force that the task has set since
             now = self._applied[:, pushes.bodies, :3]
             self._applied[:, pushes.bodies, :3] = np.where(now == pushed, own, now)
         if self._shared:
@@ -125,7 +130,7 @@ class MujocoBatch(Batch):
             self._running, self._elapsed, limit, self._health, observations, self._shown, rewards, terminated
         )
         if flags is not None:
-            success[rows] = (checked_array(robot, "success", flags, bool) & ~diverged)[rows]
+            success[envs] = (checked_array(robot, "success", flags, bool) & ~diverged)[envs]
         return StepResult(self._seen(observations), rewards, terminated, truncated, success, diverged, info)
 
     def halt(self) -> None:
@@ -141,14 +146,14 @@ class MujocoBatch(Batch):
     def roll_out(self, mask: np.ndarray, actions: np.ndarray) -> np.ndarray | None:
         if self._pushes or type(self.robot).control is not Robot.control or not mask.any():
             return None
-        rows, substeps = mask.nonzero()[0], self.robot.substeps
-        controls = actions[rows].repeat(substeps, 1)
+        envs, substeps = mask.nonzero()[0], self.robot.substeps
+        controls = actions[envs].repeat(substeps, 1)
         try:
-            record = self.sim.rollout(controls.shape[1], controls, record=("qpos", "qvel"), ids=rows)
+            record = self.sim.rollout(controls.shape[1], controls, record=("qpos", "qvel"), ids=envs)
         except mujoco.batch.SimulationError as error:
             raise EnvironmentFault(f"MuJoCo raised {describe(error)!r}", int(error.ids[0])) from ValueError(error)
         states = np.concatenate([record["qpos"], record["qvel"]], axis=2)[:, substeps - 1 :: substeps]
-        states[self.sim.warning[rows, :, 1].any(1)] = np.nan  # a warning stops its simulation
+        states[self.sim.warning[envs, :, 1].any(1)] = np.nan  # a warning stops its simulation
         return states
 
     def go_on(self, mask: np.ndarray) -> bool:
@@ -159,12 +164,12 @@ class MujocoBatch(Batch):
         return self._dt
 
     @staticmethod
-    def _blaming(rows: np.ndarray, method: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    def _blaming(envs: np.ndarray, method: str, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
             return function(*arguments)
         except InputError:
             raise
         except Exception as error:
             explain_refused_write(error)
-            row = int([*getattr(error, "ids", rows), 0][0])
-            raise EnvironmentFault(f"The environment raised {describe(error)!r} in {method}", row) from error
+            index = int([*getattr(error, "ids", envs), 0][0])
+            raise EnvironmentFault(f"The environment raised {describe(error)!r} in {method}", index) from error

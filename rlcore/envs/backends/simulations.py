@@ -1,7 +1,7 @@
-"""`mujoco.batch.Batch` as a task's `sim`: every field that the task reads is right from the first read on.
+"""The `sim` of a `Robot` on the `mujoco` backend, in which every field is correct from the first time it is read.
 
-Some fields cost time at every step, so they are only computed once the task has asked for one. The call that should
-have computed them is then repeated from the state in which it began.
+Some of MuJoCo's fields cost time at every step, so they are only computed once the task has asked for one. The call
+that should have computed them is then repeated from the state in which it began.
 """
 
 from typing import Any
@@ -17,16 +17,18 @@ _ALL_STAGES = int(mujoco.mjtStage.mjSTAGE_ACC)
 
 
 class Simulations(mujoco.batch.Batch):
+    """A `mujoco.batch.Batch` that computes costly fields on demand, and keeps a task from writing to the model."""
+
     def __init__(self, model: mujoco.MjModel, size: int, threads: int, legacy: bool, persistent: bool = True) -> None:
-        """With `legacy`, the fields are as `mj_step` leaves them, and none is refused."""
+        """With `legacy`, the fields are exactly as `mj_step` leaves them, and reading one is never refused."""
         super().__init__(model, size, threads, persistent)
         self.legacy = legacy
         self.resetting: int | None = None
-        """While a row is being reset, reading a computed field first brings it up to date with the state."""
+        """The index of the simulation that is being reset, if any. Reading a computed field then updates it first."""
         self.computed: dict[str, np.ndarray] = {}
         """The computed fields that the task has read."""
         self._inputs, self._stepped = self.state.copy(), np.zeros(size, bool)
-        """The state in which each row's last call began, and whether that call was a step."""
+        """The state in which each simulation's last call began, and whether that call was a step."""
         self._last_step = 1, 0
         self._sensors = [] if legacy else [model.sensor(name).id for name in DEMANDING_SENSORS]
         # Sleep is not part of the state, so a step could not be repeated.
@@ -40,14 +42,18 @@ class Simulations(mujoco.batch.Batch):
             self.vary("sensor_needstage")[:, self._sensors] = stages
 
     def vary(self, name: str) -> np.ndarray:
-        """Return a model's field with a row for each simulation, for the backend to write."""
+        """Return a field of the model with one entry for each simulation, which the backend may write."""
         return super().expand(name)
 
     def expand(self, name: str) -> np.ndarray:
-        """A task's own write would outlast its episode, and leave the model's derived constants behind."""
+        """Return a field of the model with one entry for each simulation, which the task may only read.
+
+        A task's own write would outlast its episode, and would leave the model's derived constants out of date.
+        """
         return self.vary(name) if self.legacy else read_only(self.vary(name))
 
     def bind(self, name: str) -> np.ndarray:
+        """Return a field of MjData with the simulation index first, and keep it up to date from now on."""
         if name in _STATE:
             return super().bind(name)
         if name not in self.computed:
@@ -67,18 +73,18 @@ class Simulations(mujoco.batch.Batch):
     def _repeat_last_calls(self) -> None:
         now, stepped = self.state.copy(), self._stepped.copy()
         self.state[:] = self._inputs
-        for call, rows, arguments in ((self.step, stepped, self._last_step), (self.forward, ~stepped, ())):
+        for call, envs, arguments in ((self.step, stepped, self._last_step), (self.forward, ~stepped, ())):
             try:
-                if rows.any():
-                    call(rows.nonzero()[0], *arguments)
+                if envs.any():
+                    call(envs.nonzero()[0], *arguments)
             except mujoco.batch.SimulationError:
                 continue  # they failed the first time too, which ended their episodes
         self.state[:] = now
 
     def _note_call(self, ids: Any, step: tuple[int, int] | None = None) -> None:
-        """`step` holds the substeps and the stage, if the call is one."""
-        rows = slice(None) if ids is None else ids
-        self._inputs[rows], self._stepped[rows] = self.state[rows], step is not None
+        """Remember how a call began, so that it can be repeated. `step` holds a step's substeps and stage."""
+        envs = slice(None) if ids is None else ids
+        self._inputs[envs], self._stepped[envs] = self.state[envs], step is not None
         self._last_step = step or self._last_step
 
     def step(self, ids: Any = None, nstep: int = 1, stage: int = 0) -> None:

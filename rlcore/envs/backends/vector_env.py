@@ -1,4 +1,4 @@
-"""One native Gymnasium vector environment: making it, giving each row its parameters, and resetting some rows."""
+"""Make a native Gymnasium vector environment, set each of its environments' parameters, and reset only some of them."""
 
 import copy
 from collections.abc import Mapping
@@ -31,6 +31,7 @@ TRIAL_STEPS = 3
 
 
 def make_vector(config: EnvConfig, size: int) -> VectorEnv:
+    """Make the config's vector environment with `size` environments and its wrappers, or raise `InputError`."""
     kwargs = config.arguments(config.kwargs)
     try:
         if factory := factory_of(config.id):
@@ -55,10 +56,13 @@ def make_vector(config: EnvConfig, size: int) -> VectorEnv:
 
 
 def only_repeats(env: VectorEnv) -> bool:
+    """Return whether `env` is one of Gymnasium's own vectorisers, which only hold copies of a single environment."""
     return isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
 
 
 class RandomizedVector:
+    """A vector environment in which each environment has its own parameter values and can be reset alone."""
+
     def __init__(self, config: EnvConfig, parameters: Mapping[str, ParameterConfig], size: int) -> None:
         self.env, self.size = make_vector(config, size), size
         self._config, self._parameters = config, parameters
@@ -66,14 +70,15 @@ class RandomizedVector:
         self.env.reset(seed=0)
         self.adapter = adapter_for(self.env)(self._bare, [p.path or name for name, p in parameters.items()])
         self._writers: list[Any] = []
-        self.knobs = bind_all(parameters, self._bind)
+        self.setters = bind_all(parameters, self._bind)
         known = [p.reach()[0] if x.nominal is None else x.nominal for p, x in self._pairs()]
         self.values = np.tile(np.array(known, float), (size, 1))
+        """The physical values of the parameters, with shape (envs, parameters). `reset` applies them."""
         self._axes: dict[str, int] | None = None
-        """Of each attribute that has an entry for every row. None while the environment obeys `reset_mask`."""
+        """The environment axis of each state array, or None if the vector environment obeys `reset_mask`."""
 
     def _pairs(self) -> Any:
-        return zip(self._parameters.values(), self.knobs.values(), strict=True)
+        return zip(self._parameters.values(), self.setters.values(), strict=True)
 
     def _bind(self, path: str, parameter: ParameterConfig) -> ParameterSetter:
         if parameter.setter:
@@ -82,7 +87,7 @@ class RandomizedVector:
         if only_repeats(self.env):
             raise InputError("paths cannot reach through vector wrappers. Give one environment and `env.wrappers`.")
         try:
-            knob = attribute_knob(self._bare, path, parameter, self.adapter.allowed.get(path))
+            setter = attribute_knob(self._bare, path, parameter, self.adapter.allowed.get(path))
         except UnknownPath:
             raise InputError(f"the environment has no '{path}'. {suggest(path, numeric_paths(self._bare))}") from None
         shape = np.shape(read_path(self._bare, path))
@@ -94,16 +99,19 @@ class RandomizedVector:
             write_path(self._bare, path, settings.item() if alone else settings.reshape(shape or -1))
 
         self._writers.append(write)
-        return knob
+        return setter
 
-    def _turn_knobs(self) -> None:
-        for write, (parameter, knob), column in zip(self._writers, self._pairs(), self.values.T, strict=True):
-            write(np.array([parameter.setting(value * knob.unit) for value in column.tolist()]))
+    def _set_parameters(self) -> None:
+        for write, (parameter, setter), column in zip(self._writers, self._pairs(), self.values.T, strict=True):
+            write(np.array([parameter.setting(value * setter.unit) for value in column.tolist()]))
         self.adapter.derive()
 
     def reset(self, mask: np.ndarray, seed: int, whole: bool) -> tuple[Any, dict]:
-        """Only the masked rows of the result count. With `whole`, the others may be reset too."""
-        self._turn_knobs()
+        """Apply `values`, reset the environments in `mask`, and return the observations and the `info`.
+
+        Only the masked entries of the result are meaningful. With `whole`, the other environments may be reset too.
+        """
+        self._set_parameters()
         if whole:
             result = self.env.reset(seed=seed)
         elif self._axes is None:
@@ -111,10 +119,11 @@ class RandomizedVector:
         else:
             result = self._reset_and_put_back(mask, seed)
         result = copy.deepcopy(result)
-        self._turn_knobs()  # the reset may have overwritten them
+        self._set_parameters()  # the reset may have overwritten them
         return result
 
     def _reset_and_put_back(self, mask: np.ndarray, seed: int) -> tuple[Any, dict]:
+        """Reset all environments, and then restore the state arrays of those outside `mask`."""
         state, axes = vars(self._bare), self._axes or {}
         kept = {name: state[name].compress(~mask, axis) for name, axis in axes.items()}
         generators = {name: x for name, x in state.items() if isinstance(x, np.random.Generator)}
@@ -125,28 +134,34 @@ class RandomizedVector:
         return result
 
     def states(self) -> np.ndarray:
+        """Return the vector environment's `state` attribute with shape (envs, entries)."""
         state = getattr(self._bare, "state", None)
         if not isinstance(state, np.ndarray) or state.ndim != 2 or self.size not in state.shape:
             raise InputError("env: to replay logs, its `state` must be an array with a row or a column for each copy.")
         return state if len(state) == self.size else state.T
 
     def set_states(self, mask: np.ndarray, states: np.ndarray) -> None:
+        """Overwrite the states of the environments in `mask` from `states`, of shape (envs, entries)."""
         merged = np.where(mask[:, None], states, self.states())
         self._bare.state = merged if len(self._bare.state) == self.size else merged.T
 
-    def can_keep_rows_apart(self) -> bool:
-        """Find, by trying, a way to reset one row that leaves the others as they are."""
+    def can_reset_one_alone(self) -> bool:
+        """Return whether one environment can be reset without disturbing the others, and remember how.
+
+        Two ways are tried: the option `reset_mask`, and resetting all environments and then restoring the others'
+        arrays.
+        """
         with suppress(Exception):
             before, shown, _ = self._trial(interrupt=True)
             if data_equivalence(before[-1], shown, exact=True) and not data_equivalence(before[0], shown, exact=True):
                 return True
         with suppress(Exception):
-            self._axes = self._row_axes()
+            self._axes = self._env_axes()
             return self._axes is not None and data_equivalence(self._trial(False)[2], self._trial(True)[2], exact=True)
         return False
 
     def _trial(self, interrupt: bool) -> tuple[tuple, Any, tuple]:
-        """What all rows but the first show before, at and after the moment when that one is reset."""
+        """Reset the first environment, and return what the others show before, at and after that moment."""
         first, actions = np.arange(self.size) == 0, copy.deepcopy(self.env.action_space)
         actions.seed(0)
 
@@ -161,8 +176,11 @@ class RandomizedVector:
             tuple(others(self.env.step(actions.sample())) for _ in range(TRIAL_STEPS * (self._axes is not None))),
         )
 
-    def _row_axes(self) -> dict[str, int] | None:
-        """Told by comparison with a larger environment. None if stepping changes a number that all rows share."""
+    def _env_axes(self) -> dict[str, int] | None:
+        """Return the environment axis of each array attribute, found by comparison with a larger vector environment.
+
+        Return None if a step changes a number that all environments share, since restoring arrays would miss that.
+        """
         with closing(make_vector(self._config, self.size + 1)) as larger:
             larger.reset(seed=0)
             shared = numeric_paths(larger.unwrapped) | _private_numbers(larger.unwrapped)

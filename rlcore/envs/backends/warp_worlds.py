@@ -1,7 +1,8 @@
-"""`mujoco.batch.Batch` whose steps run on MuJoCo Warp, with each world's own parameters.
+"""The `sim` of a `Robot` on the `warp` backend, whose physics steps run on MuJoCo Warp.
 
-The host still resets worlds and derives their constants, which is exact and touches only those that need it.
-A step sends the states over, and fetches them and whichever fields the task reads.
+Warp calls each simulation a world. The host still resets worlds and derives their constants, which is exact and touches
+only the worlds that need it. A step sends the states to the device, and fetches the new states and whichever fields the
+task reads.
 """
 
 import math
@@ -29,6 +30,8 @@ _BLOWN_UP = mujoco_warp.OverflowType.BADQACC
 
 
 class WarpWorlds(Simulations):
+    """`Simulations` that step on a Warp device in float32, with each world's own values of the model's parameters."""
+
     def __init__(self, model: mujoco.MjModel, size: int, threads: int, legacy: bool, device: str) -> None:
         warp.config.log_level = warp.LOG_WARNING
         try:
@@ -39,7 +42,7 @@ class WarpWorlds(Simulations):
             raise InputError("env.backend: warp cannot reset a plug-in's state or sleeping bodies. Use `mujoco`.")
         super().__init__(model, size, threads, legacy, persistent=False)
         self._outputs: dict[str, np.ndarray] = {}
-        """The arrays behind `computed`, into which either side writes."""
+        """The writable arrays behind `computed`, which receive the results of both the host and the device."""
         self._warp_model: Any = None
         self._graphs: dict[tuple[int, int], Any] = {}
         self._has_new_parameters = True
@@ -57,24 +60,24 @@ class WarpWorlds(Simulations):
 
     def forward(self, ids: Any = None, stage: int = int(mujoco.mjtStage.mjSTAGE_ACC)) -> None:
         super().forward(ids, stage)
-        rows = slice(None) if ids is None else ids
+        worlds = slice(None) if ids is None else ids
         for name, array in self._outputs.items():
-            array[rows] = mujoco.batch.Batch.bind(self, name)[rows]
+            array[worlds] = mujoco.batch.Batch.bind(self, name)[worlds]
         self._has_new_parameters = True
 
     def step(self, ids: Any = None, nstep: int = 1, stage: int = 0) -> None:
-        """All worlds step, since each costs the same; only those in `ids` keep the result."""
-        rows = slice(None) if ids is None else ids
+        """Take `nstep` physics steps. All worlds step together, but only those in `ids` keep the result."""
+        worlds = slice(None) if ids is None else ids
         self._note_call(ids, (nstep, stage))
         with warp.ScopedDevice(self._device):
             self._send()
             self._advance(nstep, stage)
             for name, array in ({name: self.bind(name) for name in _ADVANCED} | self._outputs).items():
                 if array.size:
-                    array[rows] = self._fetch(name, array.shape)[rows]
-            troubles = self._warp_data.overflow.numpy()[rows]
-        blown_up = (troubles & _BLOWN_UP != 0) | ~np.isfinite(self.qvel[rows]).all(1)
-        self.qvel[np.arange(self.nsim)[rows][blown_up]] = np.nan  # which ends their episodes
+                    array[worlds] = self._fetch(name, array.shape)[worlds]
+            troubles = self._warp_data.overflow.numpy()[worlds]
+        blown_up = (troubles & _BLOWN_UP != 0) | ~np.isfinite(self.qvel[worlds]).all(1)
+        self.qvel[np.arange(self.nsim)[worlds][blown_up]] = np.nan  # which ends their episodes
         if (lacking := troubles[~blown_up] & ~int(_HARMLESS)).any():
             what = mujoco_warp.OverflowType(int(np.bitwise_or.reduce(lacking))).name
             raise RunError(f"MuJoCo Warp ran out of room ({what}). Raise nconmax and njmax in the model's <size>.")
@@ -110,7 +113,7 @@ class WarpWorlds(Simulations):
         self._warp_data.overflow.zero_()
 
     def _per_world(self, name: str, values: np.ndarray) -> Any:
-        """Warp's array for that field, with a row for each world. None if Warp does without the field."""
+        """Return Warp's array for a model field, with an entry for each world, or None if Warp does not use it."""
         owner = self._warp_model.opt if name.startswith("opt.") else self._warp_model
         field = name.removeprefix("opt.")
         array = getattr(owner, field, None)
@@ -127,12 +130,12 @@ class WarpWorlds(Simulations):
         return getattr(owner, field)
 
     def _build(self) -> None:
-        room = {name: x for name in ("nconmax", "njmax") if (x := getattr(self.model, name, -1)) > 0}
+        capacity = {name: x for name in ("nconmax", "njmax") if (x := getattr(self.model, name, -1)) > 0}
         try:
             self._warp_model = mujoco_warp.put_model(self.model)
         except NotImplementedError as error:
             raise InputError(f"env.backend: warp cannot run this model ({describe(error)}).") from error
-        self._warp_data = mujoco_warp.make_data(self.model, nworld=self.nsim, **room)
+        self._warp_data = mujoco_warp.make_data(self.model, nworld=self.nsim, **capacity)
         self._kept = {name: warp.zeros_like(getattr(self._warp_data, name)) for name in ("cacc", "cfrc_int")}
         """Copies of the fields that Warp's later stages use as scratch space."""
 

@@ -1,4 +1,4 @@
-"""A batch shared between worker processes, which give the same results as one process would."""
+"""The backend that divides Gymnasium environments among worker processes, with the same results as one process."""
 
 import mmap
 import sys
@@ -23,13 +23,13 @@ _SHARED = ("observation_space", "action_space", "nominal", "allowed", "max_episo
 
 
 def _turn_board(descriptor: int) -> np.ndarray:
-    """Shared memory in which a worker posts (turns begun, the row it is on)."""
+    """Return the shared memory in which a worker posts how many turns it has begun, and which environment has one."""
     return np.frombuffer(mmap.mmap(descriptor, 16), np.int64)
 
 
 class _Worker(Child):
-    def __init__(self, rows: slice) -> None:
-        self.rows = rows
+    def __init__(self, envs: slice) -> None:
+        self.envs = envs
         with tempfile.TemporaryFile() as board:
             board.truncate(16)
             self._board = _turn_board(board.fileno())
@@ -49,23 +49,28 @@ class _Worker(Child):
         except (EOFError, OSError):
             raise self._fault(f"The environment's worker died (exit code {self.process.wait()})") from None
         if isinstance(reply, EnvironmentFault):
-            reply.row += self.rows.start
+            reply.row += self.envs.start
         if isinstance(reply, Exception):
             raise reply
         return reply
 
     def _fault(self, what: str) -> EnvironmentFault:
-        return EnvironmentFault(what, self.rows.start + max(int(self._board[1]), 0))
+        return EnvironmentFault(what, self.envs.start + max(int(self._board[1]), 0))
 
 
 class WorkerBatch(Batch):
+    """A batch whose environments live in `env.workers` processes, each of which steps its share as a `GymBatch`.
+
+    A worker that hangs or dies raises an `EnvironmentFault` for the environment that it was stepping.
+    """
+
     def __init__(self, config: EnvConfig, parameters: Mapping[str, ParameterConfig], size: int) -> None:
         self.size, self._timeout = size, config.timeout
         shares = np.array_split(np.arange(size), min(config.workers, size))
-        self.workers = [_Worker(slice(int(rows[0]), int(rows[-1]) + 1)) for rows in shares]
+        self.workers = [_Worker(slice(int(envs[0]), int(envs[-1]) + 1)) for envs in shares]
         try:
-            for worker, rows in zip(self.workers, shares, strict=True):
-                worker.send("make", config, dict(parameters), len(rows))
+            for worker, envs in zip(self.workers, shares, strict=True):
+                worker.send("make", config, dict(parameters), len(envs))
             for worker in self.workers:
                 vars(self).update(worker.receive(self._timeout))
         except BaseException as error:
@@ -85,7 +90,7 @@ class WorkerBatch(Batch):
 
     def _outcome(self, parts: list[StepResult]) -> StepResult:
         seen, *columns, infos = zip(*parts, strict=True)
-        info = joined([(worker.rows, part) for worker, part in zip(self.workers, infos, strict=True)], self.size)
+        info = joined([(worker.envs, part) for worker, part in zip(self.workers, infos, strict=True)], self.size)
         return StepResult._make((self._join(seen), *map(np.concatenate, columns), info))
 
     def halt(self) -> None:
@@ -109,9 +114,10 @@ class WorkerBatch(Batch):
 
     def _ask_all(self, method: str, *arrays: np.ndarray) -> list[Any]:
         for worker in self.workers:
-            worker.send(method, *(array[worker.rows] for array in arrays))
+            worker.send(method, *(array[worker.envs] for array in arrays))
         replies, faults = [], []
-        for worker in self.workers:  # all of them, or an unread reply would pass for the answer to the next request
+        # Read every reply, even after a fault, or it would be taken for the answer to the next request.
+        for worker in self.workers:
             try:
                 replies.append(worker.receive(self._timeout))
             except EnvironmentFault as fault:
@@ -126,15 +132,15 @@ class WorkerBatch(Batch):
             return RawObservation(observations)
         mask = np.ones((self.size, choices(self.action_space).sum()), bool)
         for worker, part in zip(self.workers, parts, strict=True):
-            mask[worker.rows] = True if part.action_mask is None else part.action_mask
+            mask[worker.envs] = True if part.action_mask is None else part.action_mask
         return RawObservation(observations, mask)
 
 
 def _serve(board: np.ndarray) -> None:
     batch: GymBatch | None = None
 
-    def announce(row: int) -> None:
-        board[:] = board[0] + 1, row
+    def announce(index: int) -> None:
+        board[:] = board[0] + 1, index
 
     def answer(method: str, *arguments: Any) -> Any:
         nonlocal batch

@@ -1,1 +1,1 @@
-"""Robots whose tasks are written on batched arrays, and so run on `mujoco.batch`. Needs the mujoco extra."""
+"""MuJoCo robots whose tasks are written on batched arrays, so that they run on `mujoco.batch`. Needs MuJoCo."""

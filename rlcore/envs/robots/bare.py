@@ -1,4 +1,4 @@
-"""An MJCF model without a task, which is enough to replay logs."""
+"""A robot that has a model but no task, which is enough for `rlcore fit` to replay logs."""
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -7,6 +7,8 @@ from rlcore.envs.robots.robot import Robot
 
 
 class BareModel(Robot):
+    """A `Robot` for any MJCF file, with no reward and no observation. Its actions are the model's controls."""
+
     fresh_kinematics = False
 
     def __init__(self, xml: str, substeps: int) -> None:

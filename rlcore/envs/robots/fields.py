@@ -1,4 +1,7 @@
-"""What a task may read and write, on every backend. A field is either right or refused with the cause."""
+"""The rules for which of MuJoCo's fields a `Robot` may read and write, which are the same on every backend.
+
+A field that a task reads is either correct, or refused with an error that names the cause.
+"""
 
 import copy
 from collections.abc import Iterator
@@ -40,7 +43,7 @@ def add_demanding_sensors(spec: mujoco.MjSpec) -> None:
 
 
 def require_computed(model: mujoco.MjModel, field: str) -> None:
-    """Refuse a field that stepping this model would leave at zero."""
+    """Raise `InputError` if stepping `model` would never compute `field`, and so would leave it at zero."""
     enabled, disabled = model.opt.enableflags, model.opt.disableflags
     if field == "qfrc_inverse":
         cause = "only inverse dynamics compute it. Read `qfrc_actuator`, `qfrc_passive` or `qfrc_constraint`"
@@ -56,6 +59,7 @@ def require_computed(model: mujoco.MjModel, field: str) -> None:
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
+    """Return a view of `array` that cannot be written to."""
     view = array.view()
     view.flags.writeable = False
     return view
@@ -77,7 +81,7 @@ class ReadOnlyModel:
             _lock([getattr(self.model, kind)(index) for index in range(count)])
 
     def require_same_options(self) -> None:
-        """Options such as `opt.timestep` are plain numbers, which cannot be locked."""
+        """Raise `InputError` if the task has changed an option such as `opt.timestep`, which cannot be locked."""
         if self._read_options(self.model.opt) != self._options:
             raise InputError(f"env: the task changed `self.model.opt`. {_WRITE_REFUSED}")
 
@@ -91,13 +95,14 @@ def _lock(holders: list[Any]) -> None:
 
 
 def explain_refused_write(error: Exception) -> None:
-    """Raise an InputError in place of NumPy's own words for a write to a read-only array."""
+    """If `error` is NumPy's complaint about a read-only array, raise an `InputError` on what a task may write."""
     if isinstance(error, ValueError) and ("read-only" in str(error) or "cannot be written" in str(error)):
         raise InputError(f"env: the task wrote to an array that is read-only. {_WRITE_REFUSED}") from error
 
 
 @contextmanager
 def explaining_refused_writes() -> Iterator[None]:
+    """Apply `explain_refused_write` to an error that the `with` block raises."""
     try:
         yield
     except ValueError as error:

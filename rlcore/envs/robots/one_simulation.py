@@ -1,4 +1,4 @@
-"""One MjData as a task's `sim`, with a leading axis on every field. It behaves as a batch of one does."""
+"""The `sim` of a `Robot` that runs as a single Gymnasium environment."""
 
 from typing import Any
 
@@ -9,6 +9,8 @@ from rlcore.envs.robots.fields import STATE, read_only, require_computed
 
 
 class OneSimulation:
+    """One MjData that behaves as a batch of one simulation, so that every field has a leading axis of length 1."""
+
     _data: mujoco.MjData
     _legacy: bool
     _numbers: dict[str, np.ndarray]
@@ -28,10 +30,10 @@ class OneSimulation:
         if name not in STATE:
             self.before_reading(name)
         if isinstance(found := getattr(self._data, name), int | float):
-            rows = self._numbers.setdefault(name, np.array([found]))
+            batched = self._numbers.setdefault(name, np.array([found]))
         else:
-            rows = np.asarray(found)[None]
-        return rows if name in STATE or self._legacy else read_only(rows)
+            batched = np.asarray(found)[None]
+        return batched if name in STATE or self._legacy else read_only(batched)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "resetting":
@@ -40,22 +42,24 @@ class OneSimulation:
             getattr(self, name)[...] = value
 
     def before_reading(self, field: str) -> None:
+        """Refuse a field that MuJoCo does not compute for this model. During a reset, bring the field up to date."""
         if not self._legacy:
             require_computed(self._data.model, field)
             if self.resetting:
                 self.forward()
 
     def forward(self, ids: Any = None) -> None:
+        """Recompute all derived fields from the state. `ids` is ignored, since there is only one simulation."""
         self.call(mujoco.mj_forward)
 
     def call(self, function: Any, *arguments: Any) -> None:
-        """Run one of MuJoCo's functions on the model and the data, and keep the plain numbers in step with it."""
+        """Call a MuJoCo function on the model and the data, and synchronise the arrays of scalars such as `time`."""
         data, numbers = self._data, self._numbers
         if "time" in numbers:
             data.time = numbers["time"][0]
         function(data.model, data, *arguments)
-        for name, rows in numbers.items():
-            rows[0] = getattr(data, name)
+        for name, batched in numbers.items():
+            batched[0] = getattr(data, name)
 
 
 class _Element:

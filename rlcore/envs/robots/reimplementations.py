@@ -1,6 +1,6 @@
-"""Gymnasium's v5 MuJoCo tasks on batched arrays. Tests hold them to the originals, from the same seeds.
+"""Gymnasium's v5 MuJoCo tasks, reimplemented as `Robot` classes so that they run on `mujoco.batch`.
 
-Each reads its weights and limits from the environment that it stands for, so `env.kwargs` apply.
+Tests compare each with its original from the same seeds.
 """
 
 from typing import Any
@@ -11,10 +11,15 @@ import numpy as np
 from rlcore.envs.robots.robot import Robot
 
 
-class Twin(Robot):
+class Reimplementation(Robot):
+    """The base of the reimplemented tasks.
+
+    A task reads its reward weights and limits from the `original` Gymnasium environment, so `env.kwargs` still apply.
+    """
+
     keyframe, fresh_kinematics = None, False
     normal_speeds = False
-    """Whether the first velocities are Gaussian, and not uniform."""
+    """Whether the noise on the first velocities is Gaussian rather than uniform."""
 
     def __init__(self, original: Any) -> None:
         self.original, self.substeps = original, original.frame_skip
@@ -35,7 +40,7 @@ class Twin(Robot):
         )
 
 
-class InvertedPendulum(Twin):
+class InvertedPendulum(Reimplementation):
     def terminated(self) -> np.ndarray:
         self._fallen = np.abs(self.qpos[:, 1]) > 0.2
         return self._fallen
@@ -48,7 +53,7 @@ class InvertedPendulum(Twin):
         return np.concatenate([self.qpos, self.qvel], axis=1)
 
 
-class InvertedDoublePendulum(Twin):
+class InvertedDoublePendulum(Reimplementation):
     normal_speeds = True
 
     def terminated(self) -> np.ndarray:
@@ -68,7 +73,7 @@ class InvertedDoublePendulum(Twin):
         return np.hstack([cart, np.sin(angles), np.cos(angles), clipped])
 
 
-class Reacher(Twin):
+class Reacher(Reimplementation):
     def prepare(self) -> None:
         super().prepare()
         self._tip, self._target = (self.model.body(name).id for name in ("fingertip", "target"))
@@ -94,17 +99,17 @@ class Reacher(Twin):
         return np.hstack([np.cos(angles), np.sin(angles), self.qpos[:, 2:], self.qvel[:, :2], self._miss()[:, :2]])
 
 
-class Runner(Twin):
-    """Paid for its speed along x, less its effort."""
+class Runner(Reimplementation):
+    """The base of the locomotion tasks, whose reward is the speed along x minus a control cost."""
 
     unseen = 1
-    """Leading positions that the observation leaves out."""
+    """The number of leading entries of `qpos` that the observation leaves out: x, or x and y."""
 
     def prepare(self) -> None:
         super().prepare()
         self._seen = self.qpos[:, self.unseen * self.original._exclude_current_positions_from_observation :]
         self._place = self.qpos[:, : self.unseen]
-        """Along x or, for those that move in a plane, x and y."""
+        """The position along x or, for robots that move in a plane, along x and y."""
 
     def control(self, actions: np.ndarray) -> None:
         self._before = self._place.copy()
@@ -143,7 +148,7 @@ class HalfCheetah(Runner):
 
 
 class Walker2d(Runner):
-    """It is also paid for staying upright."""
+    """A locomotion task that also earns a bonus while the robot is healthy, and terminates when it is not."""
 
     def prepare(self) -> None:
         super().prepare()
@@ -217,7 +222,8 @@ class Ant(Walker2d):
         return np.hstack([self._seen, self.qvel, *forces])
 
 
-TWINS: dict[str, type[Twin]] = {
-    f"{twin.__name__}-v5": twin
-    for twin in (InvertedPendulum, InvertedDoublePendulum, Reacher, Swimmer, Hopper, Walker2d, HalfCheetah, Ant)
+REIMPLEMENTATIONS: dict[str, type[Reimplementation]] = {
+    f"{task.__name__}-v5": task
+    for task in (InvertedPendulum, InvertedDoublePendulum, Reacher, Swimmer, Hopper, Walker2d, HalfCheetah, Ant)
 }
+"""The reimplemented tasks by their Gymnasium ids."""

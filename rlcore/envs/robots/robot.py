@@ -1,4 +1,4 @@
-"""The class that users extend to give their MJCF model a task. docs/robots.md is the guide."""
+"""`Robot`, the class that users extend to give their MJCF model a task, and the helpers with which backends run one."""
 
 import sys
 from abc import ABC, abstractmethod
@@ -18,66 +18,109 @@ from rlcore.errors import InputError
 
 
 class Robot(ABC):
-    """A task for `size` simulations at once. `sim` has MjData's fields, each with one row for a simulation."""
+    """A task on a MuJoCo model, written once for `size` simulations that run side by side.
+
+    ```python
+    class Walker(Robot):
+        xml, substeps = "walker.xml", 4
+
+        def reward(self, actions):
+            return self.sim.qvel[:, 0] - 0.01 * (actions**2).sum(1)
+
+        def observe(self):
+            return np.hstack([self.sim.qpos[:, 1:], self.sim.qvel])
+    ```
+
+    A config names the class as `env: module:Walker`. Each step calls `control`, then steps the physics, and then calls
+    `terminated`, `reward`, `success`, `observe` and `info`.
+    """
 
     xml: str | Path
-    """The MJCF file, relative to the module that names it."""
+    """The path of the MJCF file, relative to the module whose class sets it."""
     substeps = 1
-    """Physics steps for each action."""
+    """The number of physics steps for each action."""
     max_episode_steps = 1000
+    """The number of actions after which an episode is truncated."""
     keyframe: int | str | None = 0
-    """The pose in which episodes begin. With None, or in a model without keyframes, it is `qpos0`."""
+    """The keyframe in which episodes begin. With None, or in a model without keyframes, they begin at `qpos0`."""
     servo_reach: float | None = None
-    """How far a position servo's set point may lie from that pose. By default, anywhere in its range."""
+    """How far a position servo's set point may lie from the first pose, in the control's units. None sets no limit."""
     fresh_kinematics = True
-    """Whether positions and velocities, such as `xpos`, are recomputed after a step, or lag it by one substep."""
+    """Whether derived positions and velocities, such as `xpos`, are recomputed after a step or lag by one substep."""
 
     model: mujoco.MjModel
-    """It has the nominal values, and is read-only."""
+    """The compiled model with its nominal values. It is read-only."""
     sim: Any
+    """The fields of MjData with the simulation index first, such as `sim.qpos` of shape (size, nq)."""
     policy_actions: np.ndarray
-    """(size, actions): what the policy last chose, before any delay, gain or noise. It is zero after a reset."""
+    """The policy's last actions before any delay, gain or noise, as (size, actions). A reset sets them to zero."""
     size: int
+    """The number of simulations."""
     dt: float
-    """Seconds for each action."""
+    """The seconds that one action lasts, which are `substeps` times the model's timestep."""
     home: np.ndarray
-    """`qpos` in the first pose."""
+    """The `qpos` in which episodes begin, with shape (nq,)."""
 
     def edit(self, spec: mujoco.MjSpec) -> None:  # noqa: B027
-        """Change the model before it is compiled, as by adding a floor."""
+        """Change the model's specification before it is compiled, for example to add a floor."""
 
     def prepare(self) -> None:  # noqa: B027
-        """Look up indices, and make the arrays in which each row keeps its own state."""
+        """Look up indices in `model`, and make any arrays in which each simulation keeps a state of its own.
+
+        This is called once, after `model`, `sim`, `size`, `dt` and `home` have been set.
+        """
 
     def reset(self, row: int, rng: np.random.Generator) -> None:  # noqa: B027
-        """Begin one row's episode from the first pose. Draw only from `rng`."""
+        """Begin an episode in the simulation with index `row`, which has just been put into the first pose.
+
+        Draw all randomness from `rng`, so that the episode depends only on its seed.
+        """
 
     def control(self, actions: np.ndarray) -> None:
-        """Called before the physics, with the actions that reach the actuators, after any delay, gain or noise."""
+        """Apply `actions`, of shape (size, actions), before the physics step. By default they become `sim.ctrl`.
+
+        These are the actions that reach the actuators, after any delay, gain or noise.
+        """
         self.sim.ctrl[:] = actions
 
     def terminated(self) -> np.ndarray:
-        """(size,) bool. Called first after the physics."""
+        """Return which episodes have terminated, as (size,) bool. It is the first method called after the physics."""
         return np.zeros(self.size, bool)
 
     @abstractmethod
     def reward(self, actions: np.ndarray) -> np.ndarray:
-        """(size,). Called once for each step, with the actions that the policy chose."""
+        """Return the rewards of this step, with shape (size,). It is called exactly once for each step.
+
+        `actions` has shape (size, actions), and holds what the policy chose before any delay, gain or noise.
+        """
 
     @abstractmethod
     def observe(self) -> np.ndarray | Mapping[str, Any]:
-        """(size, features). It must change nothing, since it is also called whenever any row is reset."""
+        """Return the observations, as one array of shape (size, features) or as a dict of such arrays.
+
+        A dict gives the parts names, which effects can address, and may be nested. Only the critic sees the key
+        `critic`:
+
+        ```python
+        return {"joints": self.sim.qpos[:, 7:], "critic": self.sim.qvel[:, :3]}
+        ```
+
+        This method must change nothing, since it is also called whenever any one simulation is reset.
+        """
 
     def success(self) -> np.ndarray | None:
-        """(size,) bool, if the task has a goal."""
+        """Return which simulations have reached the goal, as (size,) bool, or None if the task has no goal."""
         return None
 
     def info(self) -> dict[str, np.ndarray]:
-        """Your own metrics by name, each (size,). Called once for each step, after `reward`."""
+        """Return your own metrics by name, each with shape (size,). It is called once for each step, after `reward`."""
         return {}
 
     def action_space(self) -> Box:
-        """The controls' ranges. Those without one get ±1 or, for a servo, its joint's range."""
+        """Return the space of one action, which by default has the ranges of the model's controls.
+
+        A control without a range gets ±1 or, if it is a position servo, the range of its joint.
+        """
         model = self.model
         limited = model.actuator_ctrllimited.astype(bool)
         ends = np.where(limited[:, None], model.actuator_ctrlrange, [-1.0, 1.0])
@@ -97,7 +140,7 @@ class Robot(ABC):
 
     @classmethod
     def as_env(cls, render_mode: str | None = None, **kwargs: Any) -> gymnasium.Env:
-        """One simulation as an ordinary Gymnasium environment."""
+        """Return one simulation as an ordinary Gymnasium environment. Keyword arguments go to the constructor."""
         from rlcore.envs.robots.single import RobotEnv
 
         robot = cls(**kwargs)
@@ -105,6 +148,7 @@ class Robot(ABC):
 
 
 def _takes_a_position(model: mujoco.MjModel, actuator: int) -> bool:
+    """Return whether an actuator is a servo whose control is a position in its joint's own units."""
     integrates = model.actuator_dyntype[actuator] == int(mujoco.mjtDyn.mjDYN_INTEGRATOR)
     gain, stiffness = model.actuator_gainprm[actuator, 0], -model.actuator_biasprm[actuator, 1]
     rescales = model.actuator_gaintype[actuator] == int(mujoco.mjtGain.mjGAIN_FIXED) and gain != stiffness
@@ -112,6 +156,7 @@ def _takes_a_position(model: mujoco.MjModel, actuator: int) -> bool:
 
 
 def read_spec(path: Path) -> mujoco.MjSpec:
+    """Return the specification in an MJCF file, or raise `InputError` with MuJoCo's reason."""
     try:
         return mujoco.MjSpec.from_file(str(path))
     except ValueError as error:
@@ -119,6 +164,7 @@ def read_spec(path: Path) -> mujoco.MjSpec:
 
 
 def compile_model(robot: Robot, legacy: bool = False) -> mujoco.MjModel:
+    """Return the robot's model, compiled after `robot.edit`. `legacy` is the setting `env.legacy_mujoco`."""
     owner = next((kind for kind in type(robot).__mro__ if "xml" in vars(kind)), type(robot))
     source = getattr(sys.modules.get(owner.__module__), "__file__", None)  # a notebook has none
     spec = read_spec((Path(source).parent if source else Path()) / robot.xml)
@@ -131,11 +177,12 @@ def compile_model(robot: Robot, legacy: bool = False) -> mujoco.MjModel:
 
 
 def first_key(robot: Robot, model: mujoco.MjModel) -> int:
-    """-1 stands for `qpos0`."""
+    """Return the index of the keyframe in which the robot's episodes begin, or -1 for `qpos0`."""
     return -1 if robot.keyframe is None or (robot.keyframe == 0 and not model.nkey) else model.key(robot.keyframe).id
 
 
 def attach(robot: Robot, model: mujoco.MjModel, sim: Any, size: int) -> None:
+    """Give `robot` its model and its `size` simulations, and then call its `prepare`."""
     key = first_key(robot, model)
     robot.model, robot.sim, robot.size, robot.dt = model, sim, size, model.opt.timestep * robot.substeps
     robot.home = (model.qpos0 if key < 0 else model.key_qpos[key]).copy()
@@ -144,7 +191,10 @@ def attach(robot: Robot, model: mujoco.MjModel, sim: Any, size: int) -> None:
 
 
 def checked_array(robot: Robot, method: str, result: Any, dtype: type, dimensions: int = 1) -> np.ndarray:
-    """What one of the robot's methods gave, as a new array."""
+    """Return the `result` of a robot's method as a new array, or raise `InputError` if its shape is wrong.
+
+    The shape must be (size,), or (size, features) if `dimensions` is 2.
+    """
     array: np.ndarray = np.array(result, dtype)
     if array.ndim != dimensions or len(array) != robot.size:
         wanted = f"({robot.size}, features)" if dimensions > 1 else f"({robot.size},)"
@@ -180,4 +230,5 @@ def flat_observations(robot: Robot, space: gymnasium.Space) -> np.ndarray:
 
 
 def info_of(robot: Robot) -> dict[str, np.ndarray]:
+    """Return the robot's own metrics as new arrays, each with shape (size,)."""
     return {name: checked_array(robot, f"info()[{name!r}]", values, float) for name, values in robot.info().items()}

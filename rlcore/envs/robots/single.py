@@ -1,4 +1,4 @@
-"""A robot on one MjData: for wrappers, setters, videos and MuJoCo before 3.17. It gives the batch's results."""
+"""Run a `Robot` as one Gymnasium environment, which wrappers, setters, videos and MuJoCo before 3.17 need."""
 
 import copy
 from collections.abc import Callable
@@ -28,6 +28,8 @@ WIDTH, HEIGHT = 480, 360
 
 
 class RobotEnv(gymnasium.Env):
+    """A `Robot` on a single MjData. It gives the same results as one simulation of the `mujoco` backend."""
+
     metadata: ClassVar = {"render_modes": ["rgb_array"]}  # type: ignore[misc]
 
     def __init__(self, robot: Robot, render_mode: str | None = None) -> None:
@@ -42,9 +44,9 @@ class RobotEnv(gymnasium.Env):
         self._policy_actions = robot.policy_actions = np.zeros((1, *(self.action_space.shape or ())))
         self._renderer: Any = None
         self.after_control: Callable[[], None] | None = None
-        """Where pushes are added, since `control` may assign forces of its own."""
+        """A hook that adds pushes. It runs after the task's `control`, which may overwrite the applied forces."""
         self.announced: tuple[np.ndarray, np.ndarray] | None = None
-        """For the next step: the action that an effect has made, and the policy's own."""
+        """The next step's action after the effects and before them, which a batch with effects sets."""
         super().reset(seed=0)
         with explaining_refused_writes():
             self._begin_episode()
@@ -107,7 +109,7 @@ class RobotEnv(gymnasium.Env):
         return map_observations(lambda batch: batch[0], unflatten(space, flat_observations(self.robot, space)))
 
     def render(self) -> Any:
-        """From the model's first camera, or else from one that follows the robot."""
+        """Return an RGB picture from the model's first camera or, if it has none, from one that follows the robot."""
         from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
 
         model = self.model

@@ -1,1 +1,1 @@
-"""Simulators that step torch tensors, on any device. Only what needs them imports this, and so torch."""
+"""Simulators that step torch tensors on any device. They are imported on demand, since torch loads slowly."""

@@ -1,4 +1,4 @@
-"""A tensor simulator as a batch. `begin` and `advance` stay on its device; `reset` and `step` copy to the host."""
+"""The backend that runs a `TensorSimulator`."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -25,6 +25,13 @@ from rlcore.errors import InputError, RunError, describe, suggest
 
 
 class TensorBatch(Batch):
+    """A batch around a tensor simulator, with one interface for the host and another for the device.
+
+    `reset` and `step` take and return NumPy arrays, as in any `Batch`. `begin` and `advance` do the same work on
+    tensors without leaving the simulator's device, and the device loop calls those. This batch sets the critic's parts
+    aside and applies effects itself, so that no wrapper has to copy tensors to the host.
+    """
+
     on_device = True
 
     def __init__(
@@ -37,10 +44,10 @@ class TensorBatch(Batch):
         self.max_episode_steps = config.max_episode_steps or simulator.max_episode_steps
         self._limit = -1 if isinstance(simulator, SelfResetting) else self.max_episode_steps or -1
         self.independent_rows, self._dt = simulator.independent_rows, config.dt or simulator.dt
-        knobs = bind_all(parameters, self._knob)
-        self.nominal, self.allowed = described(knobs)
-        self._targets = [(parameters[name].path or name, knob.unit) for name, knob in knobs.items()]
-        self._columns = list(range(len(knobs)))
+        setters = bind_all(parameters, self._setter)
+        self.nominal, self.allowed = described(setters)
+        self._targets = [(parameters[name].path or name, setter.unit) for name, setter in setters.items()]
+        self._columns = list(range(len(setters)))
         self._actions = ActionMap(self.action_space)
         self._effects: TensorEffects | None = None
         self._constants: Tensor | None = None
@@ -55,12 +62,12 @@ class TensorBatch(Batch):
         self.critic_observations = torch.zeros(size, flatdim(self.critic_space or Dict()), device=device)
         """The parts that only the critic sees, flattened to (envs, features). It has no columns if there are none."""
         self.info: dict[str, Tensor] = {}
-        """Of the last step."""
+        """The simulator's own metrics of the last step, each with shape (envs,)."""
         self._shown = np.zeros(self.observations.shape, np.float32)
         self._critic_shown = np.zeros(self.critic_observations.shape, np.float32)
         self._running = np.zeros(size, bool)
 
-    def _knob(self, path: str, parameter: ParameterConfig) -> ParameterSetter:
+    def _setter(self, path: str, parameter: ParameterConfig) -> ParameterSetter:
         nominal = self.simulator.nominal
         if parameter.setter or parameter.labels or parameter.channels or parameter.unit or parameter.period:
             raise InputError("a tensor simulator only takes plain numbers, by the names in its `nominal`.")
@@ -69,7 +76,7 @@ class TensorBatch(Batch):
         return scaled_knob(nominal[path], parameter.relative, allowed=self.simulator.allowed.get(path, Allowed()))
 
     def with_effects(self, parameters: Mapping[str, ParameterConfig], pads_with_zero: bool) -> Self:
-        """From now on it takes values for all of `parameters`."""
+        """Add the effects among `parameters` and return this batch, which from now on takes values for all of them."""
         plan = Plan(self, parameters)
         self._effects = TensorEffects(plan, self, self.device, pads_with_zero)
         self.nominal, self.allowed, self._columns = plan.nominal, plan.allowed, plan.inner_columns.tolist()
@@ -80,6 +87,11 @@ class TensorBatch(Batch):
         return True
 
     def begin(self, mask: Tensor, values: Tensor, seeds: Tensor, *, after_step: bool) -> None:
+        """Start an episode in each environment where `mask` is True, as `reset` does but on the device.
+
+        `mask` and `seeds` have shape (envs,), and `values` has shape (envs, parameters). `after_step` says that `mask`
+        holds exactly the episodes which the last step ended, so the simulator's `restart` is called.
+        """
         simulator = self.simulator
         if self._constants is not None:
             values = torch.cat([values, self._constants], dim=1)
@@ -94,14 +106,18 @@ class TensorBatch(Batch):
         self._observe(seen, mask)
 
     def advance(self, actions: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Gives rewards, terminated, truncated and success. `actions` are (rows, size) floats."""
-        layout, seeds = self._actions, self.simulator.seeds
+        """Step every environment on the device, and return the rewards, terminated, truncated and success flags.
+
+        `actions` is (envs, actions) floats in the environment's units, and each result has shape (envs,). The new
+        observations are left in `observations` and `critic_observations`.
+        """
+        action_map, seeds = self._actions, self.simulator.seeds
         self.simulator.policy_actions.copy_(actions)
         if self._effects:
             actions = self._effects.actuate(actions, seeds, self.elapsed)
-        actions = actions if layout.continuous and not layout.rounded else actions.round().long()
+        actions = actions if action_map.continuous and not action_map.rounded else actions.round().long()
         self.elapsed += 1
-        step = self.simulator.step(actions.reshape(-1, *layout.shape), Random(seeds, self.elapsed))
+        step = self.simulator.step(actions.reshape(-1, *action_map.shape), Random(seeds, self.elapsed))
         if not isinstance(step, TensorStep):
             raise InputError(f"env: {type(self.simulator).__name__}.step must give an rlcore.envs.TensorStep.")
         self._observe(step.observations)
@@ -167,7 +183,10 @@ class TensorBatch(Batch):
         return StepResult(self.seen(running), rewards, terminated, truncated, success, info=info)
 
     def seen(self, fresh: np.ndarray) -> RawObservation:
-        """The simulator steps idle rows too, so the others keep what they last showed."""
+        """Return the observations on the host, taking new ones only where `fresh`, of shape (envs,), is True.
+
+        The simulator steps idle environments too, but those must keep showing their last observation.
+        """
         self._shown[fresh], critic = self.observations.cpu().numpy()[fresh], None
         if self.critic_space:
             self._critic_shown[fresh] = self.critic_observations.cpu().numpy()[fresh]
@@ -185,7 +204,11 @@ class TensorBatch(Batch):
 
     @staticmethod
     @contextmanager
-    def blaming(method: str, rows: np.ndarray | None = None) -> Iterator[None]:
+    def blaming(method: str, mask: np.ndarray | None = None) -> Iterator[None]:
+        """Run the block without gradients, and report an exception as a fault in the simulator's `method`.
+
+        If `mask` is given, the fault is attributed to the first environment in it.
+        """
         try:
             with torch.no_grad():
                 yield
@@ -193,7 +216,7 @@ class TensorBatch(Batch):
             raise
         except Exception as error:
             what = f"The environment raised {describe(error)!r} in {method}"
-            raise (RunError(f"{what}.") if rows is None else EnvironmentFault(what, int(rows.argmax()))) from error
+            raise (RunError(f"{what}.") if mask is None else EnvironmentFault(what, int(mask.argmax()))) from error
 
 
 def _holds_only_boxes(space: Any) -> bool:

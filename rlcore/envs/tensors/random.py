@@ -1,4 +1,4 @@
-"""`envs.noise` for tensors. A draw is a function of the episode's seed and step, so there is no state to keep."""
+"""Random numbers for tensor simulators. A draw is a function of the episode's seed and step, so no state is kept."""
 
 import math
 
@@ -15,13 +15,17 @@ def _shifted(bits: Tensor, places: int) -> Tensor:
 
 
 class Random:
-    """For one step or reset. Each row's numbers depend on nothing but its own episode."""
+    """The random numbers of one step or reset, which rlcore passes to a `TensorSimulator`.
+
+    Each environment's numbers depend only on its own seed and step, and on the draws that came before in the same call.
+    An episode can therefore be replayed from its seed, whatever the other environments do.
+    """
 
     def __init__(self, seeds: Tensor, steps: Tensor | int = 0) -> None:
         self._seeds, self._steps, self._drawn = seeds, steps, 0
 
     def uniform(self, count: int, low: float | Tensor = 0.0, high: float | Tensor = 1.0) -> Tensor:
-        """(rows, count)"""
+        """Return numbers that are uniform from `low` to `high`, with shape (envs, count)."""
         places = torch.arange(self._drawn + 1, self._drawn + count + 1, device=self._seeds.device)
         self._drawn += count
         bits = (self._seeds + self._steps * _DRAWS_IN_A_STEP * _STRIDE)[:, None] + places * _STRIDE
@@ -30,6 +34,6 @@ class Random:
         return low + (high - low) * (_shifted(bits, 40) / 2.0**24)
 
     def normal(self, count: int) -> Tensor:
-        """(rows, count), by Box and Muller's method."""
+        """Return standard normal numbers with shape (envs, count), by the Box-Muller method."""
         radii, angles = self.uniform(2 * count).chunk(2, dim=1)
         return (-2 * torch.log1p(-radii)).sqrt() * (2 * math.pi * angles).cos()

@@ -1,4 +1,4 @@
-"""Tensor twins of Pendulum, CartPole and the point mass. Tests hold them to the compiled ones, step for step."""
+"""Pendulum, CartPole and the point mass as tensor simulators, which tests compare with the compiled ones."""
 
 import math
 from typing import Any
@@ -13,7 +13,9 @@ from rlcore.envs.tensors.random import Random
 from rlcore.envs.tensors.simulator import TensorSimulator, TensorStep
 
 
-class Twin(TensorSimulator):
+class Reimplementation(TensorSimulator):
+    """The base of the tensor tasks, which takes its spaces and nominal values from the `original` environment."""
+
     capturable = True
     state_size = 4
 
@@ -30,13 +32,17 @@ class Twin(TensorSimulator):
         return self.observe()
 
     def first_state(self, random: Random) -> Tensor:
+        """Return the states in which new episodes begin, with shape (envs, state_size)."""
         return random.uniform(self.state_size, -0.05, 0.05)
 
     def observe(self) -> Tensor:
+        """Return the observations of the current states, with shape (envs, features)."""
         return self.state
 
 
-class CartPole(Twin):
+class CartPole(Reimplementation):
+    """`CartPole-v1`, whose state is the cart's position and speed, and the pole's angle and angular velocity."""
+
     def step(self, actions: Tensor, random: Random) -> TensorStep:
         gravity, cart, pole, half_length, push, dt, max_angle, max_x = self.parameters.values()
         _, speed, angle, spin = self.state.unbind(1)
@@ -49,7 +55,9 @@ class CartPole(Twin):
         return TensorStep(self.state, torch.ones_like(dt), fallen)
 
 
-class Pendulum(Twin):
+class Pendulum(Reimplementation):
+    """`Pendulum-v1`, whose state is the angle from upright and the angular velocity."""
+
     state_size = 2
 
     def first_state(self, random: Random) -> Tensor:
@@ -71,8 +79,8 @@ class Pendulum(Twin):
         return TensorStep(self.observe(), rewards)
 
 
-class PointMass(Twin):
-    """Its state is x, vx, y and vy."""
+class PointMass(Reimplementation):
+    """`rlcore/PointMassGate-v0`, whose state is x, vx, y and vy."""
 
     def first_state(self, random: Random) -> Tensor:
         state = torch.zeros_like(self.state)
@@ -102,4 +110,8 @@ class PointMass(Twin):
         return TensorStep(self.observe(), (-0.6 * distance).exp(), crashed, success=distance < 0.25)
 
 
-TWINS: dict[str, Any] = {"CartPole-v1": CartPole, "Pendulum-v1": Pendulum, "rlcore/PointMassGate-v0": PointMass}
+REIMPLEMENTATIONS: dict[str, Any] = {
+    "CartPole-v1": CartPole,
+    "Pendulum-v1": Pendulum,
+    "rlcore/PointMassGate-v0": PointMass,
+}

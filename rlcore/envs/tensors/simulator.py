@@ -1,4 +1,4 @@
-"""The classes that users extend to bring a simulator that steps tensors. docs/devices.md is the guide."""
+"""`TensorSimulator` and `SelfResetting`, which users extend to bring a simulator that steps torch tensors."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -18,72 +18,127 @@ from rlcore.envs.tensors.random import Random
 from rlcore.errors import InputError
 
 TensorObservations = Tensor | Mapping[str, Any]
+"""The observations of all environments: a tensor of shape (size, *space.shape), or a possibly nested dict of them."""
 
 
 class TensorStep(NamedTuple):
-    """Each has one entry for each row."""
+    """The result of `TensorSimulator.step`. Every tensor is on the simulator's device."""
 
     observations: TensorObservations
+    """The observations that the step led to, before any reset, with the environment index first."""
     rewards: Tensor
+    """The rewards, with shape (size,)."""
     terminated: Tensor | None = None
+    """Whether each episode reached a terminal state, with shape (size,). None means that none did."""
     truncated: Tensor | None = None
-    """By the simulator's own clock. rlcore keeps `max_episode_steps` itself."""
+    """Whether the simulator itself cut the episode off, with shape (size,). rlcore applies `max_episode_steps`."""
     success: Tensor | None = None
+    """Whether each environment has reached its goal, with shape (size,), if the task has a goal."""
     info: Mapping[str, Tensor] | None = None
-    """Your own metrics by name. NaN stands for none."""
+    """Your own metrics by name, each with shape (size,). NaN counts as a failed reading."""
 
 
 class TensorSimulator(ABC):
-    """`size` episodes side by side. It is made as `Class(size, device, **env.kwargs)`, and never resets by itself."""
+    """A simulator that plays `size` episodes side by side on torch tensors, and never resets by itself.
+
+    ```python
+    class Carts(TensorSimulator):
+        nominal, max_episode_steps = {"mass": 1.0}, 50
+        observation_space, action_space = Box(-np.inf, np.inf, (1,)), Box(-1, 1, (1,))
+
+        def __init__(self, size, device):
+            super().__init__(size, device)
+            self.speed = torch.zeros(size, 1, device=device)
+
+        def reset(self, mask, random):
+            return self.speed.masked_fill_(mask[:, None], 0)
+
+        def step(self, actions, random):
+            self.speed += 0.1 * actions / self.parameters["mass"][:, None]
+            return TensorStep(self.speed, -(self.speed[:, 0] - 1).abs())
+    ```
+
+    A config names the class as `env: module:Carts`, and rlcore makes it as `Carts(size, device, **env.kwargs)`.
+    """
 
     observation_space: gymnasium.Space
-    """Of one row: a Box, or a Dict of them."""
+    """The space of one observation: a Box, or a Dict of Boxes and Dicts. Only the critic sees the key `critic`."""
     action_space: gymnasium.Space
+    """The space of one action."""
     nominal: Mapping[str, float]
-    """What can be randomized, each with its own value."""
+    """The parameters that can be randomized, each with its value when it is not."""
     max_episode_steps: int | None = None
+    """The number of steps after which rlcore truncates an episode, or None for no limit."""
     allowed: Mapping[str, Allowed] = MappingProxyType({})
+    """The physically possible values of each parameter that has such limits."""
     dt: float | None = None
+    """The length of one step in seconds, which is only needed for delays that are given in seconds."""
     independent_rows = True
-    """False if it draws from any generator but the `random` that it is given."""
+    """Set this to False if the simulator draws from any generator other than the `random` that it is given."""
     capturable = False
-    """Whether a CUDA graph may replay it: it changes its tensors in place, and no Python code looks at their values."""
+    """Whether a CUDA graph may replay the simulator.
+
+    Set this to True only if it changes its tensors in place, and no Python code branches on their values.
+    """
 
     parameters: dict[str, Tensor]
-    """(size,) for each name in `nominal`. rlcore writes a row's new values before it resets that row."""
+    """Each parameter's values, with shape (size,). rlcore writes an environment's new ones before it resets it."""
     seeds: Tensor
-    """(size,), of each row's episode."""
+    """The seed of each environment's episode, with shape (size,)."""
     policy_actions: Tensor
-    """(size, actions): what the policy last chose, before any delay, gain or noise. It is zero after a reset."""
+    """The policy's last actions before any delay, gain or noise, as (size, actions). A reset sets them to zero."""
 
     def __init__(self, size: int, device: torch.device) -> None:
         self.size, self.device = size, device
 
     @abstractmethod
     def reset(self, mask: Tensor, random: Random) -> TensorObservations:
-        """Begin an episode in each masked row, and give the observations of all."""
+        """Begin an episode wherever `mask`, of shape (size,), is True, and return all environments' observations."""
 
     @abstractmethod
     def step(self, actions: Tensor, random: Random) -> TensorStep:
-        """All rows, even those whose episode has ended. What those give is ignored."""
+        """Step all environments with `actions`, of shape (size, *action_space.shape).
+
+        Environments whose episode has ended are stepped too, and rlcore ignores their results.
+        """
 
     def restart(self, ended: Tensor, random: Random) -> TensorObservations:
-        """`reset`, after every step of training, for the rows that it has ended, of which there may be none."""
+        """Begin new episodes in place of those that the last step has ended. By default this calls `reset`.
+
+        The device loop calls it after every step, even if `ended`, of shape (size,), is False everywhere.
+        """
         return self.reset(ended, random)
 
     def close(self) -> None:  # noqa: B027
+        """Release whatever the simulator holds."""
         pass
 
 
 class SelfResetting(TensorSimulator):
-    """Adapts an environment whose `step` resets the rows that end, and gives its results as tensors.
+    """An adapter for a tensor environment whose own `step` resets the episodes that end, as Isaac Lab's does.
 
-    They are Gymnasium's five, or rsl_rl's four: observations, rewards, `dones`, and extras that hold `time_outs`.
+    A subclass sets the spaces and `nominal`, and implements `make`, `set_parameters` and `reset_rows`:
+
+    ```python
+    def make(self, size, device):
+        return MyEnv(num_envs=size, device=device)
+
+    def set_parameters(self, mask):
+        self.env.mass[mask] = self.parameters["mass"][mask]
+
+    def reset_rows(self, rows):
+        self.env.reset_idx(rows)
+        return self.env.get_observations()
+    ```
+
+    The environment's `step` returns either Gymnasium's five results, or rsl_rl's four: observations, rewards, `dones`,
+    and extras that hold `time_outs`. To give the critic a group of its own, declare `observation_space =
+    Dict(policy=..., critic=...)`.
     """
 
     independent_rows = False
     group = "policy"
-    """The entry to use, where observations come as a dict of groups and `observation_space` is a Box."""
+    """The entry to use if the environment gives a dict of observation groups but `observation_space` is a Box."""
 
     def __init__(self, size: int, device: torch.device, **kwargs: Any) -> None:
         super().__init__(size, device)
@@ -95,15 +150,15 @@ class SelfResetting(TensorSimulator):
 
     @abstractmethod
     def make(self, size: int, device: torch.device, **kwargs: Any) -> Any:
-        """The environment, with at least `size` rows. rlcore uses the first ones."""
+        """Return the environment, which becomes `self.env`. Of more than `size` copies, only the first are used."""
 
     @abstractmethod
     def set_parameters(self, mask: Tensor) -> None:
-        """Write the masked rows of `self.parameters` into the simulator."""
+        """Write `self.parameters` into the simulator wherever `mask`, of shape (size,), is True."""
 
     @abstractmethod
     def reset_rows(self, rows: Tensor) -> TensorObservations:
-        """Reset the rows with these indices, and give the observations of all."""
+        """Reset the environments with the indices in `rows`, and return the observations of all environments."""
 
     def reset(self, mask: Tensor, random: Random) -> TensorObservations:
         rows = mask.nonzero()[:, 0]
@@ -168,7 +223,7 @@ class SelfResetting(TensorSimulator):
             self.env.close()
 
     def _own(self, observations: Any) -> TensorObservations:
-        """Copied, since the environment may write into the same tensors at its next step."""
+        """Return a copy of the observations that rlcore uses, since the environment may overwrite its tensors."""
         if isinstance(self.observation_space, gymnasium.spaces.Dict):
             return map_observations(Tensor.clone, select(self.observation_space, observations))
         return (observations if isinstance(observations, Tensor) else observations[self.group]).clone()
