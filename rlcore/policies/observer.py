@@ -14,7 +14,7 @@ from gymnasium.spaces import Box, Dict, Text, flatdim
 from pydantic import Field
 
 from rlcore.contexts.space import ContextSpace
-from rlcore.envs.batch import RawObservation
+from rlcore.envs.batch import Observations, RawObservation
 from rlcore.envs.spaces import NO_BOUND, ActionMap, flatten, layout, space_to_json
 from rlcore.errors import InputError
 from rlcore.policies.history import cleared, pushed
@@ -42,6 +42,10 @@ class PolicyInput(NamedTuple):
     """The allowed choices, as (envs, choices) bool, or None if the environment gives no mask."""
     first: np.ndarray
     """Whether the environment's episode begins at this step, as (envs,) bool."""
+    observations: Observations = None
+    """The actor's parts of the observation before they are flattened, for an actor that does its own preprocessing."""
+    parameters: np.ndarray | None = None
+    """The parameters' physical values as (envs, parameters), if they are known. The next reset may overwrite them."""
 
 
 @dataclass(frozen=True)
@@ -183,4 +187,4 @@ class Observer:
                 inputs = critic_inputs
         if self.spaces.critic is not None and seen.critic is not None:
             critic_inputs = np.hstack([critic_inputs, flatten(self.spaces.critic, seen.critic)])
-        return PolicyInput(inputs, critic_inputs, seen.action_mask, first)
+        return PolicyInput(inputs, critic_inputs, seen.action_mask, first, seen.observations, values)

@@ -15,16 +15,16 @@ from rlcore.jobs.export_onnx import export_onnx
 from rlcore.runs.folder import RunFolder
 from rlcore.support.tensor_file import read_tensors
 
-SINGLE, TENSORS = {"id": "grouped:Single"}, {"id": "grouped:Tensors"}
+SINGLE, TENSORS = {"id": "grouped:Single"}, {"id": "grouped_simulators:Tensors"}
 BACKENDS = {
     "single": SINGLE,
     "workers": SINGLE | {"workers": 1},
     "vector": {"id": "grouped:vector", "backend": "vector"},
     "batch": {"id": "unused", "backend": "grouped:Backend"},
-    "robot": {"id": "grouped:Quadruped", "backend": "mujoco"},
-    "single robot": {"id": "grouped:Quadruped", "backend": "gymnasium"},
+    "robot": {"id": "grouped_simulators:Quadruped", "backend": "mujoco"},
+    "single robot": {"id": "grouped_simulators:Quadruped", "backend": "gymnasium"},
     "tensors": TENSORS,
-    "self-resetting": {"id": "grouped:Adapted"},
+    "self-resetting": {"id": "grouped_simulators:Adapted"},
 }
 SHORT = {"parameters": {"pay": {"range": [1, 2]}}, "curriculum": "target", "iterations": 1, "steps_per_iteration": 200}
 SHORT["evaluation"] = {"episodes": 2, "interim_episodes": 2, "maps": False}

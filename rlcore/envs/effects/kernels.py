@@ -64,7 +64,7 @@ def restart(clock: Clock, envs: np.ndarray, seeds: np.ndarray) -> None:
 
 
 @kernel
-def _delayed(signal: Signal, now: np.ndarray, elapsed: np.ndarray, pads_with_zero: bool) -> np.ndarray:
+def _delayed(signal: Signal, now: np.ndarray, elapsed: np.ndarray, pads_with_zero: bool | np.bool_) -> np.ndarray:
     """Remember `now`, and return the delayed signal as float64. A fractional delay interpolates between two steps."""
     if not signal.active[DELAY]:
         return now.astype(np.float64)
