@@ -44,7 +44,7 @@ def scheduled(start: float, schedule: Schedule, progress: float) -> float:
 
 def refuse_informed_critic(kind: str, spaces: Spaces) -> None:
     """For learners that never read `PolicyInput.critic_inputs`."""
-    if spaces.critic_inputs != spaces.inputs:
+    if spaces.critic_inputs - spaces.critic_width != spaces.inputs:
         raise InputError(f"observation.parameters: {kind} cannot show them to a critic alone. Use ppo, or `both`.")
 
 

@@ -332,7 +332,7 @@ class Collector:
             raise self._blame(EnvironmentFault(what, int(stuck.argmax())))
 
     def _numbers(self) -> np.ndarray:
-        return _NO_NUMBERS if self.spaces.text else self.view.inputs
+        return _NO_NUMBERS if self.spaces.text else self.view.critic_inputs
 
     def non_finite(self, what: str, row: int) -> RunError:
         return self._blame(EnvironmentFault(f"A non-finite {what} appeared", row, non_finite=True))

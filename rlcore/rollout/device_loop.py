@@ -35,8 +35,9 @@ class DeviceLoop:
         self.time = torch.zeros(1, dtype=torch.int64, device=device)
         """Steps of this rollout so far."""
         width = self._batch.observations.shape[1]
-        shown = self.inputs.shape[1] - width - observer.history_width
-        self._observed, self._history, self._shown = self.inputs.split([width, observer.history_width, shown], dim=1)
+        shown = self.inputs.shape[1] - width - observer.history_width - collector.spaces.critic_width
+        widths = [width, observer.history_width, shown, collector.spaces.critic_width]
+        self._observed, self._history, self._shown, self._critic = self.inputs.split(widths, dim=1)
         self._scaling = torch.tensor(np.array([observer.parameter_centre, observer.parameter_scale]), device=device)
         layout = self._layout
         if layout.continuous:
@@ -76,13 +77,14 @@ class DeviceLoop:
         if depth := self._history.shape[1]:
             self._history.copy_(torch.cat([self._observed, encoded, self._history], dim=1)[:, :depth])
         self._observed.copy_(batch.observations)
+        self._critic.copy_(batch.critic_observations)
         reached = self.inputs.clone()
 
         totals[:, RETURN] += totals[:, WEIGHT] * rewards
         totals[:, LENGTH] += 1
         totals[:, WEIGHT] *= self._collector.discount
         totals[:, BEST_FLAG] = torch.fmax(totals[:, BEST_FLAG], success)
-        sound = [chosen.isfinite().all(1), rewards.isfinite(), self._observed.isfinite().all(1)]
+        sound = [chosen.isfinite().all(1), rewards.isfinite(), reached.isfinite().all(1)]
         fault = torch.where(sound[0], torch.where(sound[1], ~sound[2] * 3, 2), 1)
         ended = terminated | truncated | (fault > 0)
         self._ended.index_copy_(0, self.time, ended[None])
@@ -102,6 +104,7 @@ class DeviceLoop:
         self._totals.copy_(torch.where(rows, self._no_totals, self._totals))
         self.first.copy_(ended)
         self._observed.copy_(self._batch.observations)
+        self._critic.copy_(self._batch.critic_observations)
         self._history.masked_fill_(rows, 0)
         if self._shown.shape[1]:
             self._shown.copy_(torch.where(rows, (values - self._scaling[0]) / self._scaling[1], self._shown))

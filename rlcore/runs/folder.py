@@ -88,6 +88,7 @@ class RunFolder:
             "created": time.time(),
             "config_folder": config.folder,
             "observation_space": space_to_json(spaces.observation),
+            "critic_space": spaces.critic and space_to_json(spaces.critic),
             "action_space": space_to_json(spaces.action),
             "random_return": random_return,
             "inputs": {path.name: hashlib.sha256(file.content).hexdigest() for path, file in inputs.items()},
@@ -207,7 +208,10 @@ class RunFolder:
         observation, action = (space_from_json(self.manifest[key]) for key in ("observation_space", "action_space"))
         if self.manifest["format"] == 1 and isinstance(action, Box):
             action = ZeroCentredBox(action.low, action.high, action.shape, action.dtype.type)
-        return Observer(config.observation, observation, action, config.context_space())
+        critic = self.manifest.get("critic_space")
+        return Observer(
+            config.observation, observation, action, config.context_space(), critic and space_from_json(critic)
+        )
 
     def learner(self, config: RunConfig, weights: Path | None, rng: np.random.Generator | None = None) -> Learner:
         """The learner saved in `weights`, or else the warm start's, or else a new one drawn from `rng`."""

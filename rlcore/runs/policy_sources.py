@@ -155,6 +155,7 @@ class _OwnActor(RawActor):
     def act(
         self, seen: RawObservation, values: np.ndarray, first: np.ndarray, state: Any, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, Any]:
+        seen = seen._replace(critic=None)  # this config's critic group need not be the run's
         view = self._observer.view(seen, state[0], self._telling(values) if self._telling else None, first)
         actions, memory = self._actor.act(view, state[1], rng)
         return self._check(actions, len(first)), (self._observer.history_after(view, actions), memory)

@@ -10,7 +10,7 @@ from rlcore.support.yaml_file import Document
 FORMAT = 3
 """The version of the run folders and studies that this release writes."""
 
-_ENV_IN_FORMAT_2: dict[str, Any] = {"mask_method": None, "legacy_mujoco": True}
+_ENV_IN_FORMAT_2: dict[str, Any] = {"mask_method": None, "legacy_mujoco": True, "critic_only": None}
 _LEARNERS: dict[str, dict[str, Any]] = {
     "zero-order": {"normalise_epsilon": 1e-8},
     "ppo": {"normalise_epsilon": 1e-8, "history_differences": False, "activation": "tanh", "epochs": 10}

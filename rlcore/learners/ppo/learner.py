@@ -92,6 +92,7 @@ class Ppo(Learner):
         if "critic.0.weight" not in arrays or any(name.startswith("critic.trunk.") for name in arrays):
             return Learner.rewire_critic(arrays, spaces, sources)
         columns = [*range(spaces.inputs), *(-1 if place is None else spaces.inputs + place for place in sources)]
+        columns += range(-1 - spaces.critic_width, -1)  # the critic's own parts come last, before the blank column
         index = sum(name.startswith("policy.") for name in arrays) - 1  # of the optimiser's entry for that layer
         blanks = dict.fromkeys(
             ("critic.0.weight", f"optimiser.{index}.exp_avg", f"optimiser.{index}.exp_avg_sq"), np.float32(0)

@@ -11,6 +11,7 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward, RecordEpis
 
 from rlcore.config.run_config import RunConfig
 from rlcore.envs.backends.choice import has_single_env
+from rlcore.envs.groups import Groups
 from rlcore.envs.make import EnvConfig, blank_normalisers, layers, make_env
 from rlcore.envs.masks import MasksInInfo
 from rlcore.envs.spaces import NO_BOUND
@@ -38,7 +39,7 @@ class Environment:
         with closing(make_env(config.env)) as env:
             stack, blank = layers(env), [x for x in blank_normalisers(env) if isinstance(x, NormalizeObservation)]
             after = stack[stack.index(blank[0]) :] if blank else []
-            declared = Spaces(env.observation_space, env.action_space, 0, 0)
+            declared = Spaces(Groups.of(env.observation_space, config.env.critic_only).actor, env.action_space, 0, 0)
             return cls(config, spaces, declared, [type(x) for x in after if not isinstance(x, _KEEP_OBSERVATIONS)])
 
     def require_spaces(self, name: str, observation: Space, action: Space) -> None:

@@ -63,7 +63,9 @@ def check(config: RunConfig, *, continues_a_study: bool = False) -> Checked:
         with _gathering(problems):
             _require_fitting_learner(config, spaces)
             config, warm_start = adopt_warm_start(config, spaces)
-    spaces = Observer(config.observation, spaces.observation, spaces.action, config.context_space()).spaces
+    spaces = Observer(
+        config.observation, spaces.observation, spaces.action, config.context_space(), spaces.critic
+    ).spaces
     with _gathering(problems):
         check_wrappers(config)
         if config.env.unchecked_wrappers and not continues_a_study:
@@ -118,7 +120,7 @@ def resolve(config: RunConfig) -> tuple[RunConfig, Spaces]:
     with closing(make_batch(config.env, config.parameters, 1)) as batch:
         config = config.with_nominal(batch.nominal).with_target_checksum().with_defaults_for(batch)
         return config, Observer(
-            config.observation, batch.observation_space, batch.action_space, config.context_space()
+            config.observation, batch.observation_space, batch.action_space, config.context_space(), batch.critic_space
         ).spaces
 
 

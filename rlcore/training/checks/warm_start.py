@@ -34,7 +34,9 @@ def adopt_warm_start(config: RunConfig, spaces: Spaces) -> tuple[RunConfig, Arra
         before = earlier.first_config.parameters
         if config.observation.parameters != "hidden":
             config = _with_inputs_of(earlier, config)
-        spaces = Observer(config.observation, spaces.observation, spaces.action, config.context_space()).spaces
+        spaces = Observer(
+            config.observation, spaces.observation, spaces.action, config.context_space(), spaces.critic
+        ).spaces
         if config.observation.parameters == "critic" and list(before) != list(config.parameters):
             sources = [list(before).index(name) if name in before else None for name in config.parameters]
             arrays = config.learner_class().rewire_critic(arrays, spaces, sources)
