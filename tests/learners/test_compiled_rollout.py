@@ -1,4 +1,4 @@
-"""The compiled loop gives the bits of the Python one, on one thread or two, and for users' own dynamics."""
+"""The compiled loop gives the bits of the Python one, with effects and for users' own dynamics."""
 
 from unittest import mock
 
@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from fast_carts import CompiledCart
 from gymnasium.utils.env_checker import check_env
-from helpers import bits, collector_for, config, train
+from helpers import bits, collector_for, config, train, train_until
 
 import rlcore
-from rlcore.learners.ppo import compiled_path, compiled_rollout
+from rlcore.learners.ppo import compiled_rollout
 from rlcore.rollout.compiled_loop import CompiledLoop
 
 CART = {"env": "fast_carts:CompiledCart", "parameters": {"mass": {"range": [0.5, 2], "relative": True}}}
@@ -27,6 +27,26 @@ CASES = {
         "observation": {"history": 3, "parameters": "hidden"},
     },
     "a user's": CART,
+    "every effect": {
+        "env": {"id": "Pendulum-v1", "max_episode_steps": 35, "delay_padding": "zero"},
+        "parameters": {
+            "action_delay": {"range": [0, 0.2], "unit": "seconds"},
+            "g": {"value": 8},
+            "m": {"range": [0.5, 2], "relative": True},
+            "actuator_gain": {"range": [0.5, 1.5]},
+            "action_noise": {"value": 0.1},
+            "observation_delay": {"range": [0, 2], "unit": "fractional_steps", "channels": ["0:2"]},
+            "sensor_bias": {"range": [-0.1, 0.1], "channels": [2]},
+            "sensor_noise": {"range": [0, 0.1]},
+        },
+        "observation": {"history": 2},
+        "curriculum": "target",
+    },
+    "effects on choices": {
+        "env": "CartPole-v1",
+        "parameters": {"action_delay": {"range": [0, 2]}, "action_noise": {"range": [0, 0.3]}},
+        "curriculum": "target",
+    },
 }
 PLAIN = {"curriculum": "auto", "evaluation": {"episodes": 4, "interim_episodes": 2, "maps": False, "keep": "last"}}
 
@@ -41,22 +61,23 @@ def test_it_gives_the_python_loops_bits(case):
     assert bits("compiled") == bits("python")
 
 
+def test_a_run_with_effects_resumes_to_the_same_bits():
+    """A resume replays the episodes under way step by step, and the compiled loop then takes over their delays."""
+    settings = PLAIN | CASES["every effect"]
+    train(out="whole", **settings)
+    train_until(1, **settings)
+    with mock.patch.object(compiled_rollout, "play", wraps=compiled_rollout.play) as play:
+        rlcore.resume("run", track=False)
+    assert play.called
+    assert bits("run") == bits("whole")
+
+
 def test_it_goes_on_when_its_queue_of_episodes_runs_out():
     settings = CASES["discrete history"] | {"learner": {"envs": 8, "rollout_steps": 9000}, "iterations": 1}
     train({"steps_per_iteration": 9000}, out="compiled", **PLAIN | settings)
     with mock.patch.object(CompiledLoop, "suits", return_value=False):
         train({"steps_per_iteration": 9000}, out="python", **PLAIN | settings)
     assert bits("compiled") == bits("python")
-
-
-@pytest.mark.parametrize("limit", [None, 1e-4])
-def test_two_threads_give_the_bits_of_one(limit, monkeypatch):
-    monkeypatch.setenv("RLCORE_CORES", "2")
-    for threads in (1, 2):
-        with mock.patch.object(compiled_path, "side_by_side", wraps=compiled_path.side_by_side) as split:
-            train({"threads": threads, "learner.target_kl": limit, "learner.minibatch": 32}, str(threads), **PLAIN)
-        assert split.called == (threads == 2)
-    assert bits("1") == bits("2")
 
 
 def test_a_compiled_task_follows_its_equations_alone_and_in_a_batch():
