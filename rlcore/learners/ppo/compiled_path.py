@@ -1,6 +1,6 @@
-"""PPO's whole update in one compiled call: the loss's gradient by hand, then Adam.
+"""PPO's whole update in one compiled call, which computes the loss's gradient by hand and then applies Adam.
 
-`torch_path` defines what is computed, and tests hold this file to it.
+`torch_path` defines what is computed, and tests check that this module gives the same results.
 """
 
 import math
@@ -12,19 +12,20 @@ from rlcore.learners.ppo import mlp
 from rlcore.learners.ppo.config import ADAM_BETAS, ADAM_EPSILON, SATURATION, STATISTICS, Samples, UpdateSettings
 from rlcore.learners.sampling import HALF_LOG_TWO_PI, log_sum_exp
 from rlcore.support.jit import kernel
-from rlcore.support.rendezvous import meet, side_by_side
 from rlcore.support.tensor_file import Arrays, copy_into
-from rlcore.support.threads import allowed_threads, cores
 
 f32 = np.float32
 _POLICY_LOSS, _VALUE_LOSS, _ENTROPY, _APPROX_KL, _CLIP_FRACTION, _GRADIENT_NORM = range(len(STATISTICS))
 _STATISTICS = len(STATISTICS)
-POLICY, CRITIC, BOTH = range(3)
-_PADDED = 16  # statistics of one side, so that the two share no cache line
+POLICY, CRITIC = range(2)
 
 
 class Layout(NamedTuple):
-    """One flat vector holds the log deviations, the policy's MLP and the critic's."""
+    """Describes the flat parameter vector: the log standard deviations, the policy's MLP, and the critic's MLP.
+
+    The two `sizes` are layer widths, from input to output. `choices` has the number of choices of each part of a
+    discrete action, and is empty for continuous actions.
+    """
 
     policy_start: int
     critic_start: int
@@ -36,7 +37,7 @@ class Layout(NamedTuple):
 
 @kernel
 def _surrogate(log_ratio: float, advantage: float, clip: float, statistics: np.ndarray) -> float:
-    """Add one sample to `statistics`; returns the clipped loss's derivative by its log-probability."""
+    """Add one sample to `statistics`, and return the clipped loss's derivative by the sample's log-probability."""
     ratio = math.exp(log_ratio)
     plain, clipped = ratio * advantage, min(max(ratio, 1 - clip), 1 + clip) * advantage
     statistics[_POLICY_LOSS] -= min(plain, clipped)
@@ -109,6 +110,7 @@ def _categorical_errors(
 
 @kernel
 def gather(inputs: np.ndarray, picked: np.ndarray, width: int) -> np.ndarray:
+    """Return the first `width` columns of the rows `picked` of `inputs`, as a contiguous float32 array."""
     result = np.empty((len(picked), width), f32)
     for row, sample in enumerate(picked):
         for column in range(width):
@@ -127,7 +129,10 @@ def add_gradient(
     gradient: np.ndarray,
     statistics: np.ndarray,
 ) -> None:
-    """Write one side's part of the loss's gradient on the samples `picked`, and add its sums to `statistics`."""
+    """Write the loss's gradient on the samples `picked` into the part of `gradient` that belongs to one network.
+
+    `side` is `POLICY` or `CRITIC`. That network's statistics, summed over the samples, are added to `statistics`.
+    """
     policy_start, critic_start, policy_sizes, critic_sizes, relu, choices = layout
     rows, sizes = len(picked), policy_sizes if side == POLICY else critic_sizes
     start, end = (policy_start, critic_start) if side == POLICY else (critic_start, len(parameters))
@@ -148,8 +153,8 @@ def add_gradient(
 
 
 @kernel
-def _adam(state: np.ndarray, first: int, gradient: np.ndarray, scale: np.float32, rate: float, step: int) -> None:
-    parameters, mean, square = state[0, first:], state[1, first:], state[2, first:]
+def _adam(state: np.ndarray, gradient: np.ndarray, scale: np.float32, rate: float, step: int) -> None:
+    parameters, mean, square = state[0], state[1], state[2]
     step_size = f32(rate / (1 - ADAM_BETAS[0] ** step))
     correction = f32(1 / math.sqrt(1 - ADAM_BETAS[1] ** step))
     for index in range(len(gradient)):
@@ -167,43 +172,32 @@ def _update(
     samples: Samples,
     orders: np.ndarray,
     settings: UpdateSettings,
-    gradients: np.ndarray,
-    sums: np.ndarray,
-    board: np.ndarray,
-    side: int,
 ) -> tuple[np.ndarray, int]:
-    """One thread does `BOTH` sides, or two do one each, with the same result.
-
-    They meet once for each minibatch. `gradients` and `sums` alternate, since one may still be reading the last.
-    """
-    totals, taken = np.zeros(_STATISTICS), 0
-    first = layout.critic_start if side == CRITIC else 0
-    last = layout.critic_start if side == POLICY else state.shape[1]
+    totals, sums, taken = np.zeros(_STATISTICS), np.zeros(_STATISTICS), 0
+    gradient = np.empty(state.shape[1], f32)
     for order in orders:
         for start in range(0, len(order), settings.minibatch):
-            picked, turn = order[start : start + settings.minibatch], 0 if side == BOTH else taken % 2
-            gradient = gradients[turn]
-            for each in range(BOTH):
-                if side in (each, BOTH):
-                    sums[turn, each] = 0
-                    add_gradient(state[0], layout, samples, picked, settings, each, gradient, sums[turn, each])
-            if side != BOTH:
-                meet(board, side, taken + 1)
+            picked = order[start : start + settings.minibatch]
+            sums[:] = 0
+            for side in range(CRITIC + 1):
+                add_gradient(state[0], layout, samples, picked, settings, side, gradient, sums)
             norm = math.sqrt(np.dot(gradient, gradient))
-            if taken and sums[turn, POLICY, _APPROX_KL] / len(picked) > settings.target_kl:
+            if taken and sums[_APPROX_KL] / len(picked) > settings.target_kl:
                 return totals, taken
             for index in range(_GRADIENT_NORM):
-                totals[index] += (sums[turn, POLICY, index] + sums[turn, CRITIC, index]) / len(picked)
+                totals[index] += sums[index] / len(picked)
             totals[_GRADIENT_NORM] += norm
             taken += 1
             scale = f32(min(settings.max_gradient_norm / (norm + 1e-6), 1.0))
-            _adam(state, first, gradient[first:last], scale, settings.learning_rate, step + taken)
+            _adam(state, gradient, scale, settings.learning_rate, step + taken)
     return totals, taken
 
 
 class CompiledPath:
+    """PPO's two MLPs and their optimiser as Numba kernels. This is the default on a CPU, and it needs no torch."""
+
     def __init__(self, weights: Arrays, relu: bool, choices: np.ndarray) -> None:
-        """`weights` has the names, shapes and order of `torch_path.ActorCritic`'s parameters."""
+        """`weights` must have the names, shapes and order of the parameters of `torch_path.ActorCritic`."""
         ends = np.cumsum([array.size for array in weights.values()])
         self._state = np.zeros((3, ends[-1]), f32)  # the parameters and Adam's two moments
         self._step = np.zeros((), f32)
@@ -226,26 +220,28 @@ class CompiledPath:
         self.log_std, self._policy, self._critic = np.split(self.parameters, [policy_start, critic_start])
 
     def policy_outputs(self, inputs: np.ndarray) -> np.ndarray:
+        """Return the action means or logits, with shape (n, outputs), for normalised inputs of shape (n, inputs)."""
         return mlp.predict(self._policy, self.layout.policy_sizes, self.layout.relu, inputs)
 
     def values(self, inputs: np.ndarray) -> np.ndarray:
+        """Return the critic's values, with shape (n,), for normalised inputs of shape (n, critic inputs)."""
         return mlp.predict(self._critic, self.layout.critic_sizes, self.layout.relu, inputs)[:, 0]
 
     def update(self, samples: Samples, orders: np.ndarray, settings: UpdateSettings) -> tuple[np.ndarray, int]:
-        """One epoch for each row of `orders`; returns the summed `STATISTICS` and the gradient steps taken."""
-        gradients, sums = np.empty((2, len(self.parameters)), f32), np.empty((2, 2, _PADDED))
-        given = self._state, int(self._step), self.layout, samples, orders, settings, gradients, sums
-        if min(allowed_threads.get(), cores()) > 1:
-            totals, taken = side_by_side(lambda board, side: _update(*given, board, side))
-        else:
-            totals, taken = _update(*given, np.zeros(0, np.int64), BOTH)
+        """Train for one epoch on each row of `orders`, which has shape (epochs, samples).
+
+        Return the `STATISTICS` summed over the gradient steps, and the number of those steps.
+        """
+        totals, taken = _update(self._state, int(self._step), self.layout, samples, orders, settings)
         self._step += taken
         return totals, taken
 
     def save(self) -> Arrays:
+        """Return copies of the weights and of Adam's state, under the names that `TorchPath` uses."""
         return {name: array.copy() for name, array in self._named.items()}
 
     def load(self, arrays: Arrays) -> None:
+        """Restore the weights and Adam's state from arrays that either path has saved."""
         # Torch has no optimiser state before its first step, nor ever for an empty parameter.
         optional = {name for name in self._named if name.startswith("optimiser.") and name not in arrays}
         copy_into({name: array for name, array in self._named.items() if name not in optional}, arrays)
