@@ -1,6 +1,6 @@
-"""Learners: the subroutines that train a policy under a curriculum."""
+"""The RL algorithms, called learners, and the base classes for writing your own."""
 
 from rlcore.learners.base import Budget, Learner, LearnerConfig
-from rlcore.support.settings import Fixed
+from rlcore.support.settings import Fixed, Operational
 
-__all__ = ["Budget", "Fixed", "Learner", "LearnerConfig"]
+__all__ = ["Budget", "Fixed", "Learner", "LearnerConfig", "Operational"]

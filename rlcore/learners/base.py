@@ -1,4 +1,4 @@
-"""The contract that every learner meets."""
+"""The interface between the training loop and an RL algorithm: `Learner`, its config and its step budget."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from rlcore.policies.network import PolicyNetwork
 from rlcore.policies.observer import Spaces
 from rlcore.rollout.collector import Collector
 from rlcore.support.search_space import Axis
-from rlcore.support.settings import Fixed, Operational, Role, Settings
+from rlcore.support.settings import Fixed, Settings
 from rlcore.support.tensor_file import Arrays
 
 KINDS = {
@@ -26,126 +26,199 @@ KINDS = {
     "dqn": "rlcore.learners.dqn.learner:Dqn",
     "sb3": "rlcore.learners.sb3:Sb3",
 }
+"""The class behind each built-in value of `learner.kind`."""
 
 MAX_ENVS = 16_384
-
-# Plug-ins that mark no fields rely on these names.
-_ROLES_BY_NAME = {"device": [Operational]} | {
-    name: [Fixed] for name in ("algorithm", "optimiser", "activation", "normalise_observations", "history", "encoder")
-}
 
 Schedule = Literal["constant", "linear"]
 Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=4096)], ...], Field(max_length=16)]
 
 
 def scheduled(start: float, schedule: Schedule, progress: float) -> float:
+    """Return a setting's value when the share `progress` of the run is done. `linear` falls from `start` to zero."""
     return start * (1.0 - progress) if schedule == "linear" else start
 
 
 def refuse_informed_critic(kind: str, spaces: Spaces) -> None:
-    """For learners that never read `PolicyInput.critic_inputs`."""
+    """Raise `InputError` if the config shows the physical parameters to the critic but not to the policy.
+
+    Learners that never read `PolicyInput.critic_inputs` call this, because they would silently ignore that setting.
+    """
     if spaces.critic_inputs != spaces.inputs:
         raise InputError(f"observation.parameters: {kind} cannot show them to a critic alone. Use ppo, or `both`.")
 
 
 class LearnerConfig(Settings):
-    kind: Annotated[str, Fixed]
-    """A built-in learner's name, or `module:Class`."""
-    envs: int = Field(1, ge=1, le=MAX_ENVS)
-    """Environments that step side by side in training."""
+    """The `learner:` section of a config. Subclass it to give your own learner options, as pydantic fields.
 
-    @classmethod
-    def roles(cls, name: str) -> list[Role]:
-        return super().roles(name) or _ROLES_BY_NAME.get(name, [])
+    ```python
+    class MyConfig(LearnerConfig):
+        step_size: float = 0.1
+        width: Annotated[int, Fixed] = 64
+        device: Annotated[str, Operational] = "cpu"
+    ```
+
+    Mark an option `Fixed` if it gives the saved arrays their meaning, so that it cannot change on resume or at a warm
+    start. Mark it `Operational` if it only says where the work runs.
+    """
+
+    kind: Annotated[str, Fixed]
+    """The name of a built-in learner, or `module:Class` for your own."""
+    envs: int = Field(1, ge=1, le=MAX_ENVS)
+    """The number of environments that step in parallel during training."""
 
     @classmethod
     def on_cpu(cls) -> dict[str, Any]:
-        """The settings under which a policy loads on any machine."""
+        """Return the overrides under which a trained policy loads on a machine without a GPU."""
         return {"device": "cpu"} if "device" in cls.model_fields else {}
 
     def for_observations(self, space: Space) -> Self:
-        """With the defaults that depend on them."""
+        """Return this config with the defaults that depend on the observation space, such as an encoder for images."""
         return self
 
     def shortest_iteration(self) -> int:
-        """The least that `steps_per_iteration` is by default, however small `max_steps` is."""
+        """Return the lower limit, in environment steps, for the default of the run's `steps_per_iteration`."""
         return 0
 
     def default_history(self) -> int:
+        """Return the default of `observation.history`: how many earlier observations and actions the policy sees."""
         return 0
 
     def search_space(self) -> dict[str, Axis]:
-        """What `rlcore tune` varies by default."""
+        """Return the options that `rlcore tune` varies by default, each with its range."""
         return {}
 
 
 @dataclass(frozen=True)
 class Budget:
-    """One attempt's share of the run."""
+    """The number of environment steps for one call of `Learner.train`, and where that call lies in the whole run."""
 
     steps: int
+    """The steps to take, summed over all environments."""
     start: float = 0.0
-    """How much of the whole run lies behind this attempt, from 0 to 1."""
+    """The share of the whole run that is done before this call, from 0 to 1."""
     end: float = 1.0
+    """The share of the whole run that will be done after this call, from 0 to 1."""
 
     def progress(self, steps_taken: int) -> float:
-        """How much of the whole run lies behind after `steps_taken` of this attempt's steps."""
+        """Return the share of the whole run that is done after `steps_taken` of this budget, for use in schedules."""
         return self.start + (self.end - self.start) * min(steps_taken / self.steps, 1.0)
 
 
 class Learner(ABC):
-    """Built anew for every stage: whatever must last goes through `save` and `load`."""
+    """The base class of an RL algorithm. Subclass it, and name the subclass as `learner.kind: module:Class`.
+
+    The training loop calls `train` once for each attempt at an iteration, and `policy` to score and evaluate the
+    result. Between those calls it may build a new object, so everything that must last goes through `save` and `load`.
+    Take all randomness from the generators that are passed in, so that a resumed run repeats exactly.
+
+    ```python
+    class Linear(Learner):
+        def __init__(self, config, spaces, rng):
+            self.actions = ActionMap(spaces.action)
+            self.weights = rng.normal(size=(spaces.inputs, self.actions.size))
+
+        def train(self, collector, budget, rng):
+            collector.start()
+            while collector.steps < budget.steps:
+                transition = collector.step(self.policy()(collector.view, rng))
+                ...  # improve self.weights
+            return {}
+
+        def policy(self):
+            return lambda view, rng: self.actions(view.inputs @ self.weights)
+
+        def save(self):
+            return {"policy.weights": self.weights}
+
+        def load(self, arrays):
+            self.weights = arrays["policy.weights"]
+    ```
+    """
 
     Config: ClassVar[type[LearnerConfig]] = LearnerConfig
+    """The class that validates the config's `learner:` section."""
     critic_can_see_parameters: ClassVar[bool] = False
-    """Makes `observation.parameters: critic` the default."""
+    """Set this if the learner's critic reads `critic_inputs`. It then sees the physical parameters by default."""
 
     @abstractmethod
     def __init__(self, config: Any, spaces: Spaces, rng: np.random.Generator) -> None:
-        """Draw the first weights from `rng`."""
+        """Build the learner for `spaces` from `config`, an instance of `Config`, with initial weights from `rng`."""
 
     @staticmethod
-    def derived_settings(max_episode_steps: int | None, actions: ActionMap, rows: int | None) -> dict[str, Any]:
-        """Defaults that depend on the task. `rows` is the batch at which its simulator is fastest, if that matters."""
+    def derived_settings(max_episode_steps: int | None, actions: ActionMap, envs: int | None) -> dict[str, Any]:
+        """Return defaults for the options that depend on the task. Options that the user has set keep their values.
+
+        `envs` is the number of environments at which the simulator is fastest, or None if that makes no difference.
+        """
         return {}
 
     @staticmethod
     def rewire_critic(arrays: Arrays, spaces: Spaces, sources: Sequence[int | None]) -> Arrays:
-        """For a warm start whose critic saw other parameters. `sources` has each one's earlier place, if any."""
+        """Return saved `arrays` adapted for a warm start from a run whose critic saw other physical parameters.
+
+        For each parameter of this run, `sources` has its index among the earlier run's parameters, or None if it is
+        new. By default, such a warm start is refused.
+        """
         raise InputError("its critic saw other parameters. Use the same here.")
 
     @staticmethod
     def misfit(spaces: Spaces) -> str | None:
-        """What this learner needs that `spaces` lack, as in "needs continuous actions"; None if it fits."""
+        """Return why the learner cannot handle `spaces`, as in "needs continuous actions", or None if it can."""
         return "needs numeric observations" if spaces.text else None
 
     @abstractmethod
     def train(self, collector: Collector, budget: Budget, rng: np.random.Generator) -> Mapping[str, float]:
-        """Learn from about `budget.steps` steps, and return statistics to log.
+        """Learn from about `budget.steps` steps of the collector's environments, and return statistics to log.
 
-        At the run's `max_steps` the collector raises `OutOfSteps`; what was learned by then is kept.
+        At the run's `max_steps` the collector raises `OutOfSteps`. Let it pass: what was learned by then is kept.
         """
 
     @abstractmethod
     def policy(self) -> Actor | ActionFunction:
-        """The frozen policy: a `function(view, rng)` or, if it remembers earlier steps, an `Actor`."""
+        """Return the current policy, which must not learn while it acts.
+
+        It is a `function(view, rng)` that returns actions of shape (envs, ...), sampled with `rng` or greedy if that is
+        None. A policy that remembers earlier steps is an `Actor` instead.
+        """
 
     def policy_under_way(self) -> Actor | ActionFunction:
-        """The same, to finish the episodes that `train` left running, of which it may remember something."""
+        """Return the policy that finishes the episodes that `train` left running. By default this is `policy()`.
+
+        A recurrent learner overrides it to start from the hidden states that it had in those episodes.
+        """
         return self.policy()
 
     def export_network(self) -> PolicyNetwork | None:
-        """None if the policy cannot be exported."""
+        """Return the greedy policy's network for the ONNX and C exporters, or None if it cannot be exported."""
         pair = self.torch_policy()
         return PolicyNetwork(*pair) if pair else None
 
     def torch_policy(self) -> tuple[Any, np.ndarray | None] | None:
-        """The shortest way to make a plug-in exportable: a `PolicyNetwork`'s torch module and moments."""
+        """Return the policy's torch module and its inputs' moments, to make the learner exportable, or else None.
+
+        The module maps inputs of shape (n, inputs) to unscaled action means or logits. The moments have shape (3,
+        inputs) and hold each input's count, mean and variance. They are None if inputs are not normalised.
+        """
         return None
+
+    def can_stay_in_memory(self) -> bool:
+        """Return whether the training loop may reuse this object, rather than build a new one and `load` it.
+
+        Return True only if `save` holds all of the state and the policy changes none of it. Otherwise a resumed run
+        would differ from one that was never stopped. The answer is not inherited, because a subclass may add state:
+        each subclass must define this method again.
+        """
+        return False
 
     @abstractmethod
     def save(self) -> Arrays:
-        """All state, as finite arrays. Names under `policy.` and `critic.` are also published apart."""
+        """Return all of the learner's state, including its optimiser's, as named arrays of finite numbers.
+
+        When a run finishes, the arrays whose names begin with `policy.` and `critic.` are also written to
+        policy.safetensors and critic.safetensors.
+        """
 
     @abstractmethod
-    def load(self, arrays: Arrays) -> None: ...
+    def load(self, arrays: Arrays) -> None:
+        """Restore the state from arrays that `save` returned."""

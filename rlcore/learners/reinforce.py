@@ -1,4 +1,4 @@
-"""REINFORCE (Williams, 1992): step along -Σ_t A_t log π(a_t | s_t) after whole episodes."""
+"""REINFORCE (Williams, 1992), which minimises -Σ_t A_t log π(a_t | s_t) over whole episodes."""
 
 from typing import Annotated, Literal
 
@@ -22,30 +22,32 @@ from rlcore.support.torch_steps import descend, find_device, seeded_torch, set_l
 
 
 class ReinforceConfig(EpisodicConfig):
+    """The options of `learner.kind: reinforce`."""
+
     gamma: float = Field(0.99, ge=0, le=1)
-    """The discount of the returns."""
+    """The discount factor of the returns."""
     episodes_per_update: int = Field(1, ge=1, le=10_000)
-    """More gives steadier, rarer updates; the loss is their mean."""
+    """The number of episodes whose losses are averaged in one update. More gives steadier, rarer updates."""
     episodes: int | None = Field(None, ge=1)
-    """Episodes for each attempt, in place of `steps_per_iteration`."""
+    """If set, each attempt at an iteration plays this many episodes, and `steps_per_iteration` is ignored."""
     step_cap: int | None = Field(None, ge=1)
     """Training episodes are cut off after this many steps."""
     mode: Literal["batch", "sequential"] = "batch"
-    """One optimiser step for each update, or one for each of its terms in time order."""
+    """`batch` takes one optimiser step for each update. `sequential` takes one for each time step, in order."""
     baseline: Literal["none", "constant", "mean", "standardise"] = "none"
     """What is subtracted from the returns. `mean` and `standardise` use each episode's own statistics."""
     constant: float = 0.0
-    """The `constant` baseline."""
+    """The value that `baseline: constant` subtracts from the returns."""
     eps: float = Field(1e-8, gt=0)
-    """Added to the deviation that `standardise` divides by."""
+    """This is added to the standard deviation that `baseline: standardise` divides by."""
     normalise: bool = False
-    """After the baseline, divide by the episode's largest magnitude."""
+    """After subtracting the baseline, divide each episode's returns by their largest magnitude."""
     dropout: float = Field(0.0, ge=0, lt=1)
-    """In the default network's hidden layers, during training."""
+    """The dropout probability in the default network's hidden layers, during training."""
     initial_log_std: Annotated[float, Initial] = Field(0.0, ge=-20, le=5)
-    """Of continuous actions, which span -1 to 1 between their bounds."""
+    """The initial log standard deviation of continuous actions, in units where their bounds are -1 and 1."""
     network: Annotated[str | None, Fixed] = None
-    """`module:function`; `function(inputs, outputs)` gives a torch module in place of the default."""
+    """Your own network, as `module:function`. `function(inputs, outputs)` returns a torch module."""
 
     def search_space(self) -> dict[str, Axis]:
         return {
@@ -56,7 +58,10 @@ class ReinforceConfig(EpisodicConfig):
 
 
 def episode_weights(rewards: np.ndarray, config: ReinforceConfig) -> np.ndarray:
-    """A_t for one episode, from G_t = Σ_{k≥t} gamma^(k-t) r_k."""
+    """Return the weight A_t of each step's log-probability in one episode. Both arrays have shape (steps,).
+
+    A_t is the return G_t = Σ_{k≥t} gamma^(k-t) r_k, after the config's baseline and normalisation.
+    """
     weights = lfilter([1.0], [1.0, -config.gamma], rewards[::-1])[::-1]
     if config.baseline != "none":
         weights = weights - (config.constant if config.baseline == "constant" else weights.mean())
@@ -68,6 +73,8 @@ def episode_weights(rewards: np.ndarray, config: ReinforceConfig) -> np.ndarray:
 
 
 class Reinforce(Learner):
+    """The REINFORCE learner, with a Gaussian or categorical torch policy and no critic."""
+
     Config = ReinforceConfig
 
     def __init__(self, config: ReinforceConfig, spaces: Spaces, rng: np.random.Generator) -> None:
@@ -100,7 +107,7 @@ class Reinforce(Learner):
         return {"loss": float(np.mean(losses)), "updates": len(losses), "learning_rate": rate}
 
     def update(self, played: Played) -> float:
-        """Returns the loss: summed over steps in either mode, and averaged over episodes."""
+        """Update the policy on `played`, and return the loss, summed over steps and averaged over episodes."""
         weights = np.concatenate([episode_weights(rewards, self.config) for rewards in played.rewards])
         arrays = *played.columns, (weights / len(played.rewards)).astype(np.float32)
         tensors = [torch.as_tensor(array, device=self._device) for array in arrays]
@@ -134,6 +141,10 @@ class Reinforce(Learner):
         return PolicyNetwork(
             self.model.net if config.network else saved_mlp(self.save(), len(config.hidden), config.activation)
         )
+
+    def can_stay_in_memory(self) -> bool:
+        """Return True, unless the network or the optimiser is the user's own, which may have unsaved state."""
+        return not self.config.network and ":" not in self.config.optimiser
 
     def save(self) -> Arrays:
         return torch_tools.save_parts(policy=self.model, optimiser=self._optimiser)

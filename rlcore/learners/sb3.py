@@ -1,5 +1,6 @@
-"""Stable-Baselines3's algorithms as the subroutine. Their state is saved as tensors, never as pickles."""
+"""Stable-Baselines3's algorithms as an rlcore learner. Their state is saved as arrays, never as pickles."""
 
+import copy
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,14 +30,16 @@ _OURS = ("policy", "env", "seed", "device", "tensorboard_log", "optimize_memory_
 
 
 class Sb3Config(LearnerConfig):
+    """The options of `learner.kind: sb3`."""
+
     algorithm: Annotated[Literal["sac", "td3", "ddpg", "ppo", "a2c"], Fixed] = "sac"
-    """Which of Stable-Baselines3's algorithms."""
+    """The Stable-Baselines3 algorithm to train with."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
-    """For its constructor. `buffer_size` defaults to 200,000 here, as every checkpoint holds the buffer."""
+    """Arguments for the algorithm's constructor. `buffer_size` defaults to 200,000, as checkpoints hold the buffer."""
     action_noise: float = Field(0.0, ge=0)
-    """The deviation of Gaussian exploration noise, which TD3 and DDPG need; actions span -1 to 1."""
+    """The standard deviation of Gaussian exploration noise, which TD3 and DDPG need. Actions span -1 to 1."""
     device: Annotated[str, Operational] = "cpu"
-    """A torch device, such as `cuda`."""
+    """The torch device of the networks, such as `cuda`."""
 
     def keys_with(self, role: Role) -> list[str]:
         return super().keys_with(role) + ["kwargs.policy_kwargs", "kwargs.use_sde"] * (role == Initial)
@@ -47,7 +50,7 @@ class Sb3Config(LearnerConfig):
 
 @contextmanager
 def _seeded_globals(rng: np.random.Generator) -> Iterator[None]:
-    """Stable-Baselines3 draws from the global generators; the caller gets its own back."""
+    """Seed the global generators, from which Stable-Baselines3 draws, and restore them when the context ends."""
     python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
     try:
         with seeded_torch(rng):
@@ -60,6 +63,8 @@ def _seeded_globals(rng: np.random.Generator) -> Iterator[None]:
 
 
 class Sb3(Learner):
+    """A learner that trains Stable-Baselines3's SAC, TD3, DDPG, PPO or A2C, with its `MlpPolicy`."""
+
     Config = Sb3Config
 
     def __init__(self, config: Sb3Config, spaces: Spaces, rng: np.random.Generator) -> None:
@@ -69,7 +74,8 @@ class Sb3(Learner):
 
         from rlcore.learners.sb3_env import CollectorVecEnv
 
-        off_policy, kwargs = config.algorithm in _CONTINUOUS_ONLY, dict(config.kwargs)
+        # Stable-Baselines3 writes into `policy_kwargs`, which must not change the run's config.
+        off_policy, kwargs = config.algorithm in _CONTINUOUS_ONLY, copy.deepcopy(config.kwargs)
         if off_policy and not isinstance(spaces.action, Box):
             raise InputError(f"learner.algorithm: {config.algorithm} needs continuous actions. These fit: ppo, a2c.")
         if isinstance(spaces.action, Box) and (spaces.action.low == spaces.action.high).any():
@@ -93,6 +99,7 @@ class Sb3(Learner):
 
     def train(self, collector: Collector, budget: Budget, rng: np.random.Generator) -> dict[str, float]:
         self._env.collector = collector
+        self.model.logger.name_to_value.clear()  # drop the statistics of an earlier iteration
         self.model._last_obs = None  # makes `learn` begin with a reset
         if (buffer := getattr(self.model, "replay_buffer", None)) and buffer.size():
             abandoned = buffer.dones[buffer.pos - 1] == 0  # n-step returns must not run on past the reset
@@ -127,7 +134,7 @@ class Sb3(Learner):
         return PolicyNetwork(torch_tools.Through(policy, outputs))
 
     def _plain_layers(self) -> tuple[Dense, ...]:
-        """Empty unless the greedy policy is only linear layers, tanh and ReLU."""
+        """Return the greedy policy as dense layers, or no layers if it has more than linear layers, tanh and ReLU."""
         from torch import nn
 
         policy, layout, algorithm = self.model.policy, self._env.layout, type(self.model).__name__.lower()
@@ -151,12 +158,16 @@ class Sb3(Learner):
         return tuple(layers)
 
     def _parts(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The optimisers and loose tensors that Stable-Baselines3 itself would save."""
+        """Return the optimisers and the loose tensors that Stable-Baselines3 itself would save."""
         stateful, tensors = (
             {name.replace(".", "_"): reduce(getattr, name.split("."), self.model) for name in names}
             for names in self.model._get_torch_save_params()
         )
         return {name: part for name, part in stateful.items() if name != "policy"}, tensors
+
+    def can_stay_in_memory(self) -> bool:
+        """Return True, except with state-dependent exploration, whose noise matrices are not saved."""
+        return not self.model.use_sde
 
     def save(self) -> Arrays:
         model, (optimisers, tensors) = self.model, self._parts()

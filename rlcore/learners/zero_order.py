@@ -1,4 +1,8 @@
-"""Zero-order backpropagation (Usunier et al., 2016): explore in the last layer's weights, an episode at a time."""
+"""Zero-order backpropagation (Usunier et al., 2016), a learner for discrete actions.
+
+The policy picks the candidate action with the highest score Ψ · w, where Ψ are the candidate's features. It explores by
+adding noise to the weights w, which stays the same for a whole episode.
+"""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal, NamedTuple, Self
@@ -26,38 +30,45 @@ from rlcore.support.torch_steps import descend, find_device, seeded_torch, set_l
 
 
 class Decision(NamedTuple):
-    """What a model gives for one part of the action. Candidates are scored by `features @ weights`."""
+    """The output of a zero-order model for one part of the action. Each candidate's score is `features @ weights`."""
 
-    features: torch.Tensor  # Ψ, (rows, candidates, E)
-    weights: torch.Tensor  # w, (E,)
+    features: torch.Tensor
+    """The features Ψ of each candidate, with shape (n, candidates, embedding size)."""
+    weights: torch.Tensor
+    """The scoring weights w, with shape (embedding size,). Exploration noise is added to these."""
     noise_index: int
-    """Decisions with the same index share their noise, as they should if they share their weights."""
-    value: torch.Tensor | None = None  # (rows,), for the critic
+    """Decisions with the same index share their noise. Give the same index to those that share their weights."""
+    value: torch.Tensor | None = None
+    """The critic's value of each state, with shape (n,). It is needed if `value_weight` is above zero."""
     mask: torch.Tensor | None = None
-    """(rows, candidates) bool: the candidates that the model allows, besides the environment's mask."""
+    """True for the candidates that the model allows, with shape (n, candidates). The environment's mask applies too."""
 
 
 class ZeroOrderConfig(EpisodicConfig):
+    """The options of `learner.kind: zero-order`."""
+
     delta: float = Field(0.001, gt=0)
     """The length of the noise on the scoring weights. Raise it to explore more."""
     learning_rate: float = Field(5e-5, gt=0)
-    """At the start of the run. With Adam, a twentieth of `delta` is a good first guess."""
+    """The learning rate at the start of the run. With Adam, a twentieth of `delta` is a good first guess."""
     episodes_per_update: int = Field(10, ge=1, le=10_000)
-    """Begun together, all finished, and used for one optimiser step."""
+    """The number of complete episodes that are played for each optimiser step."""
     antithetic: bool = False
     """Play episodes in pairs with opposite noise, the same context and the same seed."""
     value_weight: float = Field(0.0, ge=0)
-    """Of the critic's squared error. Above zero, the critic's value is also subtracted from the returns."""
+    """The weight of the critic's squared error. Above zero, the critic's value is also subtracted from the returns."""
     returns: Literal["average", "sum"] = "average"
-    """Of the rewards still to come. Use `sum` where each step pays the same, as in CartPole."""
+    """Whether a return is the average or the sum of later rewards. Use `sum` if all steps pay alike, as in CartPole."""
     normalise_observations: Annotated[bool, Fixed] = True
     """Standardise inputs by running statistics. Without it, small inputs drown in the model's biases."""
     normalise_epsilon: float = Field(0.0, ge=0)
-    """Added to those statistics' variances. At 0 any scale works, and an input that has never varied is ignored."""
+    """This is added to the running variances. At 0 any scale works, and an input that has never varied is ignored."""
     embedding: Annotated[int, Fixed] = Field(16, ge=1, le=4096)
-    """The default model's features for each candidate."""
+    """The number of features that the default model gives each candidate action."""
     model: Annotated[str | None, Fixed] = None
-    """`module:name`; `name(inputs, choices)` gives a torch module that returns a list of `Decision`."""
+    """Your own model, as `module:name`. `name(inputs, choices)` gives a torch module that returns `Decision`s in a
+    list.
+    """
 
     @model_validator(mode="after")
     def _pairs_are_whole(self) -> Self:
@@ -74,7 +85,7 @@ class ZeroOrderConfig(EpisodicConfig):
 
 
 class DefaultModel(nn.Module):
-    """One network embeds every candidate of every decision, and each decision has its own weights."""
+    """The default zero-order model. One MLP gives all candidates' features, and each action part has its weights."""
 
     def __init__(self, inputs: int, counts: list[int], config: ZeroOrderConfig) -> None:
         super().__init__()
@@ -95,7 +106,10 @@ class DefaultModel(nn.Module):
 def decide(
     decision: Decision, shift: torch.Tensor | float, allowed: torch.Tensor | None
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """Each row's best allowed candidate under Ψ(w + shift), and all the scores."""
+    """Return the index of the best allowed candidate, with shape (n,), and all scores, with shape (n, candidates).
+
+    The scores are Ψ · (w + shift). They are minus infinity where `allowed` or the decision's own mask is False.
+    """
     scores = (decision.features @ (decision.weights + shift).unsqueeze(-1))[..., 0]
     for mask in (allowed, decision.mask):
         if mask is not None:
@@ -104,12 +118,17 @@ def decide(
 
 
 def returns_to_come(rewards: np.ndarray, kind: str) -> np.ndarray:
-    """For the action at each step, the sum or the average of its own reward and all later ones."""
+    """Return, for each step of an episode, the `sum` or `average` of its reward and all later ones.
+
+    `rewards` and the result have shape (steps,).
+    """
     sums = rewards[::-1].cumsum()[::-1]
     return sums / np.arange(len(rewards), 0, -1) if kind == "average" else sums
 
 
 class ZeroOrder(Learner):
+    """The zero-order learner, which perturbs its scoring weights for each episode and follows what did well."""
+
     Config = ZeroOrderConfig
 
     def __init__(self, config: ZeroOrderConfig, spaces: Spaces, rng: np.random.Generator) -> None:
@@ -128,7 +147,7 @@ class ZeroOrder(Learner):
         self._optimiser = config.make_optimiser(self.model.parameters())
 
     def _inspect(self, decisions: Sequence[Decision]) -> dict[int, int]:
-        """The length of each noise vector."""
+        """Check the shapes of a model's decisions, and return the length of the noise vector of each noise index."""
         shapes = [tuple(decision.features.shape) for decision in decisions]
         expected = [(2, count, len(x.weights)) for count, x in zip(self._counts, decisions, strict=False)]
         if len(decisions) != len(self._counts) or shapes != expected:
@@ -153,14 +172,14 @@ class ZeroOrder(Learner):
             noise = self.draw_noise(rng)
             played = self._explore(collector, noise)
             losses.append(self.update(played, noise))
-            if config.normalise_observations:  # only now, so that both episodes of a pair saw the same policy
+            if config.normalise_observations:  # after the episodes, so that both of a pair face the same policy
                 update_moments(self._moments, played.columns[0])
             rewards += [episode.sum() for episode in played.rewards]
         means = {"loss": float(np.mean(losses)), "episode_reward": float(np.mean(rewards))}
         return means | {"updates": len(losses), "learning_rate": rate}
 
     def draw_noise(self, rng: np.random.Generator) -> dict[int, torch.Tensor]:
-        """For each noise index, one point on the unit sphere for each episode of an update."""
+        """Return random unit vectors for each noise index, with shape (episodes per update, embedding size)."""
         noise = {}
         for index, size in self._noise_sizes.items():
             draws = rng.standard_normal((self.config.episodes_per_update, size))
@@ -179,7 +198,11 @@ class ZeroOrder(Learner):
         return play(collector, self.config.episodes_per_update, act, paired=self.config.antithetic)
 
     def update(self, played: Played, noise: dict[int, torch.Tensor]) -> float:
-        """With g = (R - v)u held constant, w ascends g and the chosen row Ψ_a ascends g ⊙ sign(w ⊙ Ψ_a)."""
+        """Take one optimiser step on episodes that were played with `noise`, and return the surrogate loss.
+
+        Let g = (R - v) u, where R is a step's return, v the critic's value and u the episode's noise. The weights w
+        ascend along g, and the chosen candidate's features Ψ_a ascend along g ⊙ sign(w ⊙ Ψ_a).
+        """
         config, lengths = self.config, [len(rewards) for rewards in played.rewards]
         to_come = np.concatenate([returns_to_come(rewards, config.returns) for rewards in played.rewards])
         arrays = (
@@ -214,7 +237,7 @@ class ZeroOrder(Learner):
         return torch.stack(picks, 1).cpu().numpy()
 
     def policy(self) -> ActionFunction:
-        """Noise belongs to training, so sampling gives the greedy action too."""
+        """Return the greedy policy. It ignores `rng`, because the noise on the weights is only for training."""
         return lambda view, _: self._actions(self._choose(view, {}))
 
     def export_network(self) -> PolicyNetwork:
@@ -223,6 +246,10 @@ class ZeroOrder(Learner):
 
         layers = torch_tools.Through(self.model, scores)
         return PolicyNetwork(layers, self._moments, self.config.normalise_epsilon, obeys_masks=True)
+
+    def can_stay_in_memory(self) -> bool:
+        """Return True, unless the model or the optimiser is the user's own, which may have unsaved state."""
+        return not self.config.model and ":" not in self.config.optimiser
 
     def save(self) -> Arrays:
         arrays = torch_tools.save_parts(policy=self.model, optimiser=self._optimiser)

@@ -1,1 +1,1 @@
-"""The one outer loop, its stages, and retrying poor attempts."""
+"""The training loop, which alternates between training a policy and updating the curriculum, with its checks."""

@@ -1,4 +1,4 @@
-"""Trying an iteration again when its result is poor, and choosing the attempt to keep."""
+"""Retrying the training of an iteration whose policy scores poorly, and choosing which attempt to keep."""
 
 import math
 from dataclasses import replace
@@ -9,7 +9,12 @@ from rlcore.training.stages import Attempt, Job, Stages
 
 
 def train_until_accepted(job: Job, stages: Stages) -> tuple[list[Attempt], Attempt, int]:
-    """Every attempt made, the one to keep, and the training steps that all of this took."""
+    """Train and score up to `config.attempts` times, and stop at the first attempt that passes.
+
+    A retry starts from the better of the failed attempt and the last checkpoint, or from the initial weights in the
+    first iteration. Return all attempts, the one to keep, and the environment steps that they took. The one to keep is
+    the best attempt, or the last checkpoint if only that reaches the curriculum's retry threshold.
+    """
     config, accepted = job.config, job.checkpoint
     attempts: list[Attempt] = []
     start, incumbent, steps = accepted, None, 0

@@ -1,4 +1,4 @@
-"""Adding a search's failures to what a run trains on."""
+"""Training on the contexts in which an earlier failure search made a policy fail."""
 
 from pathlib import Path
 
@@ -11,7 +11,10 @@ from rlcore.rollout.episodes import DrawContexts
 
 
 def with_failures(draw: DrawContexts, config: RunConfig, file: str | Path) -> DrawContexts:
-    """A parameter that the file lacks keeps the curriculum's draw."""
+    """Return a version of `draw` that replaces the share `config.failures.share` of its contexts with failures.
+
+    The failures are random rows of the CSV `file`. A parameter that the file lacks keeps the value from `draw`.
+    """
     assert config.failures
     if getattr(config.curriculum, "particles", "fresh") != "fresh":
         raise InputError(
@@ -19,11 +22,11 @@ def with_failures(draw: DrawContexts, config: RunConfig, file: str | Path) -> Dr
         )
     names, share = list(config.parameters), config.failures.share
     columns = read_samples(file, config.parameters, "failures")
-    rows = np.column_stack([config.parameters[name].to_coordinate(values) for name, values in columns.items()])
+    failures = np.column_stack([config.parameters[name].to_coordinate(values) for name, values in columns.items()])
 
     def mixed(count: int, rng: np.random.Generator) -> np.ndarray:
         contexts, chosen = np.array(draw(count, rng)), np.flatnonzero(rng.random(count) < share)
-        contexts[chosen[:, None], [names.index(name) for name in columns]] = rng.choice(rows, len(chosen))
+        contexts[chosen[:, None], [names.index(name) for name in columns]] = rng.choice(failures, len(chosen))
         return contexts
 
     return mixed

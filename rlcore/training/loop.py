@@ -1,4 +1,4 @@
-"""The one outer loop: train → sample → update the curriculum → evaluate → commit."""
+"""The training loop. Each iteration trains, scores the policy, updates the curriculum, evaluates and checkpoints."""
 
 import logging
 import time
@@ -33,6 +33,7 @@ from rlcore.training.stages import Job, Stages
 Summary = dict[str, Any]
 """The content of summary.json."""
 Watcher = Callable[[Summary, Record | None], None]
+"""A callback `watch(summary, record)` that is told of a run's progress. `record` describes the latest iteration."""
 
 log = logging.getLogger("rlcore")
 
@@ -48,10 +49,17 @@ def resume(
     labels: Labels | None = None,
     require_same_code: bool = False,
 ) -> Summary:
-    """Train the run in `out` from its newest checkpoint to its end, and return its summary.
+    """Train the run in the folder `out` from its newest checkpoint to its end, and return its summary.
 
-    `track=False` leaves MLflow out, and `tags` go on the MLflow run. `watch(summary, record)` is
-    called once at the start, without a record, and after every iteration.
+    ```python
+    summary = rlcore.resume("runs/pendulum", {"iterations": 40})
+    print(summary["target_return"])
+    ```
+
+    `overrides` change the run's config, and `stages` replaces the functions that an iteration calls. With
+    `track=False`, nothing is logged to MLflow. Otherwise `tags` are set on the MLflow run. `labels` are stored with the
+    run. `watch(summary, record)` is called once at the start, with None as the record, and after every iteration. With
+    `require_same_code`, the run is refused if its code has changed since it last trained.
     """
     tags = (tags or {}) if track else None
     with _opened(out, overrides, stages or Stages(), tags, labels, require_same_code) as session:
@@ -60,16 +68,8 @@ def resume(
     return session.summary
 
 
-def train_while(
-    out: str | Path, overrides: Overrides, stages: Stages, watch: Watcher, goes_on: Callable[[], bool]
-) -> None:
-    """Some iterations of a run that `resume` will then go on with, and bring into MLflow."""
-    with _opened(out, overrides, stages, None) as session:
-        session.train(watch, goes_on)
-
-
 def track_finished(folder: RunFolder) -> None:
-    """Bring a finished run into MLflow as it is."""
+    """Log a finished run to MLflow without training or evaluating it. Do nothing if its result is missing or stale."""
     if folder.read_summary().get("status") == "finished" and standing_result(folder, folder.read_config()):
         with _opened(folder.path, (), Stages(), {}):
             pass
@@ -77,7 +77,7 @@ def track_finished(folder: RunFolder) -> None:
 
 @contextmanager
 def accounting_for(folder: RunFolder) -> Iterator[None]:
-    """A new run that is stopped before its first iteration begins gets a summary too."""
+    """Return a context that writes summary.json for a new run that fails or is interrupted before it has one."""
     existed = folder.exists
     try:
         yield
@@ -86,18 +86,6 @@ def accounting_for(folder: RunFolder) -> Iterator[None]:
             unbegun = {"target_return": None, "mlflow_run_id": None, "iterations": 0, "train_steps": 0, "progress": 0.0}
             with suppress(OSError):
                 write_json(folder.path / "summary.json", _stopped_by(error) | unbegun, is_state=True)
-        raise
-
-
-@contextmanager
-def handing_on(folder: RunFolder) -> Iterator[None]:
-    """`train_while` leaves a run as running, which a stop before `resume` has opened it must put right."""
-    try:
-        yield
-    except BaseException as error:
-        with suppress(OSError):
-            if (summary := folder.read_summary()).get("status") == "running" and not folder.is_busy():
-                write_json(folder.path / "summary.json", summary | _stopped_by(error), is_state=True)
         raise
 
 
@@ -115,7 +103,7 @@ def _opened(
     labels: Labels | None = None,
     require_same_code: bool = False,
 ) -> Iterator["_Session"]:
-    """Without `tags`, MLflow is left out."""
+    """Lock and open a run for training, and record how it stops. If `tags` is None, nothing is logged to MLflow."""
     folder = RunFolder(out)
     with folder.writing(), code_of(folder):
         job = reopen(out, overrides, require_same_code)
@@ -150,12 +138,12 @@ def _opened(
 
 
 class _Session:
-    """One process's stretch of a run."""
+    """One process's work on a run, from opening its folder to closing it. It keeps summary.json up to date."""
 
     def __init__(
         self, job: Job, history: list[Record], stages: Stages, mirror: Mirror | None, measured: Mapping[str, float]
     ) -> None:
-        """`measured` is the earlier final evaluation, if that still holds."""
+        """`measured` has the metrics of an earlier final evaluation that is still valid, and is otherwise empty."""
         self.job, self.history, self.stages, self.mirror = job, history, stages, mirror
         self.tables = Tables(job.folder.path, history)
         earlier = job.folder.read_summary()
@@ -163,13 +151,14 @@ class _Session:
         self._already_finished = bool(measured) and earlier.get("status") == "finished" and _progress(job) == 1
         self._state: Summary = {"status": "finished" if self._already_finished else "running"}
         self._tracking: Summary = {key: earlier.get(key) for key in ("mlflow_run_id", "mlflow_url")}
-        # A run that MLflow has is behind there, until a mirror says otherwise.
+        # Assume that MLflow's copy of the run is out of date until the mirror reports otherwise.
         self._tracking["mlflow_behind"] = bool(earlier.get("mlflow_behind") or earlier.get("mlflow_run_id"))
 
-    def train(self, watch: Watcher, goes_on: Callable[[], bool] = lambda: True) -> None:
+    def train(self, watch: Watcher) -> None:
+        """Run iterations until the run's limit of iterations or steps is reached."""
         watch(self.summarise(), None)
         first = self.job.iteration
-        while _progress(self.job) < 1 and goes_on():
+        while _progress(self.job) < 1:
             self.job, record = _iterate(self.job, self.stages, self.history)
             self._result = {}
             if record["iteration"] == first:
@@ -179,6 +168,7 @@ class _Session:
             watch(self.summarise(), record)
 
     def conclude(self) -> None:
+        """Run the final evaluation, and write the policy's weights, the summary and the report."""
         job, folder = self.job, self.job.folder
         assert job.checkpoint
         if changed := folder.code.change(snapshot_running_code(job.config)).files:
@@ -211,7 +201,7 @@ class _Session:
         )
 
     def record_stop(self, error: BaseException) -> None:
-        """A run that was finished, and that has not changed since, stays finished."""
+        """Note that `error` stopped the session. A run that was finished, and has not changed since, stays finished."""
         if not self._already_finished:
             self._state = _stopped_by(error)
         # The stop may have come between a commit and its bookkeeping.
@@ -224,7 +214,7 @@ class _Session:
         self.tables = Tables(self.job.folder.path, self.history)
 
     def close(self) -> None:
-        """The summary says that MLflow is behind until it is not, which keeps that true through a kill."""
+        """Close the MLflow run. The summary first says that MLflow is behind, so that it is right even after a kill."""
         if self.mirror:
             self.mirror.expect_closing()
             try:
@@ -234,6 +224,7 @@ class _Session:
         self.summary = self.summarise()
 
     def summarise(self) -> Summary:
+        """Write summary.json, and return its content."""
         position = self.job.position
         summary = {**self._state, "target_return": None, **self._tracking}
         summary |= self.mirror.identity() if self.mirror else {}
@@ -244,7 +235,7 @@ class _Session:
 
 
 def _record_code(job: Job) -> bool:
-    """Whether it has changed."""
+    """Store a snapshot of the user's code if it is new or has changed, and return whether it has changed."""
     folder, now = job.folder, snapshot_running_code(job.config)
     if (changed := folder.code.change(now).files) and job.iteration:
         log.warning(
@@ -262,6 +253,7 @@ def _progress(job: Job) -> float:
 
 
 def _iterate(job: Job, stages: Stages, history: list[Record]) -> tuple[Job, Record]:
+    """Run and commit one iteration. Return the job for the next iteration, and this one's record."""
     started, config = time.perf_counter(), job.config
     attempts, kept, steps = train_until_accepted(job, stages)
     assert kept.weights
@@ -277,5 +269,7 @@ def _iterate(job: Job, stages: Stages, history: list[Record]) -> tuple[Job, Reco
     if code := job.folder.code.changed_to():
         record["code"] = code
     keep_candidate(job.folder.journal, history, record, kept.weights)
+    learner = job.resident.take(config, kept.weights)
     checkpoint = job.folder.journal.commit(read_tensors(kept.weights)[0], position, record)
+    job.resident.keep(learner, config, checkpoint)
     return replace(job, position=position, checkpoint=checkpoint), record

@@ -1,4 +1,4 @@
-"""Making a run folder from a config, and opening one to train on. Nothing here trains."""
+"""Creating a run folder from a config, and opening one for training. Nothing in this module trains."""
 
 import math
 from pathlib import Path
@@ -25,13 +25,13 @@ from rlcore.training.stages import Job
 
 
 def create(source: ConfigSource, out: str | Path, *, continues_a_study: bool = False) -> RunFolder:
-    """Check a config and make its run folder, without training."""
+    """Check a config and its environment, and create its run folder at `out`, without training."""
     folder, config = RunFolder(out), load_config(source)
     folder.refuse_if_taken()
     if (config.max_steps or math.inf) < least_steps(config):
         raise InputError(f"max_steps: at least {least_steps(config)} are needed for one iteration.")
     refuse_secrets(config.given(), lambda _: "config")
-    snapshot_code(config)  # has edited modules imported anew
+    snapshot_code(config)  # makes Python import the user's edited modules again
     for pattern in unmatched_patterns(config):
         raise InputError(f"own_files: nothing in {config.folder} matches '{pattern}'.")
     with limited_threads(config.threads):
@@ -54,13 +54,17 @@ def create(source: ConfigSource, out: str | Path, *, continues_a_study: bool = F
 
 
 def reopen(out: str | Path, overrides: Overrides = (), require_same_code: bool = False) -> Job:
-    """Verify a run folder and find where it stands, without writing to it."""
+    """Verify the run folder `out`, and return the job for its next iteration, without writing to the folder.
+
+    This raises `InputError` if the run cannot continue with `overrides` or, with `require_same_code`, if its code has
+    changed.
+    """
     folder, changes = RunFolder(out), parse_overrides(overrides)
     config = folder.read_config(changes)
-    change_of_code(folder, config)  # first, since it has edited modules imported anew
+    change_of_code(folder, config)  # comes first, because it makes Python import edited modules again
     _require_same_task(folder, config)
     change = folder.code.change(snapshot_running_code(config))
-    # rlcore itself gives a stored run the meaning that it had.
+    # A new version of rlcore is no change of code, because it keeps the meaning of stored runs.
     changed = [*change.files, *(package for package in change.packages if not package.startswith("rlcore "))]
     if require_same_code and (changed or not folder.code.newest()):
         cause = f"{listed(changed)} changed since this run last trained" if changed else "this run has no record of its"
@@ -91,7 +95,7 @@ def reopen(out: str | Path, overrides: Overrides = (), require_same_code: bool =
 
 
 def least_steps(config: RunConfig) -> int:
-    """With fewer left, some stage could not take a single step."""
+    """Return the fewest environment steps with which an iteration can begin: one step of the widest batch."""
     return max(config.learner.envs, Simulator.width)
 
 

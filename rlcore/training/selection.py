@@ -1,4 +1,4 @@
-"""Choosing the run's policy: the few iterations that did best on the target play off against the last."""
+"""Choosing a run's final policy, by comparing the iterations that did best on the target with the last one."""
 
 import heapq
 from collections.abc import Callable, Mapping, Sequence
@@ -14,17 +14,19 @@ from rlcore.support.written import remove_written
 CANDIDATES = 3
 MOST_EPISODES = 256
 STEP_SHARE, COSTLY_STEP_SHARE = 0.5, 0.1
-"""The play-off takes at most this many steps for each step of training."""
+"""The comparison's budget of steps, as a share of the training steps. The second is for slow simulators."""
 
 
 def merit(returns: np.ndarray) -> np.ndarray:
+    """Return the average of the mean return and the mean of the worst tenth, over the last axis of `returns`."""
     return (statistics.mean(returns) + statistics.worst_decile(returns)) / 2
 
 
 def leaders(history: Sequence[Record]) -> list[int]:
-    """By their interim evaluations, which all play the same episodes. The later one wins a tie.
+    """Return the three iterations whose interim evaluations had the highest merit, with the best first.
 
-    Scores from before a change of code may be of another reward.
+    All interim evaluations play the same episodes, and the later iteration wins a tie. Iterations from before the last
+    change of code are left out, because their rewards may have been different.
     """
     scored = [
         (record["metrics"]["target/return"] + record["metrics"]["target/worst_tenth"], record["iteration"])
@@ -35,7 +37,10 @@ def leaders(history: Sequence[Record]) -> list[int]:
 
 
 def keep_candidate(journal: Journal, history: Sequence[Record], record: Record, weights: Path) -> None:
-    """Call before `record` is committed. The leaders without it stay too, in case it never is."""
+    """Copy `weights` to the run's best/ folder if `record` is among the leaders, and delete outdated copies.
+
+    Call this before `record` is committed. The leaders without `record` are kept too, in case the commit never happens.
+    """
     now = leaders([*history, record])
     if record["iteration"] in now:
         write_atomically(journal.candidate(record["iteration"]), weights.read_bytes())
@@ -45,7 +50,12 @@ def keep_candidate(journal: Journal, history: Sequence[Record], record: Record, 
 
 
 def select_checkpoint(journal: Journal, play: Callable[[Path, int], np.ndarray], costly: bool = False) -> int | None:
-    """The iteration whose policy is clearly better than the last one's, if any. `play` gives episodes' returns."""
+    """Return the iteration whose policy is clearly better than the last iteration's, or None if there is none.
+
+    `play(weights, count)` returns the returns of `count` episodes, which must be the same episodes for every policy. A
+    candidate wins if its merit is higher by more than one standard error, since the last policy has had the most
+    training. With `costly`, fewer episodes are played.
+    """
     history, last = journal.history(), journal.checkpoints()[-1]
     rivals = [n for n in leaders(history) if n != len(history) - 1 and journal.candidate(n).exists()]
     if not rivals:
@@ -58,7 +68,7 @@ def select_checkpoint(journal: Journal, play: Callable[[Path, int], np.ndarray],
     baseline = play(last, count)
 
     def sure_gain(iteration: int) -> float:
-        """Less one standard error: the last policy has had the most training, so it keeps the benefit of the doubt."""
+        """Return the candidate's gain in merit over the last policy, less one bootstrap standard error."""
         returns = play(journal.candidate(iteration), count)
         return float(merit(returns) - merit(baseline) - np.std(merit(returns[resamples]) - merit(baseline[resamples])))
 

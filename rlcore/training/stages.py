@@ -1,7 +1,8 @@
-"""The four stages of an iteration.
+"""The four stages of a training iteration: `train`, `score_attempt`, `solve` and `evaluate`.
 
-Each takes small values, paths and the simulator, loads what it needs and writes nothing that a rerun would not replace.
-So any of them can be run again after a crash, here or as a Prefect task, with the same result.
+A stage gets its inputs from the run folder, and writes only files that a second call would replace. So after a crash
+any stage can be run again, directly or as a Prefect task, with the same result. A learner that is still in memory is
+used in place of its file, which gives the same result too.
 """
 
 import logging
@@ -23,7 +24,7 @@ from rlcore.errors import NonFiniteError
 from rlcore.evaluation.assessment import affordable_request, assess, read_assessment
 from rlcore.evaluation.episodes import evaluate_actor, paired_means
 from rlcore.evaluation.statistics import worst_decile
-from rlcore.learners import Budget
+from rlcore.learners import Budget, Learner
 from rlcore.rollout.carry import PartialEpisodes
 from rlcore.rollout.collector import Collector, OutOfSteps
 from rlcore.rollout.episodes import DrawContexts, Episodes
@@ -35,6 +36,7 @@ from rlcore.runs.records import stored_cov, update_columns
 from rlcore.support.seeds import stage_rng
 from rlcore.support.tensor_file import read_tensors, under_prefix, with_prefix, write_tensors
 from rlcore.training.failures import with_failures
+from rlcore.training.resident import ResidentLearner
 from rlcore.training.selection import select_checkpoint
 
 SHOWN_DRAWS = 32
@@ -44,78 +46,103 @@ log = logging.getLogger("rlcore")
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """Which attempt at which iteration of which run."""
+    """Tells a stage which run, iteration and attempt to work on, and gives it the run's simulator and generators."""
 
     folder: RunFolder
     config: RunConfig
     simulator: Simulator
     position: Position
     checkpoint: Path | None
-    """The last accepted one; None in a new run."""
+    """The file of the last committed iteration, or None in a new run."""
     attempt: int = 0
-    """From 1; 0 stands for that checkpoint."""
+    """The attempt's number within the iteration, from 1. It is 0 outside an attempt."""
     steps_spent: int = 0
-    """In this iteration so far."""
+    """The environment steps that this iteration has taken so far."""
+    resident: ResidentLearner = field(default_factory=ResidentLearner)
+    """Holds the learner in memory between stages. All jobs of a run share it, until the run is opened again."""
 
     @property
     def steps_left(self) -> float:
+        """The environment steps that remain until `max_steps`, or infinity if there is no such limit."""
         return (self.config.max_steps or math.inf) - self.position.train_steps - self.steps_spent
 
     @property
     def iteration(self) -> int:
+        """The index of the current iteration, from 0."""
         return self.position.iterations
 
     def progress(self, iterations_ahead: int = 0) -> float:
-        """How much of the run is done, by whichever of its two limits is nearer."""
+        """Return the share of the run that is done, from 0 to 1, by whichever of its two limits is nearer."""
         steps = self.position.train_steps + self.steps_spent
         by_iterations = (self.iteration + iterations_ahead) / self.config.iterations
         return max(by_iterations, steps / (self.config.max_steps or math.inf))
 
     def rng(self, stage: str) -> np.random.Generator:
+        """Return a new generator that depends only on the run's seed, the iteration, the attempt and `stage`."""
         return stage_rng(self.config.seed, stage, self.iteration, self.attempt)
 
     def file(self, content: str) -> Path:
+        """Return the path of this attempt's scratch file `content`, which goes when the iteration is committed."""
         return self.folder.journal.attempts / f"{self.attempt}-{content}.safetensors"
 
+    def learner(self, weights: Path | None) -> Learner:
+        """Return the learner saved in `weights`, from memory if it is still there. The caller must not train it."""
+        return self.resident.get(self.config, weights) or self.folder.learner(self.config, weights)
+
     def learned_reward(self) -> LearnedReward | None:
-        """The net is read anew, so that one which updates its statistics carries none from stage to stage."""
+        """Return the run's learned reward, or None if it has none.
+
+        The reward net is loaded each time, so that its running statistics never pass from one stage to the next.
+        """
         reward = self.config.reward
         return reward.load(self.folder.reward_net, self.folder.observer(self.config).spaces) if reward else None
 
     def curriculum(self) -> Curriculum:
+        """Return a new copy of the curriculum as it stood at the start of this iteration."""
         return self.folder.curriculum(self.config, self.position)
 
 
 @dataclass(frozen=True)
 class Attempt:
-    """What training and then sampling found out."""
+    """The result of one attempt at an iteration, which `train` makes and `score_attempt` completes."""
 
     weights: Path | None
-    """None if something was not finite."""
+    """The file of the trained learner, or None if a reward, an observation or a weight was not finite."""
     steps: int = 0
+    """The environment steps that the attempt has taken."""
     episodes: tuple[Path, ...] = ()
-    """The files that hold its particles."""
+    """The files of the episodes whose contexts and returns, called particles, the curriculum will update on."""
     metrics: dict[str, float] = field(default_factory=dict)
     score: float | None = None
-    """The mean return, which ranks attempts; None if nothing was sampled."""
+    """The mean return, by which attempts are ranked. It is None if the policy has not been scored."""
     fault: str | None = None
-    """Why it does not pass."""
+    """A sentence that says why the attempt failed, or None if it passed."""
     out_of_steps: bool = False
+    """Whether the run's `max_steps` cut the attempt short."""
 
 
 @dataclass(frozen=True)
 class Solution:
+    """The result of one curriculum update."""
+
     curriculum: dict[str, Any]
+    """The curriculum's new state, as JSON data."""
     row: dict[str, Any]
-    """For optimizer.csv."""
+    """The iteration's row of optimizer.csv."""
     metrics: dict[str, float] = field(default_factory=dict)
     draws: list[list[float]] = field(default_factory=list)
-    """Physical values from the new distribution, for the report, where its moments would mislead."""
+    """Physical parameter values drawn from the new distribution, for reports where its mean and covariance would
+    mislead.
+    """
 
 
 def train(job: Job, start: Path | None, budget: Budget) -> Attempt:
-    """Train from the weights in `start`, or from new ones."""
-    learner = job.folder.learner(job.config, start, job.rng("initialise"))
+    """Train the learner saved in `start` for `budget`, and write the result to the attempt's file.
+
+    If `start` is None, training begins from the warm start's weights or from new ones. Non-finite values give a failed
+    attempt rather than an error, so that the iteration can be tried again.
+    """
+    learner = job.resident.take(job.config, start) or job.folder.learner(job.config, start, job.rng("initialise"))
     rng, metrics, out_of_steps = job.rng("train"), {}, False
     finishes = _particle_source(job.config) in ("training", "both")
     carries = job.config.carry_episodes and not finishes
@@ -150,6 +177,7 @@ def train(job: Job, start: Path | None, budget: Budget) -> Attempt:
     if carries and (paused := collector.under_way()):
         arrays |= with_prefix(EPISODES, paused[0]._asdict())
     write_tensors(job.file("learner"), arrays, durable=False)
+    job.resident.keep(learner, job.config, job.file("learner"))
     episodes = collector.episodes()
     files = (_write_episodes(job.file("training"), episodes),) if finishes or job.curriculum().watches_training else ()
     metrics |= _summarise(job.config, "train", episodes) | episodes.info_means()
@@ -157,15 +185,16 @@ def train(job: Job, start: Path | None, budget: Budget) -> Attempt:
 
 
 def score_attempt(job: Job, attempt: Attempt) -> Attempt:
-    """Roll out the trained policy on contexts from the curriculum.
+    """Play the attempt's policy in contexts from the curriculum, and return the attempt with its score.
 
-    Sets `score` to the mean return, and `fault` if the median is below the retry threshold.
+    The `score` is the mean return. The `fault` is set if the median return is below the curriculum's retry threshold.
+    If the curriculum does not update on episodes, the attempt is returned unchanged.
     """
     settings = job.config.curriculum
     if not isinstance(settings, SampledConfig) or attempt.out_of_steps:
         return attempt
     if settings.particles != "training" or not attempt.episodes:
-        actor = job.folder.learner(job.config, attempt.weights).policy()
+        actor = job.learner(attempt.weights).policy()
         with _collecting(job, job.simulator.rows_for(settings.episodes), "sample") as collector:
             try:
                 collector.start(settings.episodes)
@@ -182,7 +211,7 @@ def score_attempt(job: Job, attempt: Attempt) -> Attempt:
             episodes=(*attempt.episodes, _write_episodes(job.file("fresh"), episodes)),
             metrics=attempt.metrics | _summarise(job.config, "sample", episodes),
         )
-    # Fresh episodes alone, where there are any: those of training would hide a collapse in the last update.
+    # Score only fresh episodes if there are any, since training episodes would hide a collapse in the last update.
     curriculum = job.curriculum()
     returns = curriculum.own_particles(_particles(job.config, attempt.episodes[-1:])).returns
     median, threshold = np.median(returns), curriculum.retry_threshold()
@@ -192,7 +221,7 @@ def score_attempt(job: Job, attempt: Attempt) -> Attempt:
 
 
 def solve(job: Job, attempt: Attempt) -> Solution:
-    """Let the curriculum move, on the particles of the attempt that was kept."""
+    """Update the curriculum on the contexts and returns of the kept attempt's episodes, and return its new state."""
     started, curriculum = time.perf_counter(), job.curriculum()
     particles = _particles(job.config, attempt.episodes)
     if attempt.out_of_steps:
@@ -212,15 +241,16 @@ def solve(job: Job, attempt: Attempt) -> Solution:
 
 
 def evaluate(job: Job, weights: Path, final: bool) -> dict[str, float]:
-    """Metrics on the target. Interim evaluations share their episodes, so that the curve is smooth.
+    """Evaluate the policy in `weights` on the target distribution, and return the metrics.
 
-    The final one first chooses the run's policy, on episodes of its own.
+    All interim evaluations play the same episodes, so that the learning curve is smooth. The `final` evaluation first
+    chooses the run's policy among the best iterations, on separate episodes, and evaluates that one.
     """
     config, journal = job.config, job.folder.journal
     keeps_best = config.evaluation.keep == "best"
 
     def play(path: Path, count: int, stage: str) -> Episodes:
-        actor, rng = job.folder.learner(config, path).policy(), stage_rng(config.seed, stage)
+        actor, rng = job.learner(path).policy(), stage_rng(config.seed, stage)
         return evaluate_actor(job.simulator, config.evaluation, actor, count, rng, learned_reward=job.learned_reward())
 
     if final:
@@ -252,7 +282,21 @@ def evaluate(job: Job, weights: Path, final: bool) -> dict[str, float]:
 
 @dataclass(frozen=True)
 class Stages:
-    """What the loop calls. The flow passes the same functions wrapped as tasks."""
+    """The four functions that each training iteration calls. Replace one to observe or change that stage.
+
+    ```python
+    def timed(job, start, budget):
+        started = time.perf_counter()
+        attempt = rlcore.Stages().train(job, start, budget)
+        print(job.iteration, time.perf_counter() - started)
+        return attempt
+
+
+    rlcore.run("pendulum", "runs/timed", stages=rlcore.Stages(train=timed))
+    ```
+
+    The Prefect flow passes the same functions, wrapped as tasks.
+    """
 
     train: Callable[[Job, Path | None, Budget], Attempt] = train
     sample: Callable[[Job, Attempt], Attempt] = score_attempt
@@ -261,11 +305,11 @@ class Stages:
 
 
 def _collecting(
-    job: Job, rows: int, stage: str, carries: bool = False, under_way: PartialEpisodes | None = None
+    job: Job, envs: int, stage: str, carries: bool = False, under_way: PartialEpisodes | None = None
 ) -> AbstractContextManager[Collector]:
     draw: DrawContexts = job.curriculum().draw
     return job.simulator.collector(
-        rows,
+        envs,
         with_failures(draw, job.config, job.folder.failure_samples)
         if job.config.failures and stage == "train"
         else draw,

@@ -9,7 +9,7 @@ from helpers import PROBE, bits, config, summary, table, train
 from threadpoolctl import threadpool_info
 
 import rlcore
-from rlcore import RunError, stages
+from rlcore import RunError
 from rlcore.runs.folder import RunFolder
 from rlcore.support.tensor_file import read_tensors
 
@@ -62,7 +62,7 @@ def test_the_seed_decides_everything():
 @pytest.mark.parametrize("at", [0, 2])
 def test_stopping_after_any_stage_and_resuming_gives_the_same_bits(stage, at):
     def stopping(job, *arguments):
-        result = getattr(stages, stage)(job, *arguments)
+        result = getattr(rlcore.Stages(), stage)(job, *arguments)
         if job.iteration == at:
             raise Stop
         return result

@@ -1,4 +1,4 @@
-"""The DQN's options. The defaults follow the paper's Home script, but anneal and learn faster."""
+"""The DQN's options. The defaults follow those of LSTM-DQN's Home world, but anneal and learn faster."""
 
 import math
 from typing import Annotated, Literal, Self
@@ -12,79 +12,81 @@ from rlcore.support.settings import FilePath, Fixed, Initial, Operational
 
 
 class DqnConfig(LearnerConfig):
+    """The options of `learner.kind: dqn`. Steps are counted over all environments together."""
+
     envs: int = Field(8, ge=1, le=MAX_ENVS)
-    """Environments that step side by side."""
+    """The number of environments that step in parallel."""
     encoder: Annotated[Literal["auto", "lstm", "rnn", "words", "bigrams", "mlp"], Fixed] = "auto"
-    """`auto` is `lstm` for text and `mlp` for numbers. `words` and `bigrams` see only counts."""
+    """The observation encoder. `auto` is `lstm` for text and `mlp` for numbers. `words` and `bigrams` use counts."""
     embedding: int = Field(20, ge=1, le=4096)
     """The size of a word's vector, for `lstm` and `rnn`."""
     pretrained_embeddings: Annotated[FilePath | None, Initial] = None
     """A text file with a word and its vector on each line, as GloVe's are."""
     width: int = Field(20, ge=1, le=4096)
-    """Of the recurrent and dense layers of `lstm` and `rnn`."""
+    """The width of the recurrent and dense layers of the `lstm` and `rnn` encoders."""
     hidden: Widths = (100, 100)
-    """The ReLU layers of `words`, `bigrams` and `mlp`. Empty makes the heads linear in the input."""
+    """The widths of the ReLU layers of `words`, `bigrams` and `mlp`. With none, Q-values are linear in the input."""
     max_tokens: int = Field(100, ge=1, le=10_000)
-    """Longer texts lose their end."""
+    """The number of tokens after which a text is cut off."""
     vocabulary: int = Field(1000, ge=1, le=32_000)
-    """The most words (or bigrams) to learn. They are taken in as training meets them."""
+    """The most words (or bigrams) to learn. They are added in the order in which training meets them."""
     unknown_words: Literal["drop", "pad"] = "drop"
     """Whether a word outside the vocabulary vanishes or leaves a blank."""
     history: Annotated[int, Fixed] = Field(1, ge=1, le=8)
-    """Observations that make up a state, the current one included."""
+    """The number of observations that make up a state, including the current one."""
     history_spacing: Annotated[int, Fixed] = Field(1, ge=1, le=16)
-    """Steps between the first two of them."""
+    """The number of steps between the two most recent observations of a state."""
     history_kind: Annotated[Literal["linear", "exp2", "exp1.25"], Fixed] = "linear"
-    """Whether later gaps stay the same, or grow by a factor of 2 or 1.25."""
+    """Whether the gaps between a state's older observations stay the same, or grow by a factor of 2 or 1.25."""
 
     epsilon: float = Field(1.0, ge=0, le=1)
-    """The chance of a random command when learning starts."""
+    """The probability of a random action when learning starts."""
     final_epsilon: float = Field(0.2, ge=0, le=1)
-    """Where that chance ends up."""
+    """The probability of a random action after `epsilon_steps`."""
     epsilon_steps: int = Field(50_000, ge=1)
-    """Steps over which it falls."""
+    """The number of steps over which `epsilon` falls linearly to `final_epsilon`."""
     evaluation_epsilon: float = Field(0.05, ge=0, le=1)
-    """The chance when the frozen policy is sampled rather than greedy."""
+    """The probability of a random action when the trained policy is sampled rather than greedy."""
     learning_rate: float = Field(1e-3, gt=0)
-    """RMSprop's rate when learning starts."""
+    """RMSprop's learning rate when learning starts."""
     final_learning_rate: float | None = Field(None, ge=0)
-    """Where the rate ends up; null keeps it."""
+    """The learning rate after `learning_rate_steps`. With null, the rate stays constant."""
     learning_rate_steps: int = Field(1_000_000, ge=1)
-    """Steps over which it falls."""
+    """The number of steps over which `learning_rate` moves linearly to `final_learning_rate`."""
     gamma: float = Field(0.99, ge=0, le=1)
-    """The learner's discount."""
+    """The discount factor of the Q-values."""
     minibatch: int = Field(64, ge=1, le=100_000)
-    """Transitions in each gradient step."""
+    """The number of transitions in each gradient step."""
     update_period: int = Field(4, ge=1)
-    """Environment steps between updates."""
+    """The number of environment steps between updates."""
     replays: int = Field(1, ge=1, le=1000)
-    """Gradient steps in each update."""
+    """The number of gradient steps in each update."""
     learn_start: int = Field(1000, ge=0)
-    """Steps before the first update."""
+    """The number of environment steps before the first update."""
     memory: int = Field(100_000, ge=1, le=10_000_000)
-    """Transitions kept for replay. Every checkpoint holds them."""
+    """The capacity of the replay buffer, in transitions. Every checkpoint holds the buffer."""
     priority: float = Field(0.25, ge=0, le=1)
-    """The chance that a draw comes from the transitions with a positive reward."""
+    """The probability that a replayed transition is drawn from those with a positive reward."""
     keep_non_terminal: float = Field(1.0, ge=0.01, le=1)
-    """The chance of keeping a drawn transition that is not terminal."""
+    """The probability of keeping a drawn transition that is not terminal. Lower it to replay more terminal ones."""
     target_period: int | None = Field(1000, ge=1)
-    """Steps between copies to the target network; null uses none."""
+    """The number of steps between copies to the target network. With null, there is no target network."""
     error_clip: float | None = Field(1.0, gt=0)
-    """Errors are clipped to this, a Huber loss; null leaves them."""
+    """TD errors are clipped to this magnitude, which gives a Huber loss. With null, the loss is quadratic."""
     reward_limits: tuple[float, float] | None = None
-    """Rewards are clipped to these."""
+    """Rewards are clipped to this `[lower, upper]` range."""
     rescale_rewards: bool = False
-    """Then divide them by the largest so far, if that is above 1."""
+    """After clipping, divide rewards by the largest reward so far, if that is above 1."""
     l2: float = Field(0.0, ge=0)
-    """Weight decay, added to the gradient."""
+    """The coefficient of the weight decay that is added to the gradient."""
     validation_size: int = Field(500, ge=1, le=100_000)
-    """Transitions, fixed when learning starts, on which values and errors are logged."""
+    """The number of transitions, drawn once when learning starts, on which values and TD errors are logged."""
     best_episodes: int = Field(20, ge=0, le=10_000)
-    """Episodes that the network and the best so far each play after an attempt; 0 keeps no best."""
+    """After each attempt, the latest and the best network each play this many episodes. With 0, no best is kept."""
     best: Literal["keep", "act", "restore"] = "keep"
-    """Only store the best network, let it be the policy, or also go on training from it."""
+    """`keep` only stores the best network, `act` makes it the policy, and `restore` also trains on from it."""
     device: Annotated[str, Operational] = "cpu"
-    """A torch device, such as `cuda`."""
+    """The torch device of the networks, such as `cuda`."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -95,18 +97,20 @@ class DqnConfig(LearnerConfig):
         return self
 
     def shortest_iteration(self) -> int:
-        """Each begins new episodes, and ends with those that choose the best network."""
+        """Return 16,000 steps, since each iteration starts new episodes and ends by choosing the best network."""
         return 16_000
 
     def history_offsets(self) -> np.ndarray:
-        """How many steps back each observation of a state lies."""
+        """Return how many steps ago each observation of a state was made, with shape (history,). The first is 0."""
         growth = {"linear": 1, "exp2": 2, "exp1.25": 1.25}[self.history_kind]
         return np.cumsum([0, *(self.history_spacing * math.ceil(growth**k) for k in range(self.history - 1))])
 
     def epsilon_at(self, steps: int) -> float:
+        """Return the probability of a random action after `steps` environment steps of training."""
         return float(np.interp(steps - self.learn_start, [0, self.epsilon_steps], [self.epsilon, self.final_epsilon]))
 
     def learning_rate_at(self, steps: int) -> float:
+        """Return the learning rate after `steps` environment steps of training."""
         ends = self.learning_rate, self.learning_rate if self.final_learning_rate is None else self.final_learning_rate
         return float(np.interp(steps - self.learn_start, [0, self.learning_rate_steps], ends))
 

@@ -1,4 +1,4 @@
-"""The DQN's inner loop: act, remember, replay."""
+"""The DQN learner, which acts epsilon-greedily, stores the transitions, and trains on replayed minibatches."""
 
 import copy
 from dataclasses import dataclass
@@ -28,7 +28,12 @@ from rlcore.support.torch_steps import descend, find_device, seeded_torch, set_l
 def choose_commands(
     values: np.ndarray, available: np.ndarray, counts: np.ndarray, epsilon: float, rng: np.random.Generator | None
 ) -> np.ndarray:
-    """Each head's best available choice or, with chance `epsilon`, a uniform command. `rng` also breaks ties."""
+    """Return epsilon-greedy actions as the index of each part's choice, with shape (n, parts).
+
+    The Q-values `values` and the mask `available` have shape (n, choices), with the parts concatenated. `counts` has
+    the number of choices of each part. With probability `epsilon`, a whole action is uniform over the available
+    choices. `rng` also breaks ties. If it is None, the first best choice is taken.
+    """
     if rng is not None:
         values = np.where(rng.random((len(values), 1)) < epsilon, 0, values)  # exploring is a tie between all
     picks = []
@@ -39,6 +44,11 @@ def choose_commands(
 
 
 class Dqn(Learner):
+    """A deep Q-network learner with a replay buffer, a target network and one Q head for each part of the action.
+
+    `online` is the network that is trained, and `best` is a copy of the one that has scored best so far.
+    """
+
     Config = DqnConfig
 
     def __init__(self, config: DqnConfig, spaces: Spaces, rng: np.random.Generator) -> None:
@@ -90,7 +100,7 @@ class Dqn(Learner):
         return statistics | (self._keep_best(collector, rng) if config.best_episodes else {})
 
     def _catch_up(self, new_steps: int, rng: np.random.Generator) -> list[float]:
-        """The updates and target copies that fall due within the steps just taken."""
+        """Make the updates and target copies that fall due in the `new_steps` just taken, and return the losses."""
         config, losses = self.config, []
         for _ in range(new_steps):
             self.steps += 1
@@ -106,9 +116,10 @@ class Dqn(Learner):
         return losses
 
     def errors(self, batch: ReplayBatch) -> tuple[torch.Tensor, torch.Tensor]:
-        """Each head's Q(s, a) - y, (n, heads), and V(s'), with y = r + gamma · V(s') for every head.
+        """Return each head's TD error Q(s, a) - y, with shape (n, heads), and V(s'), with shape (n,).
 
-        V(s') is the mean over heads of the best available value, and counts as 0 after a termination.
+        All heads share the target y = r + gamma · V(s'). V(s') is the mean over the heads of the best available
+        Q-value, and is left out of the target after a termination.
         """
         config, counts = self.config, self.actions.choices.tolist()
         states, actions, rewards, terminated, next_states, available = map(self._tensor, batch)
@@ -122,6 +133,7 @@ class Dqn(Learner):
         return self.online(states).gather(1, actions + starts) - targets[:, None], next_values
 
     def update(self, batch: ReplayBatch) -> float:
+        """Take one gradient step on `batch`, and return the loss, summed over transitions and heads."""
         errors, _ = self.errors(batch)
         if clip := self.config.error_clip:
             loss = nn.functional.huber_loss(errors, torch.zeros_like(errors), reduction="sum", delta=clip)
@@ -141,7 +153,10 @@ class Dqn(Learner):
         return statistics
 
     def _keep_best(self, collector: Collector, rng: np.random.Generator) -> dict[str, float]:
-        """The best network plays again each time, since its old score was earned on other contexts."""
+        """Compare the latest network with the best so far, keep the better one, and return their scores.
+
+        The best network plays again each time, since its old score was earned in other contexts.
+        """
         collector.finish(FrozenDqn(self, self.online), rng)
 
         def score(network: QNetwork) -> float:
@@ -168,16 +183,21 @@ class Dqn(Learner):
     def policy(self) -> Actor:
         return FrozenDqn(self, self.best if self._has_best and self.config.best != "keep" else self.online)
 
-    def blank_history(self, rows: int) -> np.ndarray:
-        return np.zeros((rows, self._offsets[-1], self._width), self._dtype)
+    def blank_history(self, envs: int) -> np.ndarray:
+        """Return an empty history of encoded observations, with shape (envs, steps remembered, width)."""
+        return np.zeros((envs, self._offsets[-1], self._width), self._dtype)
 
     def observe(self, view: PolicyInput, history: np.ndarray, *, learn: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The network's states, and the history with `view` in it. With `learn`, new words join the vocabulary."""
+        """Return the network's states, with shape (envs, config.history, width), and `history` with `view` added.
+
+        With `learn`, unknown words are added to the vocabulary.
+        """
         encoded = self.tokeniser(view.inputs, learn=learn) if self.tokeniser else view.inputs
         history = cleared(history, view.first)
         return stacked(encoded, history, self._offsets), pushed(history, encoded)
 
     def choose(self, network: QNetwork, states: np.ndarray, view: PolicyInput, epsilon: float, rng: Any) -> np.ndarray:
+        """Return the epsilon-greedy choices of `network` in `states`, with shape (envs, parts)."""
         with torch.no_grad():
             values = network(self._tensor(states)).cpu().numpy()
         return choose_commands(values, self._available(view), self.actions.choices, epsilon, rng)
@@ -205,6 +225,10 @@ class Dqn(Learner):
             "optimiser": self._optimiser,
         }
 
+    def can_stay_in_memory(self) -> bool:
+        """Return True, since `save` holds all of the state."""
+        return True
+
     def save(self) -> Arrays:
         arrays = torch_tools.save_parts(**self._parts()) | with_prefix("replay", self.replay.save())
         arrays |= {"steps": np.array(self.steps), "largest_reward": np.array(self.largest_reward)}
@@ -225,13 +249,13 @@ class Dqn(Learner):
 
 @dataclass(frozen=True)
 class FrozenDqn(Actor):
-    """One of a learner's networks as a policy. Its state is the history of observations."""
+    """An actor that plays one of a DQN's networks without learning. Its state is the history of observations."""
 
     learner: Dqn
     network: QNetwork
 
-    def initial_state(self, rows: int) -> np.ndarray:
-        return self.learner.blank_history(rows)
+    def initial_state(self, envs: int) -> np.ndarray:
+        return self.learner.blank_history(envs)
 
     def act(
         self, view: PolicyInput, state: np.ndarray, rng: np.random.Generator | None

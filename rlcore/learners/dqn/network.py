@@ -1,4 +1,4 @@
-"""The Q network: one encoder for each observation of a state, and a linear head for each part of the command."""
+"""The DQN's Q-network, which encodes each observation of a state and has a linear head for each action part."""
 
 import torch
 from torch import nn
@@ -12,7 +12,10 @@ def _relu_layers(sizes: list[int]) -> nn.Sequential:
 
 
 class Recurrent(nn.Module):
-    """An LSTM's outputs averaged over the words, or a ReLU RNN's last output, and then dense layers."""
+    """A text encoder that maps token ids, with shape (n, tokens), to features, with shape (n, width).
+
+    It averages an LSTM's outputs over the words, or takes a ReLU RNN's last output, and then applies dense layers.
+    """
 
     def __init__(self, config: DqnConfig, lstm: bool) -> None:
         super().__init__()
@@ -33,6 +36,8 @@ class Recurrent(nn.Module):
 
 
 class Counts(nn.Module):
+    """A bag-of-words text encoder, which counts the token ids, of shape (n, tokens), and applies dense layers."""
+
     def __init__(self, config: DqnConfig) -> None:
         super().__init__()
         self._size = config.vocabulary
@@ -44,8 +49,10 @@ class Counts(nn.Module):
 
 
 class QNetwork(nn.Module):
+    """A network that maps states to the Q-values of every choice of every part of the action."""
+
     def __init__(self, config: DqnConfig, inputs: int, choices: int) -> None:
-        """`inputs` is 0 for text."""
+        """`inputs` is the width of a numeric observation, or 0 for text. `choices` counts those of all parts."""
         super().__init__()
         self.encoder: nn.Module
         if inputs:
@@ -57,5 +64,5 @@ class QNetwork(nn.Module):
         self.heads = nn.Linear(config.history * features, choices)
 
     def forward(self, states: torch.Tensor) -> torch.Tensor:
-        """(n, history, width) → (n, choices): the heads' values laid end to end."""
+        """Return the concatenated heads' Q-values, with shape (n, choices), for states of shape (n, history, width)."""
         return self.heads(self.encoder(states.flatten(0, 1)).reshape(len(states), -1))

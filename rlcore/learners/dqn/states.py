@@ -1,4 +1,4 @@
-"""From observations to the network's states: tokens for text, and a history of either kind."""
+"""Turning observations into the Q-network's states, by tokenising text and stacking earlier observations."""
 
 import re
 from collections.abc import Iterable
@@ -12,19 +12,23 @@ from rlcore.learners.dqn.config import DqnConfig
 
 
 class Tokeniser:
-    """Lower-cased runs of letters, or pairs of them, as ids from 1. Zero is padding."""
+    """Turns texts into token ids. A token is a lower-cased run of letters or, for `bigrams`, a pair of them.
+
+    Ids count from 1 in the order in which tokens were first met, and 0 is padding.
+    """
 
     def __init__(self, config: DqnConfig) -> None:
         self._config = config
         self.ids: dict[str, int] = {}
 
     def learn(self, tokens: Iterable[str]) -> None:
+        """Add the unknown `tokens` to the vocabulary, for as long as it is not full."""
         for token in tokens:
             if token not in self.ids and len(self.ids) < self._config.vocabulary:
                 self.ids[token] = len(self.ids) + 1
 
     def __call__(self, texts: np.ndarray, *, learn: bool) -> np.ndarray:
-        """(n, max_tokens) in reading order, padded at the end."""
+        """Return the ids of n texts, zero-padded to shape (n, max_tokens). With `learn`, new tokens get ids first."""
         config = self._config
         result = np.zeros((len(texts), config.max_tokens), np.int16)
         for row, text in enumerate(texts):
@@ -38,14 +42,19 @@ class Tokeniser:
         return result
 
     def save(self) -> np.ndarray:
+        """Return the vocabulary as an array of UTF-8 bytes, with one token on each line."""
         return np.frombuffer("\n".join(self.ids).encode(), np.uint8)
 
     def load(self, saved: np.ndarray) -> None:
+        """Restore the vocabulary from the array that `save` returned."""
         self.ids = {token: index for index, token in enumerate(saved.tobytes().decode().splitlines(), 1)}
 
 
 def read_embeddings(path: str, size: int, most: int) -> dict[str, list[float]]:
-    """The first `most` words of the file that the tokeniser can produce."""
+    """Return the vectors, each of length `size`, of the first `most` words in a GloVe-style text file.
+
+    Words with anything but letters are skipped, since the tokeniser never produces them.
+    """
     vectors: dict[str, list[float]] = {}
     number = 0
     try:
@@ -64,5 +73,8 @@ def read_embeddings(path: str, size: int, most: int) -> dict[str, list[float]]:
 
 
 def stacked(observations: np.ndarray, history: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """The states (n, offsets, width): each row's observations at `offsets` steps back, where 0 is the current one."""
+    """Return states of shape (n, len(offsets), width), which hold the observations from `offsets` steps ago.
+
+    `observations` has shape (n, width) and is offset 0. `history` has shape (n, steps, width), with the newest first.
+    """
     return np.concatenate([observations[:, None], history], axis=1)[:, offsets]
