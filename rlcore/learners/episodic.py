@@ -1,4 +1,4 @@
-"""Learning from whole episodes: playing them, and the options that such learners share."""
+"""What the learners that update on whole episodes share: their common options, and a function to play episodes."""
 
 from collections.abc import Callable, Iterable
 from typing import Annotated, Literal, NamedTuple
@@ -18,20 +18,22 @@ _OPTIMISERS = {"adam": "torch.optim:Adam", "sgd": "torch.optim:SGD", "rmsprop": 
 
 
 class EpisodicConfig(LearnerConfig):
+    """The options that REINFORCE and the zero-order learner have in common."""
+
     envs: int = Field(16, ge=1, le=MAX_ENVS)
-    """The most episodes of one update that are played side by side."""
+    """The largest number of an update's episodes that are played in parallel."""
     optimiser: Annotated[str, Fixed] = "adam"
-    """`adam`, `sgd`, `rmsprop`, or `module:name`, which is called with `(parameters, lr=...)`."""
+    """The optimiser: `adam`, `sgd`, `rmsprop`, or `module:name`, which is called with `(parameters, lr=...)`."""
     learning_rate: float = Field(0.01, gt=0)
-    """At the start of the run."""
+    """The optimiser's learning rate at the start of the run."""
     learning_rate_schedule: Schedule = "constant"
-    """`linear` falls to zero over the whole run."""
+    """With `linear`, the learning rate falls to zero over the whole run."""
     hidden: Annotated[Widths, Fixed] = (64,)
-    """Layer widths of the default network."""
+    """The widths of the default network's hidden layers."""
     activation: Annotated[Literal["tanh", "relu"], Fixed] = "tanh"
-    """Between those layers."""
+    """The activation function of the default network's hidden layers."""
     device: Annotated[str, Operational] = "cpu"
-    """A torch device, such as `cuda`."""
+    """The torch device of the network, such as `cuda`."""
 
     @field_validator("optimiser")
     @classmethod
@@ -39,6 +41,7 @@ class EpisodicConfig(LearnerConfig):
         return name if ":" in name else name.lower()
 
     def make_optimiser(self, parameters: Iterable[torch.Tensor]) -> torch.optim.Optimizer:
+        """Return the configured torch optimiser for `parameters`."""
         reference = self.optimiser if ":" in self.optimiser else _OPTIMISERS.get(self.optimiser)
         if reference is None:
             raise InputError(f"learner.optimiser: choose from {', '.join(_OPTIMISERS)} or module:name.")
@@ -46,18 +49,22 @@ class EpisodicConfig(LearnerConfig):
 
 
 class Played(NamedTuple):
-    """Whole episodes laid end to end, each in time order."""
+    """The steps of some complete episodes, one episode after another and each in time order."""
 
     columns: list[np.ndarray]
-    """What `act` asked to keep, each (steps, ...)."""
+    """The arrays that the `act` function of `play` returned besides the actions, each with shape (steps, ...)."""
     rewards: list[np.ndarray]
-    """One array for each episode."""
+    """The rewards of each episode, as an array of shape (episode length,)."""
 
 
 def play(
     collector: Collector, episodes: int, act: Callable[[PolicyInput], tuple[np.ndarray, ...]], **options: object
 ) -> Played:
-    """Begin exactly `episodes` and finish them all. `act` gives the actions, then any arrays to keep."""
+    """Play exactly `episodes` new episodes to their ends, and return their steps.
+
+    `act(view)` returns the actions, followed by any arrays of shape (envs, ...) to record. The `options` go to
+    `Collector.start`.
+    """
     collector.start(episodes, **options)  # type: ignore[arg-type]
     steps = []
     while collector.running.any():

@@ -1,4 +1,4 @@
-"""Which parts of an observation are images, and where their pixels lie among a view's inputs."""
+"""Finding the images in an observation space, and the columns of the flattened inputs that hold their pixels."""
 
 from typing import NamedTuple
 
@@ -10,17 +10,20 @@ from rlcore.envs.spaces import NO_BOUND, leaves
 from rlcore.policies.observer import Spaces
 
 SMALLEST_SIDE = 8
-_SETTLED = 1e18  # a count beside which no run's observations move a mean
+_SETTLED = 1e18  # a sample count so large that no run's observations can move the statistics
 
 
 class Image(NamedTuple):
+    """The position of one image in the flattened inputs."""
+
     columns: np.ndarray
-    """(channels, height, width). Earlier frames of a history are further channels."""
+    """Each pixel's column, with shape (channels, height, width). Earlier frames of a history are further channels."""
     brightest: float | None
+    """The largest magnitude that a pixel can have, or None if the space is unbounded."""
 
 
 def _sides(leaf: Space) -> tuple[int, int] | None:
-    """The axes of an image's height and width."""
+    """Return the axes of an image's height and width, or None if `leaf` is no image."""
     if not isinstance(leaf, Box) or len(leaf.shape) < (2 if leaf.dtype == np.uint8 else 3):
         return None
     has_channels_last = len(leaf.shape) > 2 and leaf.shape[-1] <= min(leaf.shape[-3:-1])
@@ -31,10 +34,15 @@ def _sides(leaf: Space) -> tuple[int, int] | None:
 
 
 def has_images(space: Space) -> bool:
+    """Return whether any part of an observation space is an image.
+
+    An image is a `Box` with at least three axes, or two if it is uint8, whose height and width are at least 8.
+    """
     return any(_sides(leaf) for leaf, _ in leaves(space))
 
 
 def images(spaces: Spaces) -> list[Image]:
+    """Return the position of each image of the observation space in the flattened inputs."""
     found, start, frames = [], 0, spaces.observation_columns()
     for leaf, _ in leaves(spaces.observation):
         end = start + (0 if isinstance(leaf, Text) else flatdim(leaf))
@@ -47,7 +55,10 @@ def images(spaces: Spaces) -> list[Image]:
 
 
 def fix_pixel_scales(moments: np.ndarray, spaces: Spaces) -> None:
-    """A filter is shared between pixels, so they need one scale, and not each its own running one."""
+    """Set `moments`, of shape (3, inputs), in place so that normalising divides pixels by their bound for good.
+
+    A convolution shares its filters between pixels, so all pixels need the same scale rather than running ones.
+    """
     for columns, brightest in images(spaces):
         if brightest:
             moments[:, columns.ravel()] = [[_SETTLED], [0], [brightest**2]]

@@ -1,4 +1,4 @@
-"""Drawing actions from a network's outputs."""
+"""Samples Gaussian or categorical actions from a network's outputs, given noise that was drawn beforehand."""
 
 import math
 
@@ -10,9 +10,12 @@ from rlcore.support.jit import kernel
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
-def noise(actions: ActionMap, rows: tuple[int, ...], rng: np.random.Generator | None) -> np.ndarray:
-    """What `choose` needs; zeros without `rng`."""
-    shape = (*rows, actions.outputs)
+def noise(actions: ActionMap, batch_shape: tuple[int, ...], rng: np.random.Generator | None) -> np.ndarray:
+    """Return the noise for `choose`, with shape (*batch_shape, outputs).
+
+    It is standard normal for continuous actions and Gumbel for discrete ones. If `rng` is None, it is zero.
+    """
+    shape = (*batch_shape, actions.outputs)
     if rng is None:
         return np.zeros(shape)
     return rng.standard_normal(shape) if actions.continuous else rng.gumbel(size=shape)
@@ -20,6 +23,7 @@ def noise(actions: ActionMap, rows: tuple[int, ...], rng: np.random.Generator | 
 
 @kernel
 def log_sum_exp(logits: np.ndarray) -> float:
+    """Return log(sum(exp(logits))) for a vector, without overflow."""
     largest, total = -math.inf, 0.0
     for logit in logits:
         largest = max(largest, logit)
@@ -32,27 +36,28 @@ def log_sum_exp(logits: np.ndarray) -> float:
 def choose(
     outputs: np.ndarray, log_std: np.ndarray, choices: np.ndarray, noise: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Actions and their log-probabilities. Zero `noise` gives the greedy action.
+    """Return unscaled actions, with shape (n, action size), and their log-probabilities, with shape (n,).
 
-    `outputs` are Gaussian means, with standard normal noise, or else the logits of each part of
-    a discrete action laid end to end, with Gumbel noise.
+    `outputs` and `noise` have shape (n, outputs), and zero noise gives the greedy action. For continuous actions,
+    `outputs` are Gaussian means and `choices` is empty. For discrete actions, they are the logits of each part laid end
+    to end, `choices` has the size of each part, and `log_std` is empty.
     """
-    rows = len(outputs)
-    actions = np.empty((rows, len(log_std) + len(choices)), np.float32)
-    log_probabilities = np.zeros(rows, np.float32)
+    envs = len(outputs)
+    actions = np.empty((envs, len(log_std) + len(choices)), np.float32)
+    log_probabilities = np.zeros(envs, np.float32)
     for part in range(len(log_std)):
         std = math.exp(log_std[part])
-        for row in range(rows):
-            actions[row, part] = outputs[row, part] + std * noise[row, part]
-            log_probabilities[row] -= 0.5 * noise[row, part] ** 2 + log_std[part] + HALF_LOG_TWO_PI
+        for env in range(envs):
+            actions[env, part] = outputs[env, part] + std * noise[env, part]
+            log_probabilities[env] -= 0.5 * noise[env, part] ** 2 + log_std[part] + HALF_LOG_TWO_PI
     start = 0
     for part, count in enumerate(choices):
-        for row in range(rows):
+        for env in range(envs):
             best = start
             for index in range(start + 1, start + count):
-                if outputs[row, index] + noise[row, index] > outputs[row, best] + noise[row, best]:
+                if outputs[env, index] + noise[env, index] > outputs[env, best] + noise[env, best]:
                     best = index
-            actions[row, part] = best - start
-            log_probabilities[row] += outputs[row, best] - log_sum_exp(outputs[row, start : start + count])
+            actions[env, part] = best - start
+            log_probabilities[env] += outputs[env, best] - log_sum_exp(outputs[env, start : start + count])
         start += count
     return actions, log_probabilities

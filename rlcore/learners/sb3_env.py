@@ -1,4 +1,4 @@
-"""A collector as one of Stable-Baselines3's vector environments."""
+"""The adapter through which Stable-Baselines3 steps rlcore's environments."""
 
 import copy
 from typing import Any
@@ -13,6 +13,11 @@ from rlcore.rollout.collector import Collector
 
 
 class CollectorVecEnv(VecEnv):
+    """A Stable-Baselines3 `VecEnv` that steps a `Collector`, and whose observations are the policy's flat inputs.
+
+    Set `collector` before each call of `learn`. `reset` continues the last iteration's episodes if there are any.
+    """
+
     collector: Collector
 
     def __init__(self, size: int, spaces: Spaces) -> None:
@@ -20,12 +25,13 @@ class CollectorVecEnv(VecEnv):
         action = copy.deepcopy(spaces.action)
         if not layout.continuous:  # Stable-Baselines3 counts choices from zero
             action = Discrete(layout.outputs) if isinstance(action, Discrete) else MultiDiscrete(layout.choices)
-        elif layout.rounded:  # it would keep its actions as truncated integers
+        elif layout.rounded:  # with an integer Box, Stable-Baselines3 would truncate actions rather than round them
             low, high = (end.reshape(action.shape or ()).astype(np.float32) for end in (layout.low, layout.high))
             action = Box(low, high)
         super().__init__(size, Box(-np.inf, np.inf, (spaces.inputs,), np.float32), action)
 
     def from_sb3(self, actions: np.ndarray) -> np.ndarray:
+        """Convert a batch of Stable-Baselines3's actions to the environment's own action space."""
         return self.layout.cast(actions) if self.layout.continuous else self.layout(actions.reshape(len(actions), -1))
 
     def reset(self) -> np.ndarray:
@@ -39,13 +45,13 @@ class CollectorVecEnv(VecEnv):
         rewards, terminated, truncated, reached = self.collector.step(self._actions)
         ended = terminated | truncated
         infos = [
-            {"terminal_observation": reached.inputs[row], "TimeLimit.truncated": not terminated[row]} if done else {}
-            for row, done in enumerate(ended)
+            {"terminal_observation": reached.inputs[env], "TimeLimit.truncated": not terminated[env]} if done else {}
+            for env, done in enumerate(ended)
         ]
         return self.collector.view.inputs, rewards.astype(np.float32), ended, infos
 
     def close(self) -> None:
-        """The collector's environments are not ours to close."""
+        """Do nothing, since the simulator owns the environments."""
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
         return [None] * self.num_envs  # only `render_mode` is ever asked for

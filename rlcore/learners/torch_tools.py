@@ -1,4 +1,4 @@
-"""What the learners that run on torch share."""
+"""Networks and checkpoint helpers that the learners which run on torch share."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -17,13 +17,16 @@ ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU}
 
 
 def mlp(sizes: Sequence[int], activation: str) -> nn.Sequential:
-    """Linear layers of these widths, with the activation between them."""
+    """Return a multilayer perceptron with the layer widths `sizes`, from input to output. Its output is linear."""
     layers = [layer for pair in pairwise(sizes) for layer in (nn.Linear(*pair), ACTIVATIONS[activation]())]
     return nn.Sequential(*layers[:-1])
 
 
 def network(config: Any, inputs: int, outputs: int) -> nn.Module:
-    """What a learner's `network` names, or else the MLP of its `hidden` and `activation`."""
+    """Return the user's module that `config.network` names, or else an MLP of `config.hidden` and `config.activation`.
+
+    The module maps shape (n, inputs) to shape (n, outputs). A user's module that does not is refused.
+    """
     if config.network is None:
         return mlp([inputs, *config.hidden, outputs], config.activation)
     build = import_object(config.network)
@@ -38,7 +41,10 @@ def network(config: Any, inputs: int, outputs: int) -> nn.Module:
 
 
 class Through(nn.Module):
-    """`function(inputs)` as a module that owns the weights which it uses."""
+    """A torch module that computes `function(inputs)`, where `function` uses the weights of the module `owner`.
+
+    Exporters need a module, and find the weights through it.
+    """
 
     def __init__(self, owner: nn.Module, function: Callable[[torch.Tensor], torch.Tensor]) -> None:
         super().__init__()
@@ -49,7 +55,10 @@ class Through(nn.Module):
 
 
 class PolicyNet(nn.Module):
-    """`net` gives Gaussian means, or the logits of each part of a discrete action laid end to end."""
+    """A stochastic policy, made of a network and, for continuous actions, a learned log standard deviation.
+
+    `net` returns Gaussian means, or the concatenated logits of each part of a discrete action.
+    """
 
     def __init__(self, net: nn.Module, actions: ActionMap, initial_log_std: float) -> None:
         super().__init__()
@@ -58,7 +67,10 @@ class PolicyNet(nn.Module):
         self._choices = actions.choices.tolist()
 
     def log_prob_and_entropy(self, outputs: torch.Tensor, actions: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """The log-probability of each row's action, and each row's entropy."""
+        """Return the log-probabilities of `actions` and the policy's entropies, both with shape (n,) and in nats.
+
+        `outputs` is the result of `net`, with shape (n, outputs). `actions` are unscaled, with shape (n, action size).
+        """
         if not self._choices:
             normal = Normal(outputs, self.log_std.exp(), validate_args=False)
             return normal.log_prob(actions).sum(1), normal.entropy().sum(1)
@@ -68,15 +80,17 @@ class PolicyNet(nn.Module):
 
 
 def module_arrays(module: nn.Module) -> Arrays:
+    """Return a copy of a module's `state_dict` as NumPy arrays."""
     return {name: tensor.detach().cpu().numpy().copy() for name, tensor in module.state_dict().items()}
 
 
 def load_module(module: nn.Module, arrays: Arrays) -> None:
+    """Restore a module from the arrays that `module_arrays` returned. Arrays with other names are ignored."""
     module.load_state_dict({name: torch.tensor(arrays[name]) for name in module.state_dict()})
 
 
 def _optimiser_arrays(optimiser: torch.optim.Optimizer) -> Arrays:
-    """The moving parts only, named by parameter index. Settings come from the config."""
+    """Return an optimiser's state, named by parameter index. Its settings are left out, as the config has them."""
     return {
         f"{index}.{name}": torch.as_tensor(value).detach().cpu().numpy().copy()
         for index, state in optimiser.state_dict()["state"].items()
@@ -94,6 +108,7 @@ def _load_optimiser(optimiser: torch.optim.Optimizer, arrays: Arrays) -> None:
 
 
 def save_parts(**parts: nn.Module | torch.optim.Optimizer) -> Arrays:
+    """Return the state of modules and optimisers as arrays, whose names begin with each part's keyword and a dot."""
     arrays: Arrays = {}
     for name, part in parts.items():
         arrays |= with_prefix(name, module_arrays(part) if isinstance(part, nn.Module) else _optimiser_arrays(part))
@@ -101,6 +116,7 @@ def save_parts(**parts: nn.Module | torch.optim.Optimizer) -> Arrays:
 
 
 def load_parts(arrays: Arrays, /, **parts: nn.Module | torch.optim.Optimizer) -> None:
+    """Restore modules and optimisers from the arrays that `save_parts` returned for the same keywords."""
     for name, part in parts.items():
         if isinstance(part, nn.Module):
             load_module(part, under_prefix(name, arrays))

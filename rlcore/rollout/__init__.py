@@ -1,1 +1,1 @@
-"""From an actor and a batch of environments to episodes."""
+"""Playing a policy in a batch of environments, to collect rollouts for a learner and the results of episodes."""

@@ -1,4 +1,7 @@
-"""Episodes that are under way between two iterations. Replaying its seed and actions restores an episode."""
+"""Continuing unfinished episodes in the next training iteration, even after the process has been restarted.
+
+A simulator's state is never saved. An episode is restored by replaying its actions from its seed.
+"""
 
 from typing import NamedTuple
 
@@ -10,33 +13,43 @@ from rlcore.rollout.info_metrics import InfoAccumulator
 
 
 class PartialEpisodes(NamedTuple):
-    """One episode for each row."""
+    """The unfinished episode of each environment, as a checkpoint stores it."""
 
     contexts: np.ndarray
+    """The context of each episode, with shape (envs, parameters)."""
     seeds: np.ndarray
+    """The seed of each episode, with shape (envs,)."""
     totals: np.ndarray
-    """The collector's, whose column 2 is the length so far."""
+    """A copy of `EpisodeTracker.totals`, with shape (envs, 5). Column 2 is each episode's length so far."""
     actions: np.ndarray
-    """(steps of the longest, rows, ...). A shorter episode took only the last ones."""
+    """The actions, with shape (length of the longest episode, envs, ...). A shorter episode took only the last ones."""
 
     def fingerprint(self) -> bytes:
+        """Return bytes that are equal for two instances only if they describe the same episodes."""
         return b"".join(array.tobytes() for array in self)
 
 
 class EnvSnapshot(NamedTuple):
-    """Where a batch stands in those episodes."""
+    """The state that a collector needs in order to continue `PartialEpisodes` in a batch that is already in them."""
 
     seen: RawObservation
+    """The current observations."""
     history: np.ndarray
+    """The observer's history of earlier observations and actions."""
     running: np.ndarray
-    """False where an episode ended while it was replayed, in an environment that does not repeat itself."""
+    """A mask of shape (envs,). It is False where a non-deterministic episode ended during the replay."""
     info: InfoAccumulator
+    """The running totals of the user's metrics."""
 
 
 def replay(
     batch: Batch, observer: Observer, episodes: PartialEpisodes, values: np.ndarray, info: InfoAccumulator
 ) -> EnvSnapshot:
-    """Each row is reset so late that all reach the present together."""
+    """Bring `batch` to the current step of `episodes` by replaying their actions, and return its state.
+
+    `values` has the physical parameter values, with shape (envs, parameters). Shorter episodes are reset later, so that
+    all reach their current step together. The replayed steps' metrics are added to `info`.
+    """
     begins = len(episodes.actions) - episodes.totals[:, 2]
     history, running = observer.blank_history(batch.size), np.zeros(batch.size, bool)
     batch.halt()

@@ -1,4 +1,4 @@
-"""An `InfoAccumulator`'s running totals, kept on a tensor simulator's device."""
+"""Accumulating the user's metrics on a tensor simulator's device, so that no step has to copy them to the host."""
 
 from collections.abc import Mapping
 
@@ -11,14 +11,21 @@ from rlcore.rollout.info_metrics import ANY_NAN, BLANK, COUNT, HIGHEST, LAST, LA
 
 
 class DeviceInfo:
-    def __init__(self, tally: InfoAccumulator, longest: int, device: torch.device) -> None:
-        self._tally, self._blank = tally, torch.tensor(BLANK, dtype=torch.float64, device=device)
-        self._totals = torch.tensor(tally.totals, device=device)
+    """Does the work of an `InfoAccumulator` on tensors, for rollouts of at most `longest` steps."""
+
+    def __init__(self, accumulator: InfoAccumulator, longest: int, device: torch.device) -> None:
+        self._accumulator, self._blank = accumulator, torch.tensor(BLANK, dtype=torch.float64, device=device)
+        self._totals = torch.tensor(accumulator.totals, device=device)
         self._log = self._blank.repeat(longest, *self._totals.shape[:2], 1)
 
     def add(self, info: Mapping[str, Tensor], time: Tensor, ended: Tensor) -> None:
-        self._tally.places(info)
-        if not (names := self._tally.names):
+        """Add one step's `info` to the totals, and clear the totals of the episodes that have ended.
+
+        Each entry of `info` and the mask `ended` have shape (envs,). `time` has shape (1,), and is the step's index in
+        the rollout.
+        """
+        self._accumulator.places(info)
+        if not (names := self._accumulator.names):
             return
         if new := len(names) - self._totals.shape[1]:  # at the first step, and so before a graph is captured
             self._totals, self._log = (
@@ -38,10 +45,11 @@ class DeviceInfo:
         totals.copy_(torch.where(ended[:, None, None], self._blank, totals))
 
     def record(self, numbers: np.ndarray, where: Tensor) -> None:
-        """The episodes that ended at these (time, row)."""
-        if self._tally.names:
-            self._tally.record(numbers, self._log[where[:, 0], where[:, 1]].cpu().numpy())
+        """Give the host the totals of ended episodes. `where` has shape (episodes, 2): each one's last step and env."""
+        if self._accumulator.names:
+            self._accumulator.record(numbers, self._log[where[:, 0], where[:, 1]].cpu().numpy())
 
     def close(self) -> None:
-        if self._tally.names:
-            self._tally.totals[:] = self._totals.cpu().numpy()
+        """Copy the totals of the episodes under way back to the host's accumulator."""
+        if self._accumulator.names:
+            self._accumulator.totals[:] = self._totals.cpu().numpy()

@@ -1,4 +1,4 @@
-"""The user's own metrics, from each step's `info` to each episode's mean, maximum and last value."""
+"""Summarises the numbers in each step's `info` as each episode's mean, maximum and last value."""
 
 import copy
 import logging
@@ -20,7 +20,10 @@ BLANK = (0.0, 0.0, -math.inf, 0.0, 0.0, 0.0)
 
 
 def matches(name: str, pattern: str) -> bool:
-    """A pattern may be written as the metric is logged, with `info/` before it and a statistic after."""
+    """Return whether a pattern from the config's `metrics` selects the `info` entry called `name`.
+
+    The pattern may have wildcards. It may also be written as the metric is logged, as in `info/speed/mean`.
+    """
     stem, _, statistic = (pattern := pattern.removeprefix("info/")).rpartition("/")
     stem = stem if statistic in STATISTICS and stem else pattern
     return name in (pattern, stem) or name.startswith(f"{stem}.") or fnmatchcase(name, stem)
@@ -35,33 +38,40 @@ def _warn_of_too_many() -> None:
 
 @kernel
 def add_step(running: np.ndarray, values: np.ndarray, places: np.ndarray, totals: np.ndarray) -> None:
-    for row in range(len(running)):
+    """Add one step's `values`, of shape (envs, names), to the `totals` of the running environments.
+
+    `places` gives each name's index in `totals`, or -1 for a name that is not recorded.
+    """
+    for env in range(len(running)):
         for column, place in enumerate(places):
-            if not running[row] or place < 0 or values[row, column] == ABSENT:
+            if not running[env] or place < 0 or values[env, column] == ABSENT:
                 continue
-            if math.isnan(values[row, column]):
-                totals[row, place, ANY_NAN] = totals[row, place, LAST_NAN] = 1
+            if math.isnan(values[env, column]):
+                totals[env, place, ANY_NAN] = totals[env, place, LAST_NAN] = 1
             else:
-                totals[row, place, LAST_NAN] = 0
-                value = min(max(values[row, column], -LARGEST), LARGEST)
-                totals[row, place, SUM] += value
-                totals[row, place, COUNT] += 1
-                totals[row, place, HIGHEST] = max(totals[row, place, HIGHEST], value)
-                totals[row, place, LAST] = value
+                totals[env, place, LAST_NAN] = 0
+                value = min(max(values[env, column], -LARGEST), LARGEST)
+                totals[env, place, SUM] += value
+                totals[env, place, COUNT] += 1
+                totals[env, place, HIGHEST] = max(totals[env, place, HIGHEST], value)
+                totals[env, place, LAST] = value
 
 
 class InfoAccumulator:
-    """Names may first appear at any step."""
+    """Accumulates the user's metrics over each environment's episode. A name may first appear at any step.
 
-    def __init__(self, rows: int, wanted: Sequence[str] | None) -> None:
+    `totals` has shape (envs, names, 6), and holds the running sum, count, maximum, last value and two flags for NaN.
+    """
+
+    def __init__(self, envs: int, wanted: Sequence[str] | None) -> None:
         self._wanted = wanted
         self.names: list[str] = []
-        self.totals = np.zeros((rows, 0, len(BLANK)))
+        self.totals = np.zeros((envs, 0, len(BLANK)))
         self._finished: list[tuple[np.ndarray, np.ndarray]] = []
         self._known: tuple[tuple[str, ...], np.ndarray] = (), np.zeros(0, np.int64)
 
     def places(self, names: Iterable[str]) -> np.ndarray:
-        """Where in `totals` each of these is kept, or -1. This may replace `totals` with a wider array."""
+        """Return the index in `totals` of each name, or -1 if it is not recorded. New names replace `totals`."""
         if (names := tuple(names)) != self._known[0]:
             new = [
                 name
@@ -77,26 +87,29 @@ class InfoAccumulator:
         return self._known[1]
 
     def add(self, info: Info, running: np.ndarray) -> None:
+        """Add one step's `info` for the environments where `running`, of shape (envs,), is True."""
         places = self.places(info)
         if self.names:
             add_step(running, np.array(list(info.values()), float).T, places, self.totals)
 
-    def begin(self, rows: np.ndarray) -> None:
+    def begin(self, envs: np.ndarray) -> None:
+        """Clear the totals of the environments `envs`, which begin new episodes."""
         if self.names:
-            self.totals[rows] = BLANK
+            self.totals[envs] = BLANK
 
     def record(self, numbers: np.ndarray, totals: np.ndarray) -> None:
+        """Store the final `totals` of the episodes with these numbers."""
         if self.names:
             self._finished.append((numbers, totals))
 
     def under_way(self) -> Self:
-        """A copy without the episodes that have ended."""
-        twin = copy.copy(self)
-        twin.totals, twin._finished = self.totals.copy(), []
-        return twin
+        """Return a copy that holds only the episodes under way."""
+        duplicate = copy.copy(self)
+        duplicate.totals, duplicate._finished = self.totals.copy(), []
+        return duplicate
 
     def columns(self, numbers: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        """Return `Episodes.info` and `Episodes.unreadable` for the episodes of these rising numbers."""
+        """Return `Episodes.info` and `Episodes.unreadable` for the episodes with these numbers, in rising order."""
         table = np.tile(BLANK, (len(numbers), len(self.names), 1))
         for ended, totals in self._finished:
             table[numbers.searchsorted(ended), : totals.shape[1]] = totals

@@ -1,4 +1,4 @@
-"""CUDA graphs. A small step launches hundreds of kernels, each of which takes longer to launch than to run."""
+"""Running a function as a CUDA graph. This pays where its many small kernels take longer to launch than to run."""
 
 from collections.abc import Callable
 
@@ -8,11 +8,12 @@ WARM_UP = 3  # calls, in which libraries and optimisers make what they need
 
 
 def has_graphs(device: torch.device) -> bool:
+    """Return whether `device` supports CUDA graphs."""
     return device.type == "cuda"
 
 
 def capture(function: Callable[[], None], device: torch.device) -> Callable[[], None]:
-    """Do the work of `function` once, and give a function that launches the same kernels on the same memory."""
+    """Run `function` once as a CUDA graph, and return a function that repeats those kernels on the same memory."""
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.device(device), torch.cuda.graph(graph):
         function()
@@ -21,7 +22,11 @@ def capture(function: Callable[[], None], device: torch.device) -> Callable[[], 
 
 
 class Graphed:
-    """`function(*tensors)`, which changes its state in place, branches on no tensor's value and returns nothing."""
+    """Wraps `function(*tensors)` so that, after a few warm-up calls, it is replayed as a CUDA graph.
+
+    The function must change its state in place, branch on no tensor's value, and return nothing. It is called directly
+    if `allowed` is False, if the device is no GPU, or if the tensors' shapes differ from the first call's.
+    """
 
     def __init__(self, function: Callable[..., None], device: torch.device, allowed: bool) -> None:
         self._function, self._device = function, device

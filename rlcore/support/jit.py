@@ -1,4 +1,4 @@
-"""The one way in which rlcore compiles code."""
+"""The Numba decorators through which all of rlcore's code is compiled."""
 
 import zlib
 from collections.abc import Callable
@@ -19,10 +19,11 @@ def _checksum_of_all_kernels() -> int:
 
 
 def kernel(function: Function) -> Function:
-    """Compile on first use, and cache beside the source, in the user's cache or, if neither can be written, not at all.
+    """Decorate a function so that Numba compiles it on first use.
 
-    Fused multiply-add is the only liberty taken with floating point. Full `fastmath` would
-    hide NaNs, and would let the order of sums depend on what happened to be inlined.
+    The machine code is cached beside the source, or else in the user's cache folder. If neither can be written, it is
+    not cached. Fused multiply-add is the only liberty taken with floating point. Full `fastmath` would hide NaNs, and
+    would let the order of sums depend on what happened to be inlined.
     """
     # Machine code holds the kernels that it calls and the constants that it imports, but Numba only watches a
     # kernel's own file. It names its cache after `__qualname__`, so the rest goes in there.
@@ -35,14 +36,15 @@ def kernel(function: Function) -> Function:
 
 
 def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For what kernels cannot say. Whole numbers that are constants reach `function` as such."""
+    """Decorate a generator of LLVM code that kernels can call. Integer constants reach it as literal types."""
     return numba.extending.intrinsic(prefer_literal=True)(function)
 
 
 def pointer_to(compiled: Any, *arguments: Any) -> Any:
-    """A kernel as a value for another kernel, which then has one cached form whichever it is given.
+    """Return a kernel, compiled for the types of `arguments`, as a function pointer to pass to another kernel.
 
-    An exception cannot pass through it: Numba prints that, and returns.
+    The receiving kernel then has one cached form, whichever function it is given. An exception cannot pass through the
+    pointer: Numba prints the exception and returns.
     """
     kinds = tuple(map(numba.typeof, arguments))
     compiled.compile(kinds)

@@ -1,4 +1,4 @@
-"""Finding a device, seeding torch and stepping an optimiser."""
+"""Small torch helpers that find a device, seed torch's generator and step an optimiser."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +10,7 @@ from rlcore.errors import InputError
 
 
 def find_device(name: str, key: str = "learner.device") -> torch.device:
+    """Return the torch device called `name`. If it cannot be used, raise `InputError` naming the config's `key`."""
     try:
         probe = torch.zeros(1, device=name)
         probe.cpu()
@@ -21,7 +22,10 @@ def find_device(name: str, key: str = "learner.device") -> torch.device:
 
 @contextmanager
 def seeded_torch(rng: np.random.Generator) -> Iterator[None]:
-    """Seed torch's global generator, which initialisers and dropout use, and put it back afterwards."""
+    """Return a context in which torch's global generators are seeded from `rng`. They are restored afterwards.
+
+    Weight initialisers and dropout draw from those generators.
+    """
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
     seed = int(rng.integers(2**63))
     with torch.random.fork_rng(devices=gpus):
@@ -32,11 +36,13 @@ def seeded_torch(rng: np.random.Generator) -> Iterator[None]:
 
 
 def set_learning_rate(optimiser: torch.optim.Optimizer, rate: float) -> None:
+    """Set the learning rate of all parameter groups. A rate that is a tensor is changed in place, for CUDA graphs."""
     for group in optimiser.param_groups:
         group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], torch.Tensor) else rate
 
 
 def descend(optimiser: torch.optim.Optimizer, loss: torch.Tensor) -> float:
+    """Take one optimiser step on the gradient of `loss`, and return the loss's value."""
     optimiser.zero_grad()
     loss.backward()
     optimiser.step()

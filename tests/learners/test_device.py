@@ -15,10 +15,10 @@ from torch.utils._pytree import tree_leaves
 
 import rlcore
 from rlcore.learners import Budget, sampling
-from rlcore.learners.ppo.device_rollout import DeviceRollouts
-from rlcore.learners.ppo.host_rollout import HostRollouts
+from rlcore.learners.ppo.actor import PpoActor
 from rlcore.learners.ppo.learner import Ppo
 from rlcore.rollout import device_loop
+from rlcore.rollout.collector import Collector
 from rlcore.support import graphs
 
 EFFECTS = {name: {"range": [0, 0.2]} for name in ("action_noise", "sensor_noise", "sensor_bias")}
@@ -33,33 +33,31 @@ CARTS = {"env": "fast_carts:TensorCarts", "curriculum": "auto"}
 
 
 @contextmanager
-def learning(case, rows=6):
+def learning(case, envs=6):
     env, parameters, options = CASES[case]
-    learner = {"envs": rows, "hidden": [8], "compiled": False, "rollout_steps": 20 * rows} | options
+    learner = {"envs": envs, "hidden": [8], "compiled": False, "rollout_steps": 20 * envs} | options
     settings = config(
         env=env | {"backend": "torch"}, parameters=parameters, learner=learner, observation={"history": 2}
     )
-    with collector_for(settings, rows, discount=0.9) as collector:
+    with collector_for(settings, envs, discount=0.9) as collector:
         yield Ppo(settings.learner, collector.spaces, np.random.default_rng(0)), collector
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_rollout_on_the_device_is_the_hosts(case):
     noises, results = [], []
-    for source in (DeviceRollouts, HostRollouts):
+    for on_device in (True, False):
         with learning(case) as (ppo, collector):
             ppo.states, rng, rollouts = np.zeros((6, ppo.path.state_size), "f"), np.random.default_rng(0), []
             collector.start()
-            if source is DeviceRollouts:
-                own = source(ppo, ppo.path, collector, 20, rng)
+            actor, estimator = ppo.training_actor(20) if on_device else PpoActor(ppo), None
+            with mock.patch.object(sampling, "noise", side_effect=list(noises)):
                 for _ in range(2):
-                    rollouts.append([array.numpy().copy() for array in own.collect(20)[0]])
-                    noises.append(own._noise.double().numpy())
-            else:
-                own = source(ppo, collector, rng)
-                with mock.patch.object(sampling, "noise", side_effect=noises):
-                    rollouts = [own.collect(20)[0] for _ in range(2)]
-            own.close()
+                    rollout = collector.collect(actor, 20, rng)
+                    assert torch.is_tensor(rollout.rewards) == on_device
+                    estimator = estimator or ppo.estimator(actor, rollout, rng)
+                    rollouts.append([np.asarray(array).copy() for array in estimator.samples(rollout)])
+                    noises.extend(actor.noise.double().numpy() if on_device else [])
             collector.finish(ppo.policy_under_way(), None)
             results.append([*rollouts[0], *rollouts[1], *astuple(collector.episodes()), ppo.input_moments])
             assert len(collector.episodes()) >= 18
@@ -86,12 +84,15 @@ def test_transfers_do_not_grow_with_the_steps(case):
     counts = []
     for steps in (20, 60):
         with learning(case) as (ppo, collector):
+            ppo.states, rng = np.zeros((6, ppo.path.state_size), "f"), np.random.default_rng(0)
             collector.start()
-            rollouts = ppo.rollouts(collector, steps, np.random.default_rng(0))
+            actor = ppo.training_actor(steps)
+            estimator = ppo.estimator(actor, collector.collect(actor, steps, rng), rng)
             with Transfers() as transfers:
-                rollouts.collect(steps)
+                estimator.samples(collector.collect(actor, steps, rng))
         counts.append(transfers.counts)
-    assert counts[0] == counts[1] == {"nonzero": 1, "cpu": 1, "numpy": 1}
+    copies = 4 if case == "memory" else 3  # the ended episodes, the inputs' and returns' moments, any hidden states
+    assert counts[0] == counts[1] == {"nonzero": 1, "cpu": copies, "numpy": copies}
 
 
 class Recording(TorchDispatchMode):
@@ -141,18 +142,18 @@ def test_a_step_can_be_replayed_as_a_graph(case, monkeypatch):
 
 def test_an_exhausted_pool_is_used_again_with_other_seeds(monkeypatch):
     monkeypatch.setattr(device_loop, "LEAST_POOL", 1)
-    with learning("gate", rows=2) as (ppo, collector):
+    with learning("gate", envs=2) as (ppo, collector):
         collector.start()
-        ppo.rollouts(collector, 70, np.random.default_rng(0)).collect(70)
+        collector.collect(ppo.training_actor(70), 70, np.random.default_rng(0))
         episodes = collector.episodes()
     assert (len(episodes), len(np.unique(episodes.contexts))) == (20, 2 + 8)
-    assert collector.ledger.seeds.min() >= 2 * 2**31
+    assert collector.tracker.seeds.min() >= 2 * 2**31
 
 
 def test_it_learns_and_resumes_exactly_up_to_a_step_limit():
     learner = {"envs": 32, "rollout_steps": 800, "hidden": [16], "learning_rate": 0.01, "compiled": False}
     settings = CARTS | {"learner": learner, "max_steps": 19_000, "steps_per_iteration": 6400}
-    with mock.patch.object(HostRollouts, "collect", side_effect=AssertionError):
+    with mock.patch.object(Collector, "_collect_in_python", side_effect=AssertionError):
         result = train(out="whole", **settings)
         train_until(1, **settings)
         rlcore.resume("run", track=False)

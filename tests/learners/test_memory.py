@@ -51,12 +51,14 @@ def test_the_update_sees_what_the_rollout_saw(kind, backend):
             ppo.path.model.policy.net[-1].weight *= 300
         ppo.states = np.ones((4, ppo.path.state_size), np.float32)
         collector.start()
-        rollouts = ppo.rollouts(collector, 50, rng)
-        rollouts.collect(50)
-        samples, memories = rollouts.collect(50)
-    states, first = np.asarray(memories.states), memories.first.ravel()
+        actor = ppo.training_actor(50)
+        collector.collect(actor, 50, rng)
+        rollout = collector.collect(actor, 50, rng)
+        samples = ppo.estimator(actor, rollout, rng).samples(rollout)
+    sequences = rollout.extras["states"], rollout.first
+    states, first = np.asarray(sequences[0]).reshape(200, -1), np.asarray(rollout.first).ravel()
     assert (first.sum() > 3, states[first].any(), states[~first].any(1).all()) == (True, False, True)
-    (_, value_loss, _, kl, *_), _ = ppo.path.update_in_sequences(samples, memories, rng, ppo.update_settings(0))
+    (_, value_loss, _, kl, *_), _ = ppo.path.update_in_sequences(samples, *sequences, rng, ppo.update_settings(0))
     errors = np.asarray(samples.value_targets) - ppo.path.values(samples.inputs, states)
     assert (kl, value_loss) == pytest.approx((0, np.square(errors).mean()), rel=1e-4, abs=1e-7)
 

@@ -93,6 +93,23 @@ def test_both_paths_make_the_same_updates(action, settings):
             assert ours[name] == pytest.approx(array, rel=2e-3, abs=2e-5), name
 
 
+@pytest.mark.parametrize("actions", ["box", "multi"])
+def test_both_paths_train_to_the_same_weights(actions):
+    task = {"env": {"id": "toys:Match", "kwargs": {"actions": actions}}, "parameters": {"pay": {"range": [1, 2]}}}
+    saved = []
+    for compiled in (True, False):
+        settings = config({"learner.compiled": compiled, "learner.minibatch": 64}, **task)
+        with collector_for(settings, 4) as collector:
+            ppo = Ppo(settings.learner, collector.spaces, np.random.default_rng(0))
+            first = ppo.save()["policy.net.0.weight"]
+            ppo.train(collector, Budget(600), np.random.default_rng(0))
+        saved.append({name: array for name, array in ppo.save().items() if not name.startswith("optimiser.")})
+    assert np.abs(saved[1]["policy.net.0.weight"] - first).max() > 0.01
+    assert saved[0].keys() == saved[1].keys()
+    for name, array in saved[0].items():
+        assert saved[1][name] == pytest.approx(array, abs=1e-4), name
+
+
 @pytest.mark.parametrize(
     "shape",
     [

@@ -1,6 +1,6 @@
-"""PPO's options, and the records that pass between the learner and its two paths."""
+"""PPO's options, and the records that the learner passes to its compiled and its torch update."""
 
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 from gymnasium import Space
@@ -13,72 +13,74 @@ from rlcore.support.settings import Fixed, Initial, Operational
 
 ADAM_BETAS = (0.9, 0.999)
 ADAM_EPSILON = 1e-5
-SATURATION = 1.1  # a little past the bound, so that a full action stays easy to give
+SATURATION = 1.1  # means beyond this are penalised; it lies past the bound of 1, so that full actions stay easy
 MAX_UPDATE_STEPS = 50_000_000  # every epoch's order is drawn beforehand, at 8 bytes a step
 STATISTICS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction", "gradient_norm")
 
 
 class PpoConfig(LearnerConfig):
+    """The options of `learner.kind: ppo`."""
+
     envs: int = Field(16, ge=1, le=MAX_ENVS)
-    """Environments that step side by side. More is faster, and leaves each fewer steps an iteration."""
+    """The number of environments that step in parallel. More is faster, but gives each fewer steps in a rollout."""
     rollout_steps: int = Field(2048, ge=2, le=1_000_000)
-    """Steps of all environments together between updates. More gives steadier, rarer updates."""
+    """The steps between updates, summed over all environments. More gives steadier, rarer updates."""
     epochs: int = Field(4, ge=1, le=1000)
-    """Passes over each rollout. Together they may cover at most 50 million steps."""
+    """The number of passes over each rollout. Together they may cover at most 50 million steps."""
     minibatch: int = Field(256, ge=1)
-    """Steps in each gradient step."""
+    """The number of environment steps in each gradient step."""
     learning_rate: float = Field(2e-3, gt=0)
-    """Adam's rate at the start of the run."""
+    """Adam's learning rate at the start of the run."""
     learning_rate_schedule: Schedule = "linear"
-    """`linear` falls to zero over the whole run, which keeps late updates from undoing it."""
+    """With `linear`, the rate falls to zero over the whole run, so that late updates do not undo what was learned."""
     clip: float = Field(0.2, gt=0)
     """How far an update may move an action's probability ratio from 1."""
     clip_schedule: Schedule = "constant"
-    """As for the rate."""
+    """With `linear`, `clip` falls to zero over the whole run."""
     gamma: float = Field(0.99, ge=0, le=1)
-    """The learner's discount. Raise it to look further ahead. Down to 0.98 for episodes under 400 steps."""
+    """The discount factor. Raise it to look further ahead. For episodes under 400 steps, the default falls to 0.98."""
     gae_lambda: float = Field(0.95, ge=0, le=1)
-    """Raise it for less biased, noisier advantages."""
+    """The λ of generalised advantage estimation. Raise it for less biased, noisier advantages."""
     value_weight: float = Field(0.5, ge=0)
-    """Of the critic's squared error in the loss."""
+    """The weight of the critic's squared error in the loss."""
     entropy_weight: float = Field(0.01, ge=0)
-    """Raise it to explore for longer."""
+    """The weight of the entropy bonus in the loss. Raise it to explore for longer."""
     entropy_schedule: Schedule = "linear"
-    """`linear` explores early, and lets the policy sharpen toward the end."""
+    """With `linear`, `entropy_weight` falls to zero over the whole run, so that the policy sharpens toward the end."""
     saturation_weight: float = Field(0.03, ge=0)
-    """Of the penalty on mean actions beyond their bounds, where exploring would no longer change what is done."""
+    """The weight of a penalty on mean actions beyond their bounds, where noise would no longer change the action."""
     max_gradient_norm: float | None = Field(0.5, gt=0)
-    """Longer gradients are scaled down to this; null turns that off."""
+    """A gradient with a larger norm is scaled down to this. With null, gradients are not clipped."""
     target_kl: float | None = Field(None, gt=0)
     """An update stops early once a minibatch's approximate KL passes this."""
     normalise_observations: Annotated[bool, Fixed] = True
     """Standardise inputs by running statistics."""
     normalise_rewards: bool = True
-    """Divide rewards by the running deviation of the discounted return."""
+    """Divide rewards by the running standard deviation of the discounted return."""
     normalise_epsilon: float = Field(0.0, ge=0)
-    """Added to those statistics' variances. At 0 any scale works, and an input that has never varied is ignored."""
+    """This is added to the running variances. At 0 any scale works, and an input that has never varied is ignored."""
     history_differences: Annotated[bool, Fixed] = True
-    """The networks get each earlier observation as the change that followed it, in which the physics show."""
+    """Give the networks the differences between consecutive observations of a history, which reveal the physics."""
     hidden: Annotated[Widths, Fixed] = (64, 64)
-    """Layer widths of the policy and of the separate critic."""
+    """The widths of the hidden layers of the policy, and of the separate critic."""
     activation: Annotated[Literal["tanh", "relu"], Fixed] = "relu"
-    """Between those layers. Unless set, `tanh` where the actions are discrete."""
+    """The activation function of the hidden layers. For discrete actions, the default is `tanh`."""
     initial_log_std: Annotated[float, Initial] = Field(-0.5, ge=-20, le=5)
-    """Of continuous actions, which span -1 to 1 between their bounds."""
+    """The initial log standard deviation of continuous actions, in units where their bounds are -1 and 1."""
     memory: Annotated[Literal["gru", "lstm"] | None, Fixed] = None
-    """A recurrent layer before the policy's layers, and one before the critic's."""
+    """Put a recurrent layer of this kind before the policy's hidden layers, and another before the critic's."""
     memory_size: Annotated[int, Fixed] = Field(64, ge=1, le=4096)
-    """Its units."""
+    """The number of units in each recurrent layer."""
     memory_steps: int = Field(64, ge=2, le=10_000)
-    """The most steps that a gradient passes back through. The state itself lasts a whole episode."""
+    """The most steps that a gradient passes back through. The hidden state itself lasts a whole episode."""
     encoder: Annotated[Literal["flat", "conv"], Fixed] = "flat"
-    """`conv` puts each image among the observations through a small convolutional net. Unless set, if there is one."""
+    """`conv` passes each image in the observation through a small convolutional net. It is the default for images."""
     network: Annotated[str | None, Fixed] = None
-    """`module:function`; `function(inputs, outputs)` gives a torch module, for the policy and for the critic."""
+    """Your own policy and critic network, as `module:function`. `function(inputs, outputs)` returns a torch module."""
     device: Annotated[str, Operational] = "cpu"
-    """A torch device, such as `cuda`."""
+    """The torch device of the networks, such as `cuda`."""
     compiled: bool = True
-    """Set to false to use the torch path, which `memory`, `conv`, `network` and other devices always do."""
+    """Set to false to train with torch instead of Numba. `memory`, `conv`, `network` and GPUs always use torch."""
 
     @model_validator(mode="after")
     def _rollout_fits(self) -> Self:
@@ -92,17 +94,18 @@ class PpoConfig(LearnerConfig):
 
     @property
     def has_trunk(self) -> bool:
+        """Whether an image encoder or a recurrent layer comes before the hidden layers."""
         return bool(self.memory) or self.encoder == "conv"
 
     def for_observations(self, space: Space) -> Self:
         return self.with_defaults(encoder="conv") if has_images(space) and not self.network else self
 
     def shortest_iteration(self) -> int:
-        """A rollout cannot outlast its iteration."""
+        """Return `rollout_steps` if the user has set it, since a rollout cannot be longer than an iteration."""
         return self.rollout_steps if "rollout_steps" in self.model_fields_set else 0
 
     def default_history(self) -> int:
-        """A memory can only infer the physics if it is told what was done."""
+        """Return 1 for a recurrent policy, which needs its last action in order to infer the physics, and else 0."""
         return int(bool(self.memory))
 
     def search_space(self) -> dict[str, Axis]:
@@ -116,27 +119,26 @@ class PpoConfig(LearnerConfig):
         }
 
 
-class HiddenStates(NamedTuple):
-    """What a rollout's recurrent layers began each step with."""
-
-    states: Any
-    """(steps, state), in the order of `Samples`."""
-    first: np.ndarray
-    """(time, rows): an episode begins here."""
-
-
 class Samples(NamedTuple):
-    """A rollout, flattened from (time, rows); all float32, and tensors if it was collected on a device."""
+    """The training data of one PPO update: a rollout, flattened in time order to n = time · envs steps.
 
-    inputs: np.ndarray  # (n, critic inputs), normalised; the policy reads the leading columns
-    actions: np.ndarray  # (n, action size), before scaling; indices if discrete
+    All arrays are float32. They are torch tensors if the rollout was collected on a device.
+    """
+
+    inputs: np.ndarray
+    """The normalised inputs, with shape (n, critic inputs). The policy reads only the leading columns."""
+    actions: np.ndarray
+    """The unscaled actions, or the indices of discrete choices, with shape (n, action size)."""
     log_probabilities: np.ndarray
+    """The log-probabilities of the actions under the policy that took them, with shape (n,)."""
     advantages: np.ndarray
+    """The advantages, standardised over the rollout, with shape (n,)."""
     value_targets: np.ndarray
+    """The critic's regression targets, with shape (n,)."""
 
 
 class UpdateSettings(NamedTuple):
-    """The options as plain numbers, with schedules applied; infinity turns a limit off."""
+    """The options of one PPO update as plain numbers, with their schedules applied. Infinity turns a limit off."""
 
     learning_rate: float
     clip: float

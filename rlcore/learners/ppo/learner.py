@@ -1,8 +1,7 @@
-"""PPO's inner loop: collect a rollout, update, and again."""
+"""The PPO learner, which alternates between collecting a rollout and updating the policy and the critic on it."""
 
 import math
 from collections.abc import Sequence
-from contextlib import closing
 from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -13,29 +12,34 @@ from rlcore.envs.spaces import ActionMap
 from rlcore.learners import sampling
 from rlcore.learners.base import Budget, Learner, scheduled
 from rlcore.learners.images import fix_pixel_scales
+from rlcore.learners.ppo.actor import CompiledPpoActor, PpoActor
 from rlcore.learners.ppo.compiled_path import CompiledPath
 from rlcore.learners.ppo.config import STATISTICS, PpoConfig, UpdateSettings
-from rlcore.learners.ppo.host_rollout import HostRollouts
+from rlcore.learners.ppo.estimator import Estimator
 from rlcore.policies.actors import ActionFunction, Actor
 from rlcore.policies.history import cleared
 from rlcore.policies.network import PolicyNetwork, saved_mlp
 from rlcore.policies.normalise import Scaler, new_moments, scaled
 from rlcore.policies.observer import PolicyInput, Spaces
 from rlcore.rollout.collector import Collector
+from rlcore.rollout.rollouts import Rollout
 from rlcore.support.tensor_file import Arrays, copy_into
 
 if TYPE_CHECKING:
-    from rlcore.learners.ppo.device_rollout import DeviceRollouts
     from rlcore.learners.ppo.torch_path import TorchPath
 
-SHORTEST_ROLLOUT = 16  # steps of each row
+SHORTEST_ROLLOUT = 16  # the fewest steps per environment in a rollout of the default length
 _STATES = "memory.states"
 
 
 def initial_weights(
     config: PpoConfig, actions: ActionMap, rng: np.random.Generator, policy_inputs: int, critic_inputs: int
 ) -> Arrays:
-    """Orthogonal layers, the policy's last one small so that it starts undecided (Engstrom et al., 2020)."""
+    """Return the initial weights of the policy's and the critic's MLPs, named as in a checkpoint.
+
+    The layers are orthogonal. The policy's last layer is small, so that its first actions hardly depend on the
+    observation (Engstrom et al., 2020).
+    """
     weights = {"policy.log_std": np.full(actions.size * actions.continuous, config.initial_log_std)}
     nets = ("policy.net", policy_inputs, actions.outputs, 0.01), ("critic", critic_inputs, 1, 1.0)
     for net, first, last, last_gain in nets:
@@ -48,6 +52,12 @@ def initial_weights(
 
 
 class Ppo(Learner):
+    """PPO with a clipped objective, generalised advantage estimation, and separate policy and critic networks.
+
+    `path` holds the networks and their optimiser. It is a `CompiledPath` for plain MLPs on a CPU, and otherwise a
+    `TorchPath`. This class holds the running statistics of the inputs and the returns.
+    """
+
     Config = PpoConfig
     critic_can_see_parameters = True
 
@@ -60,7 +70,7 @@ class Ppo(Learner):
         columns = spaces.observation_columns()[: None if config.history_differences else 1]
         self.scaler = Scaler(self.input_moments, config.normalise_epsilon, columns)
         self.states = np.zeros((0, 0), np.float32)
-        """Of the recurrent layers, in the training episodes that are under way."""
+        """The recurrent layers' hidden states in the training episodes under way, with shape (envs, state size)."""
         first_weights = partial(initial_weights, config, self.actions, rng)
         self.path: CompiledPath | TorchPath
         if config.compiled and config.device == "cpu" and not (config.network or config.has_trunk):
@@ -72,7 +82,7 @@ class Ppo(Learner):
             self.path = torch_path.TorchPath(config, spaces, first_weights, rng)
 
     @staticmethod
-    def derived_settings(max_episode_steps: int | None, actions: ActionMap, rows: int | None) -> dict[str, Any]:
+    def derived_settings(max_episode_steps: int | None, actions: ActionMap, envs: int | None) -> dict[str, Any]:
         horizon = min(max((max_episode_steps or 400) // 4, 50), 100)
         settings = {"gamma": 1 - 1 / horizon, "activation": "relu" if actions.continuous else "tanh"}
         if actions.continuous and actions.size > 2:
@@ -84,15 +94,15 @@ class Ppo(Learner):
                 "initial_log_std": own.initial_log_std - math.log(pairs) / 4,
             }
             settings |= {name: float(f"{value:.2g}") for name, value in adjusted.items()}
-        return settings | ({"envs": rows, "rollout_steps": max(SHORTEST_ROLLOUT * rows, 2048)} if rows else {})
+        return settings | ({"envs": envs, "rollout_steps": max(SHORTEST_ROLLOUT * envs, 2048)} if envs else {})
 
     @staticmethod
     def rewire_critic(arrays: Arrays, spaces: Spaces, sources: Sequence[int | None]) -> Arrays:
-        """A new parameter begins with weights of zero."""
+        """Reorder the critic's input weights and statistics to match `sources`. New parameters get weights of zero."""
         if "critic.0.weight" not in arrays or any(name.startswith("critic.trunk.") for name in arrays):
             return Learner.rewire_critic(arrays, spaces, sources)
         columns = [*range(spaces.inputs), *(-1 if place is None else spaces.inputs + place for place in sources)]
-        index = sum(name.startswith("policy.") for name in arrays) - 1  # of the optimiser's entry for that layer
+        index = sum(name.startswith("policy.") for name in arrays) - 1  # that layer's index in the optimiser
         blanks = dict.fromkeys(
             ("critic.0.weight", f"optimiser.{index}.exp_avg", f"optimiser.{index}.exp_avg_sq"), np.float32(0)
         )
@@ -108,30 +118,47 @@ class Ppo(Learner):
         totals, gradient_steps = np.zeros(len(STATISTICS)), 0
         collector.carry_on()
         path: Any = self.path
+        if not isinstance(path, CompiledPath):
+            path.discard_graph()
         if config.memory and len(self.states) != collector.size:
             self.states = np.zeros((collector.size, path.state_size), np.float32)
-        with closing(self.rollouts(collector, math.ceil(steps / rollouts), rng)) as source:
-            for start, end in pairwise(steps * index // rollouts for index in range(rollouts + 1)):
-                settings = self.update_settings(budget.progress(collector.steps))
-                samples, memories = source.collect(end - start)
-                if memories:
-                    summed, taken = path.update_in_sequences(samples, memories, rng, settings)
-                else:
-                    summed, taken = path.update(samples, source.orders(len(samples.inputs)), settings)
-                totals += summed
-                gradient_steps += taken
+        actor, estimator = self.training_actor(math.ceil(steps / rollouts)), None
+        for start, end in pairwise(steps * index // rollouts for index in range(rollouts + 1)):
+            settings = self.update_settings(budget.progress(collector.steps))
+            rollout = collector.collect(actor, end - start, rng)
+            estimator = estimator or self.estimator(actor, rollout, rng)
+            samples = estimator.samples(rollout)
+            if config.memory:
+                summed, taken = path.update_in_sequences(
+                    samples, rollout.extras["states"], rollout.first, rng, settings
+                )
+            else:
+                summed, taken = path.update(samples, estimator.orders(len(samples.inputs)), settings)
+            totals += summed
+            gradient_steps += taken
         statistics = dict(zip(STATISTICS, totals / gradient_steps, strict=True))
         return statistics | {"gradient_steps": gradient_steps, "learning_rate": settings.learning_rate}
 
-    def rollouts(self, collector: Collector, longest: int, rng: np.random.Generator) -> "HostRollouts | DeviceRollouts":
-        if collector.batch.on_device and not isinstance(self.path, CompiledPath):
-            from rlcore.learners.ppo.device_rollout import DeviceRollouts
+    def training_actor(self, longest: int) -> PpoActor:
+        """Return the exploring actor for `Collector.collect`, for rollouts of at most `longest` steps."""
+        if isinstance(self.path, CompiledPath):
+            return CompiledPpoActor(self)
+        from rlcore.learners.ppo.on_device import TorchPpoActor
 
-            if DeviceRollouts.suits(self.path, collector):
-                return DeviceRollouts(self, self.path, collector, longest, rng)
-        return HostRollouts(self, collector, rng)
+        return TorchPpoActor(self, longest)
+
+    def estimator(self, actor: PpoActor, rollout: Rollout, rng: np.random.Generator) -> Estimator:
+        """Return an advantage estimator for rollouts like `rollout`, which holds either NumPy arrays or tensors."""
+        envs = rollout.rewards.shape[1]
+        if isinstance(rollout.rewards, np.ndarray):
+            return Estimator(self, envs, rng)
+        from rlcore.learners.ppo.on_device import DeviceEstimator, TorchPpoActor
+
+        assert isinstance(actor, TorchPpoActor)
+        return DeviceEstimator(actor, envs, rng)
 
     def update_settings(self, progress: float) -> UpdateSettings:
+        """Return the settings of an update that is made when the share `progress` of the run is done."""
         config = self.config
         return UpdateSettings(
             learning_rate=scheduled(config.learning_rate, config.learning_rate_schedule, progress),
@@ -147,13 +174,17 @@ class Ppo(Learner):
     def policy(self) -> Actor | ActionFunction:
         if self.config.memory:
             assert not isinstance(self.path, CompiledPath)
-            return _RememberingActor(self, self.path)
+            return _RecurrentActor(self, self.path)
         return lambda view, rng: self.decide(self.path.policy_outputs(scaled(self.scaler, view.inputs, False)), rng)
 
     def policy_under_way(self) -> Actor | ActionFunction:
-        return _HandedOver(self, self.path) if self.states.size else self.policy()  # type: ignore[arg-type]
+        return _ContinuingActor(self, self.path) if self.states.size else self.policy()  # type: ignore[arg-type]
 
     def decide(self, outputs: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        """Return actions in the environment's space for the policy network's `outputs`, of shape (n, outputs).
+
+        They are sampled with `rng`, or greedy if it is None.
+        """
         noise = sampling.noise(self.actions, (len(outputs),), rng)
         return self.actions(sampling.choose(outputs, self.path.log_std, self.actions.choices, noise)[0])
 
@@ -171,6 +202,10 @@ class Ppo(Learner):
     def _moments(self) -> Arrays:
         return {"policy.input_moments": self.input_moments, "critic.return_moments": self.return_moments}
 
+    def can_stay_in_memory(self) -> bool:
+        """Return True, unless the network is the user's own, which may have state that is not saved."""
+        return not self.config.network
+
     def save(self) -> Arrays:
         own = self._moments() | ({_STATES: self.states} if self.states.size else {})
         return self.path.save() | {name: array.copy() for name, array in own.items()}
@@ -181,18 +216,22 @@ class Ppo(Learner):
         self.states = np.array(arrays.get(_STATES, self.states))
 
 
-class _RememberingActor(Actor):
+class _RecurrentActor(Actor):
+    """The trained recurrent policy. Its state is the hidden state of the policy's recurrent layer."""
+
     def __init__(self, learner: Ppo, path: "TorchPath") -> None:
         self._learner, self._path = learner, path
 
-    def initial_state(self, rows: int) -> np.ndarray:
-        return np.zeros((rows, self._path.model.policy_state), np.float32)
+    def initial_state(self, envs: int) -> np.ndarray:
+        return np.zeros((envs, self._path.model.policy_state), np.float32)
 
     def act(self, view: PolicyInput, state: np.ndarray, rng: np.random.Generator | None) -> tuple[np.ndarray, Any]:
         outputs, state = self._path.act(scaled(self._learner.scaler, view.inputs, False), cleared(state, view.first))
         return self._learner.decide(outputs, rng), state
 
 
-class _HandedOver(_RememberingActor):
-    def initial_state(self, rows: int) -> np.ndarray:
+class _ContinuingActor(_RecurrentActor):
+    """The trained recurrent policy, starting from the hidden states of the training episodes under way."""
+
+    def initial_state(self, envs: int) -> np.ndarray:
         return self._learner.states[:, : self._path.model.policy_state]

@@ -1,4 +1,4 @@
-"""PPO's pure maths, shared by both paths. Rollout arrays are (time, environments)."""
+"""PPO's recurrences over the time axis of a rollout, as pure functions of NumPy arrays."""
 
 import numpy as np
 
@@ -15,27 +15,31 @@ def advantages(
     gamma: float,
     gae_lambda: float,
 ) -> np.ndarray:
-    """Generalised advantage estimates (Schulman et al., 2016).
+    """Return generalised advantage estimates (Schulman et al., 2016). All arrays have shape (time, envs).
 
-    A_t = δ_t + gamma · λ · A_{t+1} within an episode, with δ_t = r_t + gamma · V(s') - V(s).
-    V(s') is dropped at a termination only: at a time limit the episode would have gone on.
+    Within an episode, A_t = δ_t + gamma · λ · A_{t+1}, where δ_t = r_t + gamma · V(s') - V(s). `next_values` holds
+    V(s'). It is dropped only at a termination, because at a time limit the episode would have gone on.
     """
-    steps, rows = rewards.shape
-    result, ahead = np.empty((steps, rows)), np.zeros(rows)
+    steps, envs = rewards.shape
+    result, ahead = np.empty((steps, envs)), np.zeros(envs)
     for t in range(steps - 1, -1, -1):
-        for row in range(rows):
-            future = 0.0 if terminated[t, row] else gamma * next_values[t, row]
-            carried = 0.0 if terminated[t, row] or truncated[t, row] else gamma * gae_lambda * ahead[row]
-            ahead[row] = result[t, row] = rewards[t, row] + future - values[t, row] + carried
+        for env in range(envs):
+            future = 0.0 if terminated[t, env] else gamma * next_values[t, env]
+            carried = 0.0 if terminated[t, env] or truncated[t, env] else gamma * gae_lambda * ahead[env]
+            ahead[env] = result[t, env] = rewards[t, env] + future - values[t, env] + carried
     return result
 
 
 @kernel
 def running_returns(rewards: np.ndarray, ended: np.ndarray, gamma: float, carried: np.ndarray) -> np.ndarray:
-    """R_t = gamma · R_{t-1} + r_t within each episode. `carried` links one rollout to the next."""
+    """Return R_t = gamma · R_{t-1} + r_t within each episode, whose deviation is used to normalise rewards.
+
+    `rewards`, `ended` and the result have shape (time, envs). `carried` has shape (envs,), holds R from the end of the
+    previous rollout, and is updated in place.
+    """
     result = np.empty(rewards.shape)
     for t in range(len(rewards)):
-        for row in range(len(carried)):
-            result[t, row] = gamma * carried[row] + rewards[t, row]
-            carried[row] = 0.0 if ended[t, row] else result[t, row]
+        for env in range(len(carried)):
+            result[t, env] = gamma * carried[env] + rewards[t, env]
+            carried[env] = 0.0 if ended[t, env] else result[t, env]
     return result

@@ -1,4 +1,8 @@
-"""A compiled float32 MLP over a flat parameter vector: each layer's weight (out, in), then its bias."""
+"""A compiled float32 multilayer perceptron (MLP) whose parameters lie in one flat vector.
+
+The vector holds each layer's weight, of shape (outputs, inputs), followed by its bias. `sizes` lists the layer widths
+from input to output, and `relu` chooses between ReLU and tanh.
+"""
 
 import numpy as np
 
@@ -11,13 +15,14 @@ f32 = np.float32
 
 @kernel
 def workspace(sizes: np.ndarray, rows: int) -> np.ndarray:
-    """Room for every layer's output."""
+    """Return an uninitialised buffer that can hold every layer's output for a batch of `rows` inputs."""
     layers, width = len(sizes) - 1, rows * sizes[1:].max()
     return aligned(layers * width).reshape(layers, width)
 
 
 @kernel
 def activate_layer(y: np.ndarray, bias: np.ndarray, relu: bool) -> None:
+    """Add `bias` to `y`, of shape (n, units), and apply the activation, both in place."""
     rows, columns = y.shape
     whole = columns - columns % LANES
     for row in range(rows):
@@ -34,7 +39,10 @@ def _matrix(flat: np.ndarray, start: int, rows: int, columns: int) -> np.ndarray
 
 @kernel
 def forward(parameters: np.ndarray, sizes: np.ndarray, relu: bool, x: np.ndarray, layers: np.ndarray) -> np.ndarray:
-    """The output for `x` (n, sizes[0]). It lies in the workspace `layers`, as does what `backward` needs."""
+    """Return the output, of shape (n, sizes[-1]), for the input `x`, of shape (n, sizes[0]).
+
+    The output is a view into the workspace `layers`, which also keeps the activations that `backward` needs.
+    """
     start, rows = 0, len(x)
     for layer in range(len(sizes) - 1):
         inputs, outputs = sizes[layer], sizes[layer + 1]
@@ -64,7 +72,10 @@ def backward(
     scratch: np.ndarray,
     gradient: np.ndarray,
 ) -> None:
-    """Write into `gradient` the derivative of a loss whose derivative by `forward`'s output is `errors`."""
+    """Backpropagate `errors`, a loss's derivative by the output of `forward`, and write the result to `gradient`.
+
+    `x` and `layers` must be those of that forward pass, and `scratch` is a second workspace.
+    """
     end, rows, ones = len(parameters), len(x), np.ones((1, len(x)), f32)
     for layer in range(len(sizes) - 2, -1, -1):
         inputs, outputs = sizes[layer], sizes[layer + 1]
@@ -92,11 +103,11 @@ def backward(
 
 @kernel
 def predict(parameters: np.ndarray, sizes: np.ndarray, relu: bool, x: np.ndarray) -> np.ndarray:
-    """`forward` for any number of rows, in pieces that stay in the processor's cache."""
-    piece = min(len(x), 256)
-    layers, result = workspace(sizes, piece), np.empty((len(x), sizes[-1]), f32)
-    for start in range(0, len(x), max(piece, 1)):
-        outputs = forward(parameters, sizes, relu, x[start : start + piece], layers)
+    """Return the output, of shape (n, sizes[-1]), for any number of inputs, in chunks that fit the CPU's cache."""
+    chunk = min(len(x), 256)
+    layers, result = workspace(sizes, chunk), np.empty((len(x), sizes[-1]), f32)
+    for start in range(0, len(x), max(chunk, 1)):
+        outputs = forward(parameters, sizes, relu, x[start : start + chunk], layers)
         for row in range(len(outputs)):
             for column in range(sizes[-1]):
                 result[start + row, column] = outputs[row, column]

@@ -1,4 +1,7 @@
-"""PPO's model and update on torch: the definition, and the path for memory, images, custom networks and GPUs."""
+"""PPO's networks and update in torch, for recurrent policies, images, custom networks and GPUs.
+
+This module defines what PPO computes. `compiled_path` is a faster version for plain MLPs on a CPU.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -15,7 +18,6 @@ from rlcore.learners.ppo.config import (
     ADAM_EPSILON,
     SATURATION,
     STATISTICS,
-    HiddenStates,
     PpoConfig,
     Samples,
     UpdateSettings,
@@ -30,7 +32,12 @@ _APPROX_KL = STATISTICS.index("approx_kl")
 
 
 class ActorCritic(nn.Module):
-    """A state has the policy's columns and then the critic's."""
+    """PPO's separate policy and critic networks, each with an optional image encoder and recurrent layer.
+
+    `inputs` are normalised, with shape (n, critic inputs), and the policy reads only the leading columns. A `state` has
+    shape (n, state size), and holds the policy's hidden state followed by the critic's. Without a recurrent layer, it
+    has no columns.
+    """
 
     def __init__(self, config: PpoConfig, spaces: Spaces) -> None:
         super().__init__()
@@ -40,28 +47,32 @@ class ActorCritic(nn.Module):
         net = torch_tools.network(config, trunks[0].outputs, actions.outputs)
         self.policy = torch_tools.PolicyNet(net, actions, config.initial_log_std)
         self.critic = torch_tools.network(config, trunks[1].outputs, 1)
-        self.policy_trunk, self.critic_trunk = trunks  # last, since checkpoints number the parameters
+        self.policy_trunk, self.critic_trunk = trunks  # registered last, since checkpoints number the parameters
         self.policy_state = trunks[0].state_size
 
     def act(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """The policy's outputs, and its own part of the next state."""
+        """Return the action means or logits, with shape (n, outputs), and the policy's part of the next state."""
         features, state = self.policy_trunk(inputs[:, : self._inputs], state[:, : self.policy_state])
         return self.policy.net(features), state
 
     def advance(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """The policy's outputs, and the whole next state."""
+        """Return the action means or logits, with shape (n, outputs), and the next state of both networks."""
         outputs, own = self.act(inputs, state)
         if self.policy_state:
             state = torch.cat([own, self.critic_trunk(inputs, state[:, self.policy_state :])[1]], dim=1)
         return outputs, state
 
     def value(self, inputs: Tensor, state: Tensor) -> Tensor:
+        """Return the critic's values, with shape (n,)."""
         return self.critic(self.critic_trunk(inputs, state[:, self.policy_state :])[0])[:, 0]
 
     def loss(
         self, batch: Iterable[Tensor], settings: UpdateSettings, order: Sequences | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The loss on the fields of `Samples`, and `STATISTICS` without the gradient's norm."""
+        """Return PPO's loss on a minibatch, and the `STATISTICS` except for the gradient's norm.
+
+        `batch` has the fields of `Samples`. For recurrent networks, `order` says how its steps form sequences.
+        """
         inputs, actions, old_log_probabilities, advantages, value_targets = batch
         own, critics = (order._replace(states=x) for x in order.states.chunk(2, dim=1)) if order else (None, None)
         outputs = self.policy.net(self.policy_trunk.unroll(inputs[:, : self._inputs], own))
@@ -80,12 +91,15 @@ class ActorCritic(nn.Module):
 
 
 class TorchPath:
-    """Has `CompiledPath`'s methods. Custom networks stay in eval mode, since dropout would spoil the ratios."""
+    """PPO's networks and their Adam optimiser in torch, with the methods of `CompiledPath` and recurrent ones too.
+
+    Custom networks stay in eval mode, because dropout would make the probability ratios meaningless.
+    """
 
     def __init__(
         self, config: PpoConfig, spaces: Spaces, first_weights: Callable[[int, int], Arrays], rng: np.random.Generator
     ) -> None:
-        """`first_weights` gives the default layers', for the widths of the policy's and the critic's inputs."""
+        """`first_weights(policy_inputs, critic_inputs)` returns the initial weights of the default MLPs."""
         self.device, self._config = find_device(config.device), config
         weights = None if config.network or config.has_trunk else first_weights(spaces.inputs, spaces.critic_inputs)
         with seeded_torch(rng):
@@ -96,29 +110,38 @@ class TorchPath:
             torch_tools.load_parts(weights, policy=model.policy, critic=model.critic)
         model.policy_trunk.train(), model.critic_trunk.train()  # cuDNN has no gradients for a memory in eval mode
         self.state_size = 2 * model.policy_state
-        # A graph can only see a number change if that is a tensor.
+        # A CUDA graph freezes Python numbers, so the settings that follow a schedule are kept in tensors.
         may_graph = self.device.type == "cuda" and not (config.network or config.memory or config.target_kl)
         options: dict[str, Any] = {"lr": torch.zeros((), device=self.device), "capturable": True} if may_graph else {}
         options |= {"fused": True} if config.has_trunk or self.device.type == "cuda" else {}
         self._optimiser = torch.optim.Adam(model.parameters(), betas=ADAM_BETAS, eps=ADAM_EPSILON, **options)
         self._scheduled = torch.zeros(2, device=self.device) if may_graph else None
-        self._graphed = Graphed(self._descend, self.device, may_graph)
+        self.discard_graph()
         self._totals = torch.zeros(len(STATISTICS), dtype=torch.float64, device=self.device)
+
+    def discard_graph(self) -> None:
+        """Drop the CUDA graph of the gradient step, so that the next steps run as those of a newly loaded learner."""
+        self._graphed = Graphed(self._descend, self.device, self._scheduled is not None)
 
     @property
     def log_std(self) -> np.ndarray:
+        """The log standard deviation of each continuous action. It is empty for discrete actions."""
         return self.model.policy.log_std.detach().cpu().numpy()
 
     def policy_outputs(self, inputs: np.ndarray) -> np.ndarray:
+        """Return a feedforward policy's action means or logits, with shape (n, outputs), for normalised inputs."""
         return self.act(inputs, np.zeros((len(inputs), 0), np.float32))[0]
 
     def act(self, inputs: np.ndarray, state: np.ndarray) -> list[np.ndarray]:
+        """Return the results of `ActorCritic.act` for NumPy arrays, without gradients."""
         return self._predict(self.model.act, inputs, state)
 
     def advance(self, inputs: np.ndarray, state: np.ndarray) -> list[np.ndarray]:
+        """Return the results of `ActorCritic.advance` for NumPy arrays, without gradients."""
         return self._predict(self.model.advance, inputs, state)
 
     def values(self, inputs: np.ndarray, state: np.ndarray | None = None) -> np.ndarray:
+        """Return the critic's values, with shape (n,), for normalised inputs and, if it is recurrent, hidden states."""
         state = np.zeros((len(inputs), 0), np.float32) if state is None else state
         return self._predict(lambda *given: [self.model.value(*given)], inputs, state)[0]
 
@@ -130,15 +153,25 @@ class TorchPath:
         return [torch.as_tensor(array, device=self.device) for array in arrays]
 
     def update(self, samples: Samples, orders: Any, settings: UpdateSettings) -> tuple[np.ndarray, int]:
+        """Train feedforward networks for one epoch on each row of `orders`, which has shape (epochs, samples).
+
+        Return the `STATISTICS` summed over the gradient steps, and the number of those steps.
+        """
         epochs = torch.as_tensor(orders, device=self.device)
         picks = ((picked, None) for order in epochs for picked in order.split(settings.minibatch))
         return self._update(samples, picks, settings)
 
     def update_in_sequences(
-        self, samples: Samples, memories: HiddenStates, rng: np.random.Generator, settings: UpdateSettings
+        self, samples: Samples, states: Any, first: Any, rng: np.random.Generator, settings: UpdateSettings
     ) -> tuple[np.ndarray, int]:
-        config, states = self._config, torch.as_tensor(memories.states, device=self.device)
-        batches = sequences.minibatches(memories.first, config.memory_steps, settings.minibatch, config.epochs, rng)
+        """Train recurrent networks on minibatches of sequences, and return what `update` does.
+
+        `states` has the hidden state before each step, with shape (time, envs, state size). `first` has shape (time,
+        envs), and is True where an episode begins.
+        """
+        config, states = self._config, torch.as_tensor(states, device=self.device).flatten(0, 1)
+        first = torch.as_tensor(first).cpu().numpy()
+        batches = sequences.minibatches(first, config.memory_steps, settings.minibatch, config.epochs, rng)
         picks = (
             (picked, Sequences(slots, places, states[starts]))
             for picked, slots, places, starts in map(self._tensors, batches)
@@ -183,7 +216,9 @@ class TorchPath:
         return {"policy": model.policy, "critic": model.critic, "optimiser": self._optimiser, **trunks}
 
     def save(self) -> Arrays:
+        """Return copies of the weights and of Adam's state."""
         return torch_tools.save_parts(**self._parts())
 
     def load(self, arrays: Arrays) -> None:
+        """Restore the weights and Adam's state from arrays that either path has saved."""
         torch_tools.load_parts(arrays, **self._parts())

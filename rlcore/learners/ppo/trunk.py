@@ -1,4 +1,4 @@
-"""What may come before the policy's layers, and again before the critic's: an image encoder and a memory."""
+"""The optional image encoder and recurrent layer that come before the MLP of PPO's policy, and of its critic."""
 
 import math
 from typing import NamedTuple
@@ -18,7 +18,7 @@ LARGE_SIDE = 64
 
 
 def _convolutions(channels: int, height: int, width: int) -> nn.Sequential:
-    """Each halves the image until it is small; the first quarters a large one."""
+    """Return a net whose layers halve an image until it is small. While an image is large, they quarter it."""
     layers: list[nn.Module] = []
     while not layers or min(height, width) >= SMALLEST_SIDE:
         stride, filters = 4 if min(height, width) >= LARGE_SIDE else 2, 32 if layers else 16
@@ -33,7 +33,10 @@ def _convolutions(channels: int, height: int, width: int) -> nn.Sequential:
 
 
 class Encoder(nn.Module):
-    """Gives each image's features, and then the other inputs as they are."""
+    """Replaces each image in the flat inputs with 64 features from a convolutional net, and appends the other inputs.
+
+    It maps shape (n, inputs) to shape (n, `outputs`).
+    """
 
     order: Tensor
 
@@ -56,18 +59,21 @@ class Encoder(nn.Module):
 
 
 class Sequences(NamedTuple):
-    """How a minibatch's steps follow one another."""
+    """Describes how the steps of a minibatch form sequences for a recurrent layer."""
 
     slots: Tensor
-    """(longest, sequences): which step of the minibatch comes when. Past a sequence's end, any."""
+    """The minibatch index of each sequence's steps, with shape (longest, sequences). Padding may be any index."""
     places: Tensor
-    """The inverse: where each step lies in `slots`, flattened."""
+    """The index of each of the minibatch's steps in the flattened `slots`, with shape (steps,)."""
     states: Tensor
-    """That each sequence begins with."""
+    """The hidden state that each sequence begins with, with shape (sequences, state size)."""
 
 
 class Trunk(nn.Module):
-    """With neither of the two, it passes its inputs on and its state has no columns."""
+    """An optional image encoder followed by an optional GRU or LSTM, whose output is appended to the encoder's.
+
+    With neither of them, the inputs pass through unchanged and the state has no columns.
+    """
 
     def __init__(self, config: PpoConfig, spaces: Spaces, inputs: int) -> None:
         super().__init__()
@@ -90,7 +96,7 @@ class Trunk(nn.Module):
                 state_bias.detach()[:units] = -keeping
 
     def forward(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """One step: what the next layers get, and the next state."""
+        """Return one step's features, with shape (n, outputs), and the next state, with shape (n, state size)."""
         features = self.encoder(inputs) if self.encoder else inputs
         if self.memory is None:
             return features, state
@@ -102,7 +108,10 @@ class Trunk(nn.Module):
         return torch.cat([features, output], dim=1), state
 
     def unroll(self, inputs: Tensor, sequences: Sequences | None) -> Tensor:
-        """The same for all steps of a minibatch. No episode ends within a sequence, so torch's fused layers do."""
+        """Return the features of all steps of a minibatch, with shape (steps, outputs).
+
+        No episode ends within a sequence, so torch's fused recurrent layers can run over each without a reset.
+        """
         features = self.encoder(inputs) if self.encoder else inputs
         if self.memory is None or sequences is None:
             return features
@@ -111,6 +120,7 @@ class Trunk(nn.Module):
         return torch.cat([features, outputs.flatten(0, 1)[sequences.places]], dim=1)
 
     def plain_memory(self) -> Recurrent | None:
+        """Return the recurrent layer's weights as NumPy arrays for the exporters, or None if there is no such layer."""
         if self.memory is None or self._kind is None:
             return None
         from_inputs, from_state, input_bias, state_bias = (x.detach().cpu().numpy() for x in self.memory.parameters())

@@ -1,7 +1,7 @@
-"""The innermost loops of the compiled MLP, in LLVM's vectors of float32.
+"""The innermost loops of the compiled MLP, written with LLVM's float32 vector instructions.
 
-Numba would keep no sums in registers, and use only half of a 512-bit unit. Every sum takes its terms in order,
-so the shape of a tile changes the speed and never the result.
+Numba alone would keep no sums in registers, and would use only half of a 512-bit vector unit. Every sum adds its terms
+in order, so the shape of a tile changes the speed but never the result.
 """
 
 from collections.abc import Callable
@@ -22,7 +22,10 @@ _BELOW = (8.51378203e-7, 3.40979880e-4, 2.61609907e-2, 0.467770628, 1.0)
 
 
 def _pointers(context: Any, builder: Any, kind: Any, value: Any, lanes: int) -> Callable[..., Any]:
-    """`pointer(*index, offset)` to so many lanes of an array, `offset` entries along its last axis."""
+    """Return a function `pointer(*index, offset)` that addresses `lanes` entries of an array as one vector.
+
+    `offset` moves the address along the array's last axis.
+    """
     array, target = context.make_array(kind)(context, builder, value), ir.VectorType(ir.FloatType(), lanes).as_pointer()
 
     def pointer(*index: Any, offset: int = 0) -> Any:
@@ -40,9 +43,10 @@ def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
 def tile(
     _: Any, height: Any, width: Any, a: Any, b: Any, out: Any, row: Any, column: Any, start: Any, stop: Any
 ) -> Any:
-    """Add terms `start` to `stop` to one tile of `out = a @ b`; `start` 0 overwrites it.
+    """Add the terms `start` to `stop` of the product `a @ b` to one tile of `out`. A `start` of 0 overwrites the tile.
 
-    `height` in rows and `width` in vectors are constants. `a` may be transposed; `b` and `out` may not.
+    The tile's corner is at `row` and `column`. Its `height`, in rows, and `width`, in vectors, must be compile-time
+    constants. `a` may be a transposed view, but `b` and `out` must be C-contiguous.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -79,7 +83,7 @@ def tile(
 
 @intrinsic
 def transpose_square(_: Any, matrix: Any, out: Any, row: Any, column: Any) -> Any:
-    """One square of `out = matrix.T`, whose corner in `matrix` is given."""
+    """Write one 8 by 8 block of `matrix`, whose corner is at `row` and `column`, to its place in `out = matrix.T`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         source, target = (_pointers(context, builder, signature.args[i], arguments[i], SQUARE) for i in range(2))
@@ -97,7 +101,7 @@ def transpose_square(_: Any, matrix: Any, out: Any, row: Any, column: Any) -> An
 
 @intrinsic
 def activate(_: Any, lanes: Any, y: Any, bias: Any, relu: Any, row: Any, column: Any) -> Any:
-    """Add the bias to so many entries of `y`, and apply ReLU or else tanh. NaN stays NaN."""
+    """Add the bias to `lanes` consecutive entries of `y`, and apply ReLU or else tanh. A NaN stays a NaN."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         count, (is_relu, row, column) = lanes.literal_value, arguments[3:]
