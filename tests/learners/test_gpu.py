@@ -45,7 +45,7 @@ def test_it_learns_resumes_exactly_and_goes_on_without_the_gpu(learner, task, be
 
 
 @pytest.mark.parametrize("memory", [None, "gru"])
-def test_tensor_twins_train_on_the_gpu_and_resume_exactly(memory):
+def test_tensor_simulators_train_on_the_gpu_and_resume_exactly(memory):
     settings = {"env": "fast_carts:TensorCarts", "curriculum": "auto", "steps_per_iteration": 25_600}
     settings["learner"] = {"device": "cuda", "envs": 128, "rollout_steps": 3200, "minibatch": 640, "memory": memory}
     assert train(out="whole", **settings)["target_return"] > -12  # standing still gives -25

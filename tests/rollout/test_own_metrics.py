@@ -9,7 +9,7 @@ ANSWERS = {"mean": 2.5, "max": 4, "last": 3}
 XML = """<mujoco><worldbody><body name="rod"><joint name="hinge"/><geom size=".1"/></body></worldbody>
 <actuator><motor joint="hinge" ctrlrange="-1 1"/></actuator></mujoco>"""
 GAIN = {"gain": {"range": [1, 2]}}
-# Rollouts of 49 steps a row end within episodes.
+# Rollouts of 49 steps per environment end within episodes.
 SHORT = {"curriculum": "target", "iterations": 2, "steps_per_iteration": 196}
 BACKENDS = {
     "gymnasium": {"env": {"id": "gauges:Gauge"}},
@@ -32,7 +32,9 @@ BACKENDS = {
 
 
 @pytest.mark.parametrize("delay", [{}, {"observation_delay": {"range": [0, 2]}}], ids=["plain", "delayed"])
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    "backend", [pytest.param(name, marks=[pytest.mark.slow] * (name == "workers")) for name in BACKENDS]
+)
 def test_every_backend_gives_each_episodes_mean_maximum_and_last(backend, delay):
     Path("rod.xml").write_text(XML)
     sections = {"parameters": GAIN} | BACKENDS[backend]

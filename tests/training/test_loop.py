@@ -18,6 +18,12 @@ class Stop(BaseException):
     pass
 
 
+@pytest.fixture
+def no_report(monkeypatch):
+    """Drawing the report takes longer than these runs."""
+    monkeypatch.setattr("rlcore.training.loop.write_report", lambda folder: None)
+
+
 def scripted(gains, iterations, **changes):
     """The skill that each attempt started from, and the final one. The gate is at 3."""
     train(
@@ -50,7 +56,7 @@ def test_a_run_fills_its_folder():
     assert rlcore.load_config("run/config.yaml").parameters["mass"].nominal == 1
 
 
-def test_the_seed_decides_everything():
+def test_the_seed_decides_everything(no_report):
     train()
     rlcore.run("run/config.yaml", "again", track=False)
     rlcore.run("run/config.yaml", "other", ["seed=1"], track=False)
@@ -60,7 +66,7 @@ def test_the_seed_decides_everything():
 
 @pytest.mark.parametrize("stage", ["train", "sample", "solve", "evaluate"])
 @pytest.mark.parametrize("at", [0, 2])
-def test_stopping_after_any_stage_and_resuming_gives_the_same_bits(stage, at):
+def test_stopping_after_any_stage_and_resuming_gives_the_same_bits(stage, at, no_report):
     def stopping(job, *arguments):
         result = getattr(rlcore.Stages(), stage)(job, *arguments)
         if job.iteration == at:

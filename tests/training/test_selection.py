@@ -61,7 +61,7 @@ def test_training_goes_on_from_the_last_policy_and_chooses_anew():
         (lambda noise: noise[::-1] + 0.01, None),  # within chance
     ],
 )
-def test_the_play_off_weighs_the_mean_and_the_worst_tenth(rival, winner):
+def test_the_selection_weighs_the_mean_and_the_worst_tenth(rival, winner):
     rlcore.run(scripted([5, -3], 2), "run", track=False)
     journal = RunFolder("run").journal
 
