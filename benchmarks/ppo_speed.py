@@ -106,12 +106,6 @@ def measure_rejax(python: str) -> str:
             their_speed, their_return = map(float, rejax.stdout.readline().split())
             speeds.append((their_speed, their_return, *train_ours(config, steps, seed)))
     theirs, their_returns, ours, our_returns, _ = np.transpose(speeds)
-    gains = []
-    for seed in range(5):
-        with limited_threads(1):
-            alone = train_ours(config, steps, seed)[2]
-        with limited_threads(2):
-            gains.append(train_ours(config, steps, seed)[2] / alone)
     # Two nets; a forward pass when collecting, and a forward and two backward products in each epoch.
     flops = 2 * 2 * (3 * 64 + 64 * 64 + 64) * (1 + 3 * config.learner.epochs)
     rate = sgemm_gflops()
@@ -119,7 +113,6 @@ def measure_rejax(python: str) -> str:
         f"On `pendulum`, rlcore takes {np.median(ours):,.0f} and rejax {np.median(theirs):,.0f}, a median ratio of "
         f"{np.median(ours / theirs):.2f}. "
         f"The mean returns are {our_returns.mean():.0f} and {their_returns.mean():.0f}. "
-        f"With `threads: 2`, rlcore is {np.median(gains):.2f} times as fast by the wall clock. "
         "The matrix products alone, at this machine's sgemm rate of "
         f"{rate:.0f} GFLOP/s, would allow {rate * 1e9 / flops:,.0f}."
     )

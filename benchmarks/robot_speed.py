@@ -89,11 +89,11 @@ def sampling_and_bare(folder: RunFolder) -> np.ndarray:
         simulator.collector(rows, simulator.context_space.draw_target, rng) as collector,
     ):
         collector.start()
-        rollouts = learner.rollouts(collector, SAMPLED_STEPS, rng)
-        rollouts.collect(SAMPLED_STEPS)
+        actor = learner.training_actor(max(SAMPLED_STEPS, config.learner.rollout_steps // rows))
+        estimator = learner.estimator(actor, collector.collect(actor, SAMPLED_STEPS, rng), rng)
         for _ in range(ROUNDS):
             started = time.perf_counter()
-            rollouts.collect(config.learner.rollout_steps // rows)
+            estimator.samples(collector.collect(actor, config.learner.rollout_steps // rows, rng))
             ours, seconds, count = config.learner.rollout_steps / (time.perf_counter() - started), 0.0, 8
             for _ in range(count):
                 bare.state[:], actions = collector.batch.sim.state, learner.policy()(collector.view, rng)

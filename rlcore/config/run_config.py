@@ -96,7 +96,7 @@ class RunConfig(Settings):
     warm_start: Annotated[FilePath | None, Fixed] = None
     """An earlier run's folder. Its learner is where this one begins; the run keeps its own copy."""
     threads: Annotated[int, Operational] = Field(1, ge=1, le=1024)
-    """The default PPO uses two, with the same result. BLAS and torch use all, which may change the last bits."""
+    """The number of threads that BLAS and torch may use. Changing it may change the last bits of the result."""
     import_from: FilePath | None = None
     """The folder in which `module:name` is looked for, if that is not the config's own."""
     name: Annotated[str, Fixed] = Field("run", min_length=1, max_length=100)

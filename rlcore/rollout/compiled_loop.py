@@ -11,8 +11,8 @@ from rlcore.envs.backends.compiled_batch import CompiledBatch, Rows, keep_time
 from rlcore.envs.batch import RawObservation
 from rlcore.envs.spaces import DIVERGED, ActionMap, stretch
 from rlcore.errors import NonFiniteError
-from rlcore.rollout.collector import Collector, first_bad_row, tally
-from rlcore.rollout.episodes import NO_TOTALS, ResetBatch
+from rlcore.rollout.collector import Collector
+from rlcore.rollout.episodes import NO_TOTALS, ResetBatch, accumulate, first_non_finite
 from rlcore.rollout.info_metrics import BLANK, add_step
 from rlcore.support.jit import kernel, pointer_to
 
@@ -148,7 +148,7 @@ def advance(
     if field.history_width:
         _remember(field, actions)
     _observe(field)
-    bad = tally(running, field.inputs, rewards, success, field.discount, field.totals)
+    bad = accumulate(running, field.inputs, rewards, success, field.discount, field.totals)
     if bad >= 0:
         _fail(field, BAD_OBSERVATION if np.isfinite(rewards[bad]) else BAD_REWARD, bad)
         return
@@ -162,7 +162,7 @@ def advance(
     if not running.all():
         reset(~running, field.rows)
         _observe(field)
-    _fail(field, BAD_OBSERVATION, first_bad_row(~running, field.inputs))
+    _fail(field, BAD_OBSERVATION, first_non_finite(~running, field.inputs))
 
 
 class CompiledLoop:
@@ -184,7 +184,7 @@ class CompiledLoop:
     def lent(self, taken: list[np.ndarray]) -> Iterator[LoopState]:
         """The collector's state, for as long as `can_advance`. Add the actions of each step made to `taken`."""
         collector, batch, layout = self._collector, self._batch, self._actions
-        ledger, observer, inputs = collector.ledger, collector.observer, collector.view.critic_inputs.copy()
+        ledger, observer, inputs = collector.tracker, collector.observer, collector.view.critic_inputs.copy()
         queue = ledger.upcoming.peek(LOOK_AHEAD * collector.size)
         width = batch.rows.observations.shape[1]
         shown = inputs.shape[1] - width - observer.history_width

@@ -1,4 +1,4 @@
-"""The compiled loop gives the bits of the Python one, on one thread or two, and for users' own dynamics."""
+"""The compiled loop gives the bits of the Python one, also for users' own dynamics."""
 
 from unittest import mock
 
@@ -9,7 +9,7 @@ from gymnasium.utils.env_checker import check_env
 from helpers import bits, collector_for, config, train
 
 import rlcore
-from rlcore.learners.ppo import compiled_path, compiled_rollout
+from rlcore.learners.ppo import compiled_rollout
 from rlcore.rollout.compiled_loop import CompiledLoop
 
 CART = {"env": "fast_carts:CompiledCart", "parameters": {"mass": {"range": [0.5, 2], "relative": True}}}
@@ -47,16 +47,6 @@ def test_it_goes_on_when_its_queue_of_episodes_runs_out():
     with mock.patch.object(CompiledLoop, "suits", return_value=False):
         train({"steps_per_iteration": 9000}, out="python", **PLAIN | settings)
     assert bits("compiled") == bits("python")
-
-
-@pytest.mark.parametrize("limit", [None, 1e-4])
-def test_two_threads_give_the_bits_of_one(limit, monkeypatch):
-    monkeypatch.setenv("RLCORE_CORES", "2")
-    for threads in (1, 2):
-        with mock.patch.object(compiled_path, "side_by_side", wraps=compiled_path.side_by_side) as split:
-            train({"threads": threads, "learner.target_kl": limit, "learner.minibatch": 32}, str(threads), **PLAIN)
-        assert split.called == (threads == 2)
-    assert bits("1") == bits("2")
 
 
 def test_a_compiled_task_follows_its_equations_alone_and_in_a_batch():

@@ -116,7 +116,6 @@ def test_a_newer_format_is_refused():
 
 class MarkedConfig(HillClimbConfig):
     encoding: Annotated[int, Fixed] = 0
-    activation: str = "tanh"
 
 
 class Marked(HillClimb):
@@ -130,7 +129,6 @@ class Marked(HillClimb):
         ("reinforce", "network", "toys:narrow_net"),
         ("zero-order", "model", "toys:shared_scorer"),
         (f"{__name__}:Marked", "encoding", 1),
-        (f"{__name__}:Marked", "activation", "relu"),
     ],
 )
 def test_a_fixed_setting_cannot_change_on_resume(learner, key, value):

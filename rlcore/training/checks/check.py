@@ -143,7 +143,7 @@ def random_return(config: RunConfig, simulator: Simulator, spaces: Spaces) -> fl
             log.warning(
                 "The environment has no time limit. If a policy could go on for ever, set env.max_episode_steps."
             )
-        names = collector.ledger.info.names
+        names = collector.tracker.info.names
     for pattern in config.metrics or ():
         if not any(matches(name, pattern) for name in names):
             log.warning("metrics: no number in `info` matched '%s' in random play.", pattern)
