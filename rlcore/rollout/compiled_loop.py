@@ -19,8 +19,8 @@ from rlcore.envs.effects.kernels import Actuators, Clock, Signal, actuate, resta
 from rlcore.envs.effects.kinds import has_floats
 from rlcore.envs.spaces import DIVERGED, ActionMap, stretch
 from rlcore.errors import NonFiniteError
-from rlcore.rollout.collector import Collector, first_bad_row, tally
-from rlcore.rollout.episodes import NO_TOTALS, ResetBatch
+from rlcore.rollout.collector import Collector
+from rlcore.rollout.episodes import NO_TOTALS, ResetBatch, accumulate, first_non_finite
 from rlcore.rollout.info_metrics import BLANK, add_step
 from rlcore.support.jit import kernel, pointer_to
 
@@ -238,7 +238,7 @@ def advance(
     if state.history_width:
         _remember(state, actions)
     _observe(state.effects, state.arrays.observations, running, state.inputs)
-    bad = tally(running, state.inputs, rewards, success, state.discount, state.totals)
+    bad = accumulate(running, state.inputs, rewards, success, state.discount, state.totals)
     if bad >= 0:
         _fail(state, BAD_OBSERVATION if np.isfinite(rewards[bad]) else BAD_REWARD, bad)
         return
@@ -252,7 +252,7 @@ def advance(
     if not running.all():
         reset(~running, state.arrays)
         _observe(state.effects, state.arrays.observations, ~running, state.inputs)
-    _fail(state, BAD_OBSERVATION, first_bad_row(~running, state.inputs))
+    _fail(state, BAD_OBSERVATION, first_non_finite(~running, state.inputs))
 
 
 def _layers(batch: Batch) -> tuple[Batch, EffectsBatch | None]:
@@ -283,7 +283,7 @@ class CompiledLoop:
         self._collector, self._batch = collector, batch
         self._columns, self._units = batch.columns, batch.units
         if self._effects:
-            count, own = collector.ledger.values.shape[1], self._effects.plan.inner_columns
+            count, own = collector.tracker.values.shape[1], self._effects.plan.inner_columns
             varied = own < count  # the others are constants, which the backend has had since its first reset
             self._columns, self._units = np.full(count, -1), np.ones(count)
             self._columns[own[varied]], self._units[own[varied]] = batch.columns[varied], batch.units[varied]
@@ -300,7 +300,7 @@ class CompiledLoop:
         Enter a new block to refill the queue of episodes.
         """
         collector, batch, effects, action_map = self._collector, self._batch, self._effects, self._actions
-        tracker, observer, inputs = collector.ledger, collector.observer, collector.view.critic_inputs.copy()
+        tracker, observer, inputs = collector.tracker, collector.observer, collector.view.critic_inputs.copy()
         queue = tracker.upcoming.peek(LOOK_AHEAD * collector.size)
         width = batch.arrays.observations.shape[1]
         shown = len(observer.groups["critic"]["parameters"])
