@@ -20,13 +20,12 @@ from rlcore.evaluation.request import Request, parse_values
 from rlcore.evaluation.robustness import Evaluator
 from rlcore.evaluation.video import prepare_rendering
 from rlcore.jobs.runs import evaluate_run, gating
-from rlcore.policies.foreign.reference import PolicyReference
 from rlcore.runs.code_snapshot import listed, snapshot_code, snapshot_running_code
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.hand_over import code_of
 from rlcore.runs.hashes import Hashes, changed_files
 from rlcore.runs.output import open_output, require_room
-from rlcore.runs.policy_sources import PolicySource, load_actor, policy_name
+from rlcore.runs.policy_sources import PolicySource, load_actor, parse_reference, policy_name
 from rlcore.support.files import dated_name
 from rlcore.support.written import make_folders
 from rlcore.tracking.results import new_key, publish
@@ -113,7 +112,7 @@ def assess_one(bench: EvaluationSetup, policy: PolicySource, out: Path) -> Asses
     actor = load_actor(policy, config, resolve(config)[1])
     require_fixed_wrappers(config)
     require_obeyed(config, lambda: actor)
-    reference = PolicyReference.parse(name)
+    reference = parse_reference(name)
     evaluator = Evaluator(config, actor, comparable_bound(config, config.new_curriculum()), bench.request.bound)
     subject: dict[str, Any] = {"policy": name} | (
         {"vecnormalize": str(x)} if (x := getattr(actor, "statistics", None)) else {}

@@ -1,6 +1,7 @@
 """From what `--policy` names to an actor."""
 
 import copy
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -30,9 +31,35 @@ def policy_name(source: PolicySource) -> str:
     return str(source) if isinstance(source, str | Path) else getattr(source, "__name__", type(source).__name__)
 
 
+def parse_reference(source: str | Path) -> PolicyReference:
+    """Split a text such as `actor.onnx,action=mu` into the policy's name and its options.
+
+    A path that exists is never split. `model.zip,FILE` is short for `model.zip,statistics=FILE`.
+    """
+    if Path(source).expanduser().exists():
+        return _located(str(source), {})
+    name, *parts = re.split(r",(?=[^,=]+=)", str(source))
+    if "," in name and not _located(name, {}).path.exists():
+        name, _, statistics = name.partition(",")
+        parts.append(f"statistics={statistics}")
+    options: dict[str, str] = {}
+    for key, _, value in (map(str.strip, part.partition("=")) for part in parts):
+        if key in options or not value:
+            raise InputError(f"--policy {source}: give {key} one value.")
+        options[key] = value
+    return _located(name, options)
+
+
+def _located(name: str, options: dict[str, str]) -> PolicyReference:
+    """Let `model` stand for `model.zip`, as Stable-Baselines3 does, unless `model` is a file or a run folder."""
+    path = Path(name).expanduser()
+    is_zip = not path.is_file() and Path(f"{path}.zip").is_file() and not RunFolder(path).exists
+    return PolicyReference(name, options, ".zip" if is_zip else "")
+
+
 def load_actor(source: PolicySource, config: RunConfig, spaces: Spaces) -> RawActor:
     """Raises InputError, with the option that settles it, wherever the source leaves open how it is to be played."""
-    environment = Environment.of(config, spaces)
+    environment = Environment.of(config.env, config.parameters, config.evaluation.greedy, spaces)
     if type(source) is Policy and "act" not in vars(source):
         actor: RawActor = _OwnActor(source, "The policy", environment)
         if not environment.has_action_bounds_of(source.action_space):
@@ -45,8 +72,8 @@ def load_actor(source: PolicySource, config: RunConfig, spaces: Spaces) -> RawAc
         return _FunctionActor(source.act, source.reset, PolicyReference("The policy", {}), environment)
     if not isinstance(source, str | Path):
         return _function_actor(source, PolicyReference(policy_name(source), {}), environment)
-    reference = PolicyReference.parse(source)
-    actor = _named_actor(reference, environment)
+    reference = parse_reference(source)
+    actor = _named_actor(reference, environment, config)
     if reference.statistics:
         return NormalisedActor(actor, Statistics.read(reference.statistics, spaces.observation))
     return actor
@@ -56,11 +83,11 @@ def run_actor(folder: RunFolder, config: RunConfig) -> RawActor:
     """Return a run's policy for the run's own environment, as `config` now has it."""
     own, learner = trained_learner(folder, trusted=True)
     observer = folder.observer(own)
-    environment = Environment(config, observer.spaces, observer.spaces, [])
+    environment = Environment(config.env, config.parameters, True, observer.spaces, observer.spaces, [])
     return _OwnActor(Policy(learner.policy(), observer, own.parameters, None), "The policy", environment)
 
 
-def _named_actor(reference: PolicyReference, environment: Environment) -> RawActor:
+def _named_actor(reference: PolicyReference, environment: Environment, config: RunConfig) -> RawActor:
     path = reference.path
     if path.is_file() and path.suffix.lower() == ".zip":
         from rlcore.policies.foreign.sb3_file import load_sb3
@@ -72,13 +99,13 @@ def _named_actor(reference: PolicyReference, environment: Environment) -> RawAct
     if path.is_dir():
         reference.require_among("wrappers")
         own, learner = trained_learner(folder := RunFolder(path), trusted=False)
-        make_importable(environment.config.folder)
+        make_importable(config.folder)
         environment.require_wrappers_of(own.env, reference)
         policy = Policy(learner.policy(), folder.observer(own), own.parameters, None)
         return _OwnActor(policy, f"The policy in {folder.path}", environment)
     if ":" in reference.name and not path.exists():
         reference.require_among("statistics", "action_scale", "masks")
-        return _function_actor(_imported(reference.name, environment.config), reference, environment)
+        return _function_actor(_imported(reference.name, config), reference, environment)
     what = "is" if path.exists() else "does not exist. A policy is"
     raise InputError(
         f"--policy: {reference.name} {what}{' not' * path.exists()} an .onnx file, a .zip of Stable-Baselines3, "
@@ -147,7 +174,7 @@ class _OwnActor(RawActor):
         self._telling = None
         if self._observer.config.parameters == "both":
             meanings = {x: p.meaning(x) for x, p in policy._parameters.items()}
-            self._telling = ParameterMapping(name, meanings, environment.config.parameters)
+            self._telling = ParameterMapping(name, meanings, environment.parameters)
 
     def initial_state(self, rows: int) -> Any:
         return self._observer.blank_history(rows), self._actor.initial_state(rows)

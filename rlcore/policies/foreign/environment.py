@@ -1,5 +1,6 @@
 """The environment that a policy is to be played in, and whether its wrappers give the policy what it knows."""
 
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Self
@@ -9,7 +10,7 @@ from gymnasium import ActionWrapper, RewardWrapper, Space
 from gymnasium.spaces import Box, Dict
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, RecordEpisodeStatistics, TimeLimit
 
-from rlcore.config.run_config import RunConfig
+from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.backends.choice import has_single_env
 from rlcore.envs.make import EnvConfig, blank_normalisers, layers, make_env
 from rlcore.envs.masks import MasksInInfo
@@ -24,7 +25,9 @@ _KEEP_OBSERVATIONS = (ActionWrapper, RewardWrapper, NormalizeReward, RecordEpiso
 
 @dataclass(frozen=True)
 class Environment:
-    config: RunConfig
+    env: EnvConfig
+    parameters: Mapping[str, ParameterConfig]
+    greedy: bool
     spaces: Spaces
     declared: Spaces
     """The spaces before any parameter widened them, which are those that another trainer saw."""
@@ -32,14 +35,21 @@ class Environment:
     """A NormalizeObservation that has no statistics, and the later wrappers that may change what it gives."""
 
     @classmethod
-    def of(cls, config: RunConfig, spaces: Spaces) -> Self:
-        if not has_single_env(config.env):
-            return cls(config, spaces, spaces, [])
-        with closing(make_env(config.env)) as env:
+    def of(cls, section: EnvConfig, parameters: Mapping[str, ParameterConfig], greedy: bool, spaces: Spaces) -> Self:
+        if not has_single_env(section):
+            return cls(section, parameters, greedy, spaces, spaces, [])
+        with closing(make_env(section)) as env:
             stack, blank = layers(env), [x for x in blank_normalisers(env) if isinstance(x, NormalizeObservation)]
             after = stack[stack.index(blank[0]) :] if blank else []
             declared = Spaces(env.observation_space, env.action_space, 0, 0)
-            return cls(config, spaces, declared, [type(x) for x in after if not isinstance(x, _KEEP_OBSERVATIONS)])
+            return cls(
+                section,
+                parameters,
+                greedy,
+                spaces,
+                declared,
+                [type(x) for x in after if not isinstance(x, _KEEP_OBSERVATIONS)],
+            )
 
     def require_spaces(self, name: str, observation: Space, action: Space) -> None:
         """For rlcore's own policies. Their continuous actions are in the environment's units, so bounds only clip."""
@@ -69,7 +79,7 @@ class Environment:
             return
         normaliser, *later = (wrapper.__name__ for wrapper in self.blank_normaliser)
         problem = f"env: its wrapper {normaliser} lacks the statistics that {reference.name} was trained with"
-        if later or self.config.env.unchecked_wrappers:
+        if later or self.env.unchecked_wrappers:
             raise InputError(f"{problem}. Have the environment set its `obs_rms`, and `update_running_mean = False`.")
         if "statistics" not in reference.options:
             raise InputError(
@@ -82,7 +92,7 @@ class Environment:
         """A run's policy takes what its wrappers gave. Gymnasium's normalisers were off, except in format 1."""
         if reference.choice("wrappers", "config"):
             return
-        ours = self.config.env
+        ours = self.env
         for wrapper in trained.wrappers:
             if wrapper.id.endswith(":NormalizeObservation"):
                 is_missing = trained.unchecked_wrappers and not (ours.unchecked_wrappers and self.blank_normaliser)

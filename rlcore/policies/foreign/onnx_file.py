@@ -24,7 +24,7 @@ class OnnxActor(RawActor):
         self._reference, self._environment = reference, environment
         inputs, outputs = self._open()
         reference.require_among("action", "action_scale", "statistics", "masks", *(f"input.{x}" for x in inputs))
-        if not environment.config.evaluation.greedy:
+        if not environment.greedy:
             raise InputError(f"{reference.name} is an ONNX graph, which is not sampled. Set evaluation.greedy=true.")
         self._metadata = self._session.get_modelmeta().custom_metadata_map
         is_own = all(key in self._metadata for key in _SPACES)
@@ -68,7 +68,7 @@ class OnnxActor(RawActor):
     def _parameter_meanings(self) -> dict[str, dict[str, Any]]:
         """Those that rlcore's export lists, or else the config's."""
         meanings = json.loads(self._metadata.get("rlcore.parameter_meanings", "{}"))
-        names = json.loads(self._metadata.get("rlcore.parameter_ranges", "{}")) or self._environment.config.parameters
+        names = json.loads(self._metadata.get("rlcore.parameter_ranges", "{}")) or self._environment.parameters
         return {name: meanings.get(name, {}) for name in names}
 
     def _require_no_sampling(self, outputs: list[str]) -> None:

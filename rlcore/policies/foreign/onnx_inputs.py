@@ -87,7 +87,7 @@ class InputFeed:
 
     def _part(self, source: str) -> tuple[int, Reader]:
         """Return the part's width, and its reader."""
-        ours = self._environment.config.parameters
+        ours = self._environment.parameters
         if source in self._spaces:
             return self._observation(source)
         if source == "episode_start":

@@ -1,12 +1,10 @@
 """The text that names a policy and states what its file does not: `actor.onnx,action=mu,action_scale=bounds`."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from rlcore.errors import InputError, suggest
-from rlcore.runs.folder import RunFolder
 
 NONE = "none"
 
@@ -16,31 +14,14 @@ class PolicyReference:
     name: str
     """A file, a folder or module:callable."""
     options: dict[str, str]
-
-    @classmethod
-    def parse(cls, source: str | Path) -> Self:
-        if Path(source).expanduser().exists():
-            return cls(str(source), {})
-        name, *parts = re.split(r",(?=[^,=]+=)", str(source))
-        if "," in name and not cls(name, {}).path.exists():
-            name, _, statistics = name.partition(",")
-            parts.append(f"statistics={statistics}")
-        options: dict[str, str] = {}
-        for key, _, value in (map(str.strip, part.partition("=")) for part in parts):
-            if key in options or not value:
-                raise InputError(f"--policy {source}: give {key} one value.")
-            options[key] = value
-        return cls(name, options)
+    suffix: str = ""
 
     def __str__(self) -> str:
         return ",".join([self.name, *(f"{key}={value}" for key, value in self.options.items())])
 
     @property
     def path(self) -> Path:
-        """A zip may be named without its suffix, as in Stable-Baselines3's own `load`."""
-        path = Path(self.name).expanduser()
-        is_zip = not path.is_file() and Path(f"{path}.zip").is_file() and not RunFolder(path).exists
-        return Path(f"{path}.zip") if is_zip else path
+        return Path(f"{Path(self.name).expanduser()}{self.suffix}")
 
     @property
     def statistics(self) -> Path | None:

@@ -49,7 +49,7 @@ def load_sb3(reference: PolicyReference, environment: Environment) -> RawActor:
     ):
         if not _fits(theirs, ours):
             raise InputError(f"{path} has {what} {_shown(theirs)}, but the environment {_shown(ours)}.")
-    if data.get("use_sde") and not environment.config.evaluation.greedy:
+    if data.get("use_sde") and not environment.greedy:
         raise InputError(f"{path} explores with gSDE, whose noise is not replayed. Set evaluation.greedy=true.")
     actor = _Sb3Actor(policy, reference, environment)
     if "statistics" in reference.options:
