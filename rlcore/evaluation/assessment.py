@@ -12,7 +12,6 @@ import numpy as np
 
 from rlcore.contexts.screening import MANY, SHOWN
 from rlcore.errors import InputError
-from rlcore.evaluation.conditions import Condition
 from rlcore.evaluation.failing import failure_rate, search_failures
 from rlcore.evaluation.request import Request
 from rlcore.evaluation.robustness import Evaluator, Row, held_range
@@ -43,36 +42,29 @@ class Assessment(NamedTuple):
 def assess(folder: RunFolder, request: Request, out: Path, changed_code: Sequence[str] = ()) -> Assessment:
     request.require_possible(sum("value" not in p for p in folder.manifest["config"]["parameters"].values()))
     subject = _subject(folder, folder.journal.latest()[1].iterations)  # read first: training may be going on
-    evaluator = Evaluator.of_run(folder, prepare_rendering() if request.videos else {}, request.bound)
+    evaluator = Evaluator(folder.read_config(prepare_rendering() if request.videos else {}), request, run=folder)
     subject |= {"changed_code": changed_code} if changed_code else {}
     arguments = [str(folder.path), *["--saved-code"] * (folder.path in saved_code_in_use)]
-    return assess_policy(evaluator, request, out, subject, arguments)
+    return assess_policy(evaluator, out, subject, arguments)
 
 
-def follow(evaluator: Evaluator, request: Request) -> None:
-    evaluator.seed, evaluator.first_episode_seed = request.seed, request.episode_seed
-    evaluator.conditions = [Condition.parse(text) for text in request.fail_if]
-
-
-def assess_policy(
-    evaluator: Evaluator, request: Request, out: Path, subject: Mapping[str, Any], arguments: Sequence[str]
-) -> Assessment:
+def assess_policy(evaluator: Evaluator, out: Path, subject: Mapping[str, Any], arguments: Sequence[str]) -> Assessment:
     """`subject` heads evaluation.json, and `arguments` are those with which `rlcore evaluate` finds the policy."""
-    follow(evaluator, request)
+    request = evaluator.request
     require_evaluation_room(out, request)
     with evaluator:
         count, names = request.target_episodes(evaluator.config.evaluation.episodes), evaluator.context_space.names
         exact = [evaluator.exact_values(chosen) for chosen in request.at]
         sets = [np.tile(values, (count, 1)) for values in exact] or [evaluator.target_values(count)]
         played = [evaluator.play(values, evaluator.seeds(count)) for values in sets]
-        _require_criterion(evaluator, request, played)
+        _require_criterion(evaluator, played)
         files: dict[str, bytes | str] = {}
-        if request.trajectories and not request.search:  # whose budget has no room for replays
+        if request.trajectories and not request.search:  # a search's budget of episodes does not cover replays
             files["trajectories.csv"] = csv_text(table_of(trajectory_rows(evaluator, played)))
         videos, films = film_worst(evaluator, sets, request.videos) if request.videos else ([], {})
-        curves = _curves(evaluator, request) if request.points and not exact else {}
+        curves = _curves(evaluator) if request.points and not exact else {}
         grids = [*itertools.chain(*curves.values())]
-        for pair in _telling_pairs(curves):
+        for pair in _influential_pairs(curves):
             grids += evaluator.grid(pair, request.points, request.pair_episodes, request.beyond)
         found: dict[str, Any] = {}
         searched, failures = None, None
@@ -99,7 +91,8 @@ def assess_policy(
     return Assessment(results, played, [*map(evaluator.failed, played)], searched, evaluator.reports_success)
 
 
-def _require_criterion(evaluator: Evaluator, request: Request, played: Sequence[Episodes]) -> None:
+def _require_criterion(evaluator: Evaluator, played: Sequence[Episodes]) -> None:
+    request = evaluator.request
     for condition in evaluator.conditions:
         condition.require_among([name for episodes in played for name in episodes.info])
     if evaluator.failed(played[0]) is None and (request.search or request.require_success):
@@ -130,11 +123,11 @@ def write_evaluation(out: Path, results: Mapping[str, Any], files: Mapping[str, 
     write_json(out / "evaluation.json", results)
 
 
-def _curves(evaluator: Evaluator, request: Request) -> dict[str, list[Row]]:
-    names = evaluator.context_space.names
+def _curves(evaluator: Evaluator) -> dict[str, list[Row]]:
+    names, request = evaluator.context_space.names, evaluator.request
     return {
         name: list(evaluator.grid([name], request.points, request.point_episodes, request.beyond))
-        for name in (evaluator.telling(SHOWN) if len(names) > MANY else names)
+        for name in (evaluator.most_influential(SHOWN) if len(names) > MANY else names)
     }
 
 
@@ -149,11 +142,11 @@ def _subject(folder: RunFolder, iterations: int) -> dict[str, Any]:
     }
 
 
-def _telling_pairs(curves: Mapping[str, Sequence[Row]]) -> list[tuple[str, str]]:
+def _influential_pairs(curves: Mapping[str, Sequence[Row]]) -> list[tuple[str, str]]:
     """All pairs or, beyond four parameters, those of the four whose curves vary most."""
     swing = {name: np.ptp([row["mean"] for row in curve if "mean" in row] or [0]) for name, curve in curves.items()}
-    telling = sorted(curves, key=lambda name: -swing[name])[:4]
-    return list(itertools.combinations([name for name in curves if name in telling], 2))
+    strongest = sorted(curves, key=lambda name: -swing[name])[:4]
+    return list(itertools.combinations([name for name in curves if name in strongest], 2))
 
 
 def tested_range(assessment: Mapping[str, Any], name: str) -> list[float]:

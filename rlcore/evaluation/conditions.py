@@ -71,6 +71,6 @@ class Condition(NamedTuple):
         """Return which episodes fail by this. One in which the metric was not measured is no evidence of success."""
         return np.asarray(_RELATIONS[self.relation][0](self._values(episodes), self.limit) | self.unmeasured(episodes))
 
-    def room(self, episodes: Episodes) -> np.ndarray:
+    def margin(self, episodes: Episodes) -> np.ndarray:
         """Return each episode's margin to the limit, which is negative beyond it and NaN if it was not measured."""
         return np.asarray((self._values(episodes) - self.limit) * (1 if self.relation[0] == "<" else -1))

@@ -5,7 +5,7 @@ import numpy as np
 from rlcore.config.run_config import EvaluationConfig, RunConfig
 from rlcore.curricula import Curriculum
 from rlcore.evaluation import statistics
-from rlcore.policies.actors import ActionFunction, Actor, RawActor
+from rlcore.policies.actors import Actor
 from rlcore.rollout.episodes import Episodes
 from rlcore.rollout.scoring import LearnedReward
 from rlcore.rollout.simulator import Simulator
@@ -14,7 +14,7 @@ from rlcore.rollout.simulator import Simulator
 def evaluate_actor(
     simulator: Simulator,
     settings: EvaluationConfig,
-    actor: Actor | RawActor | ActionFunction,
+    actor: Actor,
     episodes: int,
     rng: np.random.Generator,
     *,
@@ -23,9 +23,9 @@ def evaluate_actor(
 ) -> Episodes:
     """On the target, or at a `script`'s values and seeds. The same `rng` gives every actor the same episodes."""
     world, actions = rng.spawn(2)
-    rows, draw = simulator.rows_for(episodes), simulator.context_space.draw_target
+    envs, draw = simulator.rows_for(episodes), simulator.context_space.draw_target
     with simulator.collector(
-        rows, draw, world, script=script, discount=settings.discount, learned_reward=learned_reward
+        envs, draw, world, script=script, discount=settings.discount, learned_reward=learned_reward
     ) as collector:
         collector.start(episodes)
         collector.finish(actor, None if settings.greedy else actions)

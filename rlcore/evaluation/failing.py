@@ -45,23 +45,23 @@ def search_failures(
         assert failed is not None
         if not evaluator.conditions:
             return episodes.returns, failed
-        usual = np.ma.masked_invalid(evaluator.room(on_target))
+        usual = np.ma.masked_invalid(evaluator.margins(on_target))
         spread = usual.std(1).filled(0)[:, None]
-        room = np.ma.masked_invalid(evaluator.room(episodes)) / np.where(spread > 0, spread, 1)
-        return episodes.returns, failed, room.min(0).filled(0)
+        margins = np.ma.masked_invalid(evaluator.margins(episodes)) / np.where(spread > 0, spread, 1)
+        return episodes.returns, failed, margins.min(0).filled(0)
 
-    parameters, rng = evaluator.config.parameters, stage_rng(evaluator.seed, "search")
-    ledger = SearchHistory(
+    parameters, rng = evaluator.config.parameters, stage_rng(evaluator.request.seed, "search")
+    history = SearchHistory(
         lambda values, seeds: judged(evaluator.play(values, seeds)), evaluator.tested_space, budget, rng
     )
-    ledger.add(on_target.contexts, evaluator.seeds(len(on_target)), *judged(on_target))
-    found = search(ledger)
+    history.add(on_target.contexts, evaluator.seeds(len(on_target)), *judged(on_target))
+    found = search(history)
     # A delay of up to 2.6 steps was tested at 3.
-    samples = failure_samples(ledger).clip(*evaluator.context_space.extent())
+    samples = failure_samples(history).clip(*evaluator.context_space.extent())
     worst = found["worst_episode"]
     at = ",".join(f"{name}={parameters[name].setting(value)}" for name, value in worst["parameters"].items())
     replay = ["--at", at, "--episode-seed", str(worst["seed"]), "--episodes", "1", *["--video", "1"] * bool(videos)]
     replay += [word for x in evaluator.conditions for word in ("--fail-if", f"{x.metric} {x.relation} {x.limit!r}")]
     replay += ["--bound", repr(evaluator.bound)] * evaluator.bound_was_given
     worst["replay"] = shlex.join(["rlcore", "evaluate", *arguments, *replay])
-    return found, ledger, samples_text(parameters, samples) if len(samples) else None
+    return found, history, samples_text(parameters, samples) if len(samples) else None

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from rlcore.contexts.screening import MANY, SHOWN
 from rlcore.errors import InputError
 from rlcore.evaluation.conditions import Condition
-from rlcore.evaluation.robustness import SCREENING_EPISODES
 
 MAX_EPISODES = 2_000_000
 MAX_PAIRS = 6
+SCREENING_EPISODES = 512
 LEAST_SEARCH, SEARCH_EPISODES, MOST_SEARCH = 200, 2000, 300_000
 TARGET_SHARE = 0.35  # of a search's episodes
 

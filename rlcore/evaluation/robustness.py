@@ -17,14 +17,16 @@ from rlcore.errors import InputError, RunError
 from rlcore.evaluation import statistics
 from rlcore.evaluation.conditions import Condition
 from rlcore.evaluation.episodes import comparable_bound, evaluate_actor
-from rlcore.policies.actors import Actor, RawActor, as_actor
+from rlcore.evaluation.request import SCREENING_EPISODES, Request
+from rlcore.policies.actors import Actor
+from rlcore.policies.trained import TrainedActor
 from rlcore.rollout.episodes import Episodes
 from rlcore.runs.folder import RunFolder
-from rlcore.runs.loading import trained_learner
+from rlcore.runs.loading import load_policy
+from rlcore.runs.policy_sources import PolicySource
 from rlcore.support.seeds import stage_rng
 from rlcore.support.threads import limited_threads
 
-SCREENING_EPISODES = 512
 NO_SUCCESS = "reports no success"
 _LEAST = {"linear": -math.inf, "sqrt": 0, "log": 1}  # whole number on each scale
 
@@ -36,20 +38,27 @@ class Evaluator:
     """A policy in a simulator. Episode i has the same seed wherever it is played, so differences are the physics'."""
 
     def __init__(
-        self, config: RunConfig, actor: Actor | RawActor, own_bound: float | None, bound: float | None = None
+        self,
+        config: RunConfig,
+        request: Request | None = None,
+        *,
+        run: RunFolder | None = None,
+        policy: PolicySource | None = None,
     ) -> None:
-        """`own_bound` is the curriculum's, which only counts where the environment has no flag of success."""
-        self.config, self.actor, self.simulator = config, actor, config.simulator()
+        self.config, self.request = config, request or Request()
+        self.actor = _own_actor(run) if policy is None else load_policy(policy, config).actor
+        self.simulator = config.simulator()
         self.context_space = self.simulator.context_space
-        self.bound, self.bound_was_given = own_bound if bound is None else bound, bound is not None
-        self.reports_success = bool(config.env.success) or getattr(config.curriculum, "success", None) == "flag"
-        """Whether the environment is known to have `info["is_success"]`. Some report it only when it is true."""
-        self.seed = 0
-        """All draws of values and episodes derive from this."""
-        self.first_episode_seed: int | None = None
-        """If set, the episodes' seeds count up from it."""
-        self.conditions: Sequence[Condition] = ()
-        """Further ways to fail."""
+        self.bound_was_given = self.request.bound is not None
+        self.bound = self.request.bound
+        if self.bound is None:
+            self.bound = comparable_bound(config, run.curriculum(config) if run else config.new_curriculum())
+        self.reports_success = (
+            bool(config.env.success)
+            or getattr(config.curriculum, "success", None) == "flag"
+            or bool(run and _logged_success(run))
+        )
+        self.conditions = [Condition.parse(text) for text in self.request.fail_if]
         self._has_diverged = False
         own = own_parameters(config.env, config.parameters)
         self._rounded = np.array([is_rounded(name, p) and name not in own for name, p in config.parameters.items()])
@@ -61,15 +70,6 @@ class Evaluator:
         self._possible = possible_values(self.config.env, self.config.parameters)
         self._cleanup = ExitStack()
 
-    @classmethod
-    def of_run(cls, folder: RunFolder, changes: Mapping[str, Any] | None = None, bound: float | None = None) -> Self:
-        config, learner = trained_learner(folder, trusted=True, changes=changes)
-        own = cls(config, as_actor(learner.policy()), comparable_bound(config, folder.curriculum(config)), bound)
-        if history := folder.journal.history():  # the episodes of earlier code may have had other flags
-            latest = (record["metrics"] for record in history if record.get("code") == history[-1].get("code"))
-            own.reports_success |= any(f"{x}/success_rate" in logged for logged in latest for x in ("train", "target"))
-        return own
-
     def __enter__(self) -> Self:
         self._cleanup.enter_context(limited_threads(self.config.threads))
         self._cleanup.enter_context(self.simulator)
@@ -79,9 +79,9 @@ class Evaluator:
         self._cleanup.close()
 
     def seeds(self, count: int) -> np.ndarray:
-        if self.first_episode_seed is not None:
-            return self.first_episode_seed + np.arange(count)
-        return stage_rng(self.seed, "test seeds").integers(2**31, size=count)
+        if self.request.episode_seed is not None:
+            return self.request.episode_seed + np.arange(count)
+        return stage_rng(self.request.seed, "test seeds").integers(2**31, size=count)
 
     def play(self, values: np.ndarray, seeds: np.ndarray) -> Episodes:
         return evaluate_actor(
@@ -89,9 +89,12 @@ class Evaluator:
             self.config.evaluation,
             self.actor,
             len(values),
-            stage_rng(self.seed, "test"),
+            stage_rng(self.request.seed, "test"),
             script=(values, seeds),
         )
+
+    def play_target(self, count: int) -> Episodes:
+        return self.play(self.target_values(count), self.seeds(count))
 
     def measure(self, values: np.ndarray) -> dict[str, Any]:
         """One episode at each row of `values`."""
@@ -110,10 +113,10 @@ class Evaluator:
     def _judges_returns(self) -> bool:
         return self.bound is not None and (self.bound_was_given or not self.reports_success)
 
-    def room(self, episodes: Episodes) -> np.ndarray:
+    def margins(self, episodes: Episodes) -> np.ndarray:
         """(ways to fail, episodes): how far each is from failing, for a search to follow. Some may be NaN."""
         by_return = [episodes.returns - self.bound] if self._judges_returns else []
-        return np.array([*(condition.room(episodes) for condition in self.conditions), *by_return])
+        return np.array([*(condition.margin(episodes) for condition in self.conditions), *by_return])
 
     def criterion(self) -> str:
         """What `failed` has gone by."""
@@ -125,7 +128,7 @@ class Evaluator:
         diverged = {"diverged": int(episodes.diverged.sum())} if episodes.diverged.any() else {}
         return self._measures(episodes, 1)[0] | diverged
 
-    def telling(self, count: int) -> list[str]:
+    def most_influential(self, count: int) -> list[str]:
         """The parameters that go most with the return on the target, in the config's order."""
         values = self.target_values(SCREENING_EPISODES)
         columns = most_telling(values, self.play(values, self.seeds(len(values))).returns, count)
@@ -157,7 +160,7 @@ class Evaluator:
 
     def target_values(self, count: int) -> np.ndarray:
         space = self.context_space
-        return self._as_they_act(space.values(space.draw_target(count, stage_rng(self.seed, "test contexts"))))
+        return self._as_they_act(space.values(space.draw_target(count, stage_rng(self.request.seed, "test contexts"))))
 
     def _as_they_act(self, values: np.ndarray) -> np.ndarray:
         return np.where(self._rounded, np.rint(values), values)
@@ -227,6 +230,21 @@ class Evaluator:
             {"error": f"The simulation diverged in {int(count)} of {episodes} episodes."} if count else measures
             for measures, count in zip(self._measures(played, cells), diverged.sum(1), strict=True)
         ]
+
+
+def _own_actor(run: RunFolder | None) -> Actor:
+    """Return the learner's bare actor. Under its own run's config, the collector already builds its inputs."""
+    assert run, "an evaluator needs a run or a policy"
+    actor = load_policy(run.path, trusted=True).actor
+    assert isinstance(actor, TrainedActor)
+    return actor.inner
+
+
+def _logged_success(run: RunFolder) -> bool:
+    """Return whether the run has logged a success rate under its newest code. Earlier code may have had other flags."""
+    history = run.journal.history()
+    latest = (record["metrics"] for record in history if record.get("code") == history[-1].get("code"))
+    return any(f"{stage}/success_rate" in logged for logged in latest for stage in ("train", "target"))
 
 
 def held_range(curve: Sequence[Row], bound: float) -> tuple[float, float] | None:

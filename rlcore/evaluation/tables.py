@@ -44,7 +44,7 @@ def trajectory_rows(evaluator: Evaluator, played: Sequence[Episodes]) -> list[Ro
 
 
 def _steps(evaluator: Evaluator, values: np.ndarray, seeds: np.ndarray) -> Iterator[tuple[int, Row]]:
-    rng, count = stage_rng(evaluator.seed, "trajectories"), len(seeds)
+    rng, count = stage_rng(evaluator.request.seed, "trajectories"), len(seeds)
     with evaluator.simulator.collector(count, None, rng, script=(values, seeds)) as collector:
         width = 0 if collector.spaces.text else min(collector.spaces.observation_columns().shape[1], MOST_CHANNELS)
         collector.start(count, step_cap=MOST_STEPS)
@@ -52,15 +52,15 @@ def _steps(evaluator: Evaluator, values: np.ndarray, seeds: np.ndarray) -> Itera
         for number, step in enumerate(
             collector.play(evaluator.actor, None if evaluator.config.evaluation.greedy else rng)
         ):
-            for row in running.nonzero()[0].tolist():
+            for env in running.nonzero()[0].tolist():
                 channels = {
-                    "observation": seen[row, :width] if width else (),
-                    "action": np.ravel(collector.actions[row]),
+                    "observation": seen[env, :width] if width else (),
+                    "action": np.ravel(collector.actions[env]),
                 }
                 cells = {
                     f"{kind}/{i}": float(f"{x:.6g}")
                     for kind, part in channels.items()
                     for i, x in enumerate(part[:MOST_CHANNELS])
                 }
-                yield row, {"step": number, "reward": float(step.rewards[row])} | cells
+                yield env, {"step": number, "reward": float(step.rewards[env])} | cells
             seen, running = collector.view.inputs, collector.running.copy()

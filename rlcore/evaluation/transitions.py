@@ -12,6 +12,7 @@ from rlcore.envs.batch import Observations
 from rlcore.envs.spaces import ActionMap, concatenate, map_observations
 from rlcore.errors import InputError
 from rlcore.policies.actors import RandomActor
+from rlcore.runs.folder import RunFolder
 from rlcore.runs.loading import load_policy
 
 STEP_CAP = 1000
@@ -36,6 +37,8 @@ def record_transitions(
     config: RunConfig, episodes: int, rng: np.random.Generator, policy: str | Path | None
 ) -> Recording:
     """Random play or, in every second row, the sampled actions of the run in `policy`."""
+    if policy and not RunFolder(policy).exists:
+        raise InputError(f"{policy} holds no run (it has no run.json), so its policy cannot play.")
     space, trained = config.context_space(), load_policy(policy, seed=0) if policy else None
     low, high = space.reach()
     contexts = low + (high - low) * scipy.stats.qmc.LatinHypercube(len(low), rng=rng).random(episodes)

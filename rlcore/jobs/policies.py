@@ -13,19 +13,21 @@ from rlcore.config.run_config import ConfigSource, Overrides, RunConfig, flatten
 from rlcore.errors import InputError
 from rlcore.evaluation import statistics
 from rlcore.evaluation.assessment import Assessment, assess_policy, write_evaluation
-from rlcore.evaluation.episodes import comparable_bound, paired_means
+from rlcore.evaluation.episodes import paired_means
 from rlcore.evaluation.reports.report import findings, write_comparison_report, write_evaluation_report
 from rlcore.evaluation.reports.robustness import measures_table
 from rlcore.evaluation.request import Request, parse_values
 from rlcore.evaluation.robustness import Evaluator
 from rlcore.evaluation.video import prepare_rendering
 from rlcore.jobs.runs import evaluate_run, gating
+from rlcore.policies.foreign.normalisation import NormalisedActor
 from rlcore.runs.code_snapshot import listed, snapshot_code, snapshot_running_code
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.hand_over import code_of
 from rlcore.runs.hashes import Hashes, changed_files
+from rlcore.runs.loading import load_policy
 from rlcore.runs.output import open_output, require_room
-from rlcore.runs.policy_sources import PolicySource, load_actor, parse_reference, policy_name
+from rlcore.runs.policy_sources import PolicySource, parse_reference, policy_name
 from rlcore.support.files import dated_name
 from rlcore.support.written import make_folders
 from rlcore.tracking.results import new_key, publish
@@ -75,8 +77,8 @@ def evaluate(
         if out is None:
             raise InputError("Give `out`, the folder for the results.")
         policies = list(policy) if isinstance(policy, list | tuple) else [policy]
-        bench = EvaluationSetup.of(config, overrides, request)
-        return evaluate_policies(bench, policies, Path(out), tags={} if track else None)  # type: ignore[arg-type]
+        setup = EvaluationSetup.of(config, overrides, request)
+        return evaluate_policies(setup, policies, Path(out), tags={} if track else None)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -107,40 +109,38 @@ class EvaluationSetup:
         return cls(config, request, (name, *settings), code.hashes)
 
 
-def assess_one(bench: EvaluationSetup, policy: PolicySource, out: Path) -> Assessment:
-    config, name = bench.config, policy_name(policy)
-    actor = load_actor(policy, config, resolve(config)[1])
+def assess_one(setup: EvaluationSetup, policy: PolicySource, out: Path) -> Assessment:
+    config, name = setup.config, policy_name(policy)
+    evaluator = Evaluator(config, setup.request, policy=policy)
     require_fixed_wrappers(config)
-    require_obeyed(config, lambda: actor)
+    require_obeyed(config, lambda: evaluator.actor)
     reference = parse_reference(name)
-    evaluator = Evaluator(config, actor, comparable_bound(config, config.new_curriculum()), bench.request.bound)
-    subject: dict[str, Any] = {"policy": name} | (
-        {"vecnormalize": str(x)} if (x := getattr(actor, "statistics", None)) else {}
-    )
-    if (trained := RunFolder(reference.name).code.newest()) and (edited := changed_files(trained.files, bench.code)):
+    subject: dict[str, Any] = {"policy": name}
+    if isinstance(evaluator.actor, NormalisedActor):
+        subject["vecnormalize"] = str(evaluator.actor.statistics.path)
+    if (trained := RunFolder(reference.name).code.newest()) and (edited := changed_files(trained.files, setup.code)):
         # Others may be its learner's, or those of another environment altogether.
-        shared = [file for file in edited if file in trained.files and file in bench.code]
+        shared = [file for file in edited if file in trained.files and file in setup.code]
         if shared:
             subject["changed_code"] = shared
             log.warning("%s changed since %s was trained. Its results are under the new code.", listed(shared), name)
     found_by = str(reference.absolute())
-    assessment = assess_policy(evaluator, bench.request, out, subject, [*bench.arguments, "--policy", found_by])
+    assessment = assess_policy(evaluator, out, subject, [*setup.arguments, "--policy", found_by])
     write_evaluation_report(assessment, config, out, f"Evaluation of {name}")
     return assessment._replace(searched=None)
 
 
-def require_loadable(bench: EvaluationSetup, policies: Sequence[PolicySource], out: Path | None) -> None:
+def require_loadable(setup: EvaluationSetup, policies: Sequence[PolicySource], out: Path | None) -> None:
     if not 0 < len(policies) <= MAX_POLICIES:
         raise InputError(f"--policy: give from 1 to {MAX_POLICIES}, not {len(policies)}.")
     if out:
         require_room(out.expanduser(), "evaluation", "report.html")
-    spaces = resolve(bench.config)[1]
     for policy in policies:
-        load_actor(policy, bench.config, spaces)
+        load_policy(policy, setup.config)
 
 
 def evaluate_policies(
-    bench: EvaluationSetup,
+    setup: EvaluationSetup,
     policies: Sequence[PolicySource],
     out: Path,
     assess: Callable[[EvaluationSetup, PolicySource, Path], Assessment] = assess_one,
@@ -148,7 +148,7 @@ def evaluate_policies(
     tags: Mapping[str, str] | None,
 ) -> dict[str, Any]:
     """Without `tags`, MLflow is left out."""
-    require_loadable(bench, policies, out := out.expanduser())
+    require_loadable(setup, policies, out := out.expanduser())
     stems = [re.sub(r"\W+", "-", Path(policy_name(policy)).name).strip("-")[:60] for policy in policies]
     places = [out] if len(policies) == 1 else [out / f"{number}-{stem}" for number, stem in enumerate(stems, 1)]
     for place in places:
@@ -157,11 +157,11 @@ def evaluate_policies(
         open_output(out, "evaluation")
         for place in places:
             make_folders(place)
-    assessments = [assess(bench, policy, place) for policy, place in zip(policies, places, strict=True)]
+    assessments = [assess(setup, policy, place) for policy, place in zip(policies, places, strict=True)]
     if any(each.reports_success for each in assessments):
         # The environment may report success only when it is true. A policy that never saw it has then always failed.
-        env = bench.config.env.with_derived(success=bench.config.env.success or "last")
-        flagged = replace(bench, config=bench.config.with_derived(env=env))
+        env = setup.config.env.with_derived(success=setup.config.env.success or "last")
+        flagged = replace(setup, config=setup.config.with_derived(env=env))
         judged = zip(assessments, policies, places, strict=True)
         assessments = [x if x.reports_success else assess(flagged, policy, place) for x, policy, place in judged]
     results, tracked = assessments[0].results, {}
@@ -170,9 +170,9 @@ def evaluate_policies(
         results = {"policies": each, "differences": differences(assessments)}
         results |= {"passed": all(x["passed"] for x in each)} if "passed" in each[0] else {}
         write_evaluation(out, results, {})
-        write_comparison_report(results, out, f"Policies on {bench.config.name}")
+        write_comparison_report(results, out, f"Policies on {setup.config.name}")
     for assessment, place in zip(assessments, places, strict=True) if tags is not None else ():
-        tracked = _track(bench, assessment.results, place, tags or {}, out)
+        tracked = _track(setup, assessment.results, place, tags or {}, out)
     return results | {"folder": str(out), "report": str(out / "report.html")} | tracked
 
 
@@ -193,9 +193,9 @@ def differences(assessments: Sequence[Assessment]) -> list[dict[str, Any]]:
 
 
 def _track(
-    bench: EvaluationSetup, results: Mapping[str, Any], place: Path, tags: Mapping[str, str], out: Path
+    setup: EvaluationSetup, results: Mapping[str, Any], place: Path, tags: Mapping[str, str], out: Path
 ) -> dict[str, Any]:
-    data, row = bench.config.data(), results["rows"][0]
+    data, row = setup.config.data(), results["rows"][0]
     metrics = {f"{row['kind']}/{name}": x for name, x in row.items() if isinstance(x, int | float)}
     for group in ("failure_rate", "worst_case", "margin"):
         metrics |= {
@@ -206,7 +206,7 @@ def _track(
         "bound": results["bound"],
     }
     return publish(
-        f"{bench.config.name} evaluations",
+        f"{setup.config.name} evaluations",
         new_key(out),
         f"{results['policy']} in {dated_name(out)}",
         status="FINISHED" if results.get("passed", True) else "FAILED",

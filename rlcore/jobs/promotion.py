@@ -6,14 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from rlcore.errors import InputError, RunError
-from rlcore.evaluation.assessment import follow, is_current
+from rlcore.evaluation.assessment import is_current
 from rlcore.evaluation.request import Request
 from rlcore.evaluation.robustness import NO_SUCCESS, Evaluator
 from rlcore.evaluation.video import prepare_rendering
 from rlcore.runs.folder import RunFolder
-from rlcore.runs.policy_sources import load_actor
 from rlcore.tracking.registry import Alias
-from rlcore.training.checks.check import resolve
 
 
 def require_promotable(promote: str | None, request: Request) -> None:
@@ -55,10 +53,9 @@ def promote_run(run: str | Path, promote: str, request: Request, results: dict[s
 
 def _scores(policy: RunFolder, run: RunFolder, request: Request, reports_success: bool) -> tuple[int, float]:
     assert request.episodes
-    with Evaluator.of_run(run, prepare_rendering() if request.videos else {}, request.bound) as evaluator:
-        follow(evaluator, request)
+    config = run.read_config(prepare_rendering() if request.videos else {})
+    with Evaluator(config, request, run=run, policy=policy.path) as evaluator:
         evaluator.reports_success |= reports_success
-        evaluator.actor = load_actor(policy.path, evaluator.config, resolve(evaluator.config)[1])
-        episodes = evaluator.play(evaluator.target_values(request.episodes), evaluator.seeds(request.episodes))
+        episodes = evaluator.play_target(request.episodes)
         failed = evaluator.failed(episodes)
     return request.episodes if failed is None else int(failed.sum()), float(episodes.returns.mean())

@@ -18,10 +18,9 @@ from rlcore.fitting.fit_warnings import reasons_to_distrust
 from rlcore.fitting.logs.files import SUFFIXES, logs_in
 from rlcore.fitting.mjcf import model_file
 from rlcore.runs.folder import RunFolder
-from rlcore.runs.loading import trained_learner
+from rlcore.runs.loading import load_policy
 from rlcore.runs.manifests import read_manifest
 from rlcore.runs.output import open_output
-from rlcore.runs.policy_sources import load_actor
 from rlcore.support.files import write_json
 from rlcore.support.folder_lock import locked
 from rlcore.training.checks.check import random_return, resolve
@@ -52,7 +51,8 @@ def require_refittable(config: RunConfig, logs: Path, policy: Path | None, bound
     if not math.isfinite(bound or 0):
         raise InputError(f"bound: {bound} is not a finite number.")
     if policy:
-        trained_learner(RunFolder(policy), trusted=True)
+        _ = RunFolder(policy).manifest  # refuses anything but a run, since retraining starts from its weights
+        load_policy(policy, trusted=True)
 
 
 def refit(
@@ -154,15 +154,13 @@ def _task(config: RunConfig) -> tuple[Any, ...]:
 def score(policy: Path, config_file: Path | None) -> Scores:
     """A run's policy on another config's target, or on its own. Every policy gets the same episodes."""
     if config_file:
-        config, spaces = resolve(load_config(config_file))
-        actor = load_actor(policy, config, spaces)
-        require_obeyed(config, lambda: actor)
-        evaluator = Evaluator(config, actor, None)
+        evaluator = Evaluator(resolve(load_config(config_file))[0], policy=policy)
+        require_obeyed(evaluator.config, lambda: evaluator.actor)
     else:
-        evaluator = Evaluator.of_run(RunFolder(policy))
-    count = max(evaluator.config.evaluation.episodes, LEAST_EPISODES)
+        run = RunFolder(policy)
+        evaluator = Evaluator(run.read_config(), run=run)
     with evaluator:
-        returns = evaluator.play(evaluator.target_values(count), evaluator.seeds(count)).returns
+        returns = evaluator.play_target(max(evaluator.config.evaluation.episodes, LEAST_EPISODES)).returns
     return {"mean": float(statistics.mean(returns)), "worst_tenth": float(statistics.worst_decile(returns))}
 
 

@@ -6,8 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rlcore.policies.policy import Policy
 from rlcore.runs.folder import RunFolder
-from rlcore.runs.loading import Policy, load_policy
+from rlcore.runs.loading import load_policy
 from rlcore.training.reports.report import write_report
 
 if TYPE_CHECKING:

@@ -1,133 +1,139 @@
-"""Trained policies, for use outside rlcore. Loading one imports neither Prefect nor MLflow."""
+"""`load_policy`, the one function that opens a policy of any kind. It imports neither Prefect nor MLflow."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from gymnasium import Space
-from gymnasium.spaces import Dict, Tuple
-from numpy.typing import ArrayLike
-
-from rlcore.config.run_config import RunConfig
-from rlcore.contexts.parameters import ParameterConfig
-from rlcore.envs.batch import RawObservation
+from rlcore.config.run_config import ConfigSource, RunConfig, load_config
 from rlcore.errors import InputError
-from rlcore.learners import Learner
-from rlcore.policies.actors import ActionFunction, Actor, as_actor
-from rlcore.policies.observer import Observer
+from rlcore.policies.actors import Actor, as_actor
+from rlcore.policies.foreign.environment import Environment
+from rlcore.policies.foreign.function import CallableActor
+from rlcore.policies.foreign.normalisation import NormalisedActor, Statistics
+from rlcore.policies.foreign.onnx_file import OnnxActor
+from rlcore.policies.foreign.reference import PolicyReference
+from rlcore.policies.policy import Policy
+from rlcore.policies.trained import TrainedActor
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.hand_over import code_of
+from rlcore.runs.policy_sources import PolicySource, import_policy_function, parse_reference, policy_name
+from rlcore.support.own_modules import make_importable
 
 
-class Policy:
-    """Acts on raw observations, batch first. Normalisation, history and action scaling are inside."""
+def load_policy(
+    source: PolicySource, config: ConfigSource | None = None, *, seed: int | None = None, trusted: bool = False
+) -> Policy:
+    """Load a policy from a run folder, an ONNX file or a Stable-Baselines3 zip.
 
-    def __init__(
-        self,
-        actor: Actor | ActionFunction,
-        observer: Observer,
-        parameters: Mapping[str, ParameterConfig],
-        seed: int | None,
-    ) -> None:
-        self.observation_space, self.action_space = observer.spaces.observation, observer.spaces.action
-        self._actor, self._observer, self._parameters = as_actor(actor), observer, parameters
-        self._rng = np.random.default_rng(seed)
-        self._first = np.zeros(0, bool)
+    ```python
+    policy = rlcore.load_policy("runs/pendulum")
+    policy = rlcore.load_policy("sac.zip,statistics=vecnormalize.pkl")
+    policy = rlcore.load_policy("actor.onnx,action_scale=bounds", "pendulum")
+    actions = policy.act([[1, 0, 0]])
+    ```
 
-    @property
-    def remembers(self) -> bool:
-        """Whether an action depends on the earlier steps of its episode."""
-        state = self._actor.initial_state(1)
-        has_memory = state.size > 0 if isinstance(state, np.ndarray) else state is not None
-        return has_memory or self._observer.config.history > 0
+    A run gives the policy that it selected when it finished, or else its newest checkpoint. Options after commas state
+    what a file leaves open, as for `rlcore evaluate --policy`. Where a needed option is missing, InputError names it.
 
-    def act(
-        self,
-        observations: Any,
-        greedy: bool = True,
-        *,
-        parameters: Mapping[str, ArrayLike] | None = None,
-        action_mask: ArrayLike | None = None,
-    ) -> np.ndarray:
-        """One action for each row. Row i continues row i of the last call; a new batch size starts afresh.
+    `config` is a preset's name, a file or a mapping. If it is given, the policy is checked against that config's
+    environment and acts in its spaces. If not, the policy acts in the spaces that its own file records. An ONNX file
+    from another trainer records none, so it needs a config. So does a function or `module:function`, which `source`
+    may also be.
 
-        `parameters` gives physical values by name, for a policy that was trained to see them.
-        `action_mask` is (rows, choices), for learners that use one.
-        """
-        rows = _count_rows(self.observation_space, observations)
-        if rows != len(self._first):
-            self._first = np.ones(rows, bool)
-            self._history, self._state = self._observer.blank_history(rows), self._actor.initial_state(rows)
-        mask = None if action_mask is None else np.asarray(action_mask, bool).reshape(rows, -1)
-        values = self._values(parameters, rows)
-        view = self._observer.view(RawObservation(observations, mask), self._history, values, self._first)
-        if not self._observer.spaces.text and not np.isfinite(view.inputs).all():
-            raise InputError("Observations must be finite.")
-        actions, self._state = self._actor.act(view, self._state, None if greedy else self._rng)
-        self._history = self._observer.history_after(view, actions)
-        self._first = np.zeros(rows, bool)
-        return actions
+    `seed` fixes the actions that are sampled with `greedy=False`.
 
-    def reset(self, mask: ArrayLike | None = None) -> None:
-        """Forget the history of the rows where `mask` is true; by default, of all."""
-        if mask is None:
-            self._first[:] = True
-        elif len(self._first):
-            if np.shape(mask) != self._first.shape:
-                raise InputError(f"Expected a mask of shape {self._first.shape}, got {np.shape(mask)}.")
-            self._first |= np.asarray(mask, bool)
-
-    def _values(self, parameters: Mapping[str, ArrayLike] | None, rows: int) -> np.ndarray | None:
-        if self._observer.config.parameters != "both":
-            return None
-        if parameters is None or set(parameters) != set(self._parameters):
-            raise InputError(f"This policy sees its parameters: pass parameters= with {list(self._parameters)}.")
-        columns = []
-        for name, parameter in self._parameters.items():
-            try:
-                given = np.vectorize(parameter.value_of)(parameters[name]) if parameter.labels else parameters[name]
-                columns.append(np.broadcast_to(given, rows))
-            except ValueError as error:
-                raise InputError(f"parameters: {name}: {error}.") from None
-        return np.stack(columns, axis=1)
-
-
-def _count_rows(space: Space, batch: Any) -> int:
-    if isinstance(space, Dict):
-        if not isinstance(batch, Mapping) or set(space) - set(batch):
-            raise InputError(f"Expected a dict of batches with the keys {list(space)}.")
-        return max(_count_rows(part, batch[key]) for key, part in space.items())
-    if isinstance(space, Tuple):
-        return max(_count_rows(part, item) for part, item in zip(space, batch, strict=True))
-    shape, single = np.shape(batch), space.shape or ()
-    if not shape or shape[1:] != single or not shape[0]:
-        wanted = ", ".join(["rows", *map(str, single)])
-        raise InputError(f"Expected a batch of observations of shape ({wanted}), got {shape}.")
-    return shape[0]
-
-
-def trained_learner(
-    folder: RunFolder, *, trusted: bool, changes: Mapping[str, Any] | None = None
-) -> tuple[RunConfig, Learner]:
-    """Return the learner that has the run's policy, on the CPU. The simulator stays where it was trained."""
-    config = folder.read_config(changes, trusted=trusted)
-    config = config.model_copy(update={"learner": config.learner.model_copy(update=config.learner.on_cpu())})
-    checkpoint = folder.journal.policy()
-    if checkpoint is None:
-        raise InputError(f"{folder.path} has no checkpoint yet. Train it with `rlcore resume`.")
-    return config, folder.learner(config, checkpoint)
-
-
-def load_policy(run_dir: str | Path, *, seed: int | None = None) -> Policy:
-    """A run's policy: the one that it chose when it finished, or else its newest.
-
-    `seed` fixes the actions sampled with `greedy=False`.
-
-    Nothing in the folder is run or made importable, so a custom learner or network must
-    already be on `sys.path`.
+    No code in the file or folder is ever run, so a run's custom learner or network must already be importable. With
+    `trusted`, it is also looked for beside the config that the run was started from, as the commands do for a run
+    that you trained yourself.
     """
-    folder = RunFolder(run_dir)
-    with code_of(folder, None):
-        config, learner = trained_learner(folder, trusted=False)
-    return Policy(learner.policy(), folder.observer(config), config.parameters, seed)
+    loaded = None if config is None else _expanded(load_config(config))
+    environment = loaded and Environment.of(loaded.env, loaded.parameters, loaded.evaluation.greedy)
+    if isinstance(source, str | Path):
+        reference = parse_reference(source)
+        if reference.path.is_dir():
+            actor = _read_run(reference, environment, trusted)
+            if loaded:
+                make_importable(loaded.folder)  # reading the run may have put its own modules first
+            place = environment or Environment.recorded(actor.observer.spaces, actor.parameters)
+            return Policy(actor, place.spaces, place.parameters, seed)
+        foreign, environment = _read_foreign(reference, loaded, environment)
+        if reference.statistics:
+            foreign = NormalisedActor(foreign, Statistics.read(reference.statistics, environment.spaces.observation))
+        return Policy(foreign, environment.spaces, environment.parameters, seed)
+    if environment is None:
+        raise _needs_config(policy_name(source))
+    return Policy(_adapt(source, environment), environment.spaces, environment.parameters, seed)
+
+
+def _expanded(config: RunConfig) -> RunConfig:
+    make_importable(config.folder)
+    return config.with_each_expanded()
+
+
+def _needs_config(name: str) -> InputError:
+    return InputError(f"{name} is no file that records its spaces. Give load_policy the environment's config too.")
+
+
+def _read_run(reference: PolicyReference, environment: Environment | None, trusted: bool) -> TrainedActor:
+    """Return a run's actor. It computes on the CPU, wherever it was trained."""
+    reference.require_among("wrappers")
+    folder = RunFolder(reference.path)
+    with code_of(folder, False if trusted else None):
+        config = folder.read_config(trusted=trusted)
+        config = config.model_copy(update={"learner": config.learner.model_copy(update=config.learner.on_cpu())})
+        if (checkpoint := folder.journal.policy()) is None:
+            raise InputError(f"{folder.path} has no checkpoint yet. Train it with `rlcore resume`.")
+        learner = folder.learner(config, checkpoint)
+    actor = TrainedActor(as_actor(learner.policy()), folder.observer(config), config.parameters, learner.export_network)
+    if environment is None:
+        return actor
+    environment.require_wrappers_of(config.env, reference)
+    return actor.in_environment(environment, f"The policy in {folder.path}")
+
+
+def _read_foreign(
+    reference: PolicyReference, config: RunConfig | None, environment: Environment | None
+) -> tuple[Actor, Environment]:
+    """Return the actor of a file or of `module:function`, and the environment that it acts in."""
+    path = reference.path
+    if path.is_file() and path.suffix.lower() == ".zip":
+        from rlcore.policies.foreign.sb3_file import read_sb3
+
+        return read_sb3(reference, environment)
+    if path.is_file() and path.suffix.lower() == ".onnx":
+        actor = OnnxActor(reference, environment)
+        return actor, actor.environment
+    if ":" in reference.name and not path.exists():
+        if config is None or environment is None:
+            raise _needs_config(reference.name)
+        reference.require_among("statistics", "action_scale", "masks")
+        function = import_policy_function(reference.name, config.folder)
+        environment.require_statistics(reference)
+        return CallableActor(function, getattr(function, "reset", None), reference, environment), environment
+    problem = "is not" if path.exists() else "does not exist. A policy is"
+    raise InputError(
+        f"The policy {reference.name} {problem} an .onnx file, a .zip of Stable-Baselines3, a run folder or "
+        "module:callable."
+    )
+
+
+def _adapt(source: object, environment: Environment) -> Actor:
+    """Return the actor of a policy that is already in memory: a function, or a `Policy` that was loaded earlier."""
+    if not isinstance(source, Policy):
+        if not callable(source):
+            raise InputError(f"A policy is a path, a loaded policy or a function, not {type(source).__name__}.")
+        environment.require_statistics(reference := PolicyReference(policy_name(source), {}))
+        return CallableActor(source, getattr(source, "reset", None), reference, environment)
+    if not isinstance(source.actor, TrainedActor):
+        raise InputError(
+            "This policy was not loaded from a run. Give its file in its place, so that the file can be checked "
+            "against this environment's wrappers and bounds."
+        )
+    if type(source) is not Policy or "act" in vars(source):  # the user has replaced `act`
+        return CallableActor(source.act, source.reset, PolicyReference("The policy", {}), environment)
+    actor = source.actor.in_environment(environment, "The policy")
+    if not environment.has_action_bounds_of(trained := actor.observer.spaces.action):
+        raise InputError(
+            f"The policy was trained with actions in {trained}, but the environment's are in "
+            f"{environment.spaces.action}. Give its run folder in its place, which records any wrapper that rescaled "
+            "them."
+        )
+    return actor

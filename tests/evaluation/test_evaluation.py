@@ -9,7 +9,7 @@ from scipy import stats
 
 import rlcore
 from rlcore.evaluation import statistics
-from rlcore.evaluation.request import parse_values
+from rlcore.evaluation.request import Request, parse_values
 from rlcore.evaluation.robustness import Evaluator
 from rlcore.runs.folder import RunFolder
 
@@ -141,8 +141,9 @@ def test_the_users_files_in_the_output_folder_stay():
 
 def test_an_episode_that_blows_up_is_no_success():
     train(**STEADY)
-    with Evaluator.of_run(RunFolder("run"), bound=0) as evaluator:
-        episodes = evaluator.play(evaluator.target_values(4), evaluator.seeds(4))
+    run = RunFolder("run")
+    with Evaluator(run.read_config(), Request(bound=0), run=run) as evaluator:
+        episodes = evaluator.play_target(4)
     episodes.diverged[0] = 1
     assert evaluator.summarise(episodes)["success_rate"] == 0.75
     assert evaluator.criterion() == "returns less than 0 or blows up"

@@ -9,7 +9,7 @@ import pytest
 from compiled import CORTEX_M4, STRICT, build, largest_difference
 from helpers import cli, train
 
-from rlcore.jobs.export_c import export_c
+from rlcore.jobs.export import export_run
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
@@ -33,7 +33,7 @@ CASES = {
 
 def exported(case):
     train(SHORT, curriculum="target", **CASES[case])
-    return export_c("run", Path("c"))
+    return export_run("run", "c", Path("c")).figures
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -49,9 +49,9 @@ def test_the_self_test_notices_a_wrong_weight_and_the_sizes_are_the_compilers():
     sizes = exported("history and parameters")
     subprocess.run(["cc", *STRICT, "-Os", "-DPOLICY_NO_SELF_TEST", "-fstack-usage", "-c", "c/policy.c"], check=True)
     flash = int(subprocess.run(["size", "policy.o"], capture_output=True, text=True, check=True).stdout.split()[6])
-    assert 0 < flash - sizes.constants < 2500
+    assert 0 < flash - sizes["constants"] < 2500
     stack = max(int(line.split()[1]) for line in Path("policy.su").read_text().splitlines())
-    assert stack == pytest.approx(sizes.stack, abs=200)
+    assert stack == pytest.approx(sizes["stack"], abs=200)
 
     source = Path("c/policy.c")
     source.write_text(re.sub(r"(biases_1\[1\] = \{\s+)\S+", r"\g<1>0.3f", source.read_text()))

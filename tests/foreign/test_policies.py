@@ -19,7 +19,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from toys import Slider
 
 import rlcore
-from rlcore.envs.batch import RawObservation
+from rlcore.policies.actors import raw_view
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_a_zip_of_sb3_contrib_gives_its_own_actions_across_an_episodes_end(algor
             step % np.arange(2, 7) == 0,
         )
         expected, theirs = model.predict(seen, theirs, first, deterministic=True)
-        actions, ours = actor.act(RawObservation(seen), np.ones((5, 1)), first, ours, None)
+        actions, ours = actor.act(raw_view(model.observation_space, seen, first), ours, None)
         assert actions == pytest.approx(expected, abs=1e-6)
 
 
@@ -222,11 +222,11 @@ def test_a_graph_is_given_its_last_action(name, batched):
     names = {"input_names": ["obs", name], "output_names": ["value", "action"]}
     names["dynamic_axes"] = {port: {0: "batch"} for port in ("obs", name, "value", "action") if batched}
     torch.onnx.export(Counting(), (torch.ones(1, 3), torch.ones(1, 1)), "net.onnx", dynamo=False, **names)
-    actor, seen = actor_for("net.onnx"), RawObservation(np.full((1, 3), 0.5, np.float32))
-    state, actions = actor.initial_state(1), []
+    policy, actions = rlcore.load_policy("net.onnx", PENDULUM), []
+    assert policy.remembers
     for first in (True, False, False, True):
-        action, state = actor.act(seen, np.ones((1, 1)), np.array([first]), state, None)
-        actions.append(action)
+        policy.reset([first])
+        actions.append(policy.act(np.full((1, 3), 0.5)))
     assert np.ravel(actions).tolist() == [0.5, 1, 1.5, 0.5]
 
 
@@ -300,3 +300,24 @@ class Drifting(gymnasium.ObservationWrapper):
     def observation(self, observation):
         self.mean += 0.1 * (observation - self.mean)
         return observation - self.mean
+
+
+def test_a_zip_loads_without_a_config_but_is_only_evaluated_by_its_file():
+    env = VecNormalize(make_vec_env("Pendulum-v1", seed=0))
+    model = sb3.A2C("MlpPolicy", env, seed=0).learn(10)
+    model.save("model")
+    with pytest.raises(rlcore.InputError, match="trained with VecNormalize"):
+        rlcore.load_policy("model.zip")
+    env.save("statistics.pkl")
+    policy, seen = rlcore.load_policy("model.zip"), np.random.default_rng(0).normal(size=(9, 3))
+    assert policy.act(seen) == pytest.approx(model.predict(env.normalize_obs(seen), deterministic=True)[0], abs=1e-6)
+    assert not policy.remembers and not np.allclose(policy.act(seen, greedy=False), policy.act(seen))
+    with pytest.raises(rlcore.InputError, match="Give its file in its place"):
+        evaluate(PENDULUM, policy)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_another_trainers_graph_needs_a_config():
+    Recurrent().export("net.onnx", ["obs", "h_in", "c_in"], ["actions", "h_out", "c_out"], True)
+    with pytest.raises(rlcore.InputError, match="does not record its spaces"):
+        rlcore.load_policy("net.onnx")

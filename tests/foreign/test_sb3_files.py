@@ -49,7 +49,9 @@ def test_statistics_are_matched_by_their_content_and_not_by_their_name(algorithm
 def test_each_checkpoint_finds_the_statistics_of_its_own_step(algorithm):
     normalised_training(algorithm, 0, callback=CheckpointCallback(4, ".", save_vecnormalize=True))
     for steps in (8, 16):
-        assert actor_for(f"rl_model_{steps}_steps.zip").statistics.name == f"rl_model_vecnormalize_{steps}_steps.pkl"
+        assert (
+            actor_for(f"rl_model_{steps}_steps.zip").statistics.path.name == f"rl_model_vecnormalize_{steps}_steps.pkl"
+        )
 
 
 def test_an_off_policy_zip_is_not_taken_to_have_seen_raw_observations():

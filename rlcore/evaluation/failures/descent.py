@@ -15,15 +15,15 @@ def generation_size(episodes: int) -> int:
     return max(episodes // 40, min(max(episodes // 8, 8), GENERATION))
 
 
-def _parents(ledger: SearchHistory, expected: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _parents(history: SearchHistory, expected: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The lowest places, and the low ones that lie furthest from any lower, which stand for other valleys."""
     order = expected.argsort(kind="stable")
-    low = order[: max(int(np.sum(expected <= np.quantile(expected[: ledger.unbiased], 0.15))), ELITE)]
+    low = order[: max(int(np.sum(expected <= np.quantile(expected[: history.unbiased], 0.15))), ELITE)]
     low = low[np.linspace(0, len(low) - 1, min(len(low), CONTENDERS)).astype(int)]
-    distances = cdist(ledger.places[low] * weights, ledger.places[low] * weights)
+    distances = cdist(history.places[low] * weights, history.places[low] * weights)
     distances[np.triu_indices(len(low))] = np.inf
     leaders = low[np.argsort(-distances.min(1), kind="stable")[1 : NICHES + 1]]
-    return ledger.places[order[:ELITE]], ledger.places[leaders]
+    return history.places[order[:ELITE]], history.places[leaders]
 
 
 def mutated(places: np.ndarray, rng: np.random.Generator, least: float = 0.02, most: float = 0.4) -> np.ndarray:
@@ -35,12 +35,12 @@ def mutated(places: np.ndarray, rng: np.random.Generator, least: float = 0.02, m
     return np.asarray((places + moves * steps * rng.standard_normal(places.shape)).clip(0, 1))
 
 
-def descend(ledger: SearchHistory, episodes: int, *, greed: float = 0.5, until_failures: float = np.inf) -> None:
+def descend(history: SearchHistory, episodes: int, *, greed: float = 0.5, until_failures: float = np.inf) -> None:
     """`greed` is the share of the episodes that go to the deepest valley so far."""
-    rng, size, end = ledger.rng, generation_size(episodes), ledger.left - episodes
-    while (count := min(size, ledger.left - end)) > 0 and ledger.failed.sum() < until_failures:
-        model = ledger.model(ledger.scores())
-        elite, niches = _parents(ledger, model.predict(ledger.places), np.sqrt(model.feature_importances_))
+    rng, size, end = history.rng, generation_size(episodes), history.left - episodes
+    while (count := min(size, history.left - end)) > 0 and history.failed.sum() < until_failures:
+        model = history.model(history.scores())
+        elite, niches = _parents(history, model.predict(history.places), np.sqrt(model.feature_importances_))
         exploits = rng.random((count, 1)) < greed
         origins = np.where(exploits, rng.choice(elite, count), rng.choice(niches, count)).repeat(PROPOSALS, 0)
         crossed = exploits.repeat(PROPOSALS, 0) & (rng.random(origins.shape) < 0.3)
@@ -50,18 +50,18 @@ def descend(ledger: SearchHistory, episodes: int, *, greed: float = 0.5, until_f
         # Some go unpicked, and a few anywhere, so that the model's mistakes get corrected.
         lots = rng.random(count)
         chosen = proposals[np.arange(count), np.where(lots < 0.2, 0, picks)]
-        ledger.play(np.where((lots < 0.05)[:, None] | (np.ptp(ledger.safety) == 0), rng.random(chosen.shape), chosen))
+        history.play(np.where((lots < 0.05)[:, None] | (np.ptp(history.safety) == 0), rng.random(chosen.shape), chosen))
 
 
-def confirm_worst(ledger: SearchHistory, episodes: int) -> np.ndarray:
+def confirm_worst(history: SearchHistory, episodes: int) -> np.ndarray:
     """The numbers of fresh episodes at the worst place, which had no part in choosing it."""
-    scores = ledger.scores()
-    expected = ledger.model(scores).predict(ledger.places)
+    scores = history.scores()
+    expected = history.model(scores).predict(history.places)
     order = np.r_[scores.argmin(), (scores + 2 * expected).argsort(kind="stable")]
-    _, firsts = np.unique(ledger.places[order], axis=0, return_index=True)
-    rivals = ledger.places[order[np.sort(firsts)][: int(np.clip(episodes // 12, 2, 8))]]
+    _, firsts = np.unique(history.places[order], axis=0, return_index=True)
+    rivals = history.places[order[np.sort(firsts)][: int(np.clip(episodes // 12, 2, 8))]]
     for _ in range(2):  # the worse half goes on
-        played = ledger.play(rivals, max(episodes // 3 // len(rivals), 1))
-        ranking = np.lexsort((ledger.safety[played].mean(1), ledger.failed[played].mean(1) < 0.5))
+        played = history.play(rivals, max(episodes // 3 // len(rivals), 1))
+        ranking = np.lexsort((history.safety[played].mean(1), history.failed[played].mean(1) < 0.5))
         rivals = rivals[ranking[: max(len(rivals) // 2, 1)]]
-    return np.asarray(ledger.play(rivals[:1], episodes // 3)[0])
+    return np.asarray(history.play(rivals[:1], episodes // 3)[0])

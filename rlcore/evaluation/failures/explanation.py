@@ -16,19 +16,22 @@ REVISIONS = 3
 WORTH_A_WORD = 0.015  # of the F-score
 
 
-def sensitivities(ledger: SearchHistory) -> dict[str, Any]:
+def sensitivities(history: SearchHistory) -> dict[str, Any]:
     """Sobol indices, over the bounds, of a model of nearness to failure.
 
     Failures alone can be too rare for that, so the worst tenth of the returns counts in part.
     """
-    calm, failing = np.quantile(ledger.safety[: ledger.unbiased], 0.1), np.quantile(ledger.safety[ledger.failed], 0.9)
-    nearness = 0.5 * np.clip((calm - ledger.safety) / (calm - failing), 0, 1) if calm > failing else 0
-    outcomes = np.where(ledger.failed, 1.0, nearness)
-    columns = np.sort(np.argsort(-ledger.model(outcomes).feature_importances_, kind="stable")[:SHOWN])
-    model, names, count = ledger.model(outcomes, columns), [ledger.space.names[x] for x in columns], len(columns)
+    calm, failing = (
+        np.quantile(history.safety[: history.unbiased], 0.1),
+        np.quantile(history.safety[history.failed], 0.9),
+    )
+    nearness = 0.5 * np.clip((calm - history.safety) / (calm - failing), 0, 1) if calm > failing else 0
+    outcomes = np.where(history.failed, 1.0, nearness)
+    columns = np.sort(np.argsort(-history.model(outcomes).feature_importances_, kind="stable")[:SHOWN])
+    model, names, count = history.model(outcomes, columns), [history.space.names[x] for x in columns], len(columns)
     if count == 1:
         return {"parameters": {names[0]: {"total": 1.0, "alone": 1.0}}, "pairs": []}
-    first, second = np.hsplit(stats.qmc.Sobol(2 * count, rng=ledger.rng).random(SOBOL_SAMPLES), 2)
+    first, second = np.hsplit(stats.qmc.Sobol(2 * count, rng=history.rng).random(SOBOL_SAMPLES), 2)
     pairs = list(itertools.combinations(range(count), 2))
     groups = [[column] for column in range(count)] + [list(pair) for pair in pairs]
     mixed = [np.where(np.isin(np.arange(count), group), second, first) for group in groups]
@@ -86,49 +89,49 @@ def failure_box(places: np.ndarray, failed: np.ndarray) -> np.ndarray:
     return box
 
 
-def rules(ledger: SearchHistory, episodes: int) -> list[dict[str, Any]]:
+def rules(history: SearchHistory, episodes: int) -> list[dict[str, Any]]:
     """Up to two boxes, each tested with new episodes from all over it. One in which few of those fail is left out."""
-    places, rows = np.unique(ledger.places, axis=0, return_inverse=True)
-    failed = np.bincount(rows, ledger.failed) / np.bincount(rows) >= 0.5
+    places, rows = np.unique(history.places, axis=0, return_inverse=True)
+    failed = np.bincount(rows, history.failed) / np.bincount(rows) >= 0.5
     found: list[dict[str, Any]] = []
-    open_rows, end = np.ones(len(places), bool), ledger.left - episodes
+    open_rows, end = np.ones(len(places), bool), history.left - episodes
     for _ in range(2):
-        if failed[open_rows].sum() < max(0.25 * failed.sum(), 5) or ledger.left - end < 8:
+        if failed[open_rows].sum() < max(0.25 * failed.sum(), 5) or history.left - end < 8:
             break
-        box, played = _tested_box(ledger, places[open_rows], failed[open_rows], ledger.left - end)
+        box, played = _tested_box(history, places[open_rows], failed[open_rows], history.left - end)
         open_rows &= ~_inside(places, box).all(1)
-        if ledger.failed[played].mean() >= 0.25:
-            counts = {"episodes": len(played), "failures": int(ledger.failed[played].sum())}
-            found.append(_described(ledger, box) | counts)
+        if history.failed[played].mean() >= 0.25:
+            counts = {"episodes": len(played), "failures": int(history.failed[played].sum())}
+            found.append(_described(history, box) | counts)
     return found
 
 
 def _tested_box(
-    ledger: SearchHistory, places: np.ndarray, failed: np.ndarray, episodes: int
+    history: SearchHistory, places: np.ndarray, failed: np.ndarray, episodes: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The search's own episodes crowd into the region, and leave a box too wide. Draws from it correct that."""
     size = episodes // (REVISIONS + 2)
     for revision in range(REVISIONS + 1):
         box = failure_box(places, failed)
         count = size * (1 + (revision == REVISIONS))
-        (played,) = ledger.play(ledger.rng.uniform(box[0], box[1], (count, places.shape[1]))).T
+        (played,) = history.play(history.rng.uniform(box[0], box[1], (count, places.shape[1]))).T
         last_size = size * min(REVISIONS + 1 - revision, 2)
-        if ledger.failed[played].mean() >= 0.8 and revision < REVISIONS:  # once more, since these chose it
-            return box, ledger.play(ledger.rng.uniform(box[0], box[1], (last_size, places.shape[1])))[:, 0]
+        if history.failed[played].mean() >= 0.8 and revision < REVISIONS:  # once more, since these chose it
+            return box, history.play(history.rng.uniform(box[0], box[1], (last_size, places.shape[1])))[:, 0]
         weighty = played.repeat(max(int(failed.sum()) // size, 1))
-        places, failed = np.vstack([places, ledger.places[weighty]]), np.r_[failed, ledger.failed[weighty]]
+        places, failed = np.vstack([places, history.places[weighty]]), np.r_[failed, history.failed[weighty]]
     return box, played
 
 
-def _described(ledger: SearchHistory, box: np.ndarray) -> dict[str, Any]:
-    space, ends, conditions, clauses = ledger.space, ledger.values_at(box), {}, []
+def _described(history: SearchHistory, box: np.ndarray) -> dict[str, Any]:
+    space, ends, conditions, clauses = history.space, history.values_at(box), {}, []
     for column in np.flatnonzero((box != [[0], [1]]).any(0)):
         name, parameter = space.names[column], space.parameters[column]
         low, high = (
             float(end) if share % 1 else None for share, end in zip(box[:, column], ends[:, column], strict=True)
         )
         if parameter.values or parameter.integer:  # the ends lie between two of its values
-            held = ledger.values[_inside(ledger.places, box)[:, column], column]
+            held = history.values[_inside(history.places, box)[:, column], column]
             low, high = (None if x is None else float(f(held)) for x, f in ((low, np.min), (high, np.max)))
             if (low is None or low <= parameter.reach()[0]) and (high is None or high >= parameter.reach()[1]):
                 continue
@@ -157,10 +160,10 @@ def _clause(name: str, parameter: ParameterConfig, low: float | None, high: floa
     return f"{'at most' if is_exact else 'below'} {shown(last if high is None else high)}{unit}"
 
 
-def extent(ledger: SearchHistory, names: list[str]) -> dict[str, Any]:
+def extent(history: SearchHistory, names: list[str]) -> dict[str, Any]:
     """Where nearly all the failures lie in these parameters, which need not mean that everything there fails."""
-    box = np.quantile(ledger.places[ledger.failed], [0.02, 0.98], axis=0)
-    named = np.isin(ledger.space.names, names) & np.array([box[0] > 0.05, box[1] < 0.95])
+    box = np.quantile(history.places[history.failed], [0.02, 0.98], axis=0)
+    named = np.isin(history.space.names, names) & np.array([box[0] > 0.05, box[1] < 0.95])
     box = np.where(named, box + np.array([[-1e-9], [1e-9]]), [[0], [1]])
     # Failures that lie all over the ranges depend on none of them.
-    return _described(ledger, box if np.ptp(box, axis=0).prod() < 0.3 else np.indices(box.shape)[0] * 1.0)
+    return _described(history, box if np.ptp(box, axis=0).prod() < 0.3 else np.indices(box.shape)[0] * 1.0)

@@ -80,8 +80,8 @@ def findings(results: Mapping[str, Any]) -> list[str]:
 def _search_sections(assessment: Assessment, retrain: str | None) -> Iterator[Section]:
     from rlcore.evaluation.reports.failure_plots import failure_map
 
-    results, ledger = assessment.results, assessment.searched
-    assert ledger
+    results, history = assessment.results, assessment.searched
+    assert history
     note = (
         f"All {results['search']['episodes']:,} episodes. The search crowds them where it suspects failure, so their "
         "density is no rate. The margin is a distance in which each parameter's range counts as 1."
@@ -90,7 +90,7 @@ def _search_sections(assessment: Assessment, retrain: str | None) -> Iterator[Se
         {"pair": " and ".join(pair["parameters"]), "share of the variance that needs both": round(pair["together"], 2)}
         for pair in (results["explanation"] or {}).get("pairs", ())
     ]
-    yield Section("Where it fails", note, pairs, failure_map(results, ledger.values, ledger.returns, ledger.failed))
+    yield Section("Where it fails", note, pairs, failure_map(results, history.values, history.returns, history.failed))
     margin = results["margin"] or {}
     cases = {"worst case": results["worst_case"]["parameters"]}
     cases |= {"nearest failure": margin["parameters"], "nominal": margin["nominal"]} if margin else {}

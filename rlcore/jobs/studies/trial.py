@@ -91,7 +91,7 @@ def run_trial(trial: Trial, tags: Mapping[str, str] | None) -> dict[str, Any]:
             publish(trial.config["name"], folder.manifest["id"], name, status="KILLED", tags=verdict)
         return {"train_steps": folder.read_summary()["train_steps"]}
     require_same_code(trial.code, config)
-    with Evaluator.of_run(folder, {"evaluation": trial.evaluation}) as evaluator:
+    with Evaluator(folder.read_config({"evaluation": trial.evaluation}), run=folder) as evaluator:
         evaluator.bound = trial.bound
         measured = evaluator.measure(trial.held_out)
     result = {"test": _test_key(trial), "train_steps": summary["train_steps"]} | measured

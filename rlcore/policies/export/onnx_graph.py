@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from onnx import TensorProto, helper, numpy_helper
 
 from rlcore.errors import InputError, describe
-from rlcore.policies.export.spec import Encoding, PolicySpec, Scaling
 from rlcore.policies.network import Dense, Recurrent
+from rlcore.policies.spec import Encoding, PolicySpec, Scaling
 
 OPSET = 17
 IR_VERSION = 8  # the oldest that has this opset, for the sake of old runtimes

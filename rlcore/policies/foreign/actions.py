@@ -41,27 +41,27 @@ class ActionCheck:
         except ValueError:
             raise InputError(f"{problem} must be `bounds`, a number, or {declared.size} joined by colons.") from None
 
-    def __call__(self, given: Any, rows: int, mask: np.ndarray | None = None) -> np.ndarray:
+    def __call__(self, given: Any, envs: int, mask: np.ndarray | None = None) -> np.ndarray:
         """Continuous actions are scaled and clipped. A score for each choice stands for the best one.
 
-        `mask` has shape (rows, choices), and says which choices the environment allows.
+        `mask` has shape (envs, choices), and says which choices the environment allows.
         """
-        layout, shape, name = self._layout, (rows, *(self._space.shape or ())), self._reference.name
+        layout, shape, name = self._layout, (envs, *(self._space.shape or ())), self._reference.name
         try:
             actions = np.asarray(given.detach() if hasattr(given, "detach") else given, float)
         except (TypeError, ValueError):
             raise InputError(f"{name} must give an array of shape {shape}, not {type(given).__name__}.") from None
-        are_scores = not layout.continuous and actions.shape == (rows, layout.outputs) and layout.outputs != layout.size
+        are_scores = not layout.continuous and actions.shape == (envs, layout.outputs) and layout.outputs != layout.size
         if not (np.isfinite(actions) | (are_scores & (actions == -np.inf))).all():
             raise NonFiniteError(f"{name} gave an action that is not finite.")
         if are_scores:
             actions = self._best_choices(actions, mask)
-        if actions.shape[:1] != (rows,) or actions.size != rows * layout.size:
+        if actions.shape[:1] != (envs,) or actions.size != envs * layout.size:
             raise InputError(
-                f"{name} gives actions of shape {actions.shape}, but for {rows} observations the environment "
+                f"{name} gives actions of shape {actions.shape}, but for {envs} observations the environment "
                 f"takes {shape}."
             )
-        actions = actions.reshape(rows, -1)
+        actions = actions.reshape(envs, -1)
         if layout.continuous:
             return layout.cast(
                 (actions.clip(*self._limits) * self._factor + self._offset).clip(layout.low, layout.high)

@@ -12,6 +12,7 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward, RecordEpis
 
 from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.backends.choice import has_single_env
+from rlcore.envs.build import make_batch
 from rlcore.envs.make import EnvConfig, blank_normalisers, layers, make_env
 from rlcore.envs.masks import MasksInInfo
 from rlcore.envs.spaces import NO_BOUND
@@ -25,7 +26,7 @@ _KEEP_OBSERVATIONS = (ActionWrapper, RewardWrapper, NormalizeReward, RecordEpiso
 
 @dataclass(frozen=True)
 class Environment:
-    env: EnvConfig
+    env: EnvConfig | None
     parameters: Mapping[str, ParameterConfig]
     greedy: bool
     spaces: Spaces
@@ -35,21 +36,24 @@ class Environment:
     """A NormalizeObservation that has no statistics, and the later wrappers that may change what it gives."""
 
     @classmethod
-    def of(cls, section: EnvConfig, parameters: Mapping[str, ParameterConfig], greedy: bool, spaces: Spaces) -> Self:
-        if not has_single_env(section):
-            return cls(section, parameters, greedy, spaces, spaces, [])
-        with closing(make_env(section)) as env:
-            stack, blank = layers(env), [x for x in blank_normalisers(env) if isinstance(x, NormalizeObservation)]
-            after = stack[stack.index(blank[0]) :] if blank else []
-            declared = Spaces(env.observation_space, env.action_space, 0, 0)
-            return cls(
-                section,
-                parameters,
-                greedy,
-                spaces,
-                declared,
-                [type(x) for x in after if not isinstance(x, _KEEP_OBSERVATIONS)],
+    def of(cls, env: EnvConfig, parameters: Mapping[str, ParameterConfig], greedy: bool) -> Self:
+        with closing(make_batch(env, parameters, 1)) as batch:
+            spaces = Spaces(batch.observation_space, batch.action_space, 0, 0)
+        if not has_single_env(env):
+            return cls(env, parameters, greedy, spaces, spaces, [])
+        with closing(make_env(env)) as made:
+            stack, blank = layers(made), [x for x in blank_normalisers(made) if isinstance(x, NormalizeObservation)]
+            after = (
+                [type(x) for x in stack[stack.index(blank[0]) :] if not isinstance(x, _KEEP_OBSERVATIONS)]
+                if blank
+                else []
             )
+            declared = Spaces(made.observation_space, made.action_space, 0, 0)
+        return cls(env, parameters, greedy, spaces, declared, after)
+
+    @classmethod
+    def recorded(cls, spaces: Spaces, parameters: Mapping[str, ParameterConfig]) -> Self:
+        return cls(None, parameters, True, spaces, spaces, [])
 
     def require_spaces(self, name: str, observation: Space, action: Space) -> None:
         """For rlcore's own policies. Their continuous actions are in the environment's units, so bounds only clip."""
@@ -75,7 +79,7 @@ class Environment:
 
     def require_statistics(self, reference: PolicyReference) -> None:
         """Only rlcore's own policies stand in for a NormalizeObservation that `make_env` has switched off."""
-        if not self.blank_normaliser:
+        if self.env is None or not self.blank_normaliser:
             return
         normaliser, *later = (wrapper.__name__ for wrapper in self.blank_normaliser)
         problem = f"env: its wrapper {normaliser} lacks the statistics that {reference.name} was trained with"
@@ -90,9 +94,8 @@ class Environment:
 
     def require_wrappers_of(self, trained: EnvConfig, reference: PolicyReference) -> None:
         """A run's policy takes what its wrappers gave. Gymnasium's normalisers were off, except in format 1."""
-        if reference.choice("wrappers", "config"):
+        if reference.choice("wrappers", "config") or (ours := self.env) is None:
             return
-        ours = self.env
         for wrapper in trained.wrappers:
             if wrapper.id.endswith(":NormalizeObservation"):
                 is_missing = trained.unchecked_wrappers and not (ours.unchecked_wrappers and self.blank_normaliser)

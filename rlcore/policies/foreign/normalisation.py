@@ -8,10 +8,11 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Dict
 
-from rlcore.envs.batch import Observations, RawObservation
+from rlcore.envs.batch import Observations
 from rlcore.envs.stand_ins import array_of, load_inertly, plain_of
 from rlcore.errors import InputError, describe
-from rlcore.policies.actors import RawActor
+from rlcore.policies.actors import Actor
+from rlcore.policies.observer import PolicyInput
 
 MAX_BYTES = 2**30
 # Gymnasium's NormalizeObservation keeps a bare RunningMeanStd, and uses it in this way by default.
@@ -72,16 +73,20 @@ class Statistics:
         return np.asarray(np.clip((observations - mean) / deviation, -self.limit, self.limit), np.float32)
 
 
-class NormalisedActor(RawActor):
-    def __init__(self, actor: RawActor, statistics: Statistics) -> None:
-        self._actor, self._statistics = actor, statistics
-        self.statistics = statistics.path
+class NormalisedActor(Actor):
+    def __init__(self, actor: Actor, statistics: Statistics) -> None:
+        self._actor, self.statistics = actor, statistics
 
-    def initial_state(self, rows: int) -> Any:
-        return self._actor.initial_state(rows)
+    @property
+    def sees_parameters(self) -> bool:
+        return self._actor.sees_parameters
 
-    def act(
-        self, seen: RawObservation, values: np.ndarray, first: np.ndarray, state: Any, rng: np.random.Generator | None
-    ) -> tuple[np.ndarray, Any]:
-        seen = seen._replace(observations=self._statistics.normalised(seen.observations))
-        return self._actor.act(seen, values, first, state, rng)
+    @property
+    def remembers(self) -> bool:
+        return self._actor.remembers
+
+    def initial_state(self, envs: int) -> Any:
+        return self._actor.initial_state(envs)
+
+    def act(self, view: PolicyInput, state: Any, rng: np.random.Generator | None) -> tuple[np.ndarray, Any]:
+        return self._actor.act(view._replace(observations=self.statistics.normalised(view.observations)), state, rng)

@@ -5,34 +5,42 @@ from typing import Any
 
 import numpy as np
 
-from rlcore.envs.batch import RawObservation
+from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.spaces import ActionMap, flatten, space_from_json
 from rlcore.errors import InputError, describe
-from rlcore.policies.actors import RawActor
+from rlcore.policies.actors import Actor
 from rlcore.policies.foreign.actions import UNIT, ActionCheck, Range
 from rlcore.policies.foreign.environment import Environment
-from rlcore.policies.foreign.onnx_inputs import InputFeed, Port, Step, shown
+from rlcore.policies.foreign.onnx_inputs import InputFeed, Port, shown
 from rlcore.policies.foreign.onnx_names import wire
 from rlcore.policies.foreign.reference import NONE, PolicyReference
+from rlcore.policies.observer import PolicyInput, Spaces
 from rlcore.support.plugins import import_extra
 
 _SPACES = ("rlcore.observation_space", "rlcore.action_space")  # in the metadata of every export of rlcore's
 
 
-class OnnxActor(RawActor):
-    def __init__(self, reference: PolicyReference, environment: Environment) -> None:
-        self._reference, self._environment = reference, environment
+class OnnxActor(Actor):
+    def __init__(self, reference: PolicyReference, environment: Environment | None) -> None:
+        self._reference = reference
         inputs, outputs = self._open()
         reference.require_among("action", "action_scale", "statistics", "masks", *(f"input.{x}" for x in inputs))
-        if not environment.greedy:
+        if environment and not environment.greedy:
             raise InputError(f"{reference.name} is an ONNX graph, which is not sampled. Set evaluation.greedy=true.")
         self._metadata = self._session.get_modelmeta().custom_metadata_map
         is_own = all(key in self._metadata for key in _SPACES)
         if is_own:
             trained = [space_from_json(json.loads(self._metadata[key])) for key in _SPACES]
+            environment = environment or Environment.recorded(Spaces(trained[0], trained[1], 0, 0), self._parameters())
             environment.require_spaces(reference.name, *trained)
+        elif environment is None:
+            raise InputError(
+                f"{reference.name} was not exported by rlcore, so it does not record its spaces. Give load_policy the "
+                "environment's config too."
+            )
         else:
             environment.require_statistics(reference)
+        self.environment = environment
 
         action, sources = wire(list(inputs), outputs, reference, environment.spaces, is_own)
         self._memory = [inputs[name] for name, source in sources.items() if source in outputs]
@@ -65,11 +73,30 @@ class OnnxActor(RawActor):
             raise InputError(f"Cannot read {path} as ONNX ({describe(error)}).") from error
         return inputs, [node.name for node in self._session.get_outputs()]
 
-    def _parameter_meanings(self) -> dict[str, dict[str, Any]]:
-        """Those that rlcore's export lists, or else the config's."""
+    @property
+    def sees_parameters(self) -> bool:
+        return any(feed.reads_parameters for feed in self._feeds)
+
+    @property
+    def remembers(self) -> bool:
+        return bool(self._memory)
+
+    def _recorded_meanings(self) -> dict[str, dict[str, Any]]:
+        """Return the meaning of each parameter that an export of rlcore's lists. Other graphs list none."""
         meanings = json.loads(self._metadata.get("rlcore.parameter_meanings", "{}"))
-        names = json.loads(self._metadata.get("rlcore.parameter_ranges", "{}")) or self._environment.parameters
-        return {name: meanings.get(name, {}) for name in names}
+        return {
+            name: meanings.get(name, {}) for name in json.loads(self._metadata.get("rlcore.parameter_ranges", "{}"))
+        }
+
+    def _parameters(self) -> dict[str, ParameterConfig]:
+        """Return the parameters that the export lists, with only the labels that `Policy.act` needs to read them."""
+        return {name: ParameterConfig(values=x.get("labels") or None) for name, x in self._recorded_meanings().items()}
+
+    def _parameter_meanings(self) -> dict[str, dict[str, Any]]:
+        """Return the parameters that the source `parameters` stands for, and what the config must say of each."""
+        if self.environment.env and (recorded := self._recorded_meanings()):
+            return recorded
+        return {name: {} for name in self.environment.parameters}
 
     def _require_no_sampling(self, outputs: list[str]) -> None:
         for name in self._asked:
@@ -83,7 +110,7 @@ class OnnxActor(RawActor):
 
     def _action_range(self) -> Range:
         """Return the range that `action_scale=bounds` stretches. Refuse if the trainer may have scaled the output."""
-        reference, declared = self._reference, self._environment.declared.action
+        reference, declared = self._reference, self.environment.declared.action
         reach, bounds = self._graph.range_of(self._asked[0]), ActionMap(declared)
         squashed = next((x for x in (UNIT, (0.0, 1.0)) if np.allclose(reach, x)), None)
         if "action_scale" in reference.options or not bounds.continuous:
@@ -102,31 +129,32 @@ class OnnxActor(RawActor):
             )
         return UNIT
 
-    def _blank(self, rows: int) -> list[np.ndarray]:
-        return [np.zeros(port.shape_for(rows), port.dtype) for port in self._memory]
+    def _blank(self, envs: int) -> list[np.ndarray]:
+        return [np.zeros(port.shape_for(envs), port.dtype) for port in self._memory]
 
-    def initial_state(self, rows: int) -> Any:
-        return self._blank(rows) if self._batched else [self._blank(1) for _ in range(rows)]
+    def initial_state(self, envs: int) -> Any:
+        return self._blank(envs) if self._batched else [self._blank(1) for _ in range(envs)]
 
-    def act(
-        self, seen: RawObservation, values: np.ndarray, first: np.ndarray, state: Any, rng: np.random.Generator | None
-    ) -> tuple[np.ndarray, Any]:
-        rows, given = len(first), [feed(Step(seen, values, first)) for feed in self._feeds]
+    def act(self, view: PolicyInput, state: Any, rng: np.random.Generator | None) -> tuple[np.ndarray, Any]:
+        if rng is not None:
+            raise InputError(f"{self._reference.name} is an ONNX graph, which is not sampled. Use greedy actions.")
+        first = view.first
+        envs, given = len(first), [feed(view) for feed in self._feeds]
         if self._batched:
             for port, memory in zip(self._memory, state, strict=True):
                 np.moveaxis(memory, port.shape.index(-1), 0)[first] = 0
-            actions, *state = self._run(given, state, rows)
-            return self._actions(actions, rows, seen.action_mask), state
-        # A graph with a fixed batch of one, as most exporters for robots write, is run row by row.
+            actions, *state = self._run(given, state, envs)
+            return self._actions(actions, envs, view.action_mask), state
+        # A graph with a fixed batch of one, as most exporters for robots write, is run once for each environment.
         results = [
-            self._run([x[row] for x in given], self._blank(1) if first[row] else state[row], 1) for row in range(rows)
+            self._run([x[env] for x in given], self._blank(1) if first[env] else state[env], 1) for env in range(envs)
         ]
-        return self._actions([np.ravel(x[0]) for x in results], rows, seen.action_mask), [x[1:] for x in results]
+        return self._actions([np.ravel(x[0]) for x in results], envs, view.action_mask), [x[1:] for x in results]
 
-    def _actions(self, output: Any, rows: int, mask: np.ndarray | None) -> np.ndarray:
-        actions = self._check(output, rows, mask)
+    def _actions(self, output: Any, envs: int, mask: np.ndarray | None) -> np.ndarray:
+        actions = self._check(output, envs, mask)
         if mask is not None and self._reference.options.get("masks") != NONE:
-            chosen = flatten(self._environment.spaces.action, actions) > 0
+            chosen = flatten(self.environment.spaces.action, actions) > 0
             if (chosen & ~mask)[mask.any(1)].any():
                 raise InputError(
                     f"{self._reference.name} chose an action that the environment's mask forbids. If its trainer "
@@ -135,21 +163,21 @@ class OnnxActor(RawActor):
                 )
         return actions
 
-    def _run(self, given: list[np.ndarray], memory: list[np.ndarray], rows: int) -> list[np.ndarray]:
+    def _run(self, given: list[np.ndarray], memory: list[np.ndarray], envs: int) -> list[np.ndarray]:
         """Return the action's output, and then the next value of each recurrent input."""
         name, ports = self._reference.name, [*(feed.port for feed in self._feeds), *self._memory]
         try:
-            arrays = {port.name: x.reshape(port.shape_for(rows)) for port, x in zip(ports, given + memory, strict=True)}
+            arrays = {port.name: x.reshape(port.shape_for(envs)) for port, x in zip(ports, given + memory, strict=True)}
             action, *renewed = self._session.run(self._asked, arrays)
         except Exception as error:
-            raise InputError(f"{name} fails on a batch of {rows} ({describe(error)}).") from error
+            raise InputError(f"{name} fails on a batch of {envs} ({describe(error)}).") from error
         for port, output, x in zip(self._memory, self._asked[1:], renewed, strict=True):
-            if np.squeeze(x).shape != tuple(size for size in port.shape_for(rows) if size != 1):
+            if np.squeeze(x).shape != tuple(size for size in port.shape_for(envs) if size != 1):
                 raise InputError(
                     f"{name} has the input '{port.name}' of shape {shown(port.shape)}, which the output '{output}' of "
                     f"shape {x.shape} cannot renew."
                 )
         return [
             action,
-            *(x.astype(p.dtype).reshape(p.shape_for(rows)) for p, x in zip(self._memory, renewed, strict=True)),
+            *(x.astype(p.dtype).reshape(p.shape_for(envs)) for p, x in zip(self._memory, renewed, strict=True)),
         ]

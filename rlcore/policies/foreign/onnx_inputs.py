@@ -8,13 +8,13 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Dict, Tuple
 
-from rlcore.envs.batch import RawObservation
 from rlcore.envs.spaces import choices, flatten, leaves
 from rlcore.errors import InputError, suggest
 from rlcore.policies.foreign.actions import required_mask
 from rlcore.policies.foreign.environment import Environment
 from rlcore.policies.foreign.parameter_mapping import ParameterMapping
 from rlcore.policies.foreign.reference import PolicyReference
+from rlcore.policies.observer import PolicyInput
 
 _TYPES = {"float": np.float32, "double": np.float64}
 
@@ -38,20 +38,12 @@ class Port(NamedTuple):
         """How many numbers it takes for one environment."""
         return math.prod(size for size in self.shape if size >= 0)
 
-    def shape_for(self, rows: int) -> list[int]:
-        return [rows if size < 0 else size for size in self.shape]
+    def shape_for(self, envs: int) -> list[int]:
+        return [envs if size < 0 else size for size in self.shape]
 
 
-class Step(NamedTuple):
-    """The arguments of `RawActor.act` that an input can take."""
-
-    seen: RawObservation
-    values: np.ndarray
-    first: np.ndarray
-
-
-Reader = Callable[[Step], np.ndarray]
-"""Gives an array of shape (rows, numbers)."""
+Reader = Callable[[PolicyInput], np.ndarray]
+"""Gives an array of shape (envs, numbers)."""
 
 
 def shown(shape: Sequence[int]) -> str:
@@ -73,6 +65,7 @@ class InputFeed:
         self.port, self._reference, self._environment, self._meanings = port, reference, environment, meanings
         self._spaces = _observation_parts(environment.spaces.observation)
         self._is_alone = ":" not in source
+        self.reads_parameters = any(part.partition(".")[0] == "parameters" for part in source.split(":"))
         widths, self._readers = zip(*map(self._part, source.split(":")), strict=True)
         if sum(widths) != port.width:
             space = self._spaces.get(source)
@@ -82,8 +75,8 @@ class InputFeed:
                 f"{shown((-1, *(getattr(space, 'shape', None) or [sum(widths)])))}."
             )
 
-    def __call__(self, step: Step) -> np.ndarray:
-        return np.hstack([read(step) for read in self._readers]).astype(self.port.dtype, copy=False)
+    def __call__(self, view: PolicyInput) -> np.ndarray:
+        return np.hstack([read(view) for read in self._readers]).astype(self.port.dtype, copy=False)
 
     def _part(self, source: str) -> tuple[int, Reader]:
         """Return the part's width, and its reader."""
@@ -91,16 +84,16 @@ class InputFeed:
         if source in self._spaces:
             return self._observation(source)
         if source == "episode_start":
-            return 1, lambda step: step.first[:, None]
+            return 1, lambda view: view.first[:, None]
         if source == "action_mask":
             width = int(choices(self._environment.spaces.action).sum())
-            return width, lambda step: self._mask(step, width)
+            return width, lambda view: self._mask(view, width)
         if source == "parameters":
-            telling = ParameterMapping(self._reference.name, self._meanings, ours)
-            return len(self._meanings), lambda step: telling(step.values)
+            mapping = ParameterMapping(self._reference.name, self._meanings, ours)
+            return len(self._meanings), lambda view: mapping(_parameters(view))
         columns = {f"parameters.{name}": column for column, name in enumerate(ours)}
         if source in columns:
-            return 1, lambda step: step.values[:, [columns[source]]]
+            return 1, lambda view: _parameters(view)[:, [columns[source]]]
         try:
             number, width = float(source), self.port.width if self._is_alone else 1
         except ValueError:
@@ -109,33 +102,38 @@ class InputFeed:
                 f"--policy {self._reference}: '{source}' is neither a number, an output of the graph nor something "
                 f"that the environment gives. {suggest(source, known)}"
             ) from None
-        return width, lambda step: np.full((len(step.first), width), number)
+        return width, lambda view: np.full((len(view.first), width), number)
 
-    def _mask(self, step: Step, width: int) -> np.ndarray:
-        mask = required_mask(step.seen.action_mask, self._reference)
-        return np.ones((len(step.first), width)) if mask is None else mask
+    def _mask(self, view: PolicyInput, width: int) -> np.ndarray:
+        mask = required_mask(view.action_mask, self._reference)
+        return np.ones((len(view.first), width)) if mask is None else mask
 
     def _observation(self, source: str) -> tuple[int, Reader]:
         space, key = self._spaces[source], source.partition(".")[2]
         shape, theirs = space.shape or (), self.port.shape[-len(space.shape or ()) :]
 
-        def batch(step: Step) -> Any:
-            whole = step.seen.observations
+        def batch(view: PolicyInput) -> Any:
+            whole = view.observations
             return whole[int(key) if isinstance(whole, tuple) else key] if key else whole
 
         if self._is_alone and len(shape) > 1 and len(theirs) > 1 and theirs != shape:
             if len(shape) == 3 and theirs == (shape[-1], *shape[:-1]):  # an image, for a network with channels first
-                return math.prod(shape), lambda step: np.moveaxis(batch(step), -1, 1).reshape(len(step.first), -1)
+                return math.prod(shape), lambda view: np.moveaxis(batch(view), -1, 1).reshape(len(view.first), -1)
             if min(theirs) > 1:  # the same numbers in another arrangement would be scrambled
                 return 0, batch
         parts = [leaf for leaf, _ in leaves(space)]
         raw = sum(math.prod(leaf.shape or ()) for leaf in parts)
         one_hot = sum(int(choices(leaf).sum()) or math.prod(leaf.shape or ()) for leaf in parts)
         if self._is_alone and raw != self.port.width == one_hot:
-            return one_hot, lambda step: flatten(space, batch(step))
-        return raw, lambda step: np.hstack(
-            [np.reshape(x, (len(step.first), -1)) for _, x in leaves(space, batch(step))]
+            return one_hot, lambda view: flatten(space, batch(view))
+        return raw, lambda view: np.hstack(
+            [np.reshape(x, (len(view.first), -1)) for _, x in leaves(space, batch(view))]
         )
+
+
+def _parameters(view: PolicyInput) -> np.ndarray:
+    assert view.parameters is not None, "an actor that sees parameters is always given them"
+    return view.parameters
 
 
 def _observation_parts(space: Space) -> dict[str, Space]:

@@ -13,17 +13,17 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Dict
 
-from rlcore.envs.batch import RawObservation
 from rlcore.envs.spaces import layout
 from rlcore.envs.stand_ins import load_inertly, plain_of, space_of
 from rlcore.errors import InputError, describe
-from rlcore.policies.actors import RawActor
+from rlcore.policies.actors import Actor
 from rlcore.policies.foreign.actions import ActionCheck, required_mask
 from rlcore.policies.foreign.environment import Environment, same_bounds
 from rlcore.policies.foreign.normalisation import MAX_BYTES, NormalisedActor
 from rlcore.policies.foreign.reference import PolicyReference
 from rlcore.policies.foreign.sb3_layouts import upgraded
 from rlcore.policies.foreign.sb3_statistics import TrainingRecord, find_statistics
+from rlcore.policies.observer import PolicyInput, Spaces
 from rlcore.support.plugins import import_extra, import_object
 from rlcore.support.torch_steps import seeded_torch
 
@@ -32,10 +32,12 @@ _PARTS = ("torch.nn.modules.activation", "stable_baselines3.common.torch_layers"
 _OWN_WAY = "Load it yourself in a function, and give that as module:callable."
 
 
-def load_sb3(reference: PolicyReference, environment: Environment) -> RawActor:
+def read_sb3(reference: PolicyReference, environment: Environment | None) -> tuple[Actor, Environment]:
     """The actor includes statistics that it found itself. The caller applies those that the user named."""
+    if environment:
+        environment.require_statistics(reference)
     import_extra("stable_baselines3", "sb3")
-    path, spaces = reference.path, environment.spaces
+    path = reference.path
     try:
         data, weights = _read(path)
         policy, record = _build_policy(data, weights), _training_record(data)
@@ -43,6 +45,8 @@ def load_sb3(reference: PolicyReference, environment: Environment) -> RawActor:
         raise InputError(f"{path} {error}") from error
     except Exception as error:
         raise InputError(f"Cannot read {path} as a model of Stable-Baselines3 ({describe(error)}).") from error
+    environment = environment or Environment.recorded(Spaces(policy.observation_space, policy.action_space, 0, 0), {})
+    spaces = environment.spaces
     for what, theirs, ours in (
         ("observations", policy.observation_space, spaces.observation),
         ("actions", policy.action_space, spaces.action),
@@ -51,11 +55,11 @@ def load_sb3(reference: PolicyReference, environment: Environment) -> RawActor:
             raise InputError(f"{path} has {what} {_shown(theirs)}, but the environment {_shown(ours)}.")
     if data.get("use_sde") and not environment.greedy:
         raise InputError(f"{path} explores with gSDE, whose noise is not replayed. Set evaluation.greedy=true.")
-    actor = _Sb3Actor(policy, reference, environment)
+    actor = _Sb3Actor(policy, bool(data.get("use_sde")), reference, environment)
     if "statistics" in reference.options:
-        return actor
+        return actor, environment
     if statistics := find_statistics(reference, record, spaces.observation):
-        return NormalisedActor(actor, statistics)
+        return NormalisedActor(actor, statistics), environment
     if not any(same_bounds(policy.observation_space, x.observation) for x in (spaces, environment.declared)):
         raise InputError(
             f"{path} was trained on observations in {policy.observation_space}, but the environment's are in "
@@ -63,26 +67,33 @@ def load_sb3(reference: PolicyReference, environment: Environment) -> RawActor:
             f"env.wrappers, or name its statistics, as in {reference.stating('statistics=FILE')}. If the observations "
             "mean the same, state statistics=none."
         )
-    return actor
+    return actor, environment
 
 
-class _Sb3Actor(RawActor):
-    def __init__(self, policy: Any, reference: PolicyReference, environment: Environment) -> None:
-        self._policy, self._reference = policy, reference
+class _Sb3Actor(Actor):
+    def __init__(self, policy: Any, uses_sde: bool, reference: PolicyReference, environment: Environment) -> None:
+        self._policy, self._uses_sde, self._reference = policy, uses_sde, reference
         self._takes_masks = "action_masks" in signature(policy.predict).parameters
         reference.require_among("statistics", "action_scale", *["masks"] * self._takes_masks)
         own_range = environment.action_range(policy.action_space, reference)
         self._check = ActionCheck(environment.spaces.action, reference, environment.declared.action, own_range)
 
-    def act(
-        self, seen: RawObservation, values: np.ndarray, first: np.ndarray, state: Any, rng: np.random.Generator | None
-    ) -> tuple[np.ndarray, Any]:
-        masks = {"action_masks": required_mask(seen.action_mask, self._reference)} if self._takes_masks else {}
+    @property
+    def remembers(self) -> bool:
+        return hasattr(self._policy, "lstm_actor")
+
+    def act(self, view: PolicyInput, state: Any, rng: np.random.Generator | None) -> tuple[np.ndarray, Any]:
+        first = view.first
+        masks = {"action_masks": required_mask(view.action_mask, self._reference)} if self._takes_masks else {}
         if rng is None:
-            actions, state = self._policy.predict(seen.observations, state, first, deterministic=True, **masks)
+            actions, state = self._policy.predict(view.observations, state, first, deterministic=True, **masks)
+        elif self._uses_sde:
+            raise InputError(
+                f"{self._reference.name} explores with gSDE, whose noise is not replayed. Use greedy actions."
+            )
         else:
             with seeded_torch(rng):
-                actions, state = self._policy.predict(seen.observations, state, first, deterministic=False, **masks)
+                actions, state = self._policy.predict(view.observations, state, first, deterministic=False, **masks)
         return self._check(actions, len(first)), state
 
 

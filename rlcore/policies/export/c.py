@@ -3,50 +3,33 @@
 import re
 import textwrap
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rlcore.config.run_config import RunConfig
 from rlcore.envs.spaces import NO_BOUND, leaves
 from rlcore.errors import InputError
-from rlcore.policies.actors import Actor, as_actor
-from rlcore.policies.export.spec import PolicySpec, Scaling, policy_spec
-from rlcore.runs.folder import RunFolder
-from rlcore.runs.loading import trained_learner
-from rlcore.support.files import require_new
-from rlcore.support.seeds import stage_rng
+from rlcore.policies.export.subject import Export, Subject
+from rlcore.policies.spec import PolicySpec, Scaling
 
 SELF_TEST_STEPS = 16
 SAVED_REGISTERS = 64  # bytes of stack besides the arrays
+_SIZES = {
+    "Flash": "{constants:,} bytes of constants, {self_test:,} for the self-test, and about 1,000 of code",
+    "RAM": "{state:,} bytes for each policy_state, and about {stack:,} of stack",
+    "Work": "{multiplications:,} multiplications for each action",
+}
 
 
-class Sizes(NamedTuple):
-    """In bytes, but for the last."""
-
-    constants: int
-    self_test: int
-    state: int
-    stack: int
-    multiplications: int
-
-
-def export_c(run: str | Path, out: Path) -> Sizes:
-    folder = RunFolder(run)
-    config, learner = trained_learner(folder, trusted=True)
-    network = learner.export_network()
-    if network is None or network.encoder or not isinstance(network.layers, tuple):
+def export(subject: Subject, out: Path) -> Export:
+    spec = subject.spec
+    if spec.encoder or not isinstance(spec.layers, tuple):
         raise InputError(
-            f"This {config.learner.kind} policy is no plain MLP, with or without a memory, "
-            + "so it cannot be written as C. "
-            + ("Use rlcore.load_policy." if network is None else "Export it as ONNX.")
+            "This policy is no plain MLP, with or without a memory, so it cannot be written as C. Export it as ONNX."
         )
-    for name in ("policy.h", "policy.c"):
-        require_new(out / name)
-    spec = policy_spec(network, folder.observer(config))
-    constants, recorded = _constants(spec), _recorded(folder, config, as_actor(learner.policy()), spec)
+    constants, recorded = _constants(spec), _recorded(subject)
     memory = spec.memory
     gates, remembered = (len(memory.from_state.bias), memory.state_size) if memory else (0, 0)
     dense = (*spec.layers, *memory[1:]) if memory else spec.layers
@@ -58,7 +41,7 @@ def export_c(run: str | Path, out: Path) -> Sizes:
         "recorded": recorded,
         "widest": widest,
         "raw_size": int(np.prod(spec.observation.shape)),
-        "parameters": [re.sub(r"[^A-Za-z0-9_.]", "_", name) for name in config.parameters] if spec.parameters else [],
+        "parameters": [re.sub(r"[^A-Za-z0-9_.]", "_", name) for name in spec.parameter_names],
     }
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("rlcore.policies.export"),
@@ -67,15 +50,18 @@ def export_c(run: str | Path, out: Path) -> Sizes:
         keep_trailing_newline=True,
     )
     templates.filters["table"] = _table
-    texts = {name: templates.get_template(f"{name}.jinja").render(facts) for name in ("policy.h", "policy.c")}
-    for name, text in texts.items():
-        folder.write_export(out / name, text)
-    return Sizes(
-        sum(array.nbytes for array in constants.values()),
-        sum(array.nbytes for array in recorded.values()),
-        4 * (max(spec.history_width, 1) + remembered),
-        4 * (2 * widest + 2 * gates + len(spec.observation.columns)) + SAVED_REGISTERS,
-        sum(layer.weight.size for layer in dense),
+    sizes: dict[str, float] = {
+        "constants": sum(array.nbytes for array in constants.values()),
+        "self_test": sum(array.nbytes for array in recorded.values()),
+        "state": 4 * (max(spec.history_width, 1) + remembered),
+        "stack": 4 * (2 * widest + 2 * gates + len(spec.observation.columns)) + SAVED_REGISTERS,
+        "multiplications": sum(layer.weight.size for layer in dense),
+    }
+    return Export(
+        {out / name: templates.get_template(f"{name}.jinja").render(facts) for name in ("policy.h", "policy.c")},
+        "Call policy_self_test() on the device.",
+        {heading: line.format(**sizes) for heading, line in _SIZES.items()},
+        sizes,
     )
 
 
@@ -113,22 +99,12 @@ def _constants(spec: PolicySpec) -> dict[str, np.ndarray]:
     return constants | {"action_choices": layout.choices.astype(np.int32), "action_first": _floats(layout.start)}
 
 
-def _recorded(folder: RunFolder, config: RunConfig, actor: Actor, spec: PolicySpec) -> dict[str, np.ndarray]:
-    """The beginning of an episode on the target, as the policy itself played it."""
-    observer, actions = folder.observer(config), []
-    inputs: list[np.ndarray] = []
-    with config.simulator() as simulator:
-        space, rng = simulator.context_space, stage_rng(0, "self-test")
-        values = space.values(space.draw_target(1, rng))
-        with simulator.collector(1, None, rng, script=(values, np.zeros(1, np.int64))) as collector:
-            collector.start(1)
-            state = actor.initial_state(1)
-            while collector.running.any() and len(inputs) < SELF_TEST_STEPS:
-                parts = [np.ravel(part) for _, part in leaves(observer.spaces.observation, collector.seen.observations)]
-                inputs.append(np.concatenate([*parts, *(values if spec.parameters else ())]))
-                action, state = actor.act(collector.view, state, None)
-                actions.append(np.ravel(action))
-                collector.step(action)
+def _recorded(subject: Subject) -> dict[str, np.ndarray]:
+    inputs, actions = [], []
+    for view, action in subject.play(SELF_TEST_STEPS):
+        parts = [part for _, part in leaves(subject.spaces.observation, view.observations)]
+        inputs.append(np.concatenate([*parts, view.parameters] if subject.spec.parameters else parts, axis=None))
+        actions.append(np.ravel(action))
     return {"recorded_observations": _floats(np.array(inputs)), "recorded_actions": _floats(np.array(actions))}
 
 

@@ -51,6 +51,8 @@ class PolicySpec:
     """These three are as in `PolicyNetwork`."""
     action_map: ActionMap
     action: Encoding
+    parameter_names: list[str]
+    obeys_masks: bool
 
     @property
     def inputs(self) -> int:
@@ -59,7 +61,7 @@ class PolicySpec:
         )
 
 
-def policy_spec(network: PolicyNetwork, observer: Observer) -> PolicySpec:
+def policy_spec(network: PolicyNetwork, observer: Observer, parameter_names: list[str]) -> PolicySpec:
     spaces, normaliser = observer.spaces, None
     if network.moments is not None and network.moments[0].any():
         _, mean, variance = network.moments[:, : spaces.inputs]
@@ -77,6 +79,8 @@ def policy_spec(network: PolicyNetwork, observer: Observer) -> PolicySpec:
         layers=network.layers,
         action_map=ActionMap(spaces.action),
         action=_encoding(spaces.action),
+        parameter_names=parameter_names if sees_parameters else [],
+        obeys_masks=network.obeys_masks,
     )
 
 

@@ -1,0 +1,87 @@
+"""The ONNX exporter, which builds the graph and checks it against the policy with onnxruntime."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from rlcore.envs.spaces import leaves, stack
+from rlcore.errors import RunError
+from rlcore.policies.actors import raw_view
+from rlcore.policies.export.subject import Export, Subject
+from rlcore.support.plugins import import_extra
+
+TOLERANCE = 1e-4
+TRIAL_ENVS = 32
+
+Trial = list[tuple[Any, dict[str, np.ndarray]]]
+"""Steps of random inputs. Each has a batch of observations, and the graph's inputs by name."""
+
+
+def export(subject: Subject, out: Path) -> Export:
+    """Return the policy as one ONNX file, whose graph maps raw observations to greedy actions.
+
+    Raise RunError if onnxruntime's actions differ from the policy's by more than `TOLERANCE` on random observations.
+    The largest difference is returned as the figure `difference`.
+    """
+    onnx, runtime = import_extra("onnx", "onnx"), import_extra("onnxruntime", "onnx")
+    from rlcore.policies.export.onnx_graph import onnx_model
+
+    takes_masks = subject.spec.obeys_masks and subject.play(1)[0][0].action_mask is not None
+    model = onnx_model(subject.spec, takes_masks)
+    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in subject.metadata.items()})
+    content = model.SerializeToString()
+
+    runtime.disable_telemetry_events()
+    session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    difference = _largest_difference(session, subject, _trial_inputs(subject, takes_masks))
+    if not difference <= TOLERANCE:
+        raise RunError(f"The ONNX graph's actions differ from the policy's by {difference:.2g}. Nothing was written.")
+    remark = f"Its actions match the policy's to {difference:.1g}."
+    return Export({out: content}, remark, {}, {"difference": difference})
+
+
+def _trial_inputs(subject: Subject, with_masks: bool) -> Trial:
+    """Return enough steps of random inputs to fill the policy's observation history, and three more."""
+    space, rng, envs, steps = subject.spaces.observation, np.random.default_rng(0), TRIAL_ENVS, []
+    space.seed(0)
+    for _ in range(subject.spaces.history + 3):
+        batch = stack(space, [space.sample() for _ in range(envs)])
+        for leaf, part in leaves(space, batch):
+            if isinstance(leaf, Box):  # bounds such as ±3e38 stand for none
+                part[...] = np.where(np.abs(part) > 1e6, rng.normal(size=(envs, *leaf.shape)), part)
+        raw = (
+            np.hstack([part.reshape(envs, part[0].size) for _, part in leaves(space, batch)])
+            if space.shape is None
+            else batch
+        )
+        feed = {"observations": raw}
+        if subject.spec.parameters:
+            feed["parameters"] = rng.uniform(*subject.parameter_ranges, (envs, len(subject.spec.parameter_names)))
+        if with_masks:  # each forbids one choice of every part that has several
+            choices = subject.spec.action_map.choices
+            feed["action_masks"] = np.hstack([1 - np.eye(n)[rng.integers(n, size=envs)] * (n > 1) for n in choices])
+        steps.append((batch, {name: array.astype(np.float32) for name, array in feed.items() if array.size}))
+    return steps
+
+
+def _largest_difference(session: Any, subject: Subject, steps: Trial) -> float:
+    """Return the largest difference between the graph's actions and the actor's, as a share of the action scale.
+
+    For whole-numbered actions, return the 98th percentile instead, since rounding may flip a near tie now and then.
+    """
+    layout, state, differences = subject.spec.action_map, subject.actor.initial_state(TRIAL_ENVS), []
+    kept = {output.name.removeprefix("next_"): output.shape[1] for output in session.get_outputs()[1:]}
+    carried = {name: np.zeros((TRIAL_ENVS, width), np.float32) for name, width in kept.items()}
+    for number, (batch, feed) in enumerate(steps):
+        actions, *following = session.run(None, feed | carried)
+        carried = dict(zip(kept, following, strict=True))
+        first, mask = np.full(TRIAL_ENVS, number == 0), feed["action_masks"] > 0 if "action_masks" in feed else None
+        view = raw_view(subject.spaces.observation, batch, first, mask, feed.get("parameters"))
+        expected, state = subject.actor.act(view, state, None)
+        differences.append(np.abs(actions - expected).reshape(len(actions), -1))
+    if layout.continuous and not layout.rounded:
+        return float(np.max(differences / np.maximum(layout.scale, 1e-12)))
+    return float(np.quantile(differences, 0.98, method="higher"))
