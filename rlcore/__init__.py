@@ -1,4 +1,14 @@
-"""Self-paced domain randomization: policies that still work when the physics differ."""
+"""rlcore trains reinforcement learning policies that still work when the physics differ from the simulator's.
+
+It randomizes the simulator's parameters during training, under a curriculum such as self-paced domain randomization.
+
+```python
+import rlcore
+
+result = rlcore.run("pendulum", "runs/pendulum")  # train a preset into a run folder report =
+rlcore.evaluate("runs/pendulum")  # test it across the parameters' ranges policy = rlcore.load_policy("runs/pendulum")
+# use it ```
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -1,1 +1,3 @@
-"""From a policy and a simulator to numbers."""
+"""Measuring a policy in a simulator: its returns across the randomized parameters, its failure rate, and where it
+fails.
+"""

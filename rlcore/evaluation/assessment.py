@@ -1,4 +1,4 @@
-"""What `rlcore evaluate` does: test a policy, and write evaluation.json and evaluation.csv."""
+"""A whole evaluation: play every set of episodes that a request asks for, and write the result files."""
 
 import itertools
 import json
@@ -29,17 +29,27 @@ if TYPE_CHECKING:
 
 
 class Assessment(NamedTuple):
+    """The outcome of evaluating one policy: its results, and the episodes behind them for reports and comparisons."""
+
     results: dict[str, Any]
     """The content of evaluation.json."""
     played: list[Episodes]
-    """On the target, or at each of the exact values."""
+    """One set of episodes on the target distribution, or one set for each of the exact values that were requested."""
     failed: list[np.ndarray | None]
+    """For each set in `played`, which episodes failed, as (episodes,) bool. It is None if nothing says what a failure
+    is.
+    """
     searched: "SearchHistory | None"
+    """Every episode of the failure search, or None if there was no search."""
     reports_success: bool
-    """Whether the environment is known to have `info["is_success"]`."""
+    """Whether the environment is known to report `info["is_success"]`."""
 
 
 def assess(folder: RunFolder, request: Request, out: Path, changed_code: Sequence[str] = ()) -> Assessment:
+    """Evaluate a run's own policy under the run's own config, and write the results into `out`.
+
+    `changed_code` lists the user's files that have changed since training, so that the results can say so.
+    """
     request.require_possible(sum("value" not in p for p in folder.manifest["config"]["parameters"].values()))
     subject = _subject(folder, folder.journal.latest()[1].iterations)  # read first: training may be going on
     evaluator = Evaluator(folder.read_config(prepare_rendering() if request.videos else {}), request, run=folder)
@@ -49,7 +59,11 @@ def assess(folder: RunFolder, request: Request, out: Path, changed_code: Sequenc
 
 
 def assess_policy(evaluator: Evaluator, out: Path, subject: Mapping[str, Any], arguments: Sequence[str]) -> Assessment:
-    """`subject` heads evaluation.json, and `arguments` are those with which `rlcore evaluate` finds the policy."""
+    """Carry out the evaluator's request, and write evaluation.json and the other result files into `out`.
+
+    `subject` says which policy was tested, and its entries come first in evaluation.json. `arguments` are those with
+    which `rlcore evaluate` finds this config and policy, for the command that replays a search's worst episode.
+    """
     request = evaluator.request
     require_evaluation_room(out, request)
     with evaluator:
@@ -92,6 +106,7 @@ def assess_policy(evaluator: Evaluator, out: Path, subject: Mapping[str, Any], a
 
 
 def _require_criterion(evaluator: Evaluator, played: Sequence[Episodes]) -> None:
+    """Raise InputError if a search or a gate has no definition of failure, or a condition's metric is missing."""
     request = evaluator.request
     for condition in evaluator.conditions:
         condition.require_among([name for episodes in played for name in episodes.info])
@@ -108,11 +123,16 @@ def _require_criterion(evaluator: Evaluator, played: Sequence[Episodes]) -> None
 
 
 def require_evaluation_room(out: Path, request: Request) -> None:
+    """Raise InputError if writing the evaluation into `out` would overwrite files that rlcore did not write."""
     require_room(out, "evaluation", *(f"worst-{number + 1}.mp4" for number in range(request.videos)))
 
 
 def write_evaluation(out: Path, results: Mapping[str, Any], files: Mapping[str, bytes | str]) -> None:
-    """Replace the earlier evaluation in `out`, if there is one. evaluation.json goes first and comes last."""
+    """Write `results` as evaluation.json and `files` by their names into `out`, replacing any earlier evaluation there.
+
+    The old evaluation.json is removed first and the new one is written last. An interruption therefore never leaves an
+    evaluation.json beside another evaluation's files.
+    """
     open_output(out, "evaluation", *files)
     compared = {each["subfolder"] for each in results.get("policies", ())}
     parts = [part for part in evaluation_parts(out) if part.name not in compared]
@@ -124,6 +144,7 @@ def write_evaluation(out: Path, results: Mapping[str, Any], files: Mapping[str, 
 
 
 def _curves(evaluator: Evaluator) -> dict[str, list[Row]]:
+    """Return the rows of each parameter's curve. With many parameters, only the most influential ones get a curve."""
     names, request = evaluator.context_space.names, evaluator.request
     return {
         name: list(evaluator.grid([name], request.points, request.point_episodes, request.beyond))
@@ -132,7 +153,9 @@ def _curves(evaluator: Evaluator) -> dict[str, list[Row]]:
 
 
 def _subject(folder: RunFolder, iterations: int) -> dict[str, Any]:
-    """What an evaluation is about: how far the run had come, the policy it chose, and the settings changed since."""
+    """Return what identifies a run's evaluation: the iterations trained, the policy selected, and any changed settings
+    or code.
+    """
     earlier = folder.journal.chosen_iteration()
     return {
         "iterations": iterations,
@@ -143,20 +166,25 @@ def _subject(folder: RunFolder, iterations: int) -> dict[str, Any]:
 
 
 def _influential_pairs(curves: Mapping[str, Sequence[Row]]) -> list[tuple[str, str]]:
-    """All pairs or, beyond four parameters, those of the four whose curves vary most."""
+    """Return the pairs of parameters to map: all pairs among the four whose curves vary most in mean return."""
     swing = {name: np.ptp([row["mean"] for row in curve if "mean" in row] or [0]) for name, curve in curves.items()}
     strongest = sorted(curves, key=lambda name: -swing[name])[:4]
     return list(itertools.combinations([name for name in curves if name in strongest], 2))
 
 
 def tested_range(assessment: Mapping[str, Any], name: str) -> list[float]:
-    """The ends of a parameter's curve; empty without one."""
+    """Return the lowest and highest value at which an evaluation's results tested a parameter, or [] if it has no
+    curve.
+    """
     values = [row["at"][name] for row in assessment["rows"] if row["kind"] == "curve" and name in row["at"]]
     return values[:1] + values[-1:]
 
 
 def affordable_request(parameters: int, episode_length: float, train_steps: int) -> Request | None:
-    """The finest maps that cost at most half of what training did."""
+    """Return the finest evaluation whose curves and grids take at most half as many steps as training did.
+
+    `parameters` is their number, and `episode_length` is in steps. Return None if even the coarsest would take more.
+    """
     requests = Request(), Request(points=9, point_episodes=12), Request(points=7, point_episodes=8)
     affordable = (x for x in requests if x.grid_episodes(parameters) * episode_length <= train_steps / 2)
     return next((replace(request, trajectories=False) for request in affordable), None)
@@ -168,7 +196,11 @@ def is_current(folder: RunFolder, results: Mapping[str, Any]) -> bool:
 
 
 def read_assessment(folder: RunFolder, iterations: int) -> dict[str, Any] | None:
-    """The one in the run's own folder, unless training has gone on or a setting has changed since."""
+    """Return the content of the run's evaluation/evaluation.json, if it is about the run as it stands after
+    `iterations`.
+
+    Return None if there is no such file, or if the run has trained on or its settings have changed since.
+    """
     with suppress(OSError, ValueError, KeyError):
         results = json.loads((folder.path / "evaluation" / "evaluation.json").read_bytes())
         if all(results.get(key) == value for key, value in _subject(folder, iterations).items()):

@@ -1,4 +1,4 @@
-"""Failure in terms of the user's own metrics, as in `info/torque/max > 5`."""
+"""Conditions on the user's own metrics under which an episode counts as a failure, such as `torque/max > 5`."""
 
 import math
 import operator
@@ -21,12 +21,17 @@ _RELATIONS = {
 
 
 class Condition(NamedTuple):
+    """One `--fail-if` condition: an episode fails if its `metric` stands in this `relation` to `limit`."""
+
     metric: str
+    """The name of a per-episode statistic of a value in the environment's `info`, such as `info/torque/max`."""
     relation: str
+    """One of `>`, `>=`, `<` and `<=`."""
     limit: float
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Return the condition that a text such as `torque/max > 5` states, or raise InputError."""
         try:
             name, relation, number = re.split(r"\s*([<>]=?)\s*", text.strip())
             if not (name and math.isfinite(limit := float(number))):
@@ -48,6 +53,7 @@ class Condition(NamedTuple):
         return f"has {self.metric} {_RELATIONS[self.relation][1]} {self.limit:g}"
 
     def require_among(self, recorded: Collection[str]) -> None:
+        """Raise InputError unless this condition's metric is among the names that the episodes `recorded`."""
         name = self.metric.removeprefix("info/").rpartition("/")[0]
         if self.metric in recorded:
             return
@@ -65,12 +71,19 @@ class Condition(NamedTuple):
         return np.where(episodes.unreadable.get(self.metric, False), math.nan, values)
 
     def unmeasured(self, episodes: Episodes) -> np.ndarray:
+        """Return which episodes lack a readable value of the metric, as (episodes,) bool."""
         return np.isnan(self._values(episodes))
 
     def holds(self, episodes: Episodes) -> np.ndarray:
-        """Return which episodes fail by this. One in which the metric was not measured is no evidence of success."""
+        """Return which episodes fail by this condition, as (episodes,) bool.
+
+        An episode in which the metric was not measured fails too, since it is no evidence of success.
+        """
         return np.asarray(_RELATIONS[self.relation][0](self._values(episodes), self.limit) | self.unmeasured(episodes))
 
     def margin(self, episodes: Episodes) -> np.ndarray:
-        """Return each episode's margin to the limit, which is negative beyond it and NaN if it was not measured."""
+        """Return each episode's margin to the limit in the metric's units, with shape (episodes,).
+
+        The margin is negative beyond the limit, and NaN if the metric was not measured.
+        """
         return np.asarray((self._values(episodes) - self.limit) * (1 if self.relation[0] == "<" else -1))

@@ -1,4 +1,4 @@
-"""Playing a frozen policy as the `evaluation:` section says."""
+"""Playing a frozen policy for whole episodes. Every score that rlcore reports for a policy comes from here."""
 
 import numpy as np
 
@@ -21,7 +21,15 @@ def evaluate_actor(
     script: tuple[np.ndarray, np.ndarray] | None = None,
     learned_reward: LearnedReward | None = None,
 ) -> Episodes:
-    """On the target, or at a `script`'s values and seeds. The same `rng` gives every actor the same episodes."""
+    """Play `episodes` whole episodes with `actor`, and return their returns, lengths and metrics.
+
+    Each episode's parameters are drawn from the target distribution, unless `script` gives them. That is a pair of
+    physical values with shape (episodes, parameters) and seeds with shape (episodes,). `settings` is the config's
+    `evaluation:` section, which sets the discount and whether actions are greedy. With `learned_reward`, each episode
+    also gets its return under that reward net.
+
+    Generators in the same state give every actor the same episodes, so that actors can be compared in pairs.
+    """
     world, actions = rng.spawn(2)
     envs, draw = simulator.rows_for(episodes), simulator.context_space.draw_target
     with simulator.collector(
@@ -33,13 +41,20 @@ def evaluate_actor(
 
 
 def paired_means(ours: Episodes, theirs: Episodes) -> dict[str, dict[str, float]]:
-    """The differences in the return and in the user's metrics, of two policies on the same episodes."""
+    """Return the mean difference, `ours` minus `theirs`, of two policies that played the same episodes.
+
+    There is one entry for `return` and one for each of the user's metrics. Each has the `value`, and the `low` and
+    `high` ends of its 95% interval.
+    """
     pairs = {"return": (ours.returns, theirs.returns)}
     pairs |= {name: (values, theirs.info[name]) for name, values in ours.info.items() if name in theirs.info}
     return {name: statistics.estimate(mine - other) for name, (mine, other) in pairs.items()}
 
 
 def comparable_bound(config: RunConfig, curriculum: Curriculum) -> float | None:
-    """The curriculum's bound, if it is about the same return that evaluation measures."""
+    """Return the curriculum's performance bound, if evaluation returns can be compared with it.
+
+    Return None if the curriculum has no bound, or if its bound is on a learned reward or uses another discount.
+    """
     learned = config.reward and config.reward.paces == "learned"
     return None if learned or config.curriculum.discount != config.evaluation.discount else curriculum.return_bound()

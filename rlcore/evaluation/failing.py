@@ -1,4 +1,4 @@
-"""How often a policy fails on the target, and a search for where."""
+"""Failures in an evaluation: their rate on the target distribution, and the search for them."""
 
 import shlex
 from collections.abc import Sequence
@@ -17,7 +17,12 @@ if TYPE_CHECKING:
 
 
 def failure_rate(evaluator: Evaluator, on_target: Episodes, required_success: float | None) -> dict[str, Any]:
-    """Return the entries of evaluation.json on failures. The episodes are independent draws, never a search's own."""
+    """Return the entries of evaluation.json that give the failure rate, with its 95% upper confidence bound.
+
+    `on_target` must be independent draws from the target distribution, and never episodes that a search chose. With
+    `required_success`, the entry `passed` says whether the bound shows that success rate. The result is empty if
+    nothing says what a failure is.
+    """
     if (failed := evaluator.failed(on_target)) is None:
         return {}
     failures, count = int(failed.sum()), len(failed)
@@ -36,11 +41,19 @@ def failure_rate(evaluator: Evaluator, on_target: Episodes, required_success: fl
 def search_failures(
     evaluator: Evaluator, on_target: Episodes, budget: int, arguments: Sequence[str], videos: int
 ) -> tuple[dict[str, Any], "SearchHistory", str | None]:
-    """Return the search's entries of evaluation.json, its episodes, and the text of failures.csv if any failed."""
+    """Search the parameters for failures, in at most `budget` episodes, which include those in `on_target`.
+
+    Return the search's entries of evaluation.json, all its episodes, and the text of failures.csv, which is None if no
+    episode failed. `arguments` and `videos` go into the command that replays the worst episode.
+    """
     from rlcore.evaluation.failures.history import SearchHistory
     from rlcore.evaluation.failures.search import failure_samples, search
 
     def judged(episodes: Episodes) -> tuple[np.ndarray, ...]:
+        """Return the returns, which episodes failed and, if there are conditions, each episode's smallest margin.
+
+        Margins have different units, so each is divided by its standard deviation on the target distribution.
+        """
         failed = evaluator.failed(episodes)
         assert failed is not None
         if not evaluator.conditions:
@@ -56,7 +69,7 @@ def search_failures(
     )
     history.add(on_target.contexts, evaluator.seeds(len(on_target)), *judged(on_target))
     found = search(history)
-    # A delay of up to 2.6 steps was tested at 3.
+    # Rounding can leave a range: a delay of at most 2.6 steps is tested at 3.
     samples = failure_samples(history).clip(*evaluator.context_space.extent())
     worst = found["worst_episode"]
     at = ",".join(f"{name}={parameters[name].setting(value)}" for name, value in worst["parameters"].items())

@@ -1,4 +1,4 @@
-"""What an evaluation is to test, and how many episodes that takes."""
+"""`Request`: what an evaluation is to test, and how many episodes that takes."""
 
 import math
 import re
@@ -18,31 +18,45 @@ TARGET_SHARE = 0.35  # of a search's episodes
 
 @dataclass(frozen=True)
 class Request:
+    """The options of one evaluation, as `rlcore evaluate` and `rlcore.evaluate` take them.
+
+    By default, an evaluation plays episodes on the target distribution of the parameters. It then measures a curve of
+    returns along each parameter, and a grid over pairs of parameters.
+    """
+
     at: Sequence[Mapping[str, float | str]] = ()
-    """Exact values to test. Without any, the target is tested, and then the curves and pairs."""
+    """Exact physical values to test, each a mapping by parameter name. They replace the target distribution and the
+    curves.
+    """
     episodes: int | None = None
-    """On the target or at each exact value; by default the config's."""
+    """The number of episodes on the target distribution, or at each entry of `at`. By default, the config's."""
     points: int = 11
-    """Along each curve, and each side of a pair's grid; 0 leaves both out."""
+    """The number of values along each curve, and along each side of a pair's grid. With 0, both are left out."""
     point_episodes: int = 24
-    """At each point of a curve. Pairs have more points, and a quarter of the episodes."""
+    """The number of episodes at each point of a curve. Each point of a pair's grid gets a quarter as many."""
     beyond: float = 0.25
+    """How far curves and grids reach past each end of a parameter's range, as a share of that range."""
     bound: float | None = None
+    """An episode fails if its return is below this."""
     videos: int = 0
+    """The number of worst episodes to film."""
     search: bool = False
-    """Look for failures over all parameters together. `episodes` is then the budget of that and of the target."""
+    """Whether to search all parameters together for failures. `episodes` is then the total, target distribution
+    included.
+    """
     require_success: float | None = None
-    """The rate of success on the target that the 95% bound must show."""
+    """The success rate on the target distribution that must be shown with 95% confidence for the policy to pass."""
     seed: int = 0
-    """Of the values and episodes that are drawn."""
+    """The seed from which the parameter values and the episodes' seeds are drawn."""
     episode_seed: int | None = None
-    """The first episode's own seed, to replay one."""
+    """The first episode's own seed, from which later ones count up. It serves to replay one episode."""
     fail_if: Sequence[str] = ()
-    """Conditions such as `torque/max > 5`. An episode that meets one fails."""
+    """Conditions such as `torque/max > 5`. An episode that meets any of them fails."""
     trajectories: bool = True
-    """Record each step of the best, the median and the worst episode."""
+    """Whether to record each step of the best, the median and the worst episode."""
 
     def require_possible(self, parameters: int) -> None:
+        """Raise InputError if the options are invalid, or take too many episodes for this many `parameters`."""
         for text in self.fail_if:
             Condition.parse(text)
         least = {
@@ -77,27 +91,36 @@ class Request:
                 )
 
     def budget(self, default: int) -> int:
-        """To show a rate of success, the default is so many episodes that four may fail."""
+        """Return the number of episodes for the target distribution and any search together.
+
+        If `episodes` is not given, this is `default`, or `SEARCH_EPISODES` for a search. With `require_success`, it is
+        raised until about four episodes may fail and the policy still pass.
+        """
         enough = round(10 / (1 - self.require_success)) if self.require_success else 0
         return self.episodes or (
             max(SEARCH_EPISODES, round(enough / TARGET_SHARE)) if self.search else max(default, enough)
         )
 
     def target_episodes(self, default: int) -> int:
+        """Return how many episodes of the `budget` are drawn from the target distribution."""
         return round(self.budget(default) * TARGET_SHARE) if self.search else self.budget(default)
 
     def grid_episodes(self, parameters: int) -> int:
+        """Return the most episodes that the curves and the pairs' grids take, for this many `parameters`."""
         curves, screening = (SHOWN, SCREENING_EPISODES) if parameters > MANY else (parameters, 0)
         pairs = min(math.comb(parameters, 2), MAX_PAIRS)
         return screening + self.points * (curves * self.point_episodes + pairs * self.points * self.pair_episodes)
 
     @property
     def pair_episodes(self) -> int:
+        """The number of episodes at each point of a pair's grid."""
         return max(self.point_episodes // 4, 1)
 
 
 def parse_values(text: str) -> dict[str, float | str]:
-    """`m=1.3,l=0.9`."""
+    """Parse the text of `--at`, such as `m=1.3,l=0.9`, into a dict by name. The values stay text, as they may be
+    labels.
+    """
     values: dict[str, float | str] = {}
     name = ""
     for part in re.split(r",(?![^\[\]{}()]*[\]})])", text):  # a label may be a list

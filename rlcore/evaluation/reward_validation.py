@@ -1,4 +1,4 @@
-"""Validating a reward net on real rollouts, before a run is spent on it."""
+"""Checking a learned reward net against the environment's true reward on simulated episodes, before training on it."""
 
 import math
 from collections.abc import Iterator
@@ -44,15 +44,22 @@ _UNMEASURED = {
 
 @dataclass
 class Validation:
+    """The outcome of validating one reward net. The net has passed if `failures` is empty."""
+
     net: str
+    """The path of the net's file."""
     structure: str | None = None
+    """A description of the net's architecture, if it is known."""
     failures: dict[str, str] = field(default_factory=dict)
-    """The reason for each check that failed. The first says the most."""
+    """The reason for each check that failed, by the check's name. The first is the most informative."""
     regions: list[dict[str, Any]] = field(default_factory=list)
-    """Measures on all episodes, and then on each third of each parameter's range."""
+    """The measures of agreement on all episodes, and then on the low, middle and high third of each parameter's values.
+    """
     returns: dict[str, list[float]] = field(default_factory=dict)
+    """Each episode's undiscounted return under the `true` and under the `learned` reward."""
 
     def verdict(self) -> list[str]:
+        """Return sentences that say whether the net passed, and why."""
         if self.failures:
             return [f"Failed ({check}): {reason}" for check, reason in self.failures.items()]
         agreement = self.regions[0]["rank_correlation"]
@@ -61,6 +68,7 @@ class Validation:
         return [f"Passed. Its returns have a rank correlation of {agreement:.2f} with the true ones."]
 
     def metrics(self) -> dict[str, float]:
+        """Return the measures as flat metrics for MLflow, without those that are NaN."""
         named = {
             f"{row['region']}/{key}": x
             for row in self.regions
@@ -71,14 +79,19 @@ class Validation:
 
 
 def validate_reward(config: RunConfig) -> Validation:
-    """Judge `config.reward`; the parameters' nominal values must be filled in."""
+    """Test the net in `config.reward` on newly simulated episodes, and return the outcome.
+
+    The net must load, and give finite, repeatable rewards that are not constant. It must then agree with the true
+    reward within the config's thresholds in every region of the parameters. The config's nominal values must be filled
+    in.
+    """
     from rlcore.rewards.files import SpaceMismatch
 
     settings = config.reward
     assert settings
     data = record_transitions(config, settings.episodes, stage_rng(config.seed, "validate"), settings.policy)
     result, check = Validation(settings.path), "structure"
-    # Statistics that moved would make the net differ from itself.
+    # A net that updated its normalisation would fail the test of repeatability.
     options = {name: False if name == "update_stats" else value for name, value in settings.options.items()}
     try:
         reward = load_reward(settings.type, settings.path, data, **options)
@@ -105,6 +118,7 @@ def validate_reward(config: RunConfig) -> Validation:
 
 
 def _batches(data: Recording, settings: RewardConfig) -> Iterator[tuple]:
+    """Yield the recorded (states, actions, next states, done flags) in batches of at most `BATCH` transitions."""
     columns = data.states, data.actions, data.next_states, settings.is_done(data.terminated, data.truncated)
     for start in range(0, len(data.rewards), BATCH):
         yield map_observations(lambda column, start=start: column[start : start + BATCH], columns)
@@ -115,7 +129,11 @@ def _call_in_batches(reward: CheckedReward, data: Recording, settings: RewardCon
 
 
 def _disagreement(reward: CheckedReward, data: Recording, settings: RewardConfig) -> np.ndarray:
-    """At each transition, the members' deviation over that of their mean across all; NaN without an ensemble."""
+    """Return how much an ensemble's members disagree at each transition, with shape (transitions,).
+
+    This is the standard deviation across the members, divided by that of their mean across all transitions. It is NaN
+    for a net that is no ensemble.
+    """
     from rlcore.rewards.nets import Ensemble, nesting
 
     function = reward.function
@@ -128,6 +146,9 @@ def _disagreement(reward: CheckedReward, data: Recording, settings: RewardConfig
 def _measure_regions(
     config: RunConfig, settings: RewardConfig, data: Recording, learned: np.ndarray, disagreement: np.ndarray
 ) -> Iterator[dict[str, Any]]:
+    """Yield the measures of agreement on all episodes, and then on each third of the episodes by each parameter's
+    value.
+    """
     regions = [(EVERYWHERE, "", np.ones(len(data.values), bool))]
     for name, values in zip(config.parameters, data.values.T, strict=True):
         for third, episodes in zip(("low", "middle", "high"), np.array_split(values.argsort(), 3), strict=True):
@@ -156,14 +177,17 @@ def _measure_regions(
 
 
 def _rank_correlation(true: np.ndarray, learned: np.ndarray) -> float:
-    """NaN if there is no true order to agree with."""
+    """Return Spearman's correlation of the true and learned returns, or NaN if the true returns are all equal."""
     if not np.ptp(true):
         return math.nan
     return float(scipy.stats.spearmanr(true, learned)[0]) if np.ptp(learned) else 0.0
 
 
 def _breaches(regions: list[dict[str, Any]], settings: RewardConfig) -> Iterator[tuple[str, str]]:
-    """For each threshold, the first region that misses it. What could not be measured at all meets no threshold."""
+    """Yield the name and the reason for each threshold that is missed, describing the first region that misses it.
+
+    A measure that could not be taken at all misses its threshold, unless that threshold asks for nothing.
+    """
     for measure, option, sign, sentence in _THRESHOLDS:
         limit = getattr(settings, option)
         if math.isnan(regions[0][measure]) and limit != _UNMEASURED[measure][0]:
@@ -178,6 +202,7 @@ def _breaches(regions: list[dict[str, Any]], settings: RewardConfig) -> Iterator
 
 
 def write_validation(result: Validation, folder: Path) -> None:
+    """Write validation.json and a report.html with its plots into `folder`."""
     from rlcore.evaluation.reports.reward_plots import reward_agreement
 
     write_json(folder / "validation.json", asdict(result) | {"passed": not result.failures})

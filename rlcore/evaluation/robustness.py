@@ -1,4 +1,4 @@
-"""How a trained policy does at chosen physical values, inside its training range and beyond."""
+"""`Evaluator`, which measures a policy at chosen physical parameter values, inside its training range and beyond."""
 
 import itertools
 import math
@@ -28,14 +28,26 @@ from rlcore.support.seeds import stage_rng
 from rlcore.support.threads import limited_threads
 
 NO_SUCCESS = "reports no success"
-_LEAST = {"linear": -math.inf, "sqrt": 0, "log": 1}  # whole number on each scale
+_LEAST = {"linear": -math.inf, "sqrt": 0, "log": 1}  # the lowest whole number on each scale
 
 Row = dict[str, Any]
-"""`kind` (target, at, curve or pair), `at` (the values that were fixed) and the measures."""
+"""One row of results. It has its `kind` (target, at, curve or pair), the fixed parameter values `at`, and the measures.
+"""
 
 
 class Evaluator:
-    """A policy in a simulator. Episode i has the same seed wherever it is played, so differences are the physics'."""
+    """A policy in a simulator, with the rules that decide whether an episode failed.
+
+    Episode i has the same seed at whichever parameter values it is played, and for every policy. Differences between
+    results therefore come from the physics or the policy, and not from other initial states.
+
+    ```python
+    run = RunFolder("runs/pendulum")
+    with Evaluator(run.read_config(), Request(bound=-300), run=run) as evaluator:
+        episodes = evaluator.play_target(100)
+        failure_rate = evaluator.failed(episodes).mean()
+    ```
+    """
 
     def __init__(
         self,
@@ -45,12 +57,22 @@ class Evaluator:
         run: RunFolder | None = None,
         policy: PolicySource | None = None,
     ) -> None:
+        """Load the policy, and prepare the simulator of `config`, whose nominal values must be filled in.
+
+        `request` gives the seeds, and the bound and conditions of failure. `run` is the run that `config` belongs to,
+        if any. Its curriculum gives the default bound, and its logs show whether the environment reports success.
+        `policy` is anything that `load_policy` takes, and defaults to the run's own.
+        """
         self.config, self.request = config, request or Request()
         self.actor = _own_actor(run) if policy is None else load_policy(policy, config).actor
         self.simulator = config.simulator()
         self.context_space = self.simulator.context_space
         self.bound_was_given = self.request.bound is not None
         self.bound = self.request.bound
+        """The return below which an episode fails: the request's, or else the curriculum's performance bound.
+
+        The curriculum's bound only counts if the environment does not report success.
+        """
         if self.bound is None:
             self.bound = comparable_bound(config, run.curriculum(config) if run else config.new_curriculum())
         self.reports_success = (
@@ -58,6 +80,10 @@ class Evaluator:
             or getattr(config.curriculum, "success", None) == "flag"
             or bool(run and _logged_success(run))
         )
+        """Whether the environment is known to report `info["is_success"]`.
+
+        Some environments report it only when it is true, so any later episode may switch this on.
+        """
         self.conditions = [Condition.parse(text) for text in self.request.fail_if]
         self._has_diverged = False
         own = own_parameters(config.env, config.parameters)
@@ -66,7 +92,7 @@ class Evaluator:
         self.tested_space = config.with_parameters(
             {x: p.rounded() if whole else p for (x, p), whole in pairs}
         ).context_space()
-        """For values of our own choosing, in which a delay in steps is a whole number."""
+        """The parameter space for curves and searches. In it, a delay in steps takes only whole numbers."""
         self._possible = possible_values(self.config.env, self.config.parameters)
         self._cleanup = ExitStack()
 
@@ -79,11 +105,16 @@ class Evaluator:
         self._cleanup.close()
 
     def seeds(self, count: int) -> np.ndarray:
+        """Return the seeds of the first `count` episodes, with shape (count,). Every call returns the same seeds."""
         if self.request.episode_seed is not None:
             return self.request.episode_seed + np.arange(count)
         return stage_rng(self.request.seed, "test seeds").integers(2**31, size=count)
 
     def play(self, values: np.ndarray, seeds: np.ndarray) -> Episodes:
+        """Play one episode for each row of `values`, which has physical values with shape (episodes, parameters).
+
+        `seeds` has shape (episodes,). The values are not clipped to the parameters' bounds.
+        """
         return evaluate_actor(
             self.simulator,
             self.config.evaluation,
@@ -94,14 +125,19 @@ class Evaluator:
         )
 
     def play_target(self, count: int) -> Episodes:
+        """Play `count` episodes at parameter values drawn from the target distribution."""
         return self.play(self.target_values(count), self.seeds(count))
 
     def measure(self, values: np.ndarray) -> dict[str, Any]:
-        """One episode at each row of `values`."""
+        """Play an episode at each row of `values`, of shape (episodes, parameters). Return what `summarise` does."""
         return self.summarise(self.play(values, self.seeds(len(values))))
 
     def failed(self, episodes: Episodes) -> np.ndarray | None:
-        """No success, a return under the bound, a condition or a blow-up. None if nothing says what fails."""
+        """Return which episodes failed, as (episodes,) bool, or None if nothing says what a failure is.
+
+        An episode fails if it meets a `--fail-if` condition, reports no success where the environment reports success,
+        has a return below a bound that counts, or makes the simulation diverge.
+        """
         self.reports_success |= not np.isnan(episodes.successes).all() or bool(episodes.passing_successes.any())
         self._has_diverged |= bool(episodes.diverged.any())
         ways = [condition.holds(episodes) for condition in self.conditions]
@@ -114,28 +150,43 @@ class Evaluator:
         return self.bound is not None and (self.bound_was_given or not self.reports_success)
 
     def margins(self, episodes: Episodes) -> np.ndarray:
-        """(ways to fail, episodes): how far each is from failing, for a search to follow. Some may be NaN."""
+        """Return each episode's margin to each failure condition, with shape (conditions, episodes).
+
+        The bound on the return, if it counts, is the last condition. A margin is negative beyond its limit, and NaN if
+        its metric was not measured. The failure search minimises the margins.
+        """
         by_return = [episodes.returns - self.bound] if self._judges_returns else []
         return np.array([*(condition.margin(episodes) for condition in self.conditions), *by_return])
 
     def criterion(self) -> str:
-        """What `failed` has gone by."""
+        """Return the definition of failure that `failed` has used so far, in words such as "returns less than -300"."""
         by_return = [f"returns less than {self.bound:g}"] if self._judges_returns else []
         by_flag, by_divergence = [NO_SUCCESS] * self.reports_success, ["blows up"] * self._has_diverged
         return " or ".join([*map(str, self.conditions), *by_flag, *by_return, *by_divergence])
 
     def summarise(self, episodes: Episodes) -> dict[str, Any]:
+        """Return the mean return, the mean of the worst tenth, the success rate and the user's metrics of `episodes`.
+
+        Each measure comes with the ends of its 95% interval, under its name with `_low` and `_high`.
+        """
         diverged = {"diverged": int(episodes.diverged.sum())} if episodes.diverged.any() else {}
         return self._measures(episodes, 1)[0] | diverged
 
     def most_influential(self, count: int) -> list[str]:
-        """The parameters that go most with the return on the target, in the config's order."""
+        """Return the names of the `count` parameters that the return depends on most, in the config's order.
+
+        They are estimated from new episodes on the target distribution.
+        """
         values = self.target_values(SCREENING_EPISODES)
         columns = most_telling(values, self.play(values, self.seeds(len(values))).returns, count)
         return [self.context_space.names[column] for column in columns]
 
     def _measures(self, episodes: Episodes, cells: int) -> list[dict[str, Any]]:
-        """For so many equal parts. Where the environment has a flag and no conditions are given, that is success."""
+        """Split `episodes` into `cells` equal consecutive parts, and return the measures of each.
+
+        If the environment reports success and no conditions are given, the success rate ignores any bound on the
+        return.
+        """
         failed, returns = self.failed(episodes), episodes.returns.reshape(cells, -1)
         if self.reports_success and not self.conditions:
             failed = (episodes.successes != 1) | (episodes.diverged > 0)
@@ -159,14 +210,22 @@ class Evaluator:
         return rows
 
     def target_values(self, count: int) -> np.ndarray:
+        """Return physical values drawn from the target distribution, with shape (count, parameters). Calls repeat the
+        draw.
+        """
         space = self.context_space
         return self._as_they_act(space.values(space.draw_target(count, stage_rng(self.request.seed, "test contexts"))))
 
     def _as_they_act(self, values: np.ndarray) -> np.ndarray:
+        """Return `values` with delays in steps rounded, as the simulator applies them."""
         return np.where(self._rounded, np.rint(values), values)
 
     def exact_values(self, chosen: Mapping[str, float | str]) -> np.ndarray:
-        """`chosen`, with the other parameters at their nominal values."""
+        """Return physical values with shape (parameters,): those in `chosen`, and the nominal value of every other
+        parameter.
+
+        A chosen value may lie outside the parameter's range, but InputError is raised if it is physically impossible.
+        """
         for name in chosen.keys() & self.config.env.constants.keys():
             raise InputError(f"--at: {name} is a constant. To test another, use --policy with a config that has it.")
         require_known("--at", chosen, self.context_space.names)
@@ -182,7 +241,11 @@ class Evaluator:
         return self._as_they_act(values)
 
     def axis(self, name: str, points: int, beyond: float) -> np.ndarray:
-        """Evenly spaced on the parameter's scale, `beyond` times its range further each way where possible."""
+        """Return up to `points` rising physical values at which to test the parameter `name`.
+
+        They are evenly spaced on the parameter's own scale, such as a logarithmic one. They reach past each end of its
+        range by `beyond` times the range, where such values are possible.
+        """
         parameter = self.tested_space.parameters[self.tested_space.names.index(name)]
         if parameter.values:
             return parameter.choices[np.unique(np.linspace(0, len(parameter.values) - 1, points).round().astype(int))]
@@ -205,7 +268,11 @@ class Evaluator:
         return np.array([x for x in np.unique(rounded) if allowed.holds(x)]) if parameter.integer else rounded
 
     def grid(self, names: Sequence[str], points: int, episodes: int, beyond: float) -> Iterator[Row]:
-        """Every combination of the axes of `names`, with the other parameters drawn from the target."""
+        """Yield a row of results for every combination of the `axis` values of the parameters in `names`.
+
+        One name gives a curve, and two give a pair's grid. Each combination gets `episodes` episodes, in which the
+        other parameters are drawn from the target distribution.
+        """
         cells = list(itertools.product(*(self.axis(name, points, beyond).tolist() for name in names)))
         values = np.tile(self.target_values(episodes), (len(cells), 1, 1))
         values[:, :, [self.context_space.names.index(name) for name in names]] = np.array(cells)[:, None]
@@ -217,7 +284,11 @@ class Evaluator:
             yield {"kind": "curve" if len(names) == 1 else "pair", "at": dict(zip(names, cell, strict=True))} | measures
 
     def _measure_cells(self, values: np.ndarray) -> list[dict[str, Any]]:
-        """All at once, or else in halves: beyond its range a simulator may break, which is a result too."""
+        """Return the measures of each cell of `values`, which has shape (cells, episodes, parameters).
+
+        A simulator may break beyond its range, which is a result too. After an error, the cells are therefore played
+        again in halves, until each one that breaks is found and marked with `error`.
+        """
         cells, episodes, _ = values.shape
         try:
             played = self.play(values.reshape(cells * episodes, -1), np.tile(self.seeds(episodes), cells))
@@ -248,7 +319,10 @@ def _logged_success(run: RunFolder) -> bool:
 
 
 def held_range(curve: Sequence[Row], bound: float) -> tuple[float, float] | None:
-    """The longest unbroken stretch of a curve's points whose mean return meets `bound`."""
+    """Return the ends of the longest unbroken stretch of a curve's points whose mean return is at least `bound`.
+
+    Return None if no point meets the bound.
+    """
     groups = itertools.groupby(curve, lambda row: row.get("mean", -math.inf) >= bound)
     longest = max((list(rows) for holds, rows in groups if holds), key=len, default=None)
     if longest is None:

@@ -1,4 +1,4 @@
-"""An evaluation's single episodes: a row for each in episodes.csv, and for each step of three in trajectories.csv."""
+"""The rows of an evaluation's episodes.csv, with one for each episode, and trajectories.csv, with one for each step."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -15,6 +15,7 @@ MOST_STEPS = 10_000
 
 
 def episode_rows(evaluator: Evaluator, played: Sequence[Episodes]) -> list[Row]:
+    """Return one row for each episode in `played`, with its seed, parameter values, return, length and metrics."""
     rows: list[Row] = []
     space = evaluator.context_space
     for episodes in played:
@@ -34,7 +35,11 @@ def episode_rows(evaluator: Evaluator, played: Sequence[Episodes]) -> list[Row]:
 
 
 def trajectory_rows(evaluator: Evaluator, played: Sequence[Episodes]) -> list[Row]:
-    """The three are played again. With sampled actions or a simulator that does not repeat itself, they differ."""
+    """Return one row for each step of the best, the median and the worst episode in `played`, by return.
+
+    The three episodes are played again to record them. With sampled actions, or a simulator that does not repeat itself
+    from a seed, they may differ from the episodes that were scored.
+    """
     values, returns = (np.concatenate([getattr(x, name) for x in played]) for name in ("contexts", "returns"))
     seeds, order = np.concatenate([evaluator.seeds(len(x)) for x in played]), returns.argsort(kind="stable")
     ranks = {int(order[place]): rank for rank, place in (("best", -1), ("median", len(order) // 2), ("worst", 0))}
@@ -44,6 +49,9 @@ def trajectory_rows(evaluator: Evaluator, played: Sequence[Episodes]) -> list[Ro
 
 
 def _steps(evaluator: Evaluator, values: np.ndarray, seeds: np.ndarray) -> Iterator[tuple[int, Row]]:
+    """Play the episodes side by side. For each step of each, yield the episode's index and its observation, action and
+    reward.
+    """
     rng, count = stage_rng(evaluator.request.seed, "trajectories"), len(seeds)
     with evaluator.simulator.collector(count, None, rng, script=(values, seeds)) as collector:
         width = 0 if collector.spaces.text else min(collector.spaces.observation_columns().shape[1], MOST_CHANNELS)

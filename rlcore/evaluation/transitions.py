@@ -1,4 +1,4 @@
-"""Real transitions from across the parameters' ranges, for fitting and validating reward nets."""
+"""Recording simulated transitions from across the parameters' ranges, for fitting and validating reward nets."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,23 +20,36 @@ STEP_CAP = 1000
 
 @dataclass(frozen=True)
 class Recording:
+    """Transitions from many episodes. Each array from `states` on has one entry for each transition along its first
+    axis.
+    """
+
     observation_space: gymnasium.Space
     action_space: gymnasium.Space
     values: np.ndarray
-    """The parameters of each episode, by its number."""
+    """The physical parameter values of each episode, with shape (episodes, parameters)."""
     states: Observations
+    """The raw observations before each step, with shape (transitions, *observation_space.shape)."""
     actions: np.ndarray
+    """The actions in the environment's units, with shape (transitions, *action_space.shape)."""
     next_states: Observations
+    """The raw observations after each step. At the end of an episode, this is its true final observation."""
     terminated: np.ndarray
     truncated: np.ndarray
     rewards: np.ndarray
+    """The environment's true rewards, with shape (transitions,)."""
     episode_numbers: np.ndarray
+    """The episode that each transition belongs to, as an index into `values`, with shape (transitions,)."""
 
 
 def record_transitions(
     config: RunConfig, episodes: int, rng: np.random.Generator, policy: str | Path | None
 ) -> Recording:
-    """Random play or, in every second row, the sampled actions of the run in `policy`."""
+    """Play `episodes` episodes at parameter values spread over the whole ranges, and return all their transitions.
+
+    Actions are random. If `policy` names a run folder, that run's sampled actions are played in every second
+    environment, to reach states that random play does not. Episodes are cut off after `STEP_CAP` steps.
+    """
     if policy and not RunFolder(policy).exists:
         raise InputError(f"{policy} holds no run (it has no run.json), so its policy cannot play.")
     space, trained = config.context_space(), load_policy(policy, seed=0) if policy else None

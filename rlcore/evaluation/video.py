@@ -1,4 +1,4 @@
-"""Videos of a policy's worst episodes."""
+"""Filming a policy's worst episodes as MP4 videos."""
 
 import ctypes.util
 import os
@@ -20,7 +20,11 @@ FRAMES_PER_SECOND = 30
 
 
 def prepare_rendering() -> dict[str, Any]:
-    """The settings under which a test's episodes can be played again on camera."""
+    """Set this process up for rendering, without a display if it has none. Return the config changes that filming
+    needs.
+
+    With those changes, an episode that was scored can be played again identically in an environment that renders.
+    """
     import_extra("imageio_ffmpeg", "video")
     if sys.platform == "linux" and not os.environ.get("DISPLAY"):
         os.environ.setdefault("MUJOCO_GL", "osmesa" if ctypes.util.find_library("OSMesa") else "egl")
@@ -29,7 +33,7 @@ def prepare_rendering() -> dict[str, Any]:
 
 
 def _frame_rate(batch: Batch) -> float:
-    """Real time, where that is watchable."""
+    """Return the frames per second that show the simulation in real time, or a default if that is extreme."""
     rate = 1 / (batch.step_seconds() or 1)
     return rate if 10 <= rate <= 125 else FRAMES_PER_SECOND
 
@@ -37,7 +41,10 @@ def _frame_rate(batch: Batch) -> float:
 def film_worst(
     evaluator: Evaluator, sets: Sequence[np.ndarray], count: int
 ) -> tuple[list[dict[str, Any]], dict[str, bytes]]:
-    """Return a description of each video, and each one's content by its file name."""
+    """Film the `count` episodes with the lowest returns among `sets`, which are arrays of shape (episodes, parameters).
+
+    Return each video's file name, return and parameter values, and then each video's content by its file name.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         videos = _film_into(Path(scratch), evaluator, sets, count)
         return videos, {video["file"]: Path(scratch, video["file"]).read_bytes() for video in videos}

@@ -1,4 +1,4 @@
-"""What `rlcore evaluate --policy` does: test any policies under a config, compare them, and track that."""
+"""`rlcore.evaluate` and `rlcore evaluate --policy`: test any policies under a config, compare them and track that."""
 
 import json
 import logging
@@ -50,11 +50,33 @@ def evaluate(
     saved_code: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
-    """Test a policy, or compare several, and return the content of `out`/evaluation.json.
+    """Test how a policy does as the simulator's parameters vary, or compare several policies on the same episodes.
 
-    Without a `policy`, `config` is a run folder, and its own policy is tested. `options` are the command's:
-    episodes, bound, fail_if, search, require_success, seed, at, episode_seed, points, point_episodes, beyond and
-    videos. With `saved_code`, the run folder's own copy of its code is the simulator.
+    ```python
+    results = rlcore.evaluate("runs/pendulum")  # a run's own policy
+    results = rlcore.evaluate("pendulum", ["actor.onnx", "runs/pendulum"], "compared", points=0)
+    ```
+
+    Without `policy`, `config` must be a run folder, whose own policy is tested. Otherwise `config` is a preset, a file,
+    a mapping or a run folder, and `overrides` changes its keys. `policy` is then anything that `rlcore.load_policy`
+    takes, or a list of such, and `out` must name the folder for the results.
+
+    Return the content of evaluation.json, with the paths `folder` and `report` added.
+
+    `options` are those of the command `rlcore evaluate`:
+
+    - `episodes`: how many episodes to play on the target distribution, or at each of `at`.
+    - `at`: exact parameter values to test in place of that distribution, such as `{"m": 1.3}`, or a list of such.
+    - `points`, `point_episodes`: the values along each parameter's curve, and the episodes at each. 0 skips curves.
+    - `beyond`: how far curves reach past each end of a parameter's range, as a share of the range.
+    - `bound`, `fail_if`: an episode fails if its return is below `bound`, or meets a condition like `"tilt/max > 1"`.
+    - `search`: whether to search all parameters together for failures.
+    - `require_success`: the success rate that must be shown with 95% confidence for `passed` to be true.
+    - `seed`, `episode_seed`: the seed of all draws, and the first episode's own seed, to replay an episode.
+    - `videos`: how many of the worst episodes to film.
+
+    `track=False` leaves MLflow out. With `saved_code`, the simulator is built from the run folder's own copy of its
+    code.
     """
     if saved_code and not isinstance(config, str | Path):
         raise InputError("saved_code needs a run folder in place of a config.")
@@ -83,17 +105,19 @@ def evaluate(
 
 @dataclass(frozen=True)
 class EvaluationSetup:
-    """The simulator and the episodes, which are the same for every policy."""
+    """The config and the request of an evaluation, which are the same for every policy that it compares."""
 
     config: RunConfig
+    """The config, with its nominal values and the matches of `each` filled in from the environment."""
     request: Request
     arguments: tuple[str, ...]
-    """For a command that finds the config again."""
+    """The arguments with which `rlcore evaluate` finds this config again, for a search's replay command."""
     code: Hashes
+    """The hashes of the user's files that the simulator runs, to notice edits since a policy was trained."""
 
     @classmethod
     def of(cls, source: ConfigSource, overrides: Overrides, request: Request) -> "EvaluationSetup":
-        """`source` may also be a run folder."""
+        """Load `source`, which is a config or a run folder, and check that `request` is possible for it."""
         given = parse_overrides(overrides)
         changes = given | (prepare_rendering() if request.videos else {})
         is_named = isinstance(source, str | Path)
@@ -110,6 +134,11 @@ class EvaluationSetup:
 
 
 def assess_one(setup: EvaluationSetup, policy: PolicySource, out: Path) -> Assessment:
+    """Evaluate one policy, and write its results and its report into `out`.
+
+    The simulator must first show that it obeys every parameter, since an inert one would look like robustness. The
+    search's episodes are left out of the result, which a flow may have to store.
+    """
     config, name = setup.config, policy_name(policy)
     evaluator = Evaluator(config, setup.request, policy=policy)
     require_fixed_wrappers(config)
@@ -131,6 +160,7 @@ def assess_one(setup: EvaluationSetup, policy: PolicySource, out: Path) -> Asses
 
 
 def require_loadable(setup: EvaluationSetup, policies: Sequence[PolicySource], out: Path | None) -> None:
+    """Raise InputError unless every policy loads for this config, and results can be written to `out`."""
     if not 0 < len(policies) <= MAX_POLICIES:
         raise InputError(f"--policy: give from 1 to {MAX_POLICIES}, not {len(policies)}.")
     if out:
@@ -147,7 +177,12 @@ def evaluate_policies(
     *,
     tags: Mapping[str, str] | None,
 ) -> dict[str, Any]:
-    """Without `tags`, MLflow is left out."""
+    """Evaluate each policy on the same episodes, and return the content of `out`/evaluation.json with its paths.
+
+    With several policies, each gets a subfolder of `out`, and `out` itself gets their comparison. `assess` evaluates
+    one policy. A flow passes `assess_one` wrapped as a task. Each policy becomes an MLflow run with `tags`. If `tags`
+    is None, MLflow is left out.
+    """
     require_loadable(setup, policies, out := out.expanduser())
     stems = [re.sub(r"\W+", "-", Path(policy_name(policy)).name).strip("-")[:60] for policy in policies]
     places = [out] if len(policies) == 1 else [out / f"{number}-{stem}" for number, stem in enumerate(stems, 1)]
@@ -177,7 +212,11 @@ def evaluate_policies(
 
 
 def differences(assessments: Sequence[Assessment]) -> list[dict[str, Any]]:
-    """Of each later policy from the first."""
+    """Return each later policy's paired differences from the first policy, with 95% intervals.
+
+    There is one entry for each such policy and each set of episodes. It covers the mean return, the mean of the worst
+    tenth of the returns, the failure rate and the user's own metrics.
+    """
     first, rows = assessments[0], []
     for other in assessments[1:]:
         for place, shown in enumerate(measures_table(first.results)):
@@ -195,6 +234,7 @@ def differences(assessments: Sequence[Assessment]) -> list[dict[str, Any]]:
 def _track(
     setup: EvaluationSetup, results: Mapping[str, Any], place: Path, tags: Mapping[str, str], out: Path
 ) -> dict[str, Any]:
+    """Record one policy's results as an MLflow run, which is marked as failed if the policy did not pass its gate."""
     data, row = setup.config.data(), results["rows"][0]
     metrics = {f"{row['kind']}/{name}": x for name, x in row.items() if isinstance(x, int | float)}
     for group in ("failure_rate", "worst_case", "margin"):

@@ -1,4 +1,4 @@
-"""Moving a registry alias to a run's policy, only if that passes its gate and is no worse than the holder."""
+"""Promotion: moving an alias in MLflow's model registry to a run's policy, if that policy has earned it."""
 
 import tempfile
 from dataclasses import replace
@@ -15,6 +15,7 @@ from rlcore.tracking.registry import Alias
 
 
 def require_promotable(promote: str | None, request: Request) -> None:
+    """Raise InputError if `promote` is given but is no valid alias, or if `request` has no `require_success`."""
     if promote is not None:
         Alias.parse(promote)
         if request.require_success is None:
@@ -22,7 +23,13 @@ def require_promotable(promote: str | None, request: Request) -> None:
 
 
 def promote_run(run: str | Path, promote: str, request: Request, results: dict[str, Any]) -> dict[str, Any]:
-    """`results` are the run's under `request`. The holder plays the same episodes."""
+    """Move the registry alias `promote` to the run's policy, if it passed its gate and is no worse than the current
+    holder.
+
+    `results` is the run's evaluation under `request`. The model version that holds the alias plays the same episodes.
+    It keeps the alias if it fails less often or has a higher mean return. The result says whether the alias `moved`,
+    and gives a `verdict` in words.
+    """
     alias, folder = Alias.parse(promote), RunFolder(run)
     if not results["passed"]:
         return {"moved": False, "verdict": f"{promote} stays, since the policy did not pass."}
@@ -52,6 +59,10 @@ def promote_run(run: str | Path, promote: str, request: Request, results: dict[s
 
 
 def _scores(policy: RunFolder, run: RunFolder, request: Request, reports_success: bool) -> tuple[int, float]:
+    """Return the number of failures and the mean return of the run `policy`, on the episodes of the gate of `run`.
+
+    If nothing says what a failure is for these episodes, they all count as failures.
+    """
     assert request.episodes
     config = run.read_config(prepare_rendering() if request.videos else {})
     with Evaluator(config, request, run=run, policy=policy.path) as evaluator:

@@ -1,4 +1,4 @@
-"""Keeping a policy in step with a folder of logs: refit, judge the policy, and retrain only if it falls short."""
+"""Keeping a policy in step with a real machine's logs: refit the simulator, test the policy, and retrain if needed."""
 
 import hashlib
 import json
@@ -28,21 +28,26 @@ from rlcore.training.checks.evidence import require_obeyed
 
 LEAST_EPISODES = 256
 TOLERANCE = {"mean": 0.05, "worst_tenth": 0.1}
-"""How much of its lead over random play a policy may lose on a new fit."""
+"""How far each score may drop on a new fit before retraining, as a share of the policy's lead over random play."""
 
 Scores = dict[str, float]
+"""A policy's `mean` return, and the mean of the `worst_tenth` of its returns."""
 
 
 @dataclass(frozen=True)
 class Steps:
-    """The work itself, so that a flow can make tasks of it."""
+    """The three kinds of work in a refit, as functions, so that a flow can pass them wrapped as Prefect tasks."""
 
     fit: Callable[[RunConfig, list[Path], Path], Any]
+    """`fit(config, log_files, out)` fits the simulator's parameters to the logs, and writes the fit to `out`."""
     score: Callable[[Path, Path | None], Scores]
+    """`score(run, config_file)` does what this module's `score` does."""
     train: Callable[[RunConfig, Path], Any]
+    """`train(config, out)` trains a run in `out`, or resumes the one that is there."""
 
 
 def require_refittable(config: RunConfig, logs: Path, policy: Path | None, bound: float | None) -> None:
+    """Raise InputError unless the config, the folder of logs, the run in `policy` and `bound` can all serve a refit."""
     require_logs_section(config)
     if model_file(config):
         raise InputError("env: a refit also trains, so it needs a task. `rlcore init` writes one for an MJCF file.")
@@ -65,7 +70,16 @@ def refit(
     bound: float | None = None,
     latest: int | None = None,
 ) -> dict[str, Any]:
-    """One round; gives the content of `out`/refit.json. After a stop, the next call goes on where this one was."""
+    """Carry out one round of refitting, and return the content of `out`/refit.json.
+
+    A round fits the config's parameters to the log files in the folder `logs`, or to the `latest` few. It then scores
+    the current policy on the fitted simulator, and retrains it if it falls short. `policy` is the run to begin with.
+    With `bound`, a policy falls short if its mean return is below that. Otherwise it does if it has lost more than
+    `TOLERANCE` allows.
+
+    The result's `outcome` is `no logs`, `unchanged`, `unsound fit`, `kept`, `trained`, `retrained` or `no better`. If a
+    round is interrupted, the next call continues it.
+    """
     require_refittable(config, logs, policy, bound)
     files = logs_in(logs)[-latest if latest else 0 :]
     with _state(out) as state:
@@ -96,6 +110,7 @@ def refit(
 
 @contextmanager
 def _state(out: Path) -> Iterator[dict[str, Any]]:
+    """Lock the folder `out`, and yield the content of its refit.json, or a blank state if there is none."""
     open_output(out, "refit")
     with locked(out):
         path = out / "refit.json"
@@ -118,6 +133,9 @@ def _state(out: Path) -> Iterator[dict[str, Any]]:
 def _renewed_policy(
     current: str | None, fitted: Path, out: Path, key: str, steps: Steps, bound: float | None
 ) -> dict[str, Any]:
+    """Keep the `current` run's policy or train a new one on the config `fitted`. Return the changes to the refit's
+    state.
+    """
     scores: dict[str, Any] = {"current": None, "needed": None, "retrained": None}
     if current:
         scores["current"] = steps.score(Path(current), fitted)
@@ -134,7 +152,10 @@ def _renewed_policy(
 
 
 def _needed(policy: RunFolder, fitted: Path, steps: Steps) -> Scores | None:
-    """None if it was trained on another task, whose returns say nothing of this one's."""
+    """Return the least scores with which a policy is kept on the config `fitted`.
+
+    Return None if the policy was trained on another task, since its returns there say nothing about this one.
+    """
     config = policy.read_config()
     if _task(config) != _task(load_config(fitted)):
         return None
@@ -147,12 +168,16 @@ def _needed(policy: RunFolder, fitted: Path, steps: Steps) -> Scores | None:
 
 
 def _task(config: RunConfig) -> tuple[Any, ...]:
+    """Return the settings that must be equal for the returns under two configs to be comparable."""
     env = config.env
     return env.id, env.kwargs, env.wrappers, env.max_episode_steps, config.evaluation.discount
 
 
 def score(policy: Path, config_file: Path | None) -> Scores:
-    """A run's policy on another config's target, or on its own. Every policy gets the same episodes."""
+    """Return the scores of the run in `policy` on the target distribution of `config_file`, or on the run's own.
+
+    Every policy plays the same episodes under the same config.
+    """
     if config_file:
         evaluator = Evaluator(resolve(load_config(config_file))[0], policy=policy)
         require_obeyed(evaluator.config, lambda: evaluator.actor)
@@ -165,6 +190,7 @@ def score(policy: Path, config_file: Path | None) -> Scores:
 
 
 def track_round(config: RunConfig, state: dict[str, Any], out: Path, tags: dict[str, str]) -> dict[str, Any]:
+    """Record the last round of a refit as an MLflow run, which is marked as failed if the fit was unsound."""
     from rlcore.tracking.results import publish
 
     return publish(

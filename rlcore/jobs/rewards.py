@@ -1,4 +1,4 @@
-"""What `rlcore rewards` does: validate nets and track the result, fit one, or convert one."""
+"""What `rlcore rewards` does: validate reward nets and track the results, fit a net, or convert a net's file."""
 
 import uuid
 from collections.abc import Mapping, Sequence
@@ -24,7 +24,11 @@ SUFFIXES = (".pt", ".pth", ".safetensors")
 
 
 def configs_to_validate(config: str, nets: Sequence[str], overrides: Overrides) -> list[RunConfig]:
-    """One for each file in `nets` or under a folder there; without any, the config's own net."""
+    """Return one config for each reward net to validate, with `reward.path` set to that net's file.
+
+    Each entry of `nets` is a file, or a folder that is searched for them. If `nets` is empty, the config's own net is
+    validated.
+    """
     files: list[Path] = []
     for path in (Path(net).expanduser().resolve() for net in nets):
         found = sorted(x for x in path.rglob("*") if x.suffix.lower() in SUFFIXES) if path.is_dir() else [path]
@@ -40,11 +44,17 @@ def configs_to_validate(config: str, nets: Sequence[str], overrides: Overrides) 
 
 
 def validation_folders(configs: Sequence[RunConfig], out: Path) -> list[Path]:
+    """Return a numbered folder under `out` for the results of each config's reward net."""
     stems = [Path(config.reward.path).stem for config in configs if config.reward]
     return [out / f"{number}-{stem}" for number, stem in enumerate(stems, 1)]
 
 
 def validate_and_track(config: RunConfig, folder: Path, tags: Mapping[str, str]) -> dict[str, Any]:
+    """Validate the config's reward net, write the results into `folder`, and record them in MLflow.
+
+    Any earlier pass in `folder` is withdrawn first, so that an error cannot leave it standing. The result has the keys
+    `net`, `passed`, `verdict` and `folder`, and those that identify the MLflow run.
+    """
     assert config.reward
     withdraw_pass(folder)
     require_room(folder, "validation")
@@ -72,7 +82,11 @@ def validate_and_track(config: RunConfig, folder: Path, tags: Mapping[str, str])
 
 
 def fit(config: RunConfig, out: Path, *, episodes: int, members: int, updates: int, policy: Path | None) -> float:
-    """Write an ensemble fitted to the environment's reward; returns its RMS error on new episodes."""
+    """Fit an ensemble of reward nets to the environment's own reward, and write it to the file `out`.
+
+    The data are `episodes` episodes of random play, half of which the run in `policy` plays if one is given. Return the
+    RMS error of the predicted reward per step, on new episodes.
+    """
     require_new(out)
     config, rng = resolve(config)[0], stage_rng(config.seed, "fit")
     with limited_threads(config.threads):
@@ -85,4 +99,5 @@ def fit(config: RunConfig, out: Path, *, episodes: int, members: int, updates: i
 
 
 def convert(source: Path, out: Path) -> None:
+    """Read the reward net in `source` without running code from it, and write it to `out` as safetensors."""
     read_net(source).write(out)

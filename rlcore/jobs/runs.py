@@ -1,4 +1,4 @@
-"""What `rlcore evaluate` and `rlcore report` do to a run: its folder first, and then MLflow."""
+"""What `rlcore evaluate` and `rlcore report` do for a run: write results into its folder, and then update MLflow."""
 
 import json
 import logging
@@ -30,7 +30,12 @@ log = logging.getLogger("rlcore")
 
 
 def evaluate_run(run: str | Path, request: Request, out: str | Path | None, track: bool = True) -> dict[str, Any]:
-    """A full evaluation in the run's own folder goes into its report. Other ones lie in folders below, with theirs."""
+    """Evaluate a run's own policy, and return the content of evaluation.json with the paths `folder` and `report`.
+
+    Without `out`, a full evaluation goes to the run's folder `evaluation`, and becomes part of the run's report. A
+    search, a test at exact values, a test of the target distribution alone and any test under changed code each go to a
+    subfolder of it, with a report of their own. `track=False` leaves MLflow out.
+    """
     folder = RunFolder(run)
     with code_of(folder):
         return _evaluate(folder, request, out, track)
@@ -42,7 +47,7 @@ def _evaluate(folder: RunFolder, request: Request, out: str | Path | None, track
     if changed and place.resolve() in (own / x for x in ("", "search", "at", "target")):
         raise InputError(f"{listed(changed)} changed, and {place} is for the run's own code. Choose another --out.")
     adopt(folder.path)
-    # The numbers are the result, so a page of the user's own only costs them the report.
+    # If the user has a report.html of their own there, the numbers are still written, but no report.
     is_users_page = place != own and (place / "report.html").exists() and not Note.of(place / "report.html")
     if place == own:
         require_replaceable(folder.path / "report.html")
@@ -74,14 +79,16 @@ def _evaluate(folder: RunFolder, request: Request, out: str | Path | None, track
 
 
 def _subfolder(request: Request) -> str:
+    """Return the subfolder of a run's `evaluation` folder for this kind of request. A full evaluation has none."""
     return "search" if request.search else "at" if request.at else "" if request.points else "target"
 
 
 @contextmanager
 def gating(run: str | Path | None, request: Request, out: str | Path | None, track: bool = True) -> Iterator[None]:
-    """Withdraw any earlier pass from where a gate will write, so that no error or kill leaves that standing.
+    """Withdraw any earlier pass from the folder that a gate will write to, so that no error or kill leaves it standing.
 
-    Enter this before anything that can fail. `run` is None if the policy is not the run's own.
+    A gate is an evaluation with `require_success`. For any other request this does nothing. Enter it before anything
+    that can fail. `run` is the run folder whose own policy is tested, or None for another policy.
     """
     if request.require_success is None:
         yield
@@ -99,6 +106,7 @@ def gating(run: str | Path | None, request: Request, out: str | Path | None, tra
 
 
 def _retraining(folder: RunFolder, place: Path) -> str | None:
+    """Return the command that trains on from the run with the failures found in `place`, or None if there were none."""
     if not (place / "failures.csv").exists():
         return None
     config = folder.read_config()
@@ -112,6 +120,7 @@ def _retraining(folder: RunFolder, place: Path) -> str | None:
 
 
 def refresh_report(folder: RunFolder) -> Path:
+    """Write the run's report anew, upload it to MLflow with its plots and evaluation, and return its path."""
     report = write_report(folder)
     add_artifacts(folder, ["report.html", "plots", "evaluation"])
     return report

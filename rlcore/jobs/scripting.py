@@ -1,4 +1,4 @@
-"""`rlcore.run` and `rlcore.resume`: training from a script or a notebook."""
+"""`rlcore.run` and `rlcore.resume`, which train from a script or a notebook, without Prefect."""
 
 import inspect
 import sys
@@ -29,11 +29,11 @@ _SHOWN = {"train/return": "return", "target/return": "on target"}
 
 
 class _UnknownKeyword(InputError, TypeError):
-    """Python's own error for one is a TypeError."""
+    """The error for an unknown keyword argument. It is also a TypeError, which is what Python itself would raise."""
 
 
 class _Enough(BaseException):
-    """Ends a run as an interruption does, and not as a failure."""
+    """Raised when a callback stops the run. As a BaseException, it counts as an interruption, not a failure."""
 
 
 def run(
@@ -51,10 +51,19 @@ def run(
     note: str | None = None,
     **settings: Any,
 ) -> Result:
-    """Train in the new folder `out`, by default under runs/. See `resume` for the options.
+    """Start a training run in the new folder `out`, by default under runs/, and train it to its end.
 
-    `config` is a preset's name, a file or a mapping. `env` is an id, an `env:` section, or any class or function
-    that makes the environment. Other keywords are the config's keys; a section is merged into the config's.
+    ```python
+    result = rlcore.run("pendulum", iterations=20)
+    result = rlcore.run(env="Pendulum-v1", parameters={"m": {"range": [0.5, 1.5]}}, learner={"epochs": 4})
+    ```
+
+    `config` is a preset's name, a YAML file or a mapping. `overrides` changes single keys, as in `{"learner.epochs":
+    4}`. `env` is a Gymnasium id, an `env:` section, or a class or function that makes the environment. Any other
+    keyword that is a key of the config sets that key. A section given in this way is merged into the config's, except
+    that `parameters` replaces it.
+
+    `rlcore.resume` describes the remaining options.
     """
     changes = _changes(overrides, settings | ({} if env is None else {"env": _env_section(env)}))
     if isinstance(config, Mapping) and "env" in config:
@@ -82,13 +91,23 @@ def resume(
     require_same_code: bool = False,
     **settings: Any,
 ) -> Result:
-    """Train the run in `out` from its newest checkpoint to its end.
+    """Train the run in the folder `out` from its newest checkpoint to its end.
 
-    `env` gives an environment again that cannot be imported. `track=False` leaves MLflow out, and `tags` go on the
-    MLflow run. `callback(metrics)` is called after every iteration, and stops the run by returning False.
-    `watch(summary, record)` is too, and once at the start without a record. `progress` shows a bar, by default in a
-    terminal or a notebook. `note` and `tags` also stay with the folder. `saved_code` runs the folder's own copy of
-    the code, and `require_same_code` refuses code that has changed.
+    ```python
+    result = rlcore.resume("runs/pendulum", iterations=40)  # also makes the run longer
+    ```
+
+    `overrides` and other keywords change the config as in `rlcore.run`, where a run under way allows that.
+
+    - `env` gives the environment's class or function again, if it came from a script or a notebook.
+    - `stages` replaces the functions that carry out the stages of an iteration.
+    - `track=False` leaves MLflow out.
+    - `note` and `tags` are stored in the run folder, to find the run again. `tags` also go on the MLflow run.
+    - `callback(metrics)` is called after every iteration, and stops the run by returning False.
+    - `watch(summary, record)` is called after every iteration too, and once at the start with None as the record.
+    - `progress` shows a progress bar. By default, one is shown in a terminal or a notebook.
+    - `saved_code` runs the copy of your code that the run folder holds, in place of the current files.
+    - `require_same_code` refuses to go on if your code has changed since the run last trained.
     """
     folder = RunFolder(out)
     section = dict(env) if isinstance(env, Mapping) else {} if env is None else {"id": env}
@@ -119,6 +138,7 @@ def resume(
 
 @contextmanager
 def _given_again(folder: RunFolder, env: Any) -> Iterator[None]:
+    """Bind the run's reference to an environment that cannot be imported to `env`, the class or function itself."""
     if env is None:
         yield
         return
@@ -133,6 +153,7 @@ def _given_again(folder: RunFolder, env: Any) -> Iterator[None]:
 
 
 def _changes(overrides: Overrides, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the overrides and keyword settings as one mapping from dotted config keys to values."""
     changes = parse_overrides(overrides)
     for key, value in settings.items():
         if key.partition(".")[0] not in RunConfig.model_fields:
@@ -144,6 +165,7 @@ def _changes(overrides: Overrides, settings: Mapping[str, Any]) -> dict[str, Any
 
 
 def _env_section(env: Any) -> Any:
+    """Return the `env:` section for an id, a section, or a class or function that makes the environment."""
     section = dict(env) if isinstance(env, Mapping) else {"id": env}
     if isinstance(section.get("id"), gymnasium.Env):
         raise InputError(

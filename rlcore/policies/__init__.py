@@ -1,1 +1,1 @@
-"""Policies that only act: the actor interface, what they observe, others' formats, and exporters."""
+"""Policies that act but do not learn: the `Actor` interface, its inputs, readers of foreign formats, and exporters."""

@@ -89,6 +89,8 @@ def raw_view(
 
 @dataclass(frozen=True)
 class _FunctionActor(Actor):
+    """An actor without memory that calls a learner's `ActionFunction`."""
+
     function: ActionFunction
 
     def act(self, view: PolicyInput, state: None, rng: np.random.Generator | None) -> tuple[np.ndarray, None]:
@@ -96,11 +98,16 @@ class _FunctionActor(Actor):
 
 
 def as_actor(policy: Actor | ActionFunction) -> Actor:
+    """Return what a learner's `policy()` gave as an `Actor`, wrapping it if it is a plain function."""
     return policy if isinstance(policy, Actor) else _FunctionActor(policy)
 
 
 class RandomActor(Actor):
-    """Uniform actions. Odd rows repeat theirs with probability `hold`, which reaches further states."""
+    """An actor that draws uniformly random actions, among the allowed ones if there is an action mask.
+
+    Environments with an odd index repeat their last action with probability `hold`. Sustained actions reach states that
+    independent noise would not.
+    """
 
     def __init__(self, actions: ActionMap, hold: float = 0.0) -> None:
         self._actions, self._hold = actions, hold
@@ -119,6 +126,7 @@ class RandomActor(Actor):
 
 
 def _nearest_allowed(picks: np.ndarray, mask: np.ndarray, layout: ActionMap) -> np.ndarray:
+    """Replace each forbidden choice in `picks`, of shape (envs, parts), by the next allowed one, wrapping around."""
     parts = np.split(mask, layout.choices.cumsum()[:-1], axis=1)
     steps_ahead = [(np.arange(part.shape[1]) - picks[:, [i]]) % part.shape[1] for i, part in enumerate(parts)]
     return np.stack([np.where(part, far, np.inf).argmin(1) for part, far in zip(parts, steps_ahead, strict=True)], 1)

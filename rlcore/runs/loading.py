@@ -45,7 +45,7 @@ def load_policy(
     that you trained yourself.
     """
     loaded = None if config is None else _expanded(load_config(config))
-    environment = loaded and Environment.of(loaded.env, loaded.parameters, loaded.evaluation.greedy)
+    environment = None if loaded is None else Environment.of(loaded.env, loaded.parameters, loaded.evaluation.greedy)
     if isinstance(source, str | Path):
         reference = parse_reference(source)
         if reference.path.is_dir():

@@ -1,4 +1,4 @@
-"""From what `--policy` names to an actor."""
+"""The ways in which a user names a policy: a path with options, `module:callable`, or an object in Python."""
 
 import re
 from collections.abc import Callable
@@ -13,9 +13,12 @@ from rlcore.support.own_modules import make_importable
 from rlcore.support.plugins import import_object
 
 PolicySource = str | Path | Policy | Callable[[Any], Any]
+"""Anything that `load_policy` takes: a path with options, a loaded `Policy`, or a function of a batch of observations.
+"""
 
 
 def policy_name(source: PolicySource) -> str:
+    """Return the name under which a policy appears in results: its path, or its function's or class's name."""
     return str(source) if isinstance(source, str | Path) else getattr(source, "__name__", type(source).__name__)
 
 
@@ -46,6 +49,10 @@ def _located(name: str, options: dict[str, str]) -> PolicyReference:
 
 
 def import_policy_function(name: str, config_folder: str) -> Callable[[Any], Any]:
+    """Import and return the function that `module:callable` names.
+
+    The module is looked for beside the config, in `config_folder`, and otherwise in the working folder.
+    """
     module = name.partition(":")[0].partition(".")[0]
     if not any(Path(config_folder, file).exists() for file in (module, f"{module}.py")):
         make_importable(Path.cwd())

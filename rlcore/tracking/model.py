@@ -1,4 +1,4 @@
-"""The final policy as an MLflow model. It holds the run's own files and no pickle."""
+"""A run's policy as an MLflow pyfunc model. The model holds the run's own config and weights, and no pickle."""
 
 import shutil
 from pathlib import Path
@@ -12,11 +12,15 @@ from rlcore.runs.loading import load_policy
 from rlcore.support.yaml_file import dump_yaml
 
 LOADER = "rlcore.tracking.model"
-"""Stored models name this module, so it can never move."""
+"""The module that MLflow imports to load a model. Stored models name it, so it can never move."""
 
 
 def write_model(folder: RunFolder, run_id: str, destination: Path) -> None:
-    """By hand: MLflow's own writer takes seconds, to list requirements that could not name rlcore anyway."""
+    """Write the run's policy into the folder `destination` as an MLflow model that belongs to the MLflow run `run_id`.
+
+    The MLmodel file is written directly. MLflow's own writer takes seconds to list requirements, and could not name
+    rlcore among them.
+    """
     for path in (folder.path / "run.json", folder.path / "config.yaml", *folder.journal.policy_files()):
         copy = destination / "run" / path.relative_to(folder.path)
         copy.parent.mkdir(parents=True, exist_ok=True)
@@ -26,11 +30,17 @@ def write_model(folder: RunFolder, run_id: str, destination: Path) -> None:
 
 
 class _Model:
+    """The object that MLflow wraps as a pyfunc model."""
+
     def __init__(self, path: str) -> None:
         self._policy = load_policy(path)
 
     def predict(self, observations: Any, params: Any = None) -> np.ndarray:
-        """Return a greedy action for each row. A call cannot tell which episode a row belongs to."""
+        """Return a greedy action for each observation of a batch.
+
+        A policy with a history or a memory is refused, since a call cannot tell which episode an observation belongs
+        to.
+        """
         if self._policy.remembers:
             raise InputError(
                 "This policy acts on its history or memory, and `predict` cannot tell where an episode begins. Take "
@@ -41,9 +51,10 @@ class _Model:
         return self._policy.act(observations if isinstance(observations, dict | tuple) else np.asarray(observations))
 
     def get_raw_model(self) -> Any:
+        """Return the `Policy`, with its `act` and `reset`."""
         return self._policy
 
 
 def _load_pyfunc(path: str) -> _Model:
-    """MLflow calls this by name."""
+    """Load the model whose run files are in `path`. MLflow calls this function by its name."""
     return _Model(path)

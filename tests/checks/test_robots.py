@@ -12,6 +12,7 @@ from helpers import ROOT, bits, cli, config, evaluate, table, train, train_until
 import rlcore
 from rlcore import InputError, load_config
 from rlcore.jobs.starter.task_file import starter_task
+from rlcore.runs.folder import RunFolder
 from rlcore.training.checks.check import check, resolve
 
 EXAMPLE = ROOT / "examples" / "quadruped"
@@ -93,23 +94,34 @@ def test_each_is_refused_without_matches_or_with_too_many(name, count, message):
         )
 
 
-def many(count):
+def many(count, **parameter):
     return {
         "env": {"id": "toys:Weighted", "kwargs": {"count": count}},
-        "parameters": {"weights": MULTIPLE | {"each": True}},
+        "parameters": {"weights": MULTIPLE | {"each": True} | parameter},
     }
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["auto", "spdr", "doraemon", "adr", "currot"])
 def test_every_curriculum_trains_and_resumes_with_many_parameters(kind):
-    sections = many(60) | {"curriculum": {"kind": kind} | ({} if kind == "auto" else {"performance_bound": -1e3})}
+    if kind == "auto":  # without wider bounds, it would give up on returns below random play's
+        sections = many(60, bounds=[0.7, 1.3]) | {"curriculum": "auto"}
+    else:
+        small_buffer = {"buffer": 2} if kind == "adr" else {}
+        sections = many(60) | {"curriculum": {"kind": kind, "performance_bound": -1e3} | small_buffer}
     train(out="whole", iterations=2, **sections)
     train_until(1, iterations=2, **sections)
     rlcore.resume("run", track=False)
     assert bits("run") == bits("whole")
     assert len(table("run/metrics.csv")[0]) < 60
-    assert kind in ("auto", "adr") or table("run/optimizer.csv")[-1]["outcome"] == "moved"
+    assert table("run/optimizer.csv")[-1]["outcome"] == "moved"
+    if kind == "auto":
+        run = RunFolder("run")
+        curriculum = run.curriculum(run.read_config())
+        weights = curriculum.space.values(curriculum.draw(4000, np.random.default_rng(0)))
+        rewards = weights[:, 7] - 10 * (weights[:, 42] - 1) ** 2 + weights.mean(1)
+        # On the target, the mean is 2 - 10 * 0.4**2 / 12. A pool of 40 arbitrary draws would move it by about 0.01.
+        assert rewards.mean() < 2 - 10 * 0.4**2 / 12 - 0.03
 
 
 @pytest.mark.slow

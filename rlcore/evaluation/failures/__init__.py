@@ -1,1 +1,1 @@
-"""Searching all parameters together for where a policy fails, and saying it in words."""
+"""The failure search, which varies all parameters together to find where a policy fails, and describes that region."""

@@ -1,4 +1,4 @@
-"""A search from beginning to end, within its budget of episodes. docs/evaluating.md has the method."""
+"""The failure search from beginning to end, within its budget of episodes. docs/evaluating.md describes the method."""
 
 from typing import Any
 
@@ -13,20 +13,31 @@ ENOUGH_TO_EXPLAIN = 8
 
 
 def search(history: SearchHistory) -> dict[str, Any]:
-    """`history` already holds the draws from the target."""
+    """Spend the rest of the history's budget on looking for failures, and return the search's entries of
+    evaluation.json.
+
+    `history` must already hold the episodes that were drawn from the target distribution. The entries are:
+
+    - `worst_case`: the worst parameter values found, with their results on new seeds.
+    - `margin`: the failing values nearest to the nominal ones, or None.
+    - `explanation`: rules and Sobol indices that describe the failures, or None if there were too few.
+    - `worst_episode`: the single worst episode, with its seed.
+    - `search`: the numbers of episodes and failures, and the ranges searched.
+    """
     space, budget = history.space, history.left
     confirming = max(budget // 13, 12)
-    if (np.ptp(history.places, axis=0) < 0.9).any():  # the target is narrower than the bounds
+    if (np.ptp(history.points, axis=0) < 0.9).any():  # the target is narrower than the bounds
         history.play(history.rng.random((budget // 8, history.box.dimensions)))
     history.unbiased = len(history.returns)
     descend(history, history.left - budget * 6 // 10)
     descend(history, history.left - 2 * confirming, greed=0.1, until_failures=ENOUGH_TO_EXPLAIN)
     worst = confirm_worst(history, confirming)
-    if not history.failed[worst].any() and history.left > 2 * confirming:  # those were flukes
+    if not history.failed[worst].any() and history.left > 2 * confirming:  # the earlier failures were chance
         descend(history, history.left - confirming, greed=0.1)
         worst = confirm_worst(history, confirming)
 
     def case(episodes: np.ndarray) -> dict[str, Any]:
+        """Return the summary of the episodes with these indices, which were all played at one point."""
         share = float(history.failed[episodes].mean())
         return {
             "parameters": dict(zip(space.names, history.values[episodes[0]].tolist(), strict=True)),
@@ -41,10 +52,10 @@ def search(history: SearchHistory) -> dict[str, Any]:
         testing = min(max(history.left // 5, 16), history.left)
         spread(history, (history.left - testing) // (2 if result["worst_case"]["fails"] else 1))
         if result["worst_case"]["fails"]:
-            nominal, spare = history.places_of(space.base()), history.left - testing
-            nearest = nearest_failure(history, nominal, history.places[worst[0]], spare) if spare >= 24 else None
+            nominal, spare = history.points_of(space.base()), history.left - testing
+            nearest = nearest_failure(history, nominal, history.points[worst[0]], spare) if spare >= 24 else None
             nearest = worst if nearest is None else nearest
-            result["margin"] = case(nearest) | {"distance": float(np.linalg.norm(history.places[nearest[0]] - nominal))}
+            result["margin"] = case(nearest) | {"distance": float(np.linalg.norm(history.points[nearest[0]] - nominal))}
             result["margin"]["nominal"] = dict(zip(space.names, space.base().tolist(), strict=True))
         if history.failed.sum() >= ENOUGH_TO_EXPLAIN and history.left >= 16:
             found: dict[str, Any] = {"rules": rules(history, history.left), **sensitivities(history)}
@@ -66,7 +77,11 @@ def search(history: SearchHistory) -> dict[str, Any]:
 
 
 def failure_samples(history: SearchHistory) -> np.ndarray:
-    """The values that failed: those within the target's ranges, if there are enough, since training is for that."""
+    """Return the distinct physical values at which episodes failed, with shape (failures, parameters), to train on.
+
+    If enough of them lie within the target distribution's ranges, only those are returned, since training aims at that
+    distribution.
+    """
     low, high = history.space.target_band()
     values, slack = np.unique(history.values[history.failed], axis=0), 1e-9 * (high - low)
     within = ((values >= low - slack) & (values <= high + slack)).all(1)

@@ -1,1 +1,1 @@
-"""An evaluation's results as sentences, tables, plots and pages."""
+"""Presenting an evaluation's results as sentences, tables, plots and HTML pages."""

@@ -1,4 +1,4 @@
-"""A search's episodes over the parameters that explain its failures."""
+"""The plot of a failure search's episodes over the parameters that explain its failures."""
 
 import itertools
 from collections.abc import Mapping
@@ -15,7 +15,12 @@ MOST_POINTS = 4000
 
 @as_png
 def failure_map(results: Mapping[str, Any], values: np.ndarray, returns: np.ndarray, failed: np.ndarray) -> Figure:
-    """Pairs of the parameters that explain most, or else the return along each; then their Sobol indices."""
+    """Plot where a search's episodes failed, with a last panel for the parameters' Sobol indices if there are any.
+
+    The panels show pairs of the most influential parameters. With fewer than two such, they show the return along
+    single parameters. `results` is the content of evaluation.json. `values` has shape (episodes, parameters), and
+    `returns` and `failed` have shape (episodes,).
+    """
     ranges, explanation, labels = results["search"]["ranges"], results["explanation"], results["labels"]
     names, indices = list(ranges), explanation["parameters"] if explanation else {}
     leading = [name for name, x in indices.items() if x["total"] > 0.05][:4]

@@ -1,4 +1,4 @@
-"""The report.html of an evaluation that has its own folder, and the same in sentences."""
+"""The report.html of an evaluation or a comparison that has its own folder, and its findings as sentences."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -20,12 +20,13 @@ def _percent(share: float) -> str:
 
 
 def _where(results: Mapping[str, Any], values: Mapping[str, float]) -> str:
+    """Return parameter values as text, such as "m=1.3, l=0.9", naming at most `MOST_NAMED` of them."""
     named = [f"{name}={value_text(results, name, value, 3)}" for name, value in values.items()]
     return ", ".join(named[:MOST_NAMED]) + f" and {len(named) - MOST_NAMED} more" * (len(named) > MOST_NAMED)
 
 
 def _moved(results: Mapping[str, Any]) -> dict[str, float]:
-    """The nearest failure's values that differ from the nominal ones, most first."""
+    """Return the nearest failure's parameter values that differ from the nominal ones, the largest difference first."""
     margin, ranges = results["margin"], results["search"]["ranges"]
     shares = {
         name: abs(value - margin["nominal"][name]) / (ranges[name][1] - ranges[name][0])
@@ -37,12 +38,16 @@ def _moved(results: Mapping[str, Any]) -> dict[str, float]:
 
 
 def code_warning(results: Mapping[str, Any]) -> list[str]:
+    """Return a list with a warning if the user's code has changed since training, or else an empty list."""
     if not (changed := results.get("changed_code")):
         return []
     return [f"{listed(changed)} changed since this policy was trained. These results are under the new code."]
 
 
 def findings(results: Mapping[str, Any]) -> list[str]:
+    """Return sentences on the failure rate, the gate's verdict and what a search found, from the content of
+    evaluation.json.
+    """
     sentences = []
     if rate := results.get("failure_rate"):
         sentences.append(
@@ -78,6 +83,7 @@ def findings(results: Mapping[str, Any]) -> list[str]:
 
 
 def _search_sections(assessment: Assessment, retrain: str | None) -> Iterator[Section]:
+    """Yield the report's sections on a failure search. `retrain` is the command that trains on its failures, if any."""
     from rlcore.evaluation.reports.failure_plots import failure_map
 
     results, history = assessment.results, assessment.searched
@@ -110,6 +116,10 @@ def _search_sections(assessment: Assessment, retrain: str | None) -> Iterator[Se
 def write_evaluation_report(
     assessment: Assessment, config: RunConfig, folder: Path, title: str, retrain: str | None = None
 ) -> Path:
+    """Write the report.html of one policy's evaluation into `folder`, and return its path.
+
+    `retrain` is the command that trains on the failures of a search, if there is one to show.
+    """
     results, space = assessment.results, config.context_space()
     target = dict(zip(space.names, zip(*space.target_band(), strict=True), strict=True))
     first, *maps = robustness_sections(results, target, "target's range", folder)
@@ -121,6 +131,8 @@ def write_evaluation_report(
 
 
 def differences_table(results: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return a comparison's table of paired differences in mean return, worst tenth and failure rate."""
+
     def shown(key: str, x: Mapping[str, float] | None) -> str:
         if x is None:
             return "-"
@@ -136,6 +148,7 @@ def differences_table(results: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def metric_differences_table(results: Mapping[str, Any], suffixes: tuple[str, ...] = ("",)) -> list[dict[str, str]]:
+    """Return a table of paired differences in those of the user's metrics that end in one of `suffixes`."""
     return [
         entry
         for row in results["differences"]
@@ -149,10 +162,12 @@ def metric_differences_table(results: Mapping[str, Any], suffixes: tuple[str, ..
 
 
 def policies_table(results: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return a comparison's table of each policy's own measures."""
     return [{"policy": each["policy"]} | row for each in results["policies"] for row in measures_table(each)]
 
 
 def write_comparison_report(results: Mapping[str, Any], folder: Path, title: str) -> Path:
+    """Write the report.html that compares several policies into `folder`, and return its path."""
     verdict = []
     for row in results["differences"]:
         low, high = row["mean"]["low"], row["mean"]["high"]

@@ -1,4 +1,4 @@
-"""A learned reward beside the true one."""
+"""The plot that compares a learned reward with the true one."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,6 +10,10 @@ from rlcore.support.canvas import BLUE, ORANGE, as_png, drawable, panels
 
 @as_png
 def reward_agreement(returns: Mapping[str, Sequence[float]], regions: Sequence[Mapping[str, Any]]) -> Figure:
+    """Plot each episode's learned return against its true return, and each region's rank correlation and distance.
+
+    The arguments are the fields of the same names of a `Validation`.
+    """
     figure, (episodes, ranks, distances) = panels(3, height=max(2.9, 0.22 * len(regions)))
     episodes.plot(returns["true"], returns["learned"], ".", color=BLUE, alpha=0.6)
     episodes.set(xlabel="true return", ylabel="learned return", title="episodes")

@@ -1,4 +1,7 @@
-"""The tables and sections of an evaluation, for a run's report and for a policy's own."""
+"""The tables and page sections that show an evaluation, both in a run's report and in an evaluation's own.
+
+Throughout, `assessment` is the content of evaluation.json.
+"""
 
 import csv
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,11 +18,19 @@ MOST_CHANNELS = {"observation": 8, "action": 6, "reward": 1}
 
 
 def value_text(assessment: Mapping[str, Any], name: str, value: float, digits: int = 6) -> str:
+    """Return a parameter's value as text: its label if it has labels, or else the number to `digits` significant
+    digits.
+    """
     labels = assessment.get("labels", {}).get(name)
     return labels[round(value)] if labels else f"{float(f'{value:.{digits}g}'):g}"
 
 
 def measures_table(assessment: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return a table of the mean return, the worst tenth and the success rate, with their 95% intervals.
+
+    It has one row for the target distribution, or one for each set of exact values that was tested.
+    """
+
     def with_interval(row: Mapping[str, Any], name: str) -> str:
         text = (lambda x: f"{x:.0%}") if name == "success_rate" else cell_text
         if name not in row or row["episodes"] == 1:
@@ -39,6 +50,9 @@ def measures_table(assessment: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def metrics_table(assessment: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return a table of the user's metrics, with each one's episode mean, maximum and last value averaged over
+    episodes.
+    """
     rows, table = [row for row in assessment["rows"] if row["kind"] in ("target", "at")], []
     for row, shown in zip(rows, measures_table(assessment), strict=True):
         for stem in (name.removesuffix("mean") for name in metric_names(row, ("/mean",))):
@@ -48,6 +62,9 @@ def metrics_table(assessment: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def holds_table(assessment: Mapping[str, Any]) -> list[dict[str, str]]:
+    """Return a table of the range in which each parameter keeps the mean return at or above the bound, and the range
+    tested.
+    """
     table = []
     for name, held in assessment["holds"].items():
         tested = [value_text(assessment, name, value, 3) for value in tested_range(assessment, name)]
@@ -72,7 +89,11 @@ def robustness_sections(
     place: Path,
     meaning: str = "",
 ) -> Iterator[Section]:
-    """The plots mark `ranges`, under that name. `place` is the evaluation's folder."""
+    """Yield the page sections of an evaluation: its measures, the user's metrics, curves, pairs and trajectories.
+
+    The plots mark each parameter's (low, high) in `ranges`, and call that `range_name`. `meaning` is added to the note
+    on the curves. `place` is the evaluation's folder, from which trajectories.csv is read.
+    """
     from rlcore.evaluation.reports import robustness_plots as plots
 
     rows, bound, labels = assessment["rows"], assessment["bound"], assessment.get("labels", {})
@@ -100,6 +121,7 @@ def robustness_sections(
 
 
 def _trajectories(path: Path) -> Iterator[Section]:
+    """Yield the section that plots the trajectories.csv at `path`, if that file exists."""
     from rlcore.evaluation.reports.robustness_plots import trajectories
 
     if not path.exists():

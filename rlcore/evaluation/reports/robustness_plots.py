@@ -1,4 +1,4 @@
-"""A policy's return over each parameter and pair."""
+"""Plots of a policy's return over each parameter and each pair of parameters, and of single episodes."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -13,10 +13,12 @@ from rlcore.support.canvas import BLUE, GREEN, GREY, RED, as_png, drawable, lege
 
 
 def _by_parameters(rows: Sequence[Mapping[str, Any]]) -> dict[tuple[str, ...], list[Mapping[str, Any]]]:
+    """Group consecutive rows of results by the names of the parameters that they fix."""
     return {names: list(group) for names, group in itertools.groupby(rows, lambda row: tuple(row["at"]))}
 
 
 def label_axis(axis: Axis, name: str, labels: Mapping[str, Sequence[str]]) -> None:
+    """Title a plot's axis with the parameter `name`, and use its labels as ticks if `labels` has any for it."""
     axis.set_label_text(drawable(name))
     if name in labels:
         axis.set_ticks(range(len(labels[name])), [drawable(label) for label in labels[name]])
@@ -39,7 +41,12 @@ def robustness_curves(
     range_name: str,
     measure: str = "mean",
 ) -> Figure:
-    """Of the return, or of the user's metric `measure`."""
+    """Plot the mean return along each parameter, with its 95% interval and the worst tenth, in one panel each.
+
+    `rows` are an evaluation's rows of the kind `curve`. Each parameter's (low, high) in `trained` is shaded and called
+    `range_name`, and `bound` is drawn as a line. `measure` may name one of the user's metrics to plot in place of the
+    return.
+    """
     curves = _by_parameters(rows)
     figure, all_axes = panels(len(curves))
     for axes, ((name,), curve) in zip(all_axes, curves.items(), strict=True):
@@ -72,6 +79,10 @@ def heat_maps(
     bound: float | None,
     labels: Mapping[str, Sequence[str]],
 ) -> Figure:
+    """Plot the mean return over each pair of parameters as a heat map, from an evaluation's rows of the kind `pair`.
+
+    A box marks the parameters' (low, high) in `trained`, and a cross marks each cell whose mean is below `bound`.
+    """
     grids, everything = _by_parameters(rows), np.ma.masked_invalid(_column(rows, "mean"))
     figure, all_axes = panels(len(grids), height=2.9 if len(grids) > 1 else 4.2)
     for axes, ((across, up), cells) in zip(all_axes, grids.items(), strict=True):
@@ -92,6 +103,10 @@ def heat_maps(
 
 @as_png
 def trajectories(episodes: Mapping[str, Sequence[Mapping[str, str]]], channels: Sequence[str]) -> Figure:
+    """Plot the best, the median and the worst episode over time, with one panel for each of the columns in `channels`.
+
+    `episodes` has the rows of trajectories.csv, by the episode's rank.
+    """
     figure, all_axes = panels(len(channels), height=1.9)
     for channel, axes in zip(channels, all_axes, strict=True):
         for rank, steps in episodes.items():

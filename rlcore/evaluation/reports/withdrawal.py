@@ -1,4 +1,4 @@
-"""Taking back a verdict that may no longer hold, so that nobody acts on it."""
+"""Withdrawing a stored pass that may no longer hold, so that no person or script acts on it."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +15,11 @@ UNFINISHED = "A later gate began in this folder, and has not finished."
 
 
 def withdraw_pass(folder: Path, reason: str = UNFINISHED) -> None:
-    """Make a gate or a validation in `folder` say that it has not passed. Its figures stay."""
+    """Mark the evaluation or reward-net validation in `folder` as not passed, giving `reason`, if it had passed.
+
+    Its numbers stay in its JSON file, and its report is replaced by a notice. A folder that holds neither is left
+    alone.
+    """
     if (kind := kind_of(folder)) not in ("evaluation", "validation"):
         return
     adopt(run_around(folder) or folder)
@@ -31,7 +35,10 @@ def withdraw_pass(folder: Path, reason: str = UNFINISHED) -> None:
 
 
 def withdraw_results(run: RunFolder) -> None:
-    """Once a run trains on, its report and its gates are about a policy that it may no longer have."""
+    """Replace a run's report with a notice, and withdraw the passes of its own policy's evaluations.
+
+    Call this when the run trains on, since those results are about a policy that it may no longer have.
+    """
     if (run.path / "report.html").exists():
         verdict = "This run has trained on since its last report.", "`rlcore report` on its folder writes a new one."
         write_page(run.path, run.path.name, verdict, None, [])

@@ -1,7 +1,7 @@
-"""Running one trial, in a process of its own.
+"""Running one trial of a study, which is one training run and its test, in a child process.
 
-That keeps a crash from taking other trials along, and gives each a main thread and its own
-global generators even on a threaded Dask worker. A process is reused, since starting one takes seconds.
+A process of its own keeps a crash from ending other trials. It also gives each trial a main thread and its own global
+random generators, even on a threaded Dask worker. Processes are reused, since starting one takes seconds.
 """
 
 import json
@@ -35,21 +35,24 @@ IDLE_SECONDS = 20
 
 @dataclass(frozen=True)
 class Surroundings:
-    """What a trial's process takes from the command that started it, wherever it runs."""
+    """What a trial's process inherits from the command that started the study, on whichever machine it runs."""
 
     key: str
-    """Trials with the same key may share a process."""
+    """An identifier of the study's command. Trials with the same key may reuse one process."""
     tags: dict[str, str]
+    """The tags for the trial's MLflow run."""
     environment: dict[str, str] = field(repr=False)
+    """The environment variables to set in the process. They may hold secrets, so they are never printed."""
 
 
 def tracking_variables() -> dict[str, str]:
+    """Return the environment variables with which another process uses the same MLflow store as this one."""
     ours = {name: value for name, value in os.environ.items() if name.startswith(("MLFLOW_", "DO_NOT_TRACK"))}
     return {"MLFLOW_TRACKING_URI": "", **ours, "RLCORE_HOME": str(home())}
 
 
 def finished_result(trial: Trial) -> dict[str, Any] | None:
-    """What an earlier command left, if that is all there is to do."""
+    """Return the trial's stored result, or None if its training, its tracking or its test remains to be done."""
     summary = RunFolder(trial.folder).read_summary()
     with suppress(OSError, ValueError):
         result = json.loads((trial.folder / "held-out.json").read_bytes())
@@ -63,11 +66,17 @@ def finished_result(trial: Trial) -> dict[str, Any] | None:
 
 
 def _test_key(trial: Trial) -> int:
+    """Return a checksum of the trial's test settings, which shows whether a stored result is from the same test."""
     return zlib.crc32(trial.held_out.tobytes() + json.dumps([trial.evaluation, trial.bound]).encode())
 
 
 def run_trial(trial: Trial, tags: Mapping[str, str] | None) -> dict[str, Any]:
-    """Start or resume the run, and test it on the held-out values. Without `tags`, MLflow is left out."""
+    """Start or resume the trial's run, test its policy on the study's held-out parameter values, and return the
+    measures.
+
+    The result is also written to the run's held-out.json. A pruned trial returns only `train_steps`. If `tags` is None,
+    MLflow is left out.
+    """
     folder = RunFolder(trial.folder)
     while folder.is_busy():  # a worker that was given up on may still be at it
         time.sleep(0.5)
@@ -104,10 +113,11 @@ def run_trial(trial: Trial, tags: Mapping[str, str] | None) -> dict[str, Any]:
 
 
 class Stopped(InputError):
-    """The command is ending. An InputError, so that nothing retries it."""
+    """Raised for a trial whose study is being stopped. It is an InputError, so that nothing retries the trial."""
 
 
 _idle: dict[str, list[tuple[Child, float]]] = {}
+"""The processes that wait for another trial, by the key of their study, each with the time when it became idle."""
 _busy: dict[Child, str] = {}
 """Each working process, with the key of the study that it works for."""
 _stopped: set[str] = set()
@@ -115,6 +125,9 @@ _changing = threading.Lock()  # so that no process slips past `stop_processes` o
 
 
 def run_isolated(trial: Trial, surroundings: Surroundings) -> dict[str, Any]:
+    """Call `run_trial` in a child process, and return its result or raise its error. Raise RunError if the process
+    dies.
+    """
     child = _take_child(surroundings)
     reusable = False
     try:
@@ -146,6 +159,7 @@ def _take_child(surroundings: Surroundings) -> Child:
 
 
 def _recent_child(key: str) -> Child | None:
+    """Return an idle process of this study, unless it has waited so long that it may be about to exit."""
     with suppress(LookupError):
         child, since = _idle[key].pop()
         if time.monotonic() - since < IDLE_SECONDS / 2:
@@ -165,7 +179,7 @@ def _release(child: Child, reusable: bool) -> None:
 
 
 def stop_processes(key: str) -> None:
-    """Let this study's running trials record that they were interrupted, and start no more of them."""
+    """Stop the study with this key. Its running trials record that they were interrupted, and no more start."""
     with _changing:
         _stopped.add(key)
         for child, owner in _busy.items():

@@ -1,4 +1,4 @@
-"""Writing a run's policy as C99. docs/exporting.md describes the interface."""
+"""The C exporter, which writes a policy as dependency-free C99. docs/exporting.md describes the C interface."""
 
 import re
 import textwrap
@@ -24,6 +24,11 @@ _SIZES = {
 
 
 def export(subject: Subject, out: Path) -> Export:
+    """Return policy.h and policy.c for the folder `out`. The policy must be a plain MLP, with or without a GRU or LSTM.
+
+    The figures `constants` and `self_test` are bytes of flash, and `state` and `stack` are bytes of RAM.
+    `multiplications` is their number for one action.
+    """
     spec = subject.spec
     if spec.encoder or not isinstance(spec.layers, tuple):
         raise InputError(
@@ -66,11 +71,14 @@ def export(subject: Subject, out: Path) -> Export:
 
 
 def _floats(values: ArrayLike) -> np.ndarray:
+    """Return the values as a flat float32 array, with infinities replaced by a large finite number."""
     return np.ravel(np.clip(values, -NO_BOUND, NO_BOUND)).astype(np.float32)
 
 
 def _scaling(name: str, scaling: Scaling) -> dict[str, np.ndarray]:
-    """The centre in two floats, since an input may vary by a millionth of its size."""
+    """Return a scaling's constants. Its centre is split into two floats, since an input may vary by a millionth of its
+    size.
+    """
     centre = _floats(scaling.centre)
     return {
         f"{name}_centre": centre,
@@ -80,6 +88,9 @@ def _scaling(name: str, scaling: Scaling) -> dict[str, np.ndarray]:
 
 
 def _constants(spec: PolicySpec) -> dict[str, np.ndarray]:
+    """Return the policy's constant arrays, by their names in the C file. A one-hot feature's column is stored as
+    ~column.
+    """
     constants, layout = {}, spec.action_map
     for name, encoding in (("observation", spec.observation), ("action", spec.action)):
         if encoding.one_hot.any() and (name == "observation" or spec.history_width):
@@ -100,6 +111,7 @@ def _constants(spec: PolicySpec) -> dict[str, np.ndarray]:
 
 
 def _recorded(subject: Subject) -> dict[str, np.ndarray]:
+    """Return the inputs and actions of an episode's first steps, which the C self-test must reproduce."""
     inputs, actions = [], []
     for view, action in subject.play(SELF_TEST_STEPS):
         parts = [part for _, part in leaves(subject.spaces.observation, view.observations)]
@@ -109,7 +121,7 @@ def _recorded(subject: Subject) -> dict[str, np.ndarray]:
 
 
 def _table(array: np.ndarray, name: str) -> str:
-    """With the fewest digits that give each float back exactly."""
+    """Return the C definition of a constant array, with the fewest digits that give each float back exactly."""
     is_float: Any = array.dtype.kind == "f"
     numbers = (f"{np.format_float_scientific(x, trim='0')}f" if is_float else str(x) for x in array)
     body = textwrap.fill(

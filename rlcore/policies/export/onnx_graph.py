@@ -1,4 +1,4 @@
-"""A `PolicySpec` as an ONNX graph. docs/exporting.md describes its inputs and outputs."""
+"""Building the ONNX graph of a `PolicySpec`. docs/exporting.md describes the graph's inputs and outputs."""
 
 import io
 import warnings
@@ -18,7 +18,7 @@ IR_VERSION = 8  # the oldest that has this opset, for the sake of old runtimes
 
 
 class _Graph:
-    """Nodes and constants so far. Its methods take and give the names of (batch, ...) tensors."""
+    """An ONNX graph under construction. Its methods take and return the names of (batch, ...) tensors."""
 
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
@@ -54,6 +54,7 @@ class _Graph:
         return self.clip(scaled, -scaling.limit, scaling.limit) if np.isfinite(scaling.limit) else scaled
 
     def history_differences(self, x: str, columns: np.ndarray, width: int) -> str:
+        """Replace each earlier observation in `x` by its difference from the next newer one, unless it is blank."""
         older, newer = self.columns(x, columns[1:]), self.columns(x, columns[:-1])
         present = self.add("Sign", self.add("ReduceMax", self.add("Abs", older), axes=[2]))
         steps = self.reshape(self.add("Mul", self.add("Sub", newer, older), present), (columns[1:].size,))
@@ -62,6 +63,7 @@ class _Graph:
         return self.columns(self.add("Concat", x, steps, axis=1), order)
 
     def traced(self, x: str, module: Any, width: int, name: str) -> str:
+        """Apply a torch module to `x` by tracing it, with `name` as the prefix of its nodes."""
         graph = onnx.compose.add_prefix(_traced(module, width), f"{name}/").graph
         self.add("Identity", x, output=f"{name}/inputs")
         self.nodes += graph.node
@@ -73,7 +75,9 @@ class _Graph:
         return self.add(layer.activation.capitalize(), x) if layer.activation else x
 
     def remember(self, x: str, memory: Recurrent) -> str:
-        """From the input `memory` to the output `next_memory`. Gives the layer's own output."""
+        """Add one recurrent step from the graph's input `memory` to its output `next_memory`, and return the layer's
+        output.
+        """
 
         def part(whole: str, place: int) -> str:
             return self.columns(whole, place * memory.units + np.arange(memory.units))
@@ -105,7 +109,7 @@ class _Graph:
         return x
 
     def actions(self, outputs: str, spec: PolicySpec) -> str:
-        """`ActionMap`, on greedy choices."""
+        """Turn the network's outputs into greedy actions in the environment's units, as `ActionMap` does."""
         layout = spec.action_map
         if not layout.continuous:
             parts = np.split(np.arange(layout.outputs), layout.choices.cumsum()[:-1])
@@ -117,6 +121,11 @@ class _Graph:
 
 
 def onnx_model(spec: PolicySpec, takes_masks: bool = False) -> onnx.ModelProto:
+    """Return the ONNX model that maps a batch of raw observations to greedy actions.
+
+    With `takes_masks`, it has an input `action_masks` of shape (batch, choices), and only takes choices whose entry is
+    above 0.
+    """
     graph, inputs = _Graph(), [_tensor("observations", spec.observation.shape)]
     parts = [graph.encode("observations", spec.observation)]
     if spec.history_width:
@@ -156,6 +165,7 @@ def _tensor(name: str, shape: tuple[int, ...], kind: int = TensorProto.FLOAT) ->
 
 
 def _traced(module: Any, inputs: int) -> onnx.ModelProto:
+    """Return the ONNX trace of a torch module that takes a tensor of shape (batch, inputs)."""
     import torch
 
     file = io.BytesIO()

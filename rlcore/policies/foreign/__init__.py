@@ -1,1 +1,1 @@
-"""Policies from anywhere, as actors on a config's raw observations."""
+"""Actors for policies that were trained elsewhere: ONNX graphs, Stable-Baselines3 zips and plain functions."""

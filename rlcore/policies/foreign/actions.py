@@ -1,4 +1,4 @@
-"""Turning what a policy gives into the environment's actions."""
+"""Checking a foreign policy's outputs, and turning them into the environment's actions."""
 
 from typing import Any
 
@@ -10,13 +10,21 @@ from rlcore.errors import InputError, NonFiniteError
 from rlcore.policies.foreign.reference import NONE, PolicyReference
 
 Range = tuple[Any, Any]
-"""The lowest and the highest value, as numbers or with one number for each action."""
+"""The lowest and the highest value of an output. Each is one number, or an array with one number for each action."""
 UNIT: Range = (-1.0, 1.0)
 
 
 class ActionCheck:
+    """A callable that validates a policy's outputs and converts them into actions of `space`.
+
+    It applies the options `action_scale` and `masks` that the user stated in `reference`.
+    """
+
     def __init__(self, space: Space, reference: PolicyReference, declared: Space, own_range: Range = UNIT) -> None:
-        """`action_scale=bounds` stretches the policy's `own_range` to the bounds of the `declared` space."""
+        """Read the options. `action_scale=bounds` stretches the policy's `own_range` to the bounds of `declared`.
+
+        `declared` is the action space before any randomized parameter widened it.
+        """
         self._space, self._layout, self._reference = space, ActionMap(space), reference
         self._masks = reference.choice("masks", "environment", NONE)
         self._factor: Any = 1.0
@@ -42,9 +50,11 @@ class ActionCheck:
             raise InputError(f"{problem} must be `bounds`, a number, or {declared.size} joined by colons.") from None
 
     def __call__(self, given: Any, envs: int, mask: np.ndarray | None = None) -> np.ndarray:
-        """Continuous actions are scaled and clipped. A score for each choice stands for the best one.
+        """Return the policy's outputs `given` as actions of shape (envs, *space.shape), or raise if they do not fit.
 
-        `mask` has shape (envs, choices), and says which choices the environment allows.
+        Continuous actions are scaled, and clipped to their bounds. For discrete actions, `given` may be the choices
+        themselves, or scores of shape (envs, choices), of which the best is taken. `mask` has that shape too, and says
+        which choices the environment allows.
         """
         layout, shape, name = self._layout, (envs, *(self._space.shape or ())), self._reference.name
         try:
@@ -71,6 +81,10 @@ class ActionCheck:
         return layout.cast(actions)
 
     def _best_choices(self, scores: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+        """Return the best choice of each part. Refuse if the mask would change it and the user has not said whether
+        masks apply.
+        """
+
         def best(scores: np.ndarray) -> np.ndarray:
             parts = np.split(scores, self._layout.choices.cumsum()[:-1], axis=1)
             return np.column_stack([part.argmax(1) for part in parts]) + self._layout.start
@@ -78,7 +92,7 @@ class ActionCheck:
         if mask is None or self._masks == NONE:
             return best(scores)
         allowed = best(np.where(mask, scores, -np.inf))
-        # A row whose episode has ended may allow nothing, and its action is ignored.
+        # An environment whose episode has ended may allow nothing, and its action is ignored.
         if self._masks is None and (allowed != best(scores))[mask.any(1)].any():
             raise InputError(
                 f"{self._reference.name} gives its best score to a choice that the environment's mask forbids. If its "

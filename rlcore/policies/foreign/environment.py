@@ -1,4 +1,4 @@
-"""The environment that a policy is to be played in, and whether its wrappers give the policy what it knows."""
+"""The environment that a loaded policy is to act in, and the checks that it matches what the policy was trained in."""
 
 from collections.abc import Mapping
 from contextlib import closing
@@ -26,17 +26,32 @@ _KEEP_OBSERVATIONS = (ActionWrapper, RewardWrapper, NormalizeReward, RecordEpiso
 
 @dataclass(frozen=True)
 class Environment:
+    """What a loaded policy must know about the environment that it is to act in.
+
+    Its methods refuse a policy whose spaces, action bounds or wrappers differ from those of its training, and name the
+    option with which the user can settle the difference.
+    """
+
     env: EnvConfig | None
+    """The config's `env:` section, or None if the policy was loaded without a config."""
     parameters: Mapping[str, ParameterConfig]
+    """The randomized parameters, in the order of their columns."""
     greedy: bool
+    """False if the config asks for sampled actions, which some policies cannot give."""
     spaces: Spaces
+    """The spaces of the observations that the policy gets, and of the actions that it must return."""
     declared: Spaces
-    """The spaces before any parameter widened them, which are those that another trainer saw."""
+    """The spaces before any randomized parameter widened them, which are those that another trainer saw."""
     blank_normaliser: list[type]
-    """A NormalizeObservation that has no statistics, and the later wrappers that may change what it gives."""
+    """The class of a NormalizeObservation wrapper without statistics, then those of later wrappers that may change its
+    output.
+
+    The list is empty if the environment has no such wrapper.
+    """
 
     @classmethod
     def of(cls, env: EnvConfig, parameters: Mapping[str, ParameterConfig], greedy: bool) -> Self:
+        """Build the environment of a config to read its spaces and wrappers, and close it again."""
         with closing(make_batch(env, parameters, 1)) as batch:
             spaces = Spaces(batch.observation_space, batch.action_space, 0, 0)
         if not has_single_env(env):
@@ -53,10 +68,17 @@ class Environment:
 
     @classmethod
     def recorded(cls, spaces: Spaces, parameters: Mapping[str, ParameterConfig]) -> Self:
+        """Return a stand-in with the spaces that a policy's own file records, for a policy that is loaded without a
+        config.
+        """
         return cls(None, parameters, True, spaces, spaces, [])
 
     def require_spaces(self, name: str, observation: Space, action: Space) -> None:
-        """For rlcore's own policies. Their continuous actions are in the environment's units, so bounds only clip."""
+        """Raise InputError unless a policy that rlcore trained with these spaces fits this environment.
+
+        The bounds of continuous actions may differ. Such a policy acts in the environment's units, so other bounds only
+        clip its actions.
+        """
         ours = self.spaces
         only_clips = isinstance(ours.action, Box) and isinstance(action, Box) and ours.action.shape == action.shape
         now = Spaces(ours.observation, action if only_clips else ours.action, 0, 0)
@@ -64,10 +86,14 @@ class Environment:
             raise InputError(f"{name} does not fit this environment: {difference}.")
 
     def has_action_bounds_of(self, trained: Space) -> bool:
+        """Return whether the action space `trained` has this environment's bounds, before or after widening."""
         return same_bounds(trained, self.spaces.action) or same_bounds(trained, self.declared.action)
 
     def action_range(self, trained: Space, reference: PolicyReference) -> Range:
-        """Return the bounds that a policy was trained with. If they are not these, the user must state the scale."""
+        """Return the bounds of `trained`, the action space that a policy was trained with.
+
+        Raise InputError if they are not this environment's bounds and the user has not stated `action_scale`.
+        """
         if "action_scale" not in reference.options and not self.has_action_bounds_of(trained):
             raise InputError(
                 f"{reference.name} was trained with actions in {trained}, but the environment's are in "
@@ -78,7 +104,12 @@ class Environment:
         return (trained.low.ravel(), trained.high.ravel()) if isinstance(trained, Box) else UNIT
 
     def require_statistics(self, reference: PolicyReference) -> None:
-        """Only rlcore's own policies stand in for a NormalizeObservation that `make_env` has switched off."""
+        """Refuse a foreign policy if the environment's NormalizeObservation wrapper has no statistics and none are
+        stated.
+
+        rlcore switches such a wrapper off. Its own policies normalise their inputs themselves, but a foreign policy
+        would get raw observations where it expects normalised ones.
+        """
         if self.env is None or not self.blank_normaliser:
             return
         normaliser, *later = (wrapper.__name__ for wrapper in self.blank_normaliser)
@@ -93,7 +124,12 @@ class Environment:
             )
 
     def require_wrappers_of(self, trained: EnvConfig, reference: PolicyReference) -> None:
-        """A run's policy takes what its wrappers gave. Gymnasium's normalisers were off, except in format 1."""
+        """Refuse a run's policy unless this environment has every wrapper of `trained`, the run's own `env:` section.
+
+        Gymnasium's normalising wrappers need not be present, because rlcore switched them off in training. The
+        exception is NormalizeObservation in a run of format 1, where it was on. The option `wrappers=config` waives the
+        check.
+        """
         if reference.choice("wrappers", "config") or (ours := self.env) is None:
             return
         for wrapper in trained.wrappers:
@@ -110,7 +146,7 @@ class Environment:
 
 
 def same_bounds(first: Space, second: Space) -> bool:
-    """Whether two spaces of one layout have the same lowest and highest values. Images may be transposed."""
+    """Return whether two spaces of the same layout have the same bounds, comparing them flattened."""
     if isinstance(first, Dict) and isinstance(second, Dict):
         return all(same_bounds(part, second[key]) for key, part in first.items())
     if not (isinstance(first, Box) and isinstance(second, Box)):

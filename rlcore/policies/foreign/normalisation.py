@@ -1,4 +1,4 @@
-"""The statistics with which another trainer normalised observations. Their pickles are only read, never run."""
+"""The statistics with which another trainer normalised observations. Their pickle files are parsed, and never run."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,23 +20,35 @@ _GYMNASIUM: dict[str, Any] = {"norm_obs": True, "epsilon": 1e-8, "clip_obs": np.
 
 
 class Moments(NamedTuple):
+    """The running statistics of one observation array."""
+
     mean: np.ndarray
+    """The mean, in the shape of one observation."""
     deviation: np.ndarray
+    """The standard deviation, with the trainer's epsilon included, in the same shape."""
     samples: float
+    """The number of observations that they were computed from."""
 
 
 @dataclass(frozen=True)
 class Statistics:
+    """The observation statistics in a file that Stable-Baselines3's VecNormalize or Gymnasium's NormalizeObservation
+    left.
+    """
+
     path: Path
     moments: dict[str | None, Moments]
-    """Of each normalised key of a Dict, or under None those of the whole observation."""
+    """The moments of each normalised key of a Dict observation. For any other observation, the only key is None."""
     limit: float
+    """Normalised observations are clipped to plus or minus this number."""
     last_observation: Any
-    """The last raw observations that a VecNormalize saw, as stand-ins."""
+    """The last raw observations that VecNormalize saw, as inert stand-ins for arrays. They show which model the file
+    belongs to.
+    """
 
     @classmethod
     def read(cls, path: Path, space: Space) -> Self:
-        """Read a file of VecNormalize's `save`, or a pickled RunningMeanStd."""
+        """Read a file of VecNormalize's `save`, or a pickled RunningMeanStd, and check its shapes against `space`."""
         try:
             if path.stat().st_size > MAX_BYTES:
                 raise ValueError(f"it is larger than the limit of {MAX_BYTES // 2**30} GiB")
@@ -65,6 +77,9 @@ class Statistics:
         return statistics
 
     def normalised(self, observations: Observations, key: str | None = None) -> Observations:
+        """Return a batch of observations standardised and clipped as float32. `key` names the part of a Dict that it
+        is.
+        """
         if isinstance(observations, dict):
             return {name: self.normalised(part, name) for name, part in observations.items()}
         if key not in self.moments:
@@ -74,6 +89,8 @@ class Statistics:
 
 
 class NormalisedActor(Actor):
+    """An actor that normalises the raw observations with `statistics` before it passes them to another actor."""
+
     def __init__(self, actor: Actor, statistics: Statistics) -> None:
         self._actor, self.statistics = actor, statistics
 

@@ -1,4 +1,4 @@
-"""An ONNX file as a policy."""
+"""The actor that runs an ONNX file with onnxruntime."""
 
 import json
 from typing import Any
@@ -21,6 +21,13 @@ _SPACES = ("rlcore.observation_space", "rlcore.action_space")  # in the metadata
 
 
 class OnnxActor(Actor):
+    """An actor that runs an ONNX graph on the CPU, and carries the graph's recurrent inputs as its state.
+
+    The roles of the graph's inputs and outputs come from their names, or from the options in `reference`. A graph is
+    refused if it samples its action, or if its trainer may have scaled the action and no scale is stated. Only a graph
+    that rlcore exported records its spaces, so only for that may `environment` be None.
+    """
+
     def __init__(self, reference: PolicyReference, environment: Environment | None) -> None:
         self._reference = reference
         inputs, outputs = self._open()
@@ -58,7 +65,7 @@ class OnnxActor(Actor):
         self._check = ActionCheck(environment.spaces.action, reference, environment.declared.action, own_range)
 
     def _open(self) -> tuple[dict[str, Port], list[str]]:
-        """Return the inputs, and the names of the outputs."""
+        """Start the onnxruntime session. Return the graph's inputs by name, and the names of its outputs."""
         runtime, _ = (import_extra(module, "onnx") for module in ("onnxruntime", "onnx"))
         from rlcore.policies.foreign.onnx_graph import OnnxGraph
 
@@ -152,6 +159,7 @@ class OnnxActor(Actor):
         return self._actions([np.ravel(x[0]) for x in results], envs, view.action_mask), [x[1:] for x in results]
 
     def _actions(self, output: Any, envs: int, mask: np.ndarray | None) -> np.ndarray:
+        """Return the checked actions. Refuse one that the mask forbids, unless the user has stated `masks=none`."""
         actions = self._check(output, envs, mask)
         if mask is not None and self._reference.options.get("masks") != NONE:
             chosen = flatten(self.environment.spaces.action, actions) > 0
@@ -164,7 +172,7 @@ class OnnxActor(Actor):
         return actions
 
     def _run(self, given: list[np.ndarray], memory: list[np.ndarray], envs: int) -> list[np.ndarray]:
-        """Return the action's output, and then the next value of each recurrent input."""
+        """Run the graph once. Return the action output, followed by the next value of each recurrent input."""
         name, ports = self._reference.name, [*(feed.port for feed in self._feeds), *self._memory]
         try:
             arrays = {port.name: x.reshape(port.shape_for(envs)) for port, x in zip(ports, given + memory, strict=True)}

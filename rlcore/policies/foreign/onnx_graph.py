@@ -1,4 +1,4 @@
-"""What an ONNX graph's nodes show about its outputs: whether they are sampled, and the range that they lie in."""
+"""Reading an ONNX graph's nodes to learn whether an output is sampled, and which range it lies in."""
 
 import math
 from collections.abc import Iterator
@@ -20,6 +20,8 @@ _ARITHMETIC |= {"Min": np.minimum, "Max": np.maximum}
 
 
 class OnnxGraph:
+    """The nodes of an ONNX file, for static questions about its tensors. The graph is never run here."""
+
     def __init__(self, path: Path) -> None:
         model = onnx.load(path, format="protobuf", load_external_data=False)
         graph = (inliner.inline_local_functions(model) if model.functions else model).graph
@@ -28,7 +30,7 @@ class OnnxGraph:
         self._ranges: dict[str, Range] = {}
 
     def sampler_of(self, output: str) -> str | None:
-        """Return the operator that makes `output` random, if any does."""
+        """Return the name of a random operator that the tensor `output` depends on, or None if it is deterministic."""
         waiting, seen = [output], set()
         while waiting:
             if (name := waiting.pop()) in seen or name not in self._makers:
@@ -42,7 +44,11 @@ class OnnxGraph:
         return None
 
     def range_of(self, name: str) -> Range:
-        """Return the lowest and highest number that a tensor can hold, or `UNBOUNDED` if the last nodes do not say."""
+        """Return the lowest and highest number that a tensor can hold, by interval arithmetic on the nodes that produce
+        it.
+
+        The result is `UNBOUNDED` if those nodes set no limit, or are of a kind that is not analysed.
+        """
         if name not in self._ranges:
             self._ranges[name] = self._derive_range(name)
         return self._ranges[name]
@@ -84,7 +90,7 @@ def _extremes(constant: object) -> Range:
 
 
 def _with_inner_nodes(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
-    """The branches of an If and the body of a Loop are graphs in its attributes."""
+    """Yield a node and all nodes nested in it, such as those in the branches of an If or the body of a Loop."""
     yield node
     for attribute in node.attribute:
         for inner in attribute.g.node:

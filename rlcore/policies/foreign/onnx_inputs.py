@@ -1,4 +1,4 @@
-"""Filling an ONNX graph's inputs from what the environment shows."""
+"""Filling an ONNX graph's inputs from the observations, parameters and masks of each step."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -20,38 +20,45 @@ _TYPES = {"float": np.float32, "double": np.float64}
 
 
 class Port(NamedTuple):
-    """An input or an output of the graph."""
+    """The name, shape and type of one input of an ONNX graph."""
 
     name: str
     shape: tuple[int, ...]
-    """With -1 for a size that is free."""
+    """The shape, with -1 for a size that the graph leaves free, such as the batch."""
     dtype: np.dtype
 
     @classmethod
     def of(cls, node: Any) -> "Port":
+        """Return the port that an input of an onnxruntime session describes."""
         kind = node.type.removeprefix("tensor(").removesuffix(")")
         shape = tuple(size if isinstance(size, int) else -1 for size in node.shape)
         return cls(node.name, shape, np.dtype(_TYPES.get(kind, kind)))
 
     @property
     def width(self) -> int:
-        """How many numbers it takes for one environment."""
+        """The number of values that the input takes for one environment."""
         return math.prod(size for size in self.shape if size >= 0)
 
     def shape_for(self, envs: int) -> list[int]:
+        """Return the input's shape for a batch of `envs` environments."""
         return [envs if size < 0 else size for size in self.shape]
 
 
 Reader = Callable[[PolicyInput], np.ndarray]
-"""Gives an array of shape (envs, numbers)."""
+"""A function that takes one part of an input from the view, as an array of shape (envs, values)."""
 
 
 def shown(shape: Sequence[int]) -> str:
+    """Return a shape as text for an error message, with `batch` for each free size."""
     return f"({', '.join('batch' if size < 0 else str(size) for size in shape)})"
 
 
 class InputFeed:
-    """Reads one input's source: a part such as `observation.goal` or `0.5`, or several joined by colons."""
+    """A callable that builds one input of an ONNX graph from the view, as an array of shape (envs, port.width).
+
+    `source` says what the input gets. It is one part, such as `observation.goal`, `parameters.mass` or the constant
+    `0.5`, or several parts joined by colons. The constructor raises InputError if their total width is not the input's.
+    """
 
     def __init__(
         self,
@@ -61,7 +68,7 @@ class InputFeed:
         environment: Environment,
         meanings: Mapping[str, Mapping[str, Any]],
     ) -> None:
-        """`meanings` describes the parameters that `parameters` stands for, in their order."""
+        """Parse `source`. `meanings` lists the parameters that the source `parameters` stands for, in order."""
         self.port, self._reference, self._environment, self._meanings = port, reference, environment, meanings
         self._spaces = _observation_parts(environment.spaces.observation)
         self._is_alone = ":" not in source
@@ -79,7 +86,7 @@ class InputFeed:
         return np.hstack([read(view) for read in self._readers]).astype(self.port.dtype, copy=False)
 
     def _part(self, source: str) -> tuple[int, Reader]:
-        """Return the part's width, and its reader."""
+        """Return the width of one part of the source, and the function that reads it."""
         ours = self._environment.parameters
         if source in self._spaces:
             return self._observation(source)
@@ -109,6 +116,11 @@ class InputFeed:
         return np.ones((len(view.first), width)) if mask is None else mask
 
     def _observation(self, source: str) -> tuple[int, Reader]:
+        """Return the width and the reader of an observation or one of its parts, in the layout that the input's shape
+        asks for.
+
+        The width is 0 if the input has the same values in another arrangement, so that the caller refuses it.
+        """
         space, key = self._spaces[source], source.partition(".")[2]
         shape, theirs = space.shape or (), self.port.shape[-len(space.shape or ()) :]
 
@@ -137,5 +149,6 @@ def _parameters(view: PolicyInput) -> np.ndarray:
 
 
 def _observation_parts(space: Space) -> dict[str, Space]:
+    """Return the space of the whole observation, and of each part of a Dict or Tuple, by its name as a source."""
     parts = space.items() if isinstance(space, Dict) else enumerate(space) if isinstance(space, Tuple) else ()
     return {"observation": space} | {f"observation.{key}": part for key, part in parts}

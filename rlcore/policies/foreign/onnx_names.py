@@ -1,6 +1,6 @@
-"""What each input and output of an ONNX graph is for, by its name or by what the user states.
+"""Deciding what each input and output of an ONNX graph is for, by its name or by what the user states.
 
-Order and shape decide nothing. docs/other-policies.md lists the names.
+Their order and shapes decide nothing. docs/other-policies.md lists the names that are recognised.
 """
 
 import re
@@ -30,14 +30,20 @@ _BY_NAME = {
 
 
 class Wiring(NamedTuple):
+    """The roles of an ONNX graph's inputs and outputs."""
+
     action: str
-    """The output that is played."""
+    """The name of the output that is the action."""
     sources: dict[str, str]
-    """What each input gets, as `input.NAME=` would state it."""
+    """What each input gets, by the input's name, in the syntax of the option `input.NAME=`."""
 
 
 def wire(inputs: list[str], outputs: list[str], reference: PolicyReference, spaces: Spaces, is_own: bool) -> Wiring:
-    """`is_own` says that rlcore exported the graph, so that its metadata gives the order of what it takes."""
+    """Return the role of each of a graph's inputs and its action output, or raise InputError if a name leaves one open.
+
+    `is_own` says that rlcore exported the graph. The order in which it takes observation parts and parameters is then
+    known.
+    """
     sources = {name: reference.options[key] for name in inputs if (key := f"input.{name}") in reference.options}
     for name in inputs:
         if name not in sources and (source := _source_by_name(name, outputs, spaces.observation, is_own)):
@@ -57,16 +63,18 @@ def wire(inputs: list[str], outputs: list[str], reference: PolicyReference, spac
 
 
 def _words(name: str) -> list[str]:
+    """Split a name in snake case or camel case into lower-case words and numbers."""
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)]
 
 
 def _stem(name: str) -> str:
-    """`h_in`, `h_out`, `next_h`, `h0` and `hn` are all `h`."""
+    """Strip the words for a direction from a name, so that `h_in`, `h_out`, `next_h`, `h0` and `hn` all give `h`."""
     name = re.sub(r"(?i)^([hc])_?[0n]$", r"\1", name)
     return "_".join(word for word in _words(name) if word not in _DIRECTION)
 
 
 def _source_by_name(name: str, outputs: Sequence[str], space: Space, is_own: bool) -> str | None:
+    """Return the source that an input's name stands for, or None if the name does not say."""
     for key in space.keys() if isinstance(space, Dict) and not is_own else ():
         if re.fullmatch(rf"(({_OBSERVATION}|inputs?)[_./:]+)?{re.escape(key)}", name):
             return f"observation.{key}"
@@ -82,7 +90,11 @@ def _source_by_name(name: str, outputs: Sequence[str], space: Space, is_own: boo
 def _find_observation(
     inputs: list[str], sources: dict[str, str], reference: PolicyReference, space: Space, is_own: bool
 ) -> None:
-    """If no input is named after the observation, and only one is left, that one takes it."""
+    """Make sure that some input in `sources` gets the observation.
+
+    If no input is named after the observation and only one has no source yet, that one gets it. An input for a whole
+    Dict or Tuple is refused unless the user states the order of its parts.
+    """
     unstated = [name for name in inputs if f"input.{name}" not in reference.options]
     if not any(re.search(r"(^|:)observation($|[.:])", source) for source in sources.values()):
         left = unstated if len(inputs) == 1 else [name for name in unstated if name not in sources]
@@ -105,6 +117,7 @@ def _find_observation(
 
 
 def _action_output(outputs: list[str], states: set[str], reference: PolicyReference, continuous: bool) -> str:
+    """Return the name of the output that is the action. `states` holds the outputs that renew recurrent inputs."""
     if stated := reference.options.get("action"):
         if stated not in outputs:
             raise InputError(f"{reference.name} has no output '{stated}'. {suggest(stated, outputs)}")
@@ -112,7 +125,7 @@ def _action_output(outputs: list[str], states: set[str], reference: PolicyRefere
 
     words = {name: set(_words(name)) - _FILLERS for name in outputs if name not in states}
     raw, marks = (_MEAN, _MEAN) if continuous else (_SCORES | {"value", "values"}, _SCORES)
-    # From the plainest names to the least plain. The first kind that is present must single one output out.
+    # The candidates, from the clearest names to the least clear. The first list that is not empty must have one entry.
     kinds = (
         [name for name, x in words.items() if x & _ACTION and x - _ACTION == {"deterministic"}],
         [name for name, x in words.items() if x and x <= _ACTION],

@@ -1,4 +1,4 @@
-"""A config's parameter values, in the terms of a policy that was trained to see them."""
+"""Translating a config's parameter values for a policy that was trained to see parameters under another config."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,11 +10,17 @@ from rlcore.errors import InputError
 
 
 class ParameterMapping:
+    """A callable that reorders a config's parameter values, and renumbers their labels, as a policy expects them."""
+
     def __init__(
         self, policy: str, theirs: Mapping[str, Mapping[str, Any]], ours: Mapping[str, ParameterConfig]
     ) -> None:
-        """`theirs` has what is known of the `meaning` of each parameter that the policy sees, in its order."""
-        self._places: dict[int, np.ndarray] = {}
+        """Match the policy's parameters to the config's by name, and raise InputError if one is missing or differs.
+
+        `theirs` has the parameters that the policy sees, in its order, each with what is known of its
+        `ParameterConfig.meaning`. `ours` has the config's parameters. `policy` is the name used in errors.
+        """
+        self._label_indices: dict[int, np.ndarray] = {}
         for column, (name, known) in enumerate(theirs.items()):
             if name not in ours:
                 raise InputError(f"{policy} sees the parameter '{name}', which the config lacks.")
@@ -25,11 +31,12 @@ class ParameterMapping:
             if (labels := known.get("labels", meaning["labels"])) != meaning["labels"]:
                 if not meaning["labels"] or {*meaning["labels"]} - {*labels}:
                     raise InputError(f"{policy} sees the parameter '{name}', which has other `values` in the config.")
-                self._places[column] = np.array([labels.index(label) for label in meaning["labels"]])
+                self._label_indices[column] = np.array([labels.index(label) for label in meaning["labels"]])
         self._columns = [list(ours).index(name) for name in theirs]
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        told = values[:, self._columns]
-        for column, places in self._places.items():
-            told[:, column] = places[np.rint(told[:, column]).astype(int)]
-        return told
+        """Map `values` of shape (envs, the config's parameters) to shape (envs, the policy's parameters)."""
+        mapped = values[:, self._columns]
+        for column, indices in self._label_indices.items():
+            mapped[:, column] = indices[np.rint(mapped[:, column]).astype(int)]
+        return mapped

@@ -1,4 +1,7 @@
-"""A Stable-Baselines3 zip as a policy. Its pickles are only read: the classes come from the installed package."""
+"""Reading a Stable-Baselines3 zip as an actor.
+
+The pickles in the zip are parsed but never run. The policy is rebuilt from the classes of the installed package.
+"""
 
 import base64
 import io
@@ -33,7 +36,12 @@ _OWN_WAY = "Load it yourself in a function, and give that as module:callable."
 
 
 def read_sb3(reference: PolicyReference, environment: Environment | None) -> tuple[Actor, Environment]:
-    """The actor includes statistics that it found itself. The caller applies those that the user named."""
+    """Return the actor in a Stable-Baselines3 zip, and the environment that it acts in.
+
+    If `environment` is None, that is a stand-in with the spaces that the zip records. If the model was trained with
+    VecNormalize and its statistics lie beside it, the actor includes them. Statistics that the user named with the
+    option `statistics` are left for the caller to apply.
+    """
     if environment:
         environment.require_statistics(reference)
     import_extra("stable_baselines3", "sb3")
@@ -71,6 +79,8 @@ def read_sb3(reference: PolicyReference, environment: Environment | None) -> tup
 
 
 class _Sb3Actor(Actor):
+    """An actor that calls a Stable-Baselines3 policy's `predict`. Its state is that of a recurrent policy, or None."""
+
     def __init__(self, policy: Any, uses_sde: bool, reference: PolicyReference, environment: Environment) -> None:
         self._policy, self._uses_sde, self._reference = policy, uses_sde, reference
         self._takes_masks = "action_masks" in signature(policy.predict).parameters
@@ -98,6 +108,7 @@ class _Sb3Actor(Actor):
 
 
 def _build_policy(data: dict[str, Any], weights: dict[str, Any]) -> Any:
+    """Build the policy that the zip's `data` describes, and load `weights` into it."""
     observation, action = (space_of(_value(data[f"{x}_space"])) for x in ("observation", "action"))
     kind = _policy_class(_value(data["policy_class"]))
     schedule = {"lr_schedule": lambda _: 0.0} if "lr_schedule" in signature(kind).parameters else {}  # not ARS
@@ -119,13 +130,14 @@ def _training_record(data: dict[str, Any]) -> TrainingRecord:
 
 
 def _fits(theirs: Space, ours: Space) -> bool:
+    """Return whether a model's space has the layout of the environment's. An image may have its channels first."""
     if isinstance(theirs, Dict) and isinstance(ours, Dict):
         return theirs.keys() == ours.keys() and all(_fits(part, ours[key]) for key, part in theirs.items())
     return layout(theirs) == layout(ours) or _is_transposed_image(theirs, ours)
 
 
 def _is_transposed_image(theirs: Space, ours: Space) -> bool:
-    """Stable-Baselines3 moves an image's channels to the front, also when it predicts."""
+    """Return whether `theirs` is the image space `ours` with its channels first, as Stable-Baselines3 has it."""
     return theirs.dtype == np.uint8 and ours.shape is not None and theirs.shape == (ours.shape[-1:] + ours.shape[:-1])
 
 
@@ -134,6 +146,7 @@ def _shown(space: Space) -> str:
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the zip's JSON data and the policy's weights."""
     import torch
 
     with zipfile.ZipFile(path) as archive:
@@ -144,11 +157,15 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _value(entry: Any) -> Any:
+    """Return an entry of the zip's data. A pickled entry is read with inert stand-ins for the objects in it."""
     pickled = isinstance(entry, dict) and ":serialized:" in entry
     return load_inertly(base64.b64decode(entry[":serialized:"])) if pickled else entry
 
 
 def _policy_class(named: Any) -> type:
+    """Return the installed policy class that a stand-in names. Refuse any but those of Stable-Baselines3 and
+    sb3-contrib.
+    """
     from stable_baselines3.common.policies import BasePolicy
 
     if not (isinstance(named, type) and _POLICIES.fullmatch(named.__module__)):
@@ -159,6 +176,7 @@ def _policy_class(named: Any) -> type:
 
 
 def _settings(data: dict[str, Any]) -> dict[str, Any]:
+    """Return the policy's keyword arguments. Refuse any that is not plain data or a known layer class."""
     import torch
 
     def real(value: Any, key: str) -> Any:

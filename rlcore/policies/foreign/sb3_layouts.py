@@ -1,4 +1,4 @@
-"""Networks that older releases of Stable-Baselines3 saved, in the layout of the installed one."""
+"""Converting networks that older releases of Stable-Baselines3 saved to the layout of the installed release."""
 
 import re
 from typing import Any
@@ -9,7 +9,7 @@ _LAYER = re.compile(r"mlp_extractor\.(shared_net|policy_net|value_net)\.(\d+)\.(
 
 
 def upgraded(settings: dict[str, Any], weights: Weights) -> tuple[dict[str, Any], Weights]:
-    """Return the policy's keyword arguments and weights for the same function in today's classes."""
+    """Return keyword arguments and weights with which the installed classes compute what the saved policy did."""
     settings = {key: x for key, x in settings.items() if key != "device" and (key, x) != ("sde_net_arch", None)}
     if "value_net.weight" not in weights:  # only the actor-critic policies have changed
         return settings, weights
@@ -23,7 +23,7 @@ def upgraded(settings: dict[str, Any], weights: Weights) -> tuple[dict[str, Any]
 
 
 def _without_shared_layers(weights: Weights) -> Weights:
-    """Before 1.8, the actor and the critic could share their first layers. Each gets a copy, ahead of its own."""
+    """Give the actor and the critic each a copy of the first layers that they could share before release 1.8."""
     layers = [match for key in weights if (match := _LAYER.fullmatch(key))]
     shared = [match for match in layers if match[1] == "shared_net"]
     result = {key: x for key, x in weights.items() if not _LAYER.fullmatch(key)}
@@ -35,6 +35,8 @@ def _without_shared_layers(weights: Weights) -> Weights:
 
 
 def _with_an_extractor_each(weights: Weights) -> Weights:
-    """Before 1.7, the features extractor was always shared, and was saved once."""
+    """Give the actor and the critic each a copy of the features extractor, which was saved only once before release
+    1.7.
+    """
     once = {key: x for key, x in weights.items() if key.startswith("features_extractor.")}
     return {f"{owner}_{key}": x for owner in ("pi", "vf") for key, x in once.items()} | weights

@@ -1,4 +1,7 @@
-"""Which VecNormalize statistics belong to a Stable-Baselines3 zip. A file's place or name alone proves nothing."""
+"""Finding the VecNormalize statistics that belong to a Stable-Baselines3 zip.
+
+A file's place or name alone proves nothing, so its content must match what the zip records.
+"""
 
 import re
 from contextlib import suppress
@@ -15,19 +18,25 @@ from rlcore.policies.foreign.reference import PolicyReference
 
 
 class TrainingRecord(NamedTuple):
-    """What a zip keeps of the end of its training. Observations are stand-ins, or None."""
+    """What a Stable-Baselines3 zip records about the end of its training. Observations are inert stand-ins, or None."""
 
     last_observation: Any
-    """As the policy saw it."""
+    """The last batch of observations as the policy saw it, which is after any normalisation."""
     original_observation: Any
-    """An on-policy model keeps one only under VecNormalize, but an off-policy model always does."""
+    """The last raw batch. An on-policy model keeps one only under VecNormalize, but an off-policy model always does."""
     is_off_policy: bool
     steps: int
+    """The number of environment steps that the model was trained for."""
     envs: int
+    """The number of environments that it was trained in side by side."""
 
 
 def find_statistics(reference: PolicyReference, record: TrainingRecord, space: Space) -> Statistics | None:
-    """Return the model's own statistics, or None if the zip shows that it had none. Refuse if neither is shown."""
+    """Return the model's own VecNormalize statistics, or None if the zip shows that it was trained without any.
+
+    They are looked for in the .pkl files beside the zip, and in a folder of the zip's name. Raise InputError if the
+    model may have needed statistics and no file can be shown to hold them.
+    """
     if record.original_observation is None:
         return None
     seen = _arrays(record.last_observation)
@@ -61,7 +70,7 @@ def _arrays(observation: Any) -> dict[str | None, np.ndarray]:
 
 
 def _explains(statistics: Statistics, record: TrainingRecord) -> bool:
-    """Whether they turn the last raw observation into exactly the last one that the policy saw."""
+    """Return whether the statistics turn the last raw observation into exactly the last one that the policy saw."""
     seen = _arrays(record.last_observation)
     raw = _arrays(record.original_observation if record.is_off_policy else statistics.last_observation)
     if not seen or {key: x.shape for key, x in seen.items()} != {key: x.shape for key, x in raw.items()}:
@@ -72,9 +81,10 @@ def _explains(statistics: Statistics, record: TrainingRecord) -> bool:
 
 
 def _is_of_checkpoint(statistics: Statistics, model: Path, record: TrainingRecord) -> bool:
-    """CheckpointCallback saves the pair in the middle of a step, so their last observations differ by that step.
+    """Return whether CheckpointCallback saved these statistics together with this model.
 
-    The statistics must have the name that it gives them, and have counted the model's steps and its first reset.
+    It saves the pair in the middle of a step, so their last observations differ and `_explains` fails. Instead, the
+    file must have the name that the callback gives it, and must have counted the model's steps and its first reset.
     """
     name, found = re.subn(rf"_({record.steps}_steps)$", r"_vecnormalize_\1.pkl", model.stem)
     counts = {round(moments.samples) for moments in statistics.moments.values()}
