@@ -10,6 +10,7 @@ import numpy as np
 from common import markdown
 
 import rlcore
+from rlcore.evaluation.request import Request
 from rlcore.evaluation.robustness import Evaluator
 from rlcore.runs.folder import RunFolder
 
@@ -84,9 +85,10 @@ ROUNDS = {
 
 def failure_rate(run: str) -> float:
     """On draws that no search or choice of a policy has seen."""
-    with Evaluator.of_run(RunFolder(run)) as evaluator:
-        evaluator.seed, evaluator.simulator.width = 1, 512
-        return float(evaluator.failed(evaluator.play(evaluator.target_values(TESTS), evaluator.seeds(TESTS))).mean())
+    folder = RunFolder(run)
+    with Evaluator(folder.read_config(), Request(seed=1), run=folder) as evaluator:
+        evaluator.simulator.width = 512
+        return float(evaluator.failed(evaluator.play_target(TESTS)).mean())
 
 
 def one_round(seed: int) -> dict[str, float]:

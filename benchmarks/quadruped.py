@@ -20,7 +20,8 @@ def measure(out: Path = ROOT / "runs" / "quadruped") -> str:
         started = time.perf_counter()
         rlcore.run(config, out / f"{kind}-{time.strftime('%Y%m%d-%H%M%S')}", track=False)
         minutes = (time.perf_counter() - started) / 60
-        with Evaluator.of_run(RunFolder(max(out.glob(f"{kind}-*")))) as evaluator:
+        folder = RunFolder(max(out.glob(f"{kind}-*")))
+        with Evaluator(folder.read_config(), run=folder) as evaluator:
             result = evaluator.measure(evaluator.target_values(EPISODES))
         scores = {
             title: "{:.0f} ({:.0f} to {:.0f})".format(*(result[key + end] for end in ("", "_low", "_high")))

@@ -14,7 +14,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize
 
 import rlcore
-from rlcore.jobs.export_c import export_c
+from rlcore.jobs.export import export_run
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
 from compiled import CORTEX_M4, STRICT, largest_difference
@@ -39,16 +39,16 @@ def beside_sb3() -> str:
 
 def as_c(name: str, changes: dict) -> dict:
     rlcore.run(name, name, {"evaluation.maps": False} | changes, track=False)
-    sizes = export_c(name, folder := Path(name, "c"))
+    sizes = export_run(name, "c", folder := Path(name, "c")).figures
     flags = [*STRICT, *CORTEX_M4, "-Os", "-DPOLICY_NO_SELF_TEST", "-fstack-usage"]
     subprocess.run(["arm-none-eabi-gcc", *flags, "-c", folder / "policy.c"], check=True)
     flash = int(subprocess.check_output(["arm-none-eabi-size", "policy.o"], text=True).split()[6])
     return {
         "Preset": f"`{name}`" + ", history 3" * bool(changes),
         "Largest difference": f"{largest_difference(name, folder, 20):.2g}",
-        "Constants, as printed": f"{sizes.constants:,}",
+        "Constants, as printed": f"{sizes['constants']:,}",
         "Flash, as compiled": f"{flash:,}",
-        "Stack, as printed": f"{sizes.stack:,}",
+        "Stack, as printed": f"{sizes['stack']:,}",
         "As compiled": f"{sum(int(line.split()[1]) for line in Path('policy.su').read_text().splitlines()):,}",
     }
 

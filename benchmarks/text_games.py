@@ -7,7 +7,6 @@ from common import markdown, run
 
 import rlcore
 from rlcore.policies.actors import Actor
-from rlcore.runs.loading import trained_learner
 from rlcore.training.checks.check import resolve
 
 EPISODES, SEEDS = 400, 2
@@ -32,8 +31,7 @@ def wins(config, actor, rng=None) -> dict:
 
 
 def tested(folder) -> dict:
-    config, learner = trained_learner(folder, trusted=True)
-    return wins(config, learner.policy())
+    return wins(folder.read_config(), rlcore.load_policy(folder.path).actor)
 
 
 def measure() -> str:

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Text, flatdim
 from pydantic import Field
 
 from rlcore.contexts.space import ContextSpace
-from rlcore.envs.batch import RawObservation
+from rlcore.envs.batch import Observations, RawObservation
 from rlcore.envs.spaces import NO_BOUND, ActionMap, flatten, layout, space_to_json
 from rlcore.errors import InputError
 from rlcore.policies.history import cleared, pushed
@@ -35,6 +35,8 @@ class PolicyInput(NamedTuple):
     """(n, choices) bool, if the environment gives `info["action_mask"]`."""
     first: np.ndarray
     """(n,) bool: the row's episode begins here."""
+    observations: Observations = None
+    parameters: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,13 @@ class Observer:
         if self.config.history:
             inputs = np.hstack([inputs, cleared(history, first).reshape(len(inputs), -1)])
         if self.config.parameters == "hidden" or values is None:
-            return PolicyInput(inputs, inputs, seen.action_mask, first)
+            return PolicyInput(inputs, inputs, seen.action_mask, first, seen.observations, values)
         informed = np.hstack([inputs, (values - self.parameter_centre) / self.parameter_scale], dtype=np.float32)
-        return PolicyInput(informed if self.config.parameters == "both" else inputs, informed, seen.action_mask, first)
+        return PolicyInput(
+            informed if self.config.parameters == "both" else inputs,
+            informed,
+            seen.action_mask,
+            first,
+            seen.observations,
+            values,
+        )

@@ -12,7 +12,7 @@ from rlcore.envs.batch import Batch, EnvironmentFault, RawObservation
 from rlcore.envs.make import MAX_EPISODE_STEPS
 from rlcore.envs.spaces import DIVERGED, choices
 from rlcore.errors import NonFiniteError, RunError
-from rlcore.policies.actors import ActionFunction, Actor, RawActor, as_actor
+from rlcore.policies.actors import ActionFunction, Actor, as_actor
 from rlcore.policies.observer import Observer, PolicyInput
 from rlcore.rollout.carry import EnvSnapshot, PartialEpisodes, replay
 from rlcore.rollout.episodes import (
@@ -265,7 +265,7 @@ class Collector:
         elif self._taken is not None:
             self._taken.extend(actions)
 
-    def finish(self, actor: Actor | RawActor | ActionFunction, rng: np.random.Generator | None) -> None:
+    def finish(self, actor: Actor | ActionFunction, rng: np.random.Generator | None) -> None:
         """Play on until the episodes asked for have ended or, if endless, those under way."""
         if self.running.any() and self._quota == math.inf:
             self._quota, self._taken = 0, None
@@ -275,14 +275,11 @@ class Collector:
             for _ in self.play(actor, rng):
                 pass
 
-    def play(self, actor: Actor | RawActor | ActionFunction, rng: np.random.Generator | None) -> Iterator[Transition]:
-        actor = actor if isinstance(actor, RawActor) else as_actor(actor)
+    def play(self, actor: Actor | ActionFunction, rng: np.random.Generator | None) -> Iterator[Transition]:
+        actor = as_actor(actor)
         state = actor.initial_state(self.size)
         while self.running.any():
-            if isinstance(actor, RawActor):
-                actions, state = actor.act(self.seen, self.ledger.values, self.view.first, state, rng)
-            else:
-                actions, state = actor.act(self.view, state, rng)
+            actions, state = actor.act(self.view, state, rng)
             yield self.step(actions)
 
     def episodes(self) -> Episodes:

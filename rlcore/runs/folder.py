@@ -195,11 +195,11 @@ class RunFolder:
         if not path.exists() or is_written(path) or self.read_config().data() != config.data():
             write_atomically(path, dump_yaml(config.data()), is_state=True)
 
-    def write_export(self, path: Path, content: bytes | str) -> None:
+    def write_export(self, path: Path, content: bytes | str, *, is_default: bool) -> None:
         """An export in its default place is part of the run, and goes with it. Any other is the user's."""
-        if (place := path.resolve()) in (self.path / name for name in ("policy.onnx", "c/policy.c", "c/policy.h")):
+        if is_default:
             adopt(self.path)
-            write_atomically(place, content)
+            write_atomically(path.resolve(), content)
         else:
             write_new(path, content)
 

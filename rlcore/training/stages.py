@@ -24,6 +24,7 @@ from rlcore.evaluation.assessment import affordable_request, assess, read_assess
 from rlcore.evaluation.episodes import evaluate_actor, paired_means
 from rlcore.evaluation.statistics import worst_decile
 from rlcore.learners import Budget
+from rlcore.policies.actors import as_actor
 from rlcore.rollout.carry import PartialEpisodes
 from rlcore.rollout.collector import Collector, OutOfSteps
 from rlcore.rollout.episodes import DrawContexts, Episodes
@@ -220,7 +221,7 @@ def evaluate(job: Job, weights: Path, final: bool) -> dict[str, float]:
     keeps_best = config.evaluation.keep == "best"
 
     def play(path: Path, count: int, stage: str) -> Episodes:
-        actor, rng = job.folder.learner(config, path).policy(), stage_rng(config.seed, stage)
+        actor, rng = as_actor(job.folder.learner(config, path).policy()), stage_rng(config.seed, stage)
         return evaluate_actor(job.simulator, config.evaluation, actor, count, rng, learned_reward=job.learned_reward())
 
     if final:

@@ -15,7 +15,7 @@ from toys import Probe
 
 import rlcore
 from rlcore.envs.spaces import ActionMap, space_from_json, space_to_json, stack
-from rlcore.jobs.export_onnx import export_onnx
+from rlcore.jobs.export import export_run
 
 
 @pytest.mark.parametrize("observations", ["box", "discrete", "multi", "dict"])
@@ -101,4 +101,4 @@ def test_every_action_sent_or_returned_is_in_its_space(observations, actions, ki
         assert chosen.dtype == actions.dtype
         assert all(actions.contains(np.asarray(action)) for action in chosen)
     if learner["kind"] != "dqn":
-        assert export_onnx("run", Path("run/policy.onnx")) < 1e-4
+        assert export_run("run", "onnx", Path("run/policy.onnx")).figures["difference"] < 1e-4

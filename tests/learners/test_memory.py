@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Discrete
 from helpers import bits, cli, collector_for, config, train, train_until
 
 import rlcore
-from rlcore.jobs.export_onnx import export_onnx
+from rlcore.jobs.export import export_run
 from rlcore.learners import Budget
 from rlcore.learners.images import images
 from rlcore.learners.ppo.learner import Ppo
@@ -66,7 +66,7 @@ def test_it_remembers_what_a_history_cannot_and_ships(kind):
     learner = {"memory": kind, "memory_size": 16, "envs": 16, "rollout_steps": 448, "hidden": [16]}
     result = train({"learner.learning_rate": 0.01, "steps_per_iteration": 2240}, learner=learner, **CUE)
     assert result["target_return"] == 1
-    export_onnx("run", Path("policy.onnx"))
+    export_run("run", "onnx", Path("policy.onnx"))
     policy, session = rlcore.load_policy("run"), onnxruntime.InferenceSession("policy.onnx")
     for sides in ([1, -1], [-1, 1]):
         policy.reset()
@@ -125,13 +125,13 @@ def test_an_image_in_a_dict_gets_an_encoder_that_learns_and_exports():
     learner = {"envs": 16, "rollout_steps": 256, "minibatch": 64, "learning_rate": 0.003}
     assert train({"steps_per_iteration": 1536}, learner=learner, evaluation=QUICK, **SPOT)["target_return"] > 0.95
     assert RunFolder("run").read_config().learner.encoder == "conv"
-    assert export_onnx("run", Path("policy.onnx")) == 0
+    assert export_run("run", "onnx", Path("policy.onnx")).figures["difference"] == 0
     assert "Export it as ONNX" in cli("export", "run", "--format", "c").output
 
 
 def test_an_encoder_and_a_memory_export_together():
     train({"iterations": 1, "steps_per_iteration": 40, "learner.memory": "gru"}, evaluation=QUICK, **SPOT)
-    assert export_onnx("run", Path("policy.onnx")) == 0
+    assert export_run("run", "onnx", Path("policy.onnx")).figures["difference"] == 0
 
 
 def test_the_encoder_can_be_refused_and_needs_an_image():

@@ -11,7 +11,7 @@ from scipy.special import softmax
 from scipy.stats import norm
 
 import rlcore
-from rlcore.jobs.export_onnx import export_onnx
+from rlcore.jobs.export import export_run
 from rlcore.learners import Budget, sampling
 from rlcore.learners.ppo import compiled_path, maths, mlp
 from rlcore.learners.ppo.config import PpoConfig, Samples
@@ -297,7 +297,7 @@ def test_learning_does_not_depend_on_the_units(units):
 
 def test_an_input_that_never_varied_is_ignored_in_use():
     train({"learner.learning_rate": 0.01}, env="toys:Gauge")
-    export_onnx("run", Path("policy.onnx"))
+    export_run("run", "onnx", Path("policy.onnx"))
     batch = np.float32([[0.3, 0, 0.25], [0.3, 0, 0.251], [0.3, 0, 9], [-0.3, 0, 0.25]])
     (exported,) = onnxruntime.InferenceSession("policy.onnx").run(None, {"observations": batch})
     for first, *rest, other in (rlcore.load_policy("run").act(batch).ravel(), exported.ravel()):

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import rlcore
+from rlcore.policies.export import FORMATS
 from rlcore.support.files import new_folder
 from rlcore_flows.commands import terminal
 from rlcore_flows.commands.shared import (
@@ -172,9 +173,8 @@ def report(run: RunDir, saved_code: SavedCode = False) -> None:
         terminal.out.print(f"Wrote {refresh_report(RunFolder(run))}.")
 
 
-class Format(StrEnum):
-    ONNX = "onnx"
-    C = "c"
+Format = StrEnum("Format", list(FORMATS))  # type: ignore[misc]
+_ONNX = Format("onnx")
 
 
 def export(
@@ -182,31 +182,14 @@ def export(
     out: Annotated[
         Path | None, typer.Option(metavar="PATH", help="Default: RUN/policy.onnx, or for C the folder RUN/c.")
     ] = None,
-    kind: Annotated[Format, typer.Option("--format", case_sensitive=False, help="ONNX, or C99.")] = Format.ONNX,
+    kind: Annotated[Format, typer.Option("--format", case_sensitive=False, help="The file format.")] = _ONNX,
     saved_code: SavedCode = False,
 ) -> None:
     """Write the policy as ONNX, checked against the original, or as C for a microcontroller."""
+    from rlcore.jobs.export import export_run
+
     with _code_of(run, saved_code):
-        _export(run, out, kind)
-
-
-def _export(run: Path, out: Path | None, kind: Format) -> None:
-    if kind == Format.C:
-        from rlcore.jobs.export_c import export_c
-
-        sizes = export_c(run, out := out or run / "c")
-        terminal.out.print(f"Wrote {out / 'policy.h'} and {out / 'policy.c'}. Call policy_self_test() on the device.")
-        terminal.show_pairs(
-            {
-                "Flash": f"{sizes.constants:,} bytes of constants, {sizes.self_test:,} for the self-test, "
-                "and about 1,000 of code",
-                "RAM": f"{sizes.state:,} bytes for each policy_state, and about {sizes.stack:,} of stack",
-                "Work": f"{sizes.multiplications:,} multiplications for each action",
-            }
-        )
-        return
-    from rlcore.jobs.export_onnx import export_onnx
-
-    out = out or run / "policy.onnx"
-    difference = export_onnx(run, out)
-    terminal.out.print(f"Wrote {out}. Its actions match the policy's to {difference:.1g}.")
+        written = export_run(run, kind, out)
+    terminal.out.print(f"Wrote {' and '.join(map(str, written.files))}. {written.remark}")
+    if written.table:
+        terminal.show_pairs(written.table)

@@ -17,10 +17,10 @@ from rlcore.envs.backends.choice import has_single_env
 from rlcore.envs.build import make_batch, own_parameters
 from rlcore.envs.physics.randomized import RandomizedEnv
 from rlcore.errors import InputError, ParameterProblems, RunError
-from rlcore.policies.actors import RawActor
+from rlcore.policies.actors import Actor
 from rlcore.rollout.simulator import Simulator
 from rlcore.runs.folder import RunFolder
-from rlcore.runs.policy_sources import run_actor
+from rlcore.runs.loading import load_policy
 from rlcore.support.seeds import stage_rng
 from rlcore.support.threads import limited_threads
 from rlcore.training.checks.probing import GLANCE, ROWS, SEARCH, Prober
@@ -45,7 +45,7 @@ def parameter_groups(config: RunConfig) -> dict[str, list[int]]:
 
 
 class Evidence:
-    def __init__(self, config: RunConfig, prober: Prober, load_policy: Callable[[], RawActor] | None = None) -> None:
+    def __init__(self, config: RunConfig, prober: Prober, load_policy: Callable[[], Actor] | None = None) -> None:
         """`load_policy` is only called for a parameter that shows no effect in random play."""
         self.config, self.prober, self.names = config, prober, list(config.parameters)
         self.own = own_parameters(config.env, config.parameters)
@@ -119,7 +119,7 @@ class Evidence:
             yield prober, SEARCH
 
     @cached_property
-    def _policy(self) -> RawActor | None:
+    def _policy(self) -> Actor | None:
         return self._load_policy() if self._load_policy else None
 
     def _path(self, column: int) -> str:
@@ -193,7 +193,7 @@ def with_constants_varied(config: RunConfig) -> RunConfig:
 
 def require_obeyed(
     config: RunConfig,
-    load_policy: Callable[[], RawActor] | None = None,
+    load_policy: Callable[[], Actor] | None = None,
     simulator: Simulator | None = None,
     rows: int = ROWS,
 ) -> None:
@@ -226,4 +226,4 @@ def require_obeyed(
 def require_obeyed_by_run(folder: RunFolder, config: RunConfig) -> None:
     """As `require_obeyed`, for a run whose code or settings may have changed since `check` passed them."""
     has_policy = folder.journal.policy() is not None
-    require_obeyed(config, (lambda: run_actor(folder, config)) if has_policy else None)
+    require_obeyed(config, (lambda: load_policy(folder.path, config, trusted=True).actor) if has_policy else None)

@@ -9,7 +9,7 @@ from gymnasium.spaces import Text
 
 from rlcore.envs.spaces import ActionMap, flatten
 from rlcore.errors import NonFiniteError, RunError
-from rlcore.policies.actors import RandomActor, RawActor
+from rlcore.policies.actors import Actor, RandomActor
 from rlcore.rollout.simulator import Simulator
 from rlcore.support.seeds import stage_rng
 from rlcore.training.checks.permutation import differ_significantly
@@ -46,7 +46,7 @@ class Prober:
         *,
         anew: bool = False,
         base: np.ndarray | None = None,
-        policy: RawActor | None = None,
+        policy: Actor | None = None,
         tolerant: bool = False,
     ) -> None:
         """Compare values with `base`, by default the nominal ones, under `policy` or else under random actions.
@@ -184,7 +184,7 @@ class Prober:
             while len(trace) <= steps and not until(trace):
                 if self.policy:
                     told = bases[collector.episode_numbers % len(bases)]
-                    chosen, state = self.policy.act(collector.seen, told, collector.view.first, state, None)
+                    chosen, state = self.policy.act(collector.view._replace(parameters=told), state, None)
                 else:
                     chosen, state = actor.act(collector.view, state, actions)
                 rewards, terminated, truncated, _ = collector.step(chosen)
