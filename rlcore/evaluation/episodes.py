@@ -1,11 +1,11 @@
-"""Playing a frozen policy as the `evaluation:` section says."""
+"""Playing a frozen policy for whole episodes. Every score that rlcore reports for a policy comes from here."""
 
 import numpy as np
 
 from rlcore.config.run_config import EvaluationConfig, RunConfig
 from rlcore.curricula import Curriculum
 from rlcore.evaluation import statistics
-from rlcore.policies.actors import ActionFunction, Actor, RawActor
+from rlcore.policies.actors import Actor
 from rlcore.rollout.episodes import Episodes
 from rlcore.rollout.scoring import LearnedReward
 from rlcore.rollout.simulator import Simulator
@@ -14,18 +14,26 @@ from rlcore.rollout.simulator import Simulator
 def evaluate_actor(
     simulator: Simulator,
     settings: EvaluationConfig,
-    actor: Actor | RawActor | ActionFunction,
+    actor: Actor,
     episodes: int,
     rng: np.random.Generator,
     *,
     script: tuple[np.ndarray, np.ndarray] | None = None,
     learned_reward: LearnedReward | None = None,
 ) -> Episodes:
-    """On the target, or at a `script`'s values and seeds. The same `rng` gives every actor the same episodes."""
+    """Play `episodes` whole episodes with `actor`, and return their returns, lengths and metrics.
+
+    Each episode's parameters are drawn from the target distribution, unless `script` gives them. That is a pair of
+    physical values with shape (episodes, parameters) and seeds with shape (episodes,). `settings` is the config's
+    `evaluation:` section, which sets the discount and whether actions are greedy. With `learned_reward`, each episode
+    also gets its return under that reward net.
+
+    Generators in the same state give every actor the same episodes, so that actors can be compared in pairs.
+    """
     world, actions = rng.spawn(2)
-    rows, draw = simulator.rows_for(episodes), simulator.context_space.draw_target
+    envs, draw = simulator.rows_for(episodes), simulator.context_space.draw_target
     with simulator.collector(
-        rows, draw, world, script=script, discount=settings.discount, learned_reward=learned_reward
+        envs, draw, world, script=script, discount=settings.discount, learned_reward=learned_reward
     ) as collector:
         collector.start(episodes)
         collector.finish(actor, None if settings.greedy else actions)
@@ -33,13 +41,20 @@ def evaluate_actor(
 
 
 def paired_means(ours: Episodes, theirs: Episodes) -> dict[str, dict[str, float]]:
-    """The differences in the return and in the user's metrics, of two policies on the same episodes."""
+    """Return the mean difference, `ours` minus `theirs`, of two policies that played the same episodes.
+
+    There is one entry for `return` and one for each of the user's metrics. Each has the `value`, and the `low` and
+    `high` ends of its 95% interval.
+    """
     pairs = {"return": (ours.returns, theirs.returns)}
     pairs |= {name: (values, theirs.info[name]) for name, values in ours.info.items() if name in theirs.info}
     return {name: statistics.estimate(mine - other) for name, (mine, other) in pairs.items()}
 
 
 def comparable_bound(config: RunConfig, curriculum: Curriculum) -> float | None:
-    """The curriculum's bound, if it is about the same return that evaluation measures."""
+    """Return the curriculum's performance bound, if evaluation returns can be compared with it.
+
+    Return None if the curriculum has no bound, or if its bound is on a learned reward or uses another discount.
+    """
     learned = config.reward and config.reward.paces == "learned"
     return None if learned or config.curriculum.discount != config.evaluation.discount else curriculum.return_bound()

@@ -1,4 +1,4 @@
-"""What `rlcore evaluate --policy` does: test any policies under a config, compare them, and track that."""
+"""`rlcore.evaluate` and `rlcore evaluate --policy`: test any policies under a config, compare them and track that."""
 
 import json
 import logging
@@ -13,20 +13,21 @@ from rlcore.config.run_config import ConfigSource, Overrides, RunConfig, flatten
 from rlcore.errors import InputError
 from rlcore.evaluation import statistics
 from rlcore.evaluation.assessment import Assessment, assess_policy, write_evaluation
-from rlcore.evaluation.episodes import comparable_bound, paired_means
+from rlcore.evaluation.episodes import paired_means
 from rlcore.evaluation.reports.report import findings, write_comparison_report, write_evaluation_report
 from rlcore.evaluation.reports.robustness import measures_table
 from rlcore.evaluation.request import Request, parse_values
 from rlcore.evaluation.robustness import Evaluator
 from rlcore.evaluation.video import prepare_rendering
 from rlcore.jobs.runs import evaluate_run, gating
-from rlcore.policies.foreign.reference import PolicyReference
+from rlcore.policies.foreign.normalisation import NormalisedActor
 from rlcore.runs.code_snapshot import listed, snapshot_code, snapshot_running_code
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.hand_over import code_of
 from rlcore.runs.hashes import Hashes, changed_files
+from rlcore.runs.loading import load_policy
 from rlcore.runs.output import open_output, require_room
-from rlcore.runs.policy_sources import PolicySource, load_actor, policy_name
+from rlcore.runs.policy_sources import PolicySource, parse_reference, policy_name
 from rlcore.support.files import dated_name
 from rlcore.support.written import make_folders
 from rlcore.tracking.results import new_key, publish
@@ -49,11 +50,33 @@ def evaluate(
     saved_code: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
-    """Test a policy, or compare several, and return the content of `out`/evaluation.json.
+    """Test how a policy does as the simulator's parameters vary, or compare several policies on the same episodes.
 
-    Without a `policy`, `config` is a run folder, and its own policy is tested. `options` are the command's:
-    episodes, bound, fail_if, search, require_success, seed, at, episode_seed, points, point_episodes, beyond and
-    videos. With `saved_code`, the run folder's own copy of its code is the simulator.
+    ```python
+    results = rlcore.evaluate("runs/pendulum")  # a run's own policy
+    results = rlcore.evaluate("pendulum", ["actor.onnx", "runs/pendulum"], "compared", points=0)
+    ```
+
+    Without `policy`, `config` must be a run folder, whose own policy is tested. Otherwise `config` is a preset, a file,
+    a mapping or a run folder, and `overrides` changes its keys. `policy` is then anything that `rlcore.load_policy`
+    takes, or a list of such, and `out` must name the folder for the results.
+
+    Return the content of evaluation.json, with the paths `folder` and `report` added.
+
+    `options` are those of the command `rlcore evaluate`:
+
+    - `episodes`: how many episodes to play on the target distribution, or at each of `at`.
+    - `at`: exact parameter values to test in place of that distribution, such as `{"m": 1.3}`, or a list of such.
+    - `points`, `point_episodes`: the values along each parameter's curve, and the episodes at each. 0 skips curves.
+    - `beyond`: how far curves reach past each end of a parameter's range, as a share of the range.
+    - `bound`, `fail_if`: an episode fails if its return is below `bound`, or meets a condition like `"tilt/max > 1"`.
+    - `search`: whether to search all parameters together for failures.
+    - `require_success`: the success rate that must be shown with 95% confidence for `passed` to be true.
+    - `seed`, `episode_seed`: the seed of all draws, and the first episode's own seed, to replay an episode.
+    - `videos`: how many of the worst episodes to film.
+
+    `track=False` leaves MLflow out. With `saved_code`, the simulator is built from the run folder's own copy of its
+    code.
     """
     if saved_code and not isinstance(config, str | Path):
         raise InputError("saved_code needs a run folder in place of a config.")
@@ -76,23 +99,25 @@ def evaluate(
         if out is None:
             raise InputError("Give `out`, the folder for the results.")
         policies = list(policy) if isinstance(policy, list | tuple) else [policy]
-        bench = EvaluationSetup.of(config, overrides, request)
-        return evaluate_policies(bench, policies, Path(out), tags={} if track else None)  # type: ignore[arg-type]
+        setup = EvaluationSetup.of(config, overrides, request)
+        return evaluate_policies(setup, policies, Path(out), tags={} if track else None)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
 class EvaluationSetup:
-    """The simulator and the episodes, which are the same for every policy."""
+    """The config and the request of an evaluation, which are the same for every policy that it compares."""
 
     config: RunConfig
+    """The config, with its nominal values and the matches of `each` filled in from the environment."""
     request: Request
     arguments: tuple[str, ...]
-    """For a command that finds the config again."""
+    """The arguments with which `rlcore evaluate` finds this config again, for a search's replay command."""
     code: Hashes
+    """The hashes of the user's files that the simulator runs, to notice edits since a policy was trained."""
 
     @classmethod
     def of(cls, source: ConfigSource, overrides: Overrides, request: Request) -> "EvaluationSetup":
-        """`source` may also be a run folder."""
+        """Load `source`, which is a config or a run folder, and check that `request` is possible for it."""
         given = parse_overrides(overrides)
         changes = given | (prepare_rendering() if request.videos else {})
         is_named = isinstance(source, str | Path)
@@ -108,48 +133,57 @@ class EvaluationSetup:
         return cls(config, request, (name, *settings), code.hashes)
 
 
-def assess_one(bench: EvaluationSetup, policy: PolicySource, out: Path) -> Assessment:
-    config, name = bench.config, policy_name(policy)
-    actor = load_actor(policy, config, resolve(config)[1])
+def assess_one(setup: EvaluationSetup, policy: PolicySource, out: Path) -> Assessment:
+    """Evaluate one policy, and write its results and its report into `out`.
+
+    The simulator must first show that it obeys every parameter, since an inert one would look like robustness. The
+    search's episodes are left out of the result, which a flow may have to store.
+    """
+    config, name = setup.config, policy_name(policy)
+    evaluator = Evaluator(config, setup.request, policy=policy)
     require_fixed_wrappers(config)
-    require_obeyed(config, lambda: actor)
-    reference = PolicyReference.parse(name)
-    evaluator = Evaluator(config, actor, comparable_bound(config, config.new_curriculum()), bench.request.bound)
-    subject: dict[str, Any] = {"policy": name} | (
-        {"vecnormalize": str(x)} if (x := getattr(actor, "statistics", None)) else {}
-    )
-    if (trained := RunFolder(reference.name).code.newest()) and (edited := changed_files(trained.files, bench.code)):
+    require_obeyed(config, lambda: evaluator.actor)
+    reference = parse_reference(name)
+    subject: dict[str, Any] = {"policy": name}
+    if isinstance(evaluator.actor, NormalisedActor):
+        subject["vecnormalize"] = str(evaluator.actor.statistics.path)
+    if (trained := RunFolder(reference.name).code.newest()) and (edited := changed_files(trained.files, setup.code)):
         # Others may be its learner's, or those of another environment altogether.
-        shared = [file for file in edited if file in trained.files and file in bench.code]
+        shared = [file for file in edited if file in trained.files and file in setup.code]
         if shared:
             subject["changed_code"] = shared
             log.warning("%s changed since %s was trained. Its results are under the new code.", listed(shared), name)
     found_by = str(reference.absolute())
-    assessment = assess_policy(evaluator, bench.request, out, subject, [*bench.arguments, "--policy", found_by])
+    assessment = assess_policy(evaluator, out, subject, [*setup.arguments, "--policy", found_by])
     write_evaluation_report(assessment, config, out, f"Evaluation of {name}")
     return assessment._replace(searched=None)
 
 
-def require_loadable(bench: EvaluationSetup, policies: Sequence[PolicySource], out: Path | None) -> None:
+def require_loadable(setup: EvaluationSetup, policies: Sequence[PolicySource], out: Path | None) -> None:
+    """Raise InputError unless every policy loads for this config, and results can be written to `out`."""
     if not 0 < len(policies) <= MAX_POLICIES:
         raise InputError(f"--policy: give from 1 to {MAX_POLICIES}, not {len(policies)}.")
     if out:
         require_room(out.expanduser(), "evaluation", "report.html")
-    spaces = resolve(bench.config)[1]
     for policy in policies:
-        load_actor(policy, bench.config, spaces)
+        load_policy(policy, setup.config)
 
 
 def evaluate_policies(
-    bench: EvaluationSetup,
+    setup: EvaluationSetup,
     policies: Sequence[PolicySource],
     out: Path,
     assess: Callable[[EvaluationSetup, PolicySource, Path], Assessment] = assess_one,
     *,
     tags: Mapping[str, str] | None,
 ) -> dict[str, Any]:
-    """Without `tags`, MLflow is left out."""
-    require_loadable(bench, policies, out := out.expanduser())
+    """Evaluate each policy on the same episodes, and return the content of `out`/evaluation.json with its paths.
+
+    With several policies, each gets a subfolder of `out`, and `out` itself gets their comparison. `assess` evaluates
+    one policy. A flow passes `assess_one` wrapped as a task. Each policy becomes an MLflow run with `tags`. If `tags`
+    is None, MLflow is left out.
+    """
+    require_loadable(setup, policies, out := out.expanduser())
     stems = [re.sub(r"\W+", "-", Path(policy_name(policy)).name).strip("-")[:60] for policy in policies]
     places = [out] if len(policies) == 1 else [out / f"{number}-{stem}" for number, stem in enumerate(stems, 1)]
     for place in places:
@@ -158,11 +192,11 @@ def evaluate_policies(
         open_output(out, "evaluation")
         for place in places:
             make_folders(place)
-    assessments = [assess(bench, policy, place) for policy, place in zip(policies, places, strict=True)]
+    assessments = [assess(setup, policy, place) for policy, place in zip(policies, places, strict=True)]
     if any(each.reports_success for each in assessments):
         # The environment may report success only when it is true. A policy that never saw it has then always failed.
-        env = bench.config.env.with_derived(success=bench.config.env.success or "last")
-        flagged = replace(bench, config=bench.config.with_derived(env=env))
+        env = setup.config.env.with_derived(success=setup.config.env.success or "last")
+        flagged = replace(setup, config=setup.config.with_derived(env=env))
         judged = zip(assessments, policies, places, strict=True)
         assessments = [x if x.reports_success else assess(flagged, policy, place) for x, policy, place in judged]
     results, tracked = assessments[0].results, {}
@@ -171,14 +205,18 @@ def evaluate_policies(
         results = {"policies": each, "differences": differences(assessments)}
         results |= {"passed": all(x["passed"] for x in each)} if "passed" in each[0] else {}
         write_evaluation(out, results, {})
-        write_comparison_report(results, out, f"Policies on {bench.config.name}")
+        write_comparison_report(results, out, f"Policies on {setup.config.name}")
     for assessment, place in zip(assessments, places, strict=True) if tags is not None else ():
-        tracked = _track(bench, assessment.results, place, tags or {}, out)
+        tracked = _track(setup, assessment.results, place, tags or {}, out)
     return results | {"folder": str(out), "report": str(out / "report.html")} | tracked
 
 
 def differences(assessments: Sequence[Assessment]) -> list[dict[str, Any]]:
-    """Of each later policy from the first."""
+    """Return each later policy's paired differences from the first policy, with 95% intervals.
+
+    There is one entry for each such policy and each set of episodes. It covers the mean return, the mean of the worst
+    tenth of the returns, the failure rate and the user's own metrics.
+    """
     first, rows = assessments[0], []
     for other in assessments[1:]:
         for place, shown in enumerate(measures_table(first.results)):
@@ -194,9 +232,10 @@ def differences(assessments: Sequence[Assessment]) -> list[dict[str, Any]]:
 
 
 def _track(
-    bench: EvaluationSetup, results: Mapping[str, Any], place: Path, tags: Mapping[str, str], out: Path
+    setup: EvaluationSetup, results: Mapping[str, Any], place: Path, tags: Mapping[str, str], out: Path
 ) -> dict[str, Any]:
-    data, row = bench.config.data(), results["rows"][0]
+    """Record one policy's results as an MLflow run, which is marked as failed if the policy did not pass its gate."""
+    data, row = setup.config.data(), results["rows"][0]
     metrics = {f"{row['kind']}/{name}": x for name, x in row.items() if isinstance(x, int | float)}
     for group in ("failure_rate", "worst_case", "margin"):
         metrics |= {
@@ -207,7 +246,7 @@ def _track(
         "bound": results["bound"],
     }
     return publish(
-        f"{bench.config.name} evaluations",
+        f"{setup.config.name} evaluations",
         new_key(out),
         f"{results['policy']} in {dated_name(out)}",
         status="FINISHED" if results.get("passed", True) else "FAILED",

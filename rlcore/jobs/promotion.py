@@ -1,4 +1,4 @@
-"""Moving a registry alias to a run's policy, only if that passes its gate and is no worse than the holder."""
+"""Promotion: moving an alias in MLflow's model registry to a run's policy, if that policy has earned it."""
 
 import tempfile
 from dataclasses import replace
@@ -6,17 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from rlcore.errors import InputError, RunError
-from rlcore.evaluation.assessment import follow, is_current
+from rlcore.evaluation.assessment import is_current
 from rlcore.evaluation.request import Request
 from rlcore.evaluation.robustness import NO_SUCCESS, Evaluator
 from rlcore.evaluation.video import prepare_rendering
 from rlcore.runs.folder import RunFolder
-from rlcore.runs.policy_sources import load_actor
 from rlcore.tracking.registry import Alias
-from rlcore.training.checks.check import resolve
 
 
 def require_promotable(promote: str | None, request: Request) -> None:
+    """Raise InputError if `promote` is given but is no valid alias, or if `request` has no `require_success`."""
     if promote is not None:
         Alias.parse(promote)
         if request.require_success is None:
@@ -24,7 +23,13 @@ def require_promotable(promote: str | None, request: Request) -> None:
 
 
 def promote_run(run: str | Path, promote: str, request: Request, results: dict[str, Any]) -> dict[str, Any]:
-    """`results` are the run's under `request`. The holder plays the same episodes."""
+    """Move the registry alias `promote` to the run's policy, if it passed its gate and is no worse than the current
+    holder.
+
+    `results` is the run's evaluation under `request`. The model version that holds the alias plays the same episodes.
+    It keeps the alias if it fails less often or has a higher mean return. The result says whether the alias `moved`,
+    and gives a `verdict` in words.
+    """
     alias, folder = Alias.parse(promote), RunFolder(run)
     if not results["passed"]:
         return {"moved": False, "verdict": f"{promote} stays, since the policy did not pass."}
@@ -54,11 +59,14 @@ def promote_run(run: str | Path, promote: str, request: Request, results: dict[s
 
 
 def _scores(policy: RunFolder, run: RunFolder, request: Request, reports_success: bool) -> tuple[int, float]:
+    """Return the number of failures and the mean return of the run `policy`, on the episodes of the gate of `run`.
+
+    If nothing says what a failure is for these episodes, they all count as failures.
+    """
     assert request.episodes
-    with Evaluator.of_run(run, prepare_rendering() if request.videos else {}, request.bound) as evaluator:
-        follow(evaluator, request)
+    config = run.read_config(prepare_rendering() if request.videos else {})
+    with Evaluator(config, request, run=run, policy=policy.path) as evaluator:
         evaluator.reports_success |= reports_success
-        evaluator.actor = load_actor(policy.path, evaluator.config, resolve(evaluator.config)[1])
-        episodes = evaluator.play(evaluator.target_values(request.episodes), evaluator.seeds(request.episodes))
+        episodes = evaluator.play_target(request.episodes)
         failed = evaluator.failed(episodes)
     return request.episodes if failed is None else int(failed.sum()), float(episodes.returns.mean())

@@ -1,4 +1,7 @@
-"""A Stable-Baselines3 zip as a policy. Its pickles are only read: the classes come from the installed package."""
+"""Reading a Stable-Baselines3 zip as an actor.
+
+The pickles in the zip are parsed but never run. The policy is rebuilt from the classes of the installed package.
+"""
 
 import base64
 import io
@@ -13,17 +16,17 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Dict
 
-from rlcore.envs.batch import RawObservation
 from rlcore.envs.spaces import layout
 from rlcore.envs.stand_ins import load_inertly, plain_of, space_of
 from rlcore.errors import InputError, describe
-from rlcore.policies.actors import RawActor
+from rlcore.policies.actors import Actor
 from rlcore.policies.foreign.actions import ActionCheck, required_mask
 from rlcore.policies.foreign.environment import Environment, same_bounds
 from rlcore.policies.foreign.normalisation import MAX_BYTES, NormalisedActor
 from rlcore.policies.foreign.reference import PolicyReference
 from rlcore.policies.foreign.sb3_layouts import upgraded
 from rlcore.policies.foreign.sb3_statistics import TrainingRecord, find_statistics
+from rlcore.policies.observer import PolicyInput, Spaces
 from rlcore.support.plugins import import_extra, import_object
 from rlcore.support.torch_steps import seeded_torch
 
@@ -32,10 +35,17 @@ _PARTS = ("torch.nn.modules.activation", "stable_baselines3.common.torch_layers"
 _OWN_WAY = "Load it yourself in a function, and give that as module:callable."
 
 
-def load_sb3(reference: PolicyReference, environment: Environment) -> RawActor:
-    """The actor includes statistics that it found itself. The caller applies those that the user named."""
+def read_sb3(reference: PolicyReference, environment: Environment | None) -> tuple[Actor, Environment]:
+    """Return the actor in a Stable-Baselines3 zip, and the environment that it acts in.
+
+    If `environment` is None, that is a stand-in with the spaces that the zip records. If the model was trained with
+    VecNormalize and its statistics lie beside it, the actor includes them. Statistics that the user named with the
+    option `statistics` are left for the caller to apply.
+    """
+    if environment:
+        environment.require_statistics(reference)
     import_extra("stable_baselines3", "sb3")
-    path, spaces = reference.path, environment.spaces
+    path = reference.path
     try:
         data, weights = _read(path)
         policy, record = _build_policy(data, weights), _training_record(data)
@@ -43,19 +53,21 @@ def load_sb3(reference: PolicyReference, environment: Environment) -> RawActor:
         raise InputError(f"{path} {error}") from error
     except Exception as error:
         raise InputError(f"Cannot read {path} as a model of Stable-Baselines3 ({describe(error)}).") from error
+    environment = environment or Environment.recorded(Spaces(policy.observation_space, policy.action_space, 0, 0), {})
+    spaces = environment.spaces
     for what, theirs, ours in (
         ("observations", policy.observation_space, spaces.observation),
         ("actions", policy.action_space, spaces.action),
     ):
         if not _fits(theirs, ours):
             raise InputError(f"{path} has {what} {_shown(theirs)}, but the environment {_shown(ours)}.")
-    if data.get("use_sde") and not environment.config.evaluation.greedy:
+    if data.get("use_sde") and not environment.greedy:
         raise InputError(f"{path} explores with gSDE, whose noise is not replayed. Set evaluation.greedy=true.")
-    actor = _Sb3Actor(policy, reference, environment)
+    actor = _Sb3Actor(policy, bool(data.get("use_sde")), reference, environment)
     if "statistics" in reference.options:
-        return actor
+        return actor, environment
     if statistics := find_statistics(reference, record, spaces.observation):
-        return NormalisedActor(actor, statistics)
+        return NormalisedActor(actor, statistics), environment
     if not any(same_bounds(policy.observation_space, x.observation) for x in (spaces, environment.declared)):
         raise InputError(
             f"{path} was trained on observations in {policy.observation_space}, but the environment's are in "
@@ -63,30 +75,40 @@ def load_sb3(reference: PolicyReference, environment: Environment) -> RawActor:
             f"env.wrappers, or name its statistics, as in {reference.stating('statistics=FILE')}. If the observations "
             "mean the same, state statistics=none."
         )
-    return actor
+    return actor, environment
 
 
-class _Sb3Actor(RawActor):
-    def __init__(self, policy: Any, reference: PolicyReference, environment: Environment) -> None:
-        self._policy, self._reference = policy, reference
+class _Sb3Actor(Actor):
+    """An actor that calls a Stable-Baselines3 policy's `predict`. Its state is that of a recurrent policy, or None."""
+
+    def __init__(self, policy: Any, uses_sde: bool, reference: PolicyReference, environment: Environment) -> None:
+        self._policy, self._uses_sde, self._reference = policy, uses_sde, reference
         self._takes_masks = "action_masks" in signature(policy.predict).parameters
         reference.require_among("statistics", "action_scale", *["masks"] * self._takes_masks)
         own_range = environment.action_range(policy.action_space, reference)
         self._check = ActionCheck(environment.spaces.action, reference, environment.declared.action, own_range)
 
-    def act(
-        self, seen: RawObservation, values: np.ndarray, first: np.ndarray, state: Any, rng: np.random.Generator | None
-    ) -> tuple[np.ndarray, Any]:
-        masks = {"action_masks": required_mask(seen.action_mask, self._reference)} if self._takes_masks else {}
+    @property
+    def remembers(self) -> bool:
+        return hasattr(self._policy, "lstm_actor")
+
+    def act(self, view: PolicyInput, state: Any, rng: np.random.Generator | None) -> tuple[np.ndarray, Any]:
+        first = view.first
+        masks = {"action_masks": required_mask(view.action_mask, self._reference)} if self._takes_masks else {}
         if rng is None:
-            actions, state = self._policy.predict(seen.observations, state, first, deterministic=True, **masks)
+            actions, state = self._policy.predict(view.observations, state, first, deterministic=True, **masks)
+        elif self._uses_sde:
+            raise InputError(
+                f"{self._reference.name} explores with gSDE, whose noise is not replayed. Use greedy actions."
+            )
         else:
             with seeded_torch(rng):
-                actions, state = self._policy.predict(seen.observations, state, first, deterministic=False, **masks)
+                actions, state = self._policy.predict(view.observations, state, first, deterministic=False, **masks)
         return self._check(actions, len(first)), state
 
 
 def _build_policy(data: dict[str, Any], weights: dict[str, Any]) -> Any:
+    """Build the policy that the zip's `data` describes, and load `weights` into it."""
     observation, action = (space_of(_value(data[f"{x}_space"])) for x in ("observation", "action"))
     kind = _policy_class(_value(data["policy_class"]))
     schedule = {"lr_schedule": lambda _: 0.0} if "lr_schedule" in signature(kind).parameters else {}  # not ARS
@@ -108,13 +130,14 @@ def _training_record(data: dict[str, Any]) -> TrainingRecord:
 
 
 def _fits(theirs: Space, ours: Space) -> bool:
+    """Return whether a model's space has the layout of the environment's. An image may have its channels first."""
     if isinstance(theirs, Dict) and isinstance(ours, Dict):
         return theirs.keys() == ours.keys() and all(_fits(part, ours[key]) for key, part in theirs.items())
     return layout(theirs) == layout(ours) or _is_transposed_image(theirs, ours)
 
 
 def _is_transposed_image(theirs: Space, ours: Space) -> bool:
-    """Stable-Baselines3 moves an image's channels to the front, also when it predicts."""
+    """Return whether `theirs` is the image space `ours` with its channels first, as Stable-Baselines3 has it."""
     return theirs.dtype == np.uint8 and ours.shape is not None and theirs.shape == (ours.shape[-1:] + ours.shape[:-1])
 
 
@@ -123,6 +146,7 @@ def _shown(space: Space) -> str:
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the zip's JSON data and the policy's weights."""
     import torch
 
     with zipfile.ZipFile(path) as archive:
@@ -133,11 +157,15 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 def _value(entry: Any) -> Any:
+    """Return an entry of the zip's data. A pickled entry is read with inert stand-ins for the objects in it."""
     pickled = isinstance(entry, dict) and ":serialized:" in entry
     return load_inertly(base64.b64decode(entry[":serialized:"])) if pickled else entry
 
 
 def _policy_class(named: Any) -> type:
+    """Return the installed policy class that a stand-in names. Refuse any but those of Stable-Baselines3 and
+    sb3-contrib.
+    """
     from stable_baselines3.common.policies import BasePolicy
 
     if not (isinstance(named, type) and _POLICIES.fullmatch(named.__module__)):
@@ -148,6 +176,7 @@ def _policy_class(named: Any) -> type:
 
 
 def _settings(data: dict[str, Any]) -> dict[str, Any]:
+    """Return the policy's keyword arguments. Refuse any that is not plain data or a known layer class."""
     import torch
 
     def real(value: Any, key: str) -> Any:
