@@ -1,5 +1,7 @@
 """Logs as people save them give the clean file's numbers, and bad ones a message with the file and row."""
 
+import json
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,7 @@ from rigs import config, fitted, save, swing
 
 from rlcore import InputError
 from rlcore.config.logs import LogsConfig
-from rlcore.fitting.logs import files
+from rlcore.fitting.logs import columns, files
 from rlcore.fitting.logs.log import read_log
 
 SECTION = LogsConfig(state=["angle", "speed"], actions=["torque"])
@@ -121,9 +123,36 @@ def test_bad_binary_files_and_pickles_are_refused(monkeypatch):
         with pytest.raises(InputError, match=message):
             numbers(path)
     np.savez_compressed("large.npz", time=np.zeros(100_000))
-    monkeypatch.setattr(files, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(columns, "MAX_BYTES", 10_000)
     with pytest.raises(InputError, match="limit"):
         numbers("large.npz")
+
+
+def test_an_archive_that_cannot_be_decompressed_is_refused():
+    np.savez_compressed("a.npz", **FRAME)
+    content = bytearray(Path("a.npz").read_bytes())
+    name_length, extra_length = struct.unpack_from("<HH", content, 26)
+    content[30 + name_length + extra_length] = 0xFF  # the first member now begins with a block of no valid type
+    Path("a.npz").write_bytes(content)
+    with pytest.raises(InputError, match=r"Cannot read a\.npz as NPZ .*decompressing"):
+        numbers("a.npz")
+
+
+def read_json(path, section):
+    arrays = json.loads(path.read_text())
+    return columns.columns_of_arrays(path, list(arrays), lambda title: np.array(arrays[title]), section)
+
+
+def test_a_new_format_takes_one_function_and_one_line_of_the_table(monkeypatch):
+    monkeypatch.setitem(files.READERS, ".json", ("JSON", f"{__name__}:read_json"))
+    in_degrees = FRAME.assign(angle=np.degrees(FRAME.angle)).rename(columns={"angle": "angle (deg)"})
+    Path("logs").mkdir()
+    Path("logs/a.json").write_text(json.dumps(in_degrees.to_dict("list")))
+    (found,) = files.log_files(["logs"])
+    assert numbers(found) == pytest.approx(TABLE)
+    found.write_text("{")
+    with pytest.raises(InputError, match=r"Cannot read logs/a\.json as JSON"):
+        numbers(found)
 
 
 def test_logs_that_do_not_suit_the_simulator():
@@ -137,7 +166,7 @@ def test_logs_that_do_not_suit_the_simulator():
         ),
         (config(state=["position", "velocity", None]), [log], "state only 2"),
         (config(actions=["torque", "velocity"], state="position"), [log], "an action has 1"),
-        (config(horizon=1), [log], "A fit needs 6 pieces"),
+        (config(horizon=1), [log], "A fit needs 6 segments"),
         (config(horizon=3), [log], "log1.csv has no stretch of 3 s"),
         (config(dt=0.002), [log], "one step of the environment takes 0.01 s"),
         (config(units={"position": "furlong"}), [log], "the unit of 'position'"),

@@ -1,1 +1,1 @@
-"""Logs of a real machine: the `logs:` section, and reading the files."""
+"""Reads the logs of a real machine into `Log` records. `files.READERS` lists the supported file formats."""

@@ -1,4 +1,4 @@
-"""A log's time column, as seconds from its first row."""
+"""Interprets a log's time column, which may hold dates, times of day, Unix time or plain seconds."""
 
 import re
 import warnings
@@ -10,18 +10,22 @@ from rlcore.errors import InputError
 
 _CLOCK = re.compile(r"(?:(\d+):)?(\d\d?):(\d\d(?:\.\d+)?)")
 _UNIX_TIMES = 1e9, 4.1e9  # the years 2001 to 2100
-_SPREADSHEET_DAYS = 36_526, 73_051  # likewise
+_SPREADSHEET_DAYS = 36_526, 73_051  # the same years, as a spreadsheet's day numbers
 _SHORTEST_SPACING = 50e-6  # seconds; robots do not log faster than 20 kHz
 
 
 def spacing(time: np.ndarray) -> float:
-    """Return the usual time between two rows."""
+    """Return the median positive interval between the rows of `time`, with shape (rows,), or 0 if there is none."""
     steps = np.diff(time)
     return float(np.median(steps[steps > 0])) if (steps > 0).any() else 0.0
 
 
 def seconds_of_dates(cells: Sequence[str], where: Callable[[int], str]) -> np.ndarray:
-    """Read dates or times of day, with NaN for an empty cell. Only their differences count."""
+    """Convert dates or times of day to seconds from an arbitrary origin, with shape (rows,) and NaN for empty cells.
+
+    `where` describes a row's location for error messages. Raises `InputError` for an unreadable date, or if the choice
+    between day-first and month-first would change the intervals.
+    """
     import pandas as pd
 
     texts = [re.sub(r"(?<=:\d\d),", ".", cell) for cell in cells]
@@ -49,10 +53,15 @@ def seconds_of_dates(cells: Sequence[str], where: Callable[[int], str]) -> np.nd
 
 
 def unit_of_bare_numbers(time: np.ndarray, step_seconds: float, column: str) -> str:
-    """Return the unit of a time column that names none: seconds, unless it can only be Unix time in a finer unit."""
+    """Return the unit of a numeric time column, with shape (rows,), for which no unit is given.
+
+    It is `s`, unless the numbers can only be Unix time in `ms`, `us` or `ns`. Raises an `InputError` that names
+    `column` if they look like spreadsheet dates, or like ticks far longer than the simulator's `step_seconds`.
+    """
     apart = spacing(time)
     for unit, seconds in (("ms", 1e-3), ("us", 1e-6), ("ns", 1e-9)):
-        may_be_uptime = unit != "ns" and apart * seconds / 1000 >= _SHORTEST_SPACING  # in the next finer unit
+        # Time since boot in the next finer unit would give the same numbers.
+        may_be_uptime = unit != "ns" and apart * seconds / 1000 >= _SHORTEST_SPACING
         if _UNIX_TIMES[0] < time[0] * seconds < _UNIX_TIMES[1] and not may_be_uptime:
             return unit
     if _SPREADSHEET_DAYS[0] < time[0] < _SPREADSHEET_DAYS[1] and apart < max(_SHORTEST_SPACING, step_seconds / 1000):

@@ -1,4 +1,4 @@
-"""One log, in seconds from its start and in the simulator's units as far as the file and the config tell them."""
+"""The `Log` record, and `read_log`, which converts a log file of any format to seconds and the simulator's units."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,36 +11,47 @@ from rlcore.config.log_units import factor_of
 from rlcore.config.logs import LogsConfig
 from rlcore.errors import InputError
 from rlcore.fitting.logs.clock import spacing, unit_of_bare_numbers
-from rlcore.fitting.logs.files import Columns, read_columns
+from rlcore.fitting.logs.columns import Columns
+from rlcore.fitting.logs.files import read_columns
 
 
 @dataclass(frozen=True)
 class Log:
+    """One recording of a real machine's states and actions, in the simulator's units as far as the units are known."""
+
     path: Path
     time: np.ndarray
-    """(rows,), never falling. Episodes are laid end to end."""
+    """Seconds since the first row, never decreasing, with shape (rows,). Episodes are laid end to end."""
     states: np.ndarray
-    """(rows, entries), NaN where nothing was measured."""
+    """The measured states, with shape (rows, state entries), and NaN where nothing was measured."""
     actions: np.ndarray
-    """(rows, entries), NaN likewise."""
+    """The logged actions, with shape (rows, action entries), and NaN where none was logged."""
     episode: np.ndarray
-    """(rows,): the number of each row's episode, rising from 0."""
+    """The index of each row's episode, counted from 0, with shape (rows,)."""
     state_names: list[str | None]
+    """The name of each column of `states`, or None for an entry that is not logged."""
     action_names: list[str]
     stated: frozenset[str]
-    """The names whose unit the config gives."""
+    """The names of the columns whose unit the config gives."""
     header_factors: Mapping[str, float]
-    """The factor that has been applied to each state or action whose unit only the file gives."""
+    """The conversion factor that was applied to each state or action column whose unit only the file gives."""
     where: Callable[[int], str]
+    """Describes a row index for error messages, as in `log.csv, row 12`."""
     notes: tuple[str, ...]
+    """Sentences for the report on how the file was interpreted."""
 
     def episodes(self) -> list[slice]:
-        """Return the rows of each episode."""
+        """Return a slice of the rows for each episode."""
         edges = [0, *(np.flatnonzero(np.diff(self.episode)) + 1).tolist(), len(self.episode)]
         return [slice(first, end) for first, end in pairwise(edges)]
 
 
 def read_log(path: Path, config: LogsConfig, step_seconds: float) -> Log:
+    """Read the columns that `config` names from a log file, and convert them to seconds and the simulator's units.
+
+    `step_seconds` is the duration of a simulator step, which spaces the rows of a log that has neither times nor a
+    rate. Raises an `InputError` that names the file, and the row if there is one, for bad data.
+    """
     columns, episode = _by_episode(read_columns(path, config))
     values, where, rows = dict(columns.values), columns.where, len(episode)
     notes, stated = [], set()
@@ -92,7 +103,7 @@ def _entries(name: str, column: np.ndarray) -> list[str]:
 
 
 def _by_episode(columns: Columns) -> tuple[Columns, np.ndarray]:
-    """Return the columns with each episode's rows together, and each row's episode."""
+    """Reorder the rows so that each episode's are contiguous. Return those columns and each row's episode index."""
     if columns.episodes is None:
         return columns, np.zeros(len(next(iter(columns.values.values()))), int)
     _, firsts, labels = np.unique(columns.episodes, return_index=True, return_inverse=True)
