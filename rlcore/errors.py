@@ -1,4 +1,7 @@
-"""The errors that users see. Each message names the cause and, where there is one, the cure."""
+"""The exceptions that users see, and helpers for wording them.
+
+Each message names the cause and, if possible, the fix.
+"""
 
 import difflib
 from collections.abc import Iterable, Mapping
@@ -7,11 +10,11 @@ from rlcore.redaction import redact
 
 
 class InputError(ValueError):
-    """A config, file or argument is wrong. Trying again cannot help; commands exit with 2."""
+    """A config, file or argument is wrong. Retrying cannot help, so commands exit with status 2."""
 
 
 class Problems(InputError):
-    """Several at once, a line each, so that one look at the config mends them all."""
+    """An `InputError` that lists several problems, one per line, so that the user can fix them all at once."""
 
     MOST_SHOWN = 20
 
@@ -24,10 +27,14 @@ class Problems(InputError):
 
 
 class ParameterProblems(Problems):
-    """Each line is about one parameter, and the others may be sound."""
+    """A list of problems in which each line concerns one randomized parameter.
+
+    `names` lists the parameters at fault. The other parameters may be valid.
+    """
 
     @classmethod
     def raise_any(cls, by_name: Mapping[str, str]) -> None:
+        """Raise this error if `by_name`, which maps parameter names to their problems, is not empty."""
         if by_name:
             error = cls(*(f"parameters.{name}: {problem}" for name, problem in by_name.items()))
             error.names = list(by_name)
@@ -37,15 +44,21 @@ class ParameterProblems(Problems):
 
 
 class RunError(RuntimeError):
-    """The work itself failed; commands exit with 1."""
+    """The work itself failed, for example because an environment crashed. Commands exit with status 1."""
 
 
 class NonFiniteError(RunError):
-    """A reward, observation or weight was NaN or infinite. The same seed would give it again."""
+    """A reward, observation or network weight was NaN or infinite.
+
+    Retrying with the same seed would fail in the same way.
+    """
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the closest known name, or else lists them."""
+    """Return a sentence for an error message that offers the entry of `known` closest to the unknown `name`.
+
+    If no entry is close, the sentence lists the first 30.
+    """
     by_lower_case = {option.lower(): option for option in known}
     if close := difflib.get_close_matches(name.lower(), by_lower_case, n=1):
         return f"Did you mean '{by_lower_case[close[0]]}'?"
@@ -55,5 +68,8 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def describe(error: BaseException) -> str:
-    """Return the error's text without secrets. Our own messages stand alone; anyone else's need their class name."""
+    """Return an exception's message for the user, with secrets removed.
+
+    Exceptions from outside rlcore are prefixed with their class name, since their messages rarely stand alone.
+    """
     return redact(str(error) if isinstance(error, InputError | RunError) else f"{type(error).__name__}: {error}")

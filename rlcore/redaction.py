@@ -1,7 +1,7 @@
-"""Finding secrets in text, and taking them out of whatever rlcore prints, stores or sends.
+"""Finds secrets, such as passwords and tokens, and removes them from text that rlcore prints, stores or sends.
 
-A secret is known by its value if an environment variable holds it. Any other is known by its form: the name that it
-is given, its place in an address, or its issuer's prefix.
+A secret is recognised by its value if an environment variable holds it. Any other secret is recognised by its form: the
+name it is assigned to (`password=...`), its position in a URL, or its issuer's prefix (`ghp_...`).
 """
 
 import html
@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 HIDDEN = "***"
 SHORTEST = 6
-"""A shorter value would be found in innocent text too."""
+"""The minimum length of a secret. Shorter values would also match ordinary text."""
 
 _SECRET_WORDS = (
     r"pass(?:word|wd|phrase|code)|secrets?|credentials?|authorization"
@@ -27,7 +27,7 @@ _IMAGE = re.compile(r"(data:image/png;base64,[\w+/=]+)")
 _UNREFERRED = r"(?!\$\{|\*\*\*)"
 
 _USER = re.compile(r"(?<=://)(?![^/\s]*\$\{env:\w+\}@)[^/\s]*@")
-# In each of these, the last group that matches is the secret.
+# In each pattern, the last group that matches is the secret.
 _IN_ANY_TEXT = [
     re.compile(pattern)
     for pattern in (
@@ -40,7 +40,7 @@ _IN_ANY_TEXT = [
         r"(?<![\w+/-])((?:gh[opsu]_|github_pat_|glpat-|hf_|pn[ub]_|sk-|xox[bp]-)(?=[\w-]*\d)[\w-]{20,}|AKIA[A-Z0-9]{16}\b)",
     )
 ]
-# In a program these forms name a variable, so they only count elsewhere.
+# In source code, an unquoted `token=abc` refers to a variable, so these forms count only in other text.
 _OUTSIDE_PROGRAMS = re.compile(
     rf"(?i)(?:{_SECRET_WORDS})(?:=|(?: = |: )(?=[^\s'\"<,;]*\d)){_UNREFERRED}([^\s'\"<&,;()]{{{SHORTEST},}})"
 )
@@ -49,39 +49,48 @@ _IN_PROGRAMS = re.compile(
 )
 
 _variables: set[str] = set()
-"""The environment variables that a config refers to."""
+"""The names of the environment variables that a config refers to. Their values are treated as secrets."""
 _literals: set[str] = set()
-"""The secrets that were found written out in a stored run."""
+"""Secret values that were found in plain text in a stored run."""
 
 
 def hide_variable(name: str) -> None:
+    """Treat the value of the environment variable `name` as a secret for the rest of this process."""
     _variables.add(name)
 
 
 def hide_value(value: str) -> None:
+    """Treat `value` as a secret for the rest of this process."""
     _literals.add(value)
 
 
 def is_secret_name(name: str) -> bool:
+    """Return whether a key or variable called `name`, such as `api_key` or `password`, usually holds a secret."""
     return bool(_SECRET_NAME.fullmatch(name))
 
 
 def is_named_secret(name: str, value: str) -> bool:
-    """Tell whether `name` marks `value` as a secret. A name such as `key` only does so if the value looks random."""
-    if not value or re.fullmatch(r"[\w./~-]+\.(json|ya?ml|toml|txt|pem|key|lic|ini|cfg)", value):  # it names a file
+    """Return whether `value`, stored under the key or variable `name`, is a secret.
+
+    An ambiguous name such as `key` or `session` counts only if the value looks random.
+    """
+    if not value or re.fullmatch(r"[\w./~-]+\.(json|ya?ml|toml|txt|pem|key|lic|ini|cfg)", value):  # a file name
         return False
     looks_random = re.fullmatch(r"(?=(.*\d){3})(?=.*[A-Za-z])[^\s/]\S{11,}", value)
     return is_secret_name(name) or bool(looks_random and _DOUBTFUL_NAME.fullmatch(name))
 
 
 def secrets_in(text: str, *, is_program: bool = False) -> list[str]:
-    """Return the secrets that `text` holds, by their value or by their form."""
+    """Return the secrets in `text`, recognised by value or by form. Set `is_program` if the text is source code."""
     return [value for value in _known_values() if value in text] + _by_form(text, is_program)
 
 
 def redact(text: str, *, is_program: bool = False) -> str:
-    """Return `text` without its secrets, and with no user's name in any address."""
-    if len(parts := _IMAGE.split(text)) > 1:  # a report is mostly pictures, which must stay whole
+    """Return `text` with each secret replaced by `***`, and with user names and passwords removed from URLs.
+
+    Set `is_program` if the text is source code.
+    """
+    if len(parts := _IMAGE.split(text)) > 1:  # a match inside an embedded PNG would corrupt the image
         return "".join(x if index % 2 else redact(x, is_program=is_program) for index, x in enumerate(parts))
     text = _USER.sub("", text)
     for value in _known_values():
@@ -112,7 +121,7 @@ def _known_values() -> list[str]:
 def _spellings(
     environment: frozenset[tuple[str, str]], referred: frozenset[str], literals: frozenset[str]
 ) -> list[str]:
-    """Return each known secret as it is and as JSON, Python, HTML and an address quote it, the longest first."""
+    """Return every known secret, both plain and escaped as in JSON, Python, HTML and URLs, longest first."""
     values = set(literals)
     for name, value in environment:
         is_secret = name in referred or (is_named_secret(name, value) and not value.isalpha())

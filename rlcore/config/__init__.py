@@ -1,1 +1,1 @@
-"""A run's config: its sections, the presets, and reading it from a file."""
+"""A run's config: the model of its sections, the built-in presets, and loading from YAML."""

@@ -1,6 +1,7 @@
-"""The units that a header or `logs.units` may name, and their factors to seconds, radians and SI units.
+"""The units that a log's column titles or `logs.units` may name, with their factors to seconds, radians and SI.
 
-The list is closed on purpose. A general parser of units reads `Nm` as a count of yarn and `(cal)` as calories.
+The list is deliberately closed, because general unit parsers misread robot logs. They take `Nm` for a yarn count and
+`(cal)` for calories.
 """
 
 import re
@@ -61,37 +62,46 @@ _VALUE_UNITS = _by_name(_POSITIONS | _OTHERS) | {
     for time, seconds in _TIME_UNITS.items()
 }
 _DEVICE_UNITS = re.compile(r"(counts?|cnts?|ticks?|steps|pulses|lsb|%|percent)(/.*)?")
-_ALSO_WORDS = {"cm", "rev", "ma", "mv", "mn"}  # as in a centre of mass, a reversed or an averaged signal
+_ALSO_WORDS = {"cm", "rev", "ma", "mv", "mn"}  # may also mean centre of mass, reversed, moving average and so on
 _BRACKETED = re.compile(r"(.+?)\s*[(\[{]([^\d()\[\]][^()\[\]]*)[)\]}]")
 _WORD_START = re.compile(r"(?<=[_ ./-])|(?<=[a-z\d])(?=[A-Z])|(?=°)")
 
 
 class NamedUnit(NamedTuple):
+    """A unit that a log file gives for one of its columns."""
+
     text: str
+    """The unit as the file spells it."""
     factor: float | None
-    """None if only the user can tell."""
+    """The factor to seconds, radians or SI units, or None if only the user can know it, as for encoder ticks."""
 
 
 def _plain(text: str) -> str:
-    """Return the text without full-width forms and superscripts. Some keyboards have an ordinal for the degree sign."""
+    """Normalise full-width characters and superscripts, and the ordinal sign that some keyboards type for degrees."""
     return unicodedata.normalize("NFKC", text.replace("\N{MASCULINE ORDINAL INDICATOR}", "°"))
 
 
 def _spelling(unit: str) -> str:
+    """Return the spelling of `unit` that the tables use: `deg_per_s` and `Deg / s` both become `deg/s`."""
     text = re.sub(r"[_ ]per[_ ]|_(?=s(ec)?$)", "/", _plain(unit).casefold().strip())
     return re.sub(r"[\s_.*^·⋅-]", "", re.sub(r"s\^?[-\N{MINUS SIGN}]1$", "/s", text))
 
 
 def factor_of(unit: str, is_time: bool) -> float | None:
+    """Return the factor from `unit` to seconds (if `is_time`) or to radians and SI units, or None if it is unknown."""
     return (_TIME_UNITS if is_time else _VALUE_UNITS).get(_spelling(unit))
 
 
 def without_unit(title: str) -> str:
+    """Return a column title without its trailing brackets, so that `angle (deg)` becomes `angle`."""
     return found[1] if (found := _BRACKETED.fullmatch(title)) else title
 
 
 def unit_in_title(title: str, name: str, is_time: bool) -> NamedUnit | None:
-    """Return the unit of a title such as `angle (deg)`, `time_ms` or `speedRpm`, which the config calls `name`."""
+    """Return the unit named in a column title such as `angle (deg)`, `time_ms` or `speedRpm`, or None if it has none.
+
+    `name` is what the config calls the column, and `is_time` says whether it is the time column.
+    """
     title, name = _plain(title), _plain(name)
     if bracketed := _BRACKETED.fullmatch(title):
         unit = NamedUnit(bracketed[2], factor_of(bracketed[2], is_time))
@@ -111,5 +121,5 @@ def unit_in_title(title: str, name: str, is_time: bool) -> NamedUnit | None:
 
 
 def _is_no_unit(ending: str) -> bool:
-    """Titles such as `torque_in`, `wrist_ft`, `joint_a` and `pos_1` end in a label."""
+    """Return whether a title's last word is a label and not a unit, as in `torque_in`, `wrist_ft` and `joint_a`."""
     return ending in ("in", "ft", "rotation", "rotations", "turn") or (len(ending) == 1 and ending.isalnum())

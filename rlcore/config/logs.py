@@ -1,4 +1,4 @@
-"""The `logs:` section."""
+"""The config's `logs:` section, which tells `rlcore fit` how to read the logs of a real machine."""
 
 from typing import Any, Self
 
@@ -10,28 +10,55 @@ from rlcore.support.settings import Settings
 
 
 class LogsConfig(Settings):
+    """Maps the columns of a real machine's logs to the simulator's state and actions, for system identification.
+
+    ```yaml
+    logs: {time: time, state: [angle, speed], actions: [torque], units: {angle: deg, speed: rpm}}
+    ```
+    """
+
     time: str | None = "time"
-    """The column of seconds or timestamps. With null, the rows are one step apart."""
+    """The name of the column that holds seconds or timestamps. With null, the rows are taken to be one simulator step
+    apart.
+    """
     rate: float | None = Field(None, gt=0)
-    """Rows in a second, for evenly sampled logs whose timestamps are missing or wrong. `time` is then not read."""
+    """The sampling rate in Hz, for evenly sampled logs whose timestamps are missing or wrong. If it is given, `time` is
+    not read.
+    """
     episode: str | None = None
-    """The column that tells a file's episodes apart. Default: `episode_index`, in a file that has it."""
+    """The name of the column that tells a file's episodes apart. By default it is `episode_index`, if the file has that
+    column.
+    """
     state: tuple[str | None, ...] = Field(min_length=1, max_length=500)
-    """The columns in the order of `env.state`, or of qpos and then qvel. Null, or positions alone, for the unlogged."""
+    """The names of the state's columns, in the order of `env.state`, or of MuJoCo's qpos and then qvel. Write null for
+    an entry that is not logged, or list only the positions.
+    """
     actions: tuple[str, ...] = Field((), max_length=500)
-    """The columns of the actions. Each holds from its row to the next. With none, the actions are zero."""
+    """The names of the actions' columns. Each action holds from its row until the next. If none is named, the actions
+    are zero.
+    """
     actions_on_change: bool = False
-    """Whether an action is only logged when it changes. Otherwise a long run of empty cells counts as lost actions."""
+    """Set this to true if an action is logged only when it changes. Otherwise a long run of empty cells counts as lost
+    actions.
+    """
     horizon: float | None = Field(None, gt=0)
-    """Seconds replayed from each start. Default: 0.25, or five steps or rows if those take longer."""
+    """The length in seconds of each replayed segment of a log. The default is 0.25, or five steps or rows if those take
+    longer.
+    """
     dt: float | None = Field(None, gt=0)
-    """Seconds in one step of the simulator, if the environment does not tell."""
+    """The duration of one simulator step in seconds, for an environment that does not report it."""
     units: dict[str, float | str] = Field(default_factory=dict)
-    """By column: a unit such as `ms`, `deg`, `deg/s`, `rpm`, `mm` or `mNm`, or a factor to the simulator's unit."""
+    """Maps a column's name to its unit, such as `ms`, `deg`, `deg/s`, `rpm`, `mm` or `mNm`, or to the factor that
+    converts it to the simulator's unit.
+    """
     set_state: str | None = None
-    """`module:function`, called as `function(env, state)`, for an environment without the attribute `state`."""
+    """Your own `module:function` that puts the environment into a state, called as `function(env, state)`. It is needed
+    if the environment has no attribute `state`.
+    """
     get_state: str | None = None
-    """`module:function` that gives the state of such an environment. Default: `state`, or its observation."""
+    """Your own `module:function` that returns the environment's state, called as `function(env)`. By default the state
+    is the attribute `state`, or else the observation.
+    """
 
     @field_validator("state", "actions", mode="before")
     @classmethod
@@ -54,15 +81,15 @@ class LogsConfig(Settings):
 
     @property
     def clock(self) -> str | None:
-        """The time column, if it is read."""
+        """The name of the time column, or None if the logs' times are not read from a column."""
         return None if self.rate else self.time
 
     @property
     def columns(self) -> list[str]:
-        """The columns of numbers."""
+        """The names of all numeric columns to read: the time, then the state, then the actions."""
         return [name for name in (self.clock, *self.state, *self.actions) if name]
 
     def factor(self, name: str) -> float | None:
-        """Return the factor from the unit that `units` gives the column to the simulator's, if it gives one."""
+        """Return the factor that converts the column `name` to the simulator's unit, or None if `units` gives none."""
         unit = self.units.get(name)
         return factor_of(unit, name == self.time) if isinstance(unit, str) else unit

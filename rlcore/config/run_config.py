@@ -1,4 +1,4 @@
-"""A run's config: its sections, and reading it from a preset, a file or a mapping."""
+"""`RunConfig`, which holds every setting of a run, and `load_config`, which reads it from a preset or a file."""
 
 import copy
 import math
@@ -36,71 +36,116 @@ MAX_PARAMETERS = 1000
 MAX_ITERATIONS = 100_000
 ITERATIONS_IN_A_BUDGET = 50
 SHORTEST_ITERATION = 2048
-LEAST_STEPS_OF_A_ROW = 2500
+LEAST_STEPS_PER_ENV = 2500
 
 Overrides = Sequence[str] | Mapping[str, Any]
-"""Either `["a.b=value", ...]`, with values in YAML, or `{"a.b": value}`."""
+"""Changes to a config: either `["a.b=value", ...]`, with each value in YAML, or `{"a.b": value}`."""
 
 
 class EvaluationConfig(Settings):
+    """The config's `evaluation:` section, which says how the policy is tested on the target distribution."""
+
     episodes: int = Field(100, ge=1, le=100_000)
-    """Episodes on the target for the final `target_return`."""
+    """The number of episodes on the target that measure the final `target_return`."""
     keep: Literal["best", "last"] = "best"
-    """The run's policy: the last, or the best by mean and worst tenth on other episodes than the final ones."""
+    """Selects the checkpoint that becomes the run's policy. `best` compares checkpoints by their mean return and that
+    of their worst tenth, on other episodes than the final evaluation's.
+    """
     interim_episodes: int = Field(16, ge=1, le=100_000)
-    """Episodes on the target for each point of the learning curve. They do not count as training steps."""
+    """The number of episodes on the target behind each point of the learning curve. They do not count as training
+    steps.
+    """
     every: int = Field(1, ge=1)
-    """Iterations between those points. With `max_steps` alone, more where episodes are long."""
+    """The number of iterations between points of the learning curve. If only `max_steps` sets the run's length, the
+    default grows with the episodes' length.
+    """
     greedy: bool = True
-    """Set to false to sample actions."""
+    """If true, evaluation uses the policy's most likely action. If false, it samples actions."""
     discount: float = Field(1.0, gt=0, le=1)
-    """Discounts evaluated returns."""
+    """The discount factor of evaluated returns."""
     maps: bool = True
-    """Map robustness for the report when training ends, if that takes at most half as many steps again."""
+    """If true, the report includes robustness maps, as long as they take at most half as many steps as training did."""
 
 
 class RunConfig(Settings):
+    """The validated, immutable settings of one training run.
+
+    Make one with `load_config`. These fields are sections with models of their own:
+
+    - `env`: the environment, and the backend that steps it.
+    - `parameters` and `correlations`: the simulator parameters that are randomized.
+    - `target` and `failures`: files of parameter samples to train on.
+    - `observation`: the inputs that the policy and the critic get.
+    - `curriculum` and `learner`: the two algorithms, each selected by its `kind`.
+    - `reward`: a learned reward net to train on.
+    - `evaluation`: how the policy is tested on the target.
+    - `logs`: how `rlcore fit` reads a real machine's logs.
+    """
+
     env: EnvConfig
     parameters: Annotated[dict[str, ParameterConfig], Fixed] = Field(default_factory=dict, max_length=MAX_PARAMETERS)
     correlations: Annotated[Correlations, Fixed] = Correlations()
     target: Annotated[TargetConfig | None, Fixed] = None
     failures: Annotated[FailuresConfig | None, Fixed] = None
     ranges: Annotated[Literal["uniform", "gaussian"], Fixed] = "uniform"
-    """The target that a parameter's `range` stands for. `gaussian` has the same mean and deviation."""
+    """The shape of the target that a parameter's `range` stands for. `gaussian` has the same mean and standard
+    deviation as `uniform`.
+    """
     out_of_bounds: Literal["clip", "redraw"] = "clip"
-    """A Gaussian draw outside the bounds is clipped, or drawn again up to 100 times."""
+    """Selects what happens to a Gaussian draw outside the bounds: it is clipped, or first drawn again up to 100 times.
+    """
     observation: Annotated[ObservationConfig, Fixed] = ObservationConfig()
     curriculum: SerializeAsAny[curricula.CurriculumConfig]
     learner: SerializeAsAny[learners.LearnerConfig]
     reward: RewardConfig | None = None
     evaluation: EvaluationConfig = EvaluationConfig()
     metrics: tuple[str, ...] | None = None
-    """The numbers in `info` to record, by name or with wildcards. By default all of them, up to 32."""
+    """The numbers in the environment's `info` to record, by name or with wildcards. By default all are recorded, up to
+    32.
+    """
     own_files: Annotated[tuple[str, ...], Operational] = ()
-    """Files that the run records and copies, as patterns beside the config. A leading `!` leaves files out."""
-    logs: LogsConfig | None = Field(None, exclude=True)  # for `fit` alone, so no run stores it
+    """Further files that the run records and copies, as glob patterns relative to the config's folder. A pattern that
+    begins with `!` excludes files.
+    """
+    logs: LogsConfig | None = Field(None, exclude=True)  # only `fit` reads it, so no run stores it
     tune: dict[str, Axis] | None = Field(None, exclude=True, min_length=1)
-    """For `rlcore tune` alone: dotted keys, each with what to try. It replaces the default search space."""
+    """The search space of `rlcore tune`, as dotted config keys, each with the values to try. It replaces the default
+    search space.
+    """
     iterations: int = Field(40, ge=1, le=MAX_ITERATIONS)
-    """Rounds of training and moving the curriculum. With `max_steps`, the default is as many as those allow."""
+    """The number of iterations, each of which trains the learner and then updates the curriculum. If `max_steps` is
+    given, the default is as many as it allows.
+    """
     steps_per_iteration: int = Field(16_000, ge=1, le=100_000_000)
-    """Environment steps that the learner trains on in each attempt. Under a small `max_steps`, the default is less."""
+    """The number of environment steps that the learner trains on in each attempt at an iteration. A small `max_steps`
+    lowers the default.
+    """
     max_steps: int | None = Field(None, ge=1)
-    """The budget, as a hard cap on `train_steps`. Schedules then run over it."""
+    """The training budget in environment steps, as a hard cap on `train_steps`. Schedules, such as the learning rate's,
+    then run over this budget.
+    """
     carry_episodes: bool = True
-    """Episodes that are under way when an iteration ends go on in the next, under PPO or SB3. False abandons them."""
+    """If true, episodes that are unfinished when an iteration ends continue in the next one, under PPO and SB3. If
+    false, they are abandoned.
+    """
     attempts: int = Field(3, ge=1, le=100)
-    """Tries at an iteration whose result is poor, each with a new seed."""
+    """The most tries at one iteration. A try whose return collapses or is not finite is repeated with a new seed."""
     seed: Annotated[int, Fixed] = Field(0, ge=0, lt=2**63)
-    """Everything random derives from this."""
+    """The seed from which all of the run's randomness is derived."""
     warm_start: Annotated[FilePath | None, Fixed] = None
-    """An earlier run's folder. Its learner is where this one begins; the run keeps its own copy."""
+    """The folder of an earlier run whose trained learner this run starts from. The run keeps its own copy of that
+    learner.
+    """
     threads: Annotated[int, Operational] = Field(1, ge=1, le=1024)
-    """The default PPO uses two, with the same result. BLAS and torch use all, which may change the last bits."""
+    """The number of CPU threads. The default PPO uses at most two, with identical results. BLAS and torch use all of
+    them, which may change the last bits of the results.
+    """
     import_from: FilePath | None = None
-    """The folder in which `module:name` is looked for, if that is not the config's own."""
+    """The folder from which `module:name` references are imported. By default it is the config's own folder."""
     name: Annotated[str, Fixed] = Field("run", min_length=1, max_length=100)
-    """The MLflow experiment, and the stem of default folders. Defaults to the preset's or file's name."""
+    """The name of the MLflow experiment, which also names the default output folders. By default it is the preset's or
+    the file's name.
+    """
 
     _folder: str = PrivateAttr("")
     _samples: dict[str, np.ndarray] | None = PrivateAttr(None)
@@ -129,10 +174,11 @@ class RunConfig(Settings):
 
     @property
     def folder(self) -> str:
-        """Where the user's own modules and files are looked for."""
+        """The folder in which the user's own modules and files are looked for."""
         return self._folder
 
     def context_space(self) -> ContextSpace:
+        """Return the run's randomized parameters, with their bounds and their start and target distributions."""
         return ContextSpace(
             self.parameters,
             self.correlations,
@@ -148,39 +194,46 @@ class RunConfig(Settings):
         return self._samples
 
     def with_target_checksum(self) -> Self:
-        """And that of the failures' file."""
+        """Return a copy in which the `target` and `failures` sections hold the SHA-256 of their samples files."""
         files = {} if self._samples_copy else {"target": self.target, "failures": self.failures}
         with_sums = {key: x.with_derived(sha256=checksum(x.samples, key)) for key, x in files.items() if x}
         return self.with_derived(**with_sums) if with_sums else self
 
     def simulator(self) -> Simulator:
+        """Return a new `Simulator`, which builds batches of this config's environment. The caller must close it."""
         make_importable(self.folder)
         return Simulator(self.env, self.context_space(), self.observation, self.metrics)
 
     def learner_class(self) -> type[learners.Learner]:
+        """Import and return the class that `learner.kind` names."""
         make_importable(self.folder)
         return _find_class("learner", self.learner.kind)
 
     def new_curriculum(self) -> curricula.Curriculum:
+        """Build the curriculum that the config names, in its initial state."""
         make_importable(self.folder)
         return _find_class("curriculum", self.curriculum.kind)(self.curriculum.with_variables(), self.context_space())
 
     def data(self) -> dict[str, Any]:
-        """As JSON data, with every default written out."""
+        """Return the config as JSON data, with every default written out."""
         data = self.model_dump(mode="json")
         for name, parameter in {**self.parameters, **self.env.constants}.items():
-            repeated = parameter.at_defaults() if parameter.match_of else None  # there may be hundreds
+            repeated = parameter.at_defaults() if parameter.match_of else None  # `each` may make hundreds
             data["parameters"][name] = parameter.model_dump(mode="json", exclude_none=True, exclude=repeated)
         return data
 
     def given(self) -> dict[str, Any]:
-        """As JSON data, with only the keys that somebody set."""
+        """Return the config as JSON data, with only the keys that were set explicitly."""
         data = self.model_dump(mode="json", exclude_unset=True)
         for name, constant in self.env.constants.items():
             data.setdefault("parameters", {})[name] = constant.model_dump(mode="json", exclude_unset=True)
         return data
 
     def with_nominal(self, nominal: Mapping[str, float | None]) -> Self:
+        """Return a copy in which parameters without a `nominal` take theirs from `nominal`, by name.
+
+        Raises `ParameterProblems` if a parameter with a `range` is left with neither a nominal value nor a `start`.
+        """
         parameters = {
             name: parameter.model_copy(update={"nominal": nominal[name]}) if parameter.nominal is None else parameter
             for name, parameter in self.parameters.items()
@@ -190,42 +243,53 @@ class RunConfig(Settings):
         return self.with_parameters(parameters)
 
     def with_each_expanded(self) -> Self:
+        """Return a copy in which every parameter with `each: true` is replaced by one parameter per match."""
         parameters = expanded(self.env, self.parameters)
         if len(parameters) > MAX_PARAMETERS:
             raise InputError(f"parameters: `each` makes {len(parameters):,}, over the limit of {MAX_PARAMETERS:,}.")
         return self.with_parameters(parameters)
 
     def with_defaults_for(self, batch: Batch) -> Self:
-        """Those that depend on the environment."""
+        """Return a copy with the defaults filled in that depend on the environment, of which `batch` is an instance.
+
+        They include the learner's derived settings and the interval between evaluations.
+        """
         evaluation, max_episode_steps = self.evaluation, batch.max_episode_steps
         derived = self.learner_class().derived_settings(
-            max_episode_steps, ActionMap(batch.action_space), self._rows(batch)
+            max_episode_steps, ActionMap(batch.action_space), self._default_envs(batch)
         )
         learner = self.learner
-        if self.warm_start:  # its weights bring their own
+        if self.warm_start:  # the warm start's weights fix the activation
             derived.pop("activation", None)
         else:
             learner = learner.for_observations(batch.observation_space)
         if batch.on_device and max_episode_steps and self.steps_per_iteration < learner.envs * max_episode_steps:
-            self = self.with_defaults(steps_per_iteration=learner.envs * max_episode_steps)  # no episode is carried
+            # On a device no episode continues into the next iteration, so an iteration must hold whole episodes.
+            self = self.with_defaults(steps_per_iteration=learner.envs * max_episode_steps)
         if self.iterations == MAX_ITERATIONS and max_episode_steps:
             cost = evaluation.interim_episodes * max_episode_steps / self.steps_per_iteration
             every = min(math.ceil(2 * cost), 5)
-            if batch.preferred_size and self.max_steps:  # there, an evaluation's steps cost as much as training's
+            # On a fast backend, a step of evaluation takes as long as a step of training.
+            if batch.preferred_size and self.max_steps:
                 every = max(every, min(math.ceil(10 * cost), self.max_steps // self.steps_per_iteration // 8))
             evaluation = evaluation.with_defaults(every=every)
         return self.with_derived(learner=learner.with_defaults(**derived), evaluation=evaluation)
 
-    def _rows(self, batch: Batch) -> int | None:
-        """More rows leave each fewer steps. That only does no harm in a long run whose episodes outlast iterations."""
+    def _default_envs(self, batch: Batch) -> int | None:
+        """Return a larger default for `learner.envs` on a backend that is fast with many envs, or None for no change.
+
+        More envs leave each env fewer steps. That is harmless only in a long run whose episodes continue across
+        iterations.
+        """
         carries = self.carry_episodes and getattr(self.curriculum, "particles", "fresh") == "fresh"
         if not (batch.preferred_size and carries) or self.learner.model_fields_set & {"envs", "rollout_steps"}:
             return None
         budget = min(self.max_steps or math.inf, self.iterations * self.steps_per_iteration)
-        affordable = min(budget / LEAST_STEPS_OF_A_ROW, self.steps_per_iteration / 32, batch.preferred_size)
+        affordable = min(budget / LEAST_STEPS_PER_ENV, self.steps_per_iteration / 32, batch.preferred_size)
         return 2 ** int(math.log2(affordable)) if affordable > self.learner.envs else None
 
     def with_parameters(self, parameters: dict[str, ParameterConfig]) -> Self:
+        """Return a copy with another `parameters` section, which is not validated."""
         return self.model_copy(update={"parameters": parameters})
 
 
@@ -249,12 +313,20 @@ def _find_class(section: str, kind: str) -> Any:
 
 
 def load_config(source: ConfigSource, overrides: Overrides = (), *, seed: int | None = None) -> RunConfig:
-    """Read a preset's name, a YAML file's path or a mapping, and apply `overrides`."""
+    """Load and validate a run's config, or raise an `InputError` that lists its problems.
+
+    `source` is a preset's name, the path of a YAML file, a mapping or a `RunConfig`. `overrides` changes dotted keys,
+    and `seed` is short for overriding the key `seed`.
+
+    ```python
+    config = load_config("pendulum", {"learner.learning_rate": 1e-3}, seed=1)
+    ```
+    """
     changes = parse_overrides(overrides)
     if seed is not None and changes.setdefault("seed", seed) != seed:
         raise InputError(f"The seed is given twice, as {seed} and as {changes['seed']}. Keep one.")
     if isinstance(source, RunConfig):
-        # Only what was set, so that a change of kind brings that kind's own defaults.
+        # Pass on only the keys that were set, so that a change of kind brings the new kind's defaults.
         unstored = {"logs": source.logs and source.logs.model_dump()}
         unstored["tune"] = source.tune and {key: axis.model_dump() for key, axis in source.tune.items()}
         given = Document(source.given() | unstored, "config")
@@ -278,13 +350,17 @@ def load_config(source: ConfigSource, overrides: Overrides = (), *, seed: int | 
 
 
 def _new_config(document: Document, folder: Path, changes: Mapping[str, Any]) -> RunConfig:
-    """Unlike a stored run's, it may hold no secret. One that `changes` replaces is never stored."""
+    """Build a config for a new run, and refuse it if it holds a secret in plain text.
+
+    A secret that `changes` replaces is allowed, because it is never stored.
+    """
     config = build_config(document, str(folder), changes)
     refuse_secrets(config.given() | {"tune": document.data.get("tune")}, document.locate)
     return config
 
 
 def parse_overrides(overrides: Overrides) -> dict[str, Any]:
+    """Return `overrides` as a dictionary from dotted keys to values, parsing each `key=value` string as YAML."""
     if isinstance(overrides, Mapping):
         return dict(overrides)
     changes = {}
@@ -299,9 +375,10 @@ def parse_overrides(overrides: Overrides) -> dict[str, Any]:
 def build_config(
     document: Document, folder: str | None, changes: Mapping[str, Any], samples_copy: Path | None = None
 ) -> RunConfig:
-    """Validate `document` with `changes` applied. `folder`, if given, becomes importable.
+    """Apply `changes`, which map dotted keys to values, to a parsed YAML `document`, and validate the result.
 
-    `samples_copy` is a run's own copy of its target's file.
+    `folder`, if given, is made importable, and relative paths are looked for in it. `samples_copy` is a stored run's
+    own copy of the target's samples file, which is then read in place of the original.
     """
     if not isinstance(document.data, dict):
         raise InputError(f"{document.source} must hold sections such as `env:` and `parameters:`.")
@@ -360,14 +437,16 @@ def build_config(
 
 
 def _with_dependent_defaults(config: RunConfig) -> RunConfig:
-    # A constant belongs to the environment, so nothing that draws, plots or searches parameters meets it.
+    """Return a copy with the defaults filled in that depend on other keys of the config."""
+    # Constants move to the env section, so that code that draws, plots or searches parameters never sees them.
     constants = {name: parameter for name, parameter in config.parameters.items() if parameter.value is not None}
     env = config.env.with_constants(constants).with_default_device(getattr(config.learner, "device", None))
     config = config.with_derived(env=env, parameters={n: p for n, p in config.parameters.items() if n not in constants})
     if budget := config.max_steps:
         config = config.with_defaults(iterations=MAX_ITERATIONS)
         steps = config.steps_per_iteration
-        if not isinstance(config.curriculum, curricula.SampledConfig):  # those pay for episodes at every iteration
+        # A sampled curriculum plays extra episodes in every iteration, so short iterations would waste steps.
+        if not isinstance(config.curriculum, curricula.SampledConfig):
             steps = min(steps, max(budget // ITERATIONS_IN_A_BUDGET, SHORTEST_ITERATION))
         config = config.with_defaults(steps_per_iteration=max(steps, config.learner.shortest_iteration()))
     if config.learner_class().critic_can_see_parameters:
@@ -385,7 +464,10 @@ def _with_dependent_defaults(config: RunConfig) -> RunConfig:
 
 
 def _kind(section: str, values: Mapping[str, Any]) -> str:
-    """Without a kind, SPDR's settings mean SPDR."""
+    """Return the kind that a `curriculum` or `learner` section selects.
+
+    A curriculum without a kind is SPDR if it has settings that `auto` lacks.
+    """
     if (
         section == "curriculum"
         and "kind" not in values
@@ -396,7 +478,10 @@ def _kind(section: str, values: Mapping[str, Any]) -> str:
 
 
 def _written_defaults(section: str, values: Mapping[str, Any]) -> set[str]:
-    """In a section with every key written out, as in a run's config.yaml, the keys that nobody chose."""
+    """Return the keys that merely repeat their defaults, if the section has every key written out.
+
+    A run's config.yaml is written that way. For any other section the result is empty, because the user chose each key.
+    """
     try:
         model = _find_class(section, _kind(section, values)).Config
         settings = model.model_validate(values)
@@ -416,7 +501,10 @@ def _as_section(values: Any, section: str) -> dict[str, Any]:
 
 
 def _assign(data: dict[str, Any], key: str, value: Any) -> KeyPath:
-    """Set a dotted key. Names that hold dots themselves, as parameters' may, are matched whole."""
+    """Set a dotted key in nested dictionaries, and return its path.
+
+    Existing names that contain dots, as parameters' names may, are matched whole.
+    """
     path: list[str] = []
     while key not in data and "." in key:
         whole = [name for name in data if key.startswith(f"{name}.")]
@@ -434,7 +522,7 @@ def _assign(data: dict[str, Any], key: str, value: Any) -> KeyPath:
 
 
 def flatten_keys(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested sections as `{"a.b": value}`."""
+    """Flatten nested dictionaries into one with dotted keys, so that `{"a": {"b": 1}}` becomes `{"a.b": 1}`."""
     flat: dict[str, Any] = {}
     for key, value in data.items():
         flat |= flatten_keys(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}

@@ -1,4 +1,7 @@
-"""Distributions of contexts that stay as they are: a run's start and its target. Arrays are (..., parameters)."""
+"""The fixed distributions over contexts that a config defines: a run's start and its target.
+
+All arrays hold contexts, which are parameter vectors on each parameter's own scale (linear, log or square root).
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,21 +12,34 @@ from scipy.special import ndtr
 
 from rlcore.contexts.parameters import Marginal
 
-UNIFORM_REACH = math.sqrt(3)  # from a uniform distribution's mean to its ends, in deviations
+UNIFORM_REACH = math.sqrt(3)  # a uniform distribution's half-width, in standard deviations
 
 
 class Distribution(Protocol):
-    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray: ...
+    """A fixed probability distribution over contexts, which are vectors of the randomized parameters."""
+
+    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw `count` contexts, with shape (count, parameters)."""
 
     def gaussian(self) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and Cholesky factor of the Gaussian with the same moments."""
+        """Return the Gaussian with this distribution's mean and covariance.
+
+        The result is the mean, with shape (parameters,), and the covariance's Cholesky factor, with shape (parameters,
+        parameters).
+        """
 
     def ends(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each parameter's lowest and highest coordinate; for a Gaussian, two deviations from its mean."""
+        """Return the lowest and the highest context coordinates, each with shape (parameters,).
+
+        For a Gaussian parameter they lie two standard deviations from the mean.
+        """
 
 
 class Marginals:
-    """Each parameter is Gaussian or uniform, and a Gaussian copula ties them together."""
+    """A distribution in which each parameter is Gaussian or uniform, and a Gaussian copula correlates the parameters.
+
+    `correlation_factor` is the Cholesky factor of the correlation matrix, with shape (parameters, parameters).
+    """
 
     def __init__(self, marginals: Sequence[Marginal], correlation_factor: np.ndarray) -> None:
         self._mean, self._std, self._uniform = np.reshape(marginals, (-1, 3)).T
@@ -43,7 +59,11 @@ class Marginals:
 
 
 class Samples:
-    """Rows drawn at random give the parameters in `columns`. Any others come from `rest`, independently."""
+    """An empirical distribution that draws rows of a table of samples with replacement.
+
+    `rows` has shape (samples, len(columns)) and supplies the parameters whose indices are in `columns`. The remaining
+    parameters are drawn independently from `rest`.
+    """
 
     def __init__(self, rows: np.ndarray, columns: Sequence[int], rest: Marginals) -> None:
         self._rows, self._columns, self._rest = rows, list(columns), rest
@@ -56,7 +76,7 @@ class Samples:
     def gaussian(self) -> tuple[np.ndarray, np.ndarray]:
         mean, chol = self._rest.gaussian()
         cov, block = chol @ chol.T, np.ix_(self._columns, self._columns)
-        # A little of the bounds' own variance keeps a constant column from making it singular.
+        # Adding a tiny share of the bounds' variance keeps the covariance regular if a column is constant.
         cov[block] = 1e-8 * cov[block] + np.cov(self._rows.T, ddof=0)
         mean[self._columns] = self._rows.mean(0)
         return mean, np.linalg.cholesky(cov)

@@ -1,4 +1,4 @@
-"""Gaussians with a full covariance."""
+"""A multivariate Gaussian with a full covariance, and its KL divergence."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,16 @@ from rlcore.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class Gaussian:
-    """N(mean, chol · cholᵀ), float64, with `chol` lower triangular and positive on its diagonal."""
+    """An immutable multivariate Gaussian, N(mean, chol · cholᵀ).
+
+    `mean` has shape (d,). `chol` is the covariance's Cholesky factor, with shape (d, d), and must be lower triangular
+    with a positive diagonal. Both are stored as float64.
+
+    ```python
+    wide, narrow = Gaussian([0, 0], np.eye(2)), Gaussian([3, 0], 0.1 * np.eye(2))
+    narrow.kl(wide)
+    ```
+    """
 
     mean: np.ndarray
     chol: np.ndarray
@@ -28,15 +37,19 @@ class Gaussian:
 
     @property
     def cov(self) -> np.ndarray:
+        """The covariance matrix, with shape (d, d)."""
         return self.chol @ self.chol.T
 
     def kl(self, other: "Gaussian") -> float:
-        """KL(self ‖ other)."""
+        """Return the divergence KL(self ‖ other), in nats."""
         spread = solve_triangular(other.chol, self.chol, lower=True)
         shift = solve_triangular(other.chol, self.mean - other.mean, lower=True)
         return kl_to_standard(shift, spread)
 
 
 def kl_to_standard(mean: np.ndarray, chol: np.ndarray) -> float:
-    """KL(N(m, LLᵀ) ‖ N(0, I)) = ½(|L|² + |m|² - d) - Σ log Lᵢᵢ."""
+    """Return the KL divergence from N(m, LLᵀ) to the standard normal: ½(|L|² + |m|² - d) - Σ log Lᵢᵢ.
+
+    `mean` is m, with shape (d,), and `chol` is the lower-triangular L, with shape (d, d).
+    """
     return float((np.vdot(chol, chol) + mean @ mean - len(mean)) / 2 - np.log(chol.diagonal()).sum())

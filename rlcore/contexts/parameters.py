@@ -1,4 +1,8 @@
-"""The `parameters:` and `correlations:` sections."""
+"""The config's `parameters:` and `correlations:` sections, which say what is randomized and how widely.
+
+A parameter's *value* is the physical number that the simulator gets. Its *coordinate* is the same number on the scale
+that `space` selects (linear, log or square root). Distributions are defined over coordinates.
+"""
 
 import copy
 import math
@@ -13,14 +17,16 @@ from rlcore.support.settings import Settings
 
 
 class Spread(Settings):
-    """One parameter's start or target: a Gaussian, or uniform on a range."""
+    """The start or target distribution of one parameter: either a Gaussian, or uniform over a range."""
 
     mean: float | None = None
-    """Of a Gaussian, on the parameter's scale: for `space: log`, the logarithm of the physical value."""
+    """The mean of a Gaussian, on the parameter's scale. With `space: log` it is the natural logarithm of the physical
+    value.
+    """
     std: float | None = Field(None, gt=0)
-    """On the parameter's scale."""
+    """The standard deviation of that Gaussian, on the parameter's scale."""
     range: tuple[float, float] | None = None
-    """In place of those two: uniform between these physical values."""
+    """The physical values `[low, high]` between which the distribution is uniform. Give this or `mean` and `std`."""
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -30,7 +36,7 @@ class Spread(Settings):
 
 
 class Marginal(NamedTuple):
-    """A spread on its parameter's scale."""
+    """One parameter's Gaussian or uniform distribution, as its mean and standard deviation on the parameter's scale."""
 
     mean: float
     std: float
@@ -38,46 +44,76 @@ class Marginal(NamedTuple):
 
 
 class ParameterConfig(Settings):
+    """One entry of the config's `parameters:` section: a simulator quantity that is redrawn for each episode.
+
+    An entry gives the distribution on which the policy must work, through one of `range`, `values`, `value` and
+    `target`.
+
+    ```yaml
+    parameters:
+      length: {range: [0.8, 1.2]}
+      mass: {target: {mean: 2.0, std: 0.1}, bounds: [0.5, 2.5]}
+    ```
+    """
+
     range: tuple[float, float] | None = None
-    """The target is uniform on this range, which is also the bounds unless those are given."""
+    """The physical values `[low, high]` between which the target is uniform. They are also the bounds, unless `bounds`
+    is given.
+    """
     values: list[Any] | None = Field(None, min_length=2, max_length=1000)
-    """In place of a range: the target takes each of these as often. They may be numbers, text or anything else."""
+    """A list of equally likely values, in place of a range. They may be numbers, text or any other data."""
     value: Any = None
-    """In place of a range: a constant that every episode gets. No curriculum, policy or search treats it as varying."""
+    """A constant that every episode gets, in place of a range. No curriculum, policy or search treats it as varying."""
     integer: bool = False
-    """Only whole numbers, each as likely as the next."""
+    """If true, the parameter takes only whole numbers. Within a range, each is equally likely."""
     target: Spread | None = None
-    """In place of a range: where the policy has to work, and is evaluated."""
+    """The distribution on which the policy has to work and is evaluated, in place of a range."""
     bounds: tuple[float, float] | None = None
-    """Training never leaves these. Wider ones than the target tell a curriculum where to look for easier contexts."""
+    """The lowest and highest physical values that training may use. Bounds wider than the target let a curriculum look
+    for easier contexts outside it.
+    """
     start: Spread | None = None
-    """Where a curriculum that moves begins. Default: at the nominal value."""
+    """The distribution from which a moving curriculum begins. By default it is a narrow Gaussian at the nominal value.
+    """
     space: Literal["linear", "log", "sqrt"] = "linear"
-    """The scale on which distributions live; `log` suits values that span decades."""
+    """The scale on which the parameter's distributions are defined. `log` suits values that span orders of magnitude.
+    """
     path: str | None = None
-    """What to set in the environment, if that is not the parameter's own name."""
+    """The attribute or model quantity to set in the environment. By default it is the parameter's name."""
     setter: str | None = None
-    """`module:function`, called as `function(env, value)` before every reset, in place of a path."""
+    """Your own `module:function` that applies the value, in place of a path. It is called as `function(env, value)`
+    before every reset.
+    """
     relative: bool = False
-    """Values are multiples of the environment's own value."""
+    """If true, the parameter's values are factors that multiply the environment's own value."""
     each: bool = False
-    """Draw every match of a wildcard, every item of an array or every channel on its own, as a parameter each."""
+    """If true, every match of a wildcard, item of an array or channel becomes a separate parameter that is drawn
+    independently.
+    """
     match_of: str | None = None
-    """Written by rlcore: the parameter with `each` that this one came from."""
+    """The name of the parameter with `each: true` that this one was expanded from. rlcore fills it in."""
     channels: tuple[int | str, ...] | None = Field(None, min_length=1)
-    """For noise, bias, gain and delay: the places, slices (`"3:6"`) or Dict keys that it acts on. Default: all."""
+    """The entries of the observation or action that noise, bias, gain or delay acts on, as indices, slices (`"3:6"`) or
+    Dict keys. By default it acts on all of them.
+    """
     unit: Literal["steps", "fractional_steps", "seconds"] | None = None
-    """Of a delay. Default: `steps`, which are rounded. The other two blend the two nearest steps."""
+    """The unit of a delay. The default, `steps`, is rounded to whole steps. The other two units interpolate between the
+    two nearest steps.
+    """
     period: float | None = Field(None, ge=1e-3)
-    """Of a push, in seconds: one comes at a random moment of each period. Default: 2."""
+    """The length in seconds of the periods in which a push comes once, at a random moment. The default is 2."""
     duration: float | None = Field(None, gt=0)
-    """Of a push, in seconds. Default: 0.2."""
+    """How long each push lasts, in seconds. The default is 0.2."""
     nominal: float | None = None
-    """The unrandomized value. Read from the environment if left out."""
+    """The parameter's value without randomization. By default it is read from the environment."""
     check: bool | Literal["sensor"] = True
-    """`sensor` if it changes only what is observed. False if it acts only in states that no test of it reaches."""
+    """Controls the test, made before training, that the parameter has an effect. Set `sensor` if it changes only what
+    is observed, or false if it acts only in states that the test does not reach.
+    """
     input_range: tuple[float, float] | None = None
-    """The values that a network which sees the parameter gets as -1 and 1. Default: the bounds, or a warm start's."""
+    """The physical values that are scaled to -1 and 1 for a network that takes the parameter as an input. By default
+    they are the bounds, or the warm start's input range.
+    """
 
     @model_validator(mode="before")
     @classmethod
@@ -159,46 +195,62 @@ class ParameterConfig(Settings):
 
     @property
     def _listed(self) -> list[Any]:
-        """A constant is a list of one."""
+        """The entries of `values`, or the constant `value` as a list of one, or else an empty list."""
         return self.values or ([] if self.value is None else [self.value])
 
     @property
     def labels(self) -> list[Any]:
-        """`values`, unless they are all numbers. Inside rlcore, a label's value is its place in this list."""
+        """The listed values if any of them is not a number, and otherwise an empty list.
+
+        Arrays inside rlcore represent a label by its index in this list.
+        """
         numeric = all(type(value) in (int, float) and math.isfinite(value) for value in self._listed)
         return [] if numeric else self._listed
 
     @property
     def choices(self) -> np.ndarray:
-        """The values that `values` allows, in rising order."""
+        """The numbers that stand for the listed values, in ascending order, with shape (values,).
+
+        Labels are represented by their indices.
+        """
         return np.arange(float(len(self.labels))) if self.labels else np.sort(np.array(self._listed, float))
 
     @property
     def has_target(self) -> bool:
+        """Whether this entry defines its own target distribution. If not, the target must come from a samples file."""
         return bool(self.range or self.target or self._listed)
 
     def rounded(self) -> Self:
-        """With the whole numbers that its values round to."""
+        """Return a copy with `integer` set and the bounds rounded.
+
+        A parameter that is already discrete is returned as is.
+        """
         if self.values or self.integer:
             return self
         low, high = np.rint(self.reach()).tolist()
         return self.model_copy(update={"integer": True, "bounds": (low, max(high, low + 1))})
 
     def meaning(self, name: str) -> dict[str, Any]:
-        """What its numbers stand for, as plain data. A network that sees them relies on that."""
+        """Return the settings that determine what the numbers of this parameter, called `name`, mean physically.
+
+        A network that takes the parameter as an input can only be reused where this dictionary is the same.
+        """
         own = {"path": (self.path or name).removeprefix("unwrapped."), "setter": self.setter, "relative": self.relative}
         unit = "seconds" if self.unit == "seconds" else None
         return own | {"unit": unit, "channels": list(self.channels or ()), "labels": list(map(str, self.labels))}
 
     def setting(self, value: float) -> Any:
-        """What the environment is given for `value`."""
+        """Convert rlcore's float `value` into the object that the environment is given: a label, an int or a float."""
         if self.labels:
             return copy.deepcopy(self.labels[round(value)])
         whole = self.integer or (self._listed and all(isinstance(x, int) for x in self._listed))
         return round(value) if whole and value % 1 == 0 else value
 
     def value_of(self, given: Any) -> float:
-        """The reverse of `setting`, which also takes text. Raises ValueError."""
+        """Convert a label, a number or a number's text into rlcore's float for it.
+
+        This inverts `setting`, and raises ValueError if `given` is not of this parameter's kind.
+        """
         if not self.labels:
             value = float(given)
             if self.integer and value % 1:
@@ -212,7 +264,11 @@ class ParameterConfig(Settings):
 
     @property
     def limits(self) -> tuple[float, float]:
-        """The bounds or, if none are given, the least that hold every range."""
+        """The physical values (low, high) to which draws are clipped.
+
+        They are `bounds` if given, and otherwise the tightest interval that holds every range. They are infinite for a
+        Gaussian without bounds.
+        """
         if self._listed:
             return float(self.choices[0]), float(self.choices[-1])
         if self.bounds:
@@ -223,11 +279,18 @@ class ParameterConfig(Settings):
         return min(low for low, _ in ranges), max(high for _, high in ranges)
 
     def searched(self) -> tuple[float, float]:
-        """Where a fit looks. Wider bounds are for the curriculum."""
+        """Return the physical interval that system identification searches: `range` if given, and otherwise `reach()`.
+
+        Bounds wider than `range` are meant for the curriculum, so the search ignores them.
+        """
         return self.range or self.reach()
 
     def reach(self) -> tuple[float, float]:
-        """The lowest and highest values to expect: the limits, or else four deviations each way."""
+        """Return a finite interval (low, high) of the physical values that training can be expected to use.
+
+        It is `limits` if those are finite, and otherwise covers four standard deviations around the start and the
+        target.
+        """
         if math.isfinite(self.limits[0]):
             return self.limits
         ends: list[float] = []
@@ -237,6 +300,7 @@ class ParameterConfig(Settings):
         return min(ends), max(ends)
 
     def to_value(self, coordinate: np.ndarray | float) -> np.ndarray:
+        """Convert coordinates on the parameter's scale to physical values, elementwise. Discrete values are rounded."""
         if self.values:
             return self.choices[np.clip(np.rint(coordinate), 0, len(self.values) - 1).astype(int)]
         with np.errstate(over="ignore"):
@@ -244,6 +308,7 @@ class ParameterConfig(Settings):
         return np.asarray(np.rint(value) if self.integer else value)
 
     def to_coordinate(self, value: np.ndarray | float) -> np.ndarray:
+        """Convert physical values to coordinates on the parameter's scale, elementwise."""
         if self.values:
             return np.asarray(np.interp(value, self.choices, np.arange(len(self.values))))
         if self.space == "linear":
@@ -252,12 +317,19 @@ class ParameterConfig(Settings):
             return (np.log if self.space == "log" else np.sqrt)(np.maximum(value, 0.0))
 
     def span(self, ends: tuple[float, float]) -> np.ndarray:
-        """The coordinates that stand for the values between `ends`. A discrete value has half a step on each side."""
+        """Return the lowest and highest coordinates that map to physical values between `ends`, with shape (2,).
+
+        A discrete parameter gets half a step more on each side, so that its end values are as likely as the others.
+        """
         half = np.array([-0.5, 0.5])
         return self.to_coordinate(np.array(ends) + half * self.integer) + half * bool(self.values)
 
     def marginal(self, which: Literal["start", "target"]) -> Marginal:
-        """A target that only a file of samples gives counts as uniform over the bounds."""
+        """Return this parameter's start or target distribution, on the parameter's scale.
+
+        Without a `start`, the start is a narrow Gaussian at the nominal value. A target that comes only from a samples
+        file is reported as uniform over the bounds.
+        """
         if spread := getattr(self, which):
             return self._marginal(spread)
         if which == "target":
@@ -275,13 +347,17 @@ class ParameterConfig(Settings):
 
 
 class Correlations(Settings):
+    """The config's `correlations:` section, which correlates pairs of parameters in the start or the target."""
+
     start: tuple[tuple[str, str, float], ...] = ()
-    """Entries `[name, other name, correlation]` for the start; pairs left out are independent."""
+    """The correlations in the start distribution, as entries `[name, other name, correlation]`. Pairs that are not
+    listed are independent.
+    """
     target: tuple[tuple[str, str, float], ...] = ()
-    """The same for the target."""
+    """The correlations in the target distribution, in the same form as `start`."""
 
     def factor(self, which: Literal["start", "target"], names: list[str]) -> np.ndarray:
-        """The Cholesky factor of the correlation matrix."""
+        """Return the Cholesky factor of the start's or target's correlation matrix, with shape (names, names)."""
         matrix = np.eye(len(names))
         for first, second, correlation in getattr(self, which):
             require_known(f"correlations.{which}", (first, second), names)
@@ -296,6 +372,7 @@ class Correlations(Settings):
 
 
 def require_known(setting: str, names: Iterable[str], known: list[str]) -> None:
+    """Raise `InputError` if the config key `setting` mentions, in `names`, a parameter that is not in `known`."""
     for name in names:
         if name not in known:
             raise InputError(f"{setting}: no parameter '{name}'. {suggest(name, known)}")

@@ -1,4 +1,7 @@
-"""The `target:` section: a CSV file with a column for each parameter and a row for each sample."""
+"""Reads and writes CSV files of parameter samples, which the config's `target:` and `failures:` sections name.
+
+Such a file has a column for each parameter and a row for each sample, in the simulator's physical units.
+"""
 
 import csv
 import hashlib
@@ -21,20 +24,31 @@ _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?")
 
 
 class TargetConfig(Settings):
+    """The config's `target:` section, which defines the target distribution by a file of samples."""
+
     samples: FilePath
-    """A CSV file of physical values, whose header names the parameters. The run keeps its own copy."""
+    """The path of a CSV file with one sample of physical values per row, under a header that names the parameters. The
+    run keeps its own copy.
+    """
     sha256: str | None = None
-    """Of that file. It is filled in, so that runs on different samples are never taken for the same."""
+    """The checksum of the samples file. rlcore fills it in, so that runs on different samples are never mistaken for
+    the same.
+    """
 
 
 class FailuresConfig(TargetConfig):
+    """The config's `failures:` section, which makes training revisit contexts in which a policy failed."""
+
     samples: FilePath
-    """The failures.csv of a search, or any file like a target's. The run keeps its own copy."""
+    """The path of a failure search's failures.csv, or of any CSV file in the format of `target.samples`. The run keeps
+    its own copy.
+    """
     share: float = Field(0.3, gt=0, le=1)
-    """Of the training episodes, which are drawn from that file. The curriculum chooses the rest."""
+    """The fraction of training episodes whose context is drawn from the file. The curriculum chooses the rest."""
 
 
 def read_bytes(path: str | Path, section: str) -> bytes:
+    """Return the content of a samples file, or raise an `InputError` that names the config's `section`."""
     try:
         with Path(path).open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -46,13 +60,18 @@ def read_bytes(path: str | Path, section: str) -> bytes:
 
 
 def checksum(path: str | Path, section: str) -> str:
+    """Return the SHA-256 of a samples file, in hexadecimal. `section` names the config section in errors."""
     return hashlib.sha256(read_bytes(path, section)).hexdigest()
 
 
 def read_samples(
     path: str | Path, parameters: Mapping[str, ParameterConfig], section: str = "target"
 ) -> dict[str, np.ndarray]:
-    """The physical values in each parameter's column. One with its own `target` or `values` may have none."""
+    """Read a samples file, and return each parameter's physical values, with shape (samples,), by parameter name.
+
+    `section` is `target` or `failures`. A target's file may omit a parameter that has its own `target` or `values`, and
+    a failures file may omit any. Raises `InputError` for a malformed file or a value out of bounds.
+    """
     content = read_bytes(path, section)
     try:
         table = read_table(content, lambda titles: sum(bool(_places(name, titles)) for name in parameters))
@@ -117,12 +136,13 @@ def _require_samples_only(
 
 
 def _places(name: str, header: list[str]) -> list[int]:
+    """Return the indices of the columns titled `name`. Exact matches take precedence over those that ignore case."""
     exact = [place for place, title in enumerate(header) if title == name]
     return exact or [place for place, title in enumerate(header) if _folded(title) == _folded(name)]
 
 
 def _folded(text: str) -> str:
-    """Return the text as it reads, whatever its case and however its accents are stored."""
+    """Return `text` in lower case and in Unicode's NFKC form, for comparing names."""
     return unicodedata.normalize("NFKC", text).lower()
 
 
@@ -142,7 +162,7 @@ def _value(cell: str, parameter: ParameterConfig, marks: set[str]) -> float:
 
 
 def samples_text(parameters: Mapping[str, ParameterConfig], values: np.ndarray) -> str:
-    """What `read_samples` reads back as `values` (samples, parameters)."""
+    """Return physical `values`, with shape (samples, parameters), as CSV text that `read_samples` reads back."""
     rows = (
         [str(p.setting(x)) if p.labels else p.setting(x) for p, x in zip(parameters.values(), row, strict=True)]
         for row in values.tolist()

@@ -1,4 +1,7 @@
-"""Curricula: how the distribution of contexts moves from one iteration to the next."""
+"""Curricula, which choose the distribution of simulator parameters that each training iteration draws from.
+
+To add one, subclass `Curriculum`.
+"""
 
 from rlcore.contexts.gaussian import Gaussian
 from rlcore.curricula import spdr

@@ -1,4 +1,4 @@
-"""Automatic domain randomization (OpenAI, 2019): uniform ranges whose ends move out where the policy copes."""
+"""Automatic domain randomization (ADR; OpenAI, 2019), which widens uniform ranges where the policy performs well."""
 
 import itertools
 from typing import Any, ClassVar, Literal, Self
@@ -11,20 +11,28 @@ from rlcore.curricula.base import Particles, Reason, Update
 from rlcore.curricula.bounded import Bounded, BoundedConfig
 from rlcore.support.search_space import Axis, between, by_factors
 
-HAIR = 1e-6  # of the bounds' width: ends start this far apart, so that a context shows which one it was pinned to
+# The two ends of a range start this far from the nominal value, as a fraction of the bounds' width. They must differ,
+# because an episode's context is the only record of the end that it was pinned to.
+HAIR = 1e-6
 
 
 class AdrConfig(BoundedConfig):
+    """The settings of the `adr` curriculum."""
+
     particles: Literal["fresh", "training", "both"] = "training"
-    """As for SPDR. The paper scores training episodes."""
+    """Selects the episodes that judge the ends of the ranges: extra ones played by the frozen policy (`fresh`), those
+    of training (as in the paper), or both.
+    """
     retreat_below: float | None = None
-    """An end whose mean return is at most this moves in. Default: bound - 0.35 · |bound|."""
+    """An end of a range moves inward if its mean return is at most this. The default is bound - 0.35 · |bound|, where
+    bound is `performance_bound`.
+    """
     step: float = Field(0.05, gt=0, le=1)
-    """How far an end moves, as a share of the bounds' width."""
+    """How far an end of a range moves in one update, as a fraction of the width of the parameter's bounds."""
     buffer: int = Field(10, ge=1, le=100_000)
-    """Episodes at an end before it is judged."""
+    """The number of episodes that must be played at an end of a range before that end is judged."""
     boundary_probability: float = Field(0.5, gt=0, le=1)
-    """The chance that an episode pins one parameter to one of its ends."""
+    """The probability that an episode pins one parameter to one end of its range, to test that end."""
 
     @model_validator(mode="after")
     def _thresholds_are_ordered(self) -> Self:
@@ -41,6 +49,12 @@ class AdrConfig(BoundedConfig):
 
 
 class Adr(Bounded):
+    """A curriculum of independent uniform ranges that start at the nominal values and widen toward the bounds.
+
+    Some episodes pin one parameter to one end of its range. That end moves outward when the mean return of those
+    episodes meets the performance bound, and inward when it is far below.
+    """
+
     Config = AdrConfig
     config: AdrConfig
     destination = "uniform over the bounds"
@@ -68,7 +82,7 @@ class Adr(Bounded):
         return contexts
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of the ranges, leaving the pinning aside."""
+        """Return the mean and covariance of the uniform ranges, ignoring the episodes that are pinned to an end."""
         return self.ends.mean(1), np.diag(np.ptp(self.ends, axis=1) ** 2 / 12)
 
     def band(self, mean: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

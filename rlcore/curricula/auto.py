@@ -1,6 +1,14 @@
-"""The default curriculum: train on the target, and ease off it only where the policy is stuck.
+"""The default curriculum, which trains on the target and adds easier contexts only where the policy is stuck.
 
-Each episode comes from one of four sources, whose shares change with every iteration. docs/curricula.md has the method.
+Each episode's context comes from one of four sources, whose shares are updated after every iteration:
+
+- `target`: the target distribution.
+- `worst`: the tenth of the target with the lowest estimated return.
+- `eased`: a short step from a solved context toward an unsolved part of the target.
+- `scouting`: anywhere within the bounds, to find out which contexts are easy.
+
+A context's return is estimated from its nearest neighbours among recent training episodes. docs/curricula.md describes
+the method.
 """
 
 from collections.abc import Sequence
@@ -18,30 +26,42 @@ from rlcore.support.search_space import Axis, between
 from rlcore.support.seeds import stage_rng
 
 SOURCES = ("target", "worst", "eased", "scouting")
-MEMORY = 600  # episodes that returns are estimated from
+MEMORY = 600  # the number of recent episodes from which returns are estimated
 NEIGHBOURS = 8
-ALL_DIMENSIONS, TELLING_DIMENSIONS = 10, 6  # in more, every episode is about as near as the next
-PROBES = 400  # target draws whose returns are estimated
-SCOUT_UNTIL, GLANCE_UNTIL, EASE_UNTIL = 0.2, 0.5, 0.8  # as shares of the run
-GLANCE_SHARE = 0.2
-SOLVED = 0.7  # of the way from a random policy's return to that of the best-solved contexts
-HOPELESS = 0.3  # of that way
-LEARNING = 0.1  # of that way, gained over the last LEARNING_SPAN of the run
+# With more than ALL_DIMENSIONS parameters, all episodes are about equally far apart. Distances then use only the
+# TELLING_DIMENSIONS parameters that best predict the return.
+ALL_DIMENSIONS, TELLING_DIMENSIONS = 10, 6
+PROBES = 400  # the number of target draws whose returns are estimated in each update
+SCOUT_UNTIL, GLANCE_UNTIL, EASE_UNTIL = 0.2, 0.5, 0.8  # fractions of the run at which each phase ends
+GLANCE_SHARE = 0.2  # the share of scouting episodes between SCOUT_UNTIL and GLANCE_UNTIL
+# The next three are normalised returns: 0 is a random policy's return, and 1 that of the best-solved contexts.
+SOLVED = 0.7  # a context above this counts as solved
+HOPELESS = 0.3  # a context below this may have no solution
+LEARNING = 0.1  # the target counts as improving if it gained this much over the last LEARNING_SPAN of the run
 LEARNING_SPAN = 0.1
-STRIDE, JITTER = 0.1, 0.03  # as shares of the bounds' width
+STRIDE, JITTER = 0.1, 0.03  # the step and the noise of eased contexts, as fractions of the bounds' width
 
 
 class AutoConfig(CurriculumConfig):
+    """The settings of the `auto` curriculum."""
+
     worst_share: float = Field(0.4, ge=0, le=1)
-    """The share of the episodes on the target that go to the tenth of it with the lowest expected return."""
+    """The fraction of the episodes on the target that are drawn from the tenth of it with the lowest estimated return.
+    """
     easing_share: float = Field(0.7, ge=0, le=0.95)
-    """The most episodes that may be spent off the target, on easier contexts within the bounds."""
+    """The largest fraction of episodes that may be drawn outside the target, from easier contexts within the bounds."""
 
     def search_space(self) -> dict[str, Axis]:
         return {"worst_share": between(0, 0.8)}
 
 
 class Auto(Curriculum):
+    """A curriculum that trains on the target, oversamples its hardest tenth, and adds easier contexts when stuck.
+
+    It needs no performance bound and plays no extra episodes. `shares` maps each source of contexts (see `SOURCES`) to
+    its current probability.
+    """
+
     Config = AutoConfig
     config: AutoConfig
     band_meaning = "the target"
@@ -50,14 +70,14 @@ class Auto(Curriculum):
     def __init__(self, config: AutoConfig, space: ContextSpace) -> None:
         super().__init__(config, space)
         self._box, self._updates = UnitBox(space), 0
-        self._episodes = np.zeros((0, self._box.dimensions + 1))  # rows of (place in the unit box, return)
+        self._episodes = np.zeros((0, self._box.dimensions + 1))  # each row is (position in the unit box, return)
         self._best_level: float | None = None
-        self._target_levels: list[list[float]] = []  # (progress, mean expected return of what is unsolved)
+        self._target_levels: list[list[float]] = []  # (progress, mean estimated return on the target)
         self._pools = dict.fromkeys(("worst", "eased"), np.zeros((0, self._box.dimensions)))
         low, high = map(self._box.shares, space.target.ends())
         self._target_width = np.maximum(high - low, 1e-6)
-        self._has_room = bool(config.easing_share and self._target_width.min(initial=1) < 0.9)
-        self.shares = self._mixture(scouting=config.easing_share * self._has_room, eased=0.0)
+        self._can_ease = bool(config.easing_share and self._target_width.min(initial=1) < 0.9)
+        self.shares = self._mixture(scouting=config.easing_share * self._can_ease, eased=0.0)
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         contexts = self.space.draw_target(count, rng)
@@ -65,8 +85,8 @@ class Auto(Curriculum):
         scouts = sources == "scouting"
         contexts[scouts] = self._box.contexts(self._box.draw_anywhere(int(scouts.sum()), rng))
         for source, pool in self._pools.items():
-            if (rows := sources == source).any():
-                contexts[rows] = self._box.contexts(rng.choice(pool, rows.sum()))
+            if (chosen := sources == source).any():
+                contexts[chosen] = self._box.contexts(rng.choice(pool, chosen.sum()))
         return contexts
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
@@ -84,7 +104,7 @@ class Auto(Curriculum):
         played = np.column_stack([self._box.shares(particles.contexts), particles.returns])
         if self._box.dimensions > MANY:  # keeps checkpoints small
             played[:, :-1] = played[:, :-1].round(3)
-        if len(played) > MEMORY:  # not the last to begin, which are the shortest
+        if len(played) > MEMORY:  # subsample at random, since the episodes that began last are the shortest
             played = rng.choice(played, MEMORY, replace=False)
         self._episodes = np.vstack([self._episodes, played])[-MEMORY:]
         probes, scouting, eased = self._box.draw_target(PROBES, rng), 0.0, 0.0
@@ -95,7 +115,7 @@ class Auto(Curriculum):
             order = np.argsort(expected, kind="stable")
             self._pools["worst"] = probes[self._within_reach(order, expected, outlook)[: PROBES // 10]]
 
-        if not self._has_room:
+        if not self._can_ease:
             reason = Reason.NO_ROOM
         elif outlook.progress >= EASE_UNTIL:
             reason = Reason.FINISHING
@@ -111,8 +131,12 @@ class Auto(Curriculum):
         return Update(outcome, reason, metrics=metrics)
 
     def _within_reach(self, order: np.ndarray, expected: np.ndarray, outlook: Outlook) -> np.ndarray:
-        """With nowhere easier to go, contexts that stay near a random policy's return may have no solution at all."""
-        if self._has_room or outlook.progress <= SCOUT_UNTIL:
+        """Drop from `order` the probes whose estimated return is still near a random policy's.
+
+        This applies only when the bounds offer nothing easier than the target. Such contexts may have no solution, so
+        oversampling them would waste episodes.
+        """
+        if self._can_ease or outlook.progress <= SCOUT_UNTIL:
             return order
         least = outlook.random_return + HOPELESS * (np.quantile(expected, 0.9) - outlook.random_return)
         hopeful = order[expected[order] > least]
@@ -126,6 +150,7 @@ class Auto(Curriculum):
     def _expected(
         self, places: np.ndarray, scale: np.ndarray | float = 1.0, neighbours: int = NEIGHBOURS
     ) -> np.ndarray:
+        """Estimate the return at each of `places` in the unit box as the mean over its nearest recent episodes."""
         known, columns = self._episodes[:, :-1], np.arange(self._box.dimensions)
         if len(columns) > ALL_DIMENSIONS:
             columns = most_telling(known, self._episodes[:, -1], TELLING_DIMENSIONS)
@@ -135,7 +160,10 @@ class Auto(Curriculum):
     def _find_frontier(
         self, probes: np.ndarray, outlook: Outlook, rng: np.random.Generator
     ) -> tuple[Reason, float, dict[str, float]]:
-        """Fill the pool of eased contexts. Gives the share of the target that needs them, and why."""
+        """Refill the pool of eased contexts if part of the target is unsolved and not improving.
+
+        Return the reason for the decision, the fraction of the target that needs easing, and metrics to log.
+        """
         places = self._episodes[:, :-1]
         smoothed, expected = self._expected(places), self._expected(probes)
         level = float(np.quantile(smoothed, 0.9))
@@ -152,7 +180,7 @@ class Auto(Curriculum):
         if self._target_levels[-1][1] - self._target_levels[0][1] > LEARNING * span:
             return Reason.LEARNING, 0.0, metrics
 
-        # From one of its nearest solved contexts, a stride toward each unsolved one.
+        # For each unsolved probe, start at one of its five nearest solved contexts and step toward it.
         solved, goals = places[smoothed >= min(threshold, level)], probes[unsolved]
         _, nearest = KDTree(solved).query(goals, list(range(1, min(len(solved), 5) + 1)))
         origins = solved[nearest[np.arange(len(goals)), rng.integers(nearest.shape[1], size=len(goals))]]

@@ -1,8 +1,11 @@
-"""The contract that every curriculum meets."""
+"""The `Curriculum` base class, the records that it exchanges with the training loop, and the built-in kinds.
+
+To add a built-in curriculum, write its class in a new file of this package and add one line to `KINDS`.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
@@ -23,38 +26,51 @@ KINDS = {
     "target": "rlcore.curricula.fixed:Target",
     "uniform": "rlcore.curricula.fixed:Uniform",
 }
+"""Maps each `curriculum.kind` that a config may name to its class, which is imported on first use."""
 
 
 class CurriculumConfig(Settings):
+    """The config's `curriculum:` section. Subclass it to give a curriculum its own settings, as pydantic fields."""
+
     kind: Annotated[str, Fixed]
-    """A built-in curriculum's name, or `module:Class`."""
+    """The name of a built-in curriculum, or `module:Class` for your own."""
     discount: float = Field(1.0, gt=0, le=1)
-    """Discounts the returns that are logged for training and held against the bound."""
+    """The discount factor of the returns that are logged for training and compared with the performance bound."""
 
     def search_space(self) -> dict[str, Axis]:
-        """What `rlcore tune` varies by default."""
+        """Return the settings that `rlcore tune` varies by default, each with the values to try."""
         return {}
 
 
 class SampledConfig(CurriculumConfig):
-    """For curricula that look at episodes before they move."""
+    """The base config of curricula whose `update` needs a sample of complete episodes."""
 
     particles: Literal["fresh", "training", "both"] = "fresh"
-    """Which episodes it moves by: new ones of the frozen policy, those of training, or both."""
+    """Selects the episodes that update the curriculum: extra ones played by the frozen policy (`fresh`), those of
+    training, or both.
+    """
     episodes: int = Field(50, ge=2, le=100_000)
-    """Fresh episodes for each attempt. More gives safer steps and costs training steps."""
+    """The number of fresh episodes played after each training attempt. More episodes give safer curriculum updates, and
+    count as training steps.
+    """
 
 
 class Particles(NamedTuple):
-    """Complete episodes under the current distribution."""
+    """The complete episodes, played under the current training distribution, from which a curriculum updates."""
 
-    contexts: np.ndarray  # (n, parameters)
-    returns: np.ndarray  # (n,)
-    successes: np.ndarray  # (n,) 1 or 0, NaN if the environment does not say
+    contexts: np.ndarray
+    """Each episode's simulator parameters, as `Curriculum.draw` returned them, with shape (episodes, parameters)."""
+    returns: np.ndarray
+    """Each episode's return, with shape (episodes,)."""
+    successes: np.ndarray
+    """1 for a success, 0 for a failure, or NaN if the environment reports neither, with shape (episodes,)."""
 
 
 class Reason(StrEnum):
-    """Why a built-in curriculum did what it did. Run folders hold these words, so they never change."""
+    """The reasons that built-in curricula give for an update.
+
+    Run folders store these texts, so they must not change.
+    """
 
     FIXED = "the distribution is fixed"
     OUT_OF_STEPS = "max_steps is reached"
@@ -85,99 +101,170 @@ class Reason(StrEnum):
 
 @dataclass(frozen=True)
 class Update:
-    """What a curriculum did in one iteration: most of a row of optimizer.csv. Only the first two are required."""
+    """A curriculum's report of what it did in one iteration.
+
+    `Curriculum.update` returns it, and the run logs it as a row of optimizer.csv. Every field after `outcome` and
+    `reason` is optional and keyword-only.
+
+    ```python
+    Update("moved", "the mean return is above 100", performance=112.0, metrics={"width": 0.4})
+    ```
+    """
 
     outcome: Literal["moved", "eased", "held"]
+    """Whether the distribution moved toward its goal, moved to easier contexts, or stayed where it was."""
     reason: Reason | str
+    """A short phrase that says why."""
+    _: KW_ONLY
     objective_output: float | None = None
-    """The distance that is left to go."""
+    """The remaining distance to the curriculum's goal, such as the KL divergence to the target."""
     status: int | None = None
+    """SciPy's exit status, if a solver ran."""
     cg_stop_cond: int | None = None
-    """Both are SciPy's, if a solver ran."""
+    """SciPy's reason for ending its last conjugate-gradient subproblem, if `trust-constr` ran."""
     step_kl: float | None = None
+    """The size of the step, as KL(old distribution ‖ new distribution)."""
     performance: float | None = None
-    """Measured under the distribution that was sampled."""
+    """The mean return or success rate that was measured under the old distribution."""
     estimated_performance: float | None = None
-    """Estimated for the new distribution."""
+    """The importance-weighted estimate of `performance` under the new distribution."""
     bound: float | None = None
-    """What both of those are held against."""
+    """The minimum that `performance` and `estimated_performance` must reach."""
     effective_samples: float | None = None
+    """The effective sample size of the importance weights behind `estimated_performance`."""
     solver_iterations: int | None = None
+    """The number of iterations that the solver took, if one ran."""
     metrics: Mapping[str, float] = field(default_factory=dict)
-    """The curriculum's own figures, which are logged as `curriculum/NAME`."""
+    """Any further numbers by name. Each is logged as `curriculum/NAME`."""
 
 
 class Outlook(NamedTuple):
-    """What a curriculum may know about the run."""
+    """The facts about the run that `Curriculum.update` gets besides the episodes."""
 
     progress: float
-    """From 0 to 1, with this iteration done."""
+    """The fraction of the run that is done, from 0 to 1, including the current iteration."""
     random_return: float
-    """A random policy's, under the start distribution."""
+    """The mean return of a random policy under the start distribution."""
 
 
 class Ending(NamedTuple):
-    """How a run ended."""
+    """The facts about a finished run that `Curriculum.diagnose` gets."""
 
     bound_reached: bool | None
-    """Whether the final policy meets the curriculum's bound on the target; None if they cannot be compared."""
+    """Whether the final policy meets the performance bound on the target, or None if the two cannot be compared."""
     budget: str
-    """The settings to raise for a longer run."""
+    """The names of the config keys to raise for a longer run, such as `max_steps`, for use in advice."""
 
 
 class Curriculum(ABC):
+    """The base class of curricula, which choose the distribution of simulator parameters that training draws from.
+
+    A *context* is one vector of those parameters, and `self.space` describes them. A subclass implements `draw` and
+    `moments`. One that moves also implements `update`, `save` and `load`, and has a `Config` derived from
+    `SampledConfig`. A config selects it with `curriculum: {kind: "module:Class"}`.
+
+    ```python
+    class Widening(Curriculum):
+        Config = SampledConfig
+        scale = 0.1  # of the target's standard deviation
+
+        def moments(self):
+            mean, chol = self.space.gaussian("target")
+            return mean, self.scale**2 * chol @ chol.T
+
+        def draw(self, count, rng):
+            return rng.multivariate_normal(*self.moments(), count)
+
+        def update(self, particles, outlook):
+            if particles.returns.mean() < 100:
+                return Update("held", "the return is too low")
+            self.scale = min(2 * self.scale, 1.0)
+            return Update("moved", "the return is high enough")
+
+        def save(self):
+            return {"scale": self.scale}
+
+        def load(self, state):
+            self.scale = state["scale"]
+    ```
+    """
+
     Config: ClassVar[type[CurriculumConfig]] = CurriculumConfig
+    """The class that validates this curriculum's config section. `self.config` is an instance of it."""
     destination: ClassVar[str] = "the target"
-    """What it heads for, in the report's words."""
+    """The distribution that the curriculum moves toward, as a phrase for the report."""
     distance_name: ClassVar[str] = "KL"
-    """What `Update.objective_output` is."""
+    """The report's name for the distance in `Update.objective_output`."""
     band_meaning: ClassVar[str] = "mean ± 2 std"
+    """The report's caption for the interval that `band` returns."""
     shows_draws: ClassVar[bool] = False
-    """Whether the report plots draws in place of a band."""
+    """Whether the report plots sampled contexts in place of the band."""
     watches_training: ClassVar[bool] = False
-    """Whether `update` gets the episodes that ended in training, though its config is no `SampledConfig`."""
+    """Whether `update` gets the episodes that ended during training even though `Config` is not a `SampledConfig`."""
 
     def __init__(self, config: Any, space: ContextSpace) -> None:
         self.config, self.space = config, space
 
     @abstractmethod
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Contexts, (count, parameters)."""
+        """Draw a context for each of `count` new episodes, with shape (count, parameters).
+
+        Each parameter is on its own scale (see `ContextSpace`). Take all randomness from `rng`.
+        """
 
     @abstractmethod
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """Mean and covariance of `draw`, for the logs."""
+        """Return the mean and the covariance of the contexts that `draw` currently returns, for the logs.
+
+        Their shapes are (parameters,) and (parameters, parameters).
+        """
 
     def band(self, mean: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The lowest and highest values that the report shades for a distribution with these moments."""
+        """Return the lowest and highest physical values that the report shades for a training distribution.
+
+        `mean` and `std` are that distribution's logged moments. All four arrays have shape (..., parameters).
+        """
         return self.space.band(mean, std)
 
     def update(self, particles: Particles, outlook: Outlook) -> Update:
+        """Move the distribution after a training iteration, given its episodes, and return what was done.
+
+        By default the distribution never moves.
+        """
         return Update("held", Reason.FIXED)
 
     def own_particles(self, particles: Particles) -> Particles:
-        """Those that say how the curriculum's own distribution is doing."""
+        """Return the episodes whose contexts came from the curriculum's own distribution, which by default is all.
+
+        Override this if `draw` mixes in other contexts that should not count when an attempt is scored.
+        """
         return particles
 
     def retry_threshold(self) -> float | None:
-        """An attempt whose median return is under this is poor. None lets every finite one pass."""
+        """Return the median return below which a training attempt is retried with a new seed.
+
+        None, the default, accepts every attempt whose numbers are finite.
+        """
         return None
 
     def return_bound(self) -> float | None:
-        """The return that counts as good enough, if this curriculum has one."""
+        """Return the mean return that counts as good enough, or None if the curriculum has no such bound."""
         return None
 
     def kl_limit(self) -> float | None:
-        """The most that `Update.step_kl` may be, if there is such a limit."""
+        """Return the largest allowed `Update.step_kl`, or None if the curriculum has no such limit."""
         return None
 
     def diagnose(self, history: Sequence[Update], ending: Ending) -> list[str]:
-        """Sentences for the verdict: what held the curriculum back, and which setting to change."""
+        """Return sentences for the run's final report that say what held the curriculum back and what to change.
+
+        `history` holds every iteration's update, in order.
+        """
         return []
 
     def save(self) -> dict[str, Any]:
-        """Everything that `update` changes, as JSON data."""
+        """Return all the state that `update` changes, as JSON-serialisable data for the checkpoint."""
         return {}
 
     def load(self, state: dict[str, Any]) -> None:  # noqa: B027  (a fixed curriculum has no state)
-        pass
+        """Restore the state that `save` returned."""

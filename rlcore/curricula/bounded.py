@@ -1,4 +1,4 @@
-"""What curricula with a performance bound share: the bound itself, and what to say when they stall."""
+"""The base class of curricula that keep the return above a performance bound: SPDR, DORAEMON, ADR and CURROT."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -12,18 +12,32 @@ from rlcore.errors import InputError
 
 
 class BoundedConfig(SampledConfig):
+    """The settings that all curricula with a performance bound share."""
+
     performance_bound: float | Literal["auto"] = "auto"
-    """The return to keep while moving; raise it to move more cautiously. `auto` finds one."""
+    """The mean return that the policy must keep while the curriculum moves. Raise it to move more cautiously. `auto`
+    chooses it once the return on the start distribution levels off.
+    """
     retry_below: float | None = None
-    """An attempt whose median return is under this is retried. Default: bound - 0.7 · |bound|."""
+    """A training attempt whose median return is below this is retried. The default is bound - 0.7 · |bound|, where
+    bound is `performance_bound`.
+    """
 
 
 class Bounded(Curriculum):
+    """A curriculum that moves only while the policy keeps a given return, the performance bound.
+
+    This class chooses the bound if the config says `auto`, sets the retry threshold, and explains a stalled run. A
+    subclass implements `move`.
+    """
+
     config: BoundedConfig
     near_enough: ClassVar[float] = 0.1
-    """The distance that counts as having arrived."""
+    """The remaining distance (`Update.objective_output`) below which the curriculum counts as having arrived."""
     cures: ClassVar[dict[str, str]] = {}
-    """For each `Reason` but the bound that can hold it back, what to say. `{budget}` is filled in."""
+    """The advice that `diagnose` gives for each `Reason`, other than the performance bound, that can hold the
+    curriculum back. `{budget}` in a text is replaced by `Ending.budget`.
+    """
 
     def __init__(self, config: BoundedConfig, space: ContextSpace) -> None:
         super().__init__(config, space)
@@ -36,7 +50,8 @@ class Bounded(Curriculum):
         self._chosen_bound: float | None = None
 
     @abstractmethod
-    def move(self, particles: Particles, bound: float) -> Update: ...
+    def move(self, particles: Particles, bound: float) -> Update:
+        """Update the distribution from the episodes in `particles`, given the performance `bound` as a return."""
 
     def return_bound(self) -> float | None:
         given = self.config.performance_bound
@@ -59,7 +74,7 @@ class Bounded(Curriculum):
         return self.move(particles, bound)
 
     def constrained(self) -> tuple[str, str]:
-        """What `Update.performance` measures, and the setting that bounds it."""
+        """Return the name of the quantity in `Update.performance`, and the config key that sets its lower bound."""
         return "mean return", "curriculum.performance_bound"
 
     def diagnose(self, history: Sequence[Update], ending: Ending) -> list[str]:

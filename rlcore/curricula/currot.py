@@ -1,4 +1,4 @@
-"""CURROT (Klink et al., 2022): a set of contexts is transported toward the target while each stays solvable."""
+"""CURROT (Klink et al., 2022), which moves a set of contexts toward the target by optimal transport."""
 
 import math
 from typing import Annotated, Any, ClassVar, Literal
@@ -17,29 +17,42 @@ from rlcore.support.search_space import Axis, by_factors
 from rlcore.support.seeds import stage_rng
 from rlcore.support.settings import Fixed
 
-TRIES = 64  # places within reach that each context considers
-RECENT = 500  # episodes that the estimate of returns rests on, besides the successes
-BANDWIDTH = 0.3  # of that estimate, as a share of `max_distance`
+TRIES = 64  # candidate positions that are tried for each context
+RECENT = 500  # recent episodes used to estimate returns, in addition to the stored successes
+BANDWIDTH = 0.3  # the kernel width of that estimate, as a fraction of `max_distance`
 
 
 class CurrotConfig(BoundedConfig):
+    """The settings of the `currot` curriculum."""
+
     particles: Literal["fresh", "training", "both"] = "training"
-    """As for SPDR. The paper uses training episodes."""
+    """Selects the episodes that update the curriculum: extra ones played by the frozen policy (`fresh`), those of
+    training (as in the paper), or both.
+    """
     size: Annotated[int, Fixed] = Field(100, ge=2, le=2000)
-    """Contexts that make up the training distribution."""
+    """The number of contexts that make up the training distribution."""
     max_distance: float = Field(0.05, gt=0, le=1)
-    """How far a context may move in one iteration, as a share of the bounds' diagonal."""
+    """How far a context may move in one iteration, as a fraction of the diagonal of the bounds."""
 
     def search_space(self) -> dict[str, Axis]:
         return {"max_distance": by_factors(0.02, 0.3)}
 
 
 def matched(points: np.ndarray, goals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of each that optimal transport pairs up. Those left over on the longer side are dropped."""
+    """Pair `points` (n, d) with `goals` (m, d) so that the total squared distance is least.
+
+    Return the row indices of the pairs in each array, both with shape (min(n, m),).
+    """
     return linear_sum_assignment(cdist(points, goals, "sqeuclidean"))
 
 
 class Currot(Bounded):
+    """A curriculum that trains on a finite set of contexts, and moves each toward a paired draw from the target.
+
+    A context moves only to where its estimated return meets the performance bound. `points` holds the set as positions
+    in the `UnitBox`, with shape (size, parameters).
+    """
+
     Config = CurrotConfig
     config: CurrotConfig
     band_meaning = "about its range"
@@ -54,7 +67,7 @@ class Currot(Bounded):
         super().__init__(config, space)
         self._box, self._updates = UnitBox(space), 0
         self.points = self._box.draw_anywhere(config.size, stage_rng(0, "currot"))
-        # Rows of (place in the unit box, return).
+        # Each row is (position in the unit box, return).
         self._successes = self._recent = np.zeros((0, self._box.dimensions + 1))
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -75,7 +88,7 @@ class Currot(Bounded):
         self._recent = np.vstack([self._recent, episodes])[-RECENT:]
         solved = np.vstack([self._successes, episodes[particles.returns >= bound][-5 * size :]])
         self._successes = solved[matched(solved[:, :-1], goals)[0]]
-        # Until there are enough successes, the best of the rest stand in.
+        # Until there are enough successful episodes, the failures with the highest returns fill the set.
         failures = self._recent[self._recent[:, -1] < bound]
         anchors = np.vstack([self._successes, failures[np.argsort(-failures[:, -1], kind="stable")]])[:size, :-1]
         anchors = np.resize(anchors, goals.shape)
@@ -98,7 +111,12 @@ class Currot(Bounded):
     def _advance(
         self, anchors: np.ndarray, goals: np.ndarray, bound: float, rng: np.random.Generator
     ) -> tuple[np.ndarray, float]:
-        """For each anchor, the place within reach that is nearest its goal and solvable, or else the most nearly so."""
+        """Move each anchor by at most `max_distance`, to the solvable candidate position nearest to its goal. An anchor
+        with no solvable candidate takes the one with the highest estimated return.
+
+        Return the new positions, with shape (size, parameters), and the fraction of anchors that had a solvable
+        candidate.
+        """
         radius = self.config.max_distance * math.sqrt(self._box.dimensions)
         directions = rng.standard_normal((len(anchors), TRIES, self._box.dimensions))
         lengths = radius * rng.random((len(anchors), TRIES, 1)) ** (1 / self._box.dimensions)

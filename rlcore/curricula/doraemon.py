@@ -1,4 +1,4 @@
-"""DORAEMON (Tiboni et al., 2024): independent Betas gain entropy while the success rate holds."""
+"""DORAEMON (Tiboni et al., 2024), which maximises the entropy of Beta distributions subject to a success rate."""
 
 from typing import Annotated, Any, Literal
 
@@ -13,10 +13,17 @@ from rlcore.support.settings import Initial
 
 
 class BetaChart:
-    """Candidates with log shapes = log p's + W x, where W whitens p's Fisher information; a `solver.Chart`."""
+    """The `solver.Chart` of a product of Beta distributions: the coordinates in which the solver moves it.
+
+    The point x stands for the shape parameters with log(shapes) = log(current shapes) + W x, where W whitens the
+    current distribution's Fisher information. The target is the uniform distribution.
+    """
 
     def __init__(self, shapes: np.ndarray, fractions: np.ndarray) -> None:
-        """`fractions` (n, d) are the contexts as shares of the way between their bounds."""
+        """Centre the chart on the Betas with `shapes` (d, 2).
+
+        `fractions` (episodes, d) holds the sampled contexts, scaled so that the bounds are 0 and 1.
+        """
         self._shapes, self.size = shapes, shapes.size
         information = fisher_information(shapes) * shapes[:, :, None] * shapes[:, None, :]
         self._whitening = np.linalg.inv(np.linalg.cholesky(information)).swapaxes(1, 2)
@@ -47,21 +54,35 @@ class BetaChart:
         return np.zeros(0), np.zeros((0, self.size))
 
     def _chain(self, by_shapes: np.ndarray, shapes: np.ndarray) -> np.ndarray:
+        """Convert a gradient with respect to the shape parameters into one with respect to the chart's coordinates."""
         return np.einsum("di,dij->dj", by_shapes * shapes, self._whitening).ravel()
 
 
 class DoraemonConfig(PacedConfig):
+    """The settings of the `doraemon` curriculum."""
+
     success_rate: float | None = Field(0.5, gt=0, le=1)
-    """The share of episodes that must succeed. Null holds the mean return to the bound instead."""
+    """The fraction of episodes that must succeed. With null, the mean return must meet `performance_bound` instead."""
     kl_step: float = Field(0.1, gt=0)
-    """The most KL(old ‖ new) in one iteration. Published values run from 0.001 to 0.1."""
+    """The largest KL(old ‖ new) between the distributions of consecutive iterations. Published values range from 0.001
+    to 0.1.
+    """
     below_bound: Literal["hold", "ease_first", "ease"] = "ease"
-    """As for SPDR."""
+    """Selects what happens while performance is below its bound: `hold` stays put, `ease` moves to easier contexts, and
+    `ease_first` does so only until the bound has been met once.
+    """
     concentration: Annotated[float, Initial] = Field(100, ge=1, le=1e6)
-    """Both shapes of the first Betas, which sit at the middle of the bounds. Raise it to start narrower."""
+    """Both shape parameters of the initial Beta distributions, which are centred between the bounds. Raise it to start
+    narrower.
+    """
 
 
 class Doraemon(Paced[np.ndarray]):
+    """A curriculum of independent Beta distributions that widen toward uniform while enough episodes succeed.
+
+    `distribution` holds their shape parameters, with shape (parameters, 2).
+    """
+
     Config = DoraemonConfig
     destination = "uniform over the bounds"
     band_meaning = "mean and middle 95%"

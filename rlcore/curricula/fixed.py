@@ -1,4 +1,4 @@
-"""The baselines, whose distribution never moves."""
+"""The baseline curricula, whose training distribution never changes."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from rlcore.errors import InputError
 
 
 class Nominal(Curriculum):
-    """No randomization."""
+    """A curriculum without randomization: every episode uses the nominal parameter values, clipped to the bounds."""
 
     def __init__(self, config: CurriculumConfig, space: ContextSpace) -> None:
         super().__init__(config, space)
@@ -25,7 +25,7 @@ class Nominal(Curriculum):
 
 
 class Target(Curriculum):
-    """The target distribution from the first step."""
+    """Plain domain randomization: every episode draws its parameters from the target distribution."""
 
     band_meaning = "the target"
 
@@ -41,7 +41,7 @@ class Target(Curriculum):
 
 
 class Uniform(Curriculum):
-    """Uniform over the bounds, each parameter on its own scale."""
+    """A curriculum that draws every parameter uniformly between its bounds, on its own scale (linear, log or sqrt)."""
 
     band_meaning = "middle and ends"
 

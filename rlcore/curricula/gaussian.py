@@ -1,4 +1,4 @@
-"""The coordinates in which the solver moves a Gaussian."""
+"""The coordinates in which the solver moves SPDR's Gaussian, with closed-form KL divergences and gradients."""
 
 from typing import Any
 
@@ -10,11 +10,14 @@ from rlcore.contexts.gaussian import Gaussian, kl_to_standard
 
 
 class GaussianChart:
-    """Candidates q = N(μ + Lu, (LB)(LB)ᵀ) around p = N(μ, LLᵀ); a `solver.Chart`.
+    """A `solver.Chart` with coordinates for the Gaussians q = N(μ + Lu, (LB)(LB)ᵀ) around the current p = N(μ, LLᵀ).
 
-    The variables are u and the lower triangle of B, with its diagonal as logarithms, less
-    whichever part is frozen. Zero is p, and the step's KL is close to a sphere whatever the
-    parameters' units, which is what lets the solver converge in a few dozen iterations.
+    The coordinates are u (if `free_mean`) and the lower triangle of B (if `free_cov`), with B's diagonal stored as
+    logarithms. The origin is p. In these coordinates KL(p ‖ q) is nearly spherical whatever the parameters' units, so
+    the solver converges in a few dozen iterations.
+
+    `contexts` are samples from p, with shape (episodes, d). `std_floor`, with shape (d,), is a lower limit on q's
+    standard deviations.
     """
 
     def __init__(
@@ -39,7 +42,7 @@ class GaussianChart:
         self._offset = solve_triangular(target.chol, current.mean - target.mean, lower=True)
 
         floor = np.zeros(self._dims) if std_floor is None or not free_cov else std_floor
-        # A start that is already under the floor may stay where it is.
+        # A standard deviation that is already below its floor may stay there, but not shrink.
         variance_floor = np.minimum(floor**2, np.diag(current.cov))
         self._floored = current.chol[floor > 0] / np.sqrt(variance_floor[floor > 0, None])
 
@@ -70,7 +73,7 @@ class GaussianChart:
         return self._pack(inverse.T @ (weights @ residuals), by_b, b)
 
     def margins(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each floored variance over its floor, less one."""
+        """Return variance / floor² - 1 for each parameter that has a floor, and the Jacobian of those values."""
         _, b = self._unpack(x)
         rows = self._floored @ b
         gradients = [
@@ -91,13 +94,16 @@ class GaussianChart:
         return x[: self._shifts] if self._shifts else np.zeros(self._dims), b
 
     def _pack(self, by_u: np.ndarray, by_b: np.ndarray, b: np.ndarray) -> np.ndarray:
-        """Derivatives by u and B as one by the variables."""
+        """Convert gradients with respect to u and B into one gradient with respect to the chart's coordinates."""
         chain = np.where(self._logarithmic, b[self._rows, self._columns], 1.0)
         return np.concatenate([by_u[: self._shifts], by_b[self._rows, self._columns] * chain])
 
 
 class DiagonalChart(GaussianChart):
-    """The same with a diagonal B, for many parameters: a full one would have a variable for every pair."""
+    """A `GaussianChart` whose B is diagonal, so that a step only shifts and stretches the Gaussian.
+
+    It is used for many parameters, where a full B would need a coordinate for every pair of them.
+    """
 
     def __init__(self, current: Gaussian, target: Gaussian, contexts: np.ndarray, **options: Any) -> None:
         super().__init__(current, target, contexts, **options)

@@ -1,4 +1,4 @@
-"""What the curricula that take constrained steps share: their options, and the guards around the solver."""
+"""The base class of SPDR and DORAEMON, which update their distribution by a KL-constrained optimisation step."""
 
 from abc import abstractmethod
 from dataclasses import replace
@@ -17,23 +17,34 @@ from rlcore.support.search_space import Axis, by_factors
 Distribution = TypeVar("Distribution")
 
 SHORTENINGS = 4
+"""How often a step with too few effective samples is solved again, each time with a third of the KL limit."""
 
 
 class PacedConfig(BoundedConfig):
+    """The settings that SPDR and DORAEMON share."""
+
     success_rate: float | None = Field(None, gt=0, le=1)
-    """Constrain the share of episodes that succeed to at least this, in place of the mean return."""
+    """The fraction of episodes that must succeed. If given, this constraint replaces the one on the mean return."""
     success: Literal["return", "flag"] = "return"
-    """For `success_rate`: an episode succeeds by meeting `performance_bound`, or by its `info["is_success"]`."""
+    """Defines success for `success_rate`. With `return` an episode succeeds if its return meets `performance_bound`,
+    and with `flag` if the environment sets `info["is_success"]`.
+    """
     kl_step: float = Field(0.2, gt=0)
-    """The most KL(old ‖ new) in one iteration. Raise it to move faster."""
+    """The largest KL(old ‖ new) between the distributions of consecutive iterations. Raise it to move faster."""
     below_bound: Literal["hold", "ease_first", "ease"] = "hold"
-    """Under the bound: stay put, seek easier contexts until it has been met once, or always seek them."""
+    """Selects what happens while performance is below its bound: `hold` stays put, `ease` moves to easier contexts, and
+    `ease_first` does so only until the bound has been met once.
+    """
     min_effective_samples: float = Field(10, ge=0)
-    """A step whose estimate rests on fewer effective samples is shortened, or else refused."""
+    """The smallest effective sample size of the importance weights behind a step. A step with fewer is shortened or,
+    failing that, not taken.
+    """
     estimator: Estimator = "normalised"
-    """`plain` leaves importance weights unnormalised, as published. It is unsafe for negative returns."""
+    """Selects how performance under the new distribution is estimated. `normalised` divides the importance weights by
+    their sum. `plain` does not, as published, which is unsafe for negative returns.
+    """
     solver: Method = "trust-constr"
-    """SciPy's method for the constrained step."""
+    """The SciPy method that solves the constrained step."""
 
     @model_validator(mode="after")
     def _can_take_steps(self) -> Self:
@@ -51,6 +62,12 @@ class PacedConfig(BoundedConfig):
 
 
 class Paced(Bounded, Generic[Distribution]):
+    """A curriculum that moves a parametric `distribution` by a step of `solver.solve_step` in each iteration.
+
+    This class shortens or rejects steps whose importance weights have too few effective samples. A subclass sets
+    `distribution` and implements `chart`.
+    """
+
     config: PacedConfig
     distribution: Distribution
     cures: ClassVar = {
@@ -67,7 +84,10 @@ class Paced(Bounded, Generic[Distribution]):
 
     @abstractmethod
     def chart(self, contexts: np.ndarray) -> Chart[Distribution]:
-        """The solver's coordinates around the current distribution."""
+        """Return the solver's coordinates around the current distribution.
+
+        `contexts` are the sampled episodes' contexts, with shape (episodes, parameters).
+        """
 
     def update(self, particles: Particles, outlook: Outlook) -> Update:
         if self.config.success == "return":

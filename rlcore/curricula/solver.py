@@ -1,8 +1,13 @@
-"""One self-paced step, for any family of distributions.
+"""Solves one self-paced curriculum step, for any family of distributions.
 
-    minimise KL(q ‖ target)   subject to   KL(p ‖ q) ≤ kl_step   and   J(q) ≥ bound,
+Given the current distribution p, the next distribution q solves
 
-where J(q) = Σ wᵢ sᵢ / Σ wᵢ and wᵢ = q(cᵢ) / p(cᵢ), over contexts cᵢ drawn from p with scores sᵢ.
+```text
+minimise KL(q ‖ target)   subject to   KL(p ‖ q) ≤ kl_step   and   J(q) ≥ bound.
+```
+
+J(q) = Σ wᵢ sᵢ / Σ wᵢ estimates the performance under q by importance sampling, with wᵢ = q(cᵢ) / p(cᵢ). The contexts cᵢ
+were drawn from p, and their episodes scored sᵢ (a return or a success flag).
 """
 
 import math
@@ -29,28 +34,40 @@ ROUNDING = 1e-12
 
 
 class Chart(Protocol[Distribution]):
-    """Coordinates for the distributions near p, which lies at zero. Pairs are (value, derivative)."""
+    """A parametrisation of the candidate distributions q around the current distribution p, for `solve_step`.
+
+    A candidate is a vector x with shape (size,), and x = 0 is p. A chart also holds the contexts cᵢ that were sampled
+    from p, one for each episode.
+    """
 
     size: int
 
-    def distribution(self, x: np.ndarray) -> Distribution: ...
+    def distribution(self, x: np.ndarray) -> Distribution:
+        """Return the candidate distribution that the coordinates `x` stand for."""
 
-    def target_kl(self, x: np.ndarray) -> tuple[float, np.ndarray]: ...
+    def target_kl(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return KL(q ‖ target) for the candidate q at `x`, and its gradient, with shape (size,)."""
 
-    def step_kl(self, x: np.ndarray) -> tuple[float, np.ndarray]: ...
+    def step_kl(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return KL(p ‖ q) from the current distribution p to the candidate q at `x`, and its gradient (size,)."""
 
     def log_ratios(self, x: np.ndarray) -> np.ndarray:
-        """log q(cᵢ) - log p(cᵢ)."""
+        """Return the log importance weight log q(cᵢ) - log p(cᵢ) of each sampled context, with shape (episodes,)."""
 
     def score(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Σ weightsᵢ ∇ log q(cᵢ)."""
+        """Return Σᵢ weightsᵢ ∇ₓ log q(cᵢ), with shape (size,), for `weights` with shape (episodes,)."""
 
     def margins(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The family's own constraints, each of order one and met where it is at least zero."""
+        """Return any extra constraints on `x`, with shape (constraints,), and their Jacobian (constraints, size).
+
+        A constraint is met where its value is at least zero. Values should be scaled to be of order one.
+        """
 
 
 @dataclass(frozen=True)
 class Step(Generic[Distribution]):
+    """The result of one curriculum step: the next training distribution, and the report of how it was reached."""
+
     distribution: Distribution
     update: Update
 
@@ -65,7 +82,14 @@ def solve_step(
     estimator: Estimator = "normalised",
     method: Method = "trust-constr",
 ) -> Step[Distribution]:
-    """Below the bound, p is held or, with `ease`, J is maximised within the step limit."""
+    """Return the distribution nearest to the target that keeps the estimated performance at or above `bound`.
+
+    The step from the current distribution p is limited to KL(p ‖ q) ≤ `kl_step`. `scores` holds the return or success
+    flag of each of the chart's episodes, with shape (episodes,).
+
+    If the mean score is already below `bound`, p is kept or, with `ease`, the estimated performance is maximised within
+    the step limit. p is also kept if the solver finds no feasible improvement.
+    """
     origin = np.zeros(chart.size)
     measured = float(scores.mean())
     below = measured < bound
@@ -89,7 +113,8 @@ def solve_step(
 
     def margins(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         distance, gradient = chart.step_kl(x)
-        # On a log scale: the KL grows exponentially in some variables, and one long trial step would overflow.
+        # The KL constraint is on a log scale, since the KL grows exponentially in some coordinates and a long trial
+        # step would overflow.
         parts = [(2 * np.log(2 * kl_step / (kl_step + distance)), -2 * gradient / (kl_step + distance))]
         if performance_matters:
             missing, gradient = shortfall(x)
@@ -130,12 +155,13 @@ def solve_step(
             with suppress(ValueError, np.linalg.LinAlgError):
                 result = _minimise(objective, margins, origin, math.sqrt(kl_step), choice)
                 for x in np.outer((1, 0.9999, 0.999, 0.99, 0.9, 0.5, 0.25), result.x):
-                    if ((room := margins(x)[0]) >= -ROUNDING).all() and objective(x)[0] < before:
-                        return conclude(x, Reason.BELOW_BOUND if below else _limit(room, performance_matters), result)
+                    if ((slack := margins(x)[0]) >= -ROUNDING).all() and objective(x)[0] < before:
+                        return conclude(x, Reason.BELOW_BOUND if below else _limit(slack, performance_matters), result)
     return conclude(origin, Reason.NOTHING_FEASIBLE, result)
 
 
 def _limit(margins: np.ndarray, has_performance: bool) -> Reason:
+    """Return the reason that names the active constraint, given the constraints' margins at the solution."""
     if has_performance and margins[1] < 0.01:
         return Reason.LIMITED_BY_BOUND
     if margins[0] < 0.05:
@@ -151,7 +177,7 @@ def _normalised(log_ratios: np.ndarray) -> np.ndarray:
 
 
 def _minimise(objective: Objective, margins: Margins, origin: np.ndarray, radius: float, method: str) -> OptimizeResult:
-    """Solve in units of `radius`, with the objective scaled to a first gradient of length one."""
+    """Run SciPy's solver in units of `radius`, with the objective scaled so that its first gradient has length one."""
     start, slope = objective(origin)
     scale = float(np.linalg.norm(slope)) * radius or 1.0
     latest: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}

@@ -1,4 +1,4 @@
-"""Self-paced domain randomization (Klink et al., JMLR 2021): a Gaussian walks toward its target."""
+"""Self-paced domain randomization (SPDR; Klink et al., JMLR 2021), which moves a Gaussian toward the target."""
 
 from typing import Any, ClassVar, Self
 
@@ -33,9 +33,22 @@ def solve(
     estimator: Estimator = "normalised",
     solver: Method = "trust-constr",
 ) -> Step[Gaussian]:
-    """One update from `contexts` (n, d), drawn from `current`, and their `returns` (n,).
+    """Take one SPDR step from the Gaussian `current` toward `target`, outside any training run.
 
-    The result meets every constraint and improves on `current`, or else is `current`.
+    `contexts` has shape (episodes, d) and was drawn from `current`. `returns` has shape (episodes,).
+
+    The new Gaussian minimises the KL divergence to `target`, subject to KL(current ‖ new) ≤ `kl_step` and to an
+    importance-weighted mean return of at least `performance_bound`. If the mean return is already below that bound and
+    `ease` is set, it maximises the estimated return instead. If no allowed step is an improvement, the result is
+    `current`. `std_floor`, a number or an array with shape (d,), limits how far the standard deviations shrink. The
+    other options are those of `SpdrConfig`.
+
+    ```python
+    contexts = np.random.default_rng(0).standard_normal((100, 2))
+    current, target = Gaussian([0, 0], np.eye(2)), Gaussian([3, 0], 0.1 * np.eye(2))
+    step = solve(current, target, contexts, 5 - contexts[:, 0], kl_step=0.1, performance_bound=4.0)
+    print(step.distribution.mean, step.update.reason)
+    ```
     """
     contexts, returns, dims = np.asarray(contexts, float), np.asarray(returns, float), len(current.mean)
     if returns.ndim != 1 or not len(returns) or contexts.shape != (len(returns), dims):
@@ -65,16 +78,22 @@ def solve(
 
 
 class SpdrConfig(PacedConfig):
+    """The settings of the `spdr` curriculum."""
+
     optimize_mean: bool = True
-    """Set to false to keep the start's mean."""
+    """If false, the Gaussian keeps the start distribution's mean."""
     optimize_cov: bool = True
-    """Set to false to keep the start's covariance."""
+    """If false, the Gaussian keeps the start distribution's covariance."""
     std_floor: dict[str, NonNegativeFloat] = Field(default_factory=dict)
-    """The least standard deviation of each named parameter, so that a narrow target is not rushed."""
+    """A minimum standard deviation for each named parameter, on its scale. It keeps the Gaussian from collapsing early
+    when the target is narrow.
+    """
     kl_threshold: float = Field(0.1, ge=0)
-    """The floor is lifted once the KL to the target is at most this."""
+    """`std_floor` stops applying once the KL divergence to the target is at most this."""
     target_share: float = Field(0.0, ge=0, le=0.9)
-    """The share of episodes that are drawn from the target itself. They train the learner, and never move SPDR."""
+    """The fraction of episodes that are drawn from the target itself. They train the learner, and do not influence
+    SPDR's steps.
+    """
 
     @model_validator(mode="after")
     def _moves_something(self) -> Self:
@@ -84,6 +103,11 @@ class SpdrConfig(PacedConfig):
 
 
 class Spdr(Paced[Gaussian]):
+    """A curriculum whose Gaussian moves from the start toward the target as fast as the performance bound allows.
+
+    A start or target that is not Gaussian is replaced by the Gaussian with the same mean and covariance.
+    """
+
     Config = SpdrConfig
     config: SpdrConfig
     cures: ClassVar = Paced.cures | {
@@ -102,7 +126,8 @@ class Spdr(Paced[Gaussian]):
         if self.config.target_share:
             on_target = rng.random(count) < self.config.target_share
             contexts[on_target] = self.space.draw_target(int(on_target.sum()), rng)
-            # Only the context comes back with its episode, so its last bit says where it was drawn.
+            # A finished episode reports only its context, so the last bit of the context's first coordinate records
+            # whether it was drawn from the target.
             bits = contexts.view(np.int64)[:, 0]
             bits[:] = bits & ~1 | on_target
         return contexts

@@ -1,4 +1,4 @@
-"""Bringing a log into the simulator's terms: its entries, its actions, and readings that do not jump."""
+"""Prepares a log for replay: matches its columns to the simulator's state and actions, and removes bad readings."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -15,12 +15,16 @@ from rlcore.fitting.sensor_faults import failed_reads, stale_reads
 from rlcore.fitting.state_layout import TURN, StateLayout, idle_action
 
 
-def aligned(log: Log, replayer: Replayer, anatomy: StateLayout) -> Log:
-    """With one column for each entry of the state and of the action."""
+def aligned(log: Log, replayer: Replayer, state_layout: StateLayout) -> Log:
+    """Return `log` with one column for each entry of the simulator's state and action, in the simulator's order.
+
+    State entries that were not logged are NaN. Raises `InputError` if the columns do not fit, or if a logged action is
+    outside the action space.
+    """
     width, given, layout = len(replayer.home), log.states.shape[1], replayer.actions
     if given > width:
         raise InputError(f"logs.state has {given} entries in {log.path}, but the simulator's state only {width}.")
-    positions = np.flatnonzero(~anatomy.velocities)
+    positions = np.flatnonzero(~state_layout.velocities)
     has_only_positions = given == len(positions) == width / 2 and not _has_a_velocity(log)
     places = positions if has_only_positions else np.arange(given)
     states, names = np.full((len(log.time), width), np.nan), dict(zip(places.tolist(), log.state_names, strict=True))
@@ -38,7 +42,7 @@ def aligned(log: Log, replayer: Replayer, anatomy: StateLayout) -> Log:
 
 
 def _has_a_velocity(log: Log) -> bool:
-    """Whether some column is the rate of the one before it."""
+    """Return whether some state column is the time derivative of the column before it."""
     return any(is_rate_of(log, entry, entry + 1) for entry in range(log.states.shape[1] - 1))
 
 
@@ -61,7 +65,8 @@ def _require_possible_actions(log: Log, replayer: Replayer) -> None:
         return
     if layout.continuous:
         low, high = layout.low, layout.high
-        wrong = np.abs(actions - actions.clip(low, high)) > 1e-4 * layout.scale  # a rounded limit is still the limit
+        # Tolerate an action at its limit that the logger has rounded.
+        wrong = np.abs(actions - actions.clip(low, high)) > 1e-4 * layout.scale
     else:
         low, high = np.broadcast_arrays(layout.start, layout.start + layout.choices - 1)
         wrong = np.abs(actions - np.rint(actions).clip(low, high)) > 0
@@ -75,23 +80,28 @@ def _require_possible_actions(log: Log, replayer: Replayer) -> None:
 
 
 def open_entries(log: Log, entries: Iterable[int]) -> list[int]:
-    """Those that are measured, in a unit that nobody has stated."""
+    """Return those of the state's `entries` that are logged and whose unit neither the config nor the file gives."""
     return [x for x in entries if log.state_names[x] not in (None, *log.stated, *log.header_factors)]
 
 
-def cleaned(log: Log, anatomy: StateLayout, home: np.ndarray, horizon: float) -> Log:
-    """Return the log without jumps and false readings, or refuse it if it contradicts itself."""
-    positions, as_logged = np.flatnonzero(~anatomy.velocities).tolist(), _without_sign_flips(log.states)
-    # A failed read goes first, since unwrapping would turn it into a likely angle.
+def cleaned(log: Log, state_layout: StateLayout, home: np.ndarray, horizon: float) -> Log:
+    """Return `log` with angles unwrapped, quaternion signs made continuous, and faulty readings replaced by NaN.
+
+    `home` is a typical simulator state, with shape (state entries,), near which unwrapped angles are centred. `horizon`
+    is the length of a replay in seconds. Raises `InputError` if the timestamps, units or velocities contradict the
+    readings.
+    """
+    positions, as_logged = np.flatnonzero(~state_layout.velocities).tolist(), _without_sign_flips(log.states)
+    # Failed reads are removed first, because unwrapping would turn them into plausible angles.
     states = _without(as_logged, log, lambda column: failed_reads(column, TURN))
     for entry in open_entries(log, positions):
-        if _wraps(states[:, entry], 360, anatomy.angles[entry]):
+        if _wraps(states[:, entry], 360, state_layout.angles[entry]):
             raise InputError(
                 f"{log.path}: '{log.state_names[entry]}' wraps at 360, as if in degrees. In logs.units, give it and "
                 "its velocity `deg`, or 1 to take it as it is."
             )
     for entry in positions:
-        if _wraps(states[:, entry], TURN, anatomy.angles[entry]):
+        if _wraps(states[:, entry], TURN, state_layout.angles[entry]):
             states[:, entry] = _unwrapped(states[:, entry], home[entry])
     measured = _without(states, log, failed_reads)
     require_true_times(replace(log, states=measured), horizon)
@@ -100,7 +110,7 @@ def cleaned(log: Log, anatomy: StateLayout, home: np.ndarray, horizon: float) ->
         notes += (f"{log.path.name}: {failed:,} spikes and failed reads are left out.",)
     if stale := np.isnan(fresh).sum() - np.isnan(measured).sum():
         notes += (f"{log.path.name}: {stale:,} readings that only repeat the last amid a motion are left out.",)
-    require_matching_rates(log := replace(log, states=fresh, notes=notes), anatomy)
+    require_matching_rates(log := replace(log, states=fresh, notes=notes), state_layout)
     return log
 
 
@@ -111,7 +121,11 @@ def _without(states: np.ndarray, log: Log, is_false: Callable[[np.ndarray], np.n
 
 
 def _wraps(column: np.ndarray, period: float, is_angle: bool) -> bool:
-    """A spike or a gap can pass for a wrap. That is harmless only for an angle in radians."""
+    """Return whether a position column wraps around with this `period`.
+
+    A spike or a gap can look like a wrap. Unwrapping by mistake is harmless only for an angle in radians, so other
+    columns must show more evidence.
+    """
     known = column[~np.isnan(column)]
     jumps = (steps := np.abs(np.diff(known)))[steps > period / 2]
     if not len(jumps):
@@ -120,7 +134,7 @@ def _wraps(column: np.ndarray, period: float, is_angle: bool) -> bool:
     spans_it = np.ptp(median_filter(known, 5, mode="nearest")) > period / 2
     if is_angle:
         return bool(high - low < 1.1 and (period == TURN or spans_it))
-    # A wheel's position changes nothing, so only the log can show that its encoder wraps.
+    # A wheel's angle does not affect the dynamics, so only the log can show that its encoder wraps.
     is_one_turn = any(start - 0.05 < low and high < start + 1.05 for start in (-0.5, 0))
     return bool(spans_it and is_one_turn and np.median(jumps) > 0.8 * period)
 
@@ -133,7 +147,10 @@ def _unwrapped(column: np.ndarray, centre: float) -> np.ndarray:
 
 
 def _without_sign_flips(states: np.ndarray) -> np.ndarray:
-    """A quaternion and its negative are the same rotation, and sensors switch between them."""
+    """Return `states` with the sign of every quaternion made continuous in time.
+
+    A quaternion and its negative are the same rotation, and sensors switch between them.
+    """
     states, entry = states.copy(), 0
     while entry <= states.shape[1] - 4:
         rows = np.flatnonzero(~np.isnan(states[:, entry : entry + 4]).any(1))

@@ -1,4 +1,4 @@
-"""Refusing a log that contradicts itself: in its timestamps, or between a position and its velocity."""
+"""Checks that a log agrees with itself: its timestamps with its readings, and its velocities with its positions."""
 
 import math
 from collections import defaultdict
@@ -10,13 +10,14 @@ from rlcore.errors import InputError
 from rlcore.fitting.logs.log import Log
 from rlcore.fitting.state_layout import StateLayout
 
-MOST_BUNCHED = 0.05  # of the rows; the loss discounts fewer
+MOST_BUNCHED = 0.05  # the largest fraction of rows with bunched timestamps that the robust loss can absorb
 
 
 def require_true_times(log: Log, horizon: float) -> None:
-    """Refuse rows that were stamped as they arrived in packets, or by too coarse a clock.
+    """Raise `InputError` if a log's rows were timestamped on arrival in packets, or by too coarse a clock.
 
-    Rows may be spaced unevenly, but then the machine moves less between two that are close.
+    Uneven sampling is allowed. It is told apart by the readings, which then change less between rows that are close in
+    time. `horizon` is the length of a replay in seconds.
     """
     together = defaultdict(list)
     for entry, known in enumerate(~np.isnan(log.states.T)):
@@ -46,7 +47,11 @@ def require_true_times(log: Log, horizon: float) -> None:
 
 
 def rate_ratio(log: Log, position: int, velocity: int) -> float | None:
-    """Return the ratio of the velocity to the position's rate of change, if the two go together."""
+    """Return the ratio of the state column `velocity` to the time derivative of the state column `position`.
+
+    Both arguments are column indices. The result is None if the two are not strongly correlated, or if under 30 rows
+    have both.
+    """
     known = ~np.isnan(log.states[:, [position, velocity]]).any(1)
     if known.sum() < 30:
         return None
@@ -60,13 +65,14 @@ def rate_ratio(log: Log, position: int, velocity: int) -> float | None:
 
 
 def is_rate_of(log: Log, position: int, velocity: int) -> bool:
+    """Return whether the state column with index `velocity` is about the time derivative of the column `position`."""
     return 0.7 < (rate_ratio(log, position, velocity) or 0) < 1.4
 
 
-def require_matching_rates(log: Log, anatomy: StateLayout) -> None:
-    """Refuse a velocity that is in another unit than its position, or that belongs to another position."""
+def require_matching_rates(log: Log, state_layout: StateLayout) -> None:
+    """Raise `InputError` if a logged velocity is in another unit than its position, or belongs to another position."""
     names = log.state_names
-    for position, velocity in anatomy.rate_of.items():
+    for position, velocity in state_layout.rate_of.items():
         if is_rate_of(log, position, velocity):
             continue
         if ratio := rate_ratio(log, position, velocity):
@@ -77,10 +83,10 @@ def require_matching_rates(log: Log, anatomy: StateLayout) -> None:
             )
         if np.isnan(log.states[:, [position, velocity]]).any(1).all():
             continue
-        others = [(x, velocity) for x in anatomy.rate_of if x != position] + [(velocity, position)]
+        others = [(x, velocity) for x in state_layout.rate_of if x != position] + [(velocity, position)]
         for moving, rate in others:
             # Two joints that move alike have each other's velocities too.
-            if is_rate_of(log, moving, rate) and not is_rate_of(log, moving, anatomy.rate_of.get(moving, moving)):
+            if is_rate_of(log, moving, rate) and not is_rate_of(log, moving, state_layout.rate_of.get(moving, moving)):
                 raise InputError(
                     f"{log.path}: logs.state has '{names[velocity]}' as the velocity of '{names[position]}', but "
                     f"'{names[rate]}' is the rate at which '{names[moving]}' changes. Check the order of logs.state."

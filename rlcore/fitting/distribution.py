@@ -1,4 +1,4 @@
-"""From the best fit to a distribution of all the config's parameters, and what can be said of each."""
+"""Turns a fit's best estimate into samples of all the config's parameters, with an interval for each."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ import numpy as np
 from rlcore.config.run_config import RunConfig
 from rlcore.fitting.bias import allowing_for_bias
 from rlcore.fitting.combinations import find_combinations
-from rlcore.fitting.evidence import FEWEST_PIECES, Evidence, plausible_choices, weigh, with_disagreement
+from rlcore.fitting.evidence import FEWEST_SEGMENTS, Evidence, plausible_choices, weigh, with_disagreement
 from rlcore.fitting.local import Estimate, refined
 from rlcore.fitting.problem import IdentificationProblem
 from rlcore.fitting.sampling import SAMPLES, Scale, draw_values
@@ -16,39 +16,51 @@ from rlcore.support.seeds import stage_rng
 
 
 class Distribution(NamedTuple):
+    """The parameter distribution that a fit found, with the summaries that go into fit.json."""
+
     samples: np.ndarray
-    """(samples, the config's parameters), as values."""
+    """Joint draws of the physical values, with shape (samples, the config's parameters)."""
     parameters: dict[str, dict[str, Any]]
+    """Each parameter's entry in fit.json, by name: its value, its interval, whether it is identified, and so on."""
     combinations: list[dict[str, Any]]
+    """The combinations that the logs determine among parameters that they cannot tell apart."""
     warnings: list[str]
     unsound: list[str]
-    """Reasons not to use the fit."""
+    """Sentences that give reasons not to use the fit."""
 
 
 def _amid_the_valley(best: Estimate, rng: np.random.Generator) -> tuple[Estimate, Evidence]:
-    """Where many values fit equally well, the middle one stands for them, and not wherever the search stopped."""
-    evidence, unknowns = weigh(best), best.mismatch.unknowns
+    """Move the estimate to the middle of the points that fit equally well, and return it with its uncertainty.
+
+    Otherwise the reported values would depend on where the search happened to stop.
+    """
+    evidence, free = weigh(best), best.mismatch.free_parameters
     if evidence.determined().all():
         return best, evidence
     scale = Scale(best, evidence, logarithmic=True)
-    middle = unknowns.points(scale.values(scale.draw(rng).mean(0, keepdims=True)))[0]
+    middle = free.points(scale.values(scale.draw(rng).mean(0, keepdims=True)))[0]
     if (central := refined(best.mismatch, middle, best.starts)).cost > best.cost + 0.005:
         return best, evidence
     return central, weigh(central)
 
 
 def distribution(
-    config: RunConfig, rig: IdentificationProblem, best: Estimate, log_names: Sequence[str]
+    config: RunConfig, problem: IdentificationProblem, best: Estimate, log_names: Sequence[str]
 ) -> Distribution:
-    unknowns, rng = best.mismatch.unknowns, stage_rng(config.seed, "fit samples")
+    """Estimate the uncertainty around the fit `best`, and draw samples of all the config's parameters.
+
+    Parameters that replays cannot fit, such as noise and pushes, are drawn from the config's own target. `log_names`
+    names the fitted logs, in order.
+    """
+    free, rng = best.mismatch.free_parameters, stage_rng(config.seed, "fit samples")
     best, evidence = _amid_the_valley(best, rng)
-    smooth, alone = unknowns.smooth, _each_log_alone(best, log_names)
+    smooth, alone = free.smooth, _each_log_alone(best, log_names)
     identified, disputed, beyond = np.zeros((3, len(smooth)), bool)
     evidence, disputed[smooth] = with_disagreement(evidence, best, [(x, weigh(x)) for x in alone.values()])
-    choices = {column: plausible_choices(best, column) for column in unknowns.choices}
+    choices = {column: plausible_choices(best, column) for column in free.choices}
     noise = stage_rng(config.seed, "fit bias")
-    best, evidence, beyond[smooth], warnings, unsound = allowing_for_bias(rig, best, evidence, noise)
-    values = unknowns.values(best.point)
+    best, evidence, beyond[smooth], warnings, unsound = allowing_for_bias(problem, best, evidence, noise)
+    values = free.values(best.point)
     drawn, combinations = np.tile(values, (SAMPLES, 1)), []
     if smooth.any():
         drawn, scale, is_straight = draw_values(best, evidence, rng)
@@ -60,7 +72,7 @@ def distribution(
 
     space = config.model_copy(update={"target": None}).context_space()
     samples = space.values(space.draw_target(len(drawn), rng)).clip(*space.extent())
-    samples[:, [space.names.index(name) for name in unknowns.names]] = drawn
+    samples[:, [space.names.index(name) for name in free.names]] = drawn
     parameters = {}
     for (name, parameter), column in zip(config.parameters.items(), samples.T, strict=True):
         entry: dict[str, Any] = {
@@ -69,16 +81,16 @@ def distribution(
             "fitted": False,
         }
         entry |= {"on_bound": False, "beyond_range": False, "nominal": parameter.nominal}
-        if name in unknowns.names:
-            place = unknowns.names.index(name)
+        if name in free.names:
+            place = free.names.index(name)
             entry = {"value": float(values[place]), "identified": bool(identified[place]), "fitted": True}
             entry["on_bound"] = bool(smooth[place] and abs(best.point[place] - 0.5) > 0.499)
             entry["beyond_range"] = bool(beyond[place])
-            entry["nominal"] = float(unknowns.nominal[place])
+            entry["nominal"] = float(free.nominal[place])
             if alone:
-                entry["by_log"] = {log: float(unknowns.values(x.point)[place]) for log, x in alone.items()}
+                entry["by_log"] = {log: float(free.values(x.point)[place]) for log, x in alone.items()}
                 entry["logs_disagree"] = bool(disputed[place])
-        # How the samples spread where the logs are silent is a convention, and rules nothing out.
+        # For an unidentified parameter the samples' density is only a convention, so its interval cuts no tails.
         tail, entry["range"] = 0.025 if entry["identified"] else 0.0, list(parameter.searched())
         entry["interval"] = _interval(column, entry["value"], tail, *parameter.searched())
         parameters[name] = entry | ({"label": str(parameter.setting(entry["value"]))} if parameter.labels else {})
@@ -86,9 +98,9 @@ def distribution(
 
 
 def _each_log_alone(best: Estimate, names: Sequence[str]) -> dict[str, Estimate]:
-    """Of those that are long enough, if that leaves any to compare."""
-    own = {name: best.mismatch.pieces.log == number for number, name in enumerate(names)}
-    own = {name: chosen for name, chosen in own.items() if chosen.sum() >= FEWEST_PIECES}
+    """Refit each sufficiently long log by itself, and return the estimates by log name, or {} if under two qualify."""
+    own = {name: best.mismatch.segments.log == number for number, name in enumerate(names)}
+    own = {name: chosen for name, chosen in own.items() if chosen.sum() >= FEWEST_SEGMENTS}
     if len(own) < 2:
         return {}
     return {name: refined(best.mismatch.only(chosen), best.point, best.starts[chosen]) for name, chosen in own.items()}
@@ -97,7 +109,11 @@ def _each_log_alone(best: Estimate, names: Sequence[str]) -> dict[str, Estimate]
 def _interval(
     samples: np.ndarray, value: float, tail: float = 0.025, low: float = -np.inf, high: float = np.inf
 ) -> list[float]:
-    """Samples that crowd against a bound cannot rule the bound itself out."""
+    """Return the interval that leaves out the fraction `tail` of the samples on each side and contains `value`.
+
+    An end close to the bound `low` or `high` is extended to it, since samples that crowd against a bound cannot rule it
+    out.
+    """
     first, last = np.quantile(samples, [tail, 1 - tail], method="nearest")
     near = 0.05 * (last - first)
     return [
@@ -109,13 +125,13 @@ def _interval(
 def _combinations(
     best: Estimate, scale: Scale, drawn: np.ndarray, loose: np.ndarray, is_straight: bool
 ) -> list[dict[str, Any]]:
-    unknowns = best.mismatch.unknowns
-    smooth, values, found = unknowns.smooth, unknowns.values(best.point), []
-    names = np.array(unknowns.names)[smooth].tolist()
-    widths = np.where(scale.logged, 1 / np.where(scale.logged, values[smooth], 1), 1) * unknowns.slopes(values)[smooth]
+    free = best.mismatch.free_parameters
+    smooth, values, found = free.smooth, free.values(best.point), []
+    names = np.array(free.names)[smooth].tolist()
+    widths = np.where(scale.logged, 1 / np.where(scale.logged, values[smooth], 1), 1) * free.slopes(values)[smooth]
     unrelated = np.random.default_rng(0).permuted(drawn[:, smooth], axis=0)
     for combination in find_combinations(scale.sharp, widths, scale.logged, loose):
-        # Two parameters that are each just too loose are no combination.
+        # A real combination varies much less in the joint samples than in independently shuffled ones.
         if np.std(combination.of(drawn[:, smooth])) > (0.35 if is_straight else 0.8) * np.std(
             combination.of(unrelated)
         ):

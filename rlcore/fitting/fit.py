@@ -1,4 +1,4 @@
-"""A fit from beginning to end, without its files."""
+"""Runs system identification from log files to parameter samples. `jobs/fit_folder.py` writes the result to disk."""
 
 import hashlib
 from collections import Counter
@@ -11,7 +11,7 @@ import numpy as np
 from rlcore.config.run_config import RunConfig
 from rlcore.errors import InputError
 from rlcore.fitting.distribution import distribution
-from rlcore.fitting.fit_warnings import cautions, reasons_to_distrust, summary
+from rlcore.fitting.fit_warnings import all_warnings, reasons_to_distrust, summary
 from rlcore.fitting.mjcf import replayable
 from rlcore.fitting.prediction import Prediction, predict, scores
 from rlcore.fitting.problem import IdentificationProblem
@@ -24,15 +24,20 @@ MAX_LOGS = 200
 
 
 class Fit(NamedTuple):
+    """The result of fitting a simulator's parameters to logs, held in memory."""
+
     config: RunConfig
-    """With `each` expanded, and delays in the units in which they were fitted."""
+    """The config that was fitted, with `each` expanded and with delays in the units in which they were fitted."""
     result: dict[str, Any]
     """The content of fit.json."""
     samples: np.ndarray
+    """Joint draws of the physical values, with shape (samples, the config's parameters)."""
     predictions: list[Prediction]
+    """The nominal and the fitted model's predictions for each log, with the held-out logs last."""
 
 
 def checksum(path: Path) -> str:
+    """Return the SHA-256 of a file in hexadecimal, or raise `InputError` if it cannot be read."""
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
@@ -41,11 +46,16 @@ def checksum(path: Path) -> str:
 
 
 def require_logs_section(config: RunConfig) -> None:
+    """Raise `InputError` if the config has no `logs:` section."""
     if config.logs is None:
         raise InputError("logs: a fit needs this section, as in `logs: {state: [angle, speed], actions: [torque]}`.")
 
 
 def fit_logs(config: RunConfig, fitted: Sequence[Path], held_out: Sequence[Path] = ()) -> Fit:
+    """Estimate the config's parameters from the log files `fitted`, and test the estimate on the files `held_out`.
+
+    No files are written. Raises `InputError` for logs that are unreadable or inconsistent with the simulator.
+    """
     require_logs_section(config)
     assert config.logs
     paths = [*fitted, *held_out]
@@ -56,22 +66,24 @@ def fit_logs(config: RunConfig, fitted: Sequence[Path], held_out: Sequence[Path]
     make_importable(config.folder)
     replayed = replayable(config).with_each_expanded()
     with limited_threads(config.threads), Replayer(replayed.env, replayed.parameters, config.logs) as replayer:
-        rig = IdentificationProblem(replayer, config.logs, fitted, held_out)
+        problem = IdentificationProblem(replayer, config.logs, fitted, held_out)
         names, checksums = _names(paths), _distinct_checksums(paths)
-        point = rig.scout().point
-        best = best_fit(rig.mismatch(rig.fitted), point)
-        rig.require_right_signs(best)
-        drawn = distribution(replayed, rig, best, names[: len(fitted)])
-        values = np.array([drawn.parameters[name]["value"] for name in replayer.unknowns.names])
+        point = problem.scout().point
+        best = best_fit(problem.mismatch(problem.fitted), point)
+        problem.require_right_signs(best)
+        drawn = distribution(replayed, problem, best, names[: len(fitted)])
+        values = np.array([drawn.parameters[name]["value"] for name in replayer.free_parameters.names])
         predictions = [
-            predict(rig, log, names[number], values, number >= len(fitted)) for number, log in enumerate(rig.logs)
+            predict(problem, log, names[number], values, number >= len(fitted))
+            for number, log in enumerate(problem.logs)
         ]
     result: dict[str, Any] = {
         "parameters": drawn.parameters,
         "combinations": drawn.combinations,
-        "horizon": rig.cutter.horizon,
+        "horizon": problem.cutter.horizon,
         "dt": replayer.dt,
-        "pieces": {"fitted": len(best.starts), "available": rig.available},
+        # Stored fits call the segments "pieces".
+        "pieces": {"fitted": len(best.starts), "available": problem.available},
         "fitted_logs": scores(predictions[: len(fitted)]),
         "holdout": scores(predictions[len(fitted) :]) if held_out else None,
         "logs": [
@@ -79,11 +91,11 @@ def fit_logs(config: RunConfig, fitted: Sequence[Path], held_out: Sequence[Path]
             for x, digest in zip(predictions, checksums, strict=True)
         ],
     }
-    notes = list(dict.fromkeys(note for log in rig.logs for note in log.notes))
-    if guessed := replayer.unknowns.without_nominal:
+    notes = list(dict.fromkeys(note for log in problem.logs for note in log.notes))
+    if guessed := replayer.free_parameters.without_nominal:
         notes.append(f"The nominal model has {', '.join(guessed)} in mid-range, since no `nominal` is given.")
-    result["unsound"] = [*rig.unsound, *drawn.unsound, *reasons_to_distrust(result)]
-    warnings = [*cautions(result), *rig.warnings, *drawn.warnings]
+    result["unsound"] = [*problem.unsound, *drawn.unsound, *reasons_to_distrust(result)]
+    warnings = [*all_warnings(result), *problem.warnings, *drawn.warnings]
     result = {"summary": summary(result), "warnings": warnings, "notes": notes} | result
     parameters = {
         name: p.model_copy(update={"unit": "fractional_steps"}) if name in replayer.blended else p
@@ -98,7 +110,10 @@ def _names(paths: Sequence[Path]) -> list[str]:
 
 
 def _distinct_checksums(paths: Sequence[Path]) -> list[str]:
-    """A log that counts twice would look like agreement, and one that is also held out like a good prediction."""
+    """Return each log's checksum, and refuse logs with the same content.
+
+    A duplicate would look like agreement between logs or, if one copy is held out, like a good prediction.
+    """
     seen: dict[str, Path] = {}
     for path in paths:
         if (digest := checksum(path)) in seen:

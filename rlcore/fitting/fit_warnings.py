@@ -1,11 +1,11 @@
-"""What a user must know before trusting a fit, in sentences, from the content of fit.json."""
+"""Words a fit's summary and warnings for the user. The functions take the content of fit.json as `result`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import geometric_mean
 from typing import Any
 
-WORSE, WORSE_IN_ONE_COLUMN = 1.02, 1.2  # less than that is the luck of the noise
-WORSE_ON_FITTED_LOGS = 1.1  # these are scored on fewer pieces
+WORSE, WORSE_IN_ONE_COLUMN = 1.02, 1.2  # RMSE ratios to the nominal model; smaller ones can be chance
+WORSE_ON_FITTED_LOGS = 1.1  # looser, because fitted logs are scored on fewer segments
 POOR_TRANSFER = 1.75
 
 
@@ -23,6 +23,7 @@ def _compared(errors: Mapping[str, float], others: Mapping[str, float]) -> str:
 
 
 def summary(result: Mapping[str, Any]) -> str:
+    """Return a few sentences on how many parameters a fit determined and how well it predicts the logs."""
     parameters, where = result["parameters"].values(), "holdout" if result["holdout"] else "fitted_logs"
     column, error = next(iter(result[where]["rmse"].items()))
     return "This fit is unsound, so do not train on it. " * bool(result["unsound"]) + (
@@ -33,14 +34,16 @@ def summary(result: Mapping[str, Any]) -> str:
     )
 
 
-def cautions(result: Mapping[str, Any]) -> list[str]:
+def all_warnings(result: Mapping[str, Any]) -> list[str]:
+    """Return every warning that a fit's numbers call for, beginning with the reasons not to use the fit at all."""
     return [*reasons_to_distrust(result), *_about_transfer(result), *_about_parameters(result)]
 
 
 def reasons_to_distrust(result: Mapping[str, Any]) -> list[str]:
-    """Return why no policy should be trained on this fit or judged by it. A sound fit has no such reason.
+    """Return sentences that say why no policy should be trained or evaluated on this fit.
 
-    The reasons follow from the numbers in fit.json, so a fit that was stored without `unsound` has them too.
+    A sound fit has none. `result` is the content of fit.json. If it has no `unsound` key, as when an earlier release
+    stored it, the reasons are derived from its numbers.
     """
     return list(result["unsound"] if "unsound" in result else [*_about_predictions(result), *_about_ranges(result)])
 

@@ -1,7 +1,8 @@
-"""The best parameters near a point, by multiple shooting with a Cauchy loss.
+"""Refines a fit's parameters locally, by multiple shooting with a Cauchy loss.
 
-Each piece's start is an unknown too, since noise in a start would bias the rest. Those enter almost linearly, so
-they are solved for piece by piece and projected out, and SciPy's optimiser sees the parameters alone.
+The start state of each log segment is estimated too, because noise in a logged start would bias the parameters. Start
+states affect the errors almost linearly, so they are solved for segment by segment and projected out. SciPy's optimiser
+sees only the parameters.
 """
 
 from dataclasses import dataclass, replace
@@ -11,42 +12,63 @@ from scipy.optimize import least_squares
 
 from rlcore.fitting.mismatch import LOST, NUDGE, Mismatch
 
-CAUCHY_WIDTH = 3.0  # in deviations of the noise
-STEP = 5e-4  # of a range, for slopes. Smaller ones drown in float32 and in solvers' tolerances.
-PULL = 0.3  # toward where the search began; it only decides what the logs leave open
+CAUCHY_WIDTH = 3.0  # in standard deviations of the noise
+# The finite-difference step, as a fraction of a range. Smaller steps drown in float32 and solver tolerances.
+STEP = 5e-4
+PULL = 0.3  # the weight of a weak prior at the initial point, which decides only what the logs leave open
 LEAST_NOISE = 1e-5
-COLLINEAR = 2e-3  # slopes by differences cannot tell parameters apart more finely
+COLLINEAR = 2e-3  # the smallest singular value that a finite-difference Jacobian can resolve
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A candidate fit: parameters, a start state for each log segment, and the errors of replaying them.
+
+    A *measurement* is one state entry at one sample time, so a segment has `samples * entries` measurements.
+    """
+
     mismatch: Mismatch
     point: np.ndarray
+    """The parameters, each scaled to [0, 1] over its search range, with shape (parameters,)."""
     starts: np.ndarray
+    """The estimated start states, in the simulator's units, with shape (segments, entries)."""
     errors: np.ndarray
+    """The replay errors, as `Mismatch.errors` scales them, with shape (segments, samples, entries)."""
     weights: np.ndarray
-    """Of the errors. They hold both each column's noise and the loss."""
+    """Each error's weight, which combines its column's noise and the Cauchy loss. The shape is that of `errors`."""
     start_slopes: np.ndarray
-    """(pieces, measurements, entries): of the weighted errors against the starts."""
+    """The Jacobian of the weighted errors by the start states, with shape (segments, measurements, entries)."""
     start_gains: np.ndarray
-    """(pieces, entries, measurements): from weighted errors to the shift of the starts that explains them."""
+    """The damped pseudo-inverse of `start_slopes`, with shape (segments, entries, measurements)."""
     noise: np.ndarray
+    """The estimated standard deviation of each state entry's errors, with shape (entries,)."""
 
     @property
     def cost(self) -> float:
+        """The `Mismatch.cost` of the errors. Lower is better."""
         return float(self.mismatch.cost(self.errors))
 
     def residuals(self, errors: np.ndarray) -> np.ndarray:
-        """(..., pieces, measurements): weighted, and without what other starts would explain."""
+        """Weight replay `errors`, and remove the part that shifting the start states would explain.
+
+        `errors` has shape (..., segments, samples, entries), and the result (..., segments, measurements).
+        """
         weighted = (errors * self.weights).reshape(*errors.shape[:-2], -1, 1)
         return np.asarray((weighted - self.start_slopes @ (self.start_gains @ weighted))[..., 0])
 
     def errors_at(self, points: np.ndarray) -> np.ndarray:
+        """Replay from the estimated start states at each of `points`, which has shape (cases, parameters).
+
+        Return the errors, with shape (cases, segments, samples, entries).
+        """
         return self.mismatch.errors(points, self.starts[None])
 
     def slopes(self, point: np.ndarray, errors: np.ndarray | None = None) -> np.ndarray:
-        """(smooth parameters, pieces, measurements), by forward differences from `errors`, or else by central ones."""
-        smooth = self.mismatch.unknowns.smooth
+        """Return the Jacobian of the residuals at `point`, with shape (smooth parameters, segments, measurements).
+
+        It uses central differences, or cheaper forward differences if the `errors` at `point` are given.
+        """
+        smooth = self.mismatch.free_parameters.smooth
         moves = STEP * np.eye(len(point))[smooth]
         if errors is None:
             ahead, behind = np.minimum(point + moves, 1), np.maximum(point - moves, 0)
@@ -58,18 +80,26 @@ class Estimate:
 
 
 def change(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """Return `after - before` for two arrays of replay errors, with 0 wherever either replay diverged."""
     return np.where((np.abs(before) < LOST) & (np.abs(after) < LOST), after - before, 0)
 
 
 def decomposed(slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(measurements, parameters) as an orthonormal basis times directions, without those that are mere rounding."""
+    """Factor a Jacobian with shape (measurements, parameters) as `basis @ directions`, and return those two.
+
+    `basis` is orthonormal, with shape (measurements, rank), and `directions` has shape (rank, parameters). Directions
+    that are too weak to tell from rounding are dropped.
+    """
     lengths = np.maximum(np.linalg.norm(slopes, axis=0), 1)
     basis, sizes, axes = np.linalg.svd(slopes / lengths, full_matrices=False)
     return basis[:, sizes > COLLINEAR], (sizes[:, None] * axes * lengths)[sizes > COLLINEAR]
 
 
 def settled(mismatch: Mismatch, point: np.ndarray, starts: np.ndarray) -> Estimate:
-    """With better starts for this point, and the weights that then suit the errors."""
+    """Improve the segments' start states for fixed parameters, and return the estimate with matching error weights.
+
+    `point` has shape (parameters,), and `starts` has shape (segments, entries).
+    """
     count, width = starts.shape
     tried = mismatch.errors(point[None], mismatch.nudged(starts, np.arange(width)))
     errors: np.ndarray = tried[0]
@@ -90,26 +120,33 @@ def settled(mismatch: Mismatch, point: np.ndarray, starts: np.ndarray) -> Estima
 
 
 def _noise(mismatch: Mismatch, errors: np.ndarray) -> np.ndarray:
-    """A robust deviation for each column. Pieces at rest would make it 0."""
+    """Return a robust standard deviation of each state entry's errors, with shape (entries,).
+
+    Segments in which the machine is at rest are left out, since they would pull it to 0.
+    """
     counted = mismatch.present & (mismatch.liveliness >= 0.1 * mismatch.liveliness.mean())[:, None, None]
     sizes = [np.abs(errors[..., entry][counted[..., entry]]) for entry in range(errors.shape[2])]
     return np.maximum([np.quantile(x, 0.75) / 1.15 if len(x) else 1.0 for x in sizes], LEAST_NOISE)
 
 
 def refined(mismatch: Mismatch, point: np.ndarray, starts: np.ndarray, rounds: int = 10) -> Estimate:
-    """Each round optimises the smooth parameters, and then renews the starts and weights."""
+    """Optimise the continuous parameters from `point` (parameters,) and the start states `starts` (segments, entries).
+
+    Each of up to `rounds` rounds runs least squares on the parameters, and then updates the start states and the
+    weights.
+    """
     estimate = settled(mismatch, point, starts)
-    for _ in range(rounds if mismatch.unknowns.smooth.any() else 1):
+    for _ in range(rounds if mismatch.free_parameters.smooth.any() else 1):
         moved, gain = _optimised(estimate, point)
-        if gain < 0.1 + 1e-4 * mismatch.present.sum():  # well within the uncertainty
+        if gain < 0.1 + 1e-4 * mismatch.present.sum():  # an improvement this small is within the uncertainty
             return moved
         estimate = settled(mismatch, moved.point, moved.starts)
     return estimate
 
 
 def _optimised(estimate: Estimate, anchor: np.ndarray) -> tuple[Estimate, float]:
-    """And how far that lowered the sum of squares."""
-    smooth = estimate.mismatch.unknowns.smooth
+    """Run least squares on the continuous parameters. Return the new estimate and the fall in the sum of squares."""
+    smooth = estimate.mismatch.free_parameters.smooth
     if not smooth.any():
         return estimate, np.inf
     latest, sloped = (estimate.point, estimate.errors), (np.full(smooth.sum(), np.inf), np.zeros(0))
@@ -127,7 +164,7 @@ def _optimised(estimate: Estimate, anchor: np.ndarray) -> tuple[Estimate, float]
 
     def jacobian(free: np.ndarray) -> np.ndarray:
         nonlocal sloped
-        if np.abs(free - sloped[0]).max() > 0.03:  # replays are dear, and slopes change slowly
+        if np.abs(free - sloped[0]).max() > 0.03:  # replays are costly, and the Jacobian changes slowly
             basis, directions = decomposed(estimate.slopes(*at(free)).reshape(len(free), -1).T)
             sloped = free.copy(), np.vstack([basis @ directions, PULL * np.eye(len(free))])
         return sloped[1]

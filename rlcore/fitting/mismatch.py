@@ -1,4 +1,4 @@
-"""How far replays of some pieces end up from what was measured."""
+"""Replays log segments in the simulator, and measures how far the replays are from the measurements."""
 
 from dataclasses import replace
 from typing import Self
@@ -9,91 +9,119 @@ from rlcore.fitting.replay import Replayer
 from rlcore.fitting.segments import Segments
 from rlcore.fitting.state_layout import wrapped
 
-LOST = 30  # the error of a replay that broke down, in typical motions
+LOST = 30  # the error assigned to a replay that diverged, in units of `Mismatch.motion`
 NUDGE = 1e-3
-ROWS_AT_ONCE = 1000
+REPLAYS_AT_ONCE = 1000
 
 
 class Mismatch:
-    """Errors are (pieces, samples, entries), in each entry's typical motion over a piece, and 0 where unmeasured."""
+    """The objective of a fit: the errors between some log segments and their replays in the simulator.
+
+    Errors have shape (..., segments, samples, entries), where an entry is one number of the state. They are divided by
+    `motion`, each entry's typical change over a segment, and are 0 where nothing was measured.
+
+    `lead` is the number of earlier actions that are played before each segment to fill delays and filters. `angles` is
+    a mask of the entries that are angles. `present` is a mask of the measured samples, and `logged` of the entries that
+    are measured at all.
+    """
 
     def __init__(
-        self, replayer: Replayer, pieces: Segments, lead: int, angles: np.ndarray, motion: np.ndarray | None = None
+        self, replayer: Replayer, segments: Segments, lead: int, angles: np.ndarray, motion: np.ndarray | None = None
     ) -> None:
-        self.replayer, self.pieces, self._lead, self._angles = replayer, pieces, lead, angles
-        self.unknowns, self.present = replayer.unknowns, ~np.isnan(pieces.seen)
+        self.replayer, self.segments, self._lead, self._angles = replayer, segments, lead, angles
+        self.free_parameters, self.present = replayer.free_parameters, ~np.isnan(segments.seen)
         self.logged = self.present.any((0, 1))
-        squares = np.nan_to_num(pieces.seen - pieces.starts[:, None]) ** 2
+        squares = np.nan_to_num(segments.seen - segments.starts[:, None]) ** 2
         if motion is None:
             motion = np.sqrt(squares.sum((0, 1)) / np.maximum(self.present.sum((0, 1)), 1))
             motion = np.where(self.logged, np.maximum(motion, 1e-4 * motion.max() or 1), 1)
         self.motion: np.ndarray = motion
         self.liveliness = np.sqrt((squares / motion**2).sum((1, 2)) / np.maximum(self.present.sum((1, 2)), 1))
-        """(pieces,), about 1 on average."""
+        """How much the state moves in each segment, with shape (segments,). The average is about 1."""
 
     def only(self, chosen: np.ndarray) -> Self:
-        return type(self)(self.replayer, self.pieces[chosen], self._lead, self._angles, self.motion)
+        """Return the same objective for only the segments that the indices or mask `chosen` select."""
+        return type(self)(self.replayer, self.segments[chosen], self._lead, self._angles, self.motion)
 
     def with_actions(self, actions: np.ndarray) -> Self:
-        return type(self)(self.replayer, replace(self.pieces, actions=actions), self._lead, self._angles, self.motion)
+        """Return the same objective with other actions, with shape (segments, lead + steps, action entries)."""
+        return type(self)(self.replayer, replace(self.segments, actions=actions), self._lead, self._angles, self.motion)
 
     def telling(self, count: int) -> np.ndarray:
-        """About so many pieces, from all over the logs, and more of them where much happens."""
-        if len(self.pieces) <= count:
-            return np.arange(len(self.pieces))
+        """Return the indices of about `count` segments from all over the logs, favouring those with much motion."""
+        if len(self.segments) <= count:
+            return np.arange(len(self.segments))
         reached = np.cumsum(np.minimum(self.liveliness, 1.5) + 1e-3)
         return np.unique(reached.searchsorted((np.arange(count) + 0.5) / count * reached[-1]))
 
     def predictions(self, values: np.ndarray, starts: np.ndarray, steps: int | None = None) -> np.ndarray:
-        """(cases, pieces, samples, entries), for `values` (cases, parameters) and `starts` (cases, pieces, entries).
+        """Return the simulated states at the logged sample times, with shape (cases, segments, samples, entries).
 
-        Either may be one case for all. Samples past `steps` are NaN.
+        `values` holds physical parameters, with shape (cases, parameters), and `starts` holds start states, with shape
+        (cases, segments, entries). Either may have a single case, which is broadcast. If `steps` is given, only that
+        many steps are simulated, and later samples are NaN.
         """
-        pieces, count = self.pieces, len(self.pieces)
+        segments, count = self.segments, len(self.segments)
         cases = max(len(values), len(starts))
         values, starts = (np.broadcast_to(x, (cases, *x.shape[1:])) for x in (values, starts))
-        actions = pieces.actions[:, : steps and self._lead + steps]
+        actions = segments.actions[:, : steps and self._lead + steps]
         last = actions.shape[1] - self._lead - 1
-        before = np.minimum(pieces.at, last).astype(int)
-        share = np.where(pieces.at < last + 1.6, pieces.at - before, np.nan)[..., None]
-        result = np.empty((cases * count, *pieces.seen.shape[1:]))
-        for rows in np.array_split(np.arange(cases * count), -(-cases * count // ROWS_AT_ONCE)):
-            case, piece = np.divmod(rows, count)
-            seeds = (pieces.begins[piece] / self.replayer.dt).astype(np.int64)
-            states = self.replayer.run(values[case], starts[case, piece], actions[piece], self._lead, seeds)
-            moves = np.diff(states[..., self._angles], axis=1)  # the simulator may wrap them
+        before = np.minimum(segments.at, last).astype(int)
+        share = np.where(segments.at < last + 1.6, segments.at - before, np.nan)[..., None]
+        result = np.empty((cases * count, *segments.seen.shape[1:]))
+        for replays in np.array_split(np.arange(cases * count), -(-cases * count // REPLAYS_AT_ONCE)):
+            case, segment = np.divmod(replays, count)
+            seeds = (segments.begins[segment] / self.replayer.dt).astype(np.int64)
+            states = self.replayer.run(values[case], starts[case, segment], actions[segment], self._lead, seeds)
+            moves = np.diff(states[..., self._angles], axis=1)  # unwrap angles, which the simulator may have wrapped
             states[:, 1:, self._angles] += np.cumsum(np.where(np.abs(moves) > np.pi, wrapped(moves) - moves, 0), 1)
-            first, second = (states[np.arange(len(rows))[:, None], before[piece] + x] for x in (0, 1))
-            result[rows] = first + share[piece] * (second - first)
-        return result.reshape(cases, *pieces.seen.shape)
+            first, second = (states[np.arange(len(replays))[:, None], before[segment] + x] for x in (0, 1))
+            result[replays] = first + share[segment] * (second - first)
+        return result.reshape(cases, *segments.seen.shape)
 
     def errors(self, points: np.ndarray, starts: np.ndarray) -> np.ndarray:
-        """With a leading axis of cases, as `predictions` has."""
-        errors = (self.predictions(self.unknowns.values(points), starts) - self.pieces.seen) / self.motion
+        """Return the scaled replay errors, with shape (cases, segments, samples, entries).
+
+        `points` holds parameters scaled to [0, 1], with shape (cases, parameters). `starts` holds start states, with
+        shape (cases, segments, entries).
+        """
+        errors = (self.predictions(self.free_parameters.values(points), starts) - self.segments.seen) / self.motion
         return np.where(self.present, np.nan_to_num(errors, nan=LOST).clip(-LOST, LOST), 0)
 
     def cost(self, errors: np.ndarray) -> np.ndarray:
-        """The mean logarithm of each column's mean error, which needs no weights between the columns."""
+        """Reduce errors with shape (..., segments, samples, entries) to a cost with shape (...).
+
+        The cost is the mean over state entries of the logarithm of their mean absolute error, so it needs no weights
+        between entries.
+        """
         means = np.abs(errors).sum((-3, -2))[..., self.logged] / self.present.sum((0, 1))[self.logged]
         return np.asarray(np.log(means + 1e-6).mean(-1))
 
     def nudged(self, starts: np.ndarray, entries: np.ndarray) -> np.ndarray:
-        """(1 + entries, pieces, all entries): as they are, and with each of `entries` moved by `NUDGE` motions."""
+        """Return start states for finite differences, with shape (1 + len(entries), segments, all entries).
+
+        The first case is `starts` itself. Each further case shifts one of `entries` by `NUDGE` times its typical
+        motion.
+        """
         return starts + np.vstack([np.zeros_like(self.motion), np.diag(NUDGE * self.motion)[entries]])[:, None]
 
     def logged_starts(self, values: np.ndarray) -> np.ndarray:
-        """With the entries that no log has, such as velocities, estimated from the first fifth of each piece."""
-        pieces = self.pieces
-        starts = np.where(np.isnan(pieces.starts), self.replayer.home, pieces.starts)
+        """Return each segment's logged start state, with shape (segments, entries).
+
+        Entries that no log has, such as velocities, are estimated from the first fifth of each segment, by replays with
+        the physical parameters `values`.
+        """
+        segments = self.segments
+        starts = np.where(np.isnan(segments.starts), self.replayer.home, segments.starts)
         hidden = np.flatnonzero(~self.logged)
         if not len(hidden):
             return starts
-        third_sample = np.quantile(pieces.at[:, min(2, pieces.at.shape[1] - 1)], 0.9)
-        steps = max(int(np.ceil(max(pieces.at.max() / 5, third_sample) - 0.1)), 1)
+        third_sample = np.quantile(segments.at[:, min(2, segments.at.shape[1] - 1)], 0.9)
+        steps = max(int(np.ceil(max(segments.at.max() / 5, third_sample) - 0.1)), 1)
         for _ in range(2):
             predicted = self.predictions(values[None], self.nudged(starts, hidden), steps) / self.motion
-            errors = (predicted[0] - pieces.seen / self.motion).reshape(len(pieces), -1, 1)
-            slopes = ((predicted[1:] - predicted[0]) / NUDGE).reshape(len(hidden), len(pieces), -1).transpose(1, 2, 0)
+            errors = (predicted[0] - segments.seen / self.motion).reshape(len(segments), -1, 1)
+            slopes = ((predicted[1:] - predicted[0]) / NUDGE).reshape(len(hidden), len(segments), -1).transpose(1, 2, 0)
             slopes = np.nan_to_num(slopes) * ~np.isnan(errors)
             gram = slopes.mT @ slopes
             damping = (1e-4 * np.trace(gram, axis1=1, axis2=2) + 1e-12)[:, None, None] * np.eye(len(hidden))

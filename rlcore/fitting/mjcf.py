@@ -1,4 +1,4 @@
-"""A config whose `env` is an MJCF file, which has physics to fit but no task yet."""
+"""Supports fitting a config whose `env` is a bare MJCF file, which has physics but no task."""
 
 import math
 from pathlib import Path
@@ -9,6 +9,7 @@ from rlcore.support.plugins import import_extra
 
 
 def model_file(config: RunConfig) -> Path | None:
+    """Return the absolute path of the MJCF file that `env.id` names, or None if it names an ordinary environment."""
     if not config.env.id.lower().endswith((".xml", ".mjcf")):
         return None
     if not (path := Path(config.folder, Path(config.env.id).expanduser())).is_file():
@@ -17,11 +18,15 @@ def model_file(config: RunConfig) -> Path | None:
 
 
 def stated_step(config: RunConfig) -> float | None:
+    """Return the control period in seconds that `env.dt` or `logs.dt` gives, or None if neither does."""
     return config.env.dt or (config.logs.dt if config.logs else None)
 
 
 def replayable(config: RunConfig) -> RunConfig:
-    """A model without a task steps by `logs.dt`, or else by its own timestep."""
+    """Return `config` with an MJCF file in `env` replaced by an environment that only steps that model.
+
+    One step lasts `env.dt` or `logs.dt`, or else the model's own timestep. Any other config is returned unchanged.
+    """
     if (xml := model_file(config)) is None:
         return config
     timestep = import_extra("rlcore.envs.robots.robot", "mujoco").read_spec(xml).option.timestep

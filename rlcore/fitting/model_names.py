@@ -1,4 +1,4 @@
-"""Putting columns that bear the names of a MuJoCo model's joints or actuators into the model's order."""
+"""Reorders log columns that are named after a MuJoCo model's joints or actuators into the model's order."""
 
 import re
 from collections import Counter
@@ -18,7 +18,7 @@ from rlcore.envs.physics.finding import follow, route_to_data
 from rlcore.errors import InputError, RunError, describe
 
 Part = tuple[str, ...]
-"""The names of a joint or an actuator: its own first, and then those of what it drives or is driven by."""
+"""The names of one joint or actuator: its own first, then those of the actuators or the joint connected to it."""
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
 _AXIS = re.compile(r"(?i)(?:^|[^a-z]|q|quat)([wxyz])$")
@@ -26,16 +26,22 @@ _AXIS = re.compile(r"(?i)(?:^|[^a-z]|q|quat)([wxyz])$")
 
 @dataclass(frozen=True)
 class ModelNames:
-    """The part that each entry belongs to. A simulator that is no MuJoCo model has none."""
+    """The joint or actuator that each entry of the state and of the action belongs to.
+
+    The lists are empty for a simulator that is not a MuJoCo model.
+    """
 
     state: list[Part] = field(default_factory=list)
     actions: list[Part] = field(default_factory=list)
     quaternions: list[int] = field(default_factory=list)
-    """The entry of the state at which each quaternion begins."""
+    """The index in the state at which each quaternion begins."""
 
 
 def find_names(config: EnvConfig, logs: LogsConfig, width: int) -> ModelNames:
-    """Return the names for a state of `width` entries."""
+    """Build the environment, and return the MuJoCo names of its actions and of its state's `width` entries.
+
+    The state is named only if it is MuJoCo's qpos followed by qvel.
+    """
     if not has_single_env(config):
         return ModelNames()
     with closing(make_env(config)) as env:
@@ -63,7 +69,10 @@ def _owners(addresses: np.ndarray, size: int) -> np.ndarray:
 
 
 def _controls(env: gymnasium.Env, route: Any) -> list[int | None]:
-    """Return the control that each entry of an action sets. It is found by trying, since a task may reorder them."""
+    """Return the index in MuJoCo's `ctrl` that each action entry sets, or None where that is unclear.
+
+    Each entry is nudged in turn to find out, since a task may reorder them.
+    """
     space = env.action_space
     if not isinstance(space, gymnasium.spaces.Box):
         return []
@@ -83,14 +92,18 @@ def _controls(env: gymnasium.Env, route: Any) -> list[int | None]:
 
 
 def _words(name: str) -> Counter[str]:
-    """`FL_hip.pos` names the joint `FL_hip_joint`, but `q1` does not name `joint1`."""
+    """Count the words of a model's name that a column title must contain to refer to it.
+
+    Generic words are dropped unless only digits would remain. So `FL_hip.pos` matches `FL_hip_joint`, but `q1` does not
+    match `joint1`.
+    """
     words = [word.lower() for word in _WORD.findall(name)]
     telling = [word for word in words if word not in ("joint", "motor", "actuator")]
     return Counter(words if all(map(str.isdigit, telling)) else telling)
 
 
 def _named_part(title: str | None, parts: Sequence[Part]) -> Part | None:
-    """Return the one part with the longest name whose words are all in the title."""
+    """Return the part with the longest name whose words all occur in `title`, or None if that is not unique."""
     words = Counter(word.lower() for word in _WORD.findall(title or ""))
     lengths = {
         part: max((own.total() for own in map(_words, part) if own <= words), default=0)
@@ -101,7 +114,11 @@ def _named_part(title: str | None, parts: Sequence[Part]) -> Part | None:
 
 
 def model_order(titles: Sequence[str | None], parts: Sequence[Part], key: str) -> list[int]:
-    """Return the place among `titles` of each entry's column. `key` is the setting that lists them."""
+    """Return, for each entry of the model's state or action, the index of its column among the log's `titles`.
+
+    `parts` gives each entry's joint or actuator. Columns whose titles name none keep their position. Raises an
+    `InputError` that cites the config key `key` if the titles contradict the model and no reordering resolves that.
+    """
     order = list(range(len(titles)))
     placed = {place: titles[place] for place in range(min(len(titles), len(parts))) if parts[place]}
     named = {place: part for place, title in placed.items() if (part := _named_part(title, parts))}
@@ -129,7 +146,7 @@ def _label(part: Part) -> str:
 
 
 def _is_counted_otherwise(titles: Sequence[str | None], parts: Sequence[Part], named: dict[int, Part]) -> bool:
-    """Whether the log counts `joint0`, `joint1` and so on where the model begins at `joint1`, or the reverse."""
+    """Return whether the log numbers its joints from 0 where the model numbers them from 1, or the reverse."""
     pairs = zip(titles, parts, strict=True)
     numbers = [(re.findall(r"\d+", title or ""), re.findall(r"\d+", _label(part))) for title, part in pairs]
     offsets = {int(ours[-1]) - int(theirs[-1]) for ours, theirs in numbers if ours and theirs}
@@ -137,7 +154,11 @@ def _is_counted_otherwise(titles: Sequence[str | None], parts: Sequence[Part], n
 
 
 def scalar_first(titles: Sequence[str | None], quaternions: Sequence[int]) -> list[int]:
-    """Return the order that puts quaternions whose columns end in x, y, z and w into MuJoCo's, with w first."""
+    """Return the column order that puts each quaternion into MuJoCo's order w, x, y, z.
+
+    `quaternions` holds the index at which each begins. Only those whose `titles` end in these four letters are
+    reordered.
+    """
     order = list(range(len(titles)))
     for first in quaternions:
         axes = [found[1].lower() if (found := _AXIS.search(x or "")) else "" for x in titles[first : first + 4]]

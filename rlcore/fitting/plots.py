@@ -1,4 +1,4 @@
-"""Predictions over a log, and a fit's samples."""
+"""Draws the figures of a fit's report: the replays over a log, and the parameter samples."""
 
 import itertools
 from collections.abc import Mapping
@@ -11,35 +11,41 @@ from rlcore.fitting.prediction import Prediction
 from rlcore.support.canvas import BLUE, GREY, ORANGE, as_png, drawable, legend_above, panels
 
 MOST_COLUMNS = 6
-MOST_PIECES = 40
+MOST_SEGMENTS = 40
 MODELS = (("nominal", ORANGE), ("fitted", BLUE))
 
 
 def _apart(time: np.ndarray) -> list[int]:
-    """Pieces that do not overlap."""
+    """Return the indices of segments that do not overlap, given their sample times with shape (segments, samples)."""
     chosen = [0]
-    for piece in range(1, len(time)):
-        if time[piece, 0] >= time[chosen[-1], -1]:
-            chosen.append(piece)
+    for segment in range(1, len(time)):
+        if time[segment, 0] >= time[chosen[-1], -1]:
+            chosen.append(segment)
     return chosen
 
 
 @as_png
 def predictions_over_log(prediction: Prediction) -> Figure:
-    """A row for each column that is predicted worst. A long log shows its liveliest stretch."""
+    """Plot the nominal and the fitted model's replays over one log, with their errors beside them.
+
+    The figure has a row for each of the six columns that are predicted worst. For a long log, it shows the stretch with
+    the most motion.
+    """
     relative = np.nanmean(prediction.errors[1] ** 2, 0) / (np.nanmean(prediction.motion**2, 0) + 1e-30)
-    columns, pieces = np.sort(np.argsort(-relative)[:MOST_COLUMNS]), np.array(_apart(prediction.time))
-    begins, span = prediction.time[pieces, 0], MOST_PIECES * np.ptp(prediction.time, axis=1).max()
+    columns, segments = np.sort(np.argsort(-relative)[:MOST_COLUMNS]), np.array(_apart(prediction.time))
+    begins, span = prediction.time[segments, 0], MOST_SEGMENTS * np.ptp(prediction.time, axis=1).max()
     within = (begins >= begins[:, None]) & (begins < begins[:, None] + span)
-    pieces = pieces[within[(within @ np.nansum(np.abs(prediction.motion[pieces]), 1)).argmax()]]
-    rows = slice(*prediction.log_time.searchsorted([prediction.time[pieces[0], 0], prediction.time[pieces[-1], -1]]))
+    segments = segments[within[(within @ np.nansum(np.abs(prediction.motion[segments]), 1)).argmax()]]
+    rows = slice(
+        *prediction.log_time.searchsorted([prediction.time[segments[0], 0], prediction.time[segments[-1], -1]])
+    )
     figure = Figure((9, 0.6 + 1.9 * len(columns)), layout="constrained")
     grid = figure.subplots(len(columns), 2, sharex="col", squeeze=False, width_ratios=(2, 1))
     for column, (overlay, errors) in zip(columns, grid, strict=True):
         logged = prediction.log_states[rows, column]
         overlay.plot(prediction.log_time[rows], logged, ".", color=GREY, markersize=3, alpha=0.5, label="log")
         for (label, colour), states, missed in zip(MODELS, prediction.states, prediction.errors, strict=True):
-            overlay.plot(prediction.time[pieces].T, states[pieces, :, column].T, color=colour, linewidth=1.2)
+            overlay.plot(prediction.time[segments].T, states[segments, :, column].T, color=colour, linewidth=1.2)
             errors.plot(prediction.time[:, 0], missed[:, column], color=colour, linewidth=1, label=label)
         if np.isfinite(logged).any() and (reach := np.nanmax(logged) - np.nanmin(logged)):
             low, high = overlay.get_ylim()
@@ -55,7 +61,10 @@ def predictions_over_log(prediction: Prediction) -> Figure:
 
 @as_png
 def fit_samples(parameters: Mapping[str, Mapping[str, Any]], samples: np.ndarray) -> Figure:
-    """Each of up to twelve parameters within its range, and then the pairs that go together most."""
+    """Plot histograms of up to twelve parameters, followed by scatter plots of the most correlated pairs.
+
+    `parameters` is that entry of fit.json, and `samples` holds physical values, with shape (samples, parameters).
+    """
     names = list(parameters)
     shown = sorted(range(len(names)), key=lambda x: not parameters[names[x]]["fitted"])[:12]
     scores = (samples - samples.mean(0)) / (samples.std(0) + 1e-300)

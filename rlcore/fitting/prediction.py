@@ -1,4 +1,4 @@
-"""How well the nominal and the fitted model predict a log, one horizon ahead of its own states."""
+"""Measures how well the nominal and the fitted model predict a log, one horizon ahead of its logged states."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,51 +13,66 @@ STEPS_ON_A_HELD_OUT_LOG, STEPS_ON_A_FITTED_LOG = 40_000, 8_000
 
 
 class Prediction(NamedTuple):
-    """Only of the entries that are logged. The first axis of `states` and `errors` is (nominal, fitted)."""
+    """The nominal and the fitted model's replays of one log, in seconds and the simulator's units.
+
+    `columns` names the logged state entries, and the arrays hold only those.
+    """
 
     name: str
     held_out: bool
     columns: list[str]
     log_time: np.ndarray
+    """The time of each row of the log, with shape (rows,)."""
     log_states: np.ndarray
+    """The measured states, with shape (rows, columns)."""
     time: np.ndarray
-    """(pieces, samples)"""
+    """The time of each sample of each replayed segment, with shape (segments, samples)."""
     states: np.ndarray
-    """(2, pieces, samples, columns)"""
+    """The replayed states, with shape (2, segments, samples, columns). The nominal model comes first."""
     errors: np.ndarray
-    """(2, pieces, columns), at the horizon's end."""
+    """The error at each segment's end, with shape (2, segments, columns). The nominal model comes first."""
     motion: np.ndarray
-    """(pieces, columns): the errors of predicting that nothing moves."""
+    """The measured change over each segment, with shape (segments, columns). It is the error of predicting no motion.
+    """
 
 
-def predict(rig: IdentificationProblem, log: Log, name: str, values: np.ndarray, held_out: bool) -> Prediction:
+def predict(problem: IdentificationProblem, log: Log, name: str, values: np.ndarray, held_out: bool) -> Prediction:
+    """Replay segments of `log` with the nominal parameters and with the fitted ones, and return both replays.
+
+    `values` holds the fitted physical values, with shape (free parameters,). `name` labels the log in reports. A
+    held-out log is covered with more segments.
+    """
     steps = STEPS_ON_A_HELD_OUT_LOG if held_out else STEPS_ON_A_FITTED_LOG
-    mismatch = rig.mismatch([log], int(np.clip(steps // rig.cutter.steps, 64, 2000)), from_any_row=True)
-    pieces, logged = mismatch.pieces, mismatch.logged
-    models = np.array([mismatch.unknowns.nominal, values])
+    mismatch = problem.mismatch([log], int(np.clip(steps // problem.cutter.steps, 64, 2000)), from_any_row=True)
+    segments, logged = mismatch.segments, mismatch.logged
+    models = np.array([mismatch.free_parameters.nominal, values])
     states = mismatch.predictions(models, np.array([mismatch.logged_starts(model) for model in models]))
-    lasts = pieces.at.shape[1] - 1 - mismatch.present[:, ::-1].argmax(1)[:, None]
+    lasts = segments.at.shape[1] - 1 - mismatch.present[:, ::-1].argmax(1)[:, None]
 
     def at_the_end(array: np.ndarray) -> np.ndarray:
         ends = np.broadcast_to(lasts, (*array.shape[:-2], *lasts.shape[1:]))
         return np.take_along_axis(array, ends, -2)[..., 0, logged]
 
-    errors = np.where(np.isnan(states), LOST * mismatch.motion, states - pieces.seen)
+    errors = np.where(np.isnan(states), LOST * mismatch.motion, states - segments.seen)
     return Prediction(
         name,
         held_out,
         [str(log.state_names[entry]) for entry in np.flatnonzero(logged)],
         log.time,
         log.states[:, logged],
-        pieces.begins[:, None] + pieces.at * rig.cutter.dt,
+        segments.begins[:, None] + segments.at * problem.cutter.dt,
         states[..., logged],
         at_the_end(errors),
-        at_the_end(pieces.seen - pieces.starts[:, None]),
+        at_the_end(segments.seen - segments.starts[:, None]),
     )
 
 
 def scores(predictions: Sequence[Prediction]) -> dict[str, dict[str, float]]:
-    """Root mean square errors by column, over all of these logs."""
+    """Return root mean squares over all of these logs, each as a dictionary by column, in the simulator's units.
+
+    The keys are `rmse` (the fitted model's error), `nominal_rmse`, `rms_motion` (the error of predicting no motion) and
+    `noise` (the estimated sensor noise).
+    """
     nominal, fitted = np.concatenate([prediction.errors for prediction in predictions], axis=1)
     motion = np.concatenate([prediction.motion for prediction in predictions])
     # Second differences leave little of a smooth motion, and six times the variance of white noise.

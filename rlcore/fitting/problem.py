@@ -1,4 +1,4 @@
-"""A config's simulator together with logs that have been brought into its terms."""
+"""Sets up system identification: reads and cleans the logs, cuts them into segments, and checks units and signs."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,21 +11,27 @@ import numpy as np
 from rlcore.config.logs import LogsConfig
 from rlcore.errors import InputError, RunError
 from rlcore.fitting.cleaning import aligned, cleaned, open_entries
-from rlcore.fitting.evidence import FEWEST_PIECES
+from rlcore.fitting.evidence import FEWEST_SEGMENTS
 from rlcore.fitting.local import Estimate, settled
 from rlcore.fitting.logs.log import Log, read_log
 from rlcore.fitting.mismatch import Mismatch
 from rlcore.fitting.replay import Replayer
-from rlcore.fitting.search import SCOUTED_PIECES, scouted
+from rlcore.fitting.search import SCOUTED_SEGMENTS, scouted
 from rlcore.fitting.segments import DEFAULT_HORIZON, Cutter
-from rlcore.fitting.state_layout import TURN, find_anatomy, find_memory
+from rlcore.fitting.state_layout import TURN, find_memory, find_state_layout
 
-MOST_PIECES = 256
+MOST_SEGMENTS = 256
 STEPS_IN_A_PASS = 32_000
-DOUBTFUL = math.log(0.05)  # a cost: errors of a twentieth of the motion
+DOUBTFUL = math.log(0.05)  # the cost of errors of 5% of the motion; above it, the logs' units are questioned
 
 
 class IdentificationProblem:
+    """A simulator together with logs that have been read, converted to its state layout, and cleaned.
+
+    `logs` holds the logs to fit and then the held-out ones. The constructor raises `InputError` if they cannot support
+    a fit.
+    """
+
     def __init__(
         self, replayer: Replayer, config: LogsConfig, fitted: Sequence[Path], held_out: Sequence[Path]
     ) -> None:
@@ -33,37 +39,46 @@ class IdentificationProblem:
         for log in read[1:]:
             if log.state_names != read[0].state_names:
                 raise InputError(f"{log.path} has other entries in its state's columns than {read[0].path}.")
-        self.replayer, self._anatomy, self._fitted = replayer, find_anatomy(replayer), len(fitted)
+        self.replayer, self._state_layout, self._fitted = replayer, find_state_layout(replayer), len(fitted)
         horizon = config.horizon or max(DEFAULT_HORIZON, 5 * replayer.dt)
         self.logs = [
-            cleaned(aligned(log, replayer, self._anatomy), self._anatomy, replayer.home, horizon) for log in read
+            cleaned(aligned(log, replayer, self._state_layout), self._state_layout, replayer.home, horizon)
+            for log in read
         ]
         self.cutter = Cutter(self.logs, config.horizon, replayer.dt, replayer.actions.continuous)
         counts = [self.cutter.count(log) for log in self.logs]
         self.cutter.lead = find_memory(replayer, np.vstack([log.actions for log in self.logs]), self.cutter.steps)
         self.available = sum(map(self.cutter.count, self.fitted)) if self.cutter.lead else sum(counts[: len(fitted)])
-        """Pieces in the logs to fit."""
+        """The number of segments in the logs to fit."""
         self.warnings = list(filter(None, map(self.cutter.lost_to_empty_actions, self.fitted)))
         self.unsound: list[str] = []
-        """Reasons not to use the fit."""
-        if self.available < FEWEST_PIECES:
+        """Sentences that give reasons not to use the fit."""
+        if self.available < FEWEST_SEGMENTS:
             raise InputError(
-                f"A fit needs {FEWEST_PIECES} pieces of {self.cutter.horizon:g} s, which may overlap by half, "
+                f"A fit needs {FEWEST_SEGMENTS} segments of {self.cutter.horizon:g} s, which may overlap by half, "
                 f"but the logs hold {self.available}. "
                 + (self.warnings[0] if self.warnings else "Give more logs, or shorten logs.horizon.")
             )
 
     @property
     def fitted(self) -> list[Log]:
+        """The logs to fit, without the held-out ones."""
         return self.logs[: self._fitted]
 
     def mismatch(self, logs: Sequence[Log], most: int | None = None, *, from_any_row: bool = False) -> Mismatch:
-        most = most or int(np.clip(STEPS_IN_A_PASS // self.cutter.steps, 48, MOST_PIECES))
-        pieces = self.cutter.cut(logs, most, from_any_row=from_any_row)
-        return Mismatch(self.replayer, pieces, self.cutter.lead, self._anatomy.angles)
+        """Cut `logs` into about `most` segments, and return the objective that replays them.
+
+        Segments overlap by half, unless `from_any_row` lets one start at every row.
+        """
+        most = most or int(np.clip(STEPS_IN_A_PASS // self.cutter.steps, 48, MOST_SEGMENTS))
+        segments = self.cutter.cut(logs, most, from_any_row=from_any_row)
+        return Mismatch(self.replayer, segments, self.cutter.lead, self._state_layout.angles)
 
     def scout(self) -> Estimate:
-        """Return a first estimate, or refuse logs that are replayed far better in another unit."""
+        """Return a first estimate from a global search.
+
+        Raises `InputError` if the logs fit far better in another unit.
+        """
         try:
             found = scouted(self.mismatch(self.fitted))
         except RunError:
@@ -73,13 +88,13 @@ class IdentificationProblem:
         return found
 
     def _require_no_better_unit(self, cost: float) -> None:
-        anatomy, first = self._anatomy, self.logs[0]
-        positions = open_entries(first, np.flatnonzero(~anatomy.velocities).tolist())
+        layout, first = self._state_layout, self.logs[0]
+        positions = open_entries(first, np.flatnonzero(~layout.velocities).tolist())
         reach = np.nan_to_num(np.abs(np.vstack([log.states for log in self.fitted]) - self.replayer.home)).max(0)
         wide = [x for x in positions if reach[x] > TURN]
-        suspects = wide if wide and not anatomy.angles[wide].any() else [x for x in positions if anatomy.angles[x]]
+        suspects = wide if wide and not layout.angles[wide].any() else [x for x in positions if layout.angles[x]]
         if suspects and (wide or cost > DOUBTFUL):
-            entries = open_entries(first, [*suspects, *(anatomy.rate_of[x] for x in suspects if x in anatomy.rate_of)])
+            entries = open_entries(first, [*suspects, *(layout.rate_of[x] for x in suspects if x in layout.rate_of)])
             in_radians = {str(first.state_names[x]): math.radians(1) for x in entries}
             if self._cost_with([in_radians] * self._fitted) < cost - math.log(2 if wide else 1.5):
                 names = ", ".join(f"'{first.state_names[x]}'" for x in suspects)
@@ -96,7 +111,7 @@ class IdentificationProblem:
             )
 
     def _cost_with(self, factors: Sequence[Mapping[str, float]]) -> float:
-        """Return the scouted cost with each fitted log's columns multiplied by its `factors`."""
+        """Return the cost that a global search reaches with each fitted log's columns multiplied by its `factors`."""
         logs = [
             replace(
                 log,
@@ -110,13 +125,17 @@ class IdentificationProblem:
         return math.inf
 
     def require_right_signs(self, best: Estimate) -> None:
-        """A motor that is wired the other way round would still give a fit, with a huge inertia."""
-        few = best.mismatch.telling(SCOUTED_PIECES)
+        """Raise `InputError` if the logs are replayed better with one of the actions negated.
+
+        Without this check, a motor that is wired the other way round would give a fit with a huge inertia. If the
+        config states that action's unit, the fit is marked unsound instead.
+        """
+        few = best.mismatch.telling(SCOUTED_SEGMENTS)
         mismatch, starts, log = best.mismatch.only(few), best.starts[few], self.logs[0]
         names = log.action_names if self.replayer.actions.continuous else []
         as_logged = settled(mismatch, best.point, starts).cost if names else 0.0
         for entry, name in enumerate(names):
-            negated = mismatch.with_actions(mismatch.pieces.actions * np.where(np.arange(len(names)) == entry, -1, 1))
+            negated = mismatch.with_actions(mismatch.segments.actions * np.where(np.arange(len(names)) == entry, -1, 1))
             if settled(negated, best.point, starts).cost >= as_logged - 0.2:
                 continue
             doubt = f"The logs are replayed better with '{name}' negated."

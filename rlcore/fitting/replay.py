@@ -1,4 +1,4 @@
-"""Playing logged actions from chosen states, through any backend."""
+"""Plays logged actions in the simulator from chosen start states, on any backend."""
 
 import math
 import warnings
@@ -22,18 +22,23 @@ from rlcore.errors import InputError, RunError
 from rlcore.fitting.free_parameters import FreeParameters
 from rlcore.fitting.model_names import find_names
 
-ROWS, ROWS_IN_TURN = 250, 24
+ENVS, ENVS_PER_PROCESS = 250, 24  # batch sizes for a vectorised backend, and for one that steps its envs in turn
 
 
 class _Unending(Batch):
-    """The machine did not stop where an episode would, so a row that ends goes on from its state."""
+    """A batch whose episodes never end: an env that terminates continues from the state that it reached.
+
+    The real machine did not stop where an episode would have.
+    """
 
     def __init__(self, inner: Batch) -> None:
         self.inner, self.size, self.nominal, self.allowed = inner, inner.size, inner.nominal, inner.allowed
         self.observation_space, self.action_space = inner.observation_space, inner.action_space
         self.max_episode_steps, self.dt = None, 0.0
         self.avoids_resets = False
-        """Stepping past an end is outside Gymnasium's contract, but a reset forgets a filter's or a motor's state."""
+        """Whether to step past termination without a reset, where the backend allows it. That is outside Gymnasium's
+        contract, but a reset would forget the state of a filter or a motor.
+        """
 
     def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> RawObservation:
         self._begun, self._never = (values, seeds), np.zeros(self.size, bool)
@@ -62,6 +67,12 @@ class _Unending(Batch):
 
 
 class Replayer:
+    """Simulates many action sequences at once, each from its own start state and with its own parameters.
+
+    Parameters that replays cannot fit, such as noise and pushes, are left out. The others are in `free_parameters`.
+    `dt` is the duration of a step in seconds. Use a replayer in a `with` block, which closes its environments.
+    """
+
     def __init__(self, env: EnvConfig, parameters: Mapping[str, ParameterConfig], logs: LogsConfig) -> None:
         if not parameters:
             raise InputError("parameters: there is nothing to fit. Give at least one of them a `range`.")
@@ -74,14 +85,14 @@ class Replayer:
         }
         own = {name: parameter for name, parameter in own.items() if name in acting}
         with closing(make_backend(env, own, 1)) as single:
-            rows = ROWS_IN_TURN * max(env.workers, 1) if env.workers or isinstance(single, GymBatch) else ROWS
+            envs = ENVS_PER_PROCESS * max(env.workers, 1) if env.workers or isinstance(single, GymBatch) else ENVS
             self.dt = _step_seconds(single.step_seconds(), logs)
             self.actions = ActionMap(single.action_space)
             single.reset(np.ones(1, bool), np.array([[p.reach()[1] for p in own.values()]]), np.zeros(1, np.int64))
             self.home = np.asarray(single.get_state()[0], float)
-            """A state in which episodes begin."""
+            """A state in which episodes begin, with shape (state entries,)."""
         self.names = find_names(env, logs, len(self.home))
-        self._backend = _Unending(make_backend(env, own, rows))
+        self._backend = _Unending(make_backend(env, own, envs))
         self._backend.dt = self.dt
         try:
             self._add_effects(acting, own, env)
@@ -96,7 +107,7 @@ class Replayer:
         blends = self.actions.continuous
         free = {name: p for name, p in delays.items() if p.value is None}
         self.blended = [name for name, p in free.items() if blends and not (p.unit or p.integer or p.values)]
-        """Delays without a unit, which are fitted in fractions of a step."""
+        """The names of the delays without a unit, which are fitted in fractions of a step."""
         acting |= {name: delays[name].model_copy(update={"unit": "fractional_steps"}) for name in self.blended}
         self._batch: Batch = self._backend
         if len(own) < len(acting):
@@ -105,8 +116,8 @@ class Replayer:
             name: 1 / steps_per_unit(p, self._batch) for name, p in free.items() if not blends or p.unit == "steps"
         }
         self._constants = [p.choices[0] for p in acting.values() if p.value is not None]
-        """The batch's last parameters."""
-        self.unknowns = FreeParameters(
+        """The values of the constant parameters, which follow the free ones in the batch's parameter vector."""
+        self.free_parameters = FreeParameters(
             {name: p for name, p in acting.items() if p.value is None}, self._batch.nominal, whole
         )
         self.longest_delay = math.ceil(sum(p.reach()[1] * steps_per_unit(p, self._batch) for p in delays.values()))
@@ -120,20 +131,25 @@ class Replayer:
     def run(
         self, values: np.ndarray, starts: np.ndarray, actions: np.ndarray, lead: int, seeds: np.ndarray
     ) -> np.ndarray:
-        """(rows, steps + 1, entries), NaN where the simulation broke down.
+        """Simulate each replay, and return the states with shape (replays, steps + 1, state entries).
 
-        The first `lead` of a row's actions fill delays and filters while the state is held at its start.
+        States are NaN where the simulation diverged.
+
+        `values` holds physical parameters, with shape (replays, free parameters). `starts` has shape (replays, state
+        entries), `actions` (replays, lead + steps, action entries) and `seeds` (replays,). The first `lead` actions
+        only fill delays and filters, while the state is held at its start.
         """
         size, parts = self._batch.size, []
         with warnings.catch_warnings(action="ignore"):  # far from the truth, simulators overflow
-            for rows in (slice(first, first + size) for first in range(0, len(values), size)):
-                parts.append(self._surviving(values[rows], starts[rows], actions[rows], lead, seeds[rows]))
+            for chunk in (slice(first, first + size) for first in range(0, len(values), size)):
+                parts.append(self._surviving(values[chunk], starts[chunk], actions[chunk], lead, seeds[chunk]))
         states = np.concatenate(parts)
         return np.where(np.abs(states) < 1e12, states, np.nan)
 
     def _surviving(
         self, values: np.ndarray, starts: np.ndarray, actions: np.ndarray, lead: int, seeds: np.ndarray
     ) -> np.ndarray:
+        """Play one batch of replays, and repeat it without any replay that raises a numerical error."""
         count, size = len(values), self._batch.size
         mask, padded = np.arange(size) < count, np.minimum(np.arange(size), count - 1)
         while True:
@@ -147,7 +163,10 @@ class Replayer:
     last_fault = "The simulation diverges."
 
     def blame(self, what: str, values: np.ndarray) -> str:
-        settings = ", ".join(f"{name}={value:.6g}" for name, value in zip(self.unknowns.names, values, strict=True))
+        """Return an error message that adds the physical parameter `values` of a failed replay to the clause `what`."""
+        settings = ", ".join(
+            f"{name}={value:.6g}" for name, value in zip(self.free_parameters.names, values, strict=True)
+        )
         return f"{what} while a log was replayed at {settings}."
 
     def _play(

@@ -1,4 +1,4 @@
-"""A fit's report.html."""
+"""Writes a fit's report.html."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +13,7 @@ MOST_LOGS_DRAWN = 8
 
 
 def parameters_table(result: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return a table row for each parameter in `result`, the content of fit.json, with its value and interval."""
     return [
         {
             "Parameter": name,
@@ -27,6 +28,7 @@ def parameters_table(result: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def errors_table(result: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return a table row for each log and column in `result`, the content of fit.json, with its prediction RMSEs."""
     return [
         {
             "Log": log["name"],
@@ -42,6 +44,7 @@ def errors_table(result: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def write_fit_report(fit: Fit, folder: Path) -> Path:
+    """Write the fit's report.html into `folder`, and return its path."""
     result, errors = fit.result, errors_table(fit.result)
     sections = [
         *(Section("", text) for text in Labels.read(folder).lines()),
@@ -62,7 +65,7 @@ def write_fit_report(fit: Fit, folder: Path) -> Path:
     for number, prediction in enumerate(drawn, 1):
         heading = f"{'Held-out' if prediction.held_out else 'Fitted'} log {number}"
         sections.append(Section(heading, prediction.name, image=predictions_over_log(prediction)))
-    pieces = "{fitted:,} of the logs' {available:,} pieces were fitted.".format(**result["pieces"])
-    sections.append(Section("How the logs were read", " ".join([pieces, *result["notes"]])))
+    segments = "{fitted:,} of the logs' {available:,} segments were fitted.".format(**result["pieces"])
+    sections.append(Section("How the logs were read", " ".join([segments, *result["notes"]])))
     good = False if result["unsound"] else None if result["warnings"] or not result["holdout"] else True
     return write_page(folder, f"Fit of {fit.config.name}", [result["summary"], *result["warnings"]], good, sections)

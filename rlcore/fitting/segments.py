@@ -1,4 +1,4 @@
-"""Logs cut into pieces of one horizon, with their actions on the simulator's steps."""
+"""Cuts logs into segments of one horizon each, and resamples their actions to the simulator's steps."""
 
 import math
 from collections.abc import Sequence
@@ -14,23 +14,31 @@ from rlcore.fitting.logs.log import Log
 DEFAULT_HORIZON = 0.25
 MAX_STEPS = 10_000
 FEWEST_SAMPLES = 3
-MOST_NUMBERS = 400_000  # of measurements in one fit; denser logs are thinned
+MOST_NUMBERS = 400_000  # the most measurements in one fit; denser logs are thinned
 
 
 @dataclass(frozen=True)
 class Segments:
+    """Short stretches of logs, each of which is replayed from its own start state.
+
+    The first axis of every array runs over the segments, and indexing selects some of them. States and actions are in
+    the simulator's units.
+    """
+
     log: np.ndarray
-    """(pieces,) its place among the logs."""
+    """The index of each segment's log, with shape (segments,)."""
     begins: np.ndarray
-    """(pieces,) seconds into that log."""
+    """Each segment's start time within its log, in seconds, with shape (segments,)."""
     starts: np.ndarray
-    """(pieces, entries), NaN for those that are not logged."""
+    """The logged start states, with shape (segments, state entries), and NaN for entries that are not logged."""
     actions: np.ndarray
-    """(pieces, lead + steps, entries)"""
+    """The action at each simulator step, with shape (segments, lead + steps, action entries)."""
     at: np.ndarray
-    """(pieces, samples), in steps from the start. Shorter pieces repeat their last."""
+    """The time of each sample in simulator steps from the segment's start, with shape (segments, samples). A segment
+    with fewer samples repeats its last time.
+    """
     seen: np.ndarray
-    """(pieces, samples, entries), NaN where nothing was measured."""
+    """The measured states, with shape (segments, samples, state entries), and NaN where nothing was measured."""
 
     def __len__(self) -> int:
         return len(self.log)
@@ -44,24 +52,37 @@ def _measured(log: Log) -> np.ndarray:
 
 
 def evenly(count: int, most: int) -> np.ndarray:
+    """Return at most `most` evenly spaced indices into a sequence of length `count`."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
 class Cutter:
+    """Cuts logs into `Segments` that last `horizon` seconds, or `steps` simulator steps.
+
+    No segment crosses the end of an episode or a gap in the logged actions.
+    """
+
     def __init__(self, logs: Sequence[Log], horizon: float | None, dt: float, blends: bool) -> None:
-        """`blends` says whether actions may be averaged over a step."""
+        """Choose the horizon for `logs`, unless `horizon` gives it in seconds.
+
+        `dt` is the duration of a simulator step in seconds. `blends` says whether actions are continuous, so that they
+        may be averaged over a step.
+        """
         apart = max(spacing(log.time[_measured(log)]) for log in logs)
         if not horizon and apart > 100 * max(dt, 0.002):
-            horizon = DEFAULT_HORIZON  # the times are hardly seconds, which `_windows` will say
+            horizon = DEFAULT_HORIZON  # the times are probably not seconds, which `_windows` will report
         self.horizon = horizon or max(DEFAULT_HORIZON, 5 * dt, 5 * apart)
         self.dt, self.steps, self._blends = dt, math.ceil(self.horizon / dt - 1e-6), blends
         self.lead = 0
-        """Steps of earlier actions before each piece."""
+        """The number of steps of earlier actions that each segment includes, to fill delays and filters."""
         if not dt <= self.horizon * (1 + 1e-6) <= dt * MAX_STEPS:
             raise InputError(f"logs.horizon: it must be 1 to {MAX_STEPS:,} of the simulator's steps of {dt:g} s.")
 
     def _ends(self, log: Log, *, despite_empty_actions: bool = False) -> np.ndarray:
-        """For each measured row, the place among those of the last in a piece that starts there, or -1."""
+        """For a segment that starts at each measured row, return the index of its last row, or -1 if none fits.
+
+        Indices count only the rows that have a measurement.
+        """
         measured, parts = _measured(log), []
         for episode in log.episodes():
             first, end = measured.searchsorted([episode.start, episode.stop])
@@ -73,18 +94,19 @@ class Cutter:
             fits = (ends - np.arange(len(time)) >= min(FEWEST_SAMPLES - 1, self.steps)) & (
                 time[ends] - time > self.horizon / 2
             )
-            # Each action may come on rows of its own.
+            # Each action column may be logged on different rows.
             for logged in {x.tobytes(): x for x in ~np.isnan(log.actions[episode].T) | despite_empty_actions}.values():
                 fits &= self._has_actions(time, every_row[logged], slack)
             parts.append(np.where(fits, first + ends, -1))
         return np.concatenate([np.zeros(0, int), *parts])
 
     def _has_actions(self, time: np.ndarray, acted: np.ndarray, slack: float) -> np.ndarray:
-        """Whether an action that is logged at the times `acted` is known throughout a piece from each `time`."""
+        """Return whether an action logged at the times `acted` is known throughout a segment from each `time`."""
         if not len(acted):
             return np.zeros(len(time), bool)
         waits = np.diff(acted)
-        usual = np.quantile(waits[waits > 0], 0.75) if waits.any() else 0.0  # the median would miss rows in pairs
+        # If rows come in pairs, the median would be the short wait within a pair.
+        usual = np.quantile(waits[waits > 0], 0.75) if waits.any() else 0.0
         gaps = np.flatnonzero(waits > max(1.75 * usual, self.horizon / 10))
         firsts, lasts = acted[np.r_[0, gaps + 1]], acted[np.r_[gaps, -1]] + spacing(acted)
         stretch = np.maximum(firsts.searchsorted(time, "right") - 1, 0)
@@ -94,18 +116,18 @@ class Cutter:
         )
 
     def lost_to_empty_actions(self, log: Log) -> str | None:
-        """Return a sentence that names the action, if empty cells in its column cost the log most of its pieces."""
+        """Return a warning if empty cells in an action's column cost the log most of its segments, or else None."""
         if 2 * np.sum(self._ends(log) >= 0) >= np.sum(self._ends(log, despite_empty_actions=True) >= 0):
             return None
         empty = np.isnan(log.actions).sum(0)
         return (
             f"{log.path}: '{log.action_names[empty.argmax()]}' is empty on {empty.max():,} of {len(log.time):,} rows, "
-            "and no piece crosses a stretch whose actions may have been lost. If the logger writes an action only "
+            "and no segment crosses a stretch whose actions may have been lost. If the logger writes an action only "
             "when it changes, set logs.actions_on_change: true."
         )
 
     def _windows(self, log: Log, from_any_row: bool) -> np.ndarray:
-        """(pieces, 2): the places of the first and last among the measured rows."""
+        """Return each segment's first and last index among the measured rows, with shape (segments, 2)."""
         ends = self._ends(log)
         possible = np.flatnonzero(ends >= 0)
         if not len(possible):
@@ -123,18 +145,20 @@ class Cutter:
         return np.column_stack([firsts, ends[firsts]])
 
     def count(self, log: Log) -> int:
+        """Return how many half-overlapping segments `log` holds. Raises `InputError` if it holds none."""
         return len(self._windows(log, False))
 
     def cut(self, logs: Sequence[Log], most: int, *, from_any_row: bool = False) -> Segments:
-        """About `most` pieces, shared by the logs' lengths.
+        """Return about `most` segments, divided among `logs` in proportion to their lengths.
 
-        They overlap by half, since with a free start a piece says little about its two ends.
+        Segments overlap by half, because a segment whose start state is estimated says little about its two ends. With
+        `from_any_row`, a segment may start at any row.
         """
         windows = [self._windows(log, from_any_row) for log in logs]
         total = sum(map(len, windows))
         windows = [each[evenly(len(each), max(most * len(each) // total, 8))] for each in windows]
-        room = MOST_NUMBERS // (sum(map(len, windows)) * logs[0].states.shape[1])
-        samples = min(max(np.diff(each).max() + 1 for each in windows), max(room, 16), 256)
+        affordable = MOST_NUMBERS // (sum(map(len, windows)) * logs[0].states.shape[1])
+        samples = min(max(np.diff(each).max() + 1 for each in windows), max(affordable, 16), 256)
         parts = [
             self._cut(log, number, each, samples) for number, (log, each) in enumerate(zip(logs, windows, strict=True))
         ]
@@ -151,15 +175,18 @@ class Cutter:
             np.empty((len(begins), log.states.shape[1])),
             np.empty((*edges[:, 1:].shape, log.actions.shape[1])),
         )
-        episodes, of_piece = log.episodes(), log.episode[rows[:, 0]]
-        for episode in np.unique(of_piece):
-            own, time = of_piece == episode, log.time[span := episodes[episode]]
+        episodes, of_segment = log.episodes(), log.episode[rows[:, 0]]
+        for episode in np.unique(of_segment):
+            own, time = of_segment == episode, log.time[span := episodes[episode]]
             starts[own] = np.column_stack([_between(begins[own], time, column) for column in log.states[span].T])
             actions[own] = np.stack([self._held(time, column, edges[own]) for column in log.actions[span].T], -1)
         return np.full(len(begins), number), begins, starts, actions, at, seen
 
     def _held(self, time: np.ndarray, actions: np.ndarray, edges: np.ndarray) -> np.ndarray:
-        """The mean action between each two edges or, for a choice, the one in the middle."""
+        """Return the action for each simulator step between consecutive `edges`, which are in seconds.
+
+        A continuous action is averaged over the step, and a discrete one is read at the step's midpoint.
+        """
         time, actions = time[~np.isnan(actions)], actions[~np.isnan(actions)]
 
         def latest(moments: np.ndarray) -> np.ndarray:

@@ -1,14 +1,14 @@
-"""Finding the readings of one column that are no measurements: failed reads, spikes and values that were held."""
+"""Detects readings in a log's column that are not real measurements: failed reads, spikes and stale repeats."""
 
 import numpy as np
 from scipy.ndimage import find_objects, label, median_filter
 
 FEWEST_VALUES = 10  # a column with fewer is a flag or a mode, which may jump
-JUMP = 8  # in the column's usual steps
+JUMP = 8  # a jump is a change of more than this many times the column's usual change between readings
 
 
 def _runs(column: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the measured rows, the run of equal readings that each belongs to, and the value of each run."""
+    """Return the indices of the measured rows, the run of equal readings that each belongs to, and each run's value."""
     rows = np.flatnonzero(~np.isnan(column))
     is_new = np.diff(column[rows], prepend=np.nan) != 0
     return rows, np.cumsum(is_new) - 1, column[rows][is_new]
@@ -20,9 +20,10 @@ def _usual_step(values: np.ndarray) -> float:
 
 
 def failed_reads(column: np.ndarray, period: float | None = None) -> np.ndarray:
-    """Return a mask of the readings that the column jumps to and back from, other than by a whole `period`.
+    """Return a mask of the spikes and sensor error codes in a log's `column`, with shape (rows,).
 
-    A failed read gives the same code for as long as it lasts, so each run of equal readings counts as one.
+    These are readings that the column jumps to and back from. A jump by a whole `period` is a wrapped angle, and does
+    not count. A failed sensor repeats one code, so a run of equal readings is judged as one reading.
     """
     rows, run, values = _runs(column)
     failed = np.zeros(len(column), bool)
@@ -38,11 +39,14 @@ def failed_reads(column: np.ndarray, period: float | None = None) -> np.ndarray:
 
 
 def _error_code(values: np.ndarray) -> np.ndarray:
-    """A code can come so often that it outvotes its neighbours."""
+    """Return a mask of the most frequent value, if the column jumps to and from it as it would for an error code.
+
+    Such a code can be so frequent that a median filter misses it.
+    """
     distinct, counts = np.unique(values, return_counts=True)
     is_code = values == distinct[counts.argmax()]
     places, others = np.flatnonzero(is_code), np.flatnonzero(~is_code)
-    # A velocity may well stop at once, or start at once, but hardly both.
+    # A real velocity may jump to zero or from zero, but hardly both, so the smaller jump counts.
     after = others.searchsorted(places)
     jumps = np.abs(values[others[_inside(np.array([after - 1, after]), others)]] - values[places[0]]).min(0)
     return np.asarray(is_code & (len(places) > 2) & (np.median(jumps) > JUMP * _usual_step(values[others])))
@@ -53,7 +57,10 @@ def _inside(places: np.ndarray, array: np.ndarray) -> np.ndarray:
 
 
 def _bursts(values: np.ndarray) -> np.ndarray:
-    """Stretches far outside the column's range. A real motion would travel there or back, and not jump both ways."""
+    """Return a mask of the stretches far outside the column's usual range that begin and end with a jump.
+
+    A real motion would get there or back gradually.
+    """
     low, high = np.quantile(values, [0.1, 0.9])
     distances, bursts = np.abs(values - (low + high) / 2), np.zeros(len(values), bool)
     for (stretch,) in find_objects(label(distances > 4 * (high - low))[0]):
@@ -65,13 +72,16 @@ def _bursts(values: np.ndarray) -> np.ndarray:
 
 
 def stale_reads(column: np.ndarray) -> np.ndarray:
-    """Return a mask of the repeats of a reading amid a motion, as from a sensor that is slower than the logger."""
+    """Return a mask of the readings in `column` that only repeat the previous one during a motion.
+
+    They come from a sensor that is slower than the logger. Both arrays have shape (rows,).
+    """
     rows, run, values = _runs(column)
     stale = np.zeros(len(column), bool)
     if len(np.unique(values)) <= FEWEST_VALUES:
         return stale
     steps = np.abs(np.diff(values))
-    # What comes to rest, or creeps through an encoder's counts, does so by small steps.
+    # Genuine repeats, at rest or between an encoder's counts, have small changes on either side.
     is_large = steps > max(2.5 * steps.min(), _usual_step(values) / 10)
     is_amid_motion = np.r_[False, is_large] & np.r_[is_large, False] & (values != 0)
     lengths = np.bincount(run)

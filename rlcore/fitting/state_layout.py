@@ -1,4 +1,4 @@
-"""What the entries of a state are, and how long the simulator remembers actions. Both are found by trying."""
+"""Probes a simulator to find its state's angles and velocities, and how long its actions keep acting."""
 
 from typing import NamedTuple
 
@@ -9,30 +9,34 @@ from rlcore.fitting.replay import Replayer
 
 TURN = 2 * np.pi
 NUDGE = 0.01
-LONGEST_MEMORY = 8  # horizons
+LONGEST_MEMORY = 8  # in horizons
 
 
 class StateLayout(NamedTuple):
+    """Says which entries of a simulator's state vector are angles, and which are velocities."""
+
     angles: np.ndarray
-    """(entries,) bool: a full turn in radians changes nothing."""
+    """A mask, with shape (entries,), of the angles in radians, to which adding a full turn changes nothing."""
     rate_of: dict[int, int]
-    """For a position's entry, that of its velocity."""
+    """Maps the index of a position to the index of its velocity."""
     velocities: np.ndarray
-    """(entries,) bool"""
+    """A mask, with shape (entries,), of the velocities."""
 
 
 def wrapped(angles: np.ndarray) -> np.ndarray:
+    """Return `angles`, in radians, wrapped into [-π, π)."""
     return (angles + np.pi) % TURN - np.pi
 
 
 def _replay(replayer: Replayer, values: np.ndarray, starts: np.ndarray, actions: np.ndarray) -> np.ndarray:
-    """The state after each row's last action."""
-    rows = len(actions)
-    values, starts = (np.broadcast_to(x, (rows, x.shape[-1])) for x in (values, starts))
-    return replayer.run(values, starts, actions, actions.shape[1] - 1, np.zeros(rows, np.int64))[:, 1]
+    """Return each replay's state after its last action. The earlier actions only fill delays and filters."""
+    count = len(actions)
+    values, starts = (np.broadcast_to(x, (count, x.shape[-1])) for x in (values, starts))
+    return replayer.run(values, starts, actions, actions.shape[1] - 1, np.zeros(count, np.int64))[:, 1]
 
 
 def idle_action(replayer: Replayer) -> np.ndarray:
+    """Return the allowed action nearest to zero, or the first discrete action, with shape (action entries,)."""
     layout = replayer.actions
     return (
         np.zeros(layout.size).clip(layout.low, layout.high)
@@ -41,11 +45,20 @@ def idle_action(replayer: Replayer) -> np.ndarray:
     )
 
 
-def find_anatomy(replayer: Replayer) -> StateLayout:
-    unknowns, width = replayer.unknowns, len(replayer.home)
+def find_state_layout(replayer: Replayer) -> StateLayout:
+    """Find the state's angles and velocities, by perturbing each entry and simulating one step.
+
+    Raises `InputError` if setting the state has no effect on the simulator.
+    """
+    free, width = replayer.free_parameters, len(replayer.home)
     shifts = np.vstack([np.zeros(width), *(size * np.eye(width) for size in (NUDGE, 1.0, TURN))])
     actions = np.tile(idle_action(replayer), (len(shifts), 1, 1))
-    after = _replay(replayer, unknowns.values(unknowns.points(unknowns.nominal)), replayer.home + shifts, actions)
+    after = _replay(
+        replayer,
+        free.values(free.points(free.nominal)),
+        replayer.home + shifts,
+        actions,
+    )
     if np.isnan(after[0]).any():
         raise RunError(replayer.last_fault)
     nudged, shifted, turned = np.nan_to_num(after[1:] - after[0], nan=1e12).reshape(3, width, width)
@@ -56,7 +69,7 @@ def find_anatomy(replayer: Replayer) -> StateLayout:
     repeats = np.abs(np.where(own, wrapped(turned), turned)).max(1) < 0.01 * depends + 1e-5
     angles = repeats & (np.abs(wrapped(nudged.diagonal())) > NUDGE / 2) & ((depends > 1e-4) | (turned.diagonal() < 1))
 
-    # A velocity moves its position by a step's worth, and half of that if the position is a quaternion's entry.
+    # In one step a velocity moves its position by velocity * dt, or by half of that for a quaternion's entry.
     moves = np.where(own, 0, wrapped(nudged) / (NUDGE * replayer.dt))
     rate_of, velocities = {}, np.zeros(width, bool)
     for position in range(width):
@@ -69,17 +82,24 @@ def find_anatomy(replayer: Replayer) -> StateLayout:
 
 
 def find_memory(replayer: Replayer, actions: np.ndarray, steps: int) -> int:
-    """Return for how many steps an action goes on acting through delays and filters. A horizon has `steps` steps."""
-    unknowns, low, high = replayer.unknowns, np.nanmin(actions, 0), np.nanmax(actions, 0)
-    values = unknowns.values(np.linspace(0, 1, 3)[:, None].repeat(len(unknowns.names), 1))
+    """Return the number of steps for which an action keeps acting through the simulator's delays and filters.
+
+    `actions`, with shape (rows, action entries), gives the range of actions to probe with, and `steps` is the length of
+    a horizon. Raises `InputError` if the effect lasts longer than `LONGEST_MEMORY` horizons.
+    """
+    free, low, high = replayer.free_parameters, np.nanmin(actions, 0), np.nanmax(actions, 0)
+    values = free.values(np.linspace(0, 1, 3)[:, None].repeat(len(free.names), 1))
     ends, later = np.array([low, high]), low
     if replayer.actions.continuous:
-        # In the middle no filter is saturated, and with uneven shares no two motors cancel each other.
+        # Mid-range actions saturate no filter, and unequal amplitudes keep two motors from cancelling each other.
         later = (low + high) / 2
         ends = later + (ends - later) * np.linspace(1, 0.6, len(low))
 
     def differences(lags: np.ndarray, length: int) -> np.ndarray:
-        """Return (lags, values, entries): the effect of all but the last `lags` of `length` actions on the state."""
+        """Return how much the state depends on all but the last `lags` of `length` actions.
+
+        The shape is (lags, parameter settings, state entries).
+        """
         agreed = np.arange(length)[:, None] >= length - lags[:, None, None, None]
         histories = np.where(agreed, later, ends[:, None]).reshape(-1, length, len(low))
         after = _replay(replayer, values.repeat(len(histories), 0), replayer.home, np.tile(histories, (3, 1, 1)))

@@ -1,4 +1,4 @@
-"""A fit's folder: fit.json, samples.csv, config.yaml and report.html."""
+"""Writes a fit's folder: fit.json, samples.csv, config.yaml and report.html."""
 
 import os
 import re
@@ -25,7 +25,10 @@ FILES = ("fit.json", "samples.csv", "config.yaml", "report.html")
 
 
 def write_fit(fit: Fit, folder: Path, labels: Labels | None = None) -> dict[str, Any]:
-    """An earlier fit is replaced, unless somebody has changed its files."""
+    """Write the fit's files into `folder`, and return the content of fit.json.
+
+    An earlier fit in the folder is replaced, unless the user has edited its files.
+    """
     texts = {"samples.csv": samples_text(fit.config.parameters, fit.samples), **_training_files(fit, folder)}
     open_output(folder, "fit", *texts)
     with locked(folder):
@@ -41,7 +44,11 @@ def write_fit(fit: Fit, folder: Path, labels: Labels | None = None) -> dict[str,
 
 
 def _training_files(fit: Fit, folder: Path) -> dict[str, str]:
-    """The user's config with the samples as its target, and the ranges as bounds. An MJCF file gets a first task."""
+    """Return the text of the files needed to train on the fit, by file name. config.yaml is the user's config with the
+    samples as its target and the ranges as its bounds.
+
+    A bare MJCF model also gets a module with a starter task.
+    """
     config, files = fit.config, {}
     data = {key: x for key, x in config.given().items() if x != {} and key not in ("target", "import_from")}
     data.get("correlations", {}).pop("target", None)

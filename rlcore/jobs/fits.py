@@ -1,4 +1,4 @@
-"""What `rlcore fit` does: estimate, write the folder, and track it."""
+"""The job behind `rlcore fit`: it estimates parameters from logs, writes the fit's folder and records it in MLflow."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -27,9 +27,19 @@ def fit(
     note: str | None = None,
     tags: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
-    """Fit the config's parameters to `logs`, which are files or folders, and return the content of `out`/fit.json.
+    """Estimate a config's simulator parameters from a real machine's logs, and write the results to the folder `out`.
 
-    `holdout` logs only test the fit. `track=False` leaves MLflow out. `note` and `tags` stay with the folder.
+    Return the content of fit.json. The folder also gets a report, samples of the parameters, and a config.yaml that
+    trains on those samples.
+
+    `config` is a file, preset or mapping with a `logs:` section, and `overrides` changes its dotted keys. `logs` and
+    `holdout` are log files or folders of them. The `holdout` logs only test the fit. `track=False` leaves MLflow out.
+    `note` and `tags` are labels that are stored with the folder.
+
+    ```python
+    result = rlcore.fit("robot.yaml", ["log1.csv", "log2.csv"], "fitted", holdout="log3.csv")
+    print(result["parameters"]["inertia"]["interval"], result["warnings"])
+    ```
     """
     out = Path(out).expanduser()
     loaded, fitted, held_out = prepare(config, logs, holdout, out, overrides)
@@ -40,7 +50,10 @@ def fit(
 def prepare(
     config: ConfigSource, logs: Paths, holdout: Paths, out: Path | None, overrides: Overrides
 ) -> tuple[RunConfig, list[Path], list[Path]]:
-    """Refuses what it can without a replay. A held-out log may lie in a folder of those to fit."""
+    """Check a fit's arguments without simulating, and return the config, the files to fit and the files to hold out.
+
+    A held-out file that lies in one of the folders in `logs` is not fitted.
+    """
     loaded = load_config(config, overrides)
     require_logs_section(loaded)
     if out:
@@ -52,6 +65,10 @@ def prepare(
 
 
 def track_fit(config: RunConfig, result: Mapping[str, Any], folder: Path, tags: Mapping[str, str]) -> dict[str, Any]:
+    """Record the fit in `folder`, whose fit.json holds `result`, as an MLflow run.
+
+    Return its `mlflow_run_id` and `mlflow_url`, which are None if MLflow cannot be reached.
+    """
     from rlcore.tracking.results import new_key, publish
 
     assert config.logs

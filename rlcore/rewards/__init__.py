@@ -1,4 +1,4 @@
-"""Learned rewards: reading them safely, from imitation's files or our own, and calling them."""
+"""Learned reward networks: loading them safely from the `imitation` library's files or rlcore's, and calling them."""
 
 from rlcore.rewards.registry import load_reward, register
 

@@ -1,4 +1,4 @@
-"""A small regression of an ensemble on an environment's own rewards."""
+"""Trains a small ensemble of reward nets by regression on an environment's own rewards."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -21,7 +21,11 @@ LEARNING_RATE = 5e-3
 def fit_ensemble(
     spaces: Sequence[Space], inputs: Inputs, rewards: np.ndarray, members: int, updates: int, rng: np.random.Generator
 ) -> SavedNet:
-    """Each member starts from its own weights and sees its own bootstrap sample."""
+    """Train `members` MLPs to predict `rewards`, with shape (transitions,), and return them as one ensemble.
+
+    `inputs` holds the same transitions as network inputs, and `spaces` holds the observation and action spaces. Each
+    member has its own initial weights and bootstrap sample, and takes `updates` Adam steps.
+    """
     features = torch.cat([part.reshape(len(rewards), -1) for part in inputs], dim=1)
     layers: list[dict[str, Any]] = [{"layer": "RunningNorm", "size": features.shape[1]}]
     for size, following in pairwise([features.shape[1], *HIDDEN, 1]):
@@ -39,8 +43,8 @@ def fit_ensemble(
         optimiser, sample = torch.optim.Adam(model.parameters()), rng.integers(len(rewards), size=len(rewards))
         for update in range(updates):
             set_learning_rate(optimiser, LEARNING_RATE * (1 - update / updates))
-            rows = torch.as_tensor(rng.choice(sample, MINIBATCH))
-            descend(optimiser, (model(features[rows]) - targets[rows]).square().mean())
+            minibatch = torch.as_tensor(rng.choice(sample, MINIBATCH))
+            descend(optimiser, (model(features[minibatch]) - targets[minibatch]).square().mean())
         model[-2].weight.data *= scale
         model[-2].bias.data = model[-2].bias.data * scale + centre
     described = dict(zip(("observation_space", "action_space"), map(space_to_json, spaces), strict=True))

@@ -1,7 +1,7 @@
-"""Reading imitation's pickled modules without imitation, and without running anything that they name.
+"""Reads the `imitation` library's pickled reward nets without importing that library or running any code they name.
 
-Torch's restricted unpickler gets an inert stand-in for every name on a fixed list. The tree
-of stand-ins is then translated into the description and arrays of rlcore's own format.
+Torch's restricted unpickler gets an inert stand-in class for every name on a fixed list. The resulting tree of
+stand-ins is then translated into the description and arrays of rlcore's own format.
 """
 
 import pickle
@@ -60,6 +60,11 @@ _lock = threading.Lock()  # torch's allow-list belongs to the whole process
 
 
 def read_imitation(path: Path) -> tuple[Arrays, dict[str, Any]]:
+    """Read a reward net that `imitation` saved with `torch.save`, and return its weights and its description.
+
+    The description is that of `files.SavedNet`. Raises `InputError` if the file is damaged, or names a class that is
+    not on the allowed list.
+    """
     try:
         with _lock, torch.serialization.safe_globals(_STAND_INS), warnings.catch_warnings(action="ignore"):
             root = torch.load(path, map_location="cpu", weights_only=True)
@@ -85,6 +90,8 @@ def read_imitation(path: Path) -> tuple[Arrays, dict[str, Any]]:
 
 
 class _Translator:
+    """Walks an unpickled tree of stand-ins, returning descriptions for `build_net` and collecting the weights."""
+
     def __init__(self) -> None:
         self.arrays: Arrays = {}
         self._modules_seen = 0
@@ -113,7 +120,7 @@ class _Translator:
         raise TypeError(f"{kind} is not a reward net")
 
     def _leaf(self, node: Any, prefix: str, uses: list[str], scale: float) -> dict[str, Any]:
-        """A basic or convolutional net or potential: a module around one Sequential, or that alone."""
+        """Describe an MLP or convolutional net or potential. `node` is a Sequential, or a module that wraps one."""
         (sequence,) = [node] if self._visit(node) == "Sequential" else node.state["_modules"].values()
         modules = sequence.state["_modules"].values()
         layers = [self._layer(layer, f"{prefix}layers.{index}.") for index, layer in enumerate(modules)]
@@ -148,7 +155,7 @@ class _Translator:
 
 
 def _scale(state: dict[str, Any]) -> float:
-    """Images, by Stable-Baselines3's definition, are divided by 255."""
+    """Return the factor for a net's observations: 1/255 for images as Stable-Baselines3 defines them, or else 1."""
     space = space_of(state["observation_space"])
     is_bytes = isinstance(space, Box) and len(space.shape) == 3 and space.dtype == np.uint8
     is_image = isinstance(space, Box) and is_bytes and not space.low.any() and (space.high == 255).all()

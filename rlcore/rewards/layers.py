@@ -1,4 +1,4 @@
-"""The layers that a reward net may have. Files describe them as data; only these are ever built."""
+"""The layers that a reward net may contain. A file describes its layers as data, and no others are ever built."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,7 +8,11 @@ from torch import nn
 
 
 class RunningNorm(nn.Module):
-    """(x - mean) / √(var + eps), with population moments pooled over every batch of `update`."""
+    """A layer that standardises its input as (x - mean) / √(var + eps), over a last axis of length `size`.
+
+    The mean and the variance are those of all batches passed to `update` so far. Calling the layer does not change
+    them.
+    """
 
     running_mean: torch.Tensor
     running_var: torch.Tensor
@@ -25,18 +29,22 @@ class RunningNorm(nn.Module):
         return (x - self.running_mean) / (self.running_var + self.eps).sqrt()
 
     def update(self, batch: torch.Tensor) -> None:
+        """Add a batch with shape (samples, size) to the running mean and variance."""
         share, gap = self._share(len(batch)), batch.mean(0) - self.running_mean
         self.running_mean += share * gap
         self.running_var += share * (batch.var(0, correction=0) + (1 - share) * gap**2 - self.running_var)
         self.count += len(batch)
 
-    def _share(self, rows: int) -> torch.Tensor:
-        """The new batch's weight."""
-        return rows / (self.count + rows)
+    def _share(self, samples: int) -> torch.Tensor:
+        """Return the weight of a new batch of `samples` samples in the running statistics."""
+        return samples / (self.count + samples)
 
 
 class EMANorm(RunningNorm):
-    """The same with older batches fading: batch k, from 0, has weight 1 / Σ_{j≤k} decay^j."""
+    """A `RunningNorm` whose statistics are exponential moving averages.
+
+    Batch k, counted from 0, enters them with the weight 1 / Σ_{j≤k} decay^j.
+    """
 
     inv_learning_rate: torch.Tensor
     num_batches: torch.Tensor
@@ -47,13 +55,15 @@ class EMANorm(RunningNorm):
         self.register_buffer("inv_learning_rate", torch.zeros(()))
         self.register_buffer("num_batches", torch.zeros((), dtype=torch.int64))
 
-    def _share(self, rows: int) -> torch.Tensor:
+    def _share(self, samples: int) -> torch.Tensor:
         self.inv_learning_rate += self.decay**self.num_batches
         self.num_batches += 1
         return 1 / self.inv_learning_rate
 
 
 class SqueezeLayer(nn.Module):
+    """A layer that turns outputs with shape (batch, 1) into shape (batch,)."""
+
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return x.squeeze(1)
 
@@ -84,7 +94,7 @@ TORCH_LAYERS: dict[str, tuple[str, ...]] = {
     "batchnorm.BatchNorm1d": ("num_features", "eps", "affine"),
     "normalization.LayerNorm": ("normalized_shape", "eps", "elementwise_affine"),
 }
-"""By their place under `torch.nn.modules`, with the constructor arguments that are kept."""
+"""Maps each allowed torch layer, by its path under `torch.nn.modules`, to the constructor arguments that are stored."""
 
 _CLASSES = {name.partition(".")[2]: getattr(nn, name.partition(".")[2]) for name in TORCH_LAYERS} | {
     "RunningNorm": RunningNorm,
@@ -94,6 +104,7 @@ _CLASSES = {name.partition(".")[2]: getattr(nn, name.partition(".")[2]) for name
 
 
 def build_layer(description: Mapping[str, Any]) -> Any:
+    """Build one layer from a description of the form `{"layer": class name, **constructor arguments}`."""
     arguments = dict(description)
     if arguments.keys() & {"device", "dtype"}:
         raise ValueError("a layer may not choose its device or dtype")
@@ -101,4 +112,5 @@ def build_layer(description: Mapping[str, Any]) -> Any:
 
 
 def build_layers(descriptions: Sequence[Mapping[str, Any]]) -> nn.Sequential:
+    """Build a `Sequential` from one description per layer, each as `build_layer` takes it."""
     return nn.Sequential(*map(build_layer, descriptions))

@@ -1,4 +1,4 @@
-"""Reward nets and their wrappers, with the behaviour of the imitation library's (Gleave et al., 2022)."""
+"""Reward networks and their wrappers, which behave like those of the `imitation` library (Gleave et al., 2022)."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -16,7 +16,11 @@ Description = Mapping[str, Any]
 
 
 class Inputs(NamedTuple):
-    """A batch as float32: boxes in their own shape, anything discrete one-hot."""
+    """A batch of transitions as float32 tensors, for a reward net.
+
+    The first axis runs over the transitions. A Box keeps its own shape, anything discrete is one-hot, and `done` has
+    shape (transitions,).
+    """
 
     state: torch.Tensor
     action: torch.Tensor
@@ -25,9 +29,11 @@ class Inputs(NamedTuple):
 
     @classmethod
     def encode(cls, spaces: Sequence[Space], state: Any, action: Any, next_state: Any, done: Any) -> "Inputs":
+        """Convert a batch of NumPy transitions to tensors. `spaces` holds the observation and the action space."""
+
         def encoded(space: Space, batch: Any) -> torch.Tensor:
-            rows = torch.tensor(flatten(space, batch))
-            return rows.reshape(len(rows), *space.shape) if isinstance(space, Box) else rows
+            flat = torch.tensor(flatten(space, batch))
+            return flat.reshape(len(flat), *space.shape) if isinstance(space, Box) else flat
 
         observations, actions = spaces
         flags = torch.tensor(np.asarray(done, np.float32))
@@ -35,14 +41,22 @@ class Inputs(NamedTuple):
 
 
 class RewardNet(nn.Module):
-    """Calling it gives the raw output. `processed` differs only in Normalized and AddStd."""
+    """The base class of reward networks. Calling one on `Inputs` returns its raw rewards, with shape (transitions,)."""
 
     def processed(self, inputs: Inputs, alpha: float | None = None, update_stats: bool = False) -> torch.Tensor:
+        """Return the rewards after normalisation and the ensemble's uncertainty bonus, with shape (transitions,).
+
+        They equal the raw rewards unless the net contains a `Normalized` or `AddStd` wrapper. `alpha` overrides the
+        weight of `AddStd`, and `update_stats` lets `Normalized` update its statistics from this batch.
+        """
         return self(inputs)
 
 
 class Basic(RewardNet):
-    """An MLP over the parts named in `uses`, flattened and joined. Observations are multiplied by `scale`."""
+    """A reward MLP whose input is the fields of `Inputs` named in `uses`, flattened and concatenated.
+
+    Observations are first multiplied by `scale`.
+    """
 
     def __init__(self, layers: Sequence[Description], uses: Sequence[str], scale: float = 1.0) -> None:
         super().__init__()
@@ -54,7 +68,11 @@ class Basic(RewardNet):
 
 
 class Cnn(Basic):
-    """Convolutions over the stacked images, with one output for each action and value of `done` in use."""
+    """A convolutional reward net over the state and next-state images, stacked along their channels.
+
+    The network has one output for each combination of discrete action and `done` that `uses` includes, and each
+    transition selects its own.
+    """
 
     def __init__(self, layers: Sequence[Description], uses: Sequence[str], scale: float, channels_last: bool) -> None:
         super().__init__(layers, uses, scale)
@@ -71,6 +89,8 @@ class Cnn(Basic):
 
 
 class Ensemble(RewardNet):
+    """A reward net that returns the mean of two or more member nets."""
+
     def __init__(self, members: Sequence[Description]) -> None:
         super().__init__()
         if len(members) < 2:
@@ -78,7 +98,7 @@ class Ensemble(RewardNet):
         self.members = nn.ModuleList(map(build_net, members))
 
     def opinions(self, inputs: Inputs, update_stats: bool = False) -> torch.Tensor:
-        """(members, n)."""
+        """Return each member's processed rewards, with shape (members, transitions)."""
         members: Any = self.members
         return torch.stack([member.processed(inputs, update_stats=update_stats) for member in members])
 
@@ -90,6 +110,8 @@ class Ensemble(RewardNet):
 
 
 class Wrapper(RewardNet):
+    """The base class of reward nets that transform the output of another net, `base`."""
+
     def __init__(self, base: Description) -> None:
         super().__init__()
         self.base = build_net(base)
@@ -99,7 +121,10 @@ class Wrapper(RewardNet):
 
 
 class Shaped(Wrapper):
-    """base + discount · (1 - done) · Φ(s') - Φ(s), where the potential Φ is a net that uses the state alone."""
+    """A reward net with potential shaping: base + discount · (1 - done) · Φ(s') - Φ(s).
+
+    The potential Φ is a net that uses only the state.
+    """
 
     def __init__(self, base: Description, potential: Description, discount: float) -> None:
         super().__init__(base)
@@ -111,13 +136,15 @@ class Shaped(Wrapper):
 
 
 class Gail(Wrapper):
-    """-log(1 - D), for a discriminator whose logit is the base."""
+    """GAIL's reward -log(1 - D), where the wrapped net outputs the logit of the discriminator D."""
 
     def forward(self, inputs: Inputs) -> torch.Tensor:
         return nn.functional.softplus(self.base(inputs))
 
 
 class Normalized(Wrapper):
+    """A wrapper whose `processed` rewards are standardised by running statistics. Its raw rewards are unchanged."""
+
     def __init__(self, base: Description, norm: Description) -> None:
         super().__init__(base)
         self.norm = build_layer(norm)
@@ -131,7 +158,7 @@ class Normalized(Wrapper):
 
 
 class AddStd(Wrapper):
-    """An ensemble's mean plus `alpha` times its sample standard deviation."""
+    """A wrapper whose `processed` rewards are an ensemble's mean plus `alpha` times its sample standard deviation."""
 
     base: Ensemble
 
@@ -155,24 +182,26 @@ _NETS: dict[str, type[RewardNet]] = {
     "Normalized": Normalized,
     "AddStd": AddStd,
 }
-"""By the names that files hold, which outlive any renaming of the classes."""
+"""Maps the names that files store to their classes. The names must stay the same even if a class is renamed."""
 
 
 def build_net(description: Description) -> RewardNet:
-    """From `{"net": stored name, ...constructor arguments}`."""
+    """Build a reward net with fresh weights from a description `{"net": stored name, **constructor arguments}`."""
     arguments = dict(description)
     return _NETS[arguments.pop("net")](**arguments)
 
 
 def nesting(net: RewardNet) -> list[RewardNet]:
-    """The wrappers from the outside in, and then the net that they wrap."""
+    """Return the wrappers of `net` from the outermost inward, followed by the net that they wrap."""
     return [net, *nesting(net.base)] if isinstance(net, Wrapper) else [net]
 
 
 def stored_name(net: RewardNet) -> str:
+    """Return the name under which files store the class of `net`."""
     return next(name for name, kind in _NETS.items() if type(net) is kind)
 
 
 def structure(net: RewardNet) -> str:
+    """Return how `net` is wrapped as text, such as `Normalized(Shaped(Basic))`."""
     names = [stored_name(part) for part in nesting(net)]
     return "(".join(names) + ")" * (len(names) - 1)

@@ -1,4 +1,4 @@
-"""Reward types: the ways of turning a file into a function of (state, action, next_state, done)."""
+"""The registry of reward types. A type is a named way of loading a file as a reward function."""
 
 import inspect
 import warnings
@@ -17,23 +17,42 @@ if TYPE_CHECKING:
     from rlcore.rewards.files import SavedNet
 
 Reward = Callable[[Any, Any, Any, Any], np.ndarray]
+"""A reward function, which maps batches of (state, action, next_state, done) to rewards with shape (transitions,)."""
 Loader = Callable[..., Reward]
-"""Called as `loader(path, env, **options)`."""
+"""A function that is called as `loader(path, env, **options)` and returns a `Reward`."""
 
 _loaders: dict[str, Loader] = {}
 
 
 def register(name: str, loader: Loader) -> None:
+    """Add a reward type, which `load_reward` and the config's `reward.type` can then name.
+
+    `loader(path, env, **options)` must return a function that maps batches of (state, action, next_state, done) to
+    rewards with shape (transitions,). Raises KeyError if the name is taken.
+
+    ```python
+    register("alive", lambda path, env: lambda state, action, next_state, done: 1.0 - done)
+    ```
+    """
     if name in _loaders:
         raise KeyError(f"The reward type '{name}' is already registered.")
     _loaders[name] = loader
 
 
 def load_reward(reward_type: str, path: str | Path, env: Any, **options: Any) -> "CheckedReward":
-    """`env` is anything with both spaces. The result maps batches to rewards of shape (n,).
+    """Load the file `path` as a reward function of batches of (state, action, next_state, done).
 
-    As in imitation, an unknown type raises KeyError and the wrong wrappers raise TypeError. So does
-    a stray option. A file that cannot be read, or is for other spaces, raises InputError.
+    The function returns rewards with shape (transitions,). `reward_type` is a registered name or `module:loader`, and
+    `options` go to its loader. `env` is any object with an `observation_space` and an `action_space`.
+
+    As in `imitation`, an unknown type raises KeyError, and a net with the wrong wrappers for its type raises TypeError.
+    So does an unknown option. A file that cannot be read, or was made for other spaces, raises `InputError`.
+
+    ```python
+    reward = load_reward("RewardNet_processed", "reward.safetensors", gymnasium.make("Pendulum-v1"))
+    state = np.zeros((5, 3))
+    reward(state, np.zeros((5, 1)), state, np.zeros(5, bool))  # shape (5,)
+    ```
     """
     if reward_type not in _loaders and ":" not in reward_type:
         raise KeyError(f"Unknown reward type '{reward_type}'. {suggest(reward_type, _loaders)}")
@@ -47,6 +66,8 @@ def load_reward(reward_type: str, path: str | Path, env: Any, **options: Any) ->
 
 @dataclass(frozen=True)
 class CheckedReward:
+    """Wraps a reward function, and raises ValueError if its result does not have the shape (transitions,)."""
+
     function: Reward
 
     def __call__(self, state: Any, action: Any, next_state: Any, done: Any) -> np.ndarray:
@@ -57,7 +78,7 @@ class CheckedReward:
 
 
 class NetReward:
-    """A saved net less the outermost wrappers named in `drop`; raw, or processed with the options given."""
+    """A saved reward net as a function from NumPy batches of (state, action, next_state, done) to rewards."""
 
     def __init__(
         self,
@@ -68,7 +89,12 @@ class NetReward:
         drop: tuple[str, ...] = (),
         processed: dict[str, Any] | None = None,
     ) -> None:
-        """The wrappers must begin in one of the ways in `outermost`, if any are given."""
+        """Load the net in `path`, and check it against the spaces of `env`.
+
+        If `outermost` is given, the net's `nets.structure` must begin with one of its entries. The outer wrappers named
+        in `drop` are removed. The function returns the raw rewards or, if `processed` holds keyword arguments for
+        `RewardNet.processed`, that method's rewards.
+        """
         from rlcore.rewards import files, nets  # importing torch takes seconds
 
         self.saved: SavedNet = files.read_net(path)

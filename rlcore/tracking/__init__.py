@@ -1,1 +1,1 @@
-"""The mirror of runs and results in MLflow. Only this package imports MLflow."""
+"""Mirrors run folders and other results into MLflow. No other package imports MLflow."""

@@ -1,4 +1,4 @@
-"""Making a run's artifacts equal to a folder's files, without touching those that a user logged."""
+"""Syncs a folder's files to an MLflow run's artifacts, without touching artifacts that the user logged."""
 
 import logging
 import re
@@ -20,9 +20,11 @@ if TYPE_CHECKING:
     from mlflow.store.artifact.artifact_repo import ArtifactRepository
 
 UPLOADS_TAG = "rlcore.uploads"
-"""Checksums of the paths of uploaded files that `_OWN` does not cover. The paths might not fit in a tag."""
+"""The run tag that records which artifacts rlcore uploaded, beyond those that `_OWN` matches. It holds checksums of
+their paths, since the paths themselves might not fit in a tag.
+"""
 _FIRST_PLOTS = r"(learning-curves?|curriculum-path|constraints|robustness|pairs|held-out-return|agreement)\.png"
-"""Those of format 1, which marked neither its pictures nor its uploads."""
+"""Matches the plots of format-1 runs, whose uploads were not recorded in a tag."""
 _OWN = re.compile(
     r"[^/]+|evaluation/((at|target)/)?(evaluation\.(json|csv)|worst-\d+\.mp4)|reward-validation/(validation\.json|report\.html)"
     f"|(reward-validation/)?plots/{_FIRST_PLOTS}"
@@ -32,7 +34,11 @@ log = logging.getLogger("rlcore")
 
 
 def upload(store: Store, run_id: str, folder: Path, names: Iterable[str]) -> None:
-    """Upload these files and folders, and remove what rlcore uploaded under them that `folder` no longer has."""
+    """Upload the files and subfolders of `folder` listed in `names` as artifacts of an MLflow run.
+
+    Only files that rlcore wrote are uploaded, with secrets removed. Artifacts that rlcore uploaded earlier under those
+    names are deleted if the folder no longer has them.
+    """
     names, run = set(names), store.client.get_run(run_id)
     files = [path.relative_to(folder) for name in sorted(names) for path in _files(folder / name)]
     present, recorded = {path.as_posix() for path in files}, set(run.data.tags.get(UPLOADS_TAG, "").split())
@@ -55,7 +61,7 @@ def upload(store: Store, run_id: str, folder: Path, names: Iterable[str]) -> Non
 
 
 def stored_files(store: Store, run: "Run", names: Iterable[str]) -> Iterator[str]:
-    """The paths of the run's artifacts under these top-level names."""
+    """Yield the path of every artifact file of an MLflow run that lies under one of the top-level `names`."""
     repository, names = _repository(store, run), set(names)
     waiting = [item for item in repository.list_artifacts(None) if item.path in names]
     while waiting:
@@ -66,6 +72,7 @@ def stored_files(store: Store, run: "Run", names: Iterable[str]) -> Iterator[str
 
 
 def delete(store: Store, run: "Run", path: str) -> None:
+    """Delete the artifact file or folder `path` of an MLflow run."""
     from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
     repository = _repository(store, run)
@@ -80,14 +87,20 @@ def delete(store: Store, run: "Run", path: str) -> None:
 
 
 def _repository(store: Store, run: "Run") -> "ArtifactRepository":
-    """The client cannot delete, and its listing takes in the files of logged models."""
+    """Return the run's artifact repository.
+
+    `MlflowClient` will not do, since it cannot delete artifacts and its listing includes the files of logged models.
+    """
     from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
     return get_artifact_repository(run.info.artifact_uri, tracking_uri=store.uri)
 
 
 def _files(path: Path) -> list[Path]:
-    """Return what rlcore wrote there. The user's files among them may be private."""
+    """Return the files at or under `path` that rlcore wrote.
+
+    The user's own files are left out, as they may be private.
+    """
     if path.is_dir():
         return [file for file in written_files(path) if not file.name.startswith(".")]
     return [path] if path.is_file() and Note.of(path) else []

@@ -1,6 +1,6 @@
-"""Opening MLflow's database. rlcore creates and migrates its own, and never migrates anyone else's.
+"""Opens MLflow's database. rlcore creates and migrates its own embedded database, and never migrates anyone else's.
 
-MLflow has no public call for its schema, so its internals are used here and nowhere else.
+MLflow has no public API for its schema, so this module uses MLflow's internals for that.
 """
 
 import shutil
@@ -21,18 +21,26 @@ _DIALECTS = ("sqlite", "postgresql", "mysql", "mssql")
 
 
 def embedded_file() -> Path:
+    """Return the path of the SQLite database that rlcore uses when MLFLOW_TRACKING_URI is not set."""
     return database_file("mlflow.db", sign_of_use="artifacts")
 
 
 def embedded_uri() -> str:
+    """Return the tracking URI of rlcore's own SQLite database."""
     return database_url(embedded_file())
 
 
 def artifact_root() -> str:
+    """Return the URI of the folder in rlcore's home that holds artifacts when no MLflow server is used."""
     return (home() / "artifacts").as_uri()
 
 
 def open_client(uri: str) -> "MlflowClient":
+    """Return an MLflow client for the tracking `uri`, creating the tables of an empty database first. rlcore's own
+    database is migrated if it has an older schema.
+
+    Any other database with a different schema raises `RunError`.
+    """
     from mlflow import MlflowClient
 
     if not uri.startswith(_DIALECTS):
@@ -40,7 +48,8 @@ def open_client(uri: str) -> "MlflowClient":
     if not _is_embedded(uri):
         if (revision := _revision(uri)) is None:
             _create(uri)
-        elif revision != _newest_revision():  # MLflow would migrate it unasked, if it lacks a table
+        # Opening a client could make MLflow migrate the database unasked, if it lacks a table.
+        elif revision != _newest_revision():
             raise RunError("The database is of another MLflow version. If older, back it up and `mlflow db upgrade` it")
         return MlflowClient(uri)
     database = embedded_file()
@@ -63,7 +72,7 @@ def _is_embedded(uri: str) -> bool:
 
 
 def _revision(uri: str) -> str | None:
-    """None for a database that MLflow has not set up."""
+    """Return the database's schema revision, or None if MLflow has not set it up."""
     from mlflow.store.db.utils import _get_schema_version, create_sqlalchemy_engine_with_retry
 
     engine = create_sqlalchemy_engine_with_retry(uri)
@@ -75,7 +84,7 @@ def _revision(uri: str) -> str | None:
 
 @cache
 def _revisions() -> list[str]:
-    """Those that the installed MLflow knows, newest first."""
+    """Return the schema revisions that the installed MLflow knows, newest first."""
     from alembic.script import ScriptDirectory
     from mlflow.store.db.utils import _get_alembic_config
 
@@ -87,14 +96,20 @@ def _newest_revision() -> str:
 
 
 def _create(uri: str) -> None:
-    """A client would put the artifacts of the experiment Default under the working directory."""
+    """Create MLflow's tables, with the Default experiment's artifacts in rlcore's home.
+
+    A client would create them too, but with those artifacts under the working directory.
+    """
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     SqlAlchemyStore(uri, artifact_root())
 
 
 def _bring_default_home(database: Path) -> None:
-    """For a database that a client made. Runs that exist have locations of their own, which stay."""
+    """Point the Default experiment's artifact location at rlcore's home, if a client left it in some `mlruns` folder.
+
+    Existing runs keep their own locations.
+    """
     astray = "experiment_id = 0 and artifact_location like '%/mlruns/0'"
     with closing(sqlite3.connect(database, timeout=BUSY_SECONDS)) as connection, connection:
         if connection.execute(f"select 1 from experiments where {astray}").fetchall():
@@ -102,7 +117,10 @@ def _bring_default_home(database: Path) -> None:
 
 
 def _migrate(database: Path, revision: str) -> None:
-    """MLflow's migrations cannot go on after a kill, so they work on a copy, which one transaction writes back."""
+    """Upgrade the embedded database from the schema `revision` to the newest, and keep a backup beside it.
+
+    MLflow's migrations cannot resume after a kill, so they run on a copy, which one transaction writes back.
+    """
     from mlflow.store.db.utils import _upgrade_db, create_sqlalchemy_engine
 
     if revision not in _revisions():
@@ -112,7 +130,7 @@ def _migrate(database: Path, revision: str) -> None:
     scratch.mkdir()
     before, after = scratch / "before.db", scratch / "after.db"
     with closing(sqlite3.connect(database, timeout=BUSY_SECONDS, isolation_level=None)) as original:
-        # Holds the lock until closed: what another process wrote in between would be lost.
+        # Lock the database until this connection closes, or another process's writes in between would be lost.
         original.executescript("pragma locking_mode = exclusive; begin exclusive; commit")
         with closing(sqlite3.connect(before)) as copy:
             original.backup(copy)

@@ -1,6 +1,6 @@
-"""The iterations that an MLflow run holds, and whether they are a folder's.
+"""Reads which iterations an MLflow run holds, and checks them against a run folder's history.
 
-They are not once a backup was restored or a checkpoint deleted, and training then went another way.
+The two can differ after a backup was restored or a checkpoint was deleted, if training then took another course.
 """
 
 import math
@@ -15,11 +15,14 @@ if TYPE_CHECKING:
     from mlflow.entities import Metric
 
 LAST_METRIC = "train_steps"
-"""Sent last in each iteration, so its newest step tells how far MLflow has got."""
+"""The metric that is sent last in each iteration, so that its newest step shows how many iterations MLflow has."""
 
 
 def metric_rows(records: Iterable[Record]) -> list[tuple[str, float, int, int]]:
-    """Timestamps come from the records, so MLflow recognises a row that is sent twice."""
+    """Return the metrics of iteration records as (name, value, timestamp in ms, step) tuples for `Store.log`.
+
+    The timestamps come from the records, so MLflow ignores a value that is sent twice.
+    """
     return [
         (name, value, record["timestamp"], record["iteration"])
         for record in records
@@ -28,7 +31,7 @@ def metric_rows(records: Iterable[Record]) -> list[tuple[str, float, int, int]]:
 
 
 class LoggedHistory:
-    """As it stood when this was made."""
+    """A snapshot of the training iterations that one MLflow run holds. `iterations` is their number."""
 
     def __init__(self, store: Store, run_id: str) -> None:
         self._client, self._run_id = store.client, run_id
@@ -39,7 +42,7 @@ class LoggedHistory:
         self._by_step: dict[int, list[Metric]] | None = None
 
     def agrees_with(self, records: Sequence[Record]) -> bool:
-        """Whether MLflow has the same values for those of these iterations that it has at all."""
+        """Return whether MLflow holds the same metrics as `records`, ignoring iterations that it does not have yet."""
         return all(self._has(record) for record in records if record["iteration"] < self.iterations)
 
     def _has(self, record: Record) -> bool:
@@ -47,7 +50,7 @@ class LoggedHistory:
         times = self._times.get(step, set())
         if times == {record["timestamp"]}:
             return True
-        # An iteration that was done again has another time, and usually the same values.
+        # A repeated iteration has a new timestamp but usually the same values, so compare the values.
         logged = {(x.key, _comparable(x.value)) for x in self._all_metrics().get(step, ()) if x.timestamp in times}
         return logged == {(legal_name(name), _comparable(value)) for name, value in record["metrics"].items()}
 
@@ -55,7 +58,7 @@ class LoggedHistory:
         if self._by_step is None:
             by_step: dict[int, list[Metric]] = {}
             for name in self._client.get_run(self._run_id).data.metrics:
-                if not name.startswith("final/"):  # format 1 gave those the last iteration's time
+                if not name.startswith("final/"):  # format-1 runs logged these with the last iteration's timestamp
                     for metric in self._client.get_metric_history(self._run_id, name):
                         by_step.setdefault(metric.step, []).append(metric)
             self._by_step = by_step
@@ -63,5 +66,5 @@ class LoggedHistory:
 
 
 def _comparable(value: float) -> float | None:
-    """MLflow stores infinity as the largest float."""
+    """Return `value` as MLflow stores it, with infinity as the largest float, and with None for NaN."""
     return None if math.isnan(value) else min(max(value, -sys.float_info.max), sys.float_info.max)

@@ -1,7 +1,8 @@
-"""Keeping `runs:/RUN_ID/model` on the run's newest policy, while no registered version ever changes.
+"""Keeps `runs:/RUN_ID/model` pointing at a run's newest policy, without ever changing a registered model version.
 
-Each policy is a logged model of its own, which is never written again. Registering `runs:/RUN_ID/model` binds the
-version to that one. The first release kept the policy in the artifact `model/`, which MLflow would register instead.
+Each policy becomes a separate MLflow logged model that is never rewritten, and registering `runs:/RUN_ID/model` binds
+the version to that logged model. Runs of format 1 stored the policy in the artifact `model/`. MLflow would register
+that artifact instead, so it is deleted when the policy is updated.
 """
 
 import hashlib
@@ -25,9 +26,10 @@ _NO_REGISTRY = ("FEATURE_DISABLED", "ENDPOINT_NOT_FOUND", "PERMISSION_DENIED")
 
 
 def is_pinned(store: Store, run: "Run") -> bool:
-    """Whether a registered version finds its files through the run, and would change with the run's model.
+    """Return whether a registered model version would change if this MLflow run's model were replaced.
 
-    Those made from the artifact do, and those that `create_model_version` made from a `runs:/` address.
+    That holds for versions that find their files through the run: those registered from the artifact `model/`, and
+    those that `create_model_version` made from a `runs:/` URI.
     """
     from mlflow.exceptions import MlflowException
 
@@ -46,9 +48,9 @@ def is_pinned(store: Store, run: "Run") -> bool:
 
 
 def is_registered(store: Store, run: "Run") -> bool:
-    """Return whether any registered version needs the files of the run or of a model that was logged in it.
+    """Return whether any registered model version needs the files of this MLflow run or of a model logged in it.
 
-    A version need not name the run. It may have been made from any address, but each holds one of their ids.
+    A version need not name its run, but its source URI always contains the id of the run or of the model.
     """
     from mlflow.exceptions import MlflowException
 
@@ -58,7 +60,7 @@ def is_registered(store: Store, run: "Run") -> bool:
     try:
         return any(all_pages(search, query) for query in (f"run_id = '{run_id}'", *queries))
     except MlflowException as error:
-        if error.error_code == "PERMISSION_DENIED":  # there is a registry, and it may have one
+        if error.error_code == "PERMISSION_DENIED":  # a registry that cannot be read may hold such a version
             return True
         if error.error_code not in _NO_REGISTRY:
             raise
@@ -66,12 +68,13 @@ def is_registered(store: Store, run: "Run") -> bool:
 
 
 def delete_models(store: Store, run: "Run") -> None:
+    """Delete the policies that were logged as models of this MLflow run."""
     for model in _models(store, run):
         store.client.delete_logged_model(model.model_id)
 
 
 def has_another_policy(store: Store, run: "Run", folder: RunFolder) -> bool:
-    """Whether the run has a model, and that is not of the folder's newest checkpoint."""
+    """Return whether the MLflow run has a model that differs from the run folder's current policy."""
     if ready := [model for model in _models(store, run) if model.status == "READY"]:
         return ready[0].tags.get(CHECKPOINT_TAG) != folder.journal.policy_checksum()
     if not _has_artifact(store, run):
@@ -82,14 +85,18 @@ def has_another_policy(store: Store, run: "Run", folder: RunFolder) -> bool:
 
 
 def current_model(store: Store, folder: RunFolder) -> "LoggedModel | None":
-    """The one that holds the folder's policy."""
+    """Return the MLflow logged model that holds the run folder's current policy, or None if there is none."""
     run, checksum = store.find_run(folder.first_config.name, folder.manifest["id"]), folder.journal.policy_checksum()
     models = _models(store, run) if run else []
     return next((x for x in models if x.status == "READY" and x.tags.get(CHECKPOINT_TAG) == checksum), None)
 
 
 def update_model(store: Store, run: "Run", folder: RunFolder) -> bool:
-    """Give the run the folder's policy. False if that cannot be done in this run."""
+    """Make the run folder's current policy the MLflow run's model, and return whether that was possible.
+
+    It is not if a registered version depends on the present model, or if an outdated `model/` artifact cannot be
+    deleted.
+    """
     from mlflow.exceptions import MlflowException
     from requests import RequestException
 
@@ -102,7 +109,7 @@ def update_model(store: Store, run: "Run", folder: RunFolder) -> bool:
     for model in _models(store, run):
         if model.status == "READY":
             ready.append(model)
-        elif CHECKPOINT_TAG in model.tags:  # cut off while it was logged, which would break registering
+        elif CHECKPOINT_TAG in model.tags:  # an interrupted upload, which would break registering
             store.client.delete_logged_model(model.model_id)
     if not (ready and tags.items() <= ready[0].tags.items()):
         _log_model(store, run, folder, tags)
@@ -133,7 +140,7 @@ def _log_model(store: Store, run: "Run", folder: RunFolder, tags: dict[str, str]
 
 
 def _models(store: Store, run: "Run") -> "list[LoggedModel]":
-    """Newest first."""
+    """Return the policies that were logged as models of this MLflow run, newest first."""
     query = f"name = '{NAME}' AND source_run_id = '{run.info.run_id}'"
     return all_pages(store.client.search_logged_models, [run.info.experiment_id], query)
 

@@ -1,4 +1,4 @@
-"""Keeping MLflow in step with a run folder from a thread, so that training never waits for it."""
+"""Mirrors a run folder into MLflow from a background thread, so that training never waits for MLflow."""
 
 import logging
 import threading
@@ -17,15 +17,19 @@ from rlcore.tracking.store import PATIENCE_SECONDS, Store, import_mlflow, is_sil
 SYNC_SECONDS = 3
 CLOSING_SECONDS = 90
 CONNECTING_SECONDS = 10
-"""The longest wait for a store elsewhere to open the run."""
+"""The longest wait for a remote store to open the MLflow run."""
 STRANGER_SECONDS = 2
-"""The silence after which a server that has never answered is not waited for."""
+"""How long a server that has never answered may take over its health check before rlcore stops waiting for it."""
 
 log = logging.getLogger("rlcore")
 
 
 class Mirror:
-    """Sends what is appended to `history`. After an outage or a kill it picks up where MLflow stands."""
+    """A background thread that sends MLflow the iteration records that training appends to `history`.
+
+    Call `open` before training and `close` after it. If MLflow fails, the mirror logs a warning and later continues
+    from the last iteration that MLflow has.
+    """
 
     def __init__(self, folder: RunFolder, config: RunConfig, history: list[Record], tags: Mapping[str, str]) -> None:
         self._folder, self._config, self._history, self._tags = folder, config, history, tags
@@ -39,12 +43,15 @@ class Mirror:
         self._thread = threading.Thread(target=self._keep_up, name="mlflow-mirror", daemon=True)
 
     def identity(self) -> dict[str, Any]:
-        """For the summary. Nothing is said of what is not known yet."""
+        """Return the summary's `mlflow_run_id`, `mlflow_url` and `mlflow_behind`, omitting those not yet known."""
         behind = self._failing or self._owes_conclusion
         return self._identity | ({"mlflow_behind": behind} if behind or self._identity else {})
 
     def open(self, *, will_train: bool) -> None:
-        """Waits for the run's id, but not for a server that is silent."""
+        """Start the thread, and wait until the MLflow run is open, unless the server does not answer.
+
+        `will_train` says whether this process is going to add iterations.
+        """
         import_mlflow()
         self._will_train = will_train
         self._thread.start()
@@ -52,10 +59,15 @@ class Mirror:
             self._warn("it does not answer")
 
     def expect_closing(self) -> None:
-        """From now on MLflow counts as behind, until `close` has brought it level."""
+        """Make `identity` report `mlflow_behind` as true until `close` has sent everything."""
         self._owes_conclusion = True
 
     def close(self, status: str) -> None:
+        """Send the remaining iterations, the model and the artifacts, and end the MLflow run.
+
+        `status` is `finished`, `failed` or `interrupted`. If this fails or takes too long, a warning says how to catch
+        up.
+        """
         if not self._thread.is_alive():
             return
         self._final_status, self._will_train = status, False
@@ -63,7 +75,7 @@ class Mirror:
         try:
             self._owes_conclusion = not self._wait_for(self._ended) or self._failing
         finally:
-            self._abandoned = True  # the folder is about to be unlocked
+            self._abandoned = True  # the caller is about to unlock the folder, so the thread must not sync again
         if self._owes_conclusion:
             log.warning("MLflow is behind, and nothing is lost: `rlcore resume %s` catches it up.", self._folder.path)
 

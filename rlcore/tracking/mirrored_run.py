@@ -1,7 +1,7 @@
-"""The MLflow run that mirrors a run folder.
+"""Writes a run folder's metrics, model and artifacts to the MLflow run that mirrors it.
 
-MLflow can take back no metric, and a registered version must not change. Where either stands in the way,
-the MLflow run is left as it is, marked as superseded, and the folder is mirrored whole in a new one.
+MLflow cannot delete a metric, and a registered model version must not change. If an update would need either, the
+MLflow run is left as it is and marked as superseded, and the whole folder is mirrored into a new MLflow run.
 """
 
 import logging
@@ -49,14 +49,18 @@ log = logging.getLogger("rlcore")
 
 
 class MirroredRun:
-    """Sends what is appended to `history`, from where MLflow stands. After an error, make a new one."""
+    """The MLflow run of one run folder, which is found or created on construction.
+
+    `history` is the list of iteration records that training appends to, and `will_train` says whether this process is
+    going to append any. After any method has raised an error, make a new instance, which finds out how much MLflow has.
+    """
 
     _run: "Run"
     _logged: LoggedHistory
     _sent: int
     _heartbeat: float
     _result_iterations: float
-    """With more iterations than this, the result that MLflow shows no longer holds."""
+    """The number of iterations that the final result shown in MLflow belongs to. Training further outdates it."""
 
     def __init__(
         self,
@@ -92,10 +96,12 @@ class MirroredRun:
         return self._run.info.run_id
 
     def identity(self) -> dict[str, Any]:
+        """Return the run's `mlflow_run_id` and `mlflow_url`."""
         info = self._run.info
         return {"mlflow_run_id": info.run_id, "mlflow_url": self._store.url(info.experiment_id, info.run_id)}
 
     def send_news(self) -> None:
+        """Send the iterations that MLflow does not have yet and, once a minute, a heartbeat."""
         while records := self._history[self._sent : self._sent + RECORDS_A_BATCH]:
             if not self._logged.agrees_with(records):
                 self._replace(self._run, _OTHER_ITERATIONS)
@@ -110,26 +116,31 @@ class MirroredRun:
             self._store.log(self.run_id, tags={"rlcore.heartbeat": self._heartbeat})
 
     def conclude(self, status: str) -> None:
+        """Send the remaining iterations, the policy, the final result and the artifacts, and end the MLflow run.
+
+        `status` is a key of `STATUSES`.
+        """
         self.send_news()
         if self._logged.iterations > len(self._history):
             self._replace(self._run, _OTHER_ITERATIONS)
         if not update_model(self._store, self._run, self._folder):
             self._replace(self._run, _KEPT_MODEL)
             update_model(self._store, self._run, self._folder)
-        self.send_news()  # everything, if the run is new
+        self.send_news()  # sends the whole history if the run was just replaced
         summary = self._folder.read_summary()
         self._show_result(summary)
         upload(self._store, self.run_id, self._folder.path, ARTIFACTS)
-        with tempfile.TemporaryDirectory() as scratch:  # the summary as it will be once this has succeeded
+        # Upload the summary as it will read once this sync has succeeded.
+        with tempfile.TemporaryDirectory() as scratch:
             final = summary | self.identity() | {"mlflow_behind": False}
             replace_file(Path(scratch, "summary.json"), redact(json_text(final)))
             self._store.client.log_artifact(self.run_id, str(Path(scratch, "summary.json")))
         self._store.client.set_terminated(self.run_id, STATUSES[status])
 
     def _obstacle(self, run: "Run", will_train: bool) -> str | None:
-        """Why `run` cannot go on, as far as that can be told before anything is written to it."""
+        """Return why the existing MLflow `run` must be superseded, or None if no reason is known yet."""
         logged = LoggedHistory(self._store, run.info.run_id)
-        # Lost iterations come out the same if they are done again under the same settings.
+        # Iterations that only MLflow has will come out the same if they are redone with the same settings and code.
         repeats = will_train and _changes(run) == self._changed and self._has_our_code(run)
         if not logged.agrees_with(self._history) or (logged.iterations > len(self._history) and not repeats):
             return _OTHER_ITERATIONS
@@ -160,11 +171,11 @@ class MirroredRun:
         self._logged, self._sent = LoggedHistory(store, self.run_id), 0
         if self._logged.iterations <= len(self._history):
             self._show_result(self._folder.read_summary())
-        else:  # the run may yet be superseded, and then keeps its own
+        else:  # the MLflow run is ahead and may yet be superseded, so it keeps its result
             self._result_iterations = self._logged.iterations
 
     def _show_result(self, summary: Mapping[str, Any]) -> None:
-        """Also withdraws one that no longer holds."""
+        """Log the final metrics and the verdict in `summary`. An empty summary withdraws those shown before."""
         results = {f"final/{name}": x for name, x in summary.items() if name.startswith("target_") and x is not None}
         self._store.show_results(self.run_id, results, ("final/target_",), max(len(self._history) - 1, 0))
         self._store.log(self.run_id, tags={"rlcore.verdict": summary.get("error") or summary.get("verdict") or ""})

@@ -1,4 +1,4 @@
-"""An alias in MLflow's model registry, such as `walker@champion`."""
+"""Reads and moves aliases in MLflow's model registry, such as `walker@champion`."""
 
 import re
 from pathlib import Path
@@ -11,11 +11,14 @@ from rlcore.tracking.store import Store
 
 
 class Alias(NamedTuple):
+    """A registered model's name and one of its aliases, which points at a version of that model."""
+
     model: str
     alias: str
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Parse `MODEL@ALIAS`, optionally prefixed by `models:/`. Raises `InputError` for any other text."""
         found = re.fullmatch(r"([^/:@]+)@([A-Za-z0-9_-]{1,255})", text.removeprefix("models:/"))
         if not found or re.fullmatch(r"(?i)latest|v\d+", found[2]):
             raise InputError(
@@ -24,7 +27,7 @@ class Alias(NamedTuple):
         return cls(*found.groups())
 
     def holder(self) -> str | None:
-        """The version that it names."""
+        """Return the model version that the alias points at, or None if the model or the alias does not exist."""
         from mlflow.exceptions import MlflowException
 
         try:
@@ -36,7 +39,7 @@ class Alias(NamedTuple):
         return version and str(version)
 
     def download(self, version: str, scratch: Path) -> Path:
-        """The run folder inside that version."""
+        """Download this model's `version` into `scratch`, and return the path of the run folder that it contains."""
         store = Store()
         from mlflow.artifacts import download_artifacts
 
@@ -44,7 +47,7 @@ class Alias(NamedTuple):
         return Path(download_artifacts(address, dst_path=str(scratch), tracking_uri=store.uri), "run")
 
     def move_to(self, folder: RunFolder, tags: dict[str, str]) -> str:
-        """Register the run's policy, and give its version."""
+        """Register the run folder's policy as a new version with these `tags`, point the alias at it, and return it."""
         from mlflow.exceptions import MlflowException
 
         store = Store()

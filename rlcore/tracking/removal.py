@@ -1,4 +1,4 @@
-"""Deleting the MLflow runs of folders that are being removed."""
+"""Deletes the MLflow runs of folders that are being removed."""
 
 import re
 import socket
@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 
 
 def delete_runs(owners: Mapping[str, RunFolder | None]) -> list[str]:
-    """Those whose ids begin with any of the keys. Gives the reasons for which some stay."""
+    """Delete the MLflow runs whose `rlcore.id` tag begins with a key of `owners`, and return phrases for those kept.
+
+    `owners` maps each key to the run folder that is being removed, or to None for other output. An MLflow run is kept
+    if a registered model needs it, or if it mirrors another folder. Raises `RunError` if MLflow fails.
+    """
     if not (keys := [key for key in owners if re.fullmatch("[0-9a-f]{16,}", key)]):
         return []
     kept = set()
@@ -41,7 +45,7 @@ def delete_runs(owners: Mapping[str, RunFolder | None]) -> list[str]:
 
 
 def _is_anothers(run: "Run", folder: RunFolder | None) -> bool:
-    """Whether it mirrors another folder that exists or, being on another machine, may."""
+    """Return whether the MLflow run mirrors another folder that exists, or that may exist on another machine."""
     place, here = run.data.tags.get("rlcore.folder"), socket.gethostname()
     if folder and place == str(folder.path):
         return False

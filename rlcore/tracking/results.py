@@ -1,4 +1,4 @@
-"""Putting work other than training into MLflow: validations, evaluations, comparisons and sweeps."""
+"""Publishes results other than training runs to MLflow: fits, validations, evaluations, comparisons and sweeps."""
 
 import logging
 import socket
@@ -16,17 +16,18 @@ from rlcore.tracking.logged_history import LoggedHistory
 from rlcore.tracking.store import PATIENCE_SECONDS, Store, is_silent, tracking_uri
 
 RESULT_GROUPS = ("held_out/", "iqm/", "iqm_low/", "iqm_high/", "probability_of_improvement/")
-"""Metrics that are published again, perhaps for fewer variants."""
+"""The prefixes of metrics that a later `publish` replaces as a group, since a study may lose variants."""
 
 log = logging.getLogger("rlcore")
 
 
 def folder_key(folder: Path) -> str:
-    """What the keys of all the fits or evaluations that were written to this folder begin with."""
+    """Return the 16 hex digits that begin the MLflow key of every fit or evaluation in `folder` on this host."""
     return uuid.uuid5(uuid.NAMESPACE_URL, f"{socket.gethostname()}:{folder.resolve().as_uri()}").hex[:16]
 
 
 def new_key(folder: Path) -> str:
+    """Return a unique key for the MLflow run of a fit or evaluation in `folder`. It begins with `folder_key`."""
     return folder_key(folder) + uuid.uuid4().hex[:16]
 
 
@@ -43,10 +44,12 @@ def publish(
     artifacts: Sequence[str] = (),
     view: tuple[str, Sequence[tuple[str, str]], bool] | None = None,
 ) -> dict[str, str | None]:
-    """Make or update the run for `key`, and say where it is. `artifacts` are files and folders in `folder`.
+    """Create or update the MLflow run with the hexadecimal `key`, and return its `mlflow_run_id` and `mlflow_url`.
 
-    `view` has the arguments of `Store.save_view`, for the table to which the link leads.
-    The files on disk are the truth, so a store that cannot be reached only earns a warning.
+    `name` names a new run, and `artifacts` lists the files and subfolders of `folder` to upload. `view` holds the last
+    three arguments of `Store.save_view`, for the table of runs that the URL opens.
+
+    The files on disk are the primary record. If MLflow fails, this only logs a warning, and both values are None.
     """
     try:
         store = _answering_store()
@@ -68,7 +71,10 @@ def publish(
 
 
 def add_artifacts(folder: RunFolder, names: Sequence[str]) -> None:
-    """Upload these parts of a run folder to its MLflow run, if it has one and that holds the same iterations."""
+    """Upload the files and subfolders `names` of a run folder to its MLflow run.
+
+    Nothing is uploaded if the folder has no MLflow run, or if that run holds other iterations than the folder.
+    """
     if not folder.read_summary().get("mlflow_run_id") or is_unclaimed_copy(folder):
         return
     try:
@@ -87,17 +93,20 @@ def add_artifacts(folder: RunFolder, names: Sequence[str]) -> None:
 
 
 def is_from_another_store(folder: RunFolder) -> bool:
-    """Whether the folder has an MLflow run, of which this machine's store has never heard."""
+    """Return whether the run folder names an MLflow run that the current tracking store does not have."""
     if run_id := folder.read_summary().get("mlflow_run_id"):
         try:
             _answering_store().client.get_run(run_id)
-        except Exception as error:  # of any other trouble, uploading will warn
+        except Exception as error:  # the upload will warn of any other error
             return getattr(error, "error_code", None) == "RESOURCE_DOES_NOT_EXIST"
     return False
 
 
 def note_move(folder: RunFolder, suffix: str, has_suffix: bool) -> None:
-    """Tell MLflow where a study's run lies now, and add `suffix` to its name or take it away."""
+    """Record a study's run folder's new path in its MLflow run.
+
+    The run's name is made to end with `suffix` if `has_suffix`, and otherwise loses that suffix.
+    """
     if folder.read_summary().get("mlflow_run_id") and not is_unclaimed_copy(folder):
         try:
             store = _answering_store()

@@ -1,4 +1,4 @@
-"""The MLflow store: the embedded one, or the one that MLFLOW_TRACKING_URI names."""
+"""Access to the MLflow tracking store: the one that MLFLOW_TRACKING_URI names, or else rlcore's embedded database."""
 
 import itertools
 import json
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 SILENT_SECONDS = 30 * 60
 EXPERIMENTS_A_SEARCH = 100
 PATIENCE_SECONDS = 5
-"""How long a server may take over its health check before nobody waits for it."""
+"""How long a server may take over its health check before rlcore stops waiting for it."""
 
 # By default one call to a server that is down blocks for four minutes.
 _IMPATIENCE = {
@@ -34,15 +34,20 @@ _IMPATIENCE = {
 
 
 def tracking_uri() -> str:
+    """Return MLFLOW_TRACKING_URI if it is set, and otherwise the URI of rlcore's embedded database."""
     return os.environ.get("MLFLOW_TRACKING_URI") or embedded_uri()
 
 
 def is_served(uri: str) -> bool:
+    """Return whether the tracking `uri` is an HTTP server, and not a database or a folder."""
     return uri.startswith(("http://", "https://"))
 
 
 def is_silent(uri: str, seconds: float) -> bool:
-    """Whether a server lets a request wait this long. A refusal or an error is an answer: it costs no time."""
+    """Return whether the MLflow server at `uri` leaves a health check unanswered for `seconds`.
+
+    A refused connection or an error does not count as silence, since it does not block the caller.
+    """
     if not is_served(uri):
         return False
     import httpx
@@ -55,9 +60,12 @@ def is_silent(uri: str, seconds: float) -> bool:
 
 
 def import_mlflow() -> None:
-    """Takes seconds, so callers may want it done while they wait for something else."""
+    """Import MLflow with telemetry off, short HTTP timeouts and quiet logging.
+
+    The import takes seconds, so callers may start it while they wait for something else.
+    """
     switch_off_telemetry()
-    # MLflow's own lines include the store's address, credentials and all.
+    # MLflow's own messages would print the store's URI, including any credentials in it.
     quiet = {
         "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
         "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
@@ -71,7 +79,7 @@ def import_mlflow() -> None:
 
 
 def all_pages(search: Callable[..., Any], *arguments: Any) -> list[Any]:
-    """Return all that one of the client's searches finds. A single call gives only the first page."""
+    """Call a search method of the MLflow client with `arguments`, and return the results of all its pages."""
     found = list(page := search(*arguments))
     while page.token:
         found += (page := search(*arguments, page_token=page.token))
@@ -79,13 +87,22 @@ def all_pages(search: Callable[..., Any], *arguments: Any) -> list[Any]:
 
 
 class Store:
+    """An MLflow client with the operations that rlcore needs.
+
+    `uri` defaults to `tracking_uri()`. rlcore identifies each of its MLflow runs by a hexadecimal *key* in the tag
+    `rlcore.id`.
+    """
+
     def __init__(self, uri: str | None = None) -> None:
         import_mlflow()
         self.uri = uri or tracking_uri()
         self.client: MlflowClient = open_client(self.uri)
 
     def experiment(self, name: str) -> str:
-        """The id of the experiment of this name, made if need be. A deleted one blocks its name."""
+        """Return the id of the experiment `name`, creating it if needed.
+
+        A deleted experiment still blocks its name, so `name (2)`, `name (3)` and so on are tried next.
+        """
         from mlflow.exceptions import MlflowException
 
         for number in itertools.count(1):
@@ -105,14 +122,17 @@ class Store:
         return str(found.experiment_id)
 
     def find_run(self, experiment: str, key: str) -> "Run | None":
-        """The run for `key`, a hex string. Finding it by a tag survives a kill at any point."""
+        """Return the run in `experiment` whose `rlcore.id` tag is the hexadecimal `key`, or None.
+
+        Searching by a tag finds the run even if rlcore was killed before it could store MLflow's own id.
+        """
         if not re.fullmatch("[0-9a-f]+", key):
             raise ValueError(f"the run's id {key!r} is not hexadecimal")
         found = self.client.search_runs([self.experiment(experiment)], f"tags.`rlcore.id` = '{key}'", max_results=1)
         return found[0] if found else None
 
     def runs_anywhere(self, query: str) -> "list[Run]":
-        """Return the runs of all experiments that match a filter."""
+        """Return the runs of all experiments that match the MLflow filter string `query`."""
         return [run for some in self._experiments() for run in all_pages(self.client.search_runs, some, query)]
 
     def _experiments(self) -> list[list[str]]:
@@ -121,7 +141,10 @@ class Store:
         return [ids[start : start + EXPERIMENTS_A_SEARCH] for start in range(0, len(ids), EXPERIMENTS_A_SEARCH)]
 
     def open_run(self, experiment: str, key: str, name: str, tags: Mapping[str, Any]) -> "Run":
-        """The run for `key`, made if need be and set running. It is returned as it was before."""
+        """Find or create the run with this `key`, mark it as running, and set its `tags`.
+
+        `name` names a new run. The returned object shows the run as it was before these changes.
+        """
         if run := self.find_run(experiment, key):
             self.client.update_run(run.info.run_id, status="RUNNING")
         else:
@@ -130,7 +153,10 @@ class Store:
         return run
 
     def supersede(self, run: "Run") -> None:
-        """Free the key of `run` for a new one. Deleting it would let `mlflow gc` take a registered model's files."""
+        """End and rename `run`, and free its key for a new run.
+
+        The run is not deleted, because `mlflow gc` could then remove the files of a registered model.
+        """
         info = run.info
         ended = info.status if info.status in ("FINISHED", "FAILED") else "KILLED"
         self.client.set_terminated(info.run_id, ended, info.end_time)
@@ -138,7 +164,7 @@ class Store:
         self.log(info.run_id, tags={"rlcore.id": f"{run.data.tags['rlcore.id']}-superseded"})
 
     def close_abandoned_runs(self) -> None:
-        """Mark as killed the runs whose process is gone from this machine, or has long been silent elsewhere."""
+        """Mark running runs as killed if their process on this machine has died, or their heartbeat has stopped."""
         for run in self.runs_anywhere("attributes.status = 'RUNNING' and tags.`rlcore.id` != ''"):
             tags = run.data.tags
             if has_died(tags) or time.time() - float(tags.get("rlcore.heartbeat", "inf")) > SILENT_SECONDS:
@@ -153,7 +179,10 @@ class Store:
         parameters: Mapping[str, Any] | None = None,
         tags: Mapping[str, Any] | None = None,
     ) -> None:
-        """Metrics are (name, value, timestamp in ms, step). MLflow splits a long batch, in order."""
+        """Log metrics, parameters and tags to a run, with legal names and with secrets removed from the values.
+
+        Each metric is a tuple (name, value, timestamp in ms, step), and they are logged in order.
+        """
         from mlflow.entities import Metric, Param, RunTag
 
         self.client.log_batch(
@@ -165,7 +194,10 @@ class Store:
         )
 
     def show_results(self, run_id: str, results: Mapping[str, float], groups: tuple[str, ...], step: int = 0) -> None:
-        """Make these the values that MLflow shows. It cannot delete a metric, so the rest of `groups` become NaN."""
+        """Log `results` so that they are the latest values that MLflow shows for those metrics.
+
+        MLflow cannot delete a metric, so any other metric whose name begins with a prefix in `groups` is set to NaN.
+        """
         shown = self.client.get_run(run_id).data.metrics
         wanted = {name: math.nan for name in shown if name.startswith(groups)}
         wanted |= {legal_name(name): float(value) for name, value in results.items()}
@@ -180,18 +212,22 @@ class Store:
         self.log(run_id, metrics=rows)
 
     def latest_url(self) -> str:
-        """A link to the table of runs that holds the newest one."""
+        """Return a link to the table of runs of the experiment that has the newest run."""
         newest = [run for some in self._experiments() for run in self.client.search_runs(some, max_results=1)]
         return self.url(max(newest, key=lambda run: run.info.start_time).info.experiment_id if newest else "0")
 
     def save_view(self, run: "Run", name: str, columns: Iterable[tuple[str, str]], of_children: bool) -> str:
-        """A link to the table of runs with these (kind, key) columns. MLflow's own shows no metric."""
+        """Save a view called `name` of the table of runs in `run`'s experiment, and return a link to it.
+
+        `columns` holds (kind, key) pairs such as `("metrics", "iqm/spdr")`, since MLflow's default table shows no
+        metrics. With `of_children`, the view lists only the child runs of `run`, sorted by the first column.
+        """
         from mlflow.exceptions import MlflowException
 
         experiment = run.info.experiment_id
         widths = {f"{kind}.`{legal_name(key)}`": 40 + 7 * len(key) for kind, key in columns}
         state: dict[str, Any] = {"selectedColumns": [*widths], "columnOrder": [*widths], "columnWidths": widths}
-        if of_children:  # sorting also takes them out of their folded parent
+        if of_children:  # sorting also unfolds the children from under their parent
             children = f"tags.`mlflow.parentRunId` = '{run.info.run_id}'"
             state |= {"searchFilter": children, "orderByKey": next(iter(widths)), "orderByAsc": False}
         name = "rlcore-" + re.sub(r"[^\w-]", "-", name, flags=re.ASCII)[:100]
@@ -202,17 +238,22 @@ class Store:
         return f"{self.url(experiment)}&viewStateShareKey={name}"
 
     def url(self, experiment_id: str, run_id: str | None = None) -> str:
-        """A link to the table of runs, or to one run."""
+        """Return a link to an experiment's table of runs in MLflow's UI, or to one run if `run_id` is given."""
         base = redact(self.uri).rstrip("/") if is_served(self.uri) else mlflow_ui_url()
         page = f"runs/{run_id}" if run_id else "runs"
         return f"{base}/#/experiments/{experiment_id}/{page}?workflowType=machine_learning"
 
 
 def legal_name(name: str) -> str:
-    """One bad name would lose the whole batch. A checksum keeps altered names apart."""
+    """Return `name` as a name that MLflow accepts for a metric, parameter or tag.
+
+    One illegal name would make MLflow reject a whole batch. An altered name gets a checksum as its suffix, so that
+    different names stay different.
+    """
     legal = "/".join(part.strip(".") or "_" for part in re.sub(r"[^\w\-./ ]", "_", name).split("/"))[:240]
     return name if legal == name else f"{legal}-{zlib.crc32(name.encode()):08x}"
 
 
 def tag_text(value: Any) -> str:
+    """Return `value` as the text of an MLflow tag or parameter: JSON unless it is a string, without secrets."""
     return redact(value if isinstance(value, str) else json.dumps(value))[:6000]

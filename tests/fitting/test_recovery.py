@@ -295,5 +295,5 @@ def test_a_wheel_that_the_simulator_shows_no_angle_for_is_unwrapped(low):
     turned = np.linspace(0, 30, 300)
     states = ((turned - low) % (2 * math.pi) + low)[:, None]
     log = read_log(Path(rigs.save("log.csv", {"time": turned, "wheel": states})), LogsConfig(state="wheel"), 0.1)
-    anatomy = StateLayout(np.zeros(1, bool), {}, np.zeros(1, bool))
-    assert np.diff(cleaned(log, anatomy, np.zeros(1), 0.25).states[:, 0]) == pytest.approx(np.diff(turned))
+    state_layout = StateLayout(np.zeros(1, bool), {}, np.zeros(1, bool))
+    assert np.diff(cleaned(log, state_layout, np.zeros(1), 0.25).states[:, 0]) == pytest.approx(np.diff(turned))

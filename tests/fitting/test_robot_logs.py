@@ -69,7 +69,7 @@ def test_commands_that_are_logged_when_they_change():
 
 
 @pytest.mark.parametrize("time", ["time", None])
-def test_no_piece_crosses_from_one_episode_to_the_next(time):
+def test_no_segment_crosses_from_one_episode_to_the_next(time):
     episodes = [swing(x, seconds=0.4, start=x / 2 - 2) | {"episode_index": np.full(40, x)} for x in range(8)]
     fit = fitted(config(time=time), {name: np.concatenate([x[name] for x in episodes]) for name in episodes[0]})
     assert values(fit) == pytest.approx(TRUTH, rel=1e-3) and fit.result["fitted_logs"]["rmse"]["position"] < 1e-4

@@ -4,7 +4,7 @@ env:
 parameters:
   length: {range: [0.25, 1.0]}
   masspole: {range: [0.05, 0.5]}
-ranges: gaussian # SPDR's own kind of target
+ranges: gaussian # a Gaussian target, which SPDR can reach exactly
 curriculum: {kind: spdr, performance_bound: 350, kl_step: 1.0, episodes: 32}
 learner:
   kind: zero-order

@@ -5,7 +5,7 @@ parameters:
   length: {range: [0.1, 2.0]}
   masspole: {range: [0.05, 1.0]}
   force_mag: {range: [5, 15]}
-ranges: gaussian # SPDR's own kind of target
+ranges: gaussian # a Gaussian target, which SPDR can reach exactly
 curriculum: {kind: spdr, performance_bound: 400, kl_step: 0.5, episodes: 32, particles: both}
 learner:
   kind: ppo

@@ -5,7 +5,7 @@ parameters:
   mass: {path: body.*.mass, relative: true, range: [0.7, 1.3]}
   friction: {range: [0.8, 2.5]}
   gear: {path: actuator.*.gear, relative: true, range: [0.8, 1.2]}
-ranges: gaussian # SPDR's own kind of target
+ranges: gaussian # a Gaussian target, which SPDR can reach exactly
 curriculum: {kind: spdr, performance_bound: 1000, kl_step: 1.0, particles: training}
 learner:
   kind: ppo

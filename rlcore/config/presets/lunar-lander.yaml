@@ -5,7 +5,7 @@ parameters:
   gravity: {range: [-11.9, -6]}
   main_engine_power: {range: [11, 18]}
   density: {range: [3.5, 6]}
-ranges: gaussian # SPDR's own kind of target
+ranges: gaussian # a Gaussian target, which SPDR can reach exactly
 curriculum: {kind: spdr, performance_bound: 150, kl_step: 1.0, particles: training}
 learner:
   kind: ppo

@@ -4,7 +4,7 @@ env:
 parameters:
   m: {range: [0.5, 1.5]}
   l: {range: [0.6, 1.4]}
-ranges: gaussian # SPDR's own kind of target
+ranges: gaussian # a Gaussian target, which SPDR can reach exactly
 curriculum: {kind: spdr, performance_bound: -300, kl_step: 0.5, episodes: 32, particles: both}
 learner:
   kind: ppo

@@ -1,1 +1,1 @@
-"""Writing a parameter's value into one environment, so that it really takes effect."""
+"""Applies randomized parameter values to a single environment, including the quantities that derive from them."""

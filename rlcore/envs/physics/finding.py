@@ -1,4 +1,4 @@
-"""Finding a MuJoCo simulation wherever an environment keeps it."""
+"""Finds the MuJoCo `MjData` inside an environment, whichever attribute holds it."""
 
 import sys
 from collections import deque
@@ -9,6 +9,7 @@ DEEPEST = 7  # dm_control's lies five attributes down
 MOST_VISITED = 2000
 
 Route = tuple[Any, ...]
+"""The attribute names, keys and indices that lead from an environment to an object inside it."""
 
 
 def _children(holder: Any) -> dict[Any, Any]:
@@ -20,13 +21,17 @@ def _children(holder: Any) -> dict[Any, Any]:
 
 
 def follow(root: Any, route: Route) -> Any:
+    """Return the object that `route` leads to from `root`."""
     for key in route:
         root = _children(root)[key]
     return root
 
 
 def route_to_data(env: Any) -> Route | None:
-    """Where the MjData of `env.model` lies or, without such a model, the nearest one."""
+    """Return the route from `env` to its MuJoCo `MjData`, found by breadth-first search, or None.
+
+    If `env.model` is an `MjModel`, only data of that model counts.
+    """
     if (mujoco := sys.modules.get("mujoco")) is None:
         return None
     model = getattr(env, "model", None)

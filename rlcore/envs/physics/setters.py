@@ -1,4 +1,4 @@
-"""Knobs: the things in one environment that a parameter can turn. Here, attributes and users' setters."""
+"""Setters, which write one parameter's value into one environment, through an attribute path or a user's function."""
 
 import copy
 import re
@@ -24,45 +24,53 @@ def _nothing(value: float) -> None:
 
 @dataclass(frozen=True)
 class ParameterSetter:
-    """Writes one parameter into one environment, before or after `reset`.
+    """The callbacks that write one parameter's value into one environment, before and after its `reset`.
 
-    Relative values scale the original value, so resets never compound.
+    A relative value always scales the environment's original value, so repeated resets do not compound.
     """
 
     nominal: float | None
-    """In the parameter's terms: 1 if that is relative."""
+    """The parameter's value without randomization, which is 1 for a relative parameter, or None if it is unknown."""
     before_reset: Callable[[float], None] = _nothing
     after_reset: Callable[[float], None] = _nothing
     allowed: Allowed = Allowed()  # noqa: RUF009  (immutable)
+    """The physically possible values."""
     unit: float = 1.0
-    """The physical value that the parameter's 1 stands for."""
+    """The physical value that a parameter value of 1 stands for. It differs from 1 only for a relative parameter."""
 
 
 class UnknownPath(InputError):
+    """A parameter's path names nothing in the environment."""
+
     pass
 
 
 def bind_all(
     parameters: Mapping[str, ParameterConfig], bind: Callable[[str, ParameterConfig], ParameterSetter]
 ) -> dict[str, ParameterSetter]:
-    """`bind(path, parameter)` for each. Whatever is wrong with any of them is raised together."""
-    knobs, problems = {}, {}
+    """Call `bind(path, parameter)` for each parameter, and return the resulting setters by parameter name.
+
+    Raises one `ParameterProblems` for all parameters that cannot be bound or whose range is physically impossible.
+    """
+    setters, problems = {}, {}
     for name, parameter in parameters.items():
         try:
-            knobs[name] = knob = bind(parameter.path or name, parameter)
-            knob.allowed.per(knob.unit).require(parameter)
+            setters[name] = setter = bind(parameter.path or name, parameter)
+            setter.allowed.per(setter.unit).require(parameter)
         except InputError as error:
             problems[name] = str(error)
     ParameterProblems.raise_any(problems)
-    return knobs
+    return setters
 
 
-def described(knobs: Mapping[str, ParameterSetter]) -> tuple[dict[str, float | None], dict[str, Allowed]]:
-    """Each parameter's nominal and possible values, in its own terms."""
-    return {name: x.nominal for name, x in knobs.items()}, {name: x.allowed.per(x.unit) for name, x in knobs.items()}
+def described(setters: Mapping[str, ParameterSetter]) -> tuple[dict[str, float | None], dict[str, Allowed]]:
+    """Return each parameter's nominal value and its allowed values, by name. A relative parameter's are factors."""
+    return {name: x.nominal for name, x in setters.items()}, {
+        name: x.allowed.per(x.unit) for name, x in setters.items()
+    }
 
 
-def scaled_knob(
+def scaled_setter(
     own: Any,
     relative: bool,
     *,
@@ -70,7 +78,11 @@ def scaled_knob(
     after_reset: Callable[[Any], None] = _nothing,
     allowed: Allowed = Allowed(),  # noqa: B008
 ) -> ParameterSetter:
-    """A knob over a number or an array whose unrandomized value is `own`."""
+    """Return a setter for a number or an array whose unrandomized value is `own`.
+
+    The callbacks get the physical value, which is `own` times the parameter if `relative`, and otherwise the parameter
+    itself in `own`'s shape.
+    """
     own = np.array(own, float)
     if relative and not own.any():
         raise InputError("its own value is 0, so a multiple of it changes nothing. Remove `relative`.")
@@ -92,18 +104,23 @@ def scaled_knob(
     )
 
 
-def setter_knob(
+def function_setter(
     env: gymnasium.Env, setter: Callable[[gymnasium.Env, float], None], parameter: ParameterConfig
 ) -> ParameterSetter:
+    """Return a setter that calls the user's function `setter(env, value)` before every reset."""
     if parameter.relative:
         raise InputError("a setter gets the value as it is. Remove `relative`, and scale inside the setter.")
     return ParameterSetter(None, before_reset=lambda value: setter(env, parameter.setting(value)))
 
 
-def attribute_knob(
+def attribute_setter(
     env: gymnasium.Env, path: str, parameter: ParameterConfig, allowed: Allowed | None
 ) -> ParameterSetter:
-    """A path such as `arm.links[0].mass`, from the bare environment or else the wrapper that has it."""
+    """Return a setter for an attribute path such as `arm.links[0].mass`.
+
+    The path is looked up on the unwrapped environment, and then on each wrapper. The value is written before each
+    reset, and again if the reset overwrites it. Raises `UnknownPath` if no layer has the attribute.
+    """
     if not (steps := _steps(path)):
         raise UnknownPath
     first = str(steps[0])
@@ -124,7 +141,7 @@ def attribute_knob(
     except (AttributeError, LookupError, TypeError):
         raise UnknownPath from None
     if parameter.labels:
-        return _label_knob(own, parameter, lambda value: _assign(parent(), steps[-1], parameter.setting(value)))
+        return _label_setter(own, parameter, lambda value: _assign(parent(), steps[-1], parameter.setting(value)))
     if not is_numeric(own):
         raise InputError(f"'{path}' holds {type(own).__name__}, not a number. Use a `setter` for it.")
 
@@ -143,21 +160,26 @@ def attribute_knob(
     if allowed is None:
         is_mass = re.search(r"(?i)(?<!of_)mass(es)?(\[-?\d+\])?$", path) and np.min(own) > 0
         allowed = POSITIVE if is_mass else Allowed()
-    return scaled_knob(own, parameter.relative, before_reset=write, after_reset=restore_if_overwritten, allowed=allowed)
+    return scaled_setter(
+        own, parameter.relative, before_reset=write, after_reset=restore_if_overwritten, allowed=allowed
+    )
 
 
 def items_at(env: gymnasium.Env, path: str, relative: bool) -> dict[str, str] | None:
-    """The paths of the items of a list or an array, by their places. No multiple changes a zero."""
+    """Return the path of each item of the list or 1-D array at `path`, by index, or None if it holds anything else.
+
+    If `relative`, items that are zero are left out, since no factor would change them.
+    """
     for layer in layers(env) if _steps(path) else ():
         with suppress(AttributeError, LookupError, TypeError):
             held = read_path(layer, path)
-            is_row = is_numeric(held) and np.ndim(held) == 1
-            return {str(i): f"{path}[{i}]" for i, x in enumerate(held) if x or not relative} if is_row else None
+            is_vector = is_numeric(held) and np.ndim(held) == 1
+            return {str(i): f"{path}[{i}]" for i, x in enumerate(held) if x or not relative} if is_vector else None
     return None
 
 
 def is_in_whole_numbers(env: gymnasium.Env, path: str) -> bool:
-    """Whether it is an item of an array that would cut off a fraction."""
+    """Return whether `path` is an item of an integer array, which would truncate a fractional value."""
     *leading, _ = _steps(path) or [None]
     for layer in layers(env) if leading else ():
         with suppress(AttributeError, LookupError, TypeError):
@@ -166,10 +188,12 @@ def is_in_whole_numbers(env: gymnasium.Env, path: str) -> bool:
 
 
 def read_path(owner: Any, path: str) -> Any:
+    """Return the value at an attribute `path`, such as `arm.links[0].mass`, of `owner`."""
     return reduce(_get, _steps(path), owner)
 
 
 def write_path(owner: Any, path: str, value: Any) -> None:
+    """Write `value` at an attribute `path` of `owner`. An array or a list there is overwritten in place."""
     *leading, last = _steps(path)
     _set(reduce(_get, leading, owner), last, value)
 
@@ -180,12 +204,13 @@ def _steps(path: str) -> list[Any]:
     return [int(step) if step.lstrip("-").isdigit() else step for step in re.findall(r"-?\w+", path)]
 
 
-def _label_knob(own: Any, parameter: ParameterConfig, write: Callable[[float], None]) -> ParameterSetter:
+def _label_setter(own: Any, parameter: ParameterConfig, write: Callable[[float], None]) -> ParameterSetter:
     places = [place for place, label in enumerate(parameter.labels) if np.array_equal(label, own)]
     return ParameterSetter(float(places[0]) if places else None, before_reset=write, after_reset=write)
 
 
 def is_numeric(value: Any) -> bool:
+    """Return whether a parameter can scale `value`: a real number, a list of them, or an array of floats."""
     if isinstance(value, np.ndarray):
         return value.dtype.kind == "f" and value.size > 0
     if isinstance(value, list):
@@ -194,7 +219,7 @@ def is_numeric(value: Any) -> bool:
 
 
 def numeric_paths(owner: Any, depth: int = 2) -> dict[str, float]:
-    """The public numbers on `owner` and on the plain objects and dicts that it holds."""
+    """Return the public numeric attributes of `owner` by dotted path, down to `depth` levels of objects and dicts."""
     names = owner if isinstance(owner, dict) else [*getattr(owner, "__dict__", ()), *vars(type(owner))]
     found: dict[str, Any] = {}
     for name in names:

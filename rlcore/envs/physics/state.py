@@ -1,4 +1,4 @@
-"""Reading and writing one environment's state, as a row of numbers."""
+"""Reads and writes a single environment's physical state as a flat array, for replaying logs."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,12 +11,18 @@ from rlcore.support.plugins import import_object
 
 
 class State(NamedTuple):
+    """The functions that read and write one environment's state, an array with shape (state entries,)."""
+
     read: Callable[[], np.ndarray]
     write: Callable[[np.ndarray], None]
 
 
 class StateFunctions(gymnasium.ObservationWrapper):
-    """Brings the user's functions to wherever the environment is made. It must be the outermost wrapper."""
+    """A wrapper that carries the config's `logs.set_state` and `logs.get_state` functions to each environment.
+
+    It also keeps the latest observation, which stands in for a state that cannot be read. It must be the outermost
+    wrapper.
+    """
 
     def __init__(self, env: gymnasium.Env, set_state: str | None, get_state: str | None) -> None:
         super().__init__(env)
@@ -28,7 +34,11 @@ class StateFunctions(gymnasium.ObservationWrapper):
 
 
 def state_of(env: gymnasium.Env, known: State | None) -> State:
-    """`known` is the adapter's way to it, if that has one."""
+    """Return the functions that read and write `env`'s state, or raise `InputError` if there is no way to.
+
+    The user's functions in a `StateFunctions` wrapper take precedence, followed by the adapter's in `known`, and then
+    the attribute `state`.
+    """
     bare = env.unwrapped
     state = known or _attribute(bare)
     read, write = state or (None, None)

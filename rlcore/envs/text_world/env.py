@@ -1,4 +1,4 @@
-"""`rlcore/TextWorld-v0`."""
+"""The Gymnasium environment `rlcore/TextWorld-v0`, whose episodes are generated text games of varying difficulty."""
 
 import re
 import string
@@ -13,22 +13,31 @@ from rlcore.envs.text_world.games import VERBS, game
 
 LEVELS = ((2, 2), (3, 3), (4, 4), (5, 5))
 LONGEST_TEXT = 4000
-MOST_GAMES = 1000  # of each level
+MOST_GAMES = 1000  # the most games per level
 
 
 def verb_and_object(command: str) -> tuple[str, str]:
-    """Where a thing comes from, or its key, follows from the thing. Where it goes does not, and so stays."""
+    """Split a command into its verb and the rest, dropping any `from ...` or `with ...` clause.
+
+    The object determines those clauses. It does not determine where `put` or `insert` places it, so a destination is
+    kept.
+    """
     verb, thing = re.split(" from | with ", command)[0].split(maxsplit=1)
     return verb, thing
 
 
 class TextWorld(gymnasium.Env):
-    """Each episode is one of `games` games of the level `difficulty`, rounded. A level is (rooms, quest length).
+    """A text environment in which each episode is a TextWorld game, drawn at random from one level of difficulty.
 
-    Observation: the inventory, the room and the quest's last step. Action: a place in `commands` or, with
-    `commands="verb-object"`, one in VERBS and one in `objects`. `info["action_mask"]` has the admissible ones,
-    and any other does nothing. Reward: 1 for a win, -1 for a loss, and `shaping` for each command nearer a win.
-    With `unseen`, the games are as many others, with the same actions.
+    `levels` holds a (rooms, quest length) pair for each level, and each level has `games` games. The attribute
+    `difficulty`, rounded, selects the level, and can be randomized. With `unseen`, the environment plays a held-out set
+    of games with the same action space.
+
+    - The observation is text: the inventory, the room's description and the quest's last step.
+    - The action is an index into the attribute `commands` or, with `commands="verb-object"`, an index into `VERBS` and
+      one into `objects`. `info["action_mask"]` marks the admissible actions, and any other action does nothing.
+    - The reward is 1 for a win and -1 for a loss. Any other command earns `shaping` if it brings a win nearer, and
+      costs `shaping` if it does the opposite.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""Making TextWorld's games once, and playing them without asking its engine the same thing twice."""
+"""Generates TextWorld games, caches them on disk, and memoises their transitions to avoid the slow game engine."""
 
 import tempfile
 import threading
@@ -18,25 +18,31 @@ from rlcore.support.plugins import import_extra
 textworld = import_extra("textworld", "textworld")
 
 VERBS = ("go", "take", "drop", "open", "close", "unlock", "lock", "eat", "put", "insert")
-"""All that change the world. The others, such as `look`, only show what the observation has already."""
+"""The verbs that change the game's world. Others, such as `look`, only show what the observation already has."""
 TRIES = 20  # seeds for each game; some worlds have no quest of the length asked for
 
 
 @dataclass(eq=False)
 class Situation:
+    """One state of a game: the text shown, the admissible commands, and whether the game is won or lost."""
+
     text: str
     admissible: list[str]
     won: bool
     lost: bool
     steps_left: int
-    """On TextWorld's own way to a win."""
+    """The number of commands in TextWorld's own solution from this state."""
     route: tuple[str, ...]
-    """Commands that lead here from the start."""
+    """A sequence of commands that leads to this state from the start."""
     leads_to: dict[str, "Situation"] = field(default_factory=dict)
+    """Caches the state that each command tried so far leads to."""
 
 
 class Game:
-    """A game has no chance in it, so its situations are remembered. The engine takes milliseconds for a step."""
+    """One generated TextWorld game, identified by its rooms, its quest's length and a `number`.
+
+    Games are deterministic and the engine takes milliseconds per step, so each transition is computed only once.
+    """
 
     def __init__(self, rooms: int, quest_length: int, number: int) -> None:
         self._recipe = rooms, quest_length, number
@@ -70,7 +76,7 @@ class Game:
 
     @cached_property
     def _engine(self) -> Any:
-        """Compiling takes seconds, so it waits until the game is first played."""
+        """The running game engine. Compiling a game takes seconds, so that is put off until it is first played."""
         story = self._rules.with_suffix(".z8")
         with FileLock(self._rules.with_suffix(".lock")):
             if not story.exists():
@@ -84,10 +90,12 @@ class Game:
 
     @cached_property
     def start(self) -> Situation:
+        """The state in which the game begins."""
         with self._turn:
             return self._note(self._engine.reset(), ())
 
     def after(self, situation: Situation, command: str) -> Situation:
+        """Return the state that the admissible `command` leads to from `situation`."""
         with self._turn:
             if command not in situation.leads_to:
                 if self._engine_at is not situation:

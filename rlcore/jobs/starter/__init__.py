@@ -1,1 +1,1 @@
-"""What `rlcore init` writes: a first config and, for a robot's model, a first task."""
+"""Generates the files that `rlcore init` writes: a starter config and, for a robot's MJCF model, a starter task."""

@@ -1,4 +1,4 @@
-"""A first config for an environment: the parameters that can be shown to work, with comments."""
+"""Generates a commented starter config for an environment, listing only parameters that demonstrably have an effect."""
 
 import json
 import math
@@ -26,15 +26,19 @@ from rlcore.training.checks.probing import GLANCE, Prober
 from rlcore.training.checks.read_outs import STEPS, leaves_a_trace
 
 ACTIVE = 3
+"""The number of the environment's own parameters that are switched on. The others are written as comments."""
 MOST_TRIED = 60
 
 
 class Candidate(NamedTuple):
+    """A parameter that a starter config may list: its path, its config entry, and a comment on what it means."""
+
     path: str
     settings: dict[str, Any]
     meaning: str
 
     def line(self) -> str:
+        """Return the parameter as one line of YAML, with its comment."""
         name = self.path if self.path.replace(".", "_").isidentifier() else json.dumps(self.path, ensure_ascii=False)
         low, high = self.settings["range"]
         flags = "".join(f", {flag}: true" for flag in self.settings if flag != "range")
@@ -52,10 +56,15 @@ _EFFECTS = [
 
 
 def starter_config(env: EnvConfig, import_from: str | None = None) -> str:
+    """Return the YAML text of a starter config for `env`.
+
+    Candidate parameters are tried in short episodes, and only those that change the trajectory are listed.
+    `import_from` is the folder of the environment's module, if the config must name it.
+    """
     with closing(make_batch(env, {}, 1)) as batch:
         text, limit = isinstance(batch.observation_space, Text), batch.max_episode_steps
     candidates, has_servos = _own_candidates(env)
-    # A gain would scale a servo's set point, as a gear does.
+    # On a position servo, `actuator_gain` would scale the set point and not the torque.
     effects = [effect for effect in _EFFECTS if not (has_servos and effect.path == "actuator_gain")]
     section = env.model_dump(mode="json", exclude=env.at_defaults())
     if limit is None:  # a trained policy might otherwise never end an episode
@@ -64,7 +73,7 @@ def starter_config(env: EnvConfig, import_from: str | None = None) -> str:
         prober = Prober(simulator)
         repeatable = prober.repeats()
     working = _working(section, candidates, prober.anew)
-    if len(working) > ACTIVE:  # a reward's weights are no physics
+    if len(working) > ACTIVE:  # list first what changes observations, since reward weights are not physics
         working.sort(key=lambda pair: not pair[1])
     own = [candidate for candidate, _ in working]
     effects = [x for x in effects if x.path not in (y.path for y in own)]
@@ -103,7 +112,7 @@ def starter_config(env: EnvConfig, import_from: str | None = None) -> str:
 
 
 def _own_candidates(env: EnvConfig) -> tuple[list[Candidate], bool]:
-    """And whether the actions go to position servos."""
+    """Return the environment's own candidate parameters, and whether its actions drive position servos."""
     if not has_single_env(env):
         with closing(make_vector(env, 2)) as vector:
             vector.reset(seed=0)
@@ -121,15 +130,16 @@ def _candidates(member: RandomizedEnv) -> Iterator[Candidate]:
     for path in member.adapter.known_paths() or _constants(member):
         for relative in (False, True):
             try:
-                knob = member.knob(path, ParameterConfig(relative=relative))
+                setter = member.setter_for(path, ParameterConfig(relative=relative))
             except InputError:
                 continue
-            if knob.nominal and math.isfinite(knob.nominal):
-                yield _around(path, knob.nominal, knob.allowed, relative)
+            if setter.nominal and math.isfinite(setter.nominal):
+                yield _around(path, setter.nominal, setter.allowed, relative)
             break
 
 
 def _around(path: str, nominal: float, allowed: Allowed, relative: bool = False) -> Candidate:
+    """Return a candidate whose range is the nominal value ± 30%, narrowed to what is physically allowed."""
     low, high = sorted(float(f"{nominal * factor:.3g}") for factor in (0.7, 1.3))
     settings = {"range": list(_within(allowed, low, high, nominal))} | dict.fromkeys(["relative"] * relative, True)
     return Candidate(path, settings, "a multiple of the model's own values" if relative else f"nominal {nominal:g}")
@@ -143,7 +153,10 @@ def _within(allowed: Allowed, low: float, high: float, nominal: float) -> tuple[
 
 
 def _constants(member: RandomizedEnv) -> list[str]:
-    """Numeric attributes that neither steps nor resets change. Whole numbers are often counts, so they come last."""
+    """Return the paths of the numeric attributes that neither steps nor resets change.
+
+    Integers are often counts, so they come last.
+    """
     env, before = member.env, member.attributes()
     steady = set(before)
     env.action_space.seed(0)
@@ -166,7 +179,10 @@ def _simulator(env: dict[str, Any], candidate: Candidate) -> Simulator:
 
 
 def _is_read_out(env: dict[str, Any], candidate: Candidate, prober: Prober, ends: list[np.ndarray]) -> bool:
-    """Whether it changes what is observed and no motion, as where the environment has cached what it derives."""
+    """Return whether the candidate changes only the observations, and not the motion.
+
+    That happens when the environment has cached the quantities that it derives from the attribute.
+    """
     config = _config(env, candidate)
     own = own_parameters(config.env, config.parameters)
     if not (own and has_single_env(config.env)) or prober.reads_text:
@@ -175,12 +191,16 @@ def _is_read_out(env: dict[str, Any], candidate: Candidate, prober: Prober, ends
     with closing(member.env):
         if any(member.adapter.is_physical(parameter.path or name) for name, parameter in own.items()):
             return False
-    shows_early = any(prober.differs(end, STEPS // 3) for end in ends)  # or `leaves_a_trace` could not judge it
+    # `leaves_a_trace` can only judge an effect that shows within its few steps.
+    shows_early = any(prober.differs(end, STEPS // 3) for end in ends)
     return shows_early and not any(leaves_a_trace(config, own, prober.base, end) for end in ends)
 
 
 def _working(env: dict[str, Any], candidates: list[Candidate], anew: bool) -> list[tuple[Candidate, bool]]:
-    """Those whose two ends both change a trajectory without an error, each with whether its observations change."""
+    """Return the candidates that change a trajectory, without an error, at both ends of their range.
+
+    Each is paired with whether it changes the observations.
+    """
     found = []
     for candidate in candidates:
         with suppress(InputError, RunError), _simulator(env, candidate) as simulator:

@@ -1,4 +1,4 @@
-"""A first task for an MJCF model, as the text of a module."""
+"""Generates the source of a starter task, a `Robot` subclass, for an MJCF model."""
 
 import json
 from importlib.resources import files
@@ -17,7 +17,11 @@ CONTROL_SECONDS = 0.02
 
 
 def starter_task(xml: Path, reference: str, control_seconds: float | None = None) -> str:
-    """`reference` is how the module finds the file. A robot that can move about follows a velocity; others reach."""
+    """Return the source of a Python module with a starter task for the MJCF file `xml`.
+
+    A robot with a free base learns to follow a commanded velocity, and any other learns to reach joint positions.
+    `reference` is the path by which the module finds the file, and `control_seconds` is the control period.
+    """
     try:
         model = read_spec(xml).compile()
     except ValueError as error:
@@ -45,7 +49,11 @@ def starter_task(xml: Path, reference: str, control_seconds: float | None = None
 
 
 def _first_pose(xml: Path, base: int, has_floor: bool) -> dict[str, Any]:
-    """Exports from CAD often have another axis than z upward, and many robots are dropped from above the floor."""
+    """Return the template's variables that describe the robot's initial pose.
+
+    `drop` is the gap to the floor in metres, for a robot that starts well above it. `level` is the base's rotation, for
+    a model whose base does not have z upward, as is common in CAD exports. Each is None otherwise.
+    """
     spec = read_spec(xml)
     if not has_floor:
         spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 0.1])
@@ -64,6 +72,6 @@ def _first_pose(xml: Path, base: int, has_floor: bool) -> dict[str, Any]:
 
 
 def _literal(value: object) -> str:
-    """JSON's text, numbers and lists are Python's too."""
+    """Return a string, a number or a list of them as Python source. For these types, JSON is valid Python."""
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) < 100 else json.dumps(value, ensure_ascii=False, indent=4)

@@ -1,1 +1,1 @@
-"""What is tried before a run is spent: the config, its parameters and its reward net."""
+"""The checks made before training starts, on the config, its randomized parameters and its reward net."""

@@ -1,4 +1,4 @@
-"""Trying a config out before a run is spent on it."""
+"""Tries out a config with short episodes, so that mistakes are found before a training run is spent on them."""
 
 import logging
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ from rlcore.support.tensor_file import Arrays
 from rlcore.training.checks.constants import check_constants
 from rlcore.training.checks.contract import check_backend
 from rlcore.training.checks.parameters import Finding, check_parameters
-from rlcore.training.checks.probing import ROWS
+from rlcore.training.checks.probing import ENVS
 from rlcore.training.checks.warm_start import adopt_warm_start
 from rlcore.training.checks.wrappers import check_wrappers, require_fixed_wrappers
 
@@ -37,26 +37,34 @@ log = logging.getLogger("rlcore")
 
 @dataclass(frozen=True)
 class Checked:
+    """What `check` found out about a config that works."""
+
     config: RunConfig
-    """With the nominal values filled in."""
+    """The config, with nominal values and the defaults that depend on the environment filled in."""
     spaces: Spaces
+    """The environment's observation and action spaces, and the inputs that the networks get."""
     findings: list[Finding]
+    """The result of testing each randomized or constant parameter."""
     random_return: float
-    """Under the start distribution, discounted as the curriculum's bound is."""
+    """A random policy's mean return under the start distribution, discounted by `curriculum.discount`."""
     reward_validation: Validation | None
+    """The validation of the config's reward net, if it has one."""
     warm_start: Arrays | None
-    """The learner to begin from."""
+    """The saved learner that training starts from, if the config has a `warm_start`."""
 
 
 def check(config: RunConfig, *, continues_a_study: bool = False) -> Checked:
-    """Raises InputError, naming every setting that is wrong, unless the config and every parameter work.
+    """Build the config's environment, curriculum and learner, and test that every parameter has an effect.
 
-    Only a run that `continues_a_study` of an earlier format may have `env.unchecked_wrappers` hide running statistics.
+    Raises an `InputError` that names every setting that is wrong.
+
+    `continues_a_study` marks a run of a study stored in an earlier format. Only such a run may use
+    `env.unchecked_wrappers` to keep wrappers that have running statistics.
     """
     problems: list[str] = []
     config, spaces = _resolve_what_binds(config, problems)
     warm_start, findings = None, []
-    if not problems:  # these may name a parameter that has been left out
+    if not problems:  # the curriculum and the learner may refer to a parameter that was just dropped
         with _gathering(problems):
             config.new_curriculum()
             config.context_space().gaussian("target")
@@ -69,7 +77,7 @@ def check(config: RunConfig, *, continues_a_study: bool = False) -> Checked:
         if config.env.unchecked_wrappers and not continues_a_study:
             require_fixed_wrappers(config)
     if ":" in config.env.backend:
-        check_backend(config)  # nothing can be played on one that breaks the contract
+        check_backend(config)  # raises at once, since a broken backend would spoil the checks below
     with config.simulator() as simulator:
         with _gathering(problems):
             findings = check_parameters(config, simulator)
@@ -85,17 +93,21 @@ def check(config: RunConfig, *, continues_a_study: bool = False) -> Checked:
 
 @contextmanager
 def _gathering(problems: list[str]) -> Iterator[None]:
+    """Append the messages of an `InputError` in the block to `problems`, instead of raising it."""
     try:
         yield
     except InputError as error:
         problems += error.args if isinstance(error, Problems) else [str(error)]
     except RunError:
-        if not problems:  # which may well be its cause
+        if not problems:  # otherwise, an earlier problem is probably the cause
             raise
 
 
 def _resolve_what_binds(config: RunConfig, problems: list[str]) -> tuple[RunConfig, Spaces]:
-    """`resolve`, without the parameters that cannot be set, so that the others are still tried."""
+    """Call `resolve`, dropping the parameters that cannot be set, so that the others can still be tested.
+
+    The messages about the dropped parameters are appended to `problems`.
+    """
     make_importable(config.folder)
     while True:
         try:
@@ -112,7 +124,11 @@ def _resolve_what_binds(config: RunConfig, problems: list[str]) -> tuple[RunConf
 
 
 def resolve(config: RunConfig) -> tuple[RunConfig, Spaces]:
-    """Ask the environment for the matches of `each`, its nominal values and its spaces."""
+    """Build one environment, and return the config completed from it together with the environment's spaces.
+
+    The completed config has `each` expanded, and has the nominal values and the environment-dependent defaults filled
+    in.
+    """
     make_importable(config.folder)
     config = config.with_each_expanded()
     with closing(make_batch(config.env, config.parameters, 1)) as batch:
@@ -123,13 +139,16 @@ def resolve(config: RunConfig) -> tuple[RunConfig, Spaces]:
 
 
 def random_return(config: RunConfig, simulator: Simulator, spaces: Spaces) -> float:
-    """Of whichever reward paces the curriculum."""
+    """Return a random policy's mean return under the start distribution, discounted by `curriculum.discount`.
+
+    The learned reward is used if `reward.paces` is `learned`. Raises `InputError` if episodes never end.
+    """
     reward, space = config.reward, simulator.context_space
     learned = reward.load(reward.path, spaces) if reward and reward.paces == "learned" else None
     world, actions = stage_rng(0, "random").spawn(2)
 
     discount = config.curriculum.discount
-    with simulator.collector(ROWS, space.draw_start, world, discount=discount, learned_reward=learned) as collector:
+    with simulator.collector(ENVS, space.draw_start, world, discount=discount, learned_reward=learned) as collector:
         actor, since_an_end, self_truncates = RandomActor(ActionMap(spaces.action)), 0, False
         collector.start(RANDOM_EPISODES)
         while collector.running.any():

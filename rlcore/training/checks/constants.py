@@ -1,4 +1,4 @@
-"""Showing that each constant works, by trying it as a parameter that is either nominal or at its value."""
+"""Checks that each constant parameter has an effect, by comparing episodes at its value and at its nominal value."""
 
 import math
 from contextlib import closing
@@ -11,7 +11,11 @@ from rlcore.training.checks.parameters import Finding, check_parameters
 
 
 def check_constants(config: RunConfig) -> list[Finding]:
-    """Raise ParameterProblems for the constants that change no trajectory. The varying parameters stay nominal."""
+    """Test each parameter that has a constant `value`, and return a finding for each.
+
+    Raises `ParameterProblems` for the constants that change no trajectory. The randomized parameters stay nominal
+    during the test.
+    """
     if not config.env.constants:
         return []
     with closing(make_batch(config.env, {}, 1)) as batch:
@@ -34,6 +38,7 @@ def check_constants(config: RunConfig) -> list[Finding]:
 
 
 def _try_against(nominal: float, name: str, config: RunConfig) -> str:
+    """Test the constant `name` as a parameter that is either `nominal` or its own value, and return the result."""
     others = dict(config.env.constants)
     constant = others.pop(name)
     both = [round(nominal) if nominal % 1 == 0 else nominal, constant.value]

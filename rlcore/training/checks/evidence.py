@@ -1,6 +1,8 @@
-"""Evidence that the simulator obeys a parameter. Training, evaluation and `Randomized` all ask for it here.
+"""Tests whether the simulator obeys each parameter.
 
-Reading a value back proves nothing, so each parameter must change a trajectory that is otherwise the same.
+Training, evaluation and `Randomized` all use these tests.
+
+Reading a value back would prove nothing, so each parameter must change a trajectory that is otherwise the same.
 """
 
 import logging
@@ -23,7 +25,7 @@ from rlcore.runs.folder import RunFolder
 from rlcore.runs.policy_sources import run_actor
 from rlcore.support.seeds import stage_rng
 from rlcore.support.threads import limited_threads
-from rlcore.training.checks.probing import GLANCE, ROWS, SEARCH, Prober
+from rlcore.training.checks.probing import ENVS, GLANCE, SEARCH, Prober
 from rlcore.training.checks.read_outs import STEPS, leaves_a_trace, moves_the_state
 
 TARGET_DRAWS = 256
@@ -37,7 +39,10 @@ log = logging.getLogger("rlcore")
 
 
 def parameter_groups(config: RunConfig) -> dict[str, list[int]]:
-    """Return the columns of each parameter, where all that `each` made of one count as one."""
+    """Return the column indices of each parameter in the config, by name.
+
+    The parameters that `each: true` expanded from one entry form one group, under that entry's name.
+    """
     groups: dict[str, list[int]] = {}
     for column, (name, parameter) in enumerate(config.parameters.items()):
         groups.setdefault(parameter.match_of or name, []).append(column)
@@ -45,8 +50,14 @@ def parameter_groups(config: RunConfig) -> dict[str, list[int]]:
 
 
 class Evidence:
+    """Tests whether a simulator obeys the config's parameters, by comparing trajectories at different values.
+
+    Methods take a parameter's *columns*, which are its indices in the vector of parameter values. The *base* is the
+    vector that the prober compares with, normally the nominal values. Call `close` when done.
+    """
+
     def __init__(self, config: RunConfig, prober: Prober, load_policy: Callable[[], RawActor] | None = None) -> None:
-        """`load_policy` is only called for a parameter that shows no effect in random play."""
+        """Test through `prober`. `load_policy` is called only if a parameter shows no effect under random actions."""
         self.config, self.prober, self.names = config, prober, list(config.parameters)
         self.own = own_parameters(config.env, config.parameters)
         self.ends = np.array(prober.context_space.extent())
@@ -55,7 +66,7 @@ class Evidence:
 
     @cached_property
     def member(self) -> RandomizedEnv | None:
-        """One environment, for what its adapter knows about the paths."""
+        """A single environment whose adapter is consulted about parameter paths, or None if the backend has none."""
         return RandomizedEnv(self.config.env, self.own) if has_single_env(self.config.env) else None
 
     def close(self) -> None:
@@ -63,17 +74,20 @@ class Evidence:
             member.env.close()
 
     def trials(self, columns: list[int]) -> list[np.ndarray]:
-        """Return the base with these columns at their low ends, and at their high ends, unless they lie there."""
+        """Return the physical values to test: the base with these columns at their low ends, and at their high ends.
+
+        Each has shape (parameters,). One that equals the base is left out.
+        """
         base = self.prober.base
         trials = [np.where(np.isin(np.arange(len(base)), columns), ends, base) for ends in self.ends]
         return [values for values in trials if not all(map(math.isclose, values[columns], base[columns]))]
 
     def require_effect(self, columns: list[int]) -> None:
-        """Raise InputError unless the parameter changes a trajectory on each side of its nominal value."""
+        """Raise `InputError` unless the parameter in `columns` changes a trajectory at both ends of its range."""
         dead = {values[columns[0]]: values[columns] for values in self.trials(columns)}
         for prober, steps in self._attempts(columns):
             for end, ends in list(dead.items()):
-                # Changing all matches at once may cancel out, as where only their ratio counts.
+                # Changing all matches at once may cancel out if only their ratio matters, so also try just one.
                 for count in sorted({len(columns), 1}, reverse=True):
                     values = prober.base.copy()
                     values[..., columns[:count]] = ends[:count]
@@ -98,14 +112,18 @@ class Evidence:
         )
 
     def _moves_unseen(self, columns: list[int]) -> bool:
-        """A model's path may move a joint that the task ignores. That is useless in training, but true in a test."""
+        """Return whether a MuJoCo parameter changes the simulation's state, even if no observation or reward shows it.
+
+        An example is the damping of a joint that the task ignores. Such a parameter is useless in training, but it is
+        obeyed.
+        """
         member, own = self.member, [name in self.own for name in self.names]
         if not (member and member.adapter.is_physical(self._path(columns[0]))):
             return False
         return all(moves_the_state(member, self.prober.base[own], values[own]) for values in self.trials(columns))
 
     def _attempts(self, columns: list[int]) -> Iterator[tuple[Prober, int]]:
-        """From the cheapest to the most thorough."""
+        """Yield (prober, steps) pairs with which to look for an effect, from the cheapest to the most thorough."""
         first = self.prober
         yield first, GLANCE
         yield first, SEARCH
@@ -115,7 +133,7 @@ class Evidence:
             bases.append(space.values(space.draw_target(TARGET_DRAWS, stage_rng(0, "check"))))
             bases[-1][:, columns] = first.base[columns]
         for base in bases:
-            prober = Prober(first.simulator, first.rows, anew=first.anew, base=base, policy=self._policy, tolerant=True)
+            prober = Prober(first.simulator, first.envs, anew=first.anew, base=base, policy=self._policy, tolerant=True)
             yield prober, SEARCH
 
     @cached_property
@@ -126,7 +144,11 @@ class Evidence:
         return self.config.parameters[self.names[column]].path or self.names[column]
 
     def require_more_than_a_read_out(self, column: int) -> None:
-        """A mass that is only read to show a momentum looks just like a sensor's gain, so the user must say which."""
+        """Raise `InputError` if a parameter changes only the observations and is not marked `check: sensor`.
+
+        A mass that the dynamics ignore, but that is used to report a momentum, looks just like a sensor's gain. So the
+        user must say which is meant.
+        """
         name, prober, trials = self.names[column], self.prober, self.trials([column])
         if name not in self.own or self.own[name].check == "sensor" or prober.reads_text or not prober.repeatable:
             return
@@ -146,13 +168,16 @@ class Evidence:
             )
 
     def shared(self) -> list[str]:
-        """Return the parameters that environments in one process share, so that each gets the value last set."""
+        """Return the names of the parameters that all environments of a process share, as they do a global variable.
+
+        Each environment would then get whichever value was set last.
+        """
         prober, workers = self.prober, self.config.env.workers
         suspects = [column for column, name in enumerate(self.names) if name in self.own and self.own[name].check]
-        if not (suspects and prober.independent_rows and prober.rows > 1):
+        if not (suspects and prober.independent_rows and prober.envs > 1):
             return []
-        if ROWS <= workers < max(self.config.learner.envs, prober.simulator.width):
-            # So that the first row has a neighbour.
+        if ENVS <= workers < max(self.config.learner.envs, prober.simulator.width):
+            # Use one more env than there are workers, so that the first env shares its process with another.
             prober = Prober(prober.simulator, workers + 1, anew=prober.anew, tolerant=prober.tolerant)
         (lows, highs), base = self.ends, prober.base
         leaks: Callable[[np.ndarray], bool] = prober.leaks
@@ -175,7 +200,11 @@ class Evidence:
 
 
 def with_constants_varied(config: RunConfig) -> RunConfig:
-    """Return a config in which each constant is a parameter that lies at its value, or else at the simulator's own."""
+    """Return a config in which each constant is a two-valued parameter, so that its effect can be tested.
+
+    The two values are the constant, which counts as nominal, and the simulator's own value. A constant that equals the
+    simulator's own value stays as it is.
+    """
     held, varied = dict(config.env.constants), {}
     if not held:
         return config
@@ -183,7 +212,7 @@ def with_constants_varied(config: RunConfig) -> RunConfig:
         own_values = batch.nominal
     for name, constant in config.env.constants.items():
         value, own = constant.choices[0], own_values[name] if constant.nominal is None else constant.nominal
-        if own is None and not constant.labels:  # any other value shows as well whether a setter acts
+        if own is None and not constant.labels:  # any other value can show whether a setter acts
             own = (value // 2 if isinstance(constant.value, int) else value / 2) if abs(value) > 1 else value + 1
         if own is not None and not math.isclose(own, value):
             both = [round(own) if own % 1 == 0 else own, constant.value]
@@ -195,12 +224,15 @@ def require_obeyed(
     config: RunConfig,
     load_policy: Callable[[], RawActor] | None = None,
     simulator: Simulator | None = None,
-    rows: int = ROWS,
+    envs: int = ENVS,
 ) -> None:
-    """Raise InputError, naming each parameter that the simulator of a resolved config cannot be shown to obey.
+    """Raise an `InputError` that names each parameter that cannot be shown to have an effect on the simulator.
 
-    Unlike `check`, this accepts a simulator that breaks at some values, since an evaluation reports that itself.
-    A `simulator` must be that of `with_constants_varied(config)`.
+    `config` must have its nominal values filled in. Unlike `check`, this accepts a simulator that crashes at some
+    values, since an evaluation reports that itself.
+
+    `load_policy` returns a policy to try if random actions show no effect. A `simulator`, if given, must be that of
+    `with_constants_varied(config)`, and is closed afterwards.
     """
     config, problems = with_constants_varied(config), {}
     groups = parameter_groups(config)
@@ -212,7 +244,7 @@ def require_obeyed(
     with (
         limited_threads(config.threads),
         simulator or config.simulator() as simulator,
-        closing(Evidence(config, Prober(simulator, rows, tolerant=True), load_policy)) as evidence,
+        closing(Evidence(config, Prober(simulator, envs, tolerant=True), load_policy)) as evidence,
     ):
         for name, columns in groups.items():
             try:
@@ -224,6 +256,9 @@ def require_obeyed(
 
 
 def require_obeyed_by_run(folder: RunFolder, config: RunConfig) -> None:
-    """As `require_obeyed`, for a run whose code or settings may have changed since `check` passed them."""
+    """Call `require_obeyed` for a stored run, whose code or settings may have changed since they were checked.
+
+    The run's own policy is tried if random actions show no effect.
+    """
     has_policy = folder.journal.policy() is not None
     require_obeyed(config, (lambda: run_actor(folder, config)) if has_policy else None)

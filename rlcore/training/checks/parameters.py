@@ -1,4 +1,4 @@
-"""The check of each parameter before training: it must be possible, stay finite, and act."""
+"""Tests each randomized parameter before training: it must keep the simulation finite, and have an effect."""
 
 import logging
 import math
@@ -16,14 +16,18 @@ from rlcore.training.checks.evidence import SHARED, Evidence, parameter_groups
 from rlcore.training.checks.probing import GLANCE, Prober
 
 MOST_NAMED = 5
-MOST_TRIED = 32  # of one parameter's matches, one at a time; all are tried together
+MOST_TRIED = 32  # the most matches of one `each` parameter that are tested singly; all are tested together
 
 log = logging.getLogger("rlcore")
 
 
 @dataclass(frozen=True)
 class Finding:
-    """About one parameter, or about all that `each` made of one."""
+    """The outcome of testing one parameter, as a row of the table that `rlcore check` prints.
+
+    The parameters that `each: true` expanded from one entry share a finding. `nominal`, `low` and `high` are physical
+    values, and `result` is a phrase such as `works`.
+    """
 
     name: str
     nominal: float
@@ -33,20 +37,22 @@ class Finding:
 
 
 class _Examiner:
+    """Runs the tests that training needs beyond those of `Evidence`, and collects their warnings."""
+
     def __init__(self, evidence: Evidence) -> None:
         self.evidence, self.config, self.prober = evidence, evidence.config, evidence.prober
         self.names, self.own, self.ends, self.member = evidence.names, evidence.own, evidence.ends, evidence.member
         self.exposed: list[str] = []
 
     def examine(self, name: str, columns: list[int]) -> str:
-        """The result for a parameter or a group. Raises InputError."""
+        """Test the parameter or `each` group `name`, and return `Finding.result`. Raises `InputError` if it fails."""
         parameter, adapter = self.config.parameters[self.names[columns[0]]], self.member and self.member.adapter
         path = parameter.path or self.names[columns[0]]
         if adapter and not parameter.setter:
             if objection := adapter.objection(path):
                 raise InputError(objection)
-            if caution := adapter.caution(path):
-                log.warning("parameters.%s: %s", name, caution)
+            if warning := adapter.warning(path):
+                log.warning("parameters.%s: %s", name, warning)
         is_whole = parameter.integer or (parameter.values and not np.any(parameter.choices % 1))
         if self.member and not (parameter.setter or is_whole) and is_in_whole_numbers(self.member.env, path):
             raise InputError(
@@ -70,7 +76,10 @@ class _Examiner:
         return "works" if len(columns) == 1 else f"works ({sum(acting) or 'some'} of {tried})"
 
     def _acts_at_once(self, column: int) -> bool:
-        """Whether a short exact test shows both ends to act. Raises InputError if an end breaks the simulator."""
+        """Return whether a short, exact comparison shows an effect at both ends of one parameter's range.
+
+        Raises `InputError` if either end crashes the simulator.
+        """
         shown = []
         for values in self.evidence.trials([column]):
             try:
@@ -82,6 +91,7 @@ class _Examiner:
         return all(shown)
 
     def _is_exposed(self, columns: list[int], path: str) -> bool:
+        """Return whether an episode's first observation reveals this parameter, although it is meant to be hidden."""
         if self.config.observation.parameters == "both" or self.prober.reads_text:
             return False
         is_sensor = self.config.parameters[self.names[columns[0]]].check == "sensor"
@@ -105,7 +115,10 @@ class _Examiner:
                 raise InputError(f"parameters: their extremes do not work together. {error}") from error
 
     def require_steps_of_one_length(self) -> None:
-        """Seconds become steps once, at the nominal length."""
+        """Raise `InputError` if a delay is given in seconds while another parameter changes the duration of a step.
+
+        Seconds are converted to steps only once, at the nominal duration.
+        """
         timed = [name for name, parameter in self.config.parameters.items() if parameter.unit == "seconds"]
         if not (timed and self.member):
             return
@@ -130,6 +143,10 @@ class _Examiner:
 
 
 def check_parameters(config: RunConfig, simulator: Simulator) -> list[Finding]:
+    """Test every randomized parameter of `config` on `simulator`, and return a finding for each.
+
+    Raises `ParameterProblems` for those that crash the simulator, have no effect, or are shared between environments.
+    """
     findings, problems, nominal = [], {}, simulator.context_space.nominal
     with closing(Evidence(config, Prober(simulator))) as evidence:
         examiner, (lows, highs) = _Examiner(evidence), evidence.ends
@@ -144,7 +161,7 @@ def check_parameters(config: RunConfig, simulator: Simulator) -> list[Finding]:
             examiner.require_steps_of_one_length()
             sharing = evidence.shared()
         except (InputError, RunError):
-            ParameterProblems.raise_any(problems)  # one of which explains it
+            ParameterProblems.raise_any(problems)  # a parameter's own problem probably explains this error
             raise
         examiner.warn_of_exposure()
         examiner.warn_of_unrepeatable_episodes()

@@ -1,4 +1,4 @@
-"""A permutation test of whether a change alters the trajectories of a simulator that does not repeat itself."""
+"""A permutation test of whether a change alters the trajectories of a simulator that is not repeatable from a seed."""
 
 from collections.abc import Callable, Iterator
 
@@ -7,13 +7,15 @@ import numpy as np
 from rlcore.support.seeds import stage_rng
 
 PERMUTATIONS = 1999
-"""The true labels must beat them all, which happens by chance once in 2,000 tests."""
+"""The number of random relabellings. The true labels must beat them all, which happens by chance once in 2,000."""
 
 
 def differ_significantly(play: Callable[[bool, int], np.ndarray], plays: int) -> bool:
-    """`play(changed, number)` gives a trajectory of shape (steps, rows, channels), and is called `plays` times a side.
+    """Return whether trajectories with a change differ from those without it by more than chance explains.
 
-    The sides take turns at random, so a simulator that drifts does not look like one that responds.
+    `play(changed, number)` returns a trajectory with shape (steps, envs, channels), and is called `plays` times with
+    the change and `plays` times without. The calls are in random order, so that a simulator that drifts over time does
+    not look like one that responds.
     """
     rng = stage_rng(0, "permutation")
     labels = rng.permuted(np.tile([-1.0, 1.0], (PERMUTATIONS + 1, plays)), axis=1)
@@ -31,9 +33,10 @@ def differ_significantly(play: Callable[[bool, int], np.ndarray], plays: int) ->
 
 
 def _feature_groups(samples: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield arrays of shape (plays, features), in each of which some kind of effect on one channel stands out.
+    """Yield feature arrays with shape (plays, features), each sensitive to one kind of effect on one channel.
 
-    Increments show the dynamics even if the first state is random, and deviations show a level of noise.
+    Increments reveal the dynamics even if the initial state is random, and absolute deviations reveal a change in the
+    noise level.
     """
     for levels in np.moveaxis(samples, -1, 0):
         for series in (levels, np.diff(levels, axis=1)) if levels.any() else ():

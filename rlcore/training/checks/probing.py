@@ -1,4 +1,4 @@
-"""Playing the same actions from the same seeds, at any values of the parameters."""
+"""Plays the same actions from the same seeds at different parameter values, to see whether trajectories change."""
 
 import zlib
 from collections.abc import Callable
@@ -14,15 +14,16 @@ from rlcore.rollout.simulator import Simulator
 from rlcore.support.seeds import stage_rng
 from rlcore.training.checks.permutation import differ_significantly
 
-ROWS = 4
-GLANCE, SEARCH = 100, 2000  # steps of each row: for every value, and for those that seem to do nothing
-# Where traces do not repeat, so many plays of each side, of so many steps, stand in for one of those lengths.
+ENVS = 4
+# The steps per env of a quick test, and of a long one for parameters that have shown no effect.
+GLANCE, SEARCH = 100, 2000
+# For a simulator that is not repeatable, each length becomes (plays per side, steps per play) of a permutation test.
 _REPLICATES = {GLANCE: (12, 20), SEARCH: (48, 100)}
 MOST_CHANNELS = 64
 
 
 class Moment(NamedTuple):
-    """What one step of every row showed."""
+    """The outcome of one step in every env. `observations` has shape (envs, features), and the rest (envs,)."""
 
     rewards: np.ndarray
     terminated: np.ndarray
@@ -39,39 +40,50 @@ def _same(first: Moment, second: Moment) -> bool:
 
 
 class Prober:
+    """Compares a simulator's trajectories at given parameter values with those at reference values, the `base`.
+
+    A *trace* is a trajectory of all envs as a list of `Moment`s. Every trace uses the same seeds and the same random
+    actions, so in a repeatable simulator any difference is due to the parameters. Methods take physical `values` with
+    shape (parameters,).
+    """
+
     def __init__(
         self,
         simulator: Simulator,
-        rows: int = ROWS,
+        envs: int = ENVS,
         *,
         anew: bool = False,
         base: np.ndarray | None = None,
         policy: RawActor | None = None,
         tolerant: bool = False,
     ) -> None:
-        """Compare values with `base`, by default the nominal ones, under `policy` or else under random actions.
+        """Set up comparisons with `base`, by default the nominal values, under `policy` or else under random actions.
 
-        A `base` of shape (draws, parameters) gives each episode the next draw, and only serves `shows_effect`.
-        With `anew`, every trace gets new environments. If `tolerant`, a simulator that breaks only ends its trace.
+        A `base` with shape (draws, parameters) gives each episode the next draw, and supports only `shows_effect`. With
+        `anew`, every trace gets newly built environments. If `tolerant`, a simulator error ends its trace instead of
+        being raised.
         """
         self.anew, self.policy, self.tolerant = anew, policy, tolerant
-        self.simulator, self.context_space, self.rows = simulator, simulator.context_space, rows
+        self.simulator, self.context_space, self.envs = simulator, simulator.context_space, envs
         self.base = self.context_space.base() if base is None else base
         self.repeatable = True
         """False once the same seeds and values have given two different traces."""
         self.base_error: RunError | None = None
-        """What broke the simulator at the base, in a tolerant prober."""
+        """The error that the simulator raised at the base values, if a tolerant prober has met one."""
         self.reads_text = False
-        """Known once a trace is played. In text, changing only the wording is what a parameter is for."""
+        """Whether observations are text, once a trace has been played. A parameter may then change only wording."""
         self.independent_rows = True
-        """Likewise."""
+        """The batch's `independent_rows`, once a trace has been played."""
         self._base_traces: dict[int, list[Moment]] = {}
 
     def shows_effect(self, values: np.ndarray, steps: int) -> bool:
-        """Whether `values` change the trajectory within GLANCE or SEARCH steps, and chance does not explain that."""
+        """Return whether `values` change the trajectory within `steps`, which is `GLANCE` or `SEARCH`.
+
+        The comparison is exact for a repeatable simulator, and a permutation test otherwise.
+        """
         if self.repeatable:
-            base = self.base_trace(steps * ROWS // self.rows)
-            trace = self.trace(values, steps * ROWS // self.rows, until=lambda x: not _same(x[-1], base[len(x) - 1]))
+            base = self.base_trace(steps * ENVS // self.envs)
+            trace = self.trace(values, steps * ENVS // self.envs, until=lambda x: not _same(x[-1], base[len(x) - 1]))
             if all(map(_same, trace, base)):
                 return False
             # A rare random event also makes two traces differ, so each must repeat as far as their difference.
@@ -81,15 +93,15 @@ class Prober:
             self.repeatable = False
         plays, steps = _REPLICATES[steps]
         return differ_significantly(
-            lambda changed, _: _as_numbers(self.trace(values if changed else self.base, steps), steps, self.rows), plays
+            lambda changed, _: _as_numbers(self.trace(values if changed else self.base, steps), steps, self.envs), plays
         )
 
     def differs(self, values: np.ndarray, steps: int) -> bool:
-        """Whether one play at `values` gives another trajectory than the base's, for whatever reason."""
+        """Return whether one trace at `values` differs from the base's, whether through the parameters or by chance."""
         return not all(map(_same, self.base_trace(steps), self.trace(values, steps)))
 
     def changed_parts(self, values: np.ndarray, steps: int) -> set[str]:
-        """The fields of a `Moment` in which the trajectory at `values` differs from the base's."""
+        """Return the names of the `Moment` fields in which the trace at `values` differs from the base's."""
         return {
             name
             for moments in zip(self.base_trace(steps), self.trace(values, steps), strict=False)
@@ -98,11 +110,14 @@ class Prober:
         }
 
     def shows_at_once(self, values: np.ndarray) -> bool:
-        """Whether the observation of a reset already tells `values` from the base."""
+        """Return whether the first observation after a reset already differs between `values` and the base."""
         return not np.array_equal(self.trace(values, 0)[0].observations, self.base_trace(GLANCE)[0].observations)
 
     def repeats(self) -> bool:
-        """Whether the same seeds give the same trajectory, if need be in new environments, which are then kept to."""
+        """Return whether the simulator gives the same trajectory twice from the same seeds.
+
+        If it does so only in newly built environments, the prober builds new ones for every later trace.
+        """
         if not self.differs(self.base, GLANCE):
             return True
         self.anew, self._base_traces = True, {}
@@ -110,11 +125,14 @@ class Prober:
         return self.repeatable
 
     def changes_the_task(self, values: np.ndarray, steps: int) -> bool:
-        """Whether `values` give other rewards or endings than the base does."""
+        """Return whether `values` give other rewards or episode ends than the base does."""
         return bool(self.changed_parts(values, steps) - {"observations"})
 
     def leaks(self, values: np.ndarray, *, reseeded: bool = False) -> bool:
-        """Whether the first episode, at the base, changes when the other rows have `values` or other seeds."""
+        """Return whether the first env's episode, played at the base, changes when the other envs get `values`.
+
+        With `reseeded`, the other envs also get different seeds.
+        """
         for alone, beside in zip(self.base_trace(GLANCE), self._beside(values, GLANCE, reseeded), strict=False):
             if alone is _BROKEN or beside is _BROKEN:
                 break
@@ -125,12 +143,12 @@ class Prober:
         return False
 
     def leaks_significantly(self, values: np.ndarray) -> bool:
-        """As `leaks`, where chance or the other rows' seeds also change the first episode."""
+        """Do the test of `leaks` by permutation, for a simulator whose episodes also vary by chance or share an RNG."""
         plays, steps = _REPLICATES[GLANCE]
 
         def first_episode(changed: bool, play: int) -> np.ndarray:
             trace = self._beside(values if changed else self.base, steps, play)
-            if trace[-1] is _BROKEN:  # perhaps in another row, which says nothing about this one
+            if trace[-1] is _BROKEN:  # The error may have come from another env, which says nothing about this one.
                 trace = self._beside(self.base, steps, play)
             length = next((step for step, moment in enumerate(trace) if moment.ended[:1].any()), steps)
             return _as_numbers(trace[: length + 1], steps, 1)
@@ -138,15 +156,20 @@ class Prober:
         return differ_significantly(first_episode, plays)
 
     def _beside(self, values: np.ndarray, steps: int, reseeded: int) -> list[Moment]:
-        return self.trace(np.vstack([self.base, np.tile(values, (self.rows - 1, 1))]), steps, reseeded)
+        return self.trace(np.vstack([self.base, np.tile(values, (self.envs - 1, 1))]), steps, reseeded)
 
     def base_trace(self, steps: int) -> list[Moment]:
+        """Return the trace of `steps` steps at the base values, which is played only once."""
         if steps not in self._base_traces:
             self._base_traces[steps] = self.trace(self.base, steps)
         return self._base_traces[steps]
 
     def trace(self, values: np.ndarray, steps: int, reseeded: int = 0, until: Stop = lambda _: False) -> list[Moment]:
-        """Return the reset, and then each step. `reseeded` alters the seeds of all episodes but the first."""
+        """Play `steps` steps at `values`, and return a `Moment` for the reset followed by one for each step.
+
+        `values` with shape (draws, parameters) gives each episode the next draw. A nonzero `reseeded` changes the seeds
+        of all episodes but the first. The trace ends early once `until(trace)` is true.
+        """
         trace: list[Moment] = []
         try:
             try:
@@ -163,22 +186,23 @@ class Prober:
         return trace
 
     def _play(self, trace: list[Moment], values: np.ndarray, steps: int, reseeded: int, until: Stop) -> None:
-        rows, shape = self.rows, (self.rows * (steps + 1), self.base.shape[-1])
+        envs, shape = self.envs, (self.envs * (steps + 1), self.base.shape[-1])
         if self.anew:
             self.simulator.close()
         world, actions = stage_rng(0, "check").spawn(2)
         seeds = world.integers(2**31, size=shape[0])
         seeds[1:] ^= reseeded
         script = np.resize(values, shape) if values.ndim > 1 else np.broadcast_to(values, shape), seeds
-        with self.simulator.collector(rows, None, world, script=script) as collector:
+        with self.simulator.collector(envs, None, world, script=script) as collector:
             self.reads_text = isinstance(collector.spaces.observation, Text)
             self.independent_rows = collector.batch.independent_rows
             actor = RandomActor(ActionMap(collector.spaces.action), hold=0.9)
-            state = self.policy.initial_state(rows) if self.policy else None
-            # A policy that sees the parameters is always told the base, or its own response would pass for an effect.
+            state = self.policy.initial_state(envs) if self.policy else None
+            # A policy that observes the parameters is always given the base values. Otherwise its own response to them
+            # would look like an effect on the simulator.
             bases = np.atleast_2d(self.base)
             collector.start()
-            nothing = np.zeros(rows, bool)
+            nothing = np.zeros(envs, bool)
             observations = flatten(collector.spaces.observation, collector.seen.observations)
             trace.append(Moment(nothing, nothing, nothing, observations))
             while len(trace) <= steps and not until(trace):
@@ -194,14 +218,14 @@ class Prober:
                 trace.append(Moment(rewards, terminated, terminated | truncated, observations))
 
 
-def _as_numbers(trace: list[Moment], steps: int, rows: int) -> np.ndarray:
-    """Return the first `rows` of a trace with shape (steps + 1, rows, MOST_CHANNELS), and zeros after its end."""
-    numbers = np.zeros((steps + 1, rows, MOST_CHANNELS))
+def _as_numbers(trace: list[Moment], steps: int, envs: int) -> np.ndarray:
+    """Return a trace's first `envs` envs as a zero-padded array with shape (steps + 1, envs, MOST_CHANNELS)."""
+    numbers = np.zeros((steps + 1, envs, MOST_CHANNELS))
     for step, moment in enumerate(moment for moment in trace if moment is not _BROKEN):
-        seen = moment.observations[:rows]
+        seen = moment.observations[:envs]
         if seen.dtype == object:
             seen = np.array([[zlib.crc32(text.encode())] for text in seen])
         if seen.shape[1] > MOST_CHANNELS - 2:  # neighbouring numbers are summed
             seen = np.add.reduceat(seen, np.linspace(0, seen.shape[1], MOST_CHANNELS - 2, False, dtype=int), axis=1)
-        numbers[step, :, : seen.shape[1] + 2] = np.column_stack([moment.rewards[:rows], moment.ended[:rows], seen])
+        numbers[step, :, : seen.shape[1] + 2] = np.column_stack([moment.rewards[:envs], moment.ended[:envs], seen])
     return numbers

@@ -1,6 +1,7 @@
-"""Telling a parameter of the dynamics from one that is only read to make an observation.
+"""Tells a parameter that affects the dynamics from one that only affects how the state is observed.
 
-Undo the first half way through an episode, and the state stays changed. Undo the second, and nothing is left of it.
+The test resets the parameter to its base value halfway through an episode. A parameter of the dynamics leaves the state
+changed, whereas the effect of an observation-only parameter disappears.
 """
 
 from collections.abc import Mapping
@@ -21,7 +22,12 @@ STEPS = 30
 
 
 def leaves_a_trace(config: RunConfig, own: Mapping[str, ParameterConfig], base: np.ndarray, values: np.ndarray) -> bool:
-    """Whether episodes that begin at `values` and go on at `base` end otherwise than those at `base` throughout."""
+    """Return whether a parameter change still shows at the end of a short episode after being undone halfway.
+
+    Episodes that start at `values` and switch to `base` are compared with episodes at `base` throughout. Both are
+    physical values with shape (parameters,). `own` holds the parameters that are set in the environment itself. The
+    result is True if the test cannot be made.
+    """
     base, values = (x[[name in own for name in config.parameters]] for x in (base, values))
     constants = own_parameters(config.env, config.env.constants)
     base, values = (np.append(x, [constant.choices[0] for constant in constants.values()]) for x in (base, values))
@@ -40,15 +46,19 @@ def leaves_a_trace(config: RunConfig, own: Mapping[str, ParameterConfig], base: 
 
 
 def moves_the_state(member: RandomizedEnv, base: np.ndarray, values: np.ndarray) -> bool:
-    """Whether the simulator moves otherwise at `values` than at `base`, though the task may not show it."""
+    """Return whether the simulator's full state evolves differently at `values` than at `base`.
+
+    This detects effects that no observation or reward shows. Both arrays hold the physical values of `member`'s
+    parameters.
+    """
 
     def final_state(at: np.ndarray) -> Any:
         _play(member, at, seed=0)
-        return member.adapter.state_under_load(STEPS)  # which also moves the joints that no action does
+        return member.adapter.state_under_load(STEPS)  # the load also moves joints that no action drives
 
     try:
         usual, again, changed = map(final_state, (base, base, values))
-    except Exception:  # which is no evidence, and which the trajectories will report
+    except Exception:  # an error is no evidence of an effect, and the trajectory tests will report it
         return False
     return np.array_equal(usual, again) and not np.array_equal(usual, changed)
 
@@ -61,7 +71,7 @@ def _play(
     member.reset(values.tolist(), seed)
     for step in range(STEPS):
         if switch and step == switch[0]:
-            member.turn_knobs(switch[1].tolist())
+            member.apply_values(switch[1].tolist())
         observation, _, terminated, truncated, _ = member.step(env.action_space.sample())
         trace.append(flatten(env.observation_space, stack(env.observation_space, [observation])))
         if terminated or truncated:

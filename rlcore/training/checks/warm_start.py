@@ -1,4 +1,4 @@
-"""Making sure that an earlier run's weights mean the same in a new run."""
+"""Checks that an earlier run's weights mean the same in a new run, and adapts the new config to them."""
 
 import logging
 
@@ -20,7 +20,12 @@ log = logging.getLogger("rlcore")
 
 
 def adopt_warm_start(config: RunConfig, spaces: Spaces) -> tuple[RunConfig, Arrays | None]:
-    """The config under which the earlier networks get the inputs that they know, and their arrays."""
+    """Load the learner that `config.warm_start` names, and return the adapted config with that learner's arrays.
+
+    The config is adapted so that the networks get their inputs in the order and scale that they were trained on.
+    Without a warm start, the result is `(config, None)`. Raises `InputError` if the learner, its fixed settings or the
+    spaces differ.
+    """
     if config.warm_start is None:
         return config, None
     try:
@@ -45,7 +50,11 @@ def adopt_warm_start(config: RunConfig, spaces: Spaces) -> tuple[RunConfig, Arra
 
 
 def _inheriting(earlier: RunConfig, config: RunConfig) -> RunConfig:
-    """Defaults change between releases, so what the weights depend on and nobody has set is taken from their run."""
+    """Return `config` with the earlier run's values for the settings that the weights depend on and the user left
+    unset.
+
+    The current defaults will not do, since defaults change between releases.
+    """
     learner = {
         name: getattr(earlier.learner, name)
         for name in config.learner.keys_with(Fixed)
@@ -77,7 +86,7 @@ def _require_same_spaces(earlier: RunFolder, spaces: Spaces) -> None:
 
 
 def _with_inputs_of(earlier: RunFolder, config: RunConfig) -> RunConfig:
-    """The parameters in the earlier order, and scaled as they were then."""
+    """Return `config` with its parameters in the earlier run's order, and scaled for the networks as they were then."""
     before, parameters = earlier.first_config.parameters, aligned(config.parameters, earlier.first_config.parameters)
     policy_sees_them = config.observation.parameters == "both"
     if policy_sees_them and before.keys() != parameters.keys():

@@ -1,4 +1,7 @@
-"""Wrappers that learn statistics as they go. No checkpoint holds those, so a loaded policy would lack them."""
+"""Detects Gymnasium wrappers that keep running statistics.
+
+Checkpoints do not hold a wrapper's state, so a policy trained behind such a wrapper would act differently once loaded.
+"""
 
 import copy
 import logging
@@ -16,14 +19,18 @@ from rlcore.envs.watchdog import Hung, watchdog
 from rlcore.errors import InputError
 
 STEPS = 20
-# Those that `gymnasium.make` and `make_env` add, which change no observation or reward.
+# The wrappers that `gymnasium.make` and `make_env` add, which change no observation or reward.
 _HARMLESS = ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "MasksInInfo")
 
 log = logging.getLogger("rlcore")
 
 
 def check_wrappers(config: RunConfig) -> None:
-    """For training. A run of format 1 keeps its `env.unchecked_wrappers`."""
+    """Raise `InputError` if training would depend on a wrapper's running statistics.
+
+    Gymnasium's normalising wrappers are accepted, with a warning, if the learner does the same normalisation itself.
+    Nothing is checked if `env.unchecked_wrappers` is set, as it is for runs of format 1.
+    """
     if config.env.unchecked_wrappers or not has_single_env(config.env):
         return
     require_fixed_wrappers(config)
@@ -33,7 +40,10 @@ def check_wrappers(config: RunConfig) -> None:
 
 
 def require_fixed_wrappers(config: RunConfig) -> None:
-    """Refuse wrappers that would treat a policy differently from one episode to the next, or than in its training."""
+    """Raise `InputError` if one of the environment's wrappers carries state from one episode into the next.
+
+    Also refuse a normalising wrapper that rlcore has switched off, if a wrapper outside it relies on its output.
+    """
     if not has_single_env(config.env):
         return
     with closing(make_env(config.env)) as env:
@@ -69,7 +79,7 @@ def _learner_option(normaliser: gymnasium.Env) -> str:
 
 
 def _require_stand_in(config: RunConfig, normaliser: gymnasium.Env) -> None:
-    """`make_env` has switched it off, which is what the user meant only if the learner does its job."""
+    """Raise `InputError` unless the learner does the normalisation of a wrapper that `make_env` has switched off."""
     problem, option = _unsaved(normaliser), _learner_option(normaliser)
     if not getattr(config.learner, option, False):
         raise InputError(f"{problem}. Remove it, or use the ppo learner with `{option}`, which saves its own.")
@@ -77,7 +87,7 @@ def _require_stand_in(config: RunConfig, normaliser: gymnasium.Env) -> None:
 
 
 def _remembers(config: RunConfig, depth: int) -> bool:
-    """Whether this layer repeats an episode when it is new, but not after it has played another."""
+    """Return whether the wrapper at `depth` repeats an episode when newly built, but not after another episode."""
     try:
         with watchdog(config.env.timeout) as start_clock:
             traces = []
@@ -85,7 +95,7 @@ def _remembers(config: RunConfig, depth: int) -> bool:
                 with closing(make_env(config.env)) as env:
                     start_clock()
                     traces.append([_episode(layers(env)[depth], seed) for seed in seeds][-1])
-    except (Hung, Exception):  # the check of the parameters says what is wrong, and in which context
+    except (Hung, Exception):  # the parameter checks report such errors, with the values that cause them
         return False
     return data_equivalence(traces[0], traces[1], exact=True) and not data_equivalence(traces[0], traces[2], exact=True)
 

@@ -1,1 +1,1 @@
-"""A run's verdict, plots and report."""
+"""The verdict, plots and HTML report of a training run."""

@@ -1,4 +1,4 @@
-"""How one run went, iteration by iteration."""
+"""Plots a training run's history for its report. `history` is always the list of the run's iteration records."""
 
 from collections.abc import Sequence
 
@@ -15,10 +15,14 @@ from rlcore.runs.journal import Record
 from rlcore.runs.records import recorded_std
 from rlcore.support.canvas import BLUE, GREEN, GREY, ORANGE, RED, as_png, drawable, legend_above, panels
 
-FEWEST_FOR_A_BAND = 4  # episodes. The interval of fewer would set the plot's scale.
+FEWEST_FOR_A_BAND = 4  # the fewest episodes for a confidence band; a wider band would set the plot's scale
 
 
 def series(history: Sequence[Record], name: str, over: str = "iteration") -> tuple[list[float], list[float]]:
+    """Return the x and y values of the metric `name` over the iterations that logged it.
+
+    `over` selects x: `iteration`, or another metric such as `train_steps`.
+    """
     rows = [record["metrics"] | {"iteration": record["iteration"]} for record in history]
     return [row[over] for row in rows if name in row], [row[name] for row in rows if name in row]
 
@@ -30,6 +34,10 @@ def _label_iterations(axes: Axes, title: str) -> None:
 
 @as_png
 def learning_curve(history: Sequence[Record], bound: float | None, edits: Sequence[int] = ()) -> Figure:
+    """Plot the mean return in training and on the target against training steps, with 95% confidence bands.
+
+    `bound` is the performance bound, if any. `edits` holds the iterations at which the user's code changed.
+    """
     figure, (axes,) = panels(1, height=3.4)
     curves = ("train/return", "in training", BLUE), ("target/return", "on the target", ORANGE)
     if any("train/learned_return" in record["metrics"] for record in history):
@@ -53,6 +61,10 @@ def learning_curve(history: Sequence[Record], bound: float | None, edits: Sequen
 
 @as_png
 def metric_curves(history: Sequence[Record], names: Sequence[str], edits: Sequence[int]) -> Figure:
+    """Plot each of the metrics `names` against training steps, both in training and on the target.
+
+    `edits` holds the iterations at which the user's code changed.
+    """
     figure, all_axes = panels(len(names), height=2.5)
     for name, axes in zip(names, all_axes, strict=True):
         for prefix, label, colour in (("", "in training", BLUE), ("target/", "on the target", ORANGE)):
@@ -64,7 +76,7 @@ def metric_curves(history: Sequence[Record], names: Sequence[str], edits: Sequen
 
 
 def _label_steps(axes: Axes, history: Sequence[Record], edits: Sequence[int]) -> None:
-    """`edits` are the iterations that first trained under changed code."""
+    """Label the x axis in training steps, and mark `edits`, the iterations that first trained with changed code."""
     for iteration in edits:
         axes.axvline(history[iteration - 1]["metrics"]["train_steps"], color=RED, linestyle=":", label="code changed")
     axes.set(xlabel="training steps")
@@ -73,6 +85,10 @@ def _label_steps(axes: Axes, history: Sequence[Record], edits: Sequence[int]) ->
 
 @as_png
 def curriculum_path(config: RunConfig, history: Sequence[Record]) -> Figure:
+    """Plot each parameter's training distribution against the iteration, over its target, in physical values.
+
+    With very many parameters, only those that strayed furthest from the target are shown.
+    """
     curriculum = config.new_curriculum()
     space, (start_mean, start_cov) = curriculum.space, curriculum.moments()
     means = np.array([start_mean, *(record["optimizer"]["mean"] for record in history)])
@@ -104,6 +120,7 @@ def curriculum_path(config: RunConfig, history: Sequence[Record]) -> Figure:
 
 @as_png
 def episode_sources(history: Sequence[Record]) -> Figure:
+    """Plot the share of episodes that the `auto` curriculum drew from each of its sources, by iteration."""
     figure, (axes,) = panels(1, height=2.6)
     sources = {
         "target": ("the target", ORANGE),
@@ -123,6 +140,7 @@ def episode_sources(history: Sequence[Record]) -> Figure:
 
 @as_png
 def constraints(history: Sequence[Record], curriculum: Curriculum) -> Figure:
+    """Plot a curriculum's performance against its bound, its distance to its goal and, if limited, its step size."""
     kl_step = curriculum.kl_limit()
     figure, all_axes = panels(3 if kl_step else 2)
     performance, distance = all_axes[:2]

@@ -1,4 +1,4 @@
-"""The section of a run's report that says what code made it."""
+"""The sections of a run's report about the code that the run was trained with."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,6 +10,10 @@ from rlcore.support.page import Section
 
 
 def change_section(summary: Mapping[str, Any]) -> Iterator[Section]:
+    """Yield a report section that compares the final policy with the one from before the user's code last changed.
+
+    Nothing is yielded if the run's `summary` has no such comparison.
+    """
     if changes := changes_since_edit(summary, "target_change/"):
         note = (
             "The run's policy minus the one that it had when the code last changed. Both played the same episodes "
@@ -20,6 +24,7 @@ def change_section(summary: Mapping[str, Any]) -> Iterator[Section]:
 
 
 def code_section(folder: RunFolder) -> Iterator[Section]:
+    """Yield a report section that lists each recorded version of the user's code that the run trained with."""
     table, before = [], None
     for version in folder.code.versions():
         files = version.changes_from(before) if before else version.files

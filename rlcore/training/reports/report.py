@@ -1,4 +1,4 @@
-"""A run's report.html, made from its folder alone."""
+"""Writes a training run's report.html, using only the files in its run folder."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,6 +28,10 @@ MAX_ROWS = 200
 
 
 def write_report(folder: RunFolder) -> Path:
+    """Write report.html into the run folder, and return its path.
+
+    The run need not be finished, but `InputError` is raised if it has not completed an iteration.
+    """
     from rlcore.training.reports import plots
 
     config, history, summary = folder.read_config(), folder.journal.history(), folder.read_summary()

@@ -1,4 +1,4 @@
-"""What a run reached, in words: the verdict and, if something went wrong, why and what to change."""
+"""Words a finished run's outcome: what the policy achieved and, if something went wrong, why and what to change."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -15,7 +15,8 @@ from rlcore.runs.code_snapshot import listed
 from rlcore.runs.journal import Record
 from rlcore.runs.records import recorded_std, recorded_update
 
-NOMINAL_SHARE = 0.05  # of the way from a nominal value to the target's far end, within which training has not left it
+# Training has not left a nominal value if it went less than this fraction of the way to the target's far end.
+NOMINAL_SHARE = 0.05
 
 
 def summarise_outcome(
@@ -25,7 +26,11 @@ def summarise_outcome(
     final: Mapping[str, float],
     edits: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """The summary's `performance_bound`, `bound_reached`, `verdict` and `diagnosis`. `edits` tell of changed code."""
+    """Return the entries `performance_bound`, `bound_reached`, `verdict` and `diagnosis` of a run's summary.
+
+    `history` holds the run's iteration records, and `final` the metrics of its final evaluation. `edits` holds
+    sentences about changes to the user's code, which begin the diagnosis.
+    """
     bound, achieved = comparable_bound(config, curriculum), final["target/return"]
     reached = None if bound is None else achieved >= bound
     verdict = f"The policy returns {achieved:.4g} on the target"
@@ -64,7 +69,7 @@ def _cut_short(history: Sequence[Record]) -> Iterator[str]:
 
 
 def _never_varied(config: RunConfig, curriculum: Curriculum, history: Sequence[Record]) -> list[str]:
-    """The parameters that stayed at their nominal values in every iteration, although the target asks for others."""
+    """Return the parameters that stayed at their nominal values in every iteration, although the target has others."""
     space, (mean, cov) = curriculum.space, config.new_curriculum().moments()
     used = history[:-1]  # the last update was never trained on
     means = np.array([mean, *(record["optimizer"]["mean"] for record in used)])
@@ -96,7 +101,10 @@ def _divergence(history: Sequence[Record], final: Mapping[str, float]) -> Iterat
 
 
 def _reward_hacking(history: Sequence[Record]) -> Iterator[str]:
-    """Compares the end with the true return's peak, on the interim episodes, which are always the same."""
+    """Yield a warning if the learned return has risen while the true return has fallen from its peak.
+
+    Both come from the interim evaluations, which always play the same episodes.
+    """
     pairs = [
         [x["target/return"], x["target/learned_return"]]
         for x in (record["metrics"] for record in history)

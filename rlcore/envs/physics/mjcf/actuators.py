@@ -1,4 +1,4 @@
-"""The numbers of actuators, for every type of gain, bias and transmission."""
+"""The randomizable quantities of MuJoCo actuators, for every type of gain, bias and transmission."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ _DC_GAINS = {"kp": 4, "ki": 5, "kv": 6}  # a DC motor's first two are its resist
 
 
 def count(model: mujoco.MjModel) -> int:
-    """`nu` counts controls, of which an actuator may have several."""
+    """Return the number of actuators. `model.nu` counts controls instead, and an actuator may have several."""
     return len(model.actuator_trntype)
 
 
@@ -34,16 +34,19 @@ def _biases(model: mujoco.MjModel, actuator: int, *columns: int, sign: float = 1
 
 
 def driven_joint(model: mujoco.MjModel, actuator: int) -> int | None:
+    """Return the index of the joint that an actuator drives, or None if it drives something else, such as a tendon."""
     kinds = int(mujoco.mjtTrn.mjTRN_JOINT), int(mujoco.mjtTrn.mjTRN_JOINTINPARENT)
     return int(model.actuator_trnid[actuator, 0]) if model.actuator_trntype[actuator] in kinds else None
 
 
 def kp(model: mujoco.MjModel, actuator: int) -> Quantity | None:
+    """Return a position servo's proportional gain as a quantity, or None if the actuator is not a position servo."""
     gain_type = _gain_type(model, actuator)
     if gain_type == "dcmotor":
         stiffness = plain(model, _gains(model, actuator, _DC_GAINS["kp"]), NOT_NEGATIVE)
     elif _bias_type(model, actuator) in ("affine", "so3"):
-        # The set point is the ratio of these to the stiffness, except in a PID, whose gain is its ki.
+        # The set point is the ratio of these entries to the stiffness, so they must scale with it. A PID actuator is
+        # the exception, since its gain entry holds ki.
         set_point = () if gain_type == "pid" else (_gains(model, actuator, 0), _biases(model, actuator, 0))
         stiffness = plain(model, _biases(model, actuator, 1, sign=-1), NOT_NEGATIVE, set_point)
     else:
@@ -52,6 +55,7 @@ def kp(model: mujoco.MjModel, actuator: int) -> Quantity | None:
 
 
 def kv(model: mujoco.MjModel, actuator: int) -> Quantity | None:
+    """Return the velocity gain of a servo or damper as a quantity, or None if the actuator has no such gain."""
     gain_type = _gain_type(model, actuator)
     if gain_type == "dcmotor":
         has_controller = model.actuator_gainprm[actuator, list(_DC_GAINS.values())].any()
@@ -65,12 +69,13 @@ def kv(model: mujoco.MjModel, actuator: int) -> Quantity | None:
 
 
 def is_servo(model: mujoco.MjModel, actuator: int) -> bool:
-    """Whether its control is a position or a speed to reach, which a gear would divide."""
+    """Return whether the actuator's control is a target position or velocity, and not a force."""
     damping = kv(model, actuator)
     return bool(kp(model, actuator) or (damping and damping.own and _gain_type(model, actuator) != "affine"))
 
 
 def gear(model: mujoco.MjModel, actuator: int) -> Quantity:
+    """Return an actuator's gear as a quantity: its largest component, with which the others scale."""
     rows = [actuator]
     if hasattr(model, "actuator_outadr"):
         rows = model.actuator_outadr[actuator] + np.arange(model.actuator_outnum[actuator])
@@ -78,7 +83,7 @@ def gear(model: mujoco.MjModel, actuator: int) -> Quantity:
 
 
 def _limit_of_target(model: mujoco.MjModel, actuator: int) -> Entries | None:
-    """That of the joint or tendon which it alone drives."""
+    """Return the entries of the force limit on the joint or tendon that only this actuator drives, or None."""
     kind, target = model.actuator_trntype[actuator], model.actuator_trnid[actuator, 0]
     if np.sum((model.actuator_trntype == kind) & (model.actuator_trnid[:, 0] == target)) > 1:
         return None
@@ -89,6 +94,7 @@ def _limit_of_target(model: mujoco.MjModel, actuator: int) -> Entries | None:
 
 
 def forcerange(model: mujoco.MjModel, actuator: int) -> Quantity:
+    """Return an actuator's force limit as a quantity. For an unlimited actuator, setting it adds a symmetric limit."""
     own = entries(model, "actuator_forcerange", actuator)
     if limit := own if model.actuator_forcelimited[actuator] else _limit_of_target(model, actuator):
         return led_by_largest(model, limit, POSITIVE, signed=False)
@@ -97,14 +103,18 @@ def forcerange(model: mujoco.MjModel, actuator: int) -> Quantity:
 
 
 def strength(model: mujoco.MjModel, actuator: int) -> Quantity | None:
-    """In any state and for any control, the force is so many times as large."""
+    """Return a factor that scales an actuator's force in every state and for every control, as a quantity.
+
+    The result is None if a plug-in or a user callback computes the force.
+    """
     gain_type = _gain_type(model, actuator)
     if "user" in (gain_type, _bias_type(model, actuator)) or model.actuator_plugin[actuator] >= 0:
         return None
     if gain_type == "dcmotor":
         scaled = [_gains(model, actuator, *_DC_GAINS.values())]
     elif gain_type == "muscle":
-        peak = 2 if model.actuator_gainprm[actuator, 2] >= 0 else 3  # a negative force is derived from the scale
+        # If `force` is negative, MuJoCo derives the peak force from `scale`.
+        peak = 2 if model.actuator_gainprm[actuator, 2] >= 0 else 3
         scaled = [_gains(model, actuator, peak), _biases(model, actuator, peak)]
     else:
         scaled = [_gains(model, actuator, 0, 1, 2), _biases(model, actuator, 0, 1, 2)]

@@ -1,4 +1,4 @@
-"""A model's parameters in one Gymnasium environment."""
+"""Applies MuJoCo model parameters, such as `body.torso.mass`, to a single Gymnasium environment."""
 
 import copy
 import logging
@@ -24,8 +24,8 @@ from rlcore.envs.physics.state import State
 from rlcore.errors import InputError
 
 BLOW_UPS = tuple(int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC"))
-TOO_FAST = mujoco.mjMAXVAL  # which MuJoCo only notices in the next step
-# A setter may scale these in place, and counts on finding the model's own values each time.
+TOO_FAST = mujoco.mjMAXVAL  # MuJoCo itself notices a velocity above this only in the next step
+# A user's setter may scale these arrays in place, so they are restored to the model's own values before every episode.
 _RESTORED_FOR_SETTERS = (
     *("body_mass", "body_inertia", "geom_friction", "pair_friction"),
     *("dof_damping", "dof_armature", "jnt_stiffness", "actuator_gear"),
@@ -38,17 +38,26 @@ _MISLEADING = {
 
 
 def quieten_mujoco() -> None:
+    """Send MuJoCo's warnings to Python's logging, unless a handler is already set."""
     if mujoco.get_mju_user_warning() is None:  # by default MuJoCo writes a log into the working folder
         mujoco.set_mju_user_warning(logging.getLogger("mujoco").info)
 
 
 def has_diverged(data: mujoco.MjData) -> bool:
-    """MuJoCo restarts a simulation that has diverged, and its observations stay finite."""
+    """Return whether the simulation in `data` has diverged.
+
+    The observations do not show this, because MuJoCo resets a diverged simulation and they stay finite.
+    """
     counts = data.warning.number
     return any(counts[kind] for kind in BLOW_UPS) or not np.abs(data.qvel).max(initial=0) < TOO_FAST
 
 
 class Mujoco(EnvAdapter):
+    """The adapter for any environment that holds a MuJoCo model.
+
+    Setters only record their values, and `derive` then writes them into the model together.
+    """
+
     def __init__(self, env: gymnasium.Env, paths: list[str]) -> None:
         super().__init__(env, paths)
         self._outer, self._route = env, route_to_data(self.env) or ()
@@ -60,6 +69,7 @@ class Mujoco(EnvAdapter):
 
     @cached_property
     def catalogue(self) -> Catalogue:
+        """The parameter paths of the model that the environment had when it was built."""
         return Catalogue(self._first_model, self.legacy_mujoco)
 
     def _attach(self) -> None:
@@ -73,14 +83,14 @@ class Mujoco(EnvAdapter):
     def suggestions(self) -> dict[str, tuple[dict[str, Any], str]]:
         return suggestions(self.catalogue)
 
-    def knob(self, path: str, parameter: ParameterConfig) -> ParameterSetter | None:
+    def setter_for(self, path: str, parameter: ParameterConfig) -> ParameterSetter | None:
         at_home = getattr(self.env, "model", None) is self.model
         if "." not in path and hasattr(self.env, path) and (path == "push" or not at_home):
             return None  # the environment's own attribute of that name
         if (binding := self.catalogue.bind(path, parameter)) is None:
             return None
         self._bindings[path] = binding
-        return replace(binding.knob, before_reset=partial(self._values.__setitem__, path))
+        return replace(binding.setter, before_reset=partial(self._values.__setitem__, path))
 
     def matches(self, path: str, parameter: ParameterConfig) -> dict[str, str] | None:
         return self.catalogue.matches(path, parameter)
@@ -96,7 +106,7 @@ class Mujoco(EnvAdapter):
                 return f"setting '{path}' alone would move a servo's set point. Use actuator.NAME.kp or .strength."
         return None
 
-    def caution(self, path: str) -> str | None:
+    def warning(self, path: str) -> str | None:
         if path.endswith(".gear") and (servos := self.catalogue.servos(path)):
             return f"a gear divides the set point of the servo '{servos[0]}'. For a stronger motor, use `strength`."
         return None
@@ -123,7 +133,7 @@ class Mujoco(EnvAdapter):
 
     def ready(self, paths: Sequence[str | None], dt: Callable[[], float]) -> None:
         self.bindings = [self._bindings.get(path or "") for path in paths]
-        """One for each parameter; None where that is a setter or an attribute."""
+        """Each parameter's binding to the model, or None for a user's setter or a plain attribute."""
         self._order, self.editor = [path or "" for path in paths], self.catalogue.editor(self.bindings)
         self.editor.set_switches(self.model)
         self._own = self.editor.read(self.model)
@@ -155,9 +165,9 @@ class Mujoco(EnvAdapter):
         self.editor.write(self.model, self._own)
 
     def derive(self) -> None:
-        self._row = np.array([[self._values.get(path, 0.0) for path in self._order]])
+        self._episode_values = np.array([[self._values.get(path, 0.0) for path in self._order]])
         model, editor = self.model, self.editor
-        editor.write(model, editor.edited(editor.read(model), self._row)[0])
+        editor.write(model, editor.edited(editor.read(model), self._episode_values)[0])
         if self._recomputes:
             # mj_setConst derives every weld's pose anew, and would undo those that the environment has set.
             theirs = (model.eq_data != self._compiled_welds).any(1)
@@ -174,7 +184,10 @@ class Mujoco(EnvAdapter):
             mujoco.mj_forward(self.model, self.data)
 
     def _follow_the_model(self) -> bool:
-        """Whether the environment has compiled a new one, as some do at every reset."""
+        """Switch to the environment's current model, and return whether it is a new one that needs the parameters.
+
+        Some environments compile a new model at every reset.
+        """
         if not self._route or follow(self.env, self._route) is self.data:
             return False
         earlier = self.model
@@ -196,7 +209,7 @@ class Mujoco(EnvAdapter):
         own, pushed = applied[bodies, :3], None
 
         def withdraw() -> None:
-            if pushed is not None:  # what has changed since is the environment's own
+            if pushed is not None:  # keep any force that the environment itself has set since the push
                 applied[bodies, :3] = np.where(applied[bodies, :3] == pushed, own, applied[bodies, :3])
 
         def push() -> None:
@@ -204,7 +217,7 @@ class Mujoco(EnvAdapter):
             assert self.pushes
             withdraw()  # a wrapper may take several steps
             own = applied[bodies, :3]
-            applied[bodies, :3] = pushed = own + self.pushes.forces(self._row, self._seed, self._elapsed)[0]
+            applied[bodies, :3] = pushed = own + self.pushes.forces(self._episode_values, self._seed, self._elapsed)[0]
 
         if hasattr(self.env, "after_control"):
             self.env.after_control = push

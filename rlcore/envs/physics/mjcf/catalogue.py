@@ -1,4 +1,4 @@
-"""The paths into one model: `gravity`, `friction`, `push` and `<element>.<name>.<property>`."""
+"""Resolves the parameter paths of a MuJoCo model: `gravity`, `friction`, `push` and `<element>.<name>.<property>`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from rlcore.envs.physics.mjcf import actuators, bodies, pushes
 from rlcore.envs.physics.mjcf.editor import Edit, Editor
 from rlcore.envs.physics.mjcf.friction import CONTACT, Contacts
 from rlcore.envs.physics.mjcf.quantity import Quantity, entries, plain
-from rlcore.envs.physics.setters import ParameterSetter, scaled_knob
+from rlcore.envs.physics.setters import ParameterSetter, scaled_setter
 from rlcore.errors import InputError
 
 _PROPERTIES = {
@@ -23,7 +23,7 @@ _PROPERTIES = {
     "actuator": list(actuators.ACTUATOR),
     "geom": ["friction"],
 }
-# In runs of formats 1 and 2, their wildcards cover a robot's root joints too.
+# In runs of formats 1 and 2, wildcards for these properties also cover a robot's root joints.
 _ONCE_FOR_EVERY_JOINT = ("damping", "armature", "stiffness")
 _LACKS = {
     "kp": "is no position servo. Use `strength`",
@@ -38,25 +38,35 @@ _LACKS = {
 
 @dataclass(frozen=True)
 class Binding:
-    """A parameter, bound to a model."""
+    """A parameter that has been resolved against a MuJoCo model, as either an `edit` of its arrays or a `push`."""
 
-    knob: ParameterSetter
-    """Only describes it."""
+    setter: ParameterSetter
+    """The parameter's nominal and allowed values. Its callbacks do nothing, since the edit or push applies the value.
+    """
     edit: Edit | None = None
     push: pushes.Push | None = None
 
 
 class Catalogue:
+    """The parameter paths of one MuJoCo model, such as `body.torso.mass` or `joint.*.damping`.
+
+    With `legacy`, some joint wildcards also cover root joints, as they did in runs of formats 1 and 2.
+    """
+
     def __init__(self, model: mujoco.MjModel, legacy: bool = False) -> None:
         self.model, self._reaching_roots = model, _ONCE_FOR_EVERY_JOINT if legacy else ()
 
     @cached_property
     def contacts(self) -> Contacts:
+        """The pairs of geoms in the model that can touch with friction."""
         return Contacts(self.model)
 
     @cached_property
     def names(self) -> dict[str, dict[str, int]]:
-        """An unnamed actuator goes by its joint's name, and anything else by its number."""
+        """Maps each kind of element (body, geom, joint, actuator) to its elements' indices by name.
+
+        An unnamed actuator goes by its joint's name, and any other unnamed element by its index.
+        """
         model = self.model
         counts = {"body": model.nbody, "geom": model.ngeom, "joint": model.njnt, "actuator": actuators.count(model)}
         names: dict[str, dict[str, int]] = {element: {} for element in counts}
@@ -70,6 +80,7 @@ class Catalogue:
         return names
 
     def paths(self) -> list[str]:
+        """Return every combination of element and property as a path, including those with the wildcard `*`."""
         named = [
             f"{element}.{name}.{what}"
             for element, properties in _PROPERTIES.items()
@@ -79,7 +90,10 @@ class Catalogue:
         return ["gravity", "friction", "push", *named]
 
     def bind(self, path: str, parameter: ParameterConfig) -> Binding | None:
-        """None if the path is not of this model."""
+        """Resolve a parameter's `path` against the model, or return None if it names nothing in the model.
+
+        Raises `InputError` if it names an element that cannot have that property set.
+        """
         if path == "gravity":
             gravity = plain(self.model, entries(self.model, "opt.gravity", 2), Allowed())
             return _edited(Edit([gravity], parameter.relative, wide=False))
@@ -101,7 +115,11 @@ class Catalogue:
         return _edited(Edit(list(found.values()), parameter.relative, wide, geoms))
 
     def matches(self, path: str, parameter: ParameterConfig) -> dict[str, str] | None:
-        """For `each`: the path of every element that a wildcard covers and that this parameter could change."""
+        """Expand a wildcard `path` for `each: true`, and return the path of each match by element name.
+
+        Elements that the parameter could not change are left out. The result is None if `path` is not of the form
+        `<element>.<name>.<property>` or `friction`.
+        """
         if (parts := _split("geom.*.friction" if path == "friction" else path)) is None:
             return None
         element, _, what = parts
@@ -115,12 +133,13 @@ class Catalogue:
         return {name: f"{element}.{name}.{what}" for name in found}
 
     def servos(self, path: str) -> list[str]:
-        """Those among the actuators that a path names."""
+        """Return the names of the position or velocity servos among the actuators that `path` matches."""
         parts = _split(path)
         named = self._found(*parts) if parts and parts[0] == "actuator" else ()
         return [name for name in named if actuators.is_servo(self.model, self.names["actuator"][name])]
 
     def editor(self, bindings: list[Binding | None]) -> Editor:
+        """Return the editor that applies parameter values to the model. `bindings` has an item for each parameter."""
         edits = [binding.edit if binding else None for binding in bindings]
         rubs = any(edit.quantities[0].holders[0].field == CONTACT for edit in edits if edit)
         return Editor(self.model, edits, self.contacts if rubs else None)
@@ -156,7 +175,7 @@ class Catalogue:
 
 
 def _split(path: str) -> tuple[str, str, str] | None:
-    """Both the name and the property may hold dots."""
+    """Split a path into (element, name, property), or return None. Both the name and the property may contain dots."""
     element, _, rest = path.partition(".")
     what = next((what for what in _PROPERTIES.get(element, ()) if rest.endswith(f".{what}")), None)
     return (element, rest.removesuffix(f".{what}"), what) if what else None
@@ -165,7 +184,7 @@ def _split(path: str) -> tuple[str, str, str] | None:
 def _pushed(indices: list[int], parameter: ParameterConfig) -> Binding:
     period = parameter.period or max(pushes.PERIOD, parameter.duration or 0)
     push = pushes.Push(indices, period, parameter.duration or min(pushes.DURATION, period / 2))
-    return Binding(scaled_knob(0.0, parameter.relative, allowed=NOT_NEGATIVE), push=push)
+    return Binding(scaled_setter(0.0, parameter.relative, allowed=NOT_NEGATIVE), push=push)
 
 
 def _edited(edit: Edit) -> Binding:
@@ -179,4 +198,4 @@ def _edited(edit: Edit) -> Binding:
     is_friction = first.holders[0].field in (CONTACT, "geom_friction")
     if not edit.relative and not is_friction and any(quantity.varies for quantity in edit.quantities):
         raise InputError("it holds several different numbers. Add `relative: true`.")
-    return Binding(scaled_knob(np.max(np.array(owns)) if is_friction else owns, edit.relative, allowed=allowed), edit)
+    return Binding(scaled_setter(np.max(np.array(owns)) if is_friction else owns, edit.relative, allowed=allowed), edit)

@@ -1,6 +1,6 @@
-"""Sliding friction, which belongs to a contact and is mixed from its two geoms'.
+"""Randomizes sliding friction in MuJoCo, where a contact's friction is mixed from those of its two geoms.
 
-A parameter sets the friction of contacts. `settle` then changes as few geoms as will give them that.
+A parameter sets the friction of contacts. `settle` then changes as few geoms as are needed to produce that friction.
 """
 
 import math
@@ -13,13 +13,17 @@ from rlcore.envs.physics.mjcf.quantity import Entries, Quantity, entries, values
 from rlcore.support.jit import kernel
 
 CONTACT = "contact"
-"""In place of a model's field: the friction of each possible contact."""
+"""The name that `Entries.field` uses for the friction of each possible contact, which no model array holds."""
 
 LARGER, GEOMETRIC, SMALLER, FIRST = range(4)  # MuJoCo's three mixing rules, and priority
 
 
 @kernel
 def mixed(ends: np.ndarray, rules: np.ndarray, geoms: np.ndarray) -> np.ndarray:
+    """Return each contact's friction coefficient, with shape (contacts,), given each geom's in `geoms` (geoms,).
+
+    `ends` (contacts, 2) holds each contact's geom indices, and `rules` (contacts,) its mixing rule.
+    """
     result = np.empty(len(rules))
     for contact in range(len(rules)):
         first, second = geoms[ends[contact, 0]], geoms[ends[contact, 1]]
@@ -29,7 +33,11 @@ def mixed(ends: np.ndarray, rules: np.ndarray, geoms: np.ndarray) -> np.ndarray:
 
 @kernel
 def settle(ends: np.ndarray, rules: np.ndarray, named: np.ndarray, wanted: np.ndarray, geoms: np.ndarray) -> None:
-    """Change `geoms` so that the contacts are as `wanted`. Where either geom would do, it is the `named` one."""
+    """Change the friction coefficients `geoms` (geoms,) in place so that the contacts get `wanted` (contacts,).
+
+    Where changing either geom of a contact would do, the one in the mask `named` is changed. `ends` and `rules` are as
+    for `mixed`.
+    """
     own, ceiling, floor = geoms.copy(), np.full(len(geoms), np.inf), np.zeros(len(geoms))
     for contact in range(len(rules)):
         rule = rules[contact]
@@ -55,7 +63,10 @@ def settle(ends: np.ndarray, rules: np.ndarray, named: np.ndarray, wanted: np.nd
 
 
 class Contacts:
-    """The pairs of geoms that can touch with friction, apart from those that the model lists as `<pair>`."""
+    """The pairs of geoms in a MuJoCo model that can touch with friction, apart from explicit `<pair>` elements.
+
+    `ends` holds their geom indices, with shape (contacts, 2), and `rules` their mixing rules, with shape (contacts,).
+    """
 
     def __init__(self, model: mujoco.MjModel) -> None:
         self._model = model
@@ -65,7 +76,8 @@ class Contacts:
         dimensions = model.geom_condim[ends]
         rubs = np.where(lead, dimensions[:, 0], dimensions.max(1, initial=0)) > 1
         trees = np.where(model.body_weldid, model.body_rootid, 0)[model.geom_bodyid]
-        # A foot's friction is that on the ground. It counts against its own robot only if it can touch nothing else.
+        # A foot's friction means its friction on the ground. So contacts within one robot count only between geoms that
+        # can touch nothing else.
         apart = trees[ends[:, 0]] != trees[ends[:, 1]]
         kept = rubs & (apart | ~np.isin(ends, ends[rubs & apart]).any(1))
         self.ends = np.ascontiguousarray(ends[kept])
@@ -73,9 +85,11 @@ class Contacts:
         self.geoms = entries(model, "geom_friction", np.arange(model.ngeom), [0])
 
     def frictions(self, model: mujoco.MjModel) -> np.ndarray:
+        """Return each contact's sliding friction coefficient in `model`, with shape (contacts,)."""
         return mixed(self.ends, self.rules, values_at(model, self.geoms))
 
     def of_all(self) -> Quantity:
+        """Return the sliding friction of all contacts in the model as one quantity."""
         model = self._model
         flexes = entries(model, "flex_friction", np.arange(model.nflex), [0])
         return self._quantity(np.arange(len(self.rules)), np.arange(model.npair), self.geoms, flexes) or Quantity(
@@ -83,6 +97,7 @@ class Contacts:
         )
 
     def of_geom(self, model: mujoco.MjModel, geom: int) -> Quantity | None:
+        """Return the sliding friction of one geom's contacts as a quantity, or None if it has none with friction."""
         pairs = np.flatnonzero((model.pair_geom1 == geom) | (model.pair_geom2 == geom))
         return self._quantity(np.flatnonzero((self.ends == geom).any(1)), pairs)
 
@@ -93,7 +108,11 @@ class Contacts:
         return Quantity(float(held.max()), holders, NOT_NEGATIVE, varies=True) if len(held) else None
 
     def overruled_by(self, geom: int) -> int | None:
-        """A geom whose priority keeps this one's contacts from having a friction of their own."""
+        """Return the index of a higher-priority geom that makes it impossible to set `geom`'s friction alone, or None.
+
+        The higher-priority geom decides the friction of their contact, and changing it would change its other contacts
+        too.
+        """
         named, ours = np.arange(self._model.ngeom) == geom, (self.ends == geom).any(1)
         for contact in np.flatnonzero(ours & (self.rules == FIRST) & ~named[self.ends[:, 0]]):
             leader = self.ends[contact, 0]
@@ -103,7 +122,7 @@ class Contacts:
 
 
 def _can_touch(model: mujoco.MjModel) -> np.ndarray:
-    """(geoms, geoms), by the filters of MuJoCo's collision detection."""
+    """Return a mask, with shape (geoms, geoms), of the pairs that pass the filters of MuJoCo's collision detection."""
     bodies = model.geom_bodyid
     welds = model.body_weldid[bodies]
     parents = model.body_weldid[model.body_parentid[welds]]

@@ -1,4 +1,4 @@
-"""What is worth randomizing in a model, the most telling first, with ranges that suit its size."""
+"""Proposes the parameters of a MuJoCo model that `rlcore init` lists, with ranges that suit the model's size."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from rlcore.envs.physics.mjcf.catalogue import Catalogue
 
 
 def suggestions(catalogue: Catalogue) -> dict[str, tuple[dict[str, Any], str]]:
-    """By path: the parameter's settings, and what its values mean."""
+    """Return the model's parameters worth randomizing, most important first, as (config entry, comment) by path."""
     model: mujoco.MjModel = catalogue.model
     multiple = {"range": [0.7, 1.3], "relative": True}, "a multiple of the model's own values"
     has_servos = any(actuators.kp(model, index) for index in range(actuators.count(model)))
