@@ -15,6 +15,7 @@ from tracked import interrupt, resume, start
 from rlcore.evaluation.assessment import Request
 from rlcore.jobs.runs import evaluate_run
 from rlcore.runs.folder import RunFolder
+from rlcore.support.files import write_atomically, write_json
 from rlcore.tracking.results import publish
 from rlcore.tracking.store import Store
 
@@ -122,7 +123,7 @@ def test_a_copy_gets_its_own_run_though_the_original_is_gone(fate):
 def test_two_folders_that_both_look_moved_do_not_share_a_run():
     first = start()["mlflow_run_id"]
     manifest = json.loads(Path("run/run.json").read_text())
-    Path("run/run.json").write_text(json.dumps({key: x for key, x in manifest.items() if key not in ("disk", "inode")}))
+    write_json(Path("run/run.json"), {key: x for key, x in manifest.items() if key not in ("disk", "inode")})
     shutil.copytree("run", "copy")
     Path("run").rename("moved")
     assert resume(out="moved")["mlflow_run_id"] == first
@@ -135,9 +136,8 @@ def test_two_folders_that_both_look_moved_do_not_share_a_run():
 def test_files_that_left_the_folder_leave_mlflow_and_the_users_own_stay():
     run_id = start()["mlflow_run_id"]
     evaluate_run("run", Request(points=0), None)
-    Path("run/plots").mkdir()
     for name in ("plots/pairs.png", "plots/sketch.png", "report.html"):
-        Path("run", name).write_text("old")
+        write_atomically(Path("run", name), "old")  # as rlcore writes it, since a user's file is never uploaded
     resume()
     Store().client.log_text(run_id, "mine", "plots/mine.txt")
     Store().client.log_text(run_id, "mine", "notes.txt")
