@@ -1,11 +1,14 @@
+import inspect
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import config
+from helpers import config, train
 
-from rlcore.curricula import Outlook, Particles
+from rlcore.curricula import Curriculum, Outlook, Particles, Update
 from rlcore.curricula.auto_bound import chance_gain, choose_bound
+from rlcore.runs.folder import RunFolder
 
 NARROWING = {"start": {"mean": 1, "std": 0.5}, "target": {"mean": 2, "std": 0.01}, "bounds": [0.5, 3], "nominal": 1}
 OUTLOOK = Outlook(0.0, 0.0)
@@ -105,3 +108,18 @@ def test_a_hundred_thousand_episodes_move_it_and_leave_a_small_state(kind):
     paced = curriculum(wide, kind=kind, **{} if kind == "auto" else {"performance_bound": 5})
     assert {update(paced, lambda mass: 12 - 2 * mass, 100_000).outcome for _ in range(3)} - {"held"}
     assert len(json.dumps(paced.save())) < 500_000
+
+
+def test_an_update_takes_its_figures_only_by_name():
+    assert Update("moved", "why", objective_output=0.5).objective_output == 0.5
+    with pytest.raises(TypeError, match="positional"):
+        Update("moved", "why", 0.5)
+
+
+def test_the_example_in_the_base_class_trains_and_moves():
+    example = inspect.getdoc(Curriculum).split("```")[1].removeprefix("python")
+    Path("widening.py").write_text(f"from rlcore.curricula import Curriculum, SampledConfig, Update\n{example}")
+    task = {"env": "toys:Steady", "parameters": {"pay": {"range": [30, 40]}}, "steps_per_iteration": 40}
+    train(curriculum={"kind": "widening:Widening", "episodes": 4}, iterations=2, **task)
+    folder = RunFolder("run")
+    assert folder.curriculum(folder.read_config()).scale == pytest.approx(0.4)  # five steps of 30 or more beat 100

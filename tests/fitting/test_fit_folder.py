@@ -19,7 +19,13 @@ QUICK = {"iterations": 1, "steps_per_iteration": 512, "evaluation": {"episodes":
 ENV = {"id": "rigs:Pendulum", "max_episode_steps": 50}
 
 
-def test_the_folder_trains_on_its_samples_from_anywhere(monkeypatch):
+@pytest.fixture
+def no_run_report(monkeypatch):
+    """Drawing a run's report takes longer than these runs."""
+    monkeypatch.setattr("rlcore.training.loop.write_report", lambda folder: None)
+
+
+def test_the_folder_trains_on_its_samples_from_anywhere(monkeypatch, no_run_report):
     Path("project").mkdir()
     Path("project/my_rig.py").write_text("from rigs import Pendulum")
     settings = config(ENV | {"id": "my_rig:Pendulum"}, RANGES | {"action_delay": [0, 3], "action_noise": [0, 0.1]})
@@ -43,10 +49,15 @@ def test_the_folder_trains_on_its_samples_from_anywhere(monkeypatch):
     assert "logs" not in Path("run/config.yaml").read_text()
 
 
-def test_an_mjcf_file_gets_a_task_that_trains():
+def test_an_mjcf_file_gets_a_task_that_a_policy_learns(no_run_report):
+    """The goal is uniform within 0.6 rad of rest, and each of 100 steps pays exp(-5 |error| / 1.2)."""
+    at_rest = 100 * (1 - np.exp(-2.5)) / 2.5  # 36.7, and no policy that ignores the goal does better on average
+    budget = {"max_steps": 20_000, "evaluation": {"episodes": 40, "interim_episodes": 1, "keep": "last", "maps": False}}
     Path("rig.xml").write_text(rigs.XML)
-    rlcore.fit(config("rig.xml", rigs.XML_RANGES) | QUICK, save("log.csv", swing(seconds=2)), "fitted", track=False)
-    assert rlcore.run("fitted/config.yaml", "run", track=False)["status"] == "finished"
+    rlcore.fit(config("rig.xml", rigs.XML_RANGES) | budget, save("log.csv", swing(seconds=2)), "fitted", track=False)
+    result = rlcore.run("fitted/config.yaml", "run", track=False)
+    assert result["target_return"] > 1.75 * at_rest
+    assert result["target_worst_tenth"] > at_rest  # at rest, the furthest tenth of the goals would pay 9
 
 
 def test_a_fit_replaces_an_earlier_one_but_nothing_that_somebody_wrote():
