@@ -17,7 +17,7 @@ from rlcore.curricula.base import Reason
 from rlcore.curricula.fixed import Nominal, Target, Uniform
 from rlcore.envs.batch import Batch, RawObservation
 from rlcore.envs.build import make_batch
-from rlcore.envs.physics.randomized import make_room
+from rlcore.envs.physics.randomized import widen_spaces
 from rlcore.envs.spaces import ActionMap, map_observations
 from rlcore.errors import InputError
 from rlcore.policies.actors import RandomActor
@@ -130,7 +130,7 @@ def _require_obeyed(config: RunConfig) -> None:
     varied = with_constants_varied(config)
     batch = make_batch(varied.env, varied.parameters, 1)
     try:
-        require_obeyed(varied, simulator=_OneEnvironment(varied, batch), rows=1)
+        require_obeyed(varied, simulator=_OneEnvironment(varied, batch), envs=1)
     finally:
         own = np.array([batch.nominal[name] for name in varied.parameters], float)
         values = np.where(np.isnan(own), varied.context_space().base(), own)
@@ -195,7 +195,7 @@ class Randomized(gymnasium.Wrapper, RecordConstructorArgs):
                 given = {"env": section, "parameters": dict(parameters), "curriculum": curriculum or "target"}
                 config = load_config(given)
             everything = {**config.parameters, **config.env.constants}
-            make_room(env, {p.path or name: p for name, p in everything.items() if not p.setter})
+            widen_spaces(env, {p.path or name: p for name, p in everything.items() if not p.setter})
             config = config if isinstance(parameters, Pacer) else resolve(config)[0]
             _require_obeyed(config)
             self._batch = make_batch(config.env, config.parameters, 1)

@@ -15,7 +15,7 @@ from rlcore.evaluation import statistics
 from rlcore.evaluation.robustness import Evaluator
 from rlcore.fitting.fit import checksum, require_logs_section
 from rlcore.fitting.fit_warnings import reasons_to_distrust
-from rlcore.fitting.logs.files import SUFFIXES, logs_in
+from rlcore.fitting.logs.files import READERS, logs_in
 from rlcore.fitting.mjcf import model_file
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.loading import load_policy
@@ -52,7 +52,7 @@ def require_refittable(config: RunConfig, logs: Path, policy: Path | None, bound
     if model_file(config):
         raise InputError("env: a refit also trains, so it needs a task. `rlcore init` writes one for an MJCF file.")
     if not logs.is_dir():
-        raise InputError(f"{logs} is no folder. A refit watches a folder of {', '.join(SUFFIXES)} files.")
+        raise InputError(f"{logs} is no folder. A refit watches a folder of {', '.join(READERS)} files.")
     if not math.isfinite(bound or 0):
         raise InputError(f"bound: {bound} is not a finite number.")
     if policy:

@@ -119,7 +119,7 @@ def test_rlcores_own_backends_keep_the_contract(env, parameters):
     [
         ("views", "changed arrays that it had given earlier"),
         ("shape", "`rewards` must be an array"),
-        ("resets all", "leave the rows outside its mask"),
+        ("resets all", "leave the envs outside its mask"),
         ("unseeded", "the same seeds"),
         ("never idles", "(?s)after `halt`.*whose episode has ended"),
     ],

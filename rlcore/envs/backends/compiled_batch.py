@@ -74,7 +74,7 @@ class CompiledBatch(Batch):
         (self.nominal, self.allowed), self._dt = original.described(), original.dt
         self.columns = np.array([dynamics.constants.index(p.path or n) for n, p in parameters.items()], int)
         """For each parameter, the column of `arrays.constants` that it sets, with shape (parameters,)."""
-        self.units = np.array([setter.unit for setter in original.knobs.values()])
+        self.units = np.array([setter.unit for setter in original.setters.values()])
         """For each parameter, the factor from its value to the constant's, which is 1 unless it is `relative`."""
         self.dynamics = dynamics
         self.arrays = EnvArrays(

@@ -17,7 +17,7 @@ from rlcore.envs.physics.adapters import adapter_for
 from rlcore.envs.physics.setters import (
     ParameterSetter,
     UnknownPath,
-    attribute_knob,
+    attribute_setter,
     bind_all,
     numeric_paths,
     read_path,
@@ -87,7 +87,7 @@ class RandomizedVector:
         if only_repeats(self.env):
             raise InputError("paths cannot reach through vector wrappers. Give one environment and `env.wrappers`.")
         try:
-            setter = attribute_knob(self._bare, path, parameter, self.adapter.allowed.get(path))
+            setter = attribute_setter(self._bare, path, parameter, self.adapter.allowed.get(path))
         except UnknownPath:
             raise InputError(f"the environment has no '{path}'. {suggest(path, numeric_paths(self._bare))}") from None
         shape = np.shape(read_path(self._bare, path))

@@ -16,7 +16,7 @@ from rlcore.envs.batch import Batch, EnvironmentFault, RawObservation, StepResul
 from rlcore.envs.effects.plan import Plan
 from rlcore.envs.groups import Groups
 from rlcore.envs.make import EnvConfig
-from rlcore.envs.physics.setters import ParameterSetter, bind_all, described, scaled_knob
+from rlcore.envs.physics.setters import ParameterSetter, bind_all, described, scaled_setter
 from rlcore.envs.spaces import ActionMap, unflatten
 from rlcore.envs.tensors.effects import TensorEffects
 from rlcore.envs.tensors.random import Random
@@ -73,7 +73,7 @@ class TensorBatch(Batch):
             raise InputError("a tensor simulator only takes plain numbers, by the names in its `nominal`.")
         if path not in nominal:
             raise InputError(f"the simulator has no '{path}'. {suggest(path, nominal)}")
-        return scaled_knob(nominal[path], parameter.relative, allowed=self.simulator.allowed.get(path, Allowed()))
+        return scaled_setter(nominal[path], parameter.relative, allowed=self.simulator.allowed.get(path, Allowed()))
 
     def with_effects(self, parameters: Mapping[str, ParameterConfig], pads_with_zero: bool) -> Self:
         """Add the effects among `parameters` and return this batch, which from now on takes values for all of them."""
