@@ -21,17 +21,33 @@ from rlcore.support.settings import Fixed, Initial
 INTRODUCTION = f"""\
 # Config reference
 
-`make docs` writes this page from the models in the source.
+<!-- `make reference` writes this page from the docstrings of the config's models. Edit those, and not this page. -->
 
-A config is YAML 1.2 or JSON, in UTF-8, UTF-16 or Windows-1252. `1e-3` and `1.6e4` are numbers, and names of \
-kinds and choices match in any letter case. `--set a.b=value` changes any key, with the value in YAML. `env`, \
-`curriculum` and `learner` may be just an id or a kind; the last two default to `auto` and `ppo`. \
-A `curriculum` with SPDR's settings and no kind is SPDR. \
-When `--set` or `compare` changes a kind, the new one takes the settings that it also knows, except the defaults \
-that a run's config.yaml or a best.yaml has written out.
+A config describes one training job. Only `env` is required, and this page lists every other key with its default:
 
-A file is refused beyond {yaml_file.MAX_BYTES // 1024} KiB, {yaml_file.MAX_DEPTH} levels of nesting, \
-{yaml_file.MAX_VALUES:,} values with aliases expanded, or {MAX_PARAMETERS:,} parameters.
+```yaml
+env: Pendulum-v1
+parameters:
+  m: {{range: [0.5, 1.5]}}
+learner: {{kind: ppo, learning_rate: 1e-3}}
+curriculum: uniform
+max_steps: 4e5
+```
+
+`env`, `curriculum` and `learner` are sections. If you need only a section's id or kind, you can write that alone, as \
+the example does for `env` and `curriculum`. The default curriculum is `auto`, and the default learner is `ppo`. \
+If a `curriculum` section has no kind but contains settings of SPDR, the curriculum is SPDR.
+
+On the command line, `--set a.b=value` changes any key, and the value is read as YAML. When `--set` or \
+`rlcore compare` changes a kind, the new kind takes over the settings that it also knows. It does not take over \
+defaults that rlcore itself wrote into a run's config.yaml or a study's best.yaml.
+
+A config file is YAML 1.2 or JSON, encoded in UTF-8, UTF-16 or Windows-1252. `1e-3` and `1.6e4` are read as numbers. \
+The names of kinds and choices may be in any letter case. rlcore refuses a file that has more than \
+{yaml_file.MAX_BYTES // 1024} KiB, {yaml_file.MAX_DEPTH} levels of nesting, {yaml_file.MAX_VALUES:,} values after \
+aliases are expanded, or {MAX_PARAMETERS:,} parameters.
+
+A key that is marked as fixed cannot be changed when you [resume](training.md#resume) a run.
 """
 SIGNS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
 
@@ -50,7 +66,7 @@ def section(title: str, model) -> str:
             default = (
                 "required" if field.is_required() else f"`{json.dumps(field.get_default(call_default_factory=True))}`"
             )
-            meaning = field.description.replace("|", "\\|") + " Fixed once a run has begun." * bool(
+            meaning = field.description.replace("|", "\\|") + " It is fixed once a run has begun." * bool(
                 {Fixed, Initial} & {*model.roles(name)}
             )
             lines.append(f"| `{name}` | {default} | {allowed(field)} | {meaning} |")

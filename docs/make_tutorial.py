@@ -13,7 +13,7 @@ STEP = re.compile(r"(?s)(?:<!-- file: (\S+) -->\n)?```(\w+)\n(.*?)```\n(?:```out
 
 
 def follow(folder: Path) -> str:
-    """The page, with the output that its steps give in `folder`."""
+    """Run the tutorial's steps in `folder`, and return the page with their real output in place of the old."""
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
     def take(step: re.Match) -> str:

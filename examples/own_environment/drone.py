@@ -31,5 +31,5 @@ class Drone(gymnasium.Env):
 
 
 def set_drag(env, value):
-    """A setter: the environment keeps only a value derived from the drag."""
+    """Set the drag. The config needs this setter because the drone stores only a value derived from the drag."""
     env.unwrapped.set_drag(value)

@@ -1,4 +1,4 @@
-"""One task written twice for speed: bring a cart of unknown mass to rest at the origin."""
+"""Bring a cart of unknown mass to rest at the origin. The task is written once for Numba and once for torch."""
 
 import numpy as np
 import torch

@@ -1,4 +1,4 @@
-"""A learner of one's own: `learner: {kind: "hill_climb:HillClimb"}`. Random search over a linear policy."""
+"""A learner that improves a linear policy by random search. Use it as `learner: {kind: "hill_climb:HillClimb"}`."""
 
 import numpy as np
 

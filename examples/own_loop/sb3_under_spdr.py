@@ -1,4 +1,4 @@
-"""Stable-Baselines3's own PPO, under SPDR."""
+"""Train with Stable-Baselines3's own PPO and training loop, while rlcore's SPDR curriculum chooses the physics."""
 
 import gymnasium
 from stable_baselines3 import PPO

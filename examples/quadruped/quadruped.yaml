@@ -1,4 +1,4 @@
-# Begun with `rlcore init quadruped.xml`, and widened to what such a robot meets. docs/robots.md tells the story.
+# `rlcore init quadruped.xml` wrote this config, and its ranges were then widened. docs/robots.md explains it.
 env: quadruped_task:Task
 parameters:
   body.trunk.added_mass: {range: [0, 5]} # kg

@@ -1,4 +1,4 @@
-"""Stands in for a real rig: writes three noisy logs into logs/, of a pendulum whose motor answers a step late."""
+"""Write three noisy logs into logs/, in place of a real rig's. The logged pendulum's motor responds one step late."""
 
 from pathlib import Path
 
