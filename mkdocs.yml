@@ -20,6 +20,7 @@ theme:
   name: material
   font: false # Material's default fonts come from Google's servers
   features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+extra_css: [docs/site.css]
 
 markdown_extensions:
   - pymdownx.highlight
@@ -37,9 +38,9 @@ plugins:
             filters: public
             heading_level: 3
             members_order: source
-            merge_init_into_class: false
             separate_signature: true
             show_if_no_docstring: true
+            show_labels: false
             show_root_heading: true
             show_signature_annotations: true
             show_source: false
