@@ -66,9 +66,9 @@ def section(title: str, model) -> str:
             default = (
                 "required" if field.is_required() else f"`{json.dumps(field.get_default(call_default_factory=True))}`"
             )
-            meaning = field.description.replace("|", "\\|") + " It is fixed once a run has begun." * bool(
-                {Fixed, Initial} & {*model.roles(name)}
-            )
+            meaning = " ".join(field.description.split()).replace("|", "\\|")
+            if {Fixed, Initial} & {*model.roles(name)}:
+                meaning += " It is fixed once a run has begun."
             lines.append(f"| `{name}` | {default} | {allowed(field)} | {meaning} |")
     return "\n".join(lines) + "\n"
 
