@@ -8,7 +8,7 @@ FOR_DEMO := $(VENV)/.installed-for-demo
 UV_INSTALL := $(BIN)/uv pip install --python $(BIN)/python --constraint constraints.txt \
 	$(addprefix --find-links ,$(PIP_FIND_LINKS)) $(addprefix --default-index ,$(PIP_INDEX_URL))
 
-.PHONY: install demo lint test test-quick test-slow test-ui test-install test-release bench bench-gpu bench-learning docs clean
+.PHONY: install demo lint test test-quick test-slow test-ui test-install test-release bench bench-gpu bench-learning docs reference tutorial clean
 
 install: $(INSTALLED)
 
@@ -77,7 +77,12 @@ bench-learning: install
 	$@/bin/pip install --quiet envpool==1.2.5
 
 docs: install
+	$(BIN)/mkdocs build
+
+reference: install
 	$(BIN)/python docs/make_reference.py
+
+tutorial: install
 	$(BIN)/python docs/make_tutorial.py
 
 clean:
