@@ -8,7 +8,7 @@ FOR_DEMO := $(VENV)/.installed-for-demo
 UV_INSTALL := $(BIN)/uv pip install --python $(BIN)/python --constraint constraints.txt \
 	$(addprefix --find-links ,$(PIP_FIND_LINKS)) $(addprefix --default-index ,$(PIP_INDEX_URL))
 
-.PHONY: install demo lint test test-quick test-slow test-ui test-install test-release bench bench-gpu bench-learning docs reference tutorial clean
+.PHONY: install demo lint test test-slow test-ui test-install test-release bench bench-gpu bench-learning docs reference tutorial clean
 
 install: $(INSTALLED)
 
@@ -36,9 +36,6 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest -n 2 -m "not browser"
-
-test-quick: install
 	$(BIN)/pytest -n 2 -m "not slow and not browser"
 
 test-slow: install

@@ -5,9 +5,10 @@ It randomizes the simulator's parameters during training, under a curriculum suc
 ```python
 import rlcore
 
-result = rlcore.run("pendulum", "runs/pendulum")  # train a preset into a run folder report =
-rlcore.evaluate("runs/pendulum")  # test it across the parameters' ranges policy = rlcore.load_policy("runs/pendulum")
-# use it ```
+result = rlcore.run("pendulum", "runs/pendulum")  # train a preset into a run folder
+report = rlcore.evaluate("runs/pendulum")  # test it across the parameters' ranges
+policy = rlcore.load_policy("runs/pendulum")  # use it
+```
 """
 
 from importlib import import_module

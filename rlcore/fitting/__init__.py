@@ -1,6 +1,6 @@
 """System identification: estimating the simulator's parameters by replaying a real machine's logs in it.
 
-`fit.fit_logs` runs the whole method, which docs/fitting.md describes. These terms recur in the package:
+`fit.fit_logs` runs the whole method, which docs/logs.md describes. These terms recur in the package:
 
 - A *segment* is a short stretch of a log, one horizon long, that is replayed from its own start state.
 - A *point* holds the parameters to fit, each rescaled so that its search range is [0, 1].

@@ -34,21 +34,25 @@ class _Model:
 
     def __init__(self, path: str) -> None:
         self._policy = load_policy(path)
+        self._has_predicted = False
 
     def predict(self, observations: Any, params: Any = None) -> np.ndarray:
         """Return a greedy action for each observation of a batch.
 
-        A policy with a history or a memory is refused, since a call cannot tell which episode an observation belongs
-        to.
+        The first call begins an episode for each observation. A policy with a history or a memory refuses any later
+        call, since that could either continue those episodes or begin new ones.
         """
-        if self._policy.remembers:
+        if self._policy.remembers and self._has_predicted:
             raise InputError(
-                "This policy acts on its history or memory, and `predict` cannot tell where an episode begins. Take "
-                "`policy = model.get_raw_model()`, and call `policy.reset()` for each episode and `policy.act` for "
-                "each step."
+                "This policy acts on its history or memory, and `predict` cannot tell whether a second call continues "
+                "an episode or begins one. Take `policy = model.get_raw_model()`, and call `policy.reset()` for each "
+                "episode and `policy.act` for each step."
             )
         self._policy.reset()
-        return self._policy.act(observations if isinstance(observations, dict | tuple) else np.asarray(observations))
+        actions = self._policy.act(observations if isinstance(observations, dict | tuple) else np.asarray(observations))
+        self._policy.reset()
+        self._has_predicted = True
+        return actions
 
     def get_raw_model(self) -> Any:
         """Return the `Policy`, with its `act` and `reset`."""

@@ -27,7 +27,7 @@ def result_and_cache_hits(script=SCRIPT):
 
 @pytest.mark.parametrize(("has_home", "hits"), [(True, "1"), (False, "0")])
 def test_a_package_that_cannot_be_written_caches_at_home_or_not_at_all(has_home, hits):
-    Path("rlcore/learners/__pycache__").touch()  # a file in the folder's place stops even root
+    Path("rlcore/policies/__pycache__").touch()  # a file in the folder's place stops even root
     if not has_home:
         Path("cache").touch()
     assert [result_and_cache_hits() for _ in range(2)] == [["3.0", "0"], ["3.0", hits]]

@@ -19,10 +19,10 @@ from servers import assert_equal_to_folder
 from tracked import TINY, resume
 
 import rlcore
-from rlcore import stages
 from rlcore.evaluation.assessment import Request
 from rlcore.jobs.runs import evaluate_run
 from rlcore.runs.folder import RunFolder
+from rlcore.training import stages
 from rlcore.training.opening import create, reopen
 
 ANY_FOLDER = st.integers(0, 3)

@@ -11,6 +11,7 @@ import sqlalchemy
 from servers import assert_equal_to_folder, mlflow_run
 from tracked import resume, start
 
+from rlcore.support.files import write_atomically
 from rlcore.support.home import database_url
 from rlcore.tracking.database import embedded_file
 from rlcore.tracking.store import Store, import_mlflow
@@ -127,7 +128,7 @@ def test_the_experiment_default_keeps_its_artifacts_in_the_home(databases, new_h
 def test_a_home_may_have_any_name(new_home, tmp_path):
     home = new_home("a b%20c#d é:e'f?g=1")
     start()
-    Path("run/report.html").touch()
+    write_atomically(Path("run/report.html"), "old")
     resume()
     Path("run/report.html").unlink()
     resume()

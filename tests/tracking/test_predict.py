@@ -19,9 +19,10 @@ def model_of(run):
 
 
 @pytest.mark.parametrize("changes", [{"observation.history": 2}, {"learner.memory": "gru"}])
-def test_a_policy_that_remembers_is_only_offered_whole(changes):
+def test_a_policy_that_remembers_predicts_only_an_episodes_first_step(changes):
     train({"iterations": 1} | changes, curriculum="target")
     model, policy, observations = model_of("run"), rlcore.load_policy("run"), np.full((1, 2), 0.3)
+    assert model.predict(observations) == rlcore.load_policy("run").act(observations)
     with pytest.raises(rlcore.InputError, match="get_raw_model"):
         model.predict(observations)
     first, second = (model.get_raw_model().act(observations) for _ in range(2))

@@ -1,4 +1,4 @@
-"""The failure search from beginning to end, within its budget of episodes. docs/evaluating.md describes the method."""
+"""The failure search from beginning to end, within its budget of episodes. docs/results.md describes the method."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""The C exporter, which writes a policy as dependency-free C99. docs/exporting.md describes the C interface."""
+"""The C exporter, which writes a policy as dependency-free C99. docs/policy-formats.md describes the C interface."""
 
 import re
 import textwrap

@@ -1,4 +1,4 @@
-"""Building the ONNX graph of a `PolicySpec`. docs/exporting.md describes the graph's inputs and outputs."""
+"""Building the ONNX graph of a `PolicySpec`. docs/policy-formats.md describes the graph's inputs and outputs."""
 
 import io
 import warnings

@@ -1,6 +1,6 @@
 """Deciding what each input and output of an ONNX graph is for, by its name or by what the user states.
 
-Their order and shapes decide nothing. docs/other-policies.md lists the names that are recognised.
+Their order and shapes decide nothing. docs/policy-formats.md lists the names that are recognised.
 """
 
 import re
