@@ -1,4 +1,9 @@
-"""A run's record of the code that made it: one version from its beginning, and another from each change."""
+"""A run's record of the user's code, kept in `inputs/code/`.
+
+The record has one numbered version from the start of the run, and another for each time that the run was resumed with
+changed code. A version holds a hash of every file, copies of the simulator's files, the git commit and the installed
+packages.
+"""
 
 import json
 import time
@@ -30,59 +35,71 @@ MAX_DIFF_BYTES = 1_000_000
 
 @dataclass(frozen=True)
 class Version:
-    """The content of a code.json. Those of format 2 lack the fields that have a default."""
+    """One version of the user's code that a run trained with, as stored in `inputs/code/<number>/code.json`."""
 
     number: int
     iteration: int
-    """The first that it trained."""
+    """The first iteration that was trained with this version, counted from 0."""
     files: dict[str, str]
+    """The SHA-256 of each file, by the file's name relative to the folder that it is imported from."""
     not_copied: list[str]
+    """The names of the files of which the run keeps only a hash."""
     root: str
-    """Where among the copies the files' names begin. Some may climb out of it."""
+    """The subfolder that the copies' names are relative to. It is nested deep enough for names that begin with `..`."""
     arguments: dict[str, str]
+    """For each string in the environment's arguments that is a path to one of the files, that file's name."""
     commit: str | None
     uncommitted: bool
+    """Whether any file tracked by git differed from `commit`."""
     packages: dict[str, str]
     places: dict[str, str] = field(default_factory=dict)
-    """Where each file was. A relative path is one that the code opens from the working folder."""
+    """The path of each original file. It is relative if the code opens the file from the working folder."""
     found_later: list[str] = field(default_factory=list)
-    """The files that were first read after the version was recorded."""
+    """The names of the files that the code first read after this version was recorded."""
     outputs: list[str] = field(default_factory=list)
-    """The paths that the code has been seen to write."""
+    """The paths that the code was seen to write. They do not count as its inputs."""
     changed: list[str] | None = None
-    """The files that differ from the version before."""
+    """The names of the files that differ from the previous version."""
     recorded: float | None = None
-    """When, in seconds since 1970."""
+    """The time at which the version was recorded, in seconds since 1970."""
 
     @property
     def fingerprint(self) -> str:
+        """A short hash of the files that were known when this version was recorded."""
         return fingerprint({name: digest for name, digest in self.files.items() if name not in self.found_later})
 
     def changes(self, now: CodeSnapshot) -> list[str]:
-        """Return the names of the files that differ now. One that is newly read only counts if it is newer too."""
+        """Return the names of the files that differ between this version and the code as it is `now`.
+
+        A file that this version does not list counts only if it was modified after the version was recorded.
+        """
         now = now.without(self.outputs)
         opened = [name for name in now.added_to(self.files) if name in now.files.opened]
         newer = [name for name in opened if self.recorded and now.files.paths[name].stat().st_mtime > self.recorded]
         return sorted({*now.changes_since(self.files, self.places), *newer})
 
     def changes_from(self, before: "Version") -> list[str]:
+        """Return the names of the files that differ between the version `before` and this one."""
         return self.changed or changed_files(before.files, self.files)
 
 
 class Change(NamedTuple):
-    """From the run's newest version to now."""
+    """What differs between a run's newest version of the code and the code as it is now."""
 
     files: list[str]
     packages: list[str]
+    """A description of each relevant package whose version differs, such as `numpy (2.1.0 then, 2.2.0 now)`."""
 
 
 class CodeRecord:
+    """Reads and extends the versions of the user's code that one run folder holds."""
+
     def __init__(self, run: Path) -> None:
         self.path = run / "inputs" / "code"
         self._files_seen = -1
 
     def versions(self) -> list[Version]:
-        """Oldest first. A run of format 1 has none."""
+        """Return the recorded versions, oldest first. The list is empty if the run has never recorded its code."""
         versions: list[Version] = []
         while (path := self.path / str(len(versions) + 1) / "code.json").exists():
             try:
@@ -95,26 +112,37 @@ class CodeRecord:
         return next(reversed(self.versions()), None)
 
     def changed_to(self) -> str | None:
-        """The newest version's fingerprint, unless that is the first."""
+        """Return the fingerprint of the newest version, or None if the code has never changed during the run."""
         versions = self.versions()
         return versions[-1].fingerprint if len(versions) > 1 else None
 
     def root(self, version: Version) -> Path:
+        """Return the folder that holds the copies of a version's files."""
         return self.path / str(version.number) / version.root
 
     def change(self, now: CodeSnapshot) -> Change:
+        """Return the files and packages that differ between the newest version and the code as it is `now`."""
         if (newest := self.newest()) is None:
             return Change([], [])
         return Change(newest.changes(now), changed_packages(newest.packages, now.files.libraries))
 
     def policy_before(self, iterations: int) -> Path | None:
-        """The run's policy when its code last changed, if it has trained since."""
+        """Return the file with the policy that the run had when its code last changed.
+
+        Return None if there is no such file, or if the run, which has done `iterations`, has not trained since the
+        change.
+        """
         newest = self.newest()
         path = self.path / str(newest and newest.number) / "policy-before.safetensors"
         return path if newest and iterations > newest.iteration and path.exists() else None
 
     def record(self, now: CodeSnapshot, folder: str, iteration: int, policy: Path | None = None) -> None:
-        """Make `now` the newest version. One that never trained an iteration gives way. `folder` is the config's."""
+        """Record `now` as the version that trains from `iteration` on, unless it equals the newest version.
+
+        A newest version that never trained an iteration is replaced. `folder` is the config's folder, where git is
+        asked if the user has no modules. `policy` is the run's current policy file, which is copied so that the report
+        can compare the policies before and after the change.
+        """
         versions = self.versions()
         if versions:
             if not versions[-1].changes(now):
@@ -147,7 +175,10 @@ class CodeRecord:
         self._write(version)
 
     def add_new_files(self, config: RunConfig) -> None:
-        """Add to the newest version the files that its code has opened since, as one may be only in a late episode."""
+        """Add to the newest version the files that the code has opened since that version was recorded.
+
+        An environment may open some of its files only in a late episode.
+        """
         if self._files_seen == (count := count_of_files()) or (newest := self.newest()) is None:
             return
         self._files_seen, now = count, snapshot_running_code(config).without(newest.outputs)
@@ -170,7 +201,7 @@ class CodeRecord:
         write_json(self.path / str(version.number) / "code.json", asdict(version), is_state=True)
 
     def story(self) -> list[str]:
-        """A sentence for each change."""
+        """Return one sentence for each change of code, which names the files and the iteration."""
         return [
             f"{listed(after.changes_from(before))} changed before iteration {after.iteration}."
             for before, after in pairwise(self.versions())

@@ -1,4 +1,4 @@
-"""The code that a config stands for at this moment: the user's files, their repository and the packages."""
+"""Takes a snapshot of the code behind a config: hashes of the user's files, their git state and the packages."""
 
 import importlib
 import os
@@ -28,23 +28,28 @@ GIT_SECONDS = 20
 
 @dataclass(frozen=True)
 class CodeSnapshot:
-    """A process only knows the files that it has seen being opened, so two surveys of the same code may differ."""
+    """The user's files that a config depends on, with their SHA-256 hashes at one moment.
+
+    A process knows a data file only once it has seen the code open it, so two snapshots of the same code may list
+    different files. Compare them with `changes_since`, which allows for that.
+    """
 
     files: OwnFiles
     hashes: dict[str, str]
 
     @classmethod
     def of(cls, files: OwnFiles) -> Self:
+        """Return a snapshot with the current hash of each readable file in `files`."""
         return cls(files, {name: file_hash(path) for name, path in sorted(files.paths.items()) if _is_readable(path)})
 
     def place(self, name: str) -> str:
-        """Return the file's path, which is relative if the user's code names it from the working folder."""
+        """Return the path of the file `name`. It is relative if the user's code opens it from the working folder."""
         opening, path = self.files.opened.get(name), self.files.paths[name]
         is_relative = opening and opening.folder == str(Path.cwd()) and name not in self.files.arguments.values()
         return os.path.relpath(path) if is_relative else str(path)
 
     def without(self, outputs: Iterable[str]) -> Self:
-        """Return this survey without the files that an earlier process saw the code write."""
+        """Return this snapshot without the paths in `outputs`, which an earlier process saw the code write."""
         files = self.files
         written = files.written | {*map(Path, outputs)}
         left_out = files.left_out | (written - {files.paths[name] for name in files.declared})
@@ -52,11 +57,15 @@ class CodeSnapshot:
         return self.of(replace(files, paths=paths, written=written, left_out=left_out))
 
     def added_to(self, then: Hashes) -> list[str]:
+        """Return the names of this snapshot's files that the earlier hashes `then` lack, under any folder."""
         known = {*contents(then).values()}
         return [name for name, content in contents(self.hashes).items() if name not in then and content not in known]
 
     def including(self, then: Hashes, places: Mapping[str, str] | None = None) -> Self:
-        """Return this survey with the files of an earlier one that it lacks, as they are now."""
+        """Return this snapshot extended by the files that only the earlier hashes `then` list, hashed as they are now.
+
+        `places` gives the paths that those files had, as `Version.places` does.
+        """
         paths, known, places = dict(self.files.paths), {*contents(self.hashes).values()}, places or {}
         for name, content in contents(then).items():
             is_relative = not Path(places.get(name, os.sep)).is_absolute()
@@ -68,7 +77,10 @@ class CodeSnapshot:
         return self.of(replace(self.files, paths=paths))
 
     def changes_since(self, then: Hashes, places: Mapping[str, str] | None = None) -> list[str]:
-        """Return the names of the files that were edited or removed, and of the declared ones that were added."""
+        """Return the names of the files that were edited or removed since the hashes `then` were taken.
+
+        A file that was added counts only if it is a module or matches the config's `own_files`.
+        """
         inputs = {name: digest for name, digest in then.items() if not self._leaves_out(name, places or {})}
         differing = changed_files(inputs, self.including(inputs, places).hashes)
         return [name for name in differing if name in inputs or name in self.files.declared]
@@ -78,14 +90,18 @@ class CodeSnapshot:
         return bool(left_out) and name not in self.hashes and not left_out.isdisjoint(self._candidates(name, places))
 
     def _candidates(self, name: str, places: Mapping[str, str]) -> list[Path]:
-        """Return where a recorded file may be, the likeliest first. The project may have moved since."""
+        """Return the paths at which a recorded file may be now, likeliest first. The project may have moved."""
         beside, place = [root / name for root in self.files.roots], Path(places.get(name, name))
         found = [place] if name in places and not place.is_absolute() else [*beside, place]
         return [Path(os.path.normpath(path.absolute())) for path in found]
 
 
 def snapshot_code(config: RunConfig) -> CodeSnapshot:
-    """Survey the code that is about to run. Modules that were edited since their import are imported anew."""
+    """Return a snapshot of the code that `config` is about to run, and make sure that this code is what will run.
+
+    Modules that were edited since this process imported them are imported again. Raises InputError if an environment
+    defined in a script or notebook still holds objects from before the edit.
+    """
     files = find_own_files(config)
     drop_edited_modules(files)
     if missed := edits_missed(files):
@@ -102,7 +118,7 @@ def snapshot_code(config: RunConfig) -> CodeSnapshot:
 
 
 def snapshot_running_code(config: RunConfig) -> CodeSnapshot:
-    """Survey the files on disk, and leave the modules of a run under way as they are."""
+    """Return a snapshot of the files on disk without importing any module again, as a run under way needs."""
     return CodeSnapshot.of(find_own_files(config))
 
 
@@ -111,6 +127,7 @@ def _is_readable(path: Path) -> bool:
 
 
 def listed(names: Iterable[str]) -> str:
+    """Join one or more names for a message, as in `a, b and c`. A long list ends with the number of the rest."""
     *first, last = names
     if len(first) >= MOST_NAMED:
         first, last = first[:MOST_NAMED], f"{len(first) + 1 - MOST_NAMED} more"
@@ -119,6 +136,7 @@ def listed(names: Iterable[str]) -> str:
 
 @cache
 def installed_packages() -> dict[str, str]:
+    """Return the version of Python and of every installed package, by lower-case name."""
     found = {"python": platform.python_version()}
     for about in (distribution.metadata for distribution in metadata.distributions()):
         found.setdefault(str(about["Name"]).lower(), about["Version"])
@@ -126,7 +144,11 @@ def installed_packages() -> dict[str, str]:
 
 
 def changed_packages(then: Mapping[str, str], libraries: Iterable[str]) -> list[str]:
-    """Of those that bear on results: rlcore's numerical ones, and what the user's modules import."""
+    """Describe each package that can affect results and whose version differs from the one in `then`.
+
+    The packages checked are `NUMERICAL_PACKAGES` and those that provide `libraries`, the top-level modules that the
+    user's code imports.
+    """
     changes, then = [], {str(canonicalize_name(name)): version for name, version in then.items()}
     imported = {*libraries} - sys.stdlib_module_names
     names = {name for x in imported for name in ([x] if canonicalize_name(x) in then else _distributions().get(x, []))}
@@ -141,7 +163,10 @@ _distributions = cache(metadata.packages_distributions)
 
 
 def git_state(folder: Path, files: Iterable[Path]) -> tuple[str | None, bool, bytes]:
-    """Return the commit, whether any tracked file differs from it, and the differences of these `files` alone."""
+    """Return the commit of the repository around `folder`, whether any tracked file differs from it, and a diff.
+
+    The diff covers only `files`. Outside a git repository the result is `(None, False, b"")`.
+    """
 
     def git(*arguments: str | Path) -> bytes:
         command = ["git", "--no-optional-locks", "--literal-pathspecs", "-C", folder, *arguments]

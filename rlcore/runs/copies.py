@@ -1,4 +1,4 @@
-"""A run's copies of the user's files. A run folder gets handed on, so it only takes what is safe to share."""
+"""Copies the user's files into a run folder. People share run folders, so files that may be private are left out."""
 
 import logging
 import os
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 from rlcore.redaction import is_secret_name, secrets_in
 from rlcore.runs.code_snapshot import CodeSnapshot, listed
 from rlcore.runs.hashes import file_hash
+from rlcore.runs.migrate.folders import input_hashes
 from rlcore.runs.own_files import LIVE_SOURCE
 from rlcore.support.files import write_atomically
 from rlcore.support.tensor_file import DamagedFileError
@@ -22,27 +23,33 @@ log = logging.getLogger("rlcore")
 
 
 class InputFile(NamedTuple):
+    """The content of a file that is about to be copied into a run folder, and the permissions for the copy."""
+
     content: bytes
     mode: int = 0o666
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """Its mode lets nobody read the copy who cannot read the original."""
+        """Read a file, with permissions that let nobody read the copy who cannot read the original."""
         return cls(path.read_bytes(), stat.S_IRUSR | stat.S_IWUSR | (path.stat().st_mode & 0o066))
 
 
 def copy_simulator(now: CodeSnapshot, names: Iterable[str], root: Path) -> list[str]:
-    """Copy those of these files that are part of the simulator, the smallest first. Return the names of the rest."""
-    paths, room = {name: now.files.paths[name] for name in names}, MAX_COPIED_BYTES
+    """Copy the simulator's files among `names` into `root`, and return the names of the files that were not copied.
+
+    The smallest files are copied first, up to `MAX_COPIED_BYTES` in all. Hidden files, files that only their owner may
+    read and files that seem to hold a secret are left out with a warning.
+    """
+    paths, bytes_left = {name: now.files.paths[name] for name in names}, MAX_COPIED_BYTES
     not_copied = [name for name, path in paths.items() if path not in now.files.simulator]
     withheld: dict[str, list[str]] = {}
     for name in sorted(paths.keys() - {*not_copied}, key=lambda name: (paths[name].stat().st_size, name)):
         path = paths[name]
-        too_large = f"it keeps at most {MAX_COPIED_BYTES // 10**6} MB" * (path.stat().st_size > room)
+        too_large = f"it keeps at most {MAX_COPIED_BYTES // 10**6} MB" * (path.stat().st_size > bytes_left)
         if reason := too_large or _reason_to_withhold(name, path, root):
             withheld.setdefault(reason, []).append(name)
         else:
-            room -= path.stat().st_size
+            bytes_left -= path.stat().st_size
             content, mode = InputFile.read(path)
             write_atomically(Path(os.path.normpath(root / name)), content, durable=False, mode=mode)
     for reason, group in withheld.items():
@@ -64,12 +71,9 @@ def _reason_to_withhold(name: str, path: Path, root: Path) -> str | None:
 
 
 def require_intact_inputs(run: Path, manifest: Mapping[str, Any]) -> None:
-    """Refuse a run whose own copy of its target, failures, reward net or warm start has been edited."""
-    # Before format 3, the config alone had checksums.
-    sections = {f"{key}.csv": manifest["config"].get(key) or {} for key in ("target", "failures")}
-    hashes = {name: section.get("sha256") for name, section in sections.items()} | manifest.get("inputs", {})
-    for name, digest in hashes.items():
-        if digest and (copy := run / "inputs" / name).is_file() and file_hash(copy) != digest:
+    """Raise DamagedFileError if a run's copy of its target samples, failures, reward net or warm start was edited."""
+    for name, digest in input_hashes(manifest).items():
+        if (copy := run / "inputs" / name).is_file() and file_hash(copy) != digest:
             raise DamagedFileError(
                 f"{copy} has changed since the run began, and the run's results are of the earlier file. "
                 "Restore it, or start a new run from the new one with warm_start."

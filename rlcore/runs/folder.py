@@ -1,4 +1,7 @@
-"""The run folder, which is the truth about a run. docs/run-folder.md describes the format."""
+"""`RunFolder`, the interface to everything that one training run stores on disk.
+
+The folder is the source of truth, and MLflow only mirrors it. docs/run-folder.md describes the files.
+"""
 
 import hashlib
 import json
@@ -12,22 +15,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box
 
 from rlcore.config.run_config import RunConfig, build_config, flatten_keys
 from rlcore.curricula import Curriculum
-from rlcore.envs.spaces import ZeroCentredBox, space_from_json, space_to_json
+from rlcore.envs.spaces import space_from_json, space_to_json
 from rlcore.errors import InputError
 from rlcore.learners import Learner
 from rlcore.policies.observer import Observer, Spaces
-from rlcore.runs.adoption import adopt
 from rlcore.runs.code import CodeRecord
 from rlcore.runs.code_snapshot import CodeSnapshot
 from rlcore.runs.copies import InputFile, require_intact_inputs
 from rlcore.runs.journal import Journal, Position, without_episodes
 from rlcore.runs.manifests import kind_of
+from rlcore.runs.migrate import FORMAT
+from rlcore.runs.migrate.adoption import adopt
+from rlcore.runs.migrate.configs import action_space, upgraded
 from rlcore.runs.output import require_room
-from rlcore.runs.stored_config import FORMAT, aligned, upgraded
+from rlcore.runs.stored_config import aligned
 from rlcore.runs.trust import is_trusted, require_harmless
 from rlcore.support.files import write_atomically, write_json, write_new
 from rlcore.support.folder_lock import is_locked, locked
@@ -43,13 +47,27 @@ _OWN_NAMES = (
     *("config.yaml", "history.jsonl", "summary.json"),
     *("checkpoints", "best", "attempts", "reward-validation", "evaluation", "plots"),
 )
-"""What a run writes besides the files of its `Kind`."""
+"""The files and folders that a run writes, besides those listed in `manifests.KINDS`."""
 
 saved_code_in_use: dict[Path, tuple[Path, dict[str, str]]] = {}
-"""For each run that uses its own copy of its code: where that is, and the copies of the files that arguments name."""
+"""The runs that are now using their own copy of the user's code, as with `--saved-code`, by path.
+
+Each value holds the folder of that copy, and a mapping from the paths in the environment's arguments to their copies.
+"""
 
 
 class RunFolder:
+    """The folder of one training run: its config, checkpoints, history and copies of its inputs.
+
+    Making the object reads nothing, and the folder need not exist yet.
+
+    ```python
+    folder = RunFolder("runs/pendulum")
+    config = folder.read_config()
+    returns = [record["metrics"]["train/return"] for record in folder.journal.history()]
+    ```
+    """
+
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().resolve()
         self.journal, self.code = Journal(self.path), CodeRecord(self.path)
@@ -60,9 +78,11 @@ class RunFolder:
 
     @property
     def exists(self) -> bool:
+        """Whether the folder holds a run, which it does once run.json has been written."""
         return (self.path / "run.json").is_file()
 
     def refuse_if_taken(self) -> None:
+        """Raise InputError if the folder holds a run, other output, or a file that a new run would overwrite."""
         if self.exists:
             raise InputError(
                 f"{self.path} already holds a run. Continue it with `rlcore resume`, or choose another --out."
@@ -80,7 +100,12 @@ class RunFolder:
         random_return: float,
         code: CodeSnapshot,
     ) -> None:
-        """After the copies of its `inputs`, one atomic write makes the run. The rest can be made from it."""
+        """Start a new run in this folder, with copies of its input files and of the user's code.
+
+        `inputs` maps paths inside the folder to their content. `random_return` is the mean return of a random policy,
+        which reports use as a baseline. The run exists once run.json has been written, which is atomic, and an error
+        before that removes what was written.
+        """
         manifest = {
             "format": FORMAT,
             "id": uuid.uuid4().hex,
@@ -117,6 +142,10 @@ class RunFolder:
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
+        """The content of run.json: the run's format version, id, spaces and first config.
+
+        Raises InputError if the folder holds no run, or one of a newer format than this rlcore reads.
+        """
         path = self.path / "run.json"
         if not self.exists:
             raise InputError(f"{self.path} holds no run (it has no run.json). Start one with `rlcore train`.")
@@ -131,17 +160,24 @@ class RunFolder:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """Be the folder's only writer."""
+        """Lock the folder for a `with` block, or raise InputError if another process is writing to it."""
         _ = self.manifest  # refuses a folder that holds no run
         adopt(self.path)
         with locked(self.path):
             yield
 
     def is_busy(self) -> bool:
+        """Return whether some process holds the folder's lock, as one does while it trains the run."""
         return is_locked(self.path)
 
     def read_config(self, changes: Mapping[str, Any] | None = None, *, trusted: bool = True) -> RunConfig:
-        """With `trusted`, the user's modules are looked for where the first config lay, if the run is the user's."""
+        """Return the run's current config, from config.yaml, with `changes` applied by dotted key.
+
+        By default the config is prepared for running the user's code. The folder of the run's original config file
+        becomes importable, provided that the run was made here or has been trusted; any other run may only name
+        harmless code (see `rlcore.runs.trust`). With `trusted=False`, no folder is made importable and these checks are
+        skipped, as loading a policy needs.
+        """
         path, first, folder = self.path / "config.yaml", self.manifest["config"], self.manifest["config_folder"]
         if trusted:
             require_intact_inputs(self.path, self.manifest)
@@ -167,17 +203,20 @@ class RunFolder:
 
     @cached_property
     def first_config(self) -> RunConfig:
+        """The config that the run began with, from run.json."""
         return self._build(Document(self.manifest["config"], "run.json"), None, {})
 
     def differences(self, config: RunConfig) -> dict[str, Any]:
-        """The settings of `config` that differ from those that the run began with."""
+        """Return the settings of `config` that differ from those that the run began with, by dotted key."""
         before, after = flatten_keys(self.first_config.data()), flatten_keys(config.data())
         return {
             key: after.get(key) for key in before | after if not is_same_setting(key, before.get(key), after.get(key))
         }
 
     def changed_settings(self, config: RunConfig) -> dict[str, Any]:
-        """The `differences`, provided that a run under way can take them."""
+        """Return `differences(config)`, or raise InputError if one of those settings cannot change once a run has
+        begun.
+        """
         changed = self.differences(config)
         waivers = {f"parameters.{name}.check" for name in config.parameters}  # which change no episode
         for key in sorted(changed.keys() - waivers, key=lambda key: (not key.endswith(".kind"), key)):
@@ -190,13 +229,17 @@ class RunFolder:
         return changed
 
     def write_config(self, config: RunConfig) -> None:
-        """A file that the user has edited stays as it is, unless `config` differs from it."""
+        """Write `config` to config.yaml. A file that the user has edited is left alone if it already means the same."""
         path = self.path / "config.yaml"
         if not path.exists() or is_written(path) or self.read_config().data() != config.data():
             write_atomically(path, dump_yaml(config.data()), is_state=True)
 
     def write_export(self, path: Path, content: bytes | str) -> None:
-        """An export in its default place is part of the run, and goes with it. Any other is the user's."""
+        """Write an exported policy to `path`.
+
+        An export at a default path inside the run folder belongs to the run, and is replaced and removed with it. An
+        export at any other path belongs to the user, and must not exist yet.
+        """
         if (place := path.resolve()) in (self.path / name for name in ("policy.onnx", "c/policy.c", "c/policy.h")):
             adopt(self.path)
             write_atomically(place, content)
@@ -204,24 +247,30 @@ class RunFolder:
             write_new(path, content)
 
     def observer(self, config: RunConfig) -> Observer:
-        observation, action = (space_from_json(self.manifest[key]) for key in ("observation_space", "action_space"))
-        if self.manifest["format"] == 1 and isinstance(action, Box):
-            action = ZeroCentredBox(action.low, action.high, action.shape, action.dtype.type)
+        """Return the `Observer` that builds the policy's inputs, from the stored spaces and without making the
+        environment.
+        """
+        observation, action = space_from_json(self.manifest["observation_space"]), action_space(self.manifest)
         return Observer(config.observation, observation, action, config.context_space())
 
     def learner(self, config: RunConfig, weights: Path | None, rng: np.random.Generator | None = None) -> Learner:
-        """The learner saved in `weights`, or else the warm start's, or else a new one drawn from `rng`."""
+        """Return the run's learner, loaded from the file `weights`.
+
+        Without `weights` the learner is loaded from the run's warm start or, if it has none, newly initialised from
+        `rng`.
+        """
         weights = weights or (self.warm_start if config.warm_start else None)
         return load_learner(config, self.observer(config).spaces, weights, rng)
 
     def curriculum(self, config: RunConfig, position: Position | None = None) -> Curriculum:
-        """As it stands at `position`, by default the newest."""
+        """Return the run's curriculum in its state at `position`, which defaults to the newest checkpoint's."""
         curriculum, state = config.new_curriculum(), (position or self.journal.latest()[1]).curriculum
         if state is not None:
             curriculum.load(state)
         return curriculum
 
     def read_summary(self) -> dict[str, Any]:
+        """Return the content of summary.json, or an empty dict if the file is missing or unreadable."""
         try:
             return json.loads((self.path / "summary.json").read_bytes())
         except (OSError, ValueError):

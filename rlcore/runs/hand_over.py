@@ -1,4 +1,7 @@
-"""Opening a run where the code that made it is missing or has changed."""
+"""Opens a run whose code is missing or has changed, as on a colleague's machine.
+
+This module implements `--saved-code`, which runs the copy of the user's code that the run folder holds.
+"""
 
 import logging
 import os
@@ -26,7 +29,11 @@ log = logging.getLogger("rlcore")
 
 @contextmanager
 def code_of(folder: RunFolder, saved: bool | None = False) -> Iterator[None]:
-    """With `saved`, the run's own copy of its code is what runs. None stands for a caller that never runs that."""
+    """Choose which code a run uses inside a `with` block, and explain how to supply a module that is missing.
+
+    If `saved` is True, the run folder's own copy of the user's code is imported instead of any other. If it is False,
+    imports work as usual. None is like False, for a caller that has no `--saved-code` option to suggest.
+    """
     with ExitStack() as stack:
         if saved and folder.path not in saved_code_in_use:
             stack.enter_context(_saved_code(folder))
@@ -60,7 +67,11 @@ def _saved_code(folder: RunFolder) -> Iterator[None]:
 
 @contextmanager
 def _whole_copy(folder: RunFolder, version: Version) -> Iterator[Path]:
-    """Yield a folder with all the version's files. Originals of those that were not copied stay out of the run's."""
+    """Yield a folder that holds all of a version's files, checked against their hashes.
+
+    If the run has only a hash of some file, the matching original is put together with the copies in a temporary
+    folder.
+    """
     root, sources = folder.code.root(version), {}
     for name, digest in version.files.items():
         if version.places.get(name) in version.outputs:
@@ -92,7 +103,10 @@ def _whole_copy(folder: RunFolder, version: Version) -> Iterator[Path]:
 
 
 def _require_same_files_elsewhere(version: Version, copies: Mapping[str, Path]) -> None:
-    """The saved code does not find a copy where it opens a file from the working folder, or by an absolute path."""
+    """Raise InputError if the saved code would open a file that differs from the one that it was trained with.
+
+    Code that opens a file from the working folder, or by an absolute path, does not get the run's copy.
+    """
     opened = [place for place in version.places.values() if not Path(place).is_absolute()]
     modules = [copy for copy in copies.values() if copy.suffix == ".py"]
     for path in map(Path, [*opened, *(text for module in modules for text in read_source(module, "").opened)]):
@@ -105,7 +119,7 @@ def _require_same_files_elsewhere(version: Version, copies: Mapping[str, Path]) 
 
 
 def _missing_module(folder: RunFolder, error: BaseException | None) -> str | None:
-    """One of the user's own, that `error` came of."""
+    """Return the name of the user's module whose absence caused `error`, or None if it had another cause."""
     while error and not (isinstance(error, ModuleNotFoundError) and error.name):
         error = error.__cause__ or error.__context__
     if not isinstance(error, ModuleNotFoundError):
@@ -126,7 +140,11 @@ def _advice(folder: RunFolder, module: str, saved: bool | None) -> str:
 
 
 def change_of_code(folder: RunFolder, config: RunConfig) -> Change:
-    """Warns of other packages, and of a stored secret. What other files mean is for the caller to say."""
+    """Return the files and packages that have changed since the run last trained.
+
+    This warns, once in each process, of changed packages and of a secret in the run's stored config. Reporting the
+    changed files is left to the caller.
+    """
     change = folder.code.change(snapshot_code(config))
     if (secrets := written_secrets(folder.manifest["config"])) and (folder.path,) not in _told:
         _told.add((folder.path,))

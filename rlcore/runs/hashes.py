@@ -1,4 +1,4 @@
-"""Files' SHA-256 hashes, and comparing two sets of them."""
+"""Computes the SHA-256 hashes of files, and compares two sets of them."""
 
 import hashlib
 import json
@@ -9,10 +9,11 @@ from pathlib import Path
 from rlcore.support.opened_files import Stamp, stamp
 
 Hashes = Mapping[str, str]
-"""Each file's SHA-256, by its name."""
+"""The SHA-256 of each of some files, by the file's name."""
 
 
 def file_hash(path: Path) -> str:
+    """Return a file's SHA-256 in hexadecimal. It is computed again only if the file's size or times have changed."""
     return _hash(path, stamp(path))
 
 
@@ -23,11 +24,12 @@ def _hash(path: Path, _stamp: Stamp) -> str:
 
 
 def contents(hashes: Hashes) -> dict[str, tuple[str, str]]:
-    """Return each file's hash and its name without folders, which differ between machines."""
+    """Return, for each file, its base name and its hash. That pair identifies it even if its folder differs."""
     return {name: (Path(name).name, digest) for name, digest in hashes.items()}
 
 
 def fingerprint(hashes: Hashes) -> str:
+    """Return 12 hexadecimal digits that identify these files by their base names and content."""
     return hashlib.sha256(json.dumps(sorted({*contents(hashes).values()})).encode()).hexdigest()[:12]
 
 

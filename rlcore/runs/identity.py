@@ -1,4 +1,7 @@
-"""Which run a folder is, once it has been moved or copied, and whether its result is still its own."""
+"""Tells a moved run folder from a copied one, and decides whether a run's stored result is still valid.
+
+A run's id ties it to its MLflow run. A moved folder keeps the id, while a copy gets a new one before it trains on.
+"""
 
 import hashlib
 import json
@@ -11,6 +14,7 @@ from typing import Any
 from rlcore.config.run_config import RunConfig
 from rlcore.errors import InputError
 from rlcore.runs.folder import RunFolder
+from rlcore.runs.migrate.folders import has_result_of_its_config
 from rlcore.runs.trust import is_trusted
 from rlcore.support.files import write_json
 from rlcore.support.settings import Operational
@@ -27,25 +31,27 @@ _TRAINING_ONLY = (
 
 
 def is_unclaimed_copy(folder: RunFolder) -> bool:
-    """Whether this folder still has the id of the one that it was copied from.
+    """Return whether this folder is a copy that still has the id of its original.
 
-    A backup put back in the run's place is the run. So is a folder that arrived from another disk and whose
+    A backup that is restored to the run's own path is not a copy. Nor is a folder that came from another disk and whose
     original is gone, since nothing tells that from a move.
     """
     before = folder.manifest.get("folder", str(folder.path))
     if before == str(folder.path):
         return False
     then, now = folder.manifest, _place(folder)
-    return _twin_at(before, folder) is not None or (then.get("disk") == now["disk"] and then["inode"] != now["inode"])
+    return _namesake_at(before, folder) is not None or (
+        then.get("disk") == now["disk"] and then["inode"] != now["inode"]
+    )
 
 
 def is_claimed_at(path: str | None, folder: RunFolder) -> bool:
-    """Whether another folder at `path` goes by this one's id, and is no mere copy."""
-    twin = _twin_at(path, folder) if path else None
-    return twin is not None and twin.manifest.get("folder") == str(twin.path)
+    """Return whether another folder at `path` has this run's id, and records `path` as its own location."""
+    other = _namesake_at(path, folder) if path else None
+    return other is not None and other.manifest.get("folder") == str(other.path)
 
 
-def _twin_at(path: str, folder: RunFolder) -> RunFolder | None:
+def _namesake_at(path: str, folder: RunFolder) -> RunFolder | None:
     with suppress(InputError, OSError, KeyError):
         other = RunFolder(path)
         if other.manifest["id"] == folder.manifest["id"] and not other.path.samefile(folder.path):
@@ -54,8 +60,11 @@ def _twin_at(path: str, folder: RunFolder) -> RunFolder | None:
 
 
 def claim_identity(folder: RunFolder) -> None:
-    """A moved run keeps its id, and so its MLflow run. A copy gets a new one, since the two will diverge."""
-    if not is_trusted(folder.path, folder.manifest):  # its new place must not pass for the one where it was made
+    """Record the folder's current location in run.json, and give the run a new id if the folder is a copy.
+
+    A moved run keeps its id, and so its MLflow run. A copy needs its own, since it will diverge from the original.
+    """
+    if not is_trusted(folder.path, folder.manifest):  # recording its new location must not make it trusted
         folder.manifest["handed_over"] = True
     if is_unclaimed_copy(folder):
         own = {key: value for key, value in folder.read_summary().items() if not key.startswith("mlflow_")}
@@ -67,19 +76,24 @@ def claim_identity(folder: RunFolder) -> None:
 
 
 def renew_id(folder: RunFolder) -> None:
+    """Give the run a new id in run.json, which separates it from the MLflow run that it had."""
     renewed = {"id": uuid.uuid4().hex, **_place(folder)}
     write_json(folder.path / "run.json", folder.manifest | renewed, is_state=True)
     folder.manifest.update(renewed)
 
 
 def _place(folder: RunFolder) -> dict[str, Any]:
-    """A move within a disk keeps the inode, and a copy does not."""
+    """Return the folder's path, disk and inode. A move within a disk keeps the inode, and a copy does not."""
     status = folder.path.stat()
     return {"folder": str(folder.path), "disk": f"{socket.gethostname()}:{status.st_dev}", "inode": status.st_ino}
 
 
 def result_key(folder: RunFolder, config: RunConfig) -> str:
-    """Stands for what a final evaluation depends on: the newest checkpoint, and the settings that bear on it."""
+    """Return a hash of everything that the run's final evaluation depends on.
+
+    That is the newest checkpoint, the changed settings that can affect an evaluation, and the version of the user's
+    code.
+    """
     subject = [folder.journal.checksum(), _changes_that_bear(folder, config), *filter(None, [folder.code.changed_to()])]
     return hashlib.sha256(json.dumps(subject, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
@@ -90,22 +104,22 @@ def _changes_that_bear(folder: RunFolder, config: RunConfig) -> dict[str, Any]:
 
 
 def standing_result(folder: RunFolder, config: RunConfig) -> dict[str, float]:
-    """The summary's final evaluation as `target/` metrics, if evaluating again under `config` would repeat it."""
+    """Return the final evaluation in summary.json as `target/...` metrics, if it is still valid under `config`.
+
+    Return an empty dict if there is no final evaluation, or if its `result_key` has changed.
+    """
     summary = folder.read_summary()
     if summary.get("target_return") is None:
         return {}
-    if (summary.get("result_key") or _unrecorded_key(folder, summary)) != result_key(folder, config):
+    if (summary.get("result_key") or _unrecorded_key(folder)) != result_key(folder, config):
         return {}
     measured = {name: math.nan if x is None else x for name, x in summary.items() if name.startswith("target_")}
     return {name.replace("_", "/", 1): value for name, value in measured.items()}
 
 
-def _unrecorded_key(folder: RunFolder, summary: dict[str, Any]) -> str | None:
-    """The first release recorded none. Its result is that of config.yaml, unless that has been edited since."""
+def _unrecorded_key(folder: RunFolder) -> str | None:
     with suppress(InputError, OSError):
-        stored = folder.read_config()
-        written, edited = ((folder.path / name).stat().st_mtime for name in ("summary.json", "config.yaml"))
-        unedited = edited <= written or not _changes_that_bear(folder, stored)
-        if unedited and summary.get("iterations") == folder.journal.latest()[1].iterations:
+        stored, iterations = folder.read_config(), folder.journal.latest()[1].iterations
+        if has_result_of_its_config(folder.path, iterations, bool(_changes_that_bear(folder, stored))):
             return result_key(folder, stored)
     return None

@@ -1,4 +1,4 @@
-"""A run's committed iterations: its checkpoints and its history, kept in step through any crash."""
+"""Stores a run's completed iterations as checkpoints and a history file, which stay consistent through any crash."""
 
 import hashlib
 import json
@@ -12,7 +12,7 @@ from rlcore.support.written import remove_written, require_replaceable
 
 KEPT_CHECKPOINTS = 2
 EPISODES = "episodes_under_way"
-"""The prefix of a checkpoint's arrays that are not the learner's."""
+"""The prefix of the arrays in a checkpoint that hold unfinished episodes. All other arrays are the learner's."""
 
 Record = dict[str, Any]
 """One line of history.jsonl: everything logged about one iteration."""
@@ -20,38 +20,49 @@ Record = dict[str, Any]
 
 @dataclass(frozen=True)
 class Position:
-    """How far a run has come: what a checkpoint holds besides the learner."""
+    """How far a run has trained. Every checkpoint stores one beside the learner's arrays."""
 
     iterations: int = 0
+    """The number of completed iterations."""
     train_steps: int = 0
+    """The number of environment steps that have counted against the training budget."""
     curriculum: dict[str, Any] | None = field(default=None, repr=False)
-    """None until the curriculum's first update."""
+    """The curriculum's saved state, or None before its first update."""
 
 
 def without_episodes(arrays: Arrays) -> Arrays:
+    """Return the learner's arrays from a checkpoint, leaving out those of the unfinished episodes."""
     return {name: array for name, array in arrays.items() if not name.startswith(f"{EPISODES}.")}
 
 
 class Journal:
+    """The checkpoints and history.jsonl of one run folder.
+
+    An iteration is *committed* once its checkpoint exists, and only the newest `KEPT_CHECKPOINTS` are kept. The folder
+    `attempts` holds scratch files of the current iteration. The folder `best` holds the weights of the iterations that
+    did best on the target distribution, one of which the run may choose as its policy.
+    """
+
     def __init__(self, folder: Path) -> None:
         self.attempts = folder / "attempts"
-        """Scratch files of the iteration under way."""
         self.best = folder / "best"
-        """The learners of the iterations that did best on the target, and which of them the run chose."""
         self._choice = self.best / "choice.json"
         self._checkpoints, self._history_file = folder / "checkpoints", folder / "history.jsonl"
 
     def checkpoints(self) -> list[Path]:
-        """Oldest first."""
+        """Return the paths of the checkpoints on disk, oldest first."""
         return sorted(self._checkpoints.glob("[0-9]" * 6 + ".safetensors"))
 
     def checksum(self) -> str | None:
-        """Of the newest checkpoint: it tells two policies apart that had as many iterations."""
+        """Return the SHA-256 of the newest checkpoint, or None if there is none."""
         paths = self.checkpoints()
         return hashlib.sha256(paths[-1].read_bytes()).hexdigest() if paths else None
 
     def latest(self) -> tuple[Path | None, Position]:
-        """The newest checkpoint, verified. A new run has none."""
+        """Return the newest checkpoint's path and position, or `(None, Position())` for a run that has not trained.
+
+        Raises DamagedFileError if that checkpoint is corrupt, or if the history shows that checkpoints are missing.
+        """
         recorded = len(self._lines())  # counted first: training may be going on
         paths = self.checkpoints()
         # A crash leaves one record over, and deleting a damaged checkpoint one more.
@@ -71,11 +82,14 @@ class Journal:
             raise DamagedFileError(f"{error} Restore it, or {cure}.") from error
 
     def candidate(self, iteration: int) -> Path:
-        """Named as its checkpoint was, by the number of iterations done."""
+        """Return the path in `best/` for the weights after `iteration`, which is counted from 0.
+
+        Like a checkpoint, the file is named by the number of iterations done.
+        """
         return self.best / f"{iteration + 1:06d}.safetensors"
 
     def choose(self, iteration: int | None) -> None:
-        """Make that iteration's policy the run's, until it trains on. None stands for the newest."""
+        """Make the weights after `iteration` the run's policy until the run trains further. None chooses the newest."""
         if iteration is None:
             require_replaceable(self._choice)
             remove_written(self._choice)
@@ -83,7 +97,7 @@ class Journal:
             write_json(self._choice, {"iteration": iteration, "newest": self.checksum()})
 
     def chosen_iteration(self) -> int | None:
-        """None if the run's policy is its newest."""
+        """Return the iteration whose weights were chosen as the run's policy, or None if that is the newest."""
         if not self._choice.exists():
             return None
         try:
@@ -95,21 +109,22 @@ class Journal:
             ) from error
 
     def policy(self) -> Path | None:
-        """The file that holds the run's policy."""
+        """Return the file that holds the run's policy: the chosen weights, or else the newest checkpoint, if any."""
         newest, chosen = self.latest()[0], self.chosen_iteration()
         return newest if chosen is None else self.candidate(chosen)
 
     def policy_files(self) -> list[Path]:
-        """All that `policy` reads."""
+        """Return the files that a copy of the run needs for `policy` to find the same weights."""
         chosen = self.chosen_iteration()
         return self.checkpoints()[-1:] + ([] if chosen is None else [self._choice, self.candidate(chosen)])
 
     def policy_checksum(self) -> str | None:
+        """Return a string that changes whenever the run's policy does, or None if the run has no checkpoint."""
         chosen = self.chosen_iteration()
         return self.checksum() if chosen is None else f"{self.checksum()}-{chosen}"
 
     def history(self, iterations: int | None = None) -> list[Record]:
-        """The records of the first `iterations`; by default, of all that are committed."""
+        """Return the records of the first `iterations` iterations, or by default of all that are committed."""
         if iterations is None:
             iterations = max((int(path.stem) for path in self.checkpoints()), default=0)
         lines = self._lines()
@@ -125,11 +140,16 @@ class Journal:
         return self._history_file.read_bytes().splitlines() if self._history_file.exists() else []
 
     def discard_uncommitted(self, history: list[Record]) -> None:
+        """Rewrite history.jsonl as the committed `history`, and delete what an interrupted iteration left behind."""
         write_atomically(self._history_file, history_text(history), is_state=True)
         remove_written(self.attempts)
 
     def commit(self, learner: Arrays, position: Position, record: Record) -> Path:
-        """The checkpoint's rename is the commit; a history line without one is discarded on resume."""
+        """Save a finished iteration's record and checkpoint, and return the checkpoint's path.
+
+        The record is appended first, and the checkpoint's atomic rename commits the iteration. A record without a
+        checkpoint is discarded when the run resumes.
+        """
         append(self._history_file, history_text([record]))
         path = self._checkpoints / f"{position.iterations:06d}.safetensors"
         write_tensors(path, learner, vars(position))  # asdict would copy every number of the curriculum
@@ -139,4 +159,5 @@ class Journal:
 
 
 def history_text(history: list[Record]) -> str:
+    """Return records as the lines of history.jsonl."""
     return "".join(json.dumps(record) + "\n" for record in history)

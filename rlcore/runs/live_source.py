@@ -1,4 +1,8 @@
-"""The source of an environment that was defined in a script or a notebook, without the rest of that."""
+"""Extracts the source of an environment that is defined in a script or a notebook.
+
+Such an environment has no module of its own to hash, and hashing the whole script would count every unrelated edit as a
+change of code. This module collects only the functions, classes and constants that the environment uses.
+"""
 
 import dis
 import hashlib
@@ -18,7 +22,11 @@ _PLAIN = (bool, int, float, np.generic, str, tuple, type(None))
 
 
 def live_source(factory: Any) -> tuple[str, list[tuple[str, Any]]]:
-    """Return its functions and the constants that they read, and what it holds from modules, with their names."""
+    """Return the source text of an environment `factory`, and the objects that it takes from importable modules.
+
+    The text has the functions that the factory can reach and the constants that they read. Each object comes as a pair
+    of its module's name and the object, so that the caller can hash those modules as files.
+    """
     lines: list[str] = []
     held, waiting = [], [("ENV", factory)]
     seen: dict[int, Any] = {}
@@ -53,7 +61,7 @@ def live_source(factory: Any) -> tuple[str, list[tuple[str, Any]]]:
 
 
 def _shown(constant: Any) -> str:
-    """Anything but a number only by its hash: a notebook's text may be a password, and runs are handed on."""
+    """Return a number as it is, and any other constant as a hash. A notebook's string may be a password."""
     if isinstance(constant, int | float | np.number):
         return str(constant)
     if isinstance(constant, np.ndarray) and not constant.dtype.hasobject:
@@ -63,7 +71,7 @@ def _shown(constant: Any) -> str:
 
 
 def _unwrapped(thing: Any) -> Any:
-    """The function within a method, a property, a cache or Numba's compiled form."""
+    """Return the plain function inside a method, property, cache or Numba dispatcher, or else `thing` itself."""
     if inspect.isclass(thing) or inspect.ismodule(thing):
         return thing
     inner = (getattr(thing, name, None) for name in ("py_func", "__wrapped__", "__func__", "fget"))
@@ -76,7 +84,10 @@ def _is_importable(thing: Any) -> bool:
 
 @cache
 def _source(code: CodeType, _file: str) -> str:
-    """As first seen, since the script may be edited while it runs. A lambda's would be its whole line."""
+    """Return a function's source as it was when first asked for, since the script may be edited while it runs.
+
+    A lambda is described by its bytecode, because its source would be the whole line that it is on.
+    """
     if code.co_name == "<lambda>":
         words = (x.argrepr or x.opname for x in _steps(code) if not isinstance(x.argval, CodeType))
         return f"# lambda: {' '.join(words)} {[x for x in code.co_consts if isinstance(x, _PLAIN)]}"
@@ -94,7 +105,10 @@ def _members(owner: type) -> Iterator[tuple[str, Any]]:
 
 
 def _changed_attributes(owner: type, by_instances: bool) -> set[str]:
-    """Counters and the like. What `self.x = ...` sets leaves the class's own as it is."""
+    """Return the attribute names that the script's code assigns to, such as counters, which are not constants.
+
+    `self.x = ...` leaves the class's own `x` unchanged, so it counts only with `by_instances`, and outside `__init__`.
+    """
     methods = [x for x in map(_unwrapped, vars(owner).values()) if inspect.isfunction(x)]
     script = methods[0].__globals__ if methods else vars(sys.modules.get(owner.__module__, sys))
     return {
@@ -107,14 +121,14 @@ def _changed_attributes(owner: type, by_instances: bool) -> set[str]:
 
 
 def _neighbours(script: dict[str, Any], module: str) -> list[FunctionType]:
-    """The script's functions and methods."""
+    """Return the functions and methods that a script defines, given its globals."""
     own = [x for x in [*script.values()] if (inspect.isclass(x) or inspect.isfunction(x)) and x.__module__ == module]
     members = (member for x in own if inspect.isclass(x) for member in vars(x).values())
     return [x for x in map(_unwrapped, (*own, *members)) if inspect.isfunction(x)]
 
 
 def _read_by(function: FunctionType) -> Iterator[tuple[str, Any]]:
-    """Less the variables that any function beside it changes, such as counters."""
+    """Yield the globals, closure variables and defaults that a function reads, unless the script reassigns them."""
     known = dict(function.__globals__)
     steps = (step for x in (function, *_neighbours(known, function.__module__)) for step in _steps(x.__code__))
     changing = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
@@ -133,6 +147,7 @@ def _steps(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
+    """Yield a code object and, recursively, those of the functions and classes defined inside it."""
     yield code
     for inner in code.co_consts:
         yield from nested_code(inner) if isinstance(inner, CodeType) else ()

@@ -1,4 +1,8 @@
-"""Making sure that the code which runs is the code on disk, in a process that may have imported an earlier one."""
+"""Makes sure that a long-lived process, such as a notebook, runs the user's code as it now is on disk.
+
+Python keeps a module in memory after its file is edited. A run would then record the hash of the new file but train
+with the old code, so edited modules are dropped and imported again.
+"""
 
 import importlib.util
 import inspect
@@ -20,18 +24,22 @@ from rlcore.support.own_modules import forget_modules
 
 _verified: set[tuple[Path, str]] = set()
 _replaced: list[tuple[ModuleType, list[str]]] = []
-"""Each module that was dropped, with the names of the edited files that it was dropped for."""
+"""Each module that was dropped from `sys.modules`, with the names of the edited files that caused that."""
 
 
 def drop_edited_modules(files: OwnFiles) -> None:
-    """Have a module imported anew if it was edited, or a file that it read on import, or a module that it imports."""
+    """Remove the user's outdated modules from `sys.modules`, so that their next import reads them again.
+
+    A module is outdated if its file was edited, if a file that it read on import was edited, or if it imports an
+    outdated module.
+    """
     modules = {name: sys.modules[name] for name in files.modules if name in sys.modules}
     reread = [x for x in files.opened.values() if x.stamp != stamp(x.path)]
     if reread:
         _clear_caches(modules.values())
     edited = [files.modules[name] for name, module in modules.items() if _is_edited(module, files.modules[name])]
     edited += [Path(x.path) for x in reread if x.on_import]
-    for path in edited:  # Python goes by size and whole seconds
+    for path in edited:  # Python checks bytecode by size and whole seconds, and so can miss a quick edit
         with suppress(OSError):
             Path(importlib.util.cache_from_source(str(path))).unlink()
     if packages := _dependents(files, {*edited}):
@@ -43,7 +51,7 @@ def drop_edited_modules(files: OwnFiles) -> None:
 
 
 def _dependents(files: OwnFiles, edited: set[Path]) -> set[str]:
-    """Return the top-level packages that may hold something from these files."""
+    """Return the user's top-level packages that may hold something from the `edited` files."""
     if not edited & {*files.modules.values()} <= {files.paths[name] for name in files.declared}:
         return {*files.imports}  # any of them may import a module by a computed name
     affected = {
@@ -57,7 +65,10 @@ def _dependents(files: OwnFiles, edited: set[Path]) -> set[str]:
 
 
 def edits_missed(files: OwnFiles) -> list[str]:
-    """Return the names of the edited files whose earlier code a script's environment still holds."""
+    """Return the names of edited files whose old classes or functions an environment from a script still holds.
+
+    Importing a module again cannot update such objects, so the caller has to refuse the environment.
+    """
     names: set[str] = set()
     for origin, thing in files.held:
         for module, edited in _replaced:
@@ -76,7 +87,7 @@ def _belongs_to(thing: Any, module: ModuleType) -> bool:
 
 
 def _clear_caches(modules: Iterable[ModuleType]) -> None:
-    """A function under `functools.cache` would go on giving what it read from the earlier file."""
+    """Clear the modules' `functools` caches, which would go on returning what they read from a file before its edit."""
     for module in modules:
         for member in _with_members(vars(module).values()):
             function: Any = member.__func__ if isinstance(member, staticmethod | classmethod) else member
@@ -95,7 +106,7 @@ def _is_edited(module: ModuleType, path: Path) -> bool:
 
 
 def _is_plain(module: ModuleType | None) -> bool:
-    """Another loader, such as pytest's, may rewrite the code."""
+    """Return whether Python's standard loader imported the module. Another, such as pytest's, may rewrite its code."""
     return type(getattr(module, "__loader__", None)) is SourceFileLoader
 
 
@@ -105,6 +116,7 @@ def _with_members(things: Iterable[Any]) -> list[Any]:
 
 
 def _has_other_functions(things: Iterable[Any], path: Path) -> bool:
+    """Return whether any of these functions or methods from `path` differs from what that file compiles to now."""
     functions = filter(inspect.isfunction, _with_members(things))
     running = {x.__code__ for x in functions if x.__code__.co_filename == str(path)}
     with suppress(SyntaxError, ValueError):
@@ -113,7 +125,10 @@ def _has_other_functions(things: Iterable[Any], path: Path) -> bool:
 
 
 def _has_older_bytecode(path: Path) -> bool:
-    """This also shows an edit outside the functions, where bytecode is written. PEP 552 has the header."""
+    """Return whether the module's cached bytecode was compiled from another version of the file.
+
+    Unlike comparing functions, this also finds an edit to a constant. PEP 552 describes the header that is read.
+    """
     cache = Path(importlib.util.cache_from_source(str(path)))
     if sys.dont_write_bytecode or not os.access(cache.parent, os.W_OK):  # then the import left it as it was
         return False

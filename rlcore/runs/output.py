@@ -1,20 +1,21 @@
-"""What every command does with its output folder before it writes there."""
+"""Checks and prepares an output folder before a command writes to it."""
 
 import os
 from pathlib import Path
 
 from rlcore.errors import InputError
-from rlcore.runs.adoption import adopt
 from rlcore.runs.manifests import KINDS, kind_of, run_around
+from rlcore.runs.migrate.adoption import adopt
 from rlcore.support.written import Note, begin_record, require_replaceable
 
 _STATE = {"run", "study", "refit"}  # kinds whose manifest is read back, and so may be edited
 
 
 def require_room(folder: Path, kind: str, *more: str) -> None:
-    """Refuse a folder that holds other work, or a file of the user's that this work would overwrite.
+    """Raise InputError if writing output of this `kind` to `folder` would overwrite other output or a user's file.
 
-    `more` names files beyond those that the kind always has. Each write checks again; this spares the work in between.
+    `more` names further files that the work will write. Every write checks again, so this only lets a command fail
+    before it has done its work.
     """
     if os.path.lexists(folder) and not folder.is_dir():
         raise InputError(f"{folder} is a file. Choose another --out.")
@@ -28,7 +29,7 @@ def require_room(folder: Path, kind: str, *more: str) -> None:
 
 
 def open_output(folder: Path, kind: str, *more: str) -> None:
-    """Call `require_room`, and then make the folder and its record of what rlcore writes."""
+    """Check `folder` as `require_room` does, and then create it with the record of which files rlcore writes there."""
     require_room(folder, kind, *more)
     has_a_record = kind_of(folder) and Note.of(folder / KINDS[kind].manifest)
     is_a_part = kind == "evaluation" and (run_around(folder) or Note.of(folder))  # of a run, or of a comparison

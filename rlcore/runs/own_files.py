@@ -1,4 +1,9 @@
-"""Finding the user's own modules and the files that they read, from a config."""
+"""Finds the user's own modules that a config refers to, and the data files that those modules read.
+
+Three sources are combined. The audit hook in `rlcore.support.opened_files` reports the files that Python really opened.
+`source_names` reads the modules' source for what the hook cannot see. MJCF and URDF models are searched for their
+includes and meshes, which MuJoCo opens in C.
+"""
 
 import importlib.util
 import logging
@@ -33,33 +38,43 @@ _MODEL_TAGS = ("mujoco", "mujocoinclude", "robot", "sdf")
 
 @dataclass
 class OwnFiles:
-    """A file's name is its path from the folder that its module is imported from, or from the config's."""
+    """The user's files that a config depends on, as opposed to those of installed packages.
+
+    A file's *name* is its path relative to the folder that its module is imported from, or to the config's folder.
+    """
 
     paths: dict[str, Path] = field(default_factory=dict)
+    """The path of each file, by its name."""
     modules: dict[str, Path] = field(default_factory=dict)
+    """The source file of each of the user's modules, by the module's dotted name."""
     imports: dict[str, set[str]] = field(default_factory=dict)
-    """For each of their top-level packages, those that its source names."""
+    """For each of the user's top-level packages, the top-level modules that its source imports."""
     arguments: dict[str, str] = field(default_factory=dict)
-    """The texts in the environment's arguments that name one of the files."""
+    """For each string in the environment's arguments that is a path to one of the files, that file's name."""
     libraries: set[str] = field(default_factory=set)
-    """The other top-level modules that they import."""
+    """The top-level modules that the user's code imports and that are not the user's own."""
     roots: list[Path] = field(default_factory=list)
-    """The folders from which the names begin."""
+    """The folders that the names are relative to."""
     declared: set[str] = field(default_factory=set)
-    """The modules and the matches of `own_files`, which are found in every process, whatever has run there."""
+    """The names of the modules and of the matches of the config's `own_files`, which every process finds alike."""
     simulator: set[Path] = field(default_factory=set)
-    """The files that are known to be part of the simulator: modules, models and the matches of `own_files`."""
+    """The files that a run copies: modules, robot models, and the matches of the config's `own_files`."""
     opened: dict[str, Opening] = field(default_factory=dict)
-    """The files that this process has seen being read."""
+    """The files that this process has seen the user's code read, by name."""
     written: set[Path] = field(default_factory=set)
-    """The files that it has seen the user's code write."""
+    """The files that this process has seen the user's code write."""
     left_out: set[Path] = field(default_factory=set)
-    """The written files, unless `own_files` asks for them, and those that `own_files` leaves out."""
+    """The files that are not inputs: those that `own_files` excludes with `!`, and written ones that it does not list.
+    """
     held: list[tuple[str, Any]] = field(default_factory=list)
-    """What a script's environment has taken from modules, with their names."""
+    """The objects that an environment from a script has taken from modules, each after its module's name."""
 
 
 def find_own_files(config: RunConfig) -> OwnFiles:
+    """Return the user's modules and files that the config's environment, curriculum, learner and reward depend on.
+
+    This makes the config's folder importable, but imports none of the user's modules.
+    """
     make_importable(config.folder)
     search, folder = _Search(), Path(config.folder).absolute()
     found, owners = search.found, []
@@ -130,11 +145,12 @@ def _file_of(text: str) -> Path:
 
 
 def unmatched_patterns(config: RunConfig) -> list[str]:
+    """Return the patterns in the config's `own_files` that match no file, leaving out exclusions."""
     return [x for x in config.own_files if not (x.startswith("!") or _matches(Path(config.folder), x))]
 
 
 def _matches(folder: Path, pattern: str) -> list[Path]:
-    """A folder stands for all that is in it."""
+    """Return the paths that a glob pattern matches from `folder`. A matching folder stands for everything in it."""
     whole = _normal(folder.absolute() / pattern)
     found = sorted(Path(whole.anchor).glob(str(whole.relative_to(whole.anchor))))
     inside = [path for each in found for path in (sorted(each.rglob("*")) if each.is_dir() else [each])]
@@ -142,10 +158,13 @@ def _matches(folder: Path, pattern: str) -> list[Path]:
 
 
 class _Search:
+    """Collects an `OwnFiles` by following imports, file names in source code and the includes of robot models."""
+
     def __init__(self) -> None:
         self.found, self._tried = OwnFiles(), set[str]()
 
     def add_file(self, path: Path, root: Path) -> str | None:
+        """Add a file and the parts that it names, and return its name. Return None if it is missing or installed."""
         path = _normal(path)
         if not os.path.isfile(path) or is_installed(path):  # noqa: PTH113 - Path.is_file raises on a long string
             return None
@@ -159,7 +178,7 @@ class _Search:
         return name
 
     def add_opened(self, others: list[str]) -> None:
-        """Add what the modules and these other owners have been seen to open."""
+        """Add the files that the audit hook saw the modules found so far, or the owners in `others`, open."""
         found = self.found
         owners = [*map(str, found.modules.values()), *others]
         names = {path: name for name, path in found.paths.items()}
@@ -180,6 +199,7 @@ class _Search:
                     names[path], found.opened[name] = name, opening
 
     def add_module(self, name: str) -> None:
+        """Add a module, its parent packages and, recursively, the user's modules that they import."""
         waiting = [name]
         while waiting:
             parts = waiting.pop().split(".")
@@ -189,7 +209,7 @@ class _Search:
                     waiting += self._read_module(module)
 
     def _read_module(self, module: str) -> list[str]:
-        """Gives the modules that it names."""
+        """Add one module and the data files that its source names, and return the modules that it imports."""
         if (path := _source(module)) is None:
             self.found.libraries.add(module.partition(".")[0])
             return []
@@ -215,7 +235,10 @@ def _modules_of(path: Path) -> Iterator[str]:
 
 
 def _source(module: str) -> Path | None:
-    """None unless it is the user's own. `importlib.util.find_spec` would run a submodule's packages."""
+    """Return the source file of one of the user's modules, or None if the module is installed or missing.
+
+    `importlib.util.find_spec` is only used for the top level, since for a submodule it would run the parent packages.
+    """
     top, *rest = module.split(".")
     with suppress(ImportError, ValueError):
         spec = importlib.util.find_spec(top)
@@ -238,7 +261,7 @@ def _is_model(path: Path) -> bool:
 
 
 def _named_in_model(path: Path) -> list[Path]:
-    """Includes, meshes and textures. An included file's own are relative to the file that includes it."""
+    """Return the paths at which the includes, meshes and textures of an MJCF or URDF file may lie."""
     found, folders, waiting = [], [path.parent], [path]
     for file in waiting:
         with suppress(ElementTree.ParseError, OSError):

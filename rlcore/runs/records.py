@@ -1,4 +1,7 @@
-"""What is logged about an iteration, and the CSV tables made from that. docs/metrics.md is the glossary."""
+"""Builds the record that is logged for each training iteration, and the CSV files that are derived from the records.
+
+docs/metrics.md explains each metric.
+"""
 
 import json
 import time
@@ -38,11 +41,12 @@ _UPDATE_COLUMNS = [field.name for field in fields(Update) if field.name != "metr
 
 
 def update_columns(update: Update) -> dict[str, Any]:
+    """Return a curriculum's `Update` as columns of optimizer.csv, which leave out its `metrics`."""
     return {name: getattr(update, name) for name in _UPDATE_COLUMNS} | {"reason": str(update.reason)}
 
 
 def recorded_update(record: Record) -> Update:
-    """Its `metrics` are all of the record's `curriculum/` ones."""
+    """Rebuild the curriculum's `Update` from an iteration's record. Its `metrics` are all the `curriculum/` metrics."""
     own = {
         name.removeprefix("curriculum/"): x for name, x in record["metrics"].items() if name.startswith("curriculum/")
     }
@@ -50,11 +54,18 @@ def recorded_update(record: Record) -> Update:
 
 
 def stored_cov(cov: np.ndarray) -> list[Any]:
-    """With many parameters, only its diagonal."""
+    """Return a covariance of shape (parameters, parameters) as nested lists.
+
+    With more than `MANY` parameters, only the diagonal is returned, as a flat list.
+    """
     return (cov.diagonal() if len(cov) > MANY else cov).tolist()
 
 
 def recorded_std(record: Record) -> np.ndarray:
+    """Return the standard deviations of the curriculum's distribution in a record, with shape (parameters,).
+
+    They are in the coordinates that the curriculum works in, which for a parameter in log space are logarithms.
+    """
     cov = np.array(record["optimizer"]["cov"])
     return np.sqrt(cov.diagonal() if cov.ndim > 1 else cov)
 
@@ -67,6 +78,11 @@ def make_record(
     attempts: Sequence[Mapping[str, Any]],
     seconds: float,
 ) -> Record:
+    """Return the line of history.jsonl for the iteration that brought the run to `position`.
+
+    `metrics` are those of the iteration's stages, `optimizer` is its row of optimizer.csv, `attempts` describes each
+    attempt at training, and `seconds` is its wall time.
+    """
     logged = {
         "train_steps": position.train_steps,
         **metrics,
@@ -108,7 +124,7 @@ def _context_metrics(names: list[str], mean: Sequence[float], cov: np.ndarray) -
 
 
 def table_rows(record: Record) -> dict[str, list[dict[str, Any]]]:
-    """The rows that a record adds to each file."""
+    """Return the rows that one iteration's record adds to each of the run's CSV files, by file name."""
     first, optimizer = {"iteration": record["iteration"]}, record["optimizer"]
     as_json = {key: json.dumps(optimizer[key]) for key in ("mean", "cov")}
     return {
@@ -119,6 +135,7 @@ def table_rows(record: Record) -> dict[str, list[dict[str, Any]]]:
 
 
 def tables_of(history: Sequence[Record]) -> dict[str, list[dict[str, Any]]]:
+    """Return all the rows of each of the run's CSV files, by file name."""
     tables: dict[str, list[dict[str, Any]]] = {}
     for record in history:
         for name, rows in table_rows(record).items():
@@ -127,14 +144,18 @@ def tables_of(history: Sequence[Record]) -> dict[str, list[dict[str, Any]]]:
 
 
 class Tables:
-    """The CSV files: written anew from `history`, which the caller extends, and then appended to."""
+    """Keeps a run's metrics.csv, optimizer.csv and attempts.csv in step with its history.
+
+    The files are rewritten from `history` at the start. The caller then appends each new record to that same list, and
+    passes it to `append`.
+    """
 
     def __init__(self, folder: Path, history: list[Record]) -> None:
         self._folder, self._history = folder, history
         self._rewrite()
 
     def append(self, record: Record) -> None:
-        """Add the record that has just joined the history."""
+        """Add the rows of the history's newest record. If it has a new column, the files are rewritten."""
         tables = table_rows(record)
         if any(key not in self._headers.get(name, ()) for name, rows in tables.items() for key in rows[0]):
             self._rewrite()

@@ -1,7 +1,7 @@
-"""The modules and files that a module's source names.
+"""Reads a module's source, without running it, for the modules and data files that it names.
 
-This finds what the audit hook of `opened_files` cannot see: files that a library opens in C, imports that have not
-run yet, and whatever a module read before rlcore was imported.
+This finds what the audit hook in `rlcore.support.opened_files` cannot see: files that a library opens in C, imports
+that have not run yet, and files that a module read before rlcore was imported.
 """
 
 import ast
@@ -30,15 +30,19 @@ _SAVES = re.compile(r".*\.(save\w*|to_(json|csv|parquet|feather|hdf|pickle)|writ
 
 
 class Named(NamedTuple):
+    """The modules and paths that one module's source mentions. The files need not exist."""
+
     modules: list[str]
     files: list[str]
-    """What an f-string fills in is a `*`."""
+    """Strings that look like the paths of input files. A `*` stands for a part that an f-string fills in."""
     folders: list[str]
+    """Strings that name a folder beside the module."""
     opened: list[str]
-    """The files that it finds from the working folder or by an absolute path, wherever the module lies."""
+    """The literal paths that the module opens, which do not depend on where the module itself lies."""
 
 
 def read_source(path: Path, package: str) -> Named:
+    """Return what the Python file at `path` names. `package` is the package that its relative imports start from."""
     return _read(path, package, path.stat().st_mtime_ns)
 
 
@@ -51,7 +55,7 @@ def _read(path: Path, package: str, _modified: int) -> Named:
     assigned = {ast.unparse(x): node.value for node in nodes if isinstance(node, ast.Assign) for x in node.targets}
 
     def followed(expression: ast.AST) -> list[ast.AST]:
-        """Its parts, and those of what its names were given."""
+        """Return the nodes of an expression, and those of the values assigned to the variables in it."""
         parts = [*ast.walk(expression)]
         names = (ast.unparse(x) for x in parts if isinstance(x, ast.Name | ast.Attribute))
         return [*parts, *(part for name in names if name in assigned for part in ast.walk(assigned[name]))]
@@ -72,7 +76,11 @@ def _read(path: Path, package: str, _modified: int) -> Named:
 
 
 def _parse(source: bytes) -> ast.Module:
-    """Python 3.11 raises SystemError if a collection lets another thread parse meanwhile, as Prefect's import does."""
+    """Parse source with garbage collection off.
+
+    Python 3.11 raises SystemError if a collection lets another thread parse at the same time, as importing Prefect
+    does.
+    """
     was_collecting = gc.isenabled()
     gc.disable()
     try:
@@ -97,7 +105,7 @@ def _imports(nodes: list[ast.AST], package: str) -> Iterator[str]:
 
 
 def _text(node: ast.AST) -> str:
-    """A string, or the end of a path that is joined from strings. Empty for anything else."""
+    """Return the string that a node spells out, or the known end of a joined path, or else an empty string."""
     match node:
         case ast.Constant(value=str(text)):
             return text
@@ -114,7 +122,7 @@ def _text(node: ast.AST) -> str:
 
 
 def _written_by(call: ast.Call) -> list[ast.expr]:
-    """The expressions that may name a file that the call writes."""
+    """Return the expressions in a call that may name a file which the call writes."""
     name, owner = ast.unparse(call.func), [call.func.value] if isinstance(call.func, ast.Attribute) else []
     modes = [*call.args[:2], *(keyword.value for keyword in call.keywords if keyword.arg == "mode")]
     opens_to_write = name.rpartition(".")[2] in ("open", "File") and any(

@@ -1,7 +1,9 @@
-"""Which runs may have code imported for them. A config names modules and functions, so opening it can run anything.
+"""Decides whether rlcore may import the code that a run's config names.
 
-A run that was made here is the user's own. One that was handed over may only name simulator classes that the user
-has made importable, until `rlcore trust` says otherwise. The evidence never comes from the folder's content alone.
+A config names modules and functions, so opening a stranger's run could execute anything. A run that this user made on
+this machine is trusted. Any other run may only name classes of rlcore, Gymnasium and `torch.optim`, and modules that
+the user has made importable, until the user runs `rlcore trust`. The content of the folder alone never makes it
+trusted.
 """
 
 import hashlib
@@ -34,11 +36,11 @@ _KNOWN_PACKAGES = ("rlcore.envs.", "rlcore.learners.", "rlcore.curricula.", "gym
 _CREATION_SECONDS = 60
 
 _trusted: set[str] = set()
-"""For a home that cannot be written to."""
+"""The keys of the runs trusted in this process, which also serve if `RLCORE_HOME` cannot be written to."""
 
 
 class UntrustedRun(InputError):
-    """The run was handed over, and its config asks for more than is safe."""
+    """Raised when a run that was not made here names code or environment variables that are not known to be safe."""
 
 
 def named_in(run: Path, manifest: Mapping[str, Any]) -> list[str]:
@@ -64,7 +66,10 @@ def _references(data: Any) -> list[str]:
 
 
 def trust(run: Path, manifest: Mapping[str, Any]) -> None:
-    """From now on, this user's commands may import what the run names now, from the folder that it names now."""
+    """Record that this user trusts the code that the run names now, and the folders that it imports from.
+
+    If the config is later edited to name anything else, the run is no longer trusted on that account.
+    """
     _trusted.add(key := _key(run, manifest))
     with suppress(OSError, InputError):
         (home() / "trusted").mkdir(exist_ok=True)
@@ -72,12 +77,13 @@ def trust(run: Path, manifest: Mapping[str, Any]) -> None:
 
 
 def is_trusted(run: Path, manifest: Mapping[str, Any]) -> bool:
+    """Return whether the run was made here, is a copy of one that was, or has been passed to `trust`."""
     if _was_made_here(run, manifest) or (key := _key(run, manifest)) in _trusted:
         return True
     with suppress(OSError, InputError):
         if (home() / "trusted" / key).exists():
             return True
-    with suppress(OSError, ValueError, LookupError, TypeError):  # it may be a copy of a run of an earlier release
+    with suppress(OSError, ValueError, LookupError, TypeError):  # it may be a copy of a run that was made here
         original = Path(manifest["folder"])
         theirs = json.loads((original / "run.json").read_bytes())
         return _was_made_here(original, theirs) and _key(original, theirs) == key
@@ -91,7 +97,10 @@ def _key(run: Path, manifest: Mapping[str, Any]) -> str:
 
 
 def _was_made_here(run: Path, manifest: Mapping[str, Any]) -> bool:
-    """A sender can know neither the inode that a folder will get nor the moment at which it will be unpacked."""
+    """Return whether this user created the run folder on this machine.
+
+    The evidence is the folder's inode or else the time at which run.json was created. A sender can predict neither.
+    """
     status, is_in_place = run.stat(), manifest.get("folder") == str(run)
     if manifest.get("handed_over") or status.st_uid != os.getuid():
         return False
@@ -102,7 +111,7 @@ def _was_made_here(run: Path, manifest: Mapping[str, Any]) -> bool:
 
 
 def require_harmless(run: Path, manifest: Mapping[str, Any]) -> None:
-    """Refuse a run that is not trusted, unless all that it names is safe to use whoever named it."""
+    """Raise UntrustedRun unless everything that the run's config names is safe to use whoever wrote the config."""
     if doubtful := [name for name in named_in(run, manifest) if not _is_harmless(name, run)]:
         saved = " To run the folder's own copy of its code, add --saved-code." * (run / "inputs" / "code").is_dir()
         raise UntrustedRun(
@@ -113,7 +122,7 @@ def require_harmless(run: Path, manifest: Mapping[str, Any]) -> None:
 
 
 def _is_harmless(reference: str, run: Path) -> bool:
-    """It is a class of rlcore, Gymnasium or torch.optim, or is defined in a module that the user made importable."""
+    """Return whether `reference` is a class of rlcore, Gymnasium or `torch.optim`, or is in the user's own modules."""
     module, _, name = reference.partition(":")
     if not all(part.isidentifier() for part in module.split(".")) or "__main__" in module or "." in name:
         return False

@@ -1,1 +1,1 @@
-"""Listing and removing runs, studies and fits."""
+"""Lists and removes the output folders of runs, studies, fits and evaluations, for `rlcore runs`."""

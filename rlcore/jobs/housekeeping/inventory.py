@@ -1,4 +1,4 @@
-"""What `rlcore runs` lists: the runs, studies, fits and evaluations under a folder."""
+"""Finds the runs, studies, fits and evaluations under a folder, for `rlcore runs` to list."""
 
 import logging
 import math
@@ -13,6 +13,7 @@ from typing import Any
 from rlcore.errors import InputError
 from rlcore.runs.labels import Labels
 from rlcore.runs.manifests import KINDS, evaluation_parts, read_manifest, run_around
+from rlcore.runs.migrate.folders import belongs_to_a_study
 from rlcore.support.files import read_object
 from rlcore.support.folder_lock import is_locked
 
@@ -22,17 +23,26 @@ NOT_STUDIES = ("run", "fit", "evaluation")
 
 @dataclass(frozen=True)
 class Entry:
+    """One output folder as `rlcore runs` lists it."""
+
     path: Path
     kind: str
-    """`run`, `fit`, `evaluation`, or a study's command."""
+    """One of `run`, `fit`, `evaluation`, `compare`, `sweep` and `tune`."""
     name: str
     began: float
+    """The time at which the work began, in seconds since 1970."""
     status: str
+    """One of `running`, `finished`, `failed` and `interrupted`."""
     result: str
+    """A few words on the outcome, such as `returns -151.2`."""
     labels: Labels
 
     def matches(self, status: str | None, tags: Sequence[str], name: str | None, days: float | None) -> bool:
-        """A tag without a value matches any. `name` is looked for in the folder, the config's name and the note."""
+        """Return whether this entry passes all the filters of `rlcore runs`. A filter that is None passes everything.
+
+        A tag without a value matches any value. `name` is searched for in the folder's name, the config's name and the
+        note. `days` is the least age.
+        """
         wanted, own = Labels.typed(None, tags).tags, self.labels.tags
         return (
             status in (None, self.status)
@@ -45,7 +55,10 @@ class Entry:
 
 
 def find_entries(root: Path) -> list[Entry]:
-    """Oldest first. A study is one entry, and links are not followed."""
+    """Return the output folders at `root` and up to `DEPTH` levels below it, oldest first.
+
+    A study is one entry, which includes its runs. Symbolic links and hidden folders are skipped.
+    """
     if not root.is_dir():
         raise InputError(f"{root} is not a folder.")
     return sorted(_search(root, DEPTH), key=lambda entry: entry.began)
@@ -68,15 +81,10 @@ def _is_artifact_store(folder: Path) -> bool:
 
 
 def study_runs(study: Path) -> list[Path]:
+    """Return the run folders that a study made, including those set aside for earlier code."""
     places = "*", "trials/*", "earlier-code/*/*", "earlier-code/*/trials*/*"
     found = [file.parent for place in places for file in sorted(study.glob(f"{place}/run.json"))]
-    return [
-        path
-        for path in found
-        if path.resolve() == study.resolve() / path.relative_to(study)
-        # A study of format 1 did not mark its runs, but tested each.
-        and ("variant" in read_object(path / "run.json") or (path / "held-out.json").exists())
-    ]
+    return [x for x in found if x.resolve() == study.resolve() / x.relative_to(study) and belongs_to_a_study(x)]
 
 
 def _read(folder: Path) -> Entry | None:
@@ -94,7 +102,7 @@ def _read(folder: Path) -> Entry | None:
 
 
 def _read_evaluation(folder: Path) -> Entry | None:
-    """One that is part of a run, or of a comparison of policies, is not an entry."""
+    """Return the entry for an evaluation's folder, or None if it is none or is part of a run or a larger evaluation."""
     results, place = read_manifest(folder, "evaluation"), folder.resolve()
     if not results or run_around(place) or place in evaluation_parts(place.parent):
         return None

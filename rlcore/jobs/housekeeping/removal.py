@@ -1,14 +1,14 @@
-"""Removing a run, a study, a fit or an evaluation: first from MLflow, and then the files that rlcore wrote."""
+"""Removes a run, a study, a fit or an evaluation from MLflow and from the disk."""
 
 from contextlib import ExitStack
 from typing import NamedTuple
 
 from rlcore.jobs.housekeeping.inventory import NOT_STUDIES, Entry, study_runs
 from rlcore.jobs.studies.plan import is_copied_study
-from rlcore.runs.adoption import adopt
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.identity import is_unclaimed_copy
 from rlcore.runs.manifests import KINDS, read_manifest
+from rlcore.runs.migrate.adoption import adopt
 from rlcore.support.folder_lock import locked
 from rlcore.support.written import RECORD, remove_written, written_files
 from rlcore.tracking.removal import delete_runs
@@ -18,13 +18,19 @@ MANIFESTS = {kind.manifest for kind in KINDS.values()}
 
 
 class Removal(NamedTuple):
+    """What a removal left in place."""
+
     left: list[str]
-    """The user's own or edited files, for which the folder stays."""
+    """The names of what remains in the folder because the user made or edited it."""
     kept: list[str]
-    """Why MLflow runs stay."""
+    """A description of what stays in MLflow, such as the run behind a registered model."""
 
 
 def remove(entry: Entry) -> Removal:
+    """Delete an entry's MLflow runs and then the files that rlcore wrote for it, and return what was left.
+
+    Raises InputError if another process is working in the folder. A removal that is interrupted can be repeated.
+    """
     folder = entry.path
     runs = [folder] if entry.kind == "run" else [] if entry.kind in NOT_STUDIES else study_runs(folder)
     with ExitStack() as stack:
@@ -41,7 +47,10 @@ def remove(entry: Entry) -> Removal:
 
 
 def _tracked_keys(entry: Entry, runs: list[RunFolder]) -> dict[str, RunFolder | None]:
-    """A copy that has not trained still has the id of its original, whose MLflow run must stay."""
+    """Return the ids of the entry's MLflow runs, each with its run folder if it is a training run.
+
+    A copy that has not trained still has its original's id, and is left out so that the original's MLflow run stays.
+    """
     if entry.kind in ("fit", "evaluation"):
         return {folder_key(entry.path): None}
     own = [run for run in runs if not is_unclaimed_copy(run)]

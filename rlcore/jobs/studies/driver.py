@@ -1,4 +1,4 @@
-"""The one loop of every study: ask for trials, have them run, and tell how they came out."""
+"""The loop that every study runs: ask a source for trials, submit them to a runner, and report their outcomes back."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
@@ -9,33 +9,41 @@ from rlcore.jobs.studies.trial import finished_result
 from rlcore.redaction import redact
 
 Outcome = dict[str, Any] | str
-"""A trial's result, or why it has none."""
+"""A trial's result as a dict, or the error message if the trial failed."""
 
 
 class Source(Protocol):
-    def ask(self) -> Trial | None:
-        """None once there are no more."""
+    """Supplies a study's trials and receives their outcomes. `Listed` and `tuning.Search` are the two sources."""
 
-    def tell(self, trial: Trial, outcome: Outcome) -> None: ...
+    def ask(self) -> Trial | None:
+        """Return the next trial to run, or None if there are no more."""
+
+    def tell(self, trial: Trial, outcome: Outcome) -> None:
+        """Receive the outcome of a trial that `ask` returned."""
 
     def progress(self) -> tuple[int, int]:
-        """Trials done, and in all."""
+        """Return the number of trials that are done, and the total number."""
 
 
 class Runner(Protocol):
-    """Where trials run."""
+    """Executes trials in parallel, for example as Prefect tasks on this machine or on a Dask cluster."""
 
     @property
     def width(self) -> int:
-        """How many at a time."""
+        """The number of trials that can run at the same time."""
 
     def submit(self, trial: Trial) -> Any:
-        """Gives a future."""
+        """Start a trial, and return a future whose `result()` is the trial's result."""
 
-    def first_done(self, futures: Sequence[Any]) -> Any: ...
+    def first_done(self, futures: Sequence[Any]) -> Any:
+        """Wait until one of these futures has finished, and return that future."""
 
 
 def drive(source: Source, runner: Runner, say: Callable[[str], None]) -> None:
+    """Run all the trials of `source` on `runner`, and pass a line of progress to `say` as each one ends.
+
+    A trial that fails does not stop the others. Its error message becomes its outcome.
+    """
     done, total = source.progress()
     say(f"{total - done} of {total} runs to do.")
     running: dict[Any, Trial] = {}
@@ -57,7 +65,9 @@ def drive(source: Source, runner: Runner, say: Callable[[str], None]) -> None:
 
 
 class Listed:
-    """Trials that are all known beforehand."""
+    """The source for a fixed list of trials, as in a comparison or a sweep. Trials that are already finished are
+    skipped.
+    """
 
     def __init__(self, trials: Sequence[Trial]) -> None:
         self._outcomes: dict[Any, Outcome | None] = {trial.folder: finished_result(trial) for trial in trials}
@@ -74,4 +84,5 @@ class Listed:
 
     @property
     def outcomes(self) -> list[Any]:
+        """The outcome of each trial in the order given, with None for those that have not ended."""
         return list(self._outcomes.values())

@@ -1,4 +1,8 @@
-"""A study never pools runs of different code. Those of other code lie aside, and come back if that code does."""
+"""Keeps a study from pooling runs that were trained with different versions of the user's code.
+
+When the code changes, the study's runs are moved to `earlier-code/<fingerprint>/` and trained again. If the code is
+changed back, they are moved back.
+"""
 
 import itertools
 import logging
@@ -19,13 +23,16 @@ log = logging.getLogger("rlcore")
 
 
 def runs_in(path: Path) -> list[RunFolder]:
-    """The run that `path` is, or those just below it."""
+    """Return the run at `path` or, if `path` is not a run folder, the runs directly inside it."""
     found = [path / "run.json"] if (path / "run.json").exists() else sorted(path.glob("*/run.json"))
     return [RunFolder(file.parent) for file in found]
 
 
 def set_aside(out: Path, code: str, paths: Iterable[Path]) -> None:
-    """With the study's results, which are of that code too."""
+    """Move `paths` and the result files of the study in `out` to `earlier-code/<code>/`.
+
+    `code` is the fingerprint of the code that made them. Raises InputError if one of the runs is still training.
+    """
     present = [path for path in paths if path.exists()]
     for run in (run for path in present for run in runs_in(path)):
         if run.is_busy():
@@ -39,6 +46,7 @@ def set_aside(out: Path, code: str, paths: Iterable[Path]) -> None:
 
 
 def bring_back(out: Path, code: str, name: str) -> None:
+    """Move `name` from `earlier-code/<code>/` back into the study's folder `out`, unless that place is taken."""
     if (kept := out / FOLDER / code / name).exists() and not (out / name).exists():
         _move(kept, out / name, is_aside=False)
 
@@ -50,14 +58,18 @@ def _move(path: Path, to: Path, is_aside: bool) -> None:
 
 
 def keep_current(folder: RunFolder, now: CodeSnapshot, config_folder: str) -> list[str]:
-    """Leave in the folder's place a run of this code, or none. Gives the files that differ, if one had to go."""
+    """Make sure that a trial's folder holds either a run of the code as it is `now`, or no run.
+
+    A run that trained with other code is set aside, and one of this code that was set aside earlier is brought back.
+    Returns the names of the changed files if a run was set aside, and otherwise an empty list.
+    """
     out, changed = folder.path.parent, []
     if folder.exists:
         versions, iterations = folder.code.versions(), folder.journal.latest()[1].iterations
         changed = _changes(folder, now)
         if changed and iterations:
             set_aside(out, "-".join(version.fingerprint for version in versions[:3]), [folder.path])
-        elif changed or (now.hashes and not versions):  # it has not trained, or is from before runs kept their code
+        elif changed or (now.hashes and not versions):  # it has not trained, or has no record of its code
             with folder.writing():
                 folder.code.record(now, config_folder, iterations)
             changed = []
@@ -72,11 +84,12 @@ def _changes(folder: RunFolder, now: CodeSnapshot) -> list[str]:
 
 
 def warn_of(changed: Iterable[str], out: Path) -> None:
+    """Warn that the `changed` files, if there are any, made the study in `out` set its runs aside."""
     if files := sorted({*changed}):
         log.warning("%s changed. The earlier runs are now in %s, and do not count.", listed(files), out / FOLDER)
 
 
 def has_unknown_code(folder: RunFolder) -> bool:
-    """Whether it had trained before its code was first recorded."""
+    """Return whether the run trained for some iterations before its code was first recorded."""
     versions = folder.code.versions()
     return bool(versions and versions[0].iteration and versions[0].files)

@@ -1,4 +1,4 @@
-"""Optuna's journal as a file of an output folder, which a kill or a full disk may leave with half a last line."""
+"""Stores Optuna's journal in a study's folder, in a way that survives a kill or a full disk."""
 
 import json
 from pathlib import Path
@@ -12,6 +12,8 @@ from rlcore.support.written import Note, note_lock
 
 
 class JournalFile(JournalFileBackend):
+    """An Optuna journal backend that drops a half-written last line, and whose lock is released if its process dies."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         note_lock(lock_file := path.with_name(f".{path.name}.lock"))

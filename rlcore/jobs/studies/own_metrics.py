@@ -1,4 +1,7 @@
-"""The user's metrics over a study's seeds: for each variant, between variants, and against earlier code."""
+"""Summarises the metrics that the user's environment reports in `info` over the seeds of a study.
+
+The metrics are compared between the study's variants, and with the runs from before the last change of code.
+"""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,10 +25,12 @@ from rlcore.support.page import Section
 MOST_VARIANTS, MOST_SENTENCES = 12, 3
 
 Results = Sequence[Mapping[str, Any]]
-"""One variant's held-out results, a seed each."""
+"""The held-out results of one variant, with one mapping for each seed."""
 
 
 class Findings(NamedTuple):
+    """What one analysis adds to a study: sentences for the verdict, report sections, and entries for results.json."""
+
     verdict: list[str]
     sections: list[Section]
     facts: dict[str, Any]
@@ -41,7 +46,11 @@ def _differences(ours: Results, theirs: Results) -> dict[str, dict[str, float]]:
 
 
 def between_variants(study: Study, results: Mapping[str, Results]) -> Findings:
-    """A comparison's or a tuning's first variant against each other one, and a sweep's others against its first."""
+    """Return each variant's mean of the user's metrics, and the differences between variants, with 95% intervals.
+
+    In a sweep, each variant is compared with the first. In a comparison or tuning, the first is compared with each
+    other one.
+    """
     if not (names := metric_names(key for each in results.values() for result in each for key in result)):
         return Findings([], [], {})
     means = {variant: {name: estimate(_column(each, name)) for name in names} for variant, each in results.items()}
@@ -61,6 +70,7 @@ def between_variants(study: Study, results: Mapping[str, Results]) -> Findings:
 
 
 def against_earlier_code(study: Study, trials: Sequence[Trial], results: Mapping[str, Results]) -> Findings:
+    """Return how each variant's metrics differ from those of the runs that were last set aside for a change of code."""
     verdict = []
     if unknown := sum(has_unknown_code(RunFolder(trial.folder)) for trial in trials):
         verdict.append(f"{unknown} runs are from before runs recorded their code. They count as if it has not changed.")
@@ -90,7 +100,10 @@ def against_earlier_code(study: Study, trials: Sequence[Trial], results: Mapping
 
 
 def _counterparts(shelf: Path, trials: Sequence[Trial]) -> Iterator[tuple[Trial, list[str], list[dict[str, Any]]]]:
-    """For each trial that ran there with the same settings: the files that differ, and its result if it has one."""
+    """Yield each trial that has a run with the same settings in `shelf`, the files that differ, and that run's result.
+
+    The result is a list of one item, or an empty list if the earlier run was never tested.
+    """
     for trial in trials:
         with suppress(InputError, OSError, ValueError):
             old = RunFolder(shelf / trial.folder.name)

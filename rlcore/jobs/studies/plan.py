@@ -1,4 +1,4 @@
-"""Which runs a study consists of."""
+"""Plans a comparison or a sweep: which configs and seeds it trains, and the held-out episodes that test them all."""
 
 import filecmp
 import itertools
@@ -22,8 +22,9 @@ from rlcore.runs.code_snapshot import listed, snapshot_code
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.hashes import Hashes
 from rlcore.runs.manifests import read_manifest
+from rlcore.runs.migrate import FORMAT
+from rlcore.runs.migrate.configs import as_in_study, is_of_earlier_format
 from rlcore.runs.output import open_output
-from rlcore.runs.stored_config import FORMAT, in_format
 from rlcore.support.files import write_json
 from rlcore.support.seeds import stage_rng
 from rlcore.support.settings import Operational, canonical
@@ -37,25 +38,31 @@ MAX_RUNS = 2000
 
 @dataclass(frozen=True)
 class Trial:
-    """One run, as plain data that can travel to another machine."""
+    """One training run of a study, as plain data that can be sent to another machine."""
 
     variant: str
+    """The name of the config that this run trains, such as `uniform` or `learner.epochs=5`."""
     folder: Path
     config: dict[str, Any]
     config_folder: str
+    """The folder from which the user's modules are imported."""
     held_out: np.ndarray
-    """The physical values on which every trial is tested."""
+    """The parameter values on which every trial is tested, with shape (episodes, parameters), in physical units."""
     evaluation: dict[str, Any]
-    """How, whatever the trial's own config says."""
+    """The `evaluation:` settings for that test. They are the study's, whatever the trial's own config says."""
     bound: float | None
-    """The return that counts as a success there, if the environment does not say."""
+    """The return from which a held-out episode counts as a success, if the environment reports no `is_success`."""
     pruning: Pruning | None = None
+    """What lets a tuning study stop this trial early, or None to train it to the end."""
     code: Hashes = field(default_factory=dict)
-    """The user's files as they were when it was planned."""
+    """The hashes that the user's files had when the trial was planned."""
 
 
 def held_out_test(base: RunConfig, stage: str = "held out") -> tuple[np.ndarray, dict[str, Any], float | None]:
-    """Those three fields of a `Trial`, for a config that is resolved."""
+    """Return the `held_out`, `evaluation` and `bound` fields for the trials of a study of the resolved config `base`.
+
+    The values are drawn from the target distribution. They depend on the name `stage`, but not on the config's seed.
+    """
     space = base.context_space()
     values = space.values(space.draw_target(base.evaluation.episodes, stage_rng(0, stage)))
     return values, base.evaluation.model_dump(exclude={"keep"}), comparable_bound(base, base.new_curriculum())
@@ -63,6 +70,12 @@ def held_out_test(base: RunConfig, stage: str = "held out") -> tuple[np.ndarray,
 
 @dataclass(frozen=True)
 class Study:
+    """The plan of a study: each of `variants` is trained with each of `seeds`, in subfolders of `out`.
+
+    `base` is the config that the variants were derived from, and defines the held-out test. Nothing is written until
+    `open` is called.
+    """
+
     kind: Literal["compare", "sweep", "tune"]
     base: RunConfig
     variants: dict[str, RunConfig]
@@ -70,7 +83,10 @@ class Study:
     out: Path
 
     def differing_tasks(self) -> list[str]:
-        """Return the `env` settings and constants in which variants differ. Each is tested under its own."""
+        """Return the keys of the `env` settings and constant parameters in which the variants differ.
+
+        Each variant is tested in its own environment, so returns cannot be compared if there are any such keys.
+        """
 
         def task(config: RunConfig) -> dict[str, Any]:
             data = config.data()
@@ -82,16 +98,19 @@ class Study:
         return sorted(key for key in keys if not self.base.has_role(key, Operational))
 
     def open(self) -> tuple[str, list[Trial]]:
-        """The study's id and trials. An `out` that holds a part of this same study is continued."""
-        version = read_manifest(self.out, "study").get("format", FORMAT)
-        snapshot_code(self.base)  # has edited modules imported anew
-        base = resolve(in_format(self.base, version))[0]
+        """Check every variant, create or reopen the study's folder, and return the study's id and its trials.
+
+        Runs that the folder already holds are kept. Raises InputError if one of them has other settings or inputs than
+        planned.
+        """
+        snapshot_code(self.base)  # imports edited modules again
+        base = resolve(as_in_study(self.base, self.out))[0]
         held_out, *_ = test = held_out_test(base)
         trials, changed = [], []
         if read_manifest(self.out, "study"):
             identify(self.out, self.kind)  # before anything is moved
         for number, (name, variant) in enumerate(self.variants.items(), 1):
-            found = check(in_format(variant, version), continues_a_study=version < FORMAT)
+            found = check(as_in_study(variant, self.out), continues_a_study=is_of_earlier_format(self.out))
             checked = found.config
             columns = [[*base.parameters].index(name) for name in checked.parameters]  # a warm start has its own order
             stem = f"variant{number}" if self.kind == "sweep" else re.sub(r"[^\w-]+", "-", name)
@@ -113,7 +132,10 @@ class Study:
 
 
 def require_same_code(then: Hashes, config: RunConfig) -> None:
-    """On a cluster the user's modules may be installed, and then nothing can be compared."""
+    """Raise InputError if the user's files have changed since the hashes `then` were taken.
+
+    Nothing is compared if the user's modules are installed as a package here, as they may be on a cluster's worker.
+    """
     if then and (now := snapshot_code(config)).hashes and (changed := now.changes_since(then)):
         raise InputError(
             f"{listed(changed)} changed while the study was running. Run the same command again. If the environment "
@@ -122,7 +144,10 @@ def require_same_code(then: Hashes, config: RunConfig) -> None:
 
 
 def identify(out: Path, kind: str, **facts: Any) -> dict[str, Any]:
-    """The manifest of the study in `out`, which is begun with these `facts` if there is none."""
+    """Return the content of study.json in `out`, first creating the file with these `facts` if there is none.
+
+    A copied study gets a new id here. Raises InputError if the folder holds a study of another `kind`.
+    """
     here = str(out.resolve())
     open_output(out, "study")
     if not (out / "study.json").exists():
@@ -139,7 +164,7 @@ def identify(out: Path, kind: str, **facts: Any) -> dict[str, Any]:
 
 
 def is_copied_study(out: Path) -> bool:
-    """Whether it still has the id of the one that it was copied from."""
+    """Return whether the study in `out` is a copy that still has the id of its original."""
     own = read_manifest(out, "study")
     original = Path(own.get("folder", out))
     return original.resolve() != out.resolve() and read_manifest(original, "study").get("id") == own["id"]
@@ -155,7 +180,10 @@ def _require_as_planned(folder: RunFolder, config: RunConfig) -> None:
 
 
 def _require_same_inputs(folder: RunFolder, config: RunConfig, warm_start: Arrays | None) -> None:
-    """A path stays the same when what it names is replaced, or trained on."""
+    """Raise InputError if the warm start or the reward net has changed since this run copied it.
+
+    Comparing configs does not show that, since the path stays the same.
+    """
     kept = read_tensors(folder.warm_start)[0] if warm_start else {}
     if warm_start and not all(np.array_equal(kept[x], warm_start[x]) for x in kept.keys() & warm_start.keys()):
         raise InputError(f"{config.warm_start} has changed since {folder.path} began from it. Choose another --out.")
@@ -164,7 +192,10 @@ def _require_same_inputs(folder: RunFolder, config: RunConfig, warm_start: Array
 
 
 def plan_comparison(config: str, curricula: Sequence[str], seeds: int, out: Path, overrides: Overrides) -> Study:
-    """An override that begins with a curriculum's name, as in `adr.step=0.1`, is for that one alone."""
+    """Return a study that trains `config` under each of `curricula`, with `seeds` runs each and equal step budgets.
+
+    An override that begins with a curriculum's name, as in `adr.step=0.1`, applies to that curriculum alone.
+    """
     kinds = [kind.strip() if ":" in kind else canonical(kind) for kind in curricula]
     if len(set(kinds)) != len(kinds) or len(kinds) < 2:
         raise InputError("--curricula needs at least two different ones, as in auto,uniform.")
@@ -183,7 +214,11 @@ def plan_comparison(config: str, curricula: Sequence[str], seeds: int, out: Path
 
 
 def equal_budget(base: RunConfig) -> dict[str, int]:
-    """Sampling and retries cost steps too, so only a cap on those makes budgets equal."""
+    """Return the overrides that limit a run of `base` by its environment steps instead of by its iterations.
+
+    Curricula differ in the steps that they spend on sampling and retries, so equal iterations would not be equal
+    budgets.
+    """
     if base.max_steps:
         return {"max_steps": base.max_steps, "iterations": MAX_ITERATIONS}
     length = resolve(base)[0].steps_per_iteration  # which would otherwise be derived from the new max_steps
@@ -191,7 +226,10 @@ def equal_budget(base: RunConfig) -> dict[str, int]:
 
 
 def plan_sweep(config: str, grid: Sequence[str], seeds: int, out: Path, overrides: Overrides) -> Study:
-    """Each of `grid` is `key=value,value,...`."""
+    """Return a study that trains `config` with every combination of the values in `grid`, with `seeds` runs each.
+
+    Each entry of `grid` has the form `key=value,value,...`.
+    """
     axes = {}
     for entry in grid:
         key, _, text = (part.strip() for part in entry.partition("="))

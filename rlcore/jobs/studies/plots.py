@@ -1,4 +1,4 @@
-"""The variants of a study, side by side."""
+"""The plots in a study's report. Each function returns PNG bytes."""
 
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -15,6 +15,10 @@ from rlcore.training.reports.plots import series
 
 @as_png
 def ranking(entries: Sequence[Mapping[str, Any]], scores: Mapping[str, np.ndarray]) -> Figure:
+    """Plot each variant's interquartile mean return with its interval, and one dot for each seed.
+
+    `entries` are the rows of the study's ranking. `scores` has each variant's held-out returns, with shape (seeds,).
+    """
     figure, (axes,) = panels(1, height=1.2 + 0.4 * len(entries))
     for place, entry in enumerate(entries):
         runs = scores[entry["variant"]]
@@ -36,6 +40,7 @@ def ranking(entries: Sequence[Mapping[str, Any]], scores: Mapping[str, np.ndarra
 
 @as_png
 def curves_by_variant(histories: Mapping[str, Sequence[Sequence[Record]]]) -> Figure:
+    """Plot each variant's target return against training steps, as the median and range over seeds."""
     figure, (axes,) = panels(1, height=3.8)
     for variant, runs in histories.items():
         if curves := [curve for history in runs if (curve := series(history, "target/return", "train_steps"))[0]]:
@@ -51,6 +56,7 @@ def curves_by_variant(histories: Mapping[str, Sequence[Sequence[Record]]]) -> Fi
 
 @as_png
 def tuning_history(trials: Sequence[Mapping[str, Any]], measure: str) -> Figure:
+    """Plot each tuning trial's score and the best score so far, and mark the trials that were pruned or failed."""
     figure, (axes,) = panels(1, height=3.2)
     scores = np.array([trial["score"] for trial in trials], float)
     axes.plot(scores, "o", color=BLUE, label="finished")
@@ -68,6 +74,7 @@ def tuning_history(trials: Sequence[Mapping[str, Any]], measure: str) -> Figure:
 
 @as_png
 def importances(shares: Mapping[str, float]) -> Figure:
+    """Plot a bar for each tuned setting, showing its share of the importance."""
     figure, (axes,) = panels(1, height=0.8 + 0.3 * len(shares))
     axes.barh([drawable(name) for name in shares], list(shares.values()), color=BLUE)
     axes.invert_yaxis()

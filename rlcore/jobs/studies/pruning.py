@@ -1,4 +1,4 @@
-"""A tuning study's journal, which its trials share from wherever they run, and stopping the hopeless ones early."""
+"""Opens the Optuna journal that a tuning study's trials share, and stops trials early that are behind the others."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,16 +10,18 @@ if TYPE_CHECKING:
     import optuna
 
 JOURNAL = "optuna.log"
-STAGES = 4  # of a run. It is judged after the first and after the second, and each time the better half goes on.
+STAGES = 4
+"""A trial has this many equal parts. After the first and the second, the better half of the trials go on."""
 OBJECTIVES = {"mean": ("mean", "target/return"), "worst-tenth": ("worst_decile", "target/worst_tenth")}
-"""Each one's name among a trial's results, and among its interim metrics."""
+"""For each `--objective`, its key in a trial's held-out result and the name of its metric during training."""
 
 
 class Pruned(BaseException):
-    """Ends a run as an interruption does, and not as a failure."""
+    """Raised inside a trial to stop it early. It is not an `Exception`, so the run counts as interrupted, not failed."""
 
 
 def open_journal(out: Path) -> "optuna.Study":
+    """Return the Optuna study that is stored in the folder `out`, and create it if there is none."""
     import optuna
 
     from rlcore.jobs.studies.journal_file import JournalFile
@@ -35,7 +37,10 @@ def open_journal(out: Path) -> "optuna.Study":
 
 
 def live_trial(study: "optuna.Study", number: int) -> "optuna.Trial":
-    """In a journal with one study, a trial's id is its number."""
+    """Return the Optuna trial with this number in a form that can suggest and report values.
+
+    In a journal with only one study, a trial's id equals its number.
+    """
     import optuna
 
     return optuna.Trial(study, number)
@@ -43,11 +48,16 @@ def live_trial(study: "optuna.Study", number: int) -> "optuna.Trial":
 
 @dataclass(frozen=True)
 class Pruning:
+    """Lets trial `number` of the tuning study in `out` report its `metric` to Optuna, and stop if it is behind."""
+
     out: Path
     number: int
     metric: str
 
     def watcher(self, folder: RunFolder) -> Any:
+        """Return a `watch(summary, record)` callback for the run in `folder`, which raises `Pruned` when Optuna says
+        so.
+        """
         study = open_journal(self.out)
         reported = max(study.trials[self.number].intermediate_values, default=0)
 

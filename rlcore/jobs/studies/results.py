@@ -1,4 +1,4 @@
-"""From the trials' results to a study's verdict, tables and report."""
+"""Turns the results of a study's trials into its ranking, its verdict, its files and its MLflow run."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -31,27 +31,36 @@ TITLES = {"compare": "comparison", "sweep": "sweep", "tune": "tuning"}
 
 
 class Addition(NamedTuple):
-    """What a kind of study adds to the common results."""
+    """What one kind of study, such as tuning, adds to the results that all studies have."""
 
     measure: str = "mean"
-    """Of each run, by which variants are ranked."""
+    """The key in each run's held-out result by which the variants are ranked."""
     verdict: Sequence[str] = ()
     sections: Sequence[Section] = ()
     facts: Mapping[str, Any] = MappingProxyType({})
+    """Further entries for results.json."""
 
 
 def info_columns(result: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the means of the user's own metrics, named `info/NAME/mean`, from a trial's result."""
     return {name: value for name, value in result.items() if name.startswith("info/") and name.endswith("/mean")}
 
 
 def open_parent_run(experiment: str, key: str, name: str, tags: Mapping[str, str]) -> dict[str, str | None]:
+    """Create or reopen the MLflow run under which the trials of the study with id `key` nest, and return its id and
+    URL.
+    """
     return publish(experiment, key, name, status="RUNNING", tags=tags)
 
 
 def conclude(
     study: Study, key: str, trials: Sequence[Trial], outcomes: Sequence[Any], addition: Addition | None = None
 ) -> dict[str, Any]:
-    """Write results.json, results.csv and the report. Each outcome is a trial's result, or why it has none."""
+    """Rank a study's variants, write its result files and report, and log them to MLflow.
+
+    `key` is the study's id. `outcomes` has, for each trial, its result or its error message. Returns the content of
+    results.json, together with the id and URL of the MLflow run.
+    """
     addition = addition or Addition()
     has_flag = not study.differing_tasks() and any(isinstance(x, dict) and x.get("reports_success") for x in outcomes)
     runs = [
@@ -108,7 +117,11 @@ def conclude(
 
 
 def _figures(result: Mapping[str, Any], has_flag: bool) -> dict[str, Any]:
-    """If the environment reported success to any run, one that it never reported it to has never succeeded."""
+    """Return the columns of results.csv for one trial's result.
+
+    `has_flag` says that the environment reported `is_success` to some run. A run that never received it then has a
+    success rate of 0, instead of one judged by its returns.
+    """
     figures = {name: x for name, x in result.items() if name not in ("test", "reports_success")}
     if has_flag and result.get("reports_success") is False:
         low, high = statistics.rate_interval(0, result["episodes"])
@@ -117,7 +130,7 @@ def _figures(result: Mapping[str, Any], has_flag: bool) -> dict[str, Any]:
 
 
 def _columns(study: Study, runs: list[dict[str, Any]]) -> list[tuple[str, str]]:
-    """What MLflow's table shows: the results, and the settings in which the variants differ."""
+    """Return the columns for the study's table in MLflow: results, and the settings in which the variants differ."""
     settings = [flatten_keys(config.data()) for config in study.variants.values()]
     varied = [key for key, value in settings[0].items() if any(other.get(key, value) != value for other in settings)]
     own = metric_names((name for run in runs for name in run), ("/mean",))
@@ -132,7 +145,12 @@ def _rank_entry(variant: str, scores: np.ndarray) -> dict[str, Any]:
 
 
 def duel(subject: str, rival: str, scores: Mapping[str, np.ndarray]) -> dict[str, Any]:
-    """Did `subject` beat `rival`? Decided by a two-sided Mann-Whitney test at 5%."""
+    """Compare two variants' scores over seeds, and return the probability of improvement and a sentence with the
+    verdict.
+
+    `scores` has an array of shape (seeds,) for each variant. The probability is that a run of `subject` beats a run of
+    `rival`, and comes with a 95% interval. The verdict rests on a two-sided Mann-Whitney test at the 5% level.
+    """
     ours, theirs = scores[subject], scores[rival]
     chance = float(statistics.probability_of_improvement(ours, theirs))
     low, high = statistics.interval(statistics.probability_of_improvement, ours, theirs)
@@ -164,7 +182,7 @@ def _write_best(study: Study, variant: str) -> None:
 
 
 def _keep_better(study: Study, complete: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Write the tuned config as best.yaml only if it did better on the fresh seeds than the one that was given."""
+    """Write best.yaml and return the verdict. The tuned config wins only if it did better on the fresh seeds."""
     tuned, defaults = next(iter(study.variants)), next(reversed(study.variants))
     iqm = {entry["variant"]: entry["iqm"] for entry in complete}
     if not iqm:
@@ -178,6 +196,7 @@ def _keep_better(study: Study, complete: Sequence[Mapping[str, Any]]) -> list[st
 
 
 def _crown(study: Study, ranking: Sequence[Mapping[str, Any]], scores: Mapping[str, np.ndarray]) -> list[str]:
+    """Write a sweep's best config to best.yaml and return the verdict, unless the variants differ in their task."""
     if tasks := study.differing_tasks():
         return [
             f"Each variant was tested under its own {listed(tasks)}, so a higher return may only mean an easier task, "

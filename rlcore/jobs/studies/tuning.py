@@ -1,4 +1,7 @@
-"""Searching for better settings with Optuna (Akiba et al., 2019). Its journal in the study's folder is the truth."""
+"""Searches for better hyperparameters with Optuna (Akiba et al., 2019).
+
+All of the search's state is in Optuna's journal in the study's folder, so an interrupted search can be resumed.
+"""
 
 import json
 import math
@@ -22,8 +25,7 @@ from rlcore.jobs.studies.pruning import JOURNAL, OBJECTIVES, Pruning, live_trial
 from rlcore.runs.code_snapshot import snapshot_code
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.hashes import fingerprint
-from rlcore.runs.manifests import read_manifest
-from rlcore.runs.stored_config import FORMAT, in_format
+from rlcore.runs.migrate.configs import as_in_study
 from rlcore.support.files import write_json
 from rlcore.support.search_space import Axis
 from rlcore.support.secrets import is_same_setting
@@ -31,8 +33,8 @@ from rlcore.support.settings import Operational, canonical
 from rlcore.training.checks.check import check, resolve
 
 DEFAULTS = "defaults"
-RANDOM_TRIALS = 5  # before the sampler has a model of its own
-VARIED_SHARE = 0.4  # of the axes, in those. Far from the config's own values, most settings are much worse.
+RANDOM_TRIALS = 5  # the first trials, which are sampled at random before TPE takes over
+VARIED_SHARE = 0.4  # of the settings, in each random trial. Varying all at once is usually much worse.
 _NOT_TUNABLE = (
     *("env", "parameters", "target", "correlations", "ranges", "evaluation"),
     *("seed", "name", "max_steps", "iterations", "tune"),
@@ -41,23 +43,30 @@ _NOT_TUNABLE = (
 
 @dataclass(frozen=True)
 class Tuning:
+    """The plan of a hyperparameter search: `trials` runs of `base` with settings from `space`, in the folder `out`."""
+
     base: RunConfig
     space: dict[str, BaseDistribution]
+    """The Optuna distribution of each tuned setting, by dotted key. Categorical choices are encoded as JSON text."""
     own: dict[str, Any]
-    """The base config's value on each axis, in the sampler's terms."""
+    """The base config's value of each tuned setting, encoded as in `space`, or None if it lies outside the space."""
     objective: str
     trials: int
     seeds: int
+    """The number of fresh runs that the best trial, and the base config, get after the search."""
     prunes: bool
     out: Path
 
     def settings(self, trial: FrozenTrial) -> dict[str, Any]:
-        """The first trial is the config as it stands."""
+        """Return the config overrides of an Optuna trial. Trial 0 has none, since it is the base config itself."""
         values = trial.params if trial.number else {}
         return {key: json.loads(x) if isinstance(x, str) else x for key, x in values.items()}
 
     def rerun(self, winner: FrozenTrial) -> Study:
-        """The winner's own score was picked from many, and so flatters it."""
+        """Return the study that trains the `winner` and the base config on fresh seeds.
+
+        The winner's own score is the best of many noisy ones, and so overestimates it.
+        """
         tuned = {f"trial {winner.number}": load_config(self.base, self.settings(winner))} if winner.number else {}
         first = self.base.seed + 1
         return Study("tune", self.base, tuned | {DEFAULTS: self.base}, range(first, first + self.seeds), self.out)
@@ -66,12 +75,16 @@ class Tuning:
 def plan_tuning(
     config: Any, trials: int, seeds: int, objective: str, prunes: bool, out: Path, overrides: Overrides
 ) -> Tuning:
+    """Return the plan for tuning `config`, after checking that the ends of every range are valid settings.
+
+    The search space is the config's `tune:` section, or else the default spaces of its learner and curriculum.
+    """
     if (objective := canonical(objective)) not in OBJECTIVES:
         raise InputError(f"--objective: unknown objective '{objective}'. {suggest(objective, OBJECTIVES)}")
     if not (min(trials, seeds) >= 1 and trials + 2 * seeds <= MAX_RUNS):
         raise InputError(f"--trials and --seeds must each be at least 1, and make at most {MAX_RUNS:,} runs.")
     base = load_config(config, overrides)
-    base = in_format(load_config(base, equal_budget(base)), read_manifest(out, "study").get("format", FORMAT))
+    base = as_in_study(load_config(base, equal_budget(base)), out)
     if objective == "worst-tenth" and prunes and base.evaluation.keep == "last":
         raise InputError("Pruning by the worst tenth needs evaluation.keep=best, which logs it. Or add --no-prune.")
     axes = base.tune or {
@@ -89,7 +102,10 @@ def plan_tuning(
 
 
 def _distribution(base: RunConfig, key: str, axis: Axis, own: Any, widens: bool) -> tuple[BaseDistribution, Any]:
-    """And `own` in its terms, or None if it lies outside. With `widens`, choices take it in."""
+    """Return the Optuna distribution for one setting, and the config's `own` value in it, or None if that lies outside.
+
+    With `widens`, the config's own value is added to a list of choices.
+    """
     if key.partition(".")[0] in _NOT_TUNABLE:
         raise InputError(f"tune: {key} defines the task or its test, so trials that differ in it cannot be ranked.")
     for section in ("learner", "curriculum"):
@@ -122,10 +138,13 @@ def _distribution(base: RunConfig, key: str, axis: Axis, own: Any, widens: bool)
 
 
 class Search:
-    """The driver's source. Trials that an earlier command left running are taken up first."""
+    """The source of trials for a tuning study, which lets Optuna's TPE sampler choose each trial's settings.
+
+    Making one creates or reopens the study's folder. Trials that an earlier command left unfinished are resumed first.
+    """
 
     def __init__(self, tuning: Tuning) -> None:
-        snapshot_code(tuning.base)  # has edited modules imported anew
+        snapshot_code(tuning.base)  # imports edited modules again
         self.tuning, self._resolved = tuning, check(tuning.base).config
         self._code = snapshot_code(tuning.base).hashes  # with the files that the environment has now opened
         ignored = self._resolved.keys_with(Operational)
@@ -142,7 +161,7 @@ class Search:
         self._numbers: dict[Path, int] = {}
 
     def _keep_current(self, manifest: dict[str, Any]) -> None:
-        """Scores under other code would mislead the sampler, so the search begins again."""
+        """Set the search aside if the user's code has changed, since the old scores would mislead the sampler."""
         out, then = self.tuning.out, manifest.get("code", self._code)
         self._code = (now := snapshot_code(self.tuning.base)).including(then).hashes
         if changed := now.changes_since(then):
@@ -155,12 +174,15 @@ class Search:
             bring_back(out, fingerprint(self._code), name)
 
     def sampler(self, number: int) -> optuna.samplers.BaseSampler:
-        """Seeded by the trial, so that a resumed study does not repeat its first draws."""
+        """Return the sampler for trial `number`. It is seeded by that number, so a resumed search repeats no draws."""
         seed = (self.tuning.base.seed * MAX_RUNS + number) % 2**32
         return optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
 
     def varied_axes(self, number: int) -> list[str]:
-        """On the others, the trial has the config's own values."""
+        """Return the keys of the settings that are sampled in trial `number`. The others keep the config's own values.
+
+        Trial 0 varies none, the next few vary a random subset, and trials from `RANDOM_TRIALS` on vary all.
+        """
         axes = [*self.tuning.space]
         if not 0 < number < RANDOM_TRIALS:
             return axes if number else []
@@ -223,6 +245,11 @@ class Search:
         return sum(trial.state.is_finished() for trial in trials), max(self.tuning.trials, len(trials))
 
     def winner(self) -> FrozenTrial:
+        """Return the best finished trial, or raise RunError if none has finished.
+
+        Trials whose 95% interval reaches the best score count as tied. Among those, the one with the highest mean over
+        its learning curve wins.
+        """
         if not self.journal.get_trials(False, [TrialState.COMPLETE]):
             cause = next((x.user_attrs["error"] for x in self.journal.trials if "error" in x.user_attrs), "")
             raise RunError(f"No trial finished. {cause}")
@@ -241,7 +268,7 @@ class Search:
 
 
 def _suggest(trial: optuna.Trial, key: str, axis: Any) -> None:
-    """A trial that has a value already keeps it."""
+    """Have Optuna sample the setting `key` for a trial. A resumed trial keeps the value that it already has."""
     if isinstance(axis, CategoricalDistribution):
         trial.suggest_categorical(key, axis.choices)
     else:

@@ -1,4 +1,4 @@
-"""What a search adds to the report of its winner's fresh runs."""
+"""Describes a finished hyperparameter search for the study's report: its trials, history and importances."""
 
 import warnings
 from typing import Any
@@ -31,7 +31,10 @@ def _row(search: Search, trial: FrozenTrial) -> dict[str, Any]:
 
 
 def _importances(search: Search) -> dict[str, float]:
-    """A pruned trial counts as worse than any that finished. Leaving those out would hide what matters most."""
+    """Return each setting's importance for the trials' ranks, or an empty dict if there are too few trials or settings.
+
+    A pruned trial ranks below all that finished. Leaving pruned trials out would hide the settings that matter most.
+    """
     space, trials = search.tuning.space, search.journal.trials
     judged = [
         x for x in trials if x.state in (TrialState.COMPLETE, TrialState.PRUNED) and x.params.keys() == space.keys()
@@ -49,6 +52,9 @@ def _importances(search: Search) -> dict[str, float]:
 
 
 def describe_search(search: Search) -> Addition:
+    """Write trials.csv, and return the sentences, report sections and facts that the search adds to the study's
+    results.
+    """
     tuning, winner = search.tuning, search.winner()
     rows, importances = [_row(search, trial) for trial in search.journal.trials], _importances(search)
     columns = write_csv(tuning.out / "trials.csv", rows)
@@ -56,7 +62,7 @@ def describe_search(search: Search) -> Addition:
     settings, measure = tuning.settings(winner), tuning.objective.replace("-", " ")
     changes = ", ".join(f"{key}={x:.3g}" if isinstance(x, float) else f"{key}={x}" for key, x in settings.items())
     best = f"Trial {winner.number} did best, with {changes}." if winner.number else "None beat the config as it stands."
-    tally = f"Of {len(rows)} trials, " + ", ".join(f"{count} {state}" for state, count in counts.items() if count)
+    count_text = f"Of {len(rows)} trials, " + ", ".join(f"{count} {state}" for state, count in counts.items() if count)
     note = (
         f"Each trial's {measure} on one seed. Trial 0 is the config as it stands. "
         "The best of these scores is partly luck, which is why it was run again."
@@ -68,4 +74,4 @@ def describe_search(search: Search) -> Addition:
     shown = [name for name in columns if any(row.get(name) is not None for row in rows)]
     sections.append(Section("Trials", table=[{name: row.get(name) for name in shown} for row in rows]))
     facts = {"winner": winner.number, "settings": settings, "importances": importances, "trials": rows}
-    return Addition(OBJECTIVES[tuning.objective][0], [f"{tally}. {best}"], sections, facts)
+    return Addition(OBJECTIVES[tuning.objective][0], [f"{count_text}. {best}"], sections, facts)

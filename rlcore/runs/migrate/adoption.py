@@ -1,8 +1,9 @@
-"""Giving a record of what rlcore wrote to a folder from before there was one.
+"""Works out which files rlcore wrote in an output folder of format 1 or 2, which has no `.written` record.
 
-A file counts as rlcore's own if a checksum proves it. Without one, it must lie where a release put it, have the form
-that the release gave it, and be no newer than the release's last write there. If only the last is in doubt, as after
-a slow copy, the file is *unproven*: it is never removed, and a copy is kept when it has to be replaced.
+A file counts as rlcore's own if a stored checksum proves it. Without a checksum, it must lie where a release put it,
+have the form that the release gave it, and be no newer than the release's last write to the folder. If only its time is
+in doubt, as after a slow copy, the file is *unproven*: it is never removed, and a copy is kept when it has to be
+replaced.
 """
 
 import base64
@@ -42,11 +43,14 @@ _FIRST_COLUMNS = {"metrics": "iteration", "optimizer": "iteration", "attempts": 
 _FIRST_COLUMNS |= {"evaluation": "kind", "episodes": "episode", "trajectories": "rank", "trials": "trial"}
 
 Verdicts = dict[Path, bool]
-"""For each file that is rlcore's, whether it is known to be unchanged."""
+"""For each file that rlcore wrote, whether it is known to be unchanged."""
 
 
 def adopt(folder: Path) -> None:
-    """Do nothing unless `folder` holds rlcore's work and has no record of it."""
+    """Create the `.written` record for an output folder that has none, so that rlcore can replace its own files there.
+
+    This does nothing if `folder` already has a record, is read-only, or holds no output of rlcore.
+    """
     kind = kind_of(folder)
     if not kind or Note.of(manifest := folder / KINDS[kind].manifest) or not os.access(folder, os.W_OK):
         return
@@ -114,12 +118,13 @@ def _checksums(folder: Path, kind: str) -> Iterator[tuple[Path, str]]:
 
 
 def _is_signed_picture(path: Path) -> bool:
-    """A picture outlived its report when a run trained on. Format 2 signed them."""
+    """Return whether a PNG names rlcore as its software, as those of format 2 do. It may have outlived its report."""
     with path.open("rb") as file:
         return b"tEXtSoftware\0rlcore" in file.read(200)
 
 
 def _has_the_form(path: Path) -> bool:
+    """Return whether a file's content is formatted as a release would have written a file of that name."""
     content = path.read_bytes()
     try:
         match path.suffix:
