@@ -1,1 +1,1 @@
-"""Files, processes, seeds and settings: what any program needs, with no RL in it."""
+"""Utilities that contain no reinforcement learning: files, child processes, seeds, settings and HTML reports."""

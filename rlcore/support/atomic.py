@@ -1,18 +1,20 @@
-"""Replacing a file so that a crash or a full disk leaves the old content or the new, never a mixture."""
+"""Replaces a file atomically, so that a crash or a full disk leaves the old content or the new, never a mixture."""
 
 import os
 from pathlib import Path
 
 
 def partial_of(path: Path) -> Path:
-    """Return where the next content of `path` lies while it is being written."""
+    """Return the hidden temporary path at which the next content of `path` is written before it is renamed."""
     return path.with_name(f".{path.name}.rlcore-partial")
 
 
 def replace_file(path: Path, content: bytes | str, *, durable: bool = True, mode: int = 0o666) -> None:
-    """Write `path` whatever it holds. This is for rlcore's home and scratch folders; see `files` for output folders.
+    """Write `content` to `path` atomically, overwriting any file that is there.
 
-    `durable=False` skips the wait for the disk, for files that can be made again. The umask applies to `mode`.
+    Use this in `RLCORE_HOME` and scratch folders. In output folders use `files.write_atomically`, which protects the
+    user's files. `durable=False` skips waiting for the disk, which suits files that can be made again. The umask
+    applies to `mode`.
     """
     partial = partial_of(path)
     try:

@@ -1,4 +1,7 @@
-"""What all plots share. Figures are made without pyplot, so that the caller's own are left alone."""
+"""The style and helpers that all of rlcore's plots share.
+
+Figures are made without pyplot, so that they do not disturb the user's own figures or backend.
+"""
 
 import io
 import math
@@ -34,12 +37,14 @@ def _families() -> list[str]:
 
 
 def drawable(name: str) -> str:
-    """A user's name, with escapes in place of the characters that no font here has."""
+    """Return `name` with an escape sequence in place of each character that no installed plot font can draw."""
     fonts = [font_manager.get_font(font_manager.findfont(FontProperties(family=[family]))) for family in _families()]
     return "".join(x if any(font.get_char_index(ord(x)) for font in fonts) else ascii(x)[1:-1] for x in name)
 
 
 def as_png(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
+    """Make a function that returns a Matplotlib figure draw in rlcore's style and return PNG bytes."""
+
     @wraps(draw)
     def render(*args: Arguments.args, **kwargs: Arguments.kwargs) -> bytes:
         image = io.BytesIO()
@@ -51,7 +56,7 @@ def as_png(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
 
 
 def panels(count: int, height: float = 2.9) -> tuple[Figure, list[Axes]]:
-    """Up to three to a row."""
+    """Return a figure and its `count` axes, with up to three side by side. `height` is that of each row, in inches."""
     columns = 2 if count == 4 else min(count, 3)
     rows = math.ceil(count / columns)
     figure = Figure((9, height * rows), layout="constrained")
@@ -59,6 +64,7 @@ def panels(count: int, height: float = 2.9) -> tuple[Figure, list[Axes]]:
 
 
 def legend_above(figure: Figure, columns: int = 5) -> None:
+    """Put one legend above the figure, with each label from any of its axes once."""
     pairs = [zip(*axes.get_legend_handles_labels(), strict=True) for axes in figure.axes]
     entries = {label: handle for pair in pairs for handle, label in pair}
     figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=columns)

@@ -1,7 +1,7 @@
-"""Child processes that answer over a connection and die with their parent.
+"""Child processes that answer messages from their parent, and exit when the parent dies.
 
-They are plain subprocesses: `multiprocessing` would run the user's main script again, and
-cannot start inside a Dask worker.
+They are plain subprocesses, because `multiprocessing` would run the user's main script again and cannot start a process
+inside a Dask worker.
 """
 
 import os
@@ -22,8 +22,14 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 
 
 class Child:
+    """A child process that runs `python -m module`, where that module calls `serve_parent`.
+
+    Call `send` with a message, and read the reply from `connection.recv()`. The child inherits the open file
+    `descriptors`, whose numbers are its arguments from `sys.argv[2]` on. Its numerical libraries use one thread unless
+    its `environment` says otherwise.
+    """
+
     def __init__(self, module: str, *descriptors: int, environment: Mapping[str, str] | None = None) -> None:
-        """Run `module`, which calls `serve_parent`. `descriptors` stay open, and follow in its argv."""
         ours, theirs = socket.socketpair()
         with theirs:
             descriptors = theirs.fileno(), *descriptors
@@ -38,10 +44,14 @@ class Child:
         self.send(reports_file().fileno(), *sys.path)
 
     def send(self, *message: Any) -> None:
+        """Send the arguments for one call of the child's `answer` function. If the child has died, reading the reply
+        fails.
+        """
         with suppress(OSError):  # a dead child shows when its answer is read
             self.connection.send(message)
 
     def close(self) -> None:
+        """Ask the child to exit by closing the connection, and kill it if it has not done so within two seconds."""
         self.connection.close()
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(2)
@@ -50,7 +60,10 @@ class Child:
 
 
 def serve_parent(answer: Callable[..., Any], idle_seconds: float | None = None) -> None:
-    """Reply to each message with `answer(*message)`, or with its error, until the parent goes or stays silent."""
+    """In a `Child`'s process, reply to each message with `answer(*message)`, or with the exception that it raises.
+
+    This returns when the parent closes the connection, or sends nothing for `idle_seconds`.
+    """
 
     def die_with_parent() -> None:
         os.read(0, 1)

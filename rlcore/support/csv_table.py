@@ -1,4 +1,4 @@
-"""CSV as people save it: any common delimiter, a title above the header, comments, and decimal commas."""
+"""Reads CSV files as people really save them: with any common delimiter, a title, comments or decimal commas."""
 
 import csv
 import io
@@ -17,14 +17,21 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 
 
 class Table(NamedTuple):
+    """The header and the data rows of a CSV file, as text, and the delimiter that was found."""
+
     header: list[str]
     rows: Iterator[tuple[int, list[str]]]
-    """With their line numbers."""
+    """Pairs of a line number, counted from 1, and that row's cells. They can be iterated over once."""
     delimiter: str
 
 
 def read_table(content: bytes, wanted_in: Callable[[list[str]], int]) -> Table:
-    """The header is the first row that `wanted_in` finds most titles in. Raises UnicodeDecodeError or csv.Error."""
+    """Find the header and the delimiter of a CSV file, and return its table without blank lines and comments.
+
+    `wanted_in(titles)` must count how many of the caller's columns a candidate header has. The header is the earliest
+    of the first `HEADER_WITHIN` rows with the highest count. Raises UnicodeDecodeError or csv.Error if `content` is not
+    CSV text.
+    """
     text = decode(content)
     candidates = []
     for delimiter in ",;\t ":
@@ -44,19 +51,19 @@ def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _is_blank(line: str) -> bool:
-    """A card that lost its power leaves NULs, and a table that was copied from a page its code fence."""
+    """Return whether a line is empty, is a Markdown code fence, or has only the NULs that a power cut leaves."""
     return not line.replace("\0", "").strip() or line.startswith("```")
 
 
 def _is_comment(cells: list[str], header: list[str]) -> bool:
-    """A spreadsheet's errors, such as #N/A and #DIV/0!, begin with the same sign."""
+    """Return whether a row is a `#` comment. A full row that begins with a spreadsheet error such as #N/A is data."""
     return cells[0].startswith("#") and not (
         len(cells) >= len(header) and re.fullmatch(r"#[^\sa-z\d.+-][^\sa-z]*", cells[0])
     )
 
 
 def _ungrouped(cell: str) -> str:
-    """Return a number without the marks between its thousands, if they can be nothing else."""
+    """Return a number's text without its thousands separators, unless the separator could be a decimal mark."""
     text = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
     grouped = _GROUPED.fullmatch(text)
     return text.replace(grouped["group"], "") if grouped and not _EITHER_MARK.fullmatch(text) else text
@@ -69,14 +76,21 @@ def _decimal_marks(cells: Iterable[str]) -> set[str]:
 
 
 def marks_by_column(columns: Mapping[str, Sequence[str]], delimiter: str) -> dict[str, set[str]]:
-    """Return each column's decimal marks: those that it proves itself, or else those of the whole table."""
+    """Return the characters, among `.` and `,`, that each column uses as its decimal mark.
+
+    A column whose own cells do not settle that takes the mark of the rest of the table.
+    """
     own = {name: _decimal_marks(cells) for name, cells in columns.items()}
     shared = set().union(*own.values()) or ({".", ","} if delimiter == ";" else {"."})
     return {name: marks or (shared if delimiter == ";" or "." not in shared else {"."}) for name, marks in own.items()}
 
 
 def number(cell: str, marks: set[str]) -> float:
-    """Read a cell of a column with these decimal `marks`. Raise ValueError, with a clause that says what is wrong."""
+    """Return the finite number in a cell, given its column's decimal `marks` from `marks_by_column`.
+
+    Raises ValueError if the cell is no finite number or is ambiguous. The message is a clause for the caller to
+    complete.
+    """
     text = _ungrouped(cell)
     if (either := _EITHER_MARK.fullmatch(text)) and either[1] not in marks:
         mark = "comma" if either[1] == "," else "point"

@@ -1,4 +1,7 @@
-"""Writing files into output folders, without ever overwriting one that is the user's. `written` keeps the record."""
+"""Writes files into output folders without ever overwriting one that belongs to the user.
+
+`rlcore.support.written` keeps the record of which files rlcore wrote.
+"""
 
 import csv
 import io
@@ -32,10 +35,11 @@ from rlcore.support.written import (
 def write_atomically(
     path: Path, content: bytes | str, *, durable: bool = True, is_state: bool = False, mode: int = 0o666
 ) -> None:
-    """Write a file in an output folder, or refuse if that would overwrite anything but rlcore's own unchanged file.
+    """Write a file in an output folder, or raise InputError if that would overwrite a file of the user's.
 
-    `durable=False` skips the wait for the disk, for files that can be made again. `is_state` marks a file that rlcore
-    reads back, such as config.yaml. The user cannot move that out of the way, so an edited one is copied aside.
+    A file is the user's if rlcore did not write it, or if it was edited since. `is_state` marks a file that rlcore
+    reads back, such as config.yaml. The user cannot move such a file away, so an edited one is copied aside and then
+    replaced. `durable=False` skips waiting for the disk, which suits files that can be made again.
     """
     content = content.encode() if isinstance(content, str) else content
     make_folders(path.parent)
@@ -56,7 +60,10 @@ def _keep_copy(path: Path, content: bytes) -> None:
 
 
 def append(path: Path, text: str, *, durable: bool = True) -> None:
-    """Add to a file that `write_atomically` began, in a time that does not grow with the file."""
+    """Append text to a file that `write_atomically` wrote, in a time that does not grow with the file.
+
+    Raises InputError if something else has changed the file's size since.
+    """
     note, content = Note.of(path), text.encode()
     if not (note and note.contents and path.is_file() and path.stat().st_size == note.contents[-1].size):
         raise InputError(f"{path} was changed while rlcore was writing it. Run the same work again to go on.")
@@ -69,12 +76,13 @@ def append(path: Path, text: str, *, durable: bool = True) -> None:
 
 
 def require_new(path: Path) -> None:
+    """Raise InputError if anything, even a broken link, exists at `path`."""
     if os.path.lexists(path):
         raise InputError(f"{path} already exists. Choose another --out.")
 
 
 def write_new(path: Path, content: bytes | str) -> None:
-    """Write a file that is the user's from then on, such as an export. Nothing replaces or removes it."""
+    """Write a new file that then belongs to the user, such as an export. rlcore never replaces or removes it."""
     require_new(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -84,15 +92,17 @@ def write_new(path: Path, content: bytes | str) -> None:
 
 
 def json_text(data: Any) -> str:
+    """Return `data` as indented, strict JSON, in which NaN and infinity become null."""
     return json.dumps(_finite(data), indent=2, ensure_ascii=False) + "\n"
 
 
 def write_json(path: Path, data: Any, *, is_state: bool = False) -> None:
+    """Write `data` as strict JSON in an output folder, under the rules of `write_atomically`."""
     write_atomically(path, json_text(data), is_state=is_state)
 
 
 def read_object(path: Path) -> dict[str, Any]:
-    """Return a JSON file's object, or an empty one if the file is missing or holds something else."""
+    """Return the JSON object in a file, or an empty dict if the file is missing or holds anything else."""
     try:
         data = json.loads(path.read_bytes())
     except (OSError, ValueError):
@@ -101,7 +111,7 @@ def read_object(path: Path) -> dict[str, Any]:
 
 
 def _finite(data: Any) -> Any:
-    """Strict JSON has no NaN or infinity; they become null."""
+    """Return `data` with None in place of NaN and infinity, which strict JSON lacks."""
     if isinstance(data, Mapping):
         return {key: _finite(value) for key, value in data.items()}
     if isinstance(data, list | tuple):
@@ -110,35 +120,36 @@ def _finite(data: Any) -> Any:
 
 
 def csv_text(rows: Iterable[Sequence[Any]]) -> str:
+    """Return rows as CSV text, escaping any string that a spreadsheet would run as a formula."""
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([_inert(cell) for cell in row] for row in rows)
     return text.getvalue()
 
 
 def _inert(cell: Any) -> Any:
-    """A leading apostrophe stops a spreadsheet from running text as a formula."""
+    """Put an apostrophe before a string that a spreadsheet would otherwise run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
 
 def table_of(rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> list[list[Any]]:
-    """Return a header and the cells of `rows`. The header has `columns` and then any further keys of the rows."""
+    """Return dicts as a list of lists, whose first is the header: `columns`, and then any further keys of the dicts."""
     header = list(dict.fromkeys([*columns, *(key for row in rows for key in row)]))
     return [header, *([row.get(key) for key in header] for row in rows)]
 
 
 def write_csv(path: Path, rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> list[str]:
-    """Write `table_of(rows, columns)`, and return its header."""
+    """Write dicts as a CSV file in an output folder, and return its header, which begins with `columns`."""
     write_atomically(path, csv_text(table := table_of(rows, columns)), durable=False)
     return table[0]
 
 
 def picture_name(heading: str) -> str:
-    """Return where a report's picture is saved. Its heading may hold a user's name."""
+    """Return the path, relative to a report's folder, at which the picture under this heading is saved."""
     return "plots/" + re.sub(r"[^\w-]", "-", heading.lower())[:100] + ".png"
 
 
 def dated_folder(name: str, root: str | Path = "runs") -> Path:
-    """Make an output folder that nothing else has taken."""
+    """Create and return a new output folder `root/NAME-YYYYMMDD-HHMMSS`, with a number added if that name is taken."""
     stem = re.sub(r"[^\w-]+", "-", name).strip("-") + time.strftime("-%Y%m%d-%H%M%S")
     try:
         Path(root).mkdir(parents=True, exist_ok=True)
@@ -155,7 +166,7 @@ def dated_folder(name: str, root: str | Path = "runs") -> Path:
 
 
 def dated_name(folder: Path, began: float | None = None) -> str:
-    """The folder's name, with the date unless it has one."""
+    """Return a folder's name for display, adding the time `began` (by default, now) unless the name has a date."""
     if re.search(r"\d{8}-\d{6}", folder.name):
         return folder.name
     return f"{folder.name} {time.strftime('%Y-%m-%d %H:%M', time.localtime(began))}"
@@ -163,7 +174,10 @@ def dated_name(folder: Path, began: float | None = None) -> str:
 
 @contextmanager
 def new_folder(name: str, chosen: str | Path | None) -> Iterator[Path]:
-    """The `chosen` one, or else a `dated_folder`, which is removed again if an error leaves it empty."""
+    """Yield the output folder that the user has `chosen` or, if that is None, a new `dated_folder` for `name`.
+
+    A dated folder is removed again if the block raises an error and leaves it empty.
+    """
     folder = dated_folder(name) if chosen is None else Path(chosen)
     try:
         yield folder

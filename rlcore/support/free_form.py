@@ -1,7 +1,7 @@
-"""Settings that go to the user's own code as they are, such as `env.kwargs`.
+"""Reads and stores settings that are passed unchanged to the user's code, such as `env.kwargs`.
 
-They must arrive with the same values and types after being stored as JSON or YAML. What JSON lacks
-is stored as a mapping with one key that begins with $, which reading turns back.
+Such a value must keep its type after a run has stored it as JSON or YAML. A type that JSON lacks is stored as a mapping
+with one key that begins with `$`, as in `{"$tuple": [1, 2]}`, and `read` turns it back.
 """
 
 import ast
@@ -30,7 +30,10 @@ _READERS: dict[str, Any] = {
 
 
 def read(value: Any, where: str) -> Any:
-    """`value`, as typed, given from Python or stored, in the form that the user's code gets."""
+    """Return a setting's value as the user's code should get it, whether it came from YAML, Python or a stored run.
+
+    `where` is the setting's name, for messages. Raises ValueError for a type that a run cannot store.
+    """
     if isinstance(value, Bare):
         return _meant_by(str(value), where)
     if isinstance(value, Enum):
@@ -56,7 +59,7 @@ def read(value: Any, where: str) -> Any:
 
 
 def stored(value: Any) -> Any:
-    """As strict JSON data."""
+    """Return `value` as strict JSON data, from which `read` restores tuples, sets, arrays and non-finite numbers."""
     if isinstance(value, dict):
         if all(isinstance(key, str) for key in value):
             return {key: stored(item) for key, item in value.items()}
@@ -83,7 +86,10 @@ def _restored(items: dict[Any, Any], where: str) -> Any:
 
 
 def _meant_by(word: str, where: str) -> Any:
-    """YAML 1.2 takes these for text, but people who type them mean what YAML 1.1 or Python would."""
+    """Return the value that an unquoted word such as `no` or `None` has in YAML 1.1 or Python, and warn of that.
+
+    YAML 1.2 reads such words as text, which is rarely what their writer means.
+    """
     meant = _WORDS.get(word.lower(), word)
     if meant is word:
         with suppress(ValueError, SyntaxError):

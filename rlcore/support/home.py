@@ -1,4 +1,4 @@
-"""What runs share: RLCORE_HOME with its embedded databases, and the settings of third-party code."""
+"""The folder `RLCORE_HOME`, which holds the local Prefect and MLflow databases, and process-wide settings."""
 
 import gc
 import json
@@ -27,17 +27,24 @@ _NO_TELEMETRY = {
 
 
 def collect_garbage_rarely() -> None:
-    """For processes of our own. At Python's default rate, a fifth of the time of large imports goes to that."""
+    """Make Python's garbage collector run less often. Call this only in processes that rlcore starts.
+
+    At the default rate, collection takes a fifth of the time of importing the large libraries.
+    """
     gc.set_threshold(50_000, 10, 10)
 
 
 def switch_off_telemetry() -> None:
-    """Call before importing Prefect or MLflow. A variable that the user has set is kept."""
+    """Set the environment variables that stop Prefect and MLflow from reporting usage, unless the user has set them.
+
+    Call this before importing either library.
+    """
     for name, value in _NO_TELEMETRY.items():
         os.environ.setdefault(name, value)
 
 
 def home() -> Path:
+    """Return the folder that `RLCORE_HOME` names, by default `~/.rlcore`, and create it if it is missing."""
     folder = Path(os.environ.get("RLCORE_HOME") or "~/.rlcore").expanduser().resolve()
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -46,21 +53,8 @@ def home() -> Path:
     return folder
 
 
-def database_file(name: str, *, sign_of_use: str) -> Path:
-    """The home's SQLite database of this name.
-
-    The first release left the path unquoted in its URL, so a home with `?` or `%20` in its path got its database
-    elsewhere. That one stays in use if `sign_of_use`, a name in the home, shows that this home did use it.
-    """
-    from sqlalchemy import make_url
-
-    own = home() / name
-    misplaced = Path(make_url(f"sqlite:///{own}").database or own)
-    return misplaced if not own.exists() and misplaced.is_file() and (home() / sign_of_use).exists() else own
-
-
 def database_url(database: Path, driver: str = "sqlite") -> str:
-    """With whatever in the path would be read as part of a URL quoted."""
+    """Return the SQLAlchemy URL of a SQLite file, with characters such as `?` in its path quoted."""
     from sqlalchemy import URL
 
     return URL.create(driver, database=str(database)).render_as_string()
@@ -68,10 +62,10 @@ def database_url(database: Path, driver: str = "sqlite") -> str:
 
 @contextmanager
 def setting_up(database: Path) -> Iterator[None]:
-    """Let one process at a time create or migrate a SQLite database.
+    """Hold a lock while the `with` block creates or migrates a SQLite database, so that processes take turns.
 
-    Neither Prefect nor MLflow can finish a database whose creation was killed. A marker
-    shows that case, and the half-made file, which holds no runs yet, is started over.
+    Neither Prefect nor MLflow can finish a database whose creation was killed. A marker file shows that case, and the
+    half-made database, which holds no runs yet, is deleted first.
     """
     marker = database.with_name(f"{database.name}.creating")
     with FileLock(database.with_name(f"{database.name}.lock")):
@@ -85,18 +79,18 @@ def setting_up(database: Path) -> Iterator[None]:
 
 
 def mlflow_ui_url() -> str:
-    """Where `rlcore ui` last served the embedded store, or else where it will."""
+    """Return the address at which `rlcore ui` last served MLflow, or the default address if it never has."""
     address = home() / "mlflow.json"
     return json.loads(address.read_text())["url"] if address.exists() else f"http://127.0.0.1:{MLFLOW_PORT}"
 
 
 def this_process() -> dict[str, str]:
-    """Tags that let a later command see whether a run's process still exists."""
+    """Return tags with this host's name and this process's id, which `has_died` can check later."""
     return {"rlcore.host": socket.gethostname(), "rlcore.pid": str(os.getpid())}
 
 
 def has_died(tags: Mapping[str, Any]) -> bool:
-    """False where that cannot be told, as for another machine's process."""
+    """Return whether the process in tags from `this_process` has ended. For another machine's process, return False."""
     if tags.get("rlcore.host") != socket.gethostname():
         return False
     try:

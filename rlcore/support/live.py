@@ -1,6 +1,7 @@
-"""Environments that exist only in this process, as those of a notebook's cell do.
+"""Lets a config refer to an environment that exists only in this process, such as one defined in a notebook cell.
 
-A config names one as `rlcore.support.live:NAME`. Nothing of it is stored, so another process must be given it again.
+The config names it as `rlcore.support.live:NAME`. The environment itself is not stored, so another process must be
+given it again.
 """
 
 import re
@@ -15,7 +16,10 @@ _given: dict[str, Any] = {}
 
 
 def reference_to(factory: Any) -> str:
-    """By its own name if that can be imported."""
+    """Return a `module:name` string that resolves to `factory`, a class or function that makes an environment.
+
+    A factory that cannot be imported by its own name is registered in this module under a new one.
+    """
     module, name = getattr(factory, "__module__", None) or "__main__", getattr(factory, "__qualname__", "")
     found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module))
     if found is factory and module != "__main__" and getattr(sys.modules[module], "__file__", None):
@@ -25,15 +29,18 @@ def reference_to(factory: Any) -> str:
 
 
 def is_live(reference: str) -> bool:
+    """Return whether a `module:name` string refers to an environment that was registered in this module."""
     return reference.startswith(f"{__name__}:")
 
 
 def rebind(reference: str, factory: Any) -> str:
+    """Make an existing live `reference` resolve to `factory`, as resuming in a new process needs, and return it."""
     _given[reference.partition(":")[2]] = factory
     return reference
 
 
 def forget(reference: str) -> None:
+    """Unregister the environment behind a live `reference`, if there is one."""
     _given.pop(reference.partition(":")[2], None)
 
 

@@ -1,7 +1,9 @@
-"""The files that the user's code really opens, as an audit hook (PEP 578) sees them.
+"""Records which files the user's code opens, by means of an audit hook (PEP 578).
 
-A file counts if a module opens it while it is imported, or if code that rlcore calls opens it, as an environment's
-`step` may. The hook does not see a library that opens files in C, such as MuJoCo or pyarrow.
+A file counts if a module opens it while being imported, or if code that rlcore calls opens it, as an environment's
+`step` may. Each file is recorded under its *owner*: the path of the user's module that opened it, `SCRIPT` for the main
+script, or the name of an installed package. The hook does not see files that a library opens in C, as MuJoCo and
+pyarrow do.
 """
 
 import hashlib
@@ -27,55 +29,62 @@ _NO_INPUTS = (
     *("/__pycache__/", "/.cache/", "/torchinductor_", ".nbi", ".nbc"),
     *("/.config/", "/.aws/", "/.ssh/", "/.netrc"),
 )
-"""Parts of the paths of rlcore's own files, of libraries' caches and of the logins that libraries look up."""
+"""Parts of paths that are never a simulator's inputs: rlcore's own files, libraries' caches, and credentials."""
 _SYSTEM = ("/proc/", "/sys/", "/etc/", "/usr/share/", "/usr/lib/", "/var/cache/", f"{sys.prefix}/share/")
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 
 Stamp = tuple[int, ...]
-"""A file's size and times, which any edit changes."""
+"""A file's size, modification time and change time. Any edit changes the stamp."""
 
 
 class Opening(NamedTuple):
+    """The record of one file that the user's code opened."""
+
     path: str
-    """This is absolute."""
+    """The file's absolute path."""
     folder: str | None
-    """The working folder, if the file was opened by a relative path."""
+    """The working folder at the time, if the file was opened by a relative path, and otherwise None."""
     stamp: Stamp
     on_import: bool
+    """Whether the file was opened while a module was being imported."""
     is_written: bool
 
 
 _openings: defaultdict[str, dict[str, Opening]] = defaultdict(dict)
-"""By owner, and then by path. An owner is the path of a user's module, `SCRIPT` or an installed package's name."""
+"""The recorded files, by owner and then by path."""
 imported_hashes: dict[Path, str] = {}
-"""The SHA-256 that each of the user's modules had when it last ran."""
+"""The SHA-256 that each of the user's modules had when it was last imported, by path."""
 _reports: int | None = None
-"""In a child process, the descriptor of the file through which it tells its parent."""
+"""In a child process, the descriptor of the file through which openings are reported to the parent."""
 _reports_read = 0
 _count = 0
 
 
 @cache
 def watch() -> None:
+    """Install the audit hook. Further calls do nothing."""
     sys.addaudithook(_on_event)
 
 
 def opened_by(owner: str) -> list[Opening]:
+    """Return the files that `owner` has opened, in this process or in its `Child` processes."""
     _read_reports()
     return [*_openings.get(owner, {}).copy().values()]
 
 
 def count_of_files() -> int:
-    """Return a number that grows when any owner opens a file for the first time, or first writes to one."""
+    """Return a counter that grows whenever an owner first opens a file, or first writes to one."""
     _read_reports()
     return _count
 
 
 def forget_owner(owner: str) -> None:
+    """Discard the files recorded for `owner`, as is needed when its module is imported again."""
     _openings.pop(owner, None)
 
 
 def stamp(path: str | Path) -> Stamp:
+    """Return the file's current `Stamp`, which is empty if the file cannot be found."""
     with suppress(OSError, ValueError):
         status = Path(path).stat()
         return status.st_size, status.st_mtime_ns, status.st_ctime_ns
@@ -83,17 +92,21 @@ def stamp(path: str | Path) -> Stamp:
 
 
 def is_installed(path: str | Path) -> bool:
+    """Return whether a path lies in the standard library or an installed package, and so is not the user's own."""
     text = str(path)
     return "/site-packages/" in text or "/dist-packages/" in text or text.startswith(_STANDARD_LIBRARY)
 
 
 @cache
 def reports_file() -> IO[bytes]:
-    """Return the file to which child processes add what they open. They get its descriptor for `report_to`."""
+    """Return the temporary file in which child processes report what they open. They pass its descriptor to
+    `report_to`.
+    """
     return tempfile.TemporaryFile("ab+")
 
 
 def report_to(descriptor: int) -> None:
+    """In a child process, report every opening from now on to the parent's file with this descriptor."""
     global _reports
     _reports = descriptor
 
@@ -158,7 +171,7 @@ def _keep(owner: str, opening: Opening) -> None:
 
 
 def _owners(frame: FrameType | None) -> tuple[set[str], bool]:
-    """Return whose code is opening a file, and whether that is a module which is being imported."""
+    """Return the owners on the call stack from `frame` up, and whether the file is being opened during an import."""
     own: set[str] = set()
     packages: set[str] = set()
     while frame:

@@ -1,4 +1,7 @@
-"""The modules beside a config. Two configs in one process may each have their own of the same name."""
+"""Makes the Python modules beside a config importable.
+
+Two configs in one process may each have a module of the same name, so switching configs also switches those modules.
+"""
 
 import filecmp
 import importlib
@@ -11,12 +14,16 @@ from types import ModuleType
 from rlcore.errors import InputError
 
 _added: set[str] = set()
-"""The folders that we put on `sys.path`."""
+"""The folders that this module has put on `sys.path`."""
 _current = ""
 
 
 def make_importable(folder: str | Path) -> None:
-    """Let `folder` win over other configs' folders, but not over installed packages: it may have a `random.py`."""
+    """Put a config's `folder` on `sys.path`, ahead of other configs' folders but behind installed packages.
+
+    Modules of the same names that were imported from another config's folder are dropped. Installed packages come first
+    because the folder may hold a file such as `random.py`.
+    """
     global _current
     folder = str(folder)
     if not folder or (folder == _current and folder in sys.path):
@@ -37,13 +44,13 @@ def make_importable(folder: str | Path) -> None:
 
 
 def prefer_if_importable(folder: str) -> None:
-    """For a folder that is not trusted to be added."""
+    """Call `make_importable` only if `folder` is on `sys.path` already. This is safe for an untrusted folder."""
     if folder in sys.path:
         make_importable(folder)
 
 
 def require_own(module: ModuleType) -> None:
-    """Refuse `module` if it hides a different one beside the current config."""
+    """Raise InputError if `module` came from elsewhere and hides a different module beside the current config."""
     stem, found = Path(_current, *module.__name__.split(".")), vars(module).get("__file__")
     own = next((path for path in (stem / "__init__.py", stem.with_suffix(".py")) if path.is_file()), None)
     if _current and own and found and Path(found).is_file() and not filecmp.cmp(own, found, shallow=False):
@@ -51,7 +58,7 @@ def require_own(module: ModuleType) -> None:
 
 
 def _roots(module: ModuleType | None) -> set[str]:
-    """The entries of `sys.path` that a top-level module came from."""
+    """Return the entries of `sys.path` that a top-level module was imported from."""
     spec = getattr(module, "__dict__", {}).get("__spec__")
     places = (spec.submodule_search_locations or [spec.origin]) if spec else []
     return {str(Path(place).parent) for place in places if place}
@@ -62,7 +69,7 @@ def _holds(folder: str, name: str) -> bool:
 
 
 def forget_modules(names: Iterable[str]) -> None:
-    """These top-level modules, and all below them, are imported anew on their next use."""
+    """Remove these top-level modules and their submodules from `sys.modules`, so that they are imported again."""
     tops = set(names)
     for name in [name for name in sys.modules if name.partition(".")[0] in tops]:
         del sys.modules[name]
@@ -71,7 +78,7 @@ def forget_modules(names: Iterable[str]) -> None:
 
 @contextmanager
 def imported_first(folder: Path) -> Iterator[None]:
-    """Meanwhile, its modules win over all others of their names."""
+    """Inside the `with` block, import the modules in `folder` instead of any others of the same names."""
     names = {
         path.name.partition(".")[0] for path in folder.iterdir() if any(path.rglob("*.py")) or path.suffix == ".py"
     }

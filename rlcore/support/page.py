@@ -1,4 +1,4 @@
-"""One self-contained HTML page: a verdict, then sections. All text is escaped."""
+"""Writes a report as one self-contained HTML page, with a verdict followed by sections. All text is escaped."""
 
 import base64
 import logging
@@ -17,16 +17,21 @@ from rlcore.support.written import is_replaceable, remove_written
 
 @dataclass(frozen=True)
 class Section:
+    """One section of a report: a heading, and any of an explanatory note, a table, a picture and preformatted text."""
+
     heading: str
     note: str = ""
     table: Sequence[Mapping[str, Any]] = ()
+    """The table's rows, each a mapping from column title to value."""
     image: bytes = b""
-    """A PNG, which is also saved under plots/ by the heading's name."""
+    """The bytes of a PNG, which is embedded in the page and also saved under plots/."""
     text: str = ""
     folded: bool = False
+    """Whether the section is collapsed until the reader opens it."""
 
 
 def cell_text(value: Any) -> str:
+    """Format a value for a table: numbers below 1,000 to four significant digits, and None or NaN as a dash."""
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return "-"
     if isinstance(value, bool):
@@ -39,6 +44,11 @@ def cell_text(value: Any) -> str:
 def write_page(
     folder: Path, title: str, verdict: Sequence[str], good: bool | None, sections: Sequence[Section]
 ) -> Path:
+    """Write report.html and its pictures into `folder`, and return the page's path.
+
+    `verdict` holds the sentences shown at the top. `good` colours them as a success or a failure, or as neither if it
+    is None.
+    """
     templates = jinja2.Environment(loader=jinja2.PackageLoader("rlcore.support"), autoescape=True)
     templates.filters |= {"cell": cell_text, "base64": lambda image: base64.b64encode(image).decode()}
     tone = {True: "good", False: "bad", None: ""}[good]

@@ -1,4 +1,4 @@
-"""Finding code by name: built-in kinds, optional extras and the user's own `module:name`."""
+"""Imports code by name: the built-in kinds of learner and curriculum, optional extras, and the user's `module:name`."""
 
 import importlib
 from collections.abc import Mapping
@@ -12,6 +12,7 @@ from rlcore.support.settings import canonical
 
 
 def import_object(reference: str) -> Any:
+    """Import and return the object that `module:name` refers to, or raise InputError with the cause."""
     module_name, _, name = reference.partition(":")
     if not module_name or not name:
         raise InputError(f"'{reference}' is not of the form module:name.")
@@ -35,7 +36,10 @@ def import_object(reference: str) -> Any:
 
 
 def find_kind(kind: str, built_in: Mapping[str, str], base: type) -> Any:
-    """The class behind a `kind:` value."""
+    """Return the subclass of `base` that a config's `kind:` names.
+
+    `kind` is either `module:Class` or a key of `built_in`, which maps short names to such references.
+    """
     reference = kind if ":" in kind else built_in.get(canonical(kind))
     if reference is None:
         raise InputError(f"Unknown kind '{kind}'. {suggest(kind, built_in)}")
@@ -46,10 +50,12 @@ def find_kind(kind: str, built_in: Mapping[str, str], base: type) -> Any:
 
 
 def install_hint(extra: str) -> str:
+    """Return the sentence that tells a user how to install one of rlcore's optional extras."""
     return f'Install it from rlcore\'s clone with: pip install ".[{extra}]"'
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
+    """Import a module that needs the optional `extra`, or raise InputError that says how to install the extra."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""What `rlcore tune` may try for one setting."""
+"""Describes the values that `rlcore tune` may try for a setting."""
 
 from typing import Any, Self
 
@@ -8,12 +8,14 @@ from rlcore.support.settings import Settings
 
 
 class Axis(Settings):
+    """The values that `rlcore tune` may try for one setting: either a numeric `range` or a list of `values`."""
+
     range: tuple[float, float] | None = None
-    """[lowest, highest]. A setting that is a whole number stays one."""
+    """The lowest and highest value to try. A setting that is an integer stays one."""
     log: bool = False
-    """Search the range by factors."""
+    """Sample the range on a logarithmic scale."""
     values: tuple[Any, ...] | None = None
-    """In place of a range, the choices."""
+    """The choices to try, instead of a range."""
 
     @model_validator(mode="before")
     @classmethod
@@ -36,12 +38,15 @@ class Axis(Settings):
 
 
 def between(low: float, high: float) -> Axis:
+    """Return a search axis that is sampled uniformly from `low` to `high`."""
     return Axis(range=(low, high))
 
 
 def by_factors(low: float, high: float) -> Axis:
+    """Return a search axis that is sampled log-uniformly from `low` to `high`."""
     return Axis(range=(low, high), log=True)
 
 
 def one_of(*values: Any) -> Axis:
+    """Return a search axis that chooses among `values`."""
     return Axis(values=values)

@@ -1,7 +1,8 @@
-"""Secrets in a config: a setting refers to an environment variable, and never holds the secret itself.
+"""Keeps passwords and tokens out of configs, which are stored and shared.
 
-`${env:NAME}` stays as it is in every config and stored file. It is only replaced in the copy that goes to the code
-which needs it. `${text:...}` marks text that merely looks like a secret.
+A setting refers to a secret as `${env:NAME}`. The reference stays as it is in every config and stored file, and is
+replaced by the environment variable's value only in the copy that goes to the code which needs it. `${text:...}` marks
+text that merely looks like a secret.
 """
 
 import copy
@@ -26,6 +27,7 @@ _PLAIN_TEXT = re.compile(r"(?s)\$\{text:(.*)\}")
 
 
 def texts_in(data: Any) -> Iterator[str]:
+    """Yield every string value in nested mappings, lists and tuples."""
     if isinstance(data, str):
         yield data
     elif isinstance(data, Mapping | list | tuple):
@@ -34,12 +36,15 @@ def texts_in(data: Any) -> Iterator[str]:
 
 
 def variables_in(data: Any) -> list[str]:
-    """Return the names of the environment variables that `data` refers to."""
+    """Return the sorted names of the environment variables that `data` refers to as `${env:NAME}`."""
     return sorted({name for text in texts_in(data) for name in _VARIABLE.findall(text)})
 
 
 def with_variables(data: Any) -> Any:
-    """Return a copy of `data` in which each reference is replaced by the variable's value."""
+    """Return a copy of `data` with each `${env:NAME}` replaced by the variable's value, and each `${text:X}` by `X`.
+
+    Raises InputError if a variable is not set. The result must never be stored.
+    """
     if type(data) is dict:
         return {key: with_variables(value) for key, value in data.items()}
     if type(data) in (list, tuple, set):
@@ -57,7 +62,10 @@ def _value_of(reference: re.Match[str]) -> str:
 
 
 def refuse_secrets(settings: Mapping[str, Any], locate: Callable[[KeyPath], str]) -> None:
-    """Raise if any of these settings, which are about to be stored, has a secret written out."""
+    """Raise an input error if any of these settings has a secret written out.
+
+    `locate` returns the file and line of a key, for the message.
+    """
     lines = [
         f"{locate(path)}: {'.'.join(map(str, path))}: this looks like a secret, and settings are stored and shared. "
         f"Put it in an environment variable and write '{_reference(path)}' in its place. "
@@ -69,6 +77,7 @@ def refuse_secrets(settings: Mapping[str, Any], locate: Callable[[KeyPath], str]
 
 
 def refuse_secret_labels(note: str | None, tags: Mapping[str, str]) -> None:
+    """Raise InputError if a run's note or any of its tags seems to hold a secret."""
     if secrets_in(note or "") or any(map(secrets_in, tags)) or written_secrets(tags):
         raise InputError("The note or a tag looks as if it holds a secret, and both are stored and shared. Remove it.")
 
@@ -106,7 +115,7 @@ def _reference(path: KeyPath) -> str:
 
 
 def masked(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the settings with a reference in place of each value that holds a secret, as an earlier release's may."""
+    """Return the settings with an `${env:NAME}` reference in place of each value that has a secret written out."""
     paths = written_secrets(settings)
 
     def mask(data: Any, path: KeyPath) -> Any:
@@ -120,7 +129,7 @@ def masked(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def hide_secrets_of(settings: Mapping[str, Any]) -> None:
-    """Keep what these settings refer to, and any secret that they hold, out of all messages from now on."""
+    """From now on, redact from all messages the secrets in these settings and the variables that they refer to."""
     for name in variables_in(settings):
         redaction.hide_variable(name)
     for secrets in written_secrets(settings).values():
@@ -129,7 +138,10 @@ def hide_secrets_of(settings: Mapping[str, Any]) -> None:
 
 
 def is_same_setting(key: str, before: Any, after: Any) -> bool:
-    """Moving a secret out of a setting and into a variable changes nothing, and nor does marking text as no secret."""
+    """Return whether two values of the setting `key` count as equal when a run is resumed.
+
+    Moving a secret into an environment variable is no change, and nor is marking a value with `${text:...}`.
+    """
     if before == after:
         return True
     return bool(written_secrets({key: before})) and (bool(variables_in(after)) or with_variables(after) == before)
@@ -137,7 +149,7 @@ def is_same_setting(key: str, before: Any, after: Any) -> bool:
 
 @contextmanager
 def shareable(path: Path) -> Iterator[Path]:
-    """Yield a file of the same name without secrets, which is the file itself unless it holds one."""
+    """Yield a path that is safe to upload: `path` itself, or a temporary copy of the same name without its secrets."""
     if path.suffix not in _TEXT_SUFFIXES or (content := without_secrets(path)) == path.read_bytes():
         yield path
         return
@@ -147,7 +159,7 @@ def shareable(path: Path) -> Iterator[Path]:
 
 
 def without_secrets(path: Path) -> bytes:
-    """Return the content of one of an output folder's files without secrets. A config in it still loads."""
+    """Return the content of a file in an output folder with its secrets removed. A config in it still loads."""
     content = path.read_bytes()
     if path.suffix == ".yaml":
         data = read_yaml(path).data
@@ -161,7 +173,10 @@ def without_secrets(path: Path) -> bytes:
 
 @contextmanager
 def errors_without_secrets() -> Iterator[None]:
-    """Replace an error whose text or traceback shows a secret, for a caller such as Prefect that stores both."""
+    """Replace an exception from the `with` block by a redacted one, if its message or traceback shows a secret.
+
+    Prefect stores both for every flow and task that fails.
+    """
     try:
         yield
     except Exception as error:

@@ -1,4 +1,4 @@
-"""What all sections of a config have in common, and how their faults are told."""
+"""`Settings`, the base class of every section of a config, and the error messages for settings that are invalid."""
 
 import reprlib
 from collections.abc import Callable
@@ -26,12 +26,12 @@ from rlcore.support.yaml_file import Bare, KeyPath
 
 
 def canonical(name: str) -> str:
-    """Names match in any letter case, with hyphens or underscores."""
+    """Return a name in lower case and with hyphens for underscores, so that `Zero_Order` matches `zero-order`."""
     return name.strip().lower().replace("_", "-")
 
 
 def _beside_the_config(text: str, info: ValidationInfo) -> str:
-    """Made absolute, so that a run's own config.yaml works from anywhere."""
+    """Return a path as an absolute one, so that a run's own config.yaml works from any folder."""
     path = Path(text).expanduser()
     beside = Path((info.context or {}).get("folder") or "") / path
     return str((beside if beside.exists() else path).resolve())
@@ -40,11 +40,12 @@ def _beside_the_config(text: str, info: ValidationInfo) -> str:
 FilePath = Annotated[
     str, BeforeValidator(lambda x: str(x) if isinstance(x, Path) else x), AfterValidator(_beside_the_config)
 ]
-"""Looked for beside the config, and then in the working folder."""
+"""The type of a setting that names a file. A relative path is tried beside the config, and then in the working folder.
+"""
 
 
 class Role(Enum):
-    """Marks a field, as in `Annotated[int, Fixed]`."""
+    """A mark that says whether a setting may change on resume, written as in `Annotated[int, Fixed]`."""
 
     FIXED = auto()
     INITIAL = auto()
@@ -52,15 +53,24 @@ class Role(Enum):
 
 
 Fixed = Role.FIXED
-"""The setting defines the run or gives its checkpoints their meaning, so it cannot change on resume."""
+"""Marks a setting that defines the run or gives its checkpoints their meaning, and so cannot change on resume."""
 Initial = Role.INITIAL
-"""The setting only acts when a run begins, so a change on resume would be ignored."""
+"""Marks a setting that only acts when a run begins. Changing it on resume is refused, since it would have no effect."""
 Operational = Role.OPERATIONAL
-"""The setting only says where or how patiently the work runs, so changing it leaves a comparison fair."""
+"""Marks a setting that does not affect results, such as a timeout. Runs that differ in it are still comparable."""
 
 
 class Settings(BaseModel):
-    """A frozen section that refuses unknown keys. The string under each field is its documentation."""
+    """The base class of a config section: an immutable pydantic model that refuses unknown keys.
+
+    The string under each field is its documentation.
+
+    ```python
+    class MyConfig(Settings):
+        width: Annotated[int, Fixed] = 64
+        "The number of units in the hidden layer."
+    ```
+    """
 
     model_config = ConfigDict(
         frozen=True,
@@ -73,31 +83,38 @@ class Settings(BaseModel):
 
     @classmethod
     def roles(cls, name: str) -> list[Role]:
+        """Return the marks, such as `Fixed`, on the field `name`."""
         return [mark for mark in cls.model_fields[name].metadata if isinstance(mark, Role)]
 
     def with_derived(self, **values: Any) -> Self:
-        """With these values, which do not count as having been set: a changed config derives them anew."""
+        """Return a copy with these values, without validating them or counting them as set by the user.
+
+        If the config is changed later, such values are derived again instead of being kept.
+        """
         derived = self.model_copy(update=values)
         derived.model_fields_set.intersection_update(self.model_fields_set)
         return derived
 
     def with_defaults(self, **values: Any) -> Self:
-        """The same, for only those that nobody has set."""
+        """Return a copy with these values for the fields that the user has not set, in the manner of `with_derived`."""
         return self.with_derived(**{name: x for name, x in values.items() if name not in self.model_fields_set})
 
     def with_variables(self) -> Self:
-        """Return a copy with the values of the environment variables that it refers to. That must never be stored."""
+        """Return a copy with each `${env:NAME}` replaced by the variable's value. The copy must never be stored."""
         sections = {name: x.with_variables() for name, x in self if isinstance(x, Settings)}
         values = {name: with_variables(x) for name, x in self if any("${" in text for text in texts_in(x))}
         return self.with_derived(**sections, **values)
 
     def at_defaults(self) -> set[str]:
-        """pydantic's `exclude_defaults` passes over fields that have a serializer, as all of these do."""
+        """Return the names of the fields whose values equal their defaults.
+
+        pydantic's `exclude_defaults` cannot tell, because it skips fields that have a serializer, as all of these do.
+        """
         fields = type(self).model_fields.items()
         return {name for name, field in fields if getattr(self, name) == field.get_default(call_default_factory=True)}
 
     def keys_with(self, role: Role) -> list[str]:
-        """The dotted keys of the fields with this role, here and in the sections below."""
+        """Return the dotted keys of the fields that have this `role`, in this section and those nested in it."""
         keys = []
         for name in type(self).model_fields:
             if role in self.roles(name):
@@ -107,7 +124,7 @@ class Settings(BaseModel):
         return keys
 
     def has_role(self, key: str, role: Role) -> bool:
-        """Whether the dotted `key` is such a field, or lies inside one."""
+        """Return whether the dotted `key` is a field with this `role`, or lies inside one."""
         return any(f"{key}.".startswith(f"{marked}.") for marked in self.keys_with(role))
 
     @field_validator("*", mode="before")
@@ -140,7 +157,10 @@ def _is_free_form(annotation: Any) -> bool:
 def explain(
     error: ValidationError, model: type[BaseModel], prefix: KeyPath, locate: Callable[[KeyPath], str]
 ) -> list[str]:
-    """One line for each problem that pydantic found: where, which key, and what to do."""
+    """Turn pydantic's `error` for `model` into one line for each bad key, saying where it is and what is wrong.
+
+    `prefix` is the section's path in the config, and `locate` returns the file and line of a key.
+    """
     lines: dict[KeyPath, str] = {}
     # A misspelt key comes first, since it explains the missing one that follows.
     for problem in sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden"):
@@ -165,7 +185,7 @@ def explain(
 
 
 def _follow(model: type[BaseModel], location: KeyPath) -> tuple[KeyPath, type[BaseModel]]:
-    """`location` without the names that pydantic gives to a union's members, and the section of its last key."""
+    """Return the keys in an error's `location`, without pydantic's union tags, and the last key's section."""
     annotation: Any = model
     for depth, key in enumerate(location):
         if get_args(annotation)[1:] == (type(None),) and get_origin(get_args(annotation)[0]) is dict:

@@ -1,4 +1,4 @@
-"""Named arrays and a JSON description in one checksummed safetensors file. Reading runs no code."""
+"""Stores named NumPy arrays and a JSON description in one checksummed safetensors file. Reading one runs no code."""
 
 import hashlib
 import json
@@ -17,16 +17,18 @@ Arrays = dict[str, np.ndarray]
 
 
 class DamagedFileError(InputError):
-    """A file is cut short, altered or not of this format."""
+    """Raised when one of rlcore's stored files is truncated, altered or in another format."""
 
 
 def write_tensors(
     path: Path, arrays: Mapping[str, np.ndarray], description: Any = None, *, durable: bool = True
 ) -> None:
+    """Write arrays and a JSON-serialisable `description` to a file in an output folder, atomically."""
     write_atomically(path, tensor_bytes(arrays, description), durable=durable)
 
 
 def tensor_bytes(arrays: Mapping[str, np.ndarray], description: Any = None) -> bytes:
+    """Return the content of the file that `write_tensors` would write. Equal arguments give equal bytes."""
     packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     text = json.dumps(description)
     # One metadata entry, because safetensors writes several in a random order.
@@ -34,6 +36,7 @@ def tensor_bytes(arrays: Mapping[str, np.ndarray], description: Any = None) -> b
 
 
 def read_tensors(path: Path) -> tuple[Arrays, Any]:
+    """Return the arrays and the description in a file from `write_tensors`, or raise DamagedFileError."""
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             checksum, _, text = (file.metadata() or {}).get("rlcore", "").partition(" ")
@@ -54,16 +57,18 @@ def _checksum(arrays: Arrays, text: str) -> str:
 
 
 def with_prefix(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
+    """Return the arrays with `prefix.` put before each name."""
     return {f"{prefix}.{name}": array for name, array in arrays.items()}
 
 
 def under_prefix(prefix: str, arrays: Mapping[str, np.ndarray]) -> Arrays:
+    """Return the arrays whose names begin with `prefix.`, with that prefix removed."""
     start = f"{prefix}."
     return {name.removeprefix(start): array for name, array in arrays.items() if name.startswith(start)}
 
 
 def copy_into(targets: Mapping[str, np.ndarray], arrays: Mapping[str, np.ndarray]) -> None:
-    """Overwrite each of `targets` in place with the saved array of its name."""
+    """Overwrite each array in `targets` in place with the one of the same name and shape in `arrays`."""
     for name, target in targets.items():
         if arrays[name].shape != target.shape:
             raise ValueError(f"{name} has shape {arrays[name].shape}, expected {target.shape}")

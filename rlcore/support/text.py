@@ -1,4 +1,4 @@
-"""Turning the bytes of a user's file into text."""
+"""Decodes the bytes of a user's text file, whose encoding is not known."""
 
 import chardet
 
@@ -7,6 +7,9 @@ _ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32
 
 
 def decode(content: bytes) -> str:
-    """Raise UnicodeDecodeError if `content` is not text."""
+    """Return `content` decoded as UTF-8, UTF-16, UTF-32, Windows-1252 or Latin-1, whichever chardet detects.
+
+    Raises UnicodeDecodeError if `content` is not text.
+    """
     found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
     return content.decode(found["encoding"] or "utf-8")  # chardet names none for text with many control characters

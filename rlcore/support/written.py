@@ -1,8 +1,8 @@
-"""The record of what rlcore wrote into an output folder. Nothing else is ever replaced or removed.
+"""Records which files rlcore wrote into an output folder, so that it never replaces or removes any others.
 
-The record is the hidden folder `.written`, at the top of the output folder. It has one small note for each file, so
-that processes need no lock to share it. A note is written before its file, and so accepts both the old content and
-the new: a crash in between never makes rlcore's own file look like somebody else's.
+The record is the hidden folder `.written` at the top of the output folder. It has one small note for each file, so
+processes need no lock to share it. A note is saved before its file is written, and accepts both the old content and the
+new. A crash in between therefore never makes rlcore's own file look like the user's.
 """
 
 import hashlib
@@ -22,39 +22,45 @@ RECORD = ".written"
 
 
 class Digest(NamedTuple):
-    """The size and CRC-32 of a file's content. Unlike a hash, it can be extended without reading the file again."""
+    """The size and CRC-32 of a file's content. Unlike a hash, it can be updated after an append without reading the
+    file.
+    """
 
     size: int = 0
     crc: int = 0
 
     def extended(self, content: bytes) -> "Digest":
+        """Return the digest that the file has after `content` is appended to it."""
         return Digest(self.size + len(content), zlib.crc32(content, self.crc))
 
 
 class Note(NamedTuple):
-    """What rlcore knows about one path."""
+    """The entry in the `.written` record for one file or folder."""
 
     contents: Sequence[Digest] = ()
-    """The content before the last write, if there was any, and the content after it."""
+    """The digests of the file before rlcore's last write, if it existed then, and after that write."""
     appended: bool = False
     """Whether the last write was an append, which a crash may have cut short."""
     is_folder: bool = False
     unproven: bool = False
-    """Whether the file is from before there was a record, and may have been edited."""
+    """Whether the file is older than the record, so that the user may have edited it before it was noted."""
 
     @classmethod
     def of(cls, path: Path) -> Self | None:
+        """Return the note for `path`, or None if the record has no readable one."""
         with suppress(OSError, ValueError, TypeError, KeyError):
             note = json.loads(_note_file(path).read_bytes())
             return cls(**note | {"contents": [Digest(*pair) for pair in note["contents"]]})
         return None
 
     def save(self, path: Path, *, durable: bool = False) -> None:
+        """Store this as the note for `path`. `durable` waits until it is on the disk."""
         (file := _note_file(path)).parent.mkdir(exist_ok=True)
         with suppress(FileNotFoundError):  # another process has just written the same note
             replace_file(file, json.dumps(self._asdict()), durable=durable)
 
     def accepts(self, content: bytes) -> bool:
+        """Return whether rlcore's last write, even if interrupted, could have left the file with this content."""
         if self.appended and self.contents[0].size <= len(content) < self.contents[-1].size:
             content = content[: self.contents[0].size]
         # A power cut may leave a file empty.
@@ -62,19 +68,22 @@ class Note(NamedTuple):
 
 
 def _absolute(path: Path) -> Path:
-    """Links stay as they are, since a user may have moved a part of an output folder to another disk."""
+    """Return an absolute path without resolving links, since a user may have moved a subfolder to another disk."""
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 
 def _note_file(path: Path) -> Path:
-    """The nearest record above a path is the one that holds its note."""
+    """Return the file for the note on `path`, which lies in the nearest `.written` folder at or above `path`."""
     path = _absolute(path)
     top = next((folder for folder in (path, *path.parents) if (folder / RECORD).is_dir()), path.parent)
     return top / RECORD / hashlib.sha256(os.fsencode(path.relative_to(top))).hexdigest()[:24]
 
 
 def begin_record(folder: Path) -> None:
-    """Make `folder` an output folder. It counts as rlcore's own only if it did not exist."""
+    """Create `folder` if need be, and an empty `.written` record in it.
+
+    rlcore may later remove the folder itself only if this call created it.
+    """
     try:
         is_new = not folder.exists()
         make_folders(folder.absolute().parent)
@@ -86,7 +95,7 @@ def begin_record(folder: Path) -> None:
 
 
 def make_folders(folder: Path) -> None:
-    """Make a folder inside an output folder, and any that are missing above it."""
+    """Create a folder and its missing parents, noting those inside an output folder as rlcore's own."""
     if not folder.is_dir():
         make_folders(folder.parent)
         if folder.exists() or folder.is_symlink():
@@ -97,7 +106,7 @@ def make_folders(folder: Path) -> None:
 
 
 def note_lock(path: Path) -> None:
-    """Call this before a lock makes its empty file."""
+    """Note the empty lock file at `path` as rlcore's own. Call this before the lock creates the file."""
     if not os.path.lexists(path):
         Note([Digest()]).save(path)
 
@@ -111,16 +120,18 @@ def is_written(path: Path) -> bool:
 
 
 def is_unproven(path: Path) -> bool:
-    """Return whether this is an earlier release's file, of which nothing shows whether it was edited."""
+    """Return whether this file is older than the record, and may have been edited before it was noted but not since."""
     note = Note.of(path)
     return bool(note and note.unproven and path.is_file() and note.accepts(path.read_bytes()))
 
 
 def is_replaceable(path: Path) -> bool:
+    """Return whether rlcore may write to `path`: nothing is there, or the file is its own or an unproven one."""
     return not os.path.lexists(path) or is_written(path) or is_unproven(path)
 
 
 def require_replaceable(path: Path) -> None:
+    """Raise InputError if writing to `path` would overwrite a file that the user made or edited."""
     if not is_replaceable(path):
         cause = "has been changed since rlcore wrote it" if Note.of(path) else "was not written by rlcore"
         raise InputError(f"{path} {cause}, and would be overwritten. Move it away, or choose another --out.")
@@ -142,7 +153,10 @@ def remove_written(path: Path) -> None:
 
 
 def move_written(path: Path, to: Path) -> None:
-    """Move one of rlcore's unchanged files, or a whole folder. Any other file stays where it is."""
+    """Move a whole folder, or one of rlcore's unchanged files, to `to`, and update the record.
+
+    If `path` is a file that the user made or edited, it stays where it is.
+    """
     if path.is_dir() or is_written(path) or is_unproven(path):
         require_replaceable(to)
         make_folders(to.parent)
@@ -180,7 +194,7 @@ def _remove_folder(folder: Path) -> None:
 
 
 def _is_cut_short(path: Path) -> bool:
-    """Return whether a kill left this behind, in the middle of writing one of rlcore's files."""
+    """Return whether `path` is a temporary file left by a process that was killed while rlcore was writing."""
     whole = path.parent / path.stem.removeprefix(".")
     return path.parent != whole and partial_of(whole) == path and bool(Note.of(whole))
 

@@ -1,4 +1,4 @@
-"""Reading YAML 1.2 (and so JSON) within limits, remembering the line of every key."""
+"""Reads and writes YAML 1.2, and so JSON, with limits on size and with the line of every key for error messages."""
 
 import datetime
 import io
@@ -27,20 +27,23 @@ _PASTED_SPACES = re.compile(r"(?m)(?:^|(?<=[:,-]))[ \xa0]+")
 _AMBIGUOUS = re.compile(r"(?i:yes|no|on|off|-?inf)|None|\(.*,.*\)")
 
 KeyPath = tuple[str | int, ...]
+"""The keys and list indices that lead to one value in a document, such as `("learner", "hidden", 0)`."""
 
 
 class Bare(str):
-    """Text without quotes that may stand for something else, such as `no` or `None`."""
+    """An unquoted YAML string that its writer may have meant as another type, such as `no` or `None`."""
 
 
 @dataclass(frozen=True)
 class Document:
+    """Parsed YAML: its plain `data`, the name of its `source`, and the line number of each key."""
+
     data: Any
     source: str
     lines: dict[KeyPath, int] = field(default_factory=dict)
 
     def locate(self, path: KeyPath) -> str:
-        """The source and line of `path`, or of the nearest section around it."""
+        """Return text such as `config.yaml, line 3` for a key, or for the nearest section around it that has a line."""
         for end in range(len(path), 0, -1):
             if path[:end] in self.lines:
                 return f"{self.source}, line {self.lines[path[:end]]}"
@@ -48,6 +51,7 @@ class Document:
 
 
 def read_yaml(path: Path) -> Document:
+    """Parse a YAML file as `parse_yaml` does, or raise InputError if it cannot be read."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -57,6 +61,11 @@ def read_yaml(path: Path) -> Document:
 
 
 def parse_yaml(content: bytes | str, source: str) -> Document:
+    """Parse YAML into plain dicts, lists and scalars, or raise InputError with the line of the fault.
+
+    `source` names the text in messages. YAML tags are refused, as are documents beyond `MAX_BYTES`, `MAX_DEPTH` or
+    `MAX_VALUES`.
+    """
     if len(content) > MAX_BYTES:
         raise InputError(f"{source} is larger than the limit of {MAX_BYTES // 1024} KiB.")
     lines: dict[KeyPath, int] = {}
@@ -86,6 +95,7 @@ _Representer.add_representer(str, _Representer.represent_text)
 
 
 def dump_yaml(data: Any) -> str:
+    """Return plain data as block-style YAML, keeping the order of keys and quoting strings such as `no`."""
     writer, text = YAML(typ="safe", pure=True), io.StringIO()
     writer.Representer = _Representer
     writer.default_flow_style = False
@@ -97,7 +107,7 @@ def dump_yaml(data: Any) -> str:
 
 
 def _check_limits(text: str, source: str) -> None:
-    """Walk the parser's events, so that nothing is built before it is known to be small."""
+    """Refuse YAML that is too large or too deep, by walking the parser's events before any object is built."""
     values = 0
     sizes: dict[str, int] = {}
     open_collections: list[tuple[str, int]] = []
