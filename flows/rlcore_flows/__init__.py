@@ -1,4 +1,4 @@
-"""Prefect flows, the life cycle of the local servers, and the command line."""
+"""rlcore's Prefect flows, its command line, and the local Prefect and MLflow servers that both use."""
 
 from rlcore.support.home import switch_off_telemetry
 

@@ -1,4 +1,8 @@
-"""Flow runs whose end Prefect did not hear of: their process was killed, or the server was away."""
+"""Gives a final state to flow runs that Prefect still shows as running although their process has ended.
+
+That happens when the process is killed, or when the Prefect server is down at the moment the flow ends. In the second
+case the outcome is saved in `RLCORE_HOME`, and the next command that reaches the server reports it.
+"""
 
 import json
 from contextlib import suppress
@@ -24,7 +28,10 @@ def _end_file(flow_run_id: UUID | str) -> Path:
 
 
 def remember_end(flow_run_id: UUID | str, outcome: object) -> None:
-    """Keep how a flow ended, by what it returned or raised, for whichever command next reaches the server."""
+    """Save a flow run's outcome on disk, for the next command that reaches the Prefect server to report.
+
+    `outcome` is what the flow returned, or the exception that it raised.
+    """
     if isinstance(outcome, Exception):
         end = {"type": "FAILED", "message": redact(describe(outcome))}
     elif isinstance(outcome, BaseException):
@@ -37,18 +44,23 @@ def remember_end(flow_run_id: UUID | str, outcome: object) -> None:
 
 
 def remembered_end(flow_run_id: UUID | str) -> State | None:
+    """Return the final state that `remember_end` saved for this flow run, or None if it saved none."""
     with suppress(OSError, ValueError):
         return State(**json.loads(_end_file(flow_run_id).read_bytes()))
     return None
 
 
 def forget_end(flow_run_id: UUID | str) -> None:
+    """Delete the outcome that `remember_end` saved for this flow run, if there is one."""
     with suppress(OSError):
         _end_file(flow_run_id).unlink()
 
 
 def close_abandoned_runs(client: SyncPrefectClient) -> None:
-    """Give their final state to the runs whose process, on this machine, went before it could say how they ended."""
+    """Give a final state to every running flow run whose process on this machine no longer exists.
+
+    A run gets the outcome that its process saved, or else `Crashed`. Runs of other machines are left alone.
+    """
     begun = filters.FlowRunFilterStateType(any_=[StateType.RUNNING, StateType.CANCELLING])
     crashed: State = Crashed(message="Its process was killed. Resuming the run folder loses nothing.")
     for run in client.read_flow_runs(
@@ -59,13 +71,14 @@ def close_abandoned_runs(client: SyncPrefectClient) -> None:
 
 
 def close_run(client: SyncPrefectClient, flow_run_id: UUID, end: State) -> None:
+    """Force a flow run, and its unfinished task runs, into the final state `end`."""
     close_task_runs(client, flow_run_id, end)  # first, so that a close that is cut short is done again
     client.set_flow_run_state(flow_run_id, end, force=True)
     forget_end(flow_run_id)
 
 
 def close_task_runs(client: SyncPrefectClient, flow_run_id: UUID, end: State) -> None:
-    """Those whose own end was lost share that of their flow run."""
+    """Force the unfinished task runs of a flow run into the final state `end`."""
     unfinished = filters.TaskRunFilter(
         flow_run_id=filters.TaskRunFilterFlowRunId(any_=[flow_run_id]),
         state=filters.TaskRunFilterState(type=filters.TaskRunFilterStateType(any_=UNFINISHED)),

@@ -1,4 +1,8 @@
-"""What every flow does around its work, so that Prefect's record of it is whole and true."""
+"""The decorator that makes rlcore's flows, and helpers that keep Prefect's record of a flow run complete.
+
+Prefect records task states with a delay, stores parameters as they are given, and fails a flow whose server goes down.
+The code here waits for the records, hides secrets, and preserves a flow's result through an outage.
+"""
 
 import logging
 import re
@@ -20,6 +24,7 @@ from prefect.runtime import flow_run
 
 from rlcore.errors import InputError, RunError, describe
 from rlcore.redaction import HIDDEN, redact, secrets_in
+from rlcore.runs.migrate.folders import earlier_folder_name
 from rlcore.support.home import this_process
 from rlcore.support.secrets import errors_without_secrets, written_secrets
 from rlcore.support.yaml_file import parse_yaml
@@ -37,24 +42,29 @@ log = logging.getLogger("rlcore")
 
 @dataclass
 class _Account:
+    """What a flow's body did, kept in this process so that it does not depend on the Prefect server."""
+
     flow_run_id: str = ""
     outcomes: list[Any] = field(default_factory=list)
-    """What the flow's body returned or raised, at each try."""
+    """The value that the flow's body returned, or the exception that it raised, for each try."""
 
 
 _account: ContextVar[_Account] = ContextVar("account")
 
 
 class NotBegun(RunError):
-    """Prefect was away, so the flow did none of its work."""
+    """Raised when the Prefect server was unreachable as a flow started, so that the flow did none of its work."""
 
 
 class Cancellation(KeyboardInterrupt):
-    """Stops a flow, and leaves its final state to whoever asked for that."""
+    """Raised inside a flow to stop it without setting a final state. The scheduler then marks the run `Cancelled`."""
 
 
 class PartlyFailed(RunError):
-    """Fails a flow run that still has results to show."""
+    """Raised by a flow to fail its flow run although it has `results`, as a study with one crashed run does.
+
+    `call` returns the results instead of raising this error, so that the command can still print them.
+    """
 
     def __init__(self, message: str, results: Any = None) -> None:
         super().__init__(message)
@@ -63,7 +73,10 @@ class PartlyFailed(RunError):
 
 class _Flow(Flow):
     def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
-        """Prefect stores a flow's parameters before the flow can refuse a secret among them."""
+        """Return the parameters for Prefect to store, with any secrets hidden.
+
+        Prefect stores them before the flow's body runs, and so before the body can refuse a secret.
+        """
         return {name: _without_secrets(value) for name, value in super().serialize_parameters(parameters).items()}
 
 
@@ -80,6 +93,13 @@ def _without_secrets(value: Any) -> Any:
 
 
 def rlcore_flow(name: str, **options: Any) -> Callable[[Callable[Parameters, Result]], Flow[Parameters, Result]]:
+    """Return a decorator that turns a function into a Prefect flow called `name`. `options` go to `prefect.Flow`.
+
+    Unlike a plain Prefect flow, this one labels its flow run with the host and process id, closes abandoned flow runs,
+    keeps secrets out of stored parameters and errors, and returns only when the server has recorded all of its task
+    runs.
+    """
+
     def decorate(body: Callable[Parameters, Result]) -> Flow[Parameters, Result]:
         @wraps(body)
         def accounted(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
@@ -115,12 +135,17 @@ def _run_accounted(body: Callable[[], Result]) -> Result:
 
 
 def call(chosen: Flow, **parameters: Any) -> Any:
-    """Run a flow, and give its own result or error, even if Prefect has gone away meanwhile."""
+    """Run the flow `chosen` and return its result or raise its error, even if Prefect went down meanwhile."""
     return own_outcome(lambda: chosen(**parameters, return_state=True))
 
 
 def own_outcome(run: Callable[[], Any]) -> Any:
-    """The result or error of the flow that `run` runs and returns the state of, whatever Prefect made of it."""
+    """Call `run`, and return the result of the flow's body or raise the body's error.
+
+    `run` must run one flow made by `rlcore_flow` and return its Prefect state. If Prefect cannot record the end of the
+    flow, the outcome is saved for a later command to report, and the caller still gets it. Raises `NotBegun` if the
+    server was unreachable before the body started.
+    """
     account = _Account()
     token = _account.set(account)
     try:
@@ -144,31 +169,38 @@ def own_outcome(run: Callable[[], Any]) -> Any:
 
 
 def is_outage(error: BaseException | None) -> bool:
-    """The server, or a proxy before it, did not answer; the same request may work later."""
+    """Return whether `error` shows that a server was unreachable or answered 5xx, so that a later try may work."""
     if isinstance(error, httpx.HTTPStatusError):
         return error.response.is_server_error
     return isinstance(error, httpx.TransportError)
 
 
 def default_folder(root: str) -> str:
-    """Named after the flow run and the time. A retry of it finds the same one."""
+    """Return a path under `root` for the current flow run's output, without making the folder.
+
+    The name consists of the flow run's name, the time and the end of its id. A retry of the flow run gets the folder of
+    its first try, and so resumes it.
+    """
     name = re.sub(r"\W+", "-", str(flow_run.name))
-    # An id begins with a time, which all runs planned together share. Older folders were named by that part.
-    older, end = f"{name}-{str(flow_run.id)[:8]}", str(flow_run.id)[-8:]
-    for pattern in (f"*-{end}", older) if flow_run.run_count > 1 else ():
+    # The start of an id is a timestamp, which runs that were scheduled together share. Its end is random.
+    end = str(flow_run.id)[-8:]
+    for pattern in (f"*-{end}", earlier_folder_name(name, str(flow_run.id))) if flow_run.run_count > 1 else ():
         for found in Path(root).expanduser().glob(pattern):
             return f"{root}/{found.name}"
     return f"{root}/{name}-{time.strftime('%Y%m%d-%H%M%S')}-{end}"
 
 
 def prefect_tags() -> dict[str, str]:
-    """How an MLflow run names the flow run that it came from."""
+    """Return MLflow tags with the id, name and URL of the current Prefect flow run."""
     tags = {"prefect.flow_run_id": str(flow_run.id), "prefect.flow_run_name": str(flow_run.name)}
     return tags | ({"prefect.url": redact(flow_run.ui_url)} if flow_run.ui_url else {})
 
 
 def name_mlflow_run(run_id: str | None, url: str | None) -> None:
-    """The other direction: labels for programs, and a link for people."""
+    """Link the current Prefect flow run to an MLflow run, by a label, a tag and a link in Prefect's UI.
+
+    This does nothing if `run_id` or `url` is None, or if the Prefect server is down.
+    """
     from prefect.artifacts import create_link_artifact
 
     if run_id and url:
@@ -180,7 +212,10 @@ def name_mlflow_run(run_id: str | None, url: str | None) -> None:
 
 
 def _wait_until_recorded(client: SyncPrefectClient, task_run_ids: set[Any]) -> None:
-    """Task states travel as events. Those still queued when the client or the server stops are lost."""
+    """Wait until the server shows all these task runs as ended, or has made no progress for `STALLED_SECONDS`.
+
+    Task states are sent as queued events, and those still in a queue are lost when the client or the server stops.
+    """
     this_flow = {"flow_run_id": {"any_": [str(flow_run.id)]}}
 
     def count(*states: str) -> int:

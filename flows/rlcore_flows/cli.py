@@ -1,4 +1,4 @@
-"""The `rlcore` command."""
+"""The `rlcore` command, assembled from the subcommands in `rlcore_flows.commands`."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -30,7 +30,7 @@ def _root(
 
 def _add(group: typer.Typer, command: Callable[..., None]) -> None:
     def expanded(value: Any) -> Any:
-        """Shells leave the ~ in `--out=~/runs` alone."""
+        """Expand `~` in paths, since shells leave the one in `--out=~/runs` alone."""
         if isinstance(value, list):
             return [expanded(item) for item in value]
         return value.expanduser() if isinstance(value, Path) else value
@@ -63,12 +63,15 @@ for command in (
 ):
     _add(app, command)
 
-rewards_app = typer.Typer(no_args_is_help=True, help="Validate, fit and convert reward nets.", rich_markup_mode=None)
+rewards_app = typer.Typer(
+    no_args_is_help=True, help="Validate, fit and convert learned reward networks.", rich_markup_mode=None
+)
 app.add_typer(rewards_app, name="rewards")
 for command in (rewards.validate, rewards.fit, rewards.convert):
     _add(rewards_app, command)
 
 
 def main() -> None:
+    """Run the command that `sys.argv` names, and exit with its code."""
     collect_garbage_rarely()
     exit_after(app)

@@ -1,4 +1,4 @@
-"""An existing Dask cluster as a task runner, once its workers are known to be able to do the work."""
+"""Connects a study to an existing Dask cluster, after checking that every worker can run its trials."""
 
 import os
 import socket
@@ -23,12 +23,20 @@ CONNECT_SECONDS = 15
 
 
 def without_credentials(variables: Mapping[str, str]) -> dict[str, str]:
-    """Return the variables that may travel to a worker. Dask's connections and its scheduler are open to others."""
+    """Return the environment variables that hold no secret, and so may be sent to a Dask worker.
+
+    Other people may be able to read Dask's connections and its scheduler's state.
+    """
     return {name: x for name, x in variables.items() if not is_named_secret(name, x) and redact(x) == x}
 
 
 def dask_runner(address: str, out: Path, config: RunConfig, tracking: Mapping[str, str]) -> Any:
-    """`tracking` has the variables that say how to reach MLflow. Workers need their own of those that are secret."""
+    """Return a Prefect task runner for the Dask scheduler at `address`, or raise InputError if a worker is unfit.
+
+    Every worker must have this version of rlcore, see the config's folder, be able to write to the study's folder
+    `out`, and reach Prefect. `tracking` holds the environment variables that say how to reach MLflow. The secret ones
+    are never sent, so each worker must have them set itself.
+    """
     runner = import_extra("prefect_dask", "dask").DaskTaskRunner
     from distributed import Client
 
@@ -61,7 +69,10 @@ def dask_runner(address: str, out: Path, config: RunConfig, tracking: Mapping[st
 
 
 def _require_private_connections(addresses: Iterable[str]) -> None:
-    """Prefect sends its settings along with every task, credentials and all."""
+    """Raise InputError if Prefect has credentials and any address is both remote and unencrypted.
+
+    Prefect sends all of its settings, credentials included, along with every task.
+    """
     settings = get_current_settings()
     url = settings.api.url or ""
     if settings.api.key or settings.api.auth_string or settings.client.custom_headers or redact(url) != url:
@@ -75,7 +86,10 @@ def _require_private_connections(addresses: Iterable[str]) -> None:
 
 
 def find_obstacle(expected: dict[str, Any]) -> str | None:
-    """Runs on each worker."""
+    """Return why this Dask worker cannot run the study's trials, or None if it can.
+
+    `dask_runner` runs this function on each worker, with the facts in `expected` taken from the submitting machine.
+    """
     probe = Path(expected["probe"])
     if version("rlcore") != expected["version"]:
         return f"has rlcore {version('rlcore')}, not {expected['version']}"

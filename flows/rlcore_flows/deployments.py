@@ -1,4 +1,7 @@
-"""rlcore's flows as Prefect deployments: making, listing, cancelling and removing them."""
+"""Creates, lists, cancels and removes the Prefect deployments behind `rlcore schedule`.
+
+A deployment is Prefect's stored record of a flow, its parameters and its schedule.
+"""
 
 import os
 import re
@@ -29,6 +32,10 @@ TAG = "rlcore"
 
 
 def make_schedule(cron: str | None, every: str | None, timezone: str | None) -> schedules.Schedule:
+    """Return the Prefect schedule for either a `cron` line or a period such as `6h` in `every`.
+
+    `timezone` is a name such as `Europe/Berlin`, and defaults to this machine's.
+    """
     if (cron is None) == (every is None):
         raise InputError("Give either --cron '0 2 * * *' or --every 6h.")
     zone = known_timezone(timezone)
@@ -38,6 +45,10 @@ def make_schedule(cron: str | None, every: str | None, timezone: str | None) -> 
 def make_deployment(
     flow: Flow, name: str, schedule: schedules.Schedule, parameters: dict[str, Any], work_pool: str | None
 ) -> RunnerDeployment:
+    """Return a deployment that runs `flow` with these parameters on a schedule. `apply` stores it.
+
+    With a `work_pool`, that pool's workers run the flow. Without one, `rlcore_flows.scheduling.runner` does.
+    """
     if not re.fullmatch(r"[^/%&><]+", name):
         raise InputError(f"--name: '{name}' may not be empty or have any of / % & > <.")
     with get_client(sync_client=True) as client:
@@ -66,7 +77,10 @@ def make_deployment(
 
 
 def _working_folder(template: dict[str, Any], parameters: dict[str, Any]) -> dict[str, str]:
-    """Return the job variables under which a relative path means on a pool's worker what it means here."""
+    """Return the job variables that make a pool's worker resolve relative paths from this working folder.
+
+    If the pool has no `working_dir` variable, an override that holds a relative path is refused.
+    """
     if "working_dir" in template.get("variables", {}).get("properties", {}):
         return {"working_dir": str(Path.cwd())}
     for key, value in parse_overrides(parameters.get("overrides") or ()).items():
@@ -77,7 +91,7 @@ def _working_folder(template: dict[str, Any], parameters: dict[str, Any]) -> dic
 
 
 def apply(deployment: RunnerDeployment) -> tuple[UUID, list[datetime]]:
-    """Store the deployment. Returns its id and its next three times."""
+    """Store the deployment, replacing one of the same name, and return its id and its next three times."""
     deployment_id = cast(UUID, deployment.apply())
     now = datetime.now(UTC)
     with get_client(sync_client=True) as client:
@@ -98,6 +112,8 @@ def apply(deployment: RunnerDeployment) -> tuple[UUID, list[datetime]]:
 
 
 def list_deployments() -> list[dict[str, Any]]:
+    """Return the name, flow, config, schedule and state of each of rlcore's deployments, sorted by name."""
+
     def when(entry: Any) -> str:
         rule = entry.schedule
         return f"{getattr(rule, 'cron', None) or f'every {rule.interval}'} ({rule.timezone})"
@@ -116,7 +132,7 @@ def list_deployments() -> list[dict[str, Any]]:
 
 
 def cancel(name: str) -> int:
-    """Ask the deployment's unfinished runs to stop; returns how many."""
+    """Ask the pending and running flow runs of the deployment `name` to stop, and return how many there were."""
     with get_client(sync_client=True) as client:
         active = filters.FlowRunFilterState(
             type=filters.FlowRunFilterStateType(any_=[StateType.RUNNING, StateType.PENDING])
@@ -130,6 +146,7 @@ def cancel(name: str) -> int:
 
 
 def remove(name: str) -> None:
+    """Delete the deployment `name` from the server. The folders of its runs are kept."""
     with get_client(sync_client=True) as client:
         for deployment in _named(client, name):
             client.delete_deployment(deployment.id)

@@ -1,4 +1,4 @@
-"""The flow that evaluates a trained run, or any policies under a config."""
+"""The Prefect flow that evaluates a run's policy, or any policies in the environment of a config."""
 
 from pathlib import Path
 from typing import Any
@@ -24,17 +24,22 @@ def evaluate(
     overrides: list[str] | None = None,
     promote: str | None = None,
 ) -> dict[str, Any]:
-    """Test a policy on the target, at exact values, over each parameter and pair, or by a search for failures.
+    """Evaluate a policy on the target distribution, at exact parameter values, or by a search for failures.
 
-    The flow run fails if the request's `require_success` is not shown.
+    Returns the evaluation's results. The flow run fails if the episodes do not show the success rate that
+    `request.require_success` asks for.
 
     Args:
         run: A run folder or, with `policies`, a config.
-        request: What to test.
-        out: Where the results go. The default is the run's own evaluation/ folder, or a new one under runs/.
-        policies: ONNX files, Stable-Baselines3 zips, run folders or module:callable, in place of the run's own.
-        overrides: With `policies`, settings such as `env.max_episode_steps=500`.
-        promote: MODEL@ALIAS in MLflow's registry, to move to the run if it passes and is no worse than the holder.
+        request: Which episodes to play and what counts as success. By default, the policy is tested on the target
+            distribution and along each parameter and each pair of parameters.
+        out: The folder for the results. The default is the run's own evaluation/ folder or, with `policies`, a new
+            folder under runs/.
+        policies: ONNX files, Stable-Baselines3 zips, run folders or `module:callable`, to evaluate instead of a run's
+            own policy.
+        overrides: Changes to the config, such as `env.max_episode_steps=500`. They need `policies`.
+        promote: `MODEL@ALIAS` in MLflow's model registry. The alias moves to this run if the run passes and is no worse
+            than the one that has the alias now.
     """
     request = request or Request()
     if (policies and promote) or (overrides and not policies):
@@ -49,7 +54,7 @@ def evaluate(
                 EvaluationSetup.of(run, overrides or (), request),
                 policies,
                 Path(out or default_folder("runs")),
-                lambda bench, policy, place: runs.evaluate_policy(quote(bench), policy, place),
+                lambda setup, policy, place: runs.evaluate_policy(quote(setup), policy, place),
                 tags=prefect_tags(),
             )
             name_mlflow_run(results["mlflow_run_id"], results["mlflow_url"])
@@ -57,12 +62,14 @@ def evaluate(
 
 
 def evaluated_run(run: str, request: Request, out: str | None, promote: str | None) -> dict[str, Any]:
+    """Evaluate a run's policy in a Prefect task and return the results. With `promote`, a second task promotes it."""
     require_promotable(promote, request)
     results: dict[str, Any] = runs.evaluate(run, request, out)
     return results | ({"promotion": runs.promote(run, promote, request, quote(results))} if promote else {})
 
 
 def gated(results: dict[str, Any]) -> dict[str, Any]:
+    """Return an evaluation's `results`, or fail the flow run if they do not show the required success rate."""
     if not results.get("passed", True):
         raise PartlyFailed("The episodes do not show the required success rate.", results)
     return results

@@ -1,4 +1,4 @@
-"""The flows that fit the simulator to logs: once, and whenever a folder has new ones."""
+"""The Prefect flows for system identification: `fit` runs once, and `refit` follows a folder that gains logs."""
 
 import re
 from pathlib import Path
@@ -29,17 +29,17 @@ def fit(
     note: str | None = None,
     tags: list[str] | None = None,
 ) -> dict[str, Any]:
-    """Fit a config's parameters to logs of the real machine.
+    """Estimate a config's physical parameters from logs of the real machine, and return the content of fit.json.
 
     Args:
         config: A YAML file with a `logs:` section.
-        logs: Files to fit, or folders of them.
-        holdout: Files or folders that only test the fit.
-        out: Where the fit goes. The default is a new folder under `root`.
-        overrides: Settings such as `logs.horizon=0.5`.
-        root: Where new folders are made.
-        note: A few words to find the fit by.
-        tags: Each a word or `key=value`.
+        logs: The log files to fit, or folders of them.
+        holdout: Log files or folders that are only used to test the fit.
+        out: The folder for the fit. The default is a new folder under `root`.
+        overrides: Changes to the config, such as `logs.horizon=0.5`.
+        root: The folder in which new output folders are made.
+        note: A short description, which `rlcore runs` and MLflow show.
+        tags: Labels to filter by, each a word or `key=value`.
     """
     labels, folder = Labels.typed(note, tags), Path(out or default_folder(root)).expanduser()
     result = _fit_into(*prepare(config, logs, holdout or (), folder, overrides or ()), folder, labels)
@@ -69,16 +69,20 @@ def refit(
     overrides: list[str] | None = None,
     root: str = "runs",
 ) -> dict[str, Any]:
-    """Refit if the logs have changed, test the current policy on that fit, and retrain it if it falls short.
+    """Fit the simulator again if the logs have changed, and retrain the policy if it does badly on the new fit.
+
+    One call is one round, and returns the state in refit.json. The flow run fails, and the policy is kept, if the new
+    fit cannot be trusted.
 
     Args:
         config: A YAML file with a `logs:` section.
-        logs: The folder to watch.
-        policy: The run whose policy is in use at first. Without one, the first round trains it.
-        bound: The mean return that is good enough. The default is nearly what the policy had where it was trained.
-        latest: Fit only so many logs, the last by name.
-        overrides: Settings such as `max_steps=200000`.
-        root: The fits, the runs and refit.json go to a folder here, named after the config.
+        logs: The folder that receives the logs.
+        policy: The run whose policy is in use before the first round. Without one, the first round trains a policy.
+        bound: The mean return below which the policy is retrained. The default is a little under the return that the
+            policy had where it was trained.
+        latest: Fit only this many logs, taking the last ones by file name.
+        overrides: Changes to the config, such as `max_steps=200000`.
+        root: The fits, the runs and refit.json go to a subfolder of this folder, named after the config.
     """
     if latest is not None and latest < 1:
         raise rlcore.InputError(f"latest: it must be at least 1, not {latest}.")

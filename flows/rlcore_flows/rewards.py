@@ -1,4 +1,4 @@
-"""The flow that validates reward nets."""
+"""The Prefect flow that validates learned reward networks."""
 
 from pathlib import Path
 from typing import Any
@@ -17,14 +17,16 @@ def validate_rewards(
     overrides: list[str] | None = None,
     root: str = "runs",
 ) -> list[dict[str, Any]]:
-    """Validate reward nets on a config's environment. The flow run fails if any net does.
+    """Test reward networks on rollouts in a config's environment, and return one result for each network.
+
+    The flow run fails if any network fails its validation.
 
     Args:
         config: A preset's name or a YAML file.
-        nets: Files, or folders of them. The default is the config's own `reward.path`.
-        out: Where the reports go. The default is a new folder under `root`.
-        overrides: Settings such as `reward.min_rank_correlation=0.8`.
-        root: Where new folders are made.
+        nets: The networks' files, or folders of them. The default is the config's own `reward.path`.
+        out: The folder for the reports. The default is a new folder under `root`.
+        overrides: Changes to the config, such as `reward.min_rank_correlation=0.8`.
+        root: The folder in which new output folders are made.
     """
     configs = configs_to_validate(config, nets or (), overrides or ())
     folders = validation_folders(configs, Path(out or default_folder(root)).expanduser())

@@ -1,4 +1,4 @@
-"""The flows that compare curricula, sweep settings and tune them."""
+"""The Prefect flows for studies, which train many runs: comparing curricula, sweeping a grid, and tuning."""
 
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from rlcore.runs.labels import Labels
 from rlcore.runs.output import open_output
 from rlcore.support.folder_lock import locked
 from rlcore_flows.bookkeeping import PartlyFailed, default_folder, rlcore_flow
-from rlcore_flows.commands import terminal  # by module: Dask pickles these flows, and a console has a lock
+from rlcore_flows.commands import terminal  # as a module, since Dask cannot pickle its consoles with the flows
 from rlcore_flows.commands.studies import require_usable_workers
 from rlcore_flows.trial_runner import trial_runner
 
@@ -28,19 +28,21 @@ def compare(
     note: str | None = None,
     tags: list[str] | None = None,
 ) -> dict[str, Any]:
-    """Train under each curriculum with equal steps, and say whether the first beat the others.
+    """Train one config under several curricula with equal step budgets, and test whether the first beats the others.
+
+    Returns the content of results.json. The flow run fails if any of the training runs does.
 
     Args:
         config: A preset's name or a YAML file.
-        curricula: The first is compared with each of the rest.
-        seeds: Runs of each.
-        out: The study's folder; what it already holds is not run again. The default is a new one under `root`.
-        overrides: Settings such as `max_steps=1e5`, or `adr.step=0.1` for one curriculum.
-        workers: Runs at a time on this machine. The default is one for each core.
-        dask: A Dask scheduler's address, to run there instead.
-        root: Where new folders are made.
-        note: A few words to find the study by.
-        tags: Each a word or `key=value`.
+        curricula: The kinds of curriculum. The first is compared with each of the rest.
+        seeds: The number of runs for each curriculum.
+        out: The study's folder. Runs that it already holds are not repeated. The default is a new folder under `root`.
+        overrides: Changes to the config, such as `max_steps=1e5`, or `adr.step=0.1` for one curriculum alone.
+        workers: The number of runs at a time on this machine. The default is one for each core.
+        dask: The address of a Dask scheduler, to train on its workers instead.
+        root: The folder in which new output folders are made.
+        note: A short description, which `rlcore runs` and MLflow show.
+        tags: Labels to filter by, each a word or `key=value`.
     """
     folder = Path(out or default_folder(root)).expanduser().resolve()
     return _carry_out(
@@ -61,7 +63,14 @@ def sweep(
     note: str | None = None,
     tags: list[str] | None = None,
 ) -> dict[str, Any]:
-    """Train every combination in `grid`, whose entries read `key=value,value`, and rank them. See `compare`."""
+    """Train every combination of the settings in `grid`, and rank the combinations by their held-out return.
+
+    The result and the other arguments are those of `compare`.
+
+    Args:
+        grid: One entry for each setting to vary, such as `learner.learning_rate=1e-3,3e-4`.
+        seeds: The number of runs for each combination.
+    """
     folder = Path(out or default_folder(root)).expanduser().resolve()
     return _carry_out(plan_sweep(config, grid, seeds, folder, overrides or ()), workers, dask, Labels.typed(note, tags))
 
@@ -81,12 +90,15 @@ def tune(
     note: str | None = None,
     tags: list[str] | None = None,
 ) -> dict[str, Any]:
-    """Search for better settings, and run the winner on `seeds` fresh seeds beside the config's own. See `compare`.
+    """Search for better hyperparameters with Optuna, and then test the best against the config's own on fresh seeds.
+
+    The result and the other arguments are those of `compare`.
 
     Args:
-        trials: In all, with those that `out` already holds.
-        objective: `mean` or `worst-tenth`.
-        prune: Stop trials that are behind after a quarter or a half of their steps.
+        trials: The total number of settings to try, counting those that `out` already holds.
+        objective: What to maximise: the `mean` return of the held-out episodes, or that of their `worst-tenth`.
+        seeds: The number of fresh runs of the best settings, and of the config's own.
+        prune: Whether to stop trials that are behind the others after a quarter or a half of their steps.
     """
     from rlcore.jobs.studies.tuning import Search, plan_tuning
     from rlcore.jobs.studies.tuning_results import describe_search

@@ -1,4 +1,4 @@
-"""The training flow."""
+"""The Prefect flow that trains a policy. Each stage of each iteration is a task, which is retried if it crashes."""
 
 from typing import Any
 
@@ -18,8 +18,6 @@ from rlcore.training.loop import Summary
 from rlcore_flows.bookkeeping import default_folder, name_mlflow_run, prefect_tags, rlcore_flow
 from rlcore_flows.commands.progress import watcher
 from rlcore_flows.evaluation import evaluated_run, gated
-from rlcore_tasks.head_start import enter_early_stages, forget_early_stages
-from rlcore_tasks.retries import started_task_runs
 from rlcore_tasks.training import STAGES
 
 
@@ -37,20 +35,22 @@ def train(
     tags: list[str] | None = None,
     require_same_code: bool = False,
 ) -> dict[str, Any]:
-    """Train a policy under a curriculum.
+    """Train a policy under a curriculum, or resume a run, and return the content of the run's summary.json.
 
     Args:
         config: A preset's name or a YAML file. Leave it out to resume the run in `out`.
-        out: The run folder. The default is a new one under `root`.
-        seed: Replaces the config's seed. A run that is resumed must have this seed already.
-        overrides: Settings such as `learner.learning_rate=1e-3`.
-        root: Where new folders are made.
-        require_success: The flow run fails unless new episodes show this success rate, with 95% confidence.
-        bound: For that, the return under which an episode fails.
-        promote: MODEL@ALIAS in MLflow's registry, to move to the run if it passes and is no worse than the holder.
-        note: A few words to find the run by.
-        tags: Each a word or `key=value`.
-        require_same_code: Refuse to resume, or to retry, if the user's code has changed since the run last trained.
+        out: The run folder. The default is a new folder under `root`.
+        seed: A seed to use instead of the config's. A run that is resumed must have this seed already.
+        overrides: Changes to the config, such as `learner.learning_rate=1e-3`.
+        root: The folder in which new run folders are made.
+        require_success: A success rate between 0 and 1. The flow run fails unless new episodes on the target
+            distribution show, with 95% confidence, that the trained policy reaches it.
+        bound: The return below which an episode counts as a failure for `require_success`.
+        promote: `MODEL@ALIAS` in MLflow's model registry. The alias moves to this run if the run passes and is no worse
+            than the one that has the alias now.
+        note: A short description, which `rlcore runs` and MLflow show.
+        tags: Labels to filter by, each a word or `key=value`.
+        require_same_code: Refuse to resume or retry if the user's code has changed since the run last trained.
     """
     gate = gate_request(require_success, bound, promote)
     folder = RunFolder(out or default_folder(root))
@@ -64,6 +64,10 @@ def train(
 
 
 def gate_request(require_success: float | None, bound: float | None, promote: str | None) -> Request | None:
+    """Return the evaluation that checks `require_success` after training, or None if no success rate is required.
+
+    Raises InputError if `bound` or `promote` is given without a success rate.
+    """
     request = Request(points=0, bound=bound, require_success=require_success)
     require_promotable(promote, request)
     if require_success is None and bound is not None:
@@ -86,9 +90,7 @@ def _train(
     show = watcher.get(None)
 
     def watch(summary: Summary, record: Record | None) -> None:
-        if record is None:  # the folder is ours now
-            started_task_runs.get().update(enter_early_stages(folder))
-            forget_early_stages(folder)
+        if record is None:  # the first call, made once the run is open and has its MLflow run
             name_mlflow_run(summary["mlflow_run_id"], summary["mlflow_url"])
         if show:
             show(summary, record)

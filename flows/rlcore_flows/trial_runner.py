@@ -1,4 +1,4 @@
-"""A study's trials as Prefect tasks, on this machine or on Dask, under one parent run in MLflow."""
+"""Runs a study's trials as Prefect tasks, on this machine or on a Dask cluster, under one parent run in MLflow."""
 
 import uuid
 from collections.abc import Iterator, Sequence
@@ -26,10 +26,13 @@ from rlcore_tasks.runs import train_run
 
 @dataclass(frozen=True)
 class TaskRunner:
+    """The `Runner` of `rlcore.jobs.studies.driver` that submits each trial as a Prefect task."""
+
     tasks: Any
+    """The Prefect task runner: a pool of threads, or Dask's."""
     surroundings: Surroundings
     workers: int | None
-    """None on Dask, whose workers may come and go."""
+    """The number of trials at a time on this machine, or None on Dask, whose workers may come and go."""
 
     @property
     def width(self) -> int:
@@ -48,6 +51,11 @@ class TaskRunner:
 def trial_runner(
     base: RunConfig, key: str, kind: str, out: Path, workers: int | None, dask: str | None, labels: Labels
 ) -> Iterator[TaskRunner]:
+    """Open the study's parent run in MLflow, and yield a runner for its trials. Leaving the block stops any that run.
+
+    `base` is the study's config, `key` its id, `kind` its command and `out` its folder. With a `dask` address the
+    trials run on that cluster, and otherwise `workers` at a time on this machine, which share its cores equally.
+    """
     workers = None if dask else workers or cores()
     tracking = tracking_variables()
     # Threads suffice, since each trial has a process of its own.

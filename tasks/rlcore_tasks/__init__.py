@@ -1,4 +1,4 @@
-"""Prefect tasks. Each names one rlcore call and its retry policy."""
+"""rlcore's Prefect tasks. Each wraps one call of the library, so that Prefect shows it and retries it after a crash."""
 
 from rlcore.support.home import switch_off_telemetry
 

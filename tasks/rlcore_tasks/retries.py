@@ -1,5 +1,6 @@
-"""What all tasks share: when to retry, and a count of the task runs that a flow has started."""
+"""The decorator that makes rlcore's Prefect tasks, with the retry policy that they all share."""
 
+import logging
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import wraps
@@ -9,15 +10,33 @@ from prefect import Task, runtime
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State, TaskRun
 
+from rlcore.errors import InputError, NonFiniteError, describe
+from rlcore.redaction import redact
 from rlcore.support.secrets import errors_without_secrets
-from rlcore_tasks.retry_policy import RETRY_DELAYS, will_retry
+
+RETRY_DELAYS = [1.0, 5.0]
+"""The seconds to wait before each retry of a task that crashed."""
 
 started_task_runs: ContextVar[set[Any]] = ContextVar("started_task_runs")
-"""Prefect records tasks late; a flow collects their ids here so that it can wait for them."""
+"""The ids of the task runs that the current flow has started.
+
+Prefect records task runs with a delay, and the flow waits for these before it ends.
+"""
 
 
-def _is_crash(task: Task, task_run: TaskRun, state: State) -> bool:
-    return not isinstance(state.data, BaseException) or will_retry(task_run.name, state.data, task_run.run_count)
+def _will_retry(task: Task, task_run: TaskRun, state: State) -> bool:
+    """Return whether a failed task is retried, and log a warning if so.
+
+    Every crash is retried except bad input, which stays bad, and a NaN, which the same seed would produce again.
+    """
+    if not isinstance(error := state.data, BaseException):
+        return True
+    if isinstance(error, InputError | NonFiniteError) or task_run.run_count > len(RETRY_DELAYS):
+        return False
+    logging.getLogger("rlcore").warning(
+        "%s crashed, and is retried from its checkpoint. %s", task_run.name, redact(describe(error))
+    )
+    return True
 
 
 def _note_start() -> None:
@@ -25,6 +44,12 @@ def _note_start() -> None:
 
 
 def rlcore_task(name: str, run_name: Any = None) -> Callable[[Callable[..., Any]], Task]:
+    """Return a decorator that turns a function into a Prefect task called `name`.
+
+    The task is retried after each of `RETRY_DELAYS`, is never cached, and keeps secrets out of the errors that Prefect
+    stores. `run_name` is Prefect's `task_run_name`: a format string over the arguments, or a function.
+    """
+
     def decorate(body: Callable[..., Any]) -> Task:
         @wraps(body)
         def noted(*args: Any, **kwargs: Any) -> Any:
@@ -38,7 +63,7 @@ def rlcore_task(name: str, run_name: Any = None) -> Callable[[Callable[..., Any]
             task_run_name=run_name,
             retries=len(RETRY_DELAYS),
             retry_delay_seconds=RETRY_DELAYS,
-            retry_condition_fn=_is_crash,
+            retry_condition_fn=_will_retry,
             cache_policy=NO_CACHE,  # the run folder is the cache
             persist_result=False,
         )
@@ -47,5 +72,5 @@ def rlcore_task(name: str, run_name: Any = None) -> Callable[[Callable[..., Any]
 
 
 def unwrap(result: Any) -> Any:
-    """A task that names its own final state hands that state back, with the result inside."""
+    """Return a task's result, taking it out of the Prefect `State` if the task returned a state with its own name."""
     return result.result() if isinstance(result, State) else result

@@ -1,4 +1,4 @@
-"""Tasks that take a whole run: one trial of a study, or one evaluation."""
+"""The Prefect tasks that work on a whole run: training one trial of a study, evaluating and promoting."""
 
 from pathlib import Path
 from typing import Any
@@ -16,19 +16,23 @@ from rlcore_tasks.retries import rlcore_task
 
 @rlcore_task("train-run", "train-run {trial.folder.name}")
 def train_run(trial: Trial, surroundings: Surroundings) -> dict[str, Any]:
+    """Train one trial of a study in a separate process, and return its result on the held-out episodes."""
     return run_isolated(trial, surroundings)
 
 
 @rlcore_task("evaluate-run")
 def evaluate(run: str, request: Request, out: str | None) -> dict[str, Any]:
+    """Evaluate the policy of the run folder `run` as `request` says, and return the results."""
     return evaluate_run(run, request, out)
 
 
 @rlcore_task("evaluate-policy", "evaluate-policy {policy}")
-def evaluate_policy(bench: EvaluationSetup, policy: PolicySource, out: Path) -> Assessment:
-    return assess_one(bench, policy, out)
+def evaluate_policy(setup: EvaluationSetup, policy: PolicySource, out: Path) -> Assessment:
+    """Evaluate one of several policies under a shared `setup`, and write its results into `out`."""
+    return assess_one(setup, policy, out)
 
 
 @rlcore_task("promote-run")
 def promote(run: str, alias: str, request: Request, results: dict[str, Any]) -> dict[str, Any]:
+    """Move an MLflow `MODEL@ALIAS` to the run if its `results` pass and are no worse than the current holder's."""
     return promote_run(run, alias, request, results)

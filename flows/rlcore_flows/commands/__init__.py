@@ -1,1 +1,1 @@
-"""The commands. Each imports what it needs when it runs, so that `rlcore --help` is instant."""
+"""The subcommands of `rlcore`. Each imports heavy libraries only when it runs, so that `rlcore --help` is instant."""

@@ -1,4 +1,4 @@
-"""`rlcore fit`."""
+"""The command `rlcore fit`, which identifies the simulator's parameters from logs."""
 
 import shlex
 from pathlib import Path
@@ -19,7 +19,7 @@ def fit(
         list[Path], typer.Argument(metavar="LOG...", help="CSV, Parquet or NPZ files, or folders of them.")
     ],
     holdout: Annotated[
-        list[Path] | None, typer.Option(metavar="LOG", help="Only test the fit on this. May be repeated.")
+        list[Path] | None, typer.Option(metavar="LOG", help="A log that only tests the fit. May be repeated.")
     ] = None,
     out: Out = None,
     overrides: Overrides = None,
@@ -27,7 +27,11 @@ def fit(
     tags: Tags = None,
     no_prefect: NoPrefect = False,
 ) -> None:
-    """Fit the simulator to logs of the real machine, and write a config that trains on the result."""
+    """Fit the simulator to logs of the real machine.
+
+    This estimates the config's parameters and their uncertainty, and writes a report and a new config that trains on
+    the estimates.
+    """
     labels = Labels.typed(note, tags)
     with flows("fits", enabled=not no_prefect) as call_flow:
         from rlcore.fitting.report import parameters_table

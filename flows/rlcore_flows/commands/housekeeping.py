@@ -1,4 +1,4 @@
-"""`rlcore runs`."""
+"""The command `rlcore runs`, which lists and removes output folders."""
 
 import sys
 import time
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class Status(StrEnum):
+    """The states that `rlcore runs --status` can select."""
+
     FINISHED = "finished"
     FAILED = "failed"
     INTERRUPTED = "interrupted"
@@ -27,20 +29,32 @@ class Status(StrEnum):
 def runs(
     context: typer.Context,
     folders: Annotated[
-        list[Path] | None, typer.Argument(metavar="[FOLDER]...", help="Where to look. Default: here and below.")
+        list[Path] | None, typer.Argument(metavar="[FOLDER]...", help="Folders to search. Default: the working folder.")
     ] = None,
-    status: Annotated[Status | None, typer.Option(case_sensitive=False, help="Only those in this state.")] = None,
+    status: Annotated[
+        Status | None, typer.Option(case_sensitive=False, help="List only entries in this state.")
+    ] = None,
     tags: Annotated[
-        list[str] | None, typer.Option("--tag", metavar="KEY[=VALUE]", help="Only those with it. May be repeated.")
+        list[str] | None,
+        typer.Option("--tag", metavar="KEY[=VALUE]", help="List only entries with this tag. May be repeated."),
     ] = None,
     name: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Only those with this in their folder, name or note.")
+        str | None,
+        typer.Option(metavar="TEXT", help="List only entries whose folder, name or note contains this text."),
     ] = None,
-    older_than: Annotated[float | None, typer.Option(min=0, metavar="DAYS", help="Only those begun earlier.")] = None,
-    remove: Annotated[bool, typer.Option("--remove", help="Delete those listed, here and in MLflow.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    older_than: Annotated[
+        float | None,
+        typer.Option(min=0, metavar="DAYS", help="List only entries that began more than this many days ago."),
+    ] = None,
+    remove: Annotated[
+        bool, typer.Option("--remove", help="Delete the listed entries, from disk and from MLflow.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Remove without asking for confirmation.")] = False,
 ) -> None:
-    """List runs, studies, fits and evaluations, or remove them."""
+    """List or remove runs, studies, fits and evaluations.
+
+    The options narrow the list. With --remove, only the files that rlcore wrote are deleted, and yours are kept.
+    """
     from rlcore.jobs.housekeeping.inventory import find_entries
 
     if not remove:

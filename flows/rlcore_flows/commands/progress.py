@@ -1,4 +1,4 @@
-"""Showing a run as it trains: a bar on a terminal, plain lines elsewhere."""
+"""Shows the progress of training: a bar on a terminal, and one line for each iteration elsewhere."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,13 +13,17 @@ if TYPE_CHECKING:  # the loop takes seconds to import
     from rlcore.training.loop import Watcher
 
 watcher: ContextVar["Watcher"] = ContextVar("watcher")
-"""How a command's display reaches a flow, whose parameters must be plain data."""
+"""The callback that shows the current command's progress.
+
+The training flow reads it from here, because a flow's parameters must be plain data.
+"""
 
 _SHOWN = {"train/return": "return", "target/return": "on target", "curriculum/target_kl": "KL to target"}
 
 
 @contextmanager
 def showing_progress() -> Iterator["Watcher"]:
+    """Yield a `watch(summary, record)` callback that shows training progress, and set `watcher` to it meanwhile."""
     columns = (
         BarColumn(16),
         TaskProgressColumn(),

@@ -1,4 +1,4 @@
-"""`rlcore evaluate`, `report` and `export`: from a trained run to a decision."""
+"""The commands that take a trained run: `rlcore evaluate`, `rlcore report` and `rlcore export`."""
 
 from contextlib import AbstractContextManager, nullcontext
 from enum import StrEnum
@@ -30,22 +30,36 @@ def evaluate(
     policy: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="P", help="An ONNX file, a Stable-Baselines3 zip, a run or module:callable. Several are compared."
+            metavar="P", help="An ONNX file, Stable-Baselines3 zip, run folder or module:callable. Repeat to compare."
         ),
     ] = None,
-    search: Annotated[bool, typer.Option("--search", help="Look for failures over all parameters together.")] = False,
+    search: Annotated[
+        bool, typer.Option("--search", help="Search all parameters jointly for values at which the policy fails.")
+    ] = False,
     require_success: RequireSuccess = None,
     promote: Promote = None,
     at: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=VALUE,...", help="Test only here, with other parameters nominal. May be repeated."),
+        typer.Option(
+            metavar="NAME=VALUE,...", help="Test only at these values, with other parameters nominal. May be repeated."
+        ),
     ] = None,
     episodes: Annotated[
         int | None,
-        typer.Option(min=1, max=300_000, metavar="N", help="On the target, at each --at, or in all of a --search."),
+        typer.Option(
+            min=1,
+            max=300_000,
+            metavar="N",
+            help="Episodes on the target distribution, at each --at, or in the whole of a --search.",
+        ),
     ] = None,
     points: Annotated[
-        int, typer.Option(min=0, metavar="N", help="Values to test along each parameter; 0 tests the target only.")
+        int,
+        typer.Option(
+            min=0,
+            metavar="N",
+            help="Values to test along each parameter. With 0, only the target distribution is tested.",
+        ),
     ] = 11,
     point_episodes: Annotated[int, typer.Option(min=1, metavar="N", help="Episodes at each of those values.")] = 24,
     beyond: Annotated[
@@ -53,7 +67,8 @@ def evaluate(
         typer.Option(min=0, max=10, help="How far past each parameter's bounds to test, as a share of their width."),
     ] = 0.25,
     bound: Annotated[
-        float | None, typer.Option(help="The return that counts as good enough. Default: the run's performance bound.")
+        float | None,
+        typer.Option(help="The return below which an episode fails. Default: the run's performance bound."),
     ] = None,
     fail_if: Annotated[
         list[str] | None,
@@ -61,17 +76,29 @@ def evaluate(
             metavar="CONDITION", help="An episode fails if this holds, as in 'torque/max > 5'. May be repeated."
         ),
     ] = None,
-    video: Annotated[int, typer.Option(min=0, max=100, metavar="N", help="Film the N worst episodes.")] = 0,
-    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: the run's evaluation/ folder.")] = None,
-    seed: Annotated[int, typer.Option(min=0, metavar="N", help="Of the values and episodes that are drawn.")] = 0,
+    video: Annotated[int, typer.Option(min=0, max=100, metavar="N", help="Record videos of the N worst episodes.")] = 0,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The folder for the results. Default: RUN/evaluation.")
+    ] = None,
+    seed: Annotated[
+        int, typer.Option(min=0, metavar="N", help="The seed from which parameter values and episodes are drawn.")
+    ] = 0,
     episode_seed: Annotated[
-        int | None, typer.Option(min=0, max=2**31, metavar="N", help="The first episode's own seed, to replay one.")
+        int | None,
+        typer.Option(
+            min=0, max=2**31, metavar="N", help="The reset seed of the first episode, to replay a reported one."
+        ),
     ] = None,
     overrides: Overrides = None,
     saved_code: SavedCode = False,
     no_prefect: NoPrefect = False,
 ) -> None:
-    """Test a policy on the target and over each parameter and pair, at exact values, or by a search."""
+    """Measure how robust a policy is.
+
+    By default the policy is tested on the target distribution, along each parameter, and over each pair of parameters.
+    --at tests exact values instead, and --search looks for failures. The exit code is 1 if --require-success is not
+    met.
+    """
     points = 0 if search and not given_flags(context, ("points",)) else points
     refuse_given(context, ("promote",) if policy else ("overrides",), f"with{'' if policy else 'out'} --policy")
     if points == 1:
@@ -127,13 +154,13 @@ def _evaluate_policies(
 ) -> dict[str, Any]:
     from rlcore.jobs.policies import EvaluationSetup, evaluate_policies, require_loadable
 
-    bench = EvaluationSetup.of(config, overrides, request)
-    require_loadable(bench, policies, out)
-    with new_folder(f"{bench.config.name}-evaluation", out) as folder:
+    setup = EvaluationSetup.of(config, overrides, request)
+    require_loadable(setup, policies, out)
+    with new_folder(f"{setup.config.name}-evaluation", out) as folder:
         if call_flow:
             options = {"out": str(folder), "policies": policies, "overrides": overrides}
             return dict(call_flow("evaluate", run=config, request=request, **options))
-        return evaluate_policies(bench, policies, folder, tags={})
+        return evaluate_policies(setup, policies, folder, tags={})
 
 
 def _show(results: dict[str, Any]) -> None:
@@ -164,7 +191,10 @@ _OPTIONAL = {"Retrain": "retrain", "VecNormalize": "vecnormalize", "MLflow": "ml
 
 
 def report(run: RunDir, saved_code: SavedCode = False) -> None:
-    """Write a run's report.html again, finished or not."""
+    """Write a run's report.html again.
+
+    The run does not have to be finished.
+    """
     from rlcore.jobs.runs import refresh_report
     from rlcore.runs.folder import RunFolder
 
@@ -173,6 +203,8 @@ def report(run: RunDir, saved_code: SavedCode = False) -> None:
 
 
 class Format(StrEnum):
+    """The formats that `rlcore export` can write."""
+
     ONNX = "onnx"
     C = "c"
 
@@ -180,12 +212,18 @@ class Format(StrEnum):
 def export(
     run: RunDir,
     out: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="Default: RUN/policy.onnx, or for C the folder RUN/c.")
+        Path | None,
+        typer.Option(metavar="PATH", help="Where to write. Default: RUN/policy.onnx, or for C the folder RUN/c."),
     ] = None,
-    kind: Annotated[Format, typer.Option("--format", case_sensitive=False, help="ONNX, or C99.")] = Format.ONNX,
+    kind: Annotated[
+        Format, typer.Option("--format", case_sensitive=False, help="Write an ONNX file or C99 source.")
+    ] = Format.ONNX,
     saved_code: SavedCode = False,
 ) -> None:
-    """Write the policy as ONNX, checked against the original, or as C for a microcontroller."""
+    """Export a run's policy as ONNX or as C.
+
+    The ONNX file is checked against the original policy. The C code is for a microcontroller, and includes a self-test.
+    """
     with _code_of(run, saved_code):
         _export(run, out, kind)
 

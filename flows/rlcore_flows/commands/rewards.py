@@ -1,4 +1,4 @@
-"""`rlcore rewards validate`, `fit` and `convert`."""
+"""The commands for learned reward networks: `rlcore rewards validate`, `fit` and `convert`."""
 
 import json
 from pathlib import Path
@@ -17,17 +17,21 @@ Policy = Annotated[Path | None, typer.Option(metavar="RUN", help="A run whose po
 def validate(
     config: Config,
     nets: Annotated[
-        list[str] | None, typer.Argument(metavar="[NET]...", help="Files or folders. Default: the config's own net.")
+        list[str] | None,
+        typer.Argument(metavar="[NET]...", help="Networks, or folders of them. Default: the config's reward.path."),
     ] = None,
-    reward_type: Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Such as RewardNet_shaped.")] = None,
+    reward_type: Annotated[
+        str | None, typer.Option("--type", metavar="TYPE", help="The reward.type, such as RewardNet_shaped.")
+    ] = None,
     policy: Policy = None,
     out: Out = None,
     overrides: Overrides = None,
     no_prefect: NoPrefect = False,
 ) -> None:
-    """Test reward nets on real rollouts. Exits 1 if any fails.
+    """Test reward networks on rollouts.
 
-    Thresholds are settings, as in --set reward.min_rank_correlation=0.8.
+    The rollouts are played in the config's environment, and the exit code is 1 if any network fails. The thresholds are
+    settings, as in --set reward.min_rank_correlation=0.8.
     """
     shorthands = {"reward.type": reward_type, "reward.policy": policy and str(policy.resolve())}
     overrides = [*(overrides or ()), *(f"{key}={json.dumps(value)}" for key, value in shorthands.items() if value)]
@@ -52,14 +56,17 @@ def validate(
 
 def fit(
     config: Config,
-    out: Annotated[Path, typer.Option(metavar="FILE")] = Path("reward.safetensors"),
-    episodes: Annotated[int, typer.Option(min=2, max=10_000, metavar="N", help="To learn from.")] = 400,
-    members: Annotated[int, typer.Option(min=2, max=100, metavar="N", help="Of the ensemble.")] = 3,
-    updates: Annotated[int, typer.Option(min=1, metavar="N", help="Gradient steps of each member.")] = 3000,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")] = Path("reward.safetensors"),
+    episodes: Annotated[int, typer.Option(min=2, max=10_000, metavar="N", help="Episodes to learn from.")] = 400,
+    members: Annotated[int, typer.Option(min=2, max=100, metavar="N", help="Networks in the ensemble.")] = 3,
+    updates: Annotated[int, typer.Option(min=1, metavar="N", help="Gradient steps for each network.")] = 3000,
     policy: Policy = None,
     overrides: Overrides = None,
 ) -> None:
-    """Fit an ensemble to the environment's own reward, to have a reward net to try."""
+    """Train a reward network to try things with.
+
+    The network is an ensemble that learns to predict the environment's own reward.
+    """
     from rlcore.jobs import rewards
 
     loaded = rlcore.load_config(config, overrides or ())
@@ -68,10 +75,15 @@ def fit(
 
 
 def convert(
-    net: Annotated[Path, typer.Argument(metavar="NET", help="A file saved by imitation.")],
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: NET with .safetensors.")] = None,
+    net: Annotated[Path, typer.Argument(metavar="NET", help="A reward network saved by the imitation library.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The file to write. Default: NET with the suffix .safetensors.")
+    ] = None,
 ) -> None:
-    """Write a reward net in rlcore's own format: safetensors with a JSON description."""
+    """Convert a reward network to rlcore's format.
+
+    The result is a safetensors file with a JSON description of the architecture.
+    """
     from rlcore.jobs import rewards
 
     out = out or net.with_suffix(".safetensors")

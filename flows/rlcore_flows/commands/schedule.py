@@ -1,4 +1,4 @@
-"""`rlcore schedule`."""
+"""The command `rlcore schedule`, which runs a flow at set times."""
 
 import os
 from enum import StrEnum
@@ -16,6 +16,8 @@ from rlcore_flows.servers.choice import prefect_server
 
 
 class Job(StrEnum):
+    """The flows that `rlcore schedule --flow` can run."""
+
     TRAIN = "train"
     COMPARE = "compare"
     VALIDATE = "validate"
@@ -25,32 +27,51 @@ class Job(StrEnum):
 def schedule(
     context: typer.Context,
     config: Annotated[str | None, typer.Argument(metavar="[CONFIG]", help="A preset's name or a YAML file.")] = None,
-    cron: Annotated[str | None, typer.Option(metavar="FIELDS", help="Such as '0 2 * * *'.")] = None,
-    every: Annotated[str | None, typer.Option(metavar="PERIOD", help="Such as 30m, 6h or 1d.")] = None,
-    timezone: Annotated[str | None, typer.Option(metavar="ZONE", help="Default: this machine's.")] = None,
-    job: Annotated[Job, typer.Option("--flow", case_sensitive=False, help="What to run.")] = Job.TRAIN,
-    name: Annotated[str | None, typer.Option(help="Default: the config's name and the flow.")] = None,
+    cron: Annotated[
+        str | None, typer.Option(metavar="FIELDS", help="When to run, as a cron line such as '0 2 * * *'.")
+    ] = None,
+    every: Annotated[
+        str | None, typer.Option(metavar="PERIOD", help="How often to run, such as 30m, 6h or 1d.")
+    ] = None,
+    timezone: Annotated[
+        str | None, typer.Option(metavar="ZONE", help="The time zone, such as Europe/Berlin. Default: this machine's.")
+    ] = None,
+    job: Annotated[Job, typer.Option("--flow", case_sensitive=False, help="The flow to run.")] = Job.TRAIN,
+    name: Annotated[
+        str | None, typer.Option(help="The schedule's name. Default: the config's name and the flow.")
+    ] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Each run gets a new folder here.")] = Path("runs"),
     overrides: Overrides = None,
     curricula: Curricula = CURRICULA,
     seeds: Seeds = 5,
-    net: Annotated[list[Path] | None, typer.Option(metavar="PATH", help="Files or folders to validate.")] = None,
+    net: Annotated[
+        list[Path] | None, typer.Option(metavar="PATH", help="A reward network to validate, or a folder of them.")
+    ] = None,
     logs: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder of logs to refit to.")] = None,
-    policy: Annotated[Path | None, typer.Option(metavar="RUN", help="The policy that a refit begins with.")] = None,
+    policy: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="The run whose policy is in use before the first refit.")
+    ] = None,
     require_success: RequireSuccess = None,
     promote: Promote = None,
     bound: Annotated[
-        float | None, typer.Option(help="The return under which an episode fails or, as a mean, a refit retrains.")
+        float | None,
+        typer.Option(help="The return below which an episode fails, or the mean return below which a refit retrains."),
     ] = None,
     latest: Annotated[int | None, typer.Option(min=1, metavar="N", help="Refit to the last N logs by name.")] = None,
     note: Note = None,
     tags: Tags = None,
-    work_pool: Annotated[str | None, typer.Option(metavar="POOL", help="Deploy to this pool and exit.")] = None,
+    work_pool: Annotated[
+        str | None, typer.Option(metavar="POOL", help="Store the schedule for this Prefect work pool, and exit.")
+    ] = None,
     show: Annotated[bool, typer.Option("--list", help="List the schedules.")] = False,
     cancel: Annotated[str | None, typer.Option(metavar="NAME", help="Stop a schedule's current run.")] = None,
     remove: Annotated[str | None, typer.Option(metavar="NAME", help="Delete a schedule.")] = None,
 ) -> None:
-    """Run training, a comparison, reward validation or a refit on a schedule, until Ctrl-C."""
+    """Run training or another flow on a schedule.
+
+    The command stays up and runs the flow until Ctrl-C, which cancels the current run and pauses the schedule. With
+    --work-pool it only stores the schedule, and a Prefect worker runs the flow.
+    """
     if sum(map(bool, (config, show, cancel, remove))) != 1:
         raise rlcore.InputError("Give a CONFIG to schedule, or one of --list, --cancel and --remove.")
     _refuse_idle_options(context, config, job)
@@ -134,7 +155,10 @@ def _prepare_refit(
 def _prepare(
     job: Job, config: str, overrides: list[str], curricula: list[str], seeds: int, nets: list[Path]
 ) -> tuple[Any, dict[str, Any]]:
-    """The flow and its own parameters. What would fail at night is refused now."""
+    """Return the flow for `job` and the parameters that only it takes.
+
+    The config is checked now, so that a mistake does not wait for the first scheduled run to show.
+    """
     from rlcore.training.checks.check import check
 
     if job == Job.VALIDATE:

@@ -1,4 +1,4 @@
-"""`rlcore init` and `check`: from an environment to a config that can be trusted."""
+"""The commands that prepare a config: `rlcore init` writes one, and `rlcore check` tests it."""
 
 import os
 import re
@@ -17,17 +17,23 @@ from rlcore_flows.commands.shared import Config, Overrides
 
 def init(
     env: Annotated[str, typer.Argument(metavar="ENV", help="A Gymnasium id, module:callable, or an MJCF file.")],
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: named after the environment.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The config to write. Default: named after ENV.")
+    ] = None,
     kwarg: Annotated[
         list[str] | None,
-        typer.Option(metavar="KEY=VALUE", help="An argument for the environment. May be repeated."),
+        typer.Option(metavar="KEY=VALUE", help="A keyword argument for the environment. May be repeated."),
     ] = None,
     wrapper: Annotated[
         list[str] | None,
         typer.Option(metavar="MODULE:CLASS", help="A wrapper, or {id: ..., kwargs: {...}}. May be repeated."),
     ] = None,
 ) -> None:
-    """Write a commented config with the parameters found in an environment. For an MJCF file, write a task too."""
+    """Write a starter config for an environment.
+
+    The config lists the physical parameters that were found in the environment, with comments. For an MJCF file, a
+    Python module with a first task is written too.
+    """
     from rlcore.config.run_config import load_config, parse_overrides
     from rlcore.jobs.starter.config_file import starter_config
     from rlcore.support.own_modules import make_importable
@@ -77,7 +83,10 @@ def _write_task(xml: Path, config: Path) -> Path:
 
 
 def check(config: Config, overrides: Overrides = None) -> None:
-    """Show that a config and each of its parameters work."""
+    """Check a config before training on it.
+
+    This plays a few episodes to show that the environment runs and that each parameter changes its behaviour.
+    """
     from rlcore.support.page import cell_text
     from rlcore.training.checks.check import check as check_config
 

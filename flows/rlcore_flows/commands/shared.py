@@ -1,4 +1,4 @@
-"""Arguments and steps that several commands have."""
+"""The options that several commands share, and the way in which a command calls its Prefect flow."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -15,30 +15,42 @@ if TYPE_CHECKING:
 
 Config = Annotated[str, typer.Argument(metavar="CONFIG", help="A preset's name or a YAML file.")]
 RunDir = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
-Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write. Default: a new folder under runs/.")]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The output folder. Default: a new folder under runs/.")]
 Overrides = Annotated[
-    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated.")
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting of the config. May be repeated."),
 ]
 RequireSuccess = Annotated[
-    float | None, typer.Option(metavar="RATE", help="Fail unless this success rate is shown with 95% confidence.")
+    float | None,
+    typer.Option(metavar="RATE", help="Fail unless the policy reaches this success rate, with 95% confidence."),
 ]
 Promote = Annotated[
     str | None,
-    typer.Option(metavar="MODEL@ALIAS", help="Move this MLflow alias to the run if it passes and is no worse."),
+    typer.Option(
+        metavar="MODEL@ALIAS",
+        help="Move this MLflow alias to the run if it passes and is no worse than the alias's current run.",
+    ),
 ]
-Note = Annotated[str | None, typer.Option(metavar="TEXT", help="A few words to find it by.")]
-Tags = Annotated[list[str] | None, typer.Option("--tag", metavar="KEY[=VALUE]", help="A label. May be repeated.")]
+Note = Annotated[
+    str | None, typer.Option(metavar="TEXT", help="A short description, shown by `rlcore runs` and MLflow.")
+]
+Tags = Annotated[
+    list[str] | None, typer.Option("--tag", metavar="KEY[=VALUE]", help="A label to filter by later. May be repeated.")
+]
 SavedCode = Annotated[
-    bool, typer.Option("--saved-code", help="Run the folder's own copy of your code. Only for a run that you trust.")
+    bool,
+    typer.Option(
+        "--saved-code", help="Use the copy of your code that the run folder holds. Only do so for a run that you trust."
+    ),
 ]
 NoPrefect = Annotated[
     bool,
-    typer.Option("--no-prefect", help="Leave Prefect out: a faster start, and no retries after a crash."),
+    typer.Option("--no-prefect", help="Run without Prefect, which starts faster but does not retry after a crash."),
 ]
 
 
 def given_flags(context: typer.Context, names: Collection[str]) -> list[str]:
-    """The flags, among those of these parameters, that were typed on the command line."""
+    """Return the flags of those parameters in `names` that the user typed, as opposed to leaving at their defaults."""
     return [
         parameter.opts[0]
         for parameter in context.command.params
@@ -48,16 +60,16 @@ def given_flags(context: typer.Context, names: Collection[str]) -> list[str]:
 
 
 def refuse_given(context: typer.Context, names: Collection[str], when: str) -> None:
+    """Raise InputError, saying that the flag has no effect `when`, if the user typed one for these parameters."""
     if flags := given_flags(context, names):
         raise InputError(f"{flags[0]} has no effect {when}.")
 
 
 class FlowCaller:
-    """Calls one of a module's flows by name."""
+    """A function that runs a flow of the module `rlcore_flows.<module>` by its name, once the server answers."""
 
     def __init__(self, module: str, server: "PrefectServer") -> None:
-        self._module, self.is_ready = module, server.readiness().is_set
-        self._server = server
+        self._module, self._server = module, server
 
     def __call__(self, name: str, /, **parameters: Any) -> Any:
         from rlcore.tracking.store import import_mlflow
@@ -71,9 +83,9 @@ class FlowCaller:
 
 @contextmanager
 def flows(module: str, *, enabled: bool = True) -> Iterator[Any]:
-    """Start Prefect's server, and give a `FlowCaller`.
+    """Yield a `FlowCaller` for the flows in `module`, with a Prefect server running. Yield None if not `enabled`.
 
-    The local server starts in the background, so the caller can check its input meanwhile.
+    The local server starts in the background, so the command can check its input meanwhile.
     """
     if not enabled:
         yield None

@@ -1,4 +1,4 @@
-"""`rlcore compare`, `sweep` and `tune`."""
+"""The commands that train many runs and rank them: `rlcore compare`, `rlcore sweep` and `rlcore tune`."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -13,8 +13,10 @@ from rlcore_flows.commands import terminal
 from rlcore_flows.commands.shared import Config, Note, Out, Overrides, Tags, flows
 
 CURRICULA = "spdr,uniform,nominal"
-Curricula = Annotated[str, typer.Option(metavar="A,B,...", help="The first is compared with each of the rest.")]
-Seeds = Annotated[int, typer.Option(min=1, metavar="N", help="Runs of each variant.")]
+Curricula = Annotated[
+    str, typer.Option(metavar="A,B,...", help="The curricula. The first is compared with each of the rest.")
+]
+Seeds = Annotated[int, typer.Option(min=1, metavar="N", help="Runs of each variant, with consecutive seeds.")]
 Workers = Annotated[int | None, typer.Option(min=1, metavar="N", help="Runs at a time. Default: one for each core.")]
 Dask = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")]
 
@@ -30,7 +32,11 @@ def compare(
     note: Note = None,
     tags: Tags = None,
 ) -> None:
-    """Compare curricula at equal steps. With the same --out, only what is missing is run."""
+    """Compare curricula over several seeds.
+
+    Every run gets the same number of environment steps, and is tested on the same held-out episodes. Repeating the
+    command with the same --out trains only the runs that are missing.
+    """
     require_usable_workers(workers, dask)
     Labels.typed(note, tags)
     with flows("studies") as call_flow:
@@ -52,7 +58,7 @@ def compare(
 
 def sweep(
     config: Config,
-    grid: Annotated[list[str], typer.Option(metavar="KEY=A,B,...", help="One axis. May be repeated.")],
+    grid: Annotated[list[str], typer.Option(metavar="KEY=A,B,...", help="A setting and its values. May be repeated.")],
     seeds: Seeds = 3,
     out: Out = None,
     overrides: Overrides = None,
@@ -61,7 +67,10 @@ def sweep(
     note: Note = None,
     tags: Tags = None,
 ) -> None:
-    """Try every combination of settings, rank them, and write the best config."""
+    """Train every combination in a grid of settings.
+
+    The combinations are ranked by their held-out return, and the best config is written to best.yaml.
+    """
     require_usable_workers(workers, dask)
     Labels.typed(note, tags)
     with flows("studies") as call_flow:
@@ -74,10 +83,16 @@ def sweep(
 
 def tune(
     config: Config,
-    trials: Annotated[int, typer.Option(min=1, metavar="N", help="In all, with those that --out holds.")] = 20,
-    objective: Annotated[str, typer.Option(metavar="NAME", help="mean or worst-tenth.")] = "mean",
-    seeds: Annotated[int, typer.Option(min=1, metavar="N", help="Fresh runs of the winner, and of the defaults.")] = 5,
-    prune: Annotated[bool, typer.Option(help="Stop trials that are behind early.")] = True,
+    trials: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Total trials, counting those that --out already holds.")
+    ] = 20,
+    objective: Annotated[
+        str, typer.Option(metavar="NAME", help="The held-out return to maximise: mean or worst-tenth.")
+    ] = "mean",
+    seeds: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Fresh runs of the best trial, and of the config's own settings.")
+    ] = 5,
+    prune: Annotated[bool, typer.Option(help="Stop a trial early if it is behind the others.")] = True,
     out: Out = None,
     overrides: Overrides = None,
     workers: Workers = None,
@@ -85,7 +100,11 @@ def tune(
     note: Note = None,
     tags: Tags = None,
 ) -> None:
-    """Search for better settings with Optuna, and test the winner beside the defaults."""
+    """Search for better hyperparameters with Optuna.
+
+    The best trial is then trained on fresh seeds beside the config's own settings, and the better of the two is written
+    to best.yaml.
+    """
     require_usable_workers(workers, dask)
     Labels.typed(note, tags)
     with flows("studies") as call_flow:
@@ -98,6 +117,7 @@ def tune(
 
 
 def require_usable_workers(workers: int | None, dask: str | None) -> None:
+    """Raise InputError if `workers` is below 1, or is given together with a `dask` address."""
     if workers is not None and workers < 1:
         raise InputError(f"--workers: at least 1 is needed, not {workers}.")
     if workers and dask:

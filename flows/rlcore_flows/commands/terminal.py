@@ -1,10 +1,9 @@
-"""The terminal: printing, signals and exit codes."""
+"""Printing, signal handling and exit codes for the command line."""
 
 import logging
 import os
 import signal
 import sys
-import threading
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -25,11 +24,10 @@ out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 _signals_received: list[int] = []
-_holding = threading.Event()
-STOPPING_SOON = "Stopping once Prefect and MLflow have the record. Press Ctrl-C again to leave that for later."
 
 
 def show_pairs(pairs: Mapping[str, Any]) -> None:
+    """Print labels and values in two aligned columns, leaving out the values that are None."""
     width = max(map(len, pairs))
     for label, value in pairs.items():
         if value is not None:
@@ -37,6 +35,7 @@ def show_pairs(pairs: Mapping[str, Any]) -> None:
 
 
 def show_table(rows: Sequence[Mapping[str, Any]], cell: Callable[[Any], str] = str) -> None:
+    """Print a table whose header is the keys of the first row. `cell` turns each value into text."""
     table = Table(*rows[0], box=None, header_style="bold")
     for row in rows:
         table.add_row(*map(cell, row.values()))
@@ -44,24 +43,18 @@ def show_table(rows: Sequence[Mapping[str, Any]], cell: Callable[[Any], str] = s
 
 
 def raise_if_stopped() -> None:
-    """Compiled code and libraries can swallow the exception that a signal raises; this repeats it."""
-    _holding.clear()
+    """Raise KeyboardInterrupt if this process has received a signal to stop.
+
+    Compiled code and libraries can swallow the exception that the signal raised at first.
+    """
     if _signals_received:
         raise KeyboardInterrupt
-
-
-def hold_next_signal() -> None:
-    """Until `raise_if_stopped`, or a second signal."""
-    _holding.set()
 
 
 def _on_signal(number: int, _: FrameType | None) -> None:
     _signals_received.append(number)
     if len(_signals_received) > 2:  # someone insists, and the run folder is safe at any point
         os._exit(128 + number)
-    if _holding.is_set() and len(_signals_received) == 1:
-        err.print(STOPPING_SOON)
-        return
     raise KeyboardInterrupt
 
 
@@ -71,7 +64,11 @@ class _Warnings(logging.Handler):
 
 
 def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
-    """Exit 2 on bad input, 1 on failure, and 128 + n on signal n; never with a traceback."""
+    """Wrap a command so that it ends with a short message and an exit code, never with a traceback.
+
+    The code is 2 for bad input, 1 for any other failure, and 128 + n after signal n. A failure's traceback goes to
+    last-error.log in `RLCORE_HOME`.
+    """
 
     @wraps(command)
     def guarded(**arguments: Any) -> None:
@@ -91,6 +88,7 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def exit_after(app: typer.Typer) -> None:
+    """Run the command line `app` and exit, skipping Python's exit handlers if Prefect was imported."""
     try:
         app(prog_name="rlcore")
     except SystemExit as leaving:

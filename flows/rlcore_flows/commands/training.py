@@ -1,17 +1,15 @@
-"""`rlcore train`, `resume` and `presets`."""
+"""The commands around one training run: `rlcore train`, `resume`, `trust` and `presets`."""
 
-import os
 import shlex
-from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import rlcore
 from rlcore.runs.labels import Labels
 from rlcore.support.files import new_folder
-from rlcore_flows.commands.progress import showing_progress, watcher
+from rlcore_flows.commands.progress import showing_progress
 from rlcore_flows.commands.shared import (
     Config,
     FlowCaller,
@@ -24,21 +22,22 @@ from rlcore_flows.commands.shared import (
     Tags,
     flows,
 )
-from rlcore_flows.commands.terminal import STOPPING_SOON, err, hold_next_signal, out, show_pairs
-
-LONGEST_EARLY = 50_000  # steps of an iteration. A longer one would keep the run out of both UIs for too long.
+from rlcore_flows.commands.terminal import err, out, show_pairs
 
 
 def train(
     config: Config,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="Replaces the config's seed.")] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="The seed to use instead of the config's.")] = None,
     out: Out = None,
     overrides: Overrides = None,
     note: Note = None,
     tags: Tags = None,
     no_prefect: NoPrefect = False,
 ) -> None:
-    """Train a policy."""
+    """Train a policy under a curriculum.
+
+    Checkpoints, metrics and a report go to a new run folder, and are mirrored to MLflow.
+    """
     labels = Labels.typed(note, tags)
     with flows("training", enabled=not no_prefect) as call_flow:
         from rlcore.runs.folder import RunFolder
@@ -62,7 +61,10 @@ def resume(
     tags: Tags = None,
     no_prefect: NoPrefect = False,
 ) -> None:
-    """Continue a run from its newest checkpoint, or extend it with --set iterations=N."""
+    """Continue a run from its newest checkpoint.
+
+    To extend a finished run, add --set iterations=N.
+    """
     labels = Labels.typed(note, tags)
     with flows("training", enabled=not no_prefect) as call_flow:
         from rlcore.runs.folder import RunFolder
@@ -76,7 +78,11 @@ def resume(
 
 
 def trust(run: RunDir) -> None:
-    """Let your commands import, call and read what the config of a run that was handed over names."""
+    """Allow a run from someone else to load code.
+
+    A run's config can name Python modules and environment variables. For a run that was not made here, rlcore only
+    imports and reads those after this command.
+    """
     from rlcore.runs import trust
     from rlcore.runs.folder import RunFolder
 
@@ -87,45 +93,18 @@ def trust(run: RunDir) -> None:
 
 
 def presets() -> None:
-    """List the ready configs."""
+    """List the built-in configs."""
     from rlcore.config.presets import descriptions
 
     show_pairs(descriptions())
 
 
-def _call_train(folder: Path, overrides: list[str], watch: Any, call_flow: FlowCaller) -> Any:
-    """Training begins while Prefect's server starts. Whatever stops it then is raised in the flow, for the record."""
-    from rlcore.config.run_config import parse_overrides
-    from rlcore.runs.folder import RunFolder
-    from rlcore.training.loop import handing_on, train_while
-    from rlcore_tasks.head_start import EARLY_STAGES
-
-    steps = RunFolder(folder).read_config(parse_overrides(overrides)).steps_per_iteration
-    if steps <= LONGEST_EARLY and os.environ.get("RLCORE_HEAD_START") != "0" and not call_flow.is_ready():
-        try:
-            train_while(folder, overrides, EARLY_STAGES, watch, lambda: not call_flow.is_ready())
-            hold_next_signal()  # until the flow has opened the run
-        except rlcore.InputError:
-            raise
-        except (Exception, KeyboardInterrupt) as error:
-            if isinstance(error, KeyboardInterrupt):
-                err.print(STOPPING_SOON)
-            watcher.set(partial(_raise, error))
-        overrides = []  # config.yaml has them now
-    with handing_on(RunFolder(folder)):
-        return call_flow("train", out=str(folder.expanduser().resolve()), overrides=overrides)
-
-
-def _raise(error: BaseException, *_: object) -> None:
-    raise error
-
-
-def _train_to_the_end(folder: Path, overrides: list[str], call_flow: Any, flag: str = "") -> None:
+def _train_to_the_end(folder: Path, overrides: list[str], call_flow: FlowCaller | None, flag: str = "") -> None:
     err.print(f"Training in {folder}")
     try:
         with showing_progress() as watch:
             if call_flow:
-                summary = _call_train(folder, overrides, watch, call_flow)
+                summary = call_flow("train", out=str(folder.expanduser().resolve()), overrides=overrides)
             else:
                 summary = rlcore.resume(folder, overrides, watch=watch, progress=False)
     except BaseException as error:

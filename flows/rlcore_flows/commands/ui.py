@@ -1,4 +1,4 @@
-"""`rlcore ui`."""
+"""The command `rlcore ui`, which serves the web interfaces of MLflow and Prefect."""
 
 import time
 import webbrowser
@@ -13,16 +13,21 @@ from rlcore_flows.commands.shared import given_flags
 from rlcore_flows.commands.terminal import err, out, show_pairs
 from rlcore_flows.servers.choice import PREFECT_PORT, mlflow_ui, prefect_server
 
-Port = Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="If it is taken, a free one is used.")]
+Port = Annotated[
+    int, typer.Option(min=0, max=65535, metavar="N", help="The port to listen on. If it is taken, a free one is used.")
+]
 
 
 def ui(
     context: typer.Context,
     mlflow_port: Port = MLFLOW_PORT,
     prefect_port: Port = PREFECT_PORT,
-    browser: Annotated[bool, typer.Option(help="Open both in a browser, when run from a terminal.")] = True,
+    browser: Annotated[bool, typer.Option(help="Open both UIs in a browser, when run from a terminal.")] = True,
 ) -> None:
-    """Serve MLflow's and Prefect's UIs on loopback until Ctrl-C. Training can go on meanwhile."""
+    """Serve MLflow's and Prefect's web UIs.
+
+    Both listen on 127.0.0.1 until Ctrl-C. Other commands can train meanwhile.
+    """
     err.print("Starting MLflow and Prefect...")
     with ExitStack() as servers:
         prefect = servers.enter_context(prefect_server(prefect_port))

@@ -1,1 +1,1 @@
-"""When a schedule falls due, and running it then, whether or not Prefect stays up."""
+"""Reads the timing of a schedule, and runs its flow at those times, also through outages of the Prefect server."""

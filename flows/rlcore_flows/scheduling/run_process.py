@@ -1,7 +1,8 @@
-"""The process of one scheduled flow run. Its arguments are the entrypoint, the run's id and the import path.
+"""The process in which one scheduled flow run executes.
 
-`python -m prefect.engine` would lose the outcome if the server is away at the end, and then wait
-seconds for it over each event that is still unsent.
+Its arguments are the flow's entrypoint, the flow run's id and the entries of `sys.path`. It replaces `python -m
+prefect.engine`, which loses the outcome if the server is down when the flow ends, and then waits for seconds on each
+unsent event.
 """
 
 import logging
@@ -17,13 +18,16 @@ from rlcore.errors import describe
 from rlcore.redaction import redact
 
 PREFECT_AWAY = os.EX_TEMPFAIL
-"""The exit code of a run that could not begin, and may be started again."""
+"""The exit code of a flow run that could not begin because the server was down. It may be started again."""
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGHUP)
 
 
 def _stop_once_with(error: type[BaseException]) -> None:
-    """Ctrl-C arrives from the terminal and again from the runner; the second must not cut the tidying short."""
+    """Make the first SIGINT or SIGHUP raise `error`, and ignore later ones.
+
+    Ctrl-C arrives once from the terminal and again from the runner, and the second must not interrupt the clean-up.
+    """
 
     def stop(_number: int, _frame: FrameType | None) -> None:
         for number in _STOP_SIGNALS:
@@ -36,7 +40,7 @@ def _stop_once_with(error: type[BaseException]) -> None:
 
 
 def _quieten_outages() -> None:
-    """The runner reports them once; Prefect's clients would every few seconds, with tracebacks."""
+    """Keep Prefect's clients from logging an outage every few seconds. The runner reports it once."""
     from rlcore_flows.bookkeeping import is_outage
 
     said: set[str] = set()
@@ -78,6 +82,7 @@ def _run(entrypoint: str, flow_run_id: UUID) -> int:
 
 
 def main() -> None:
+    """Execute the flow run that `sys.argv` names, and exit with 0, 1 after an error, or `PREFECT_AWAY`."""
     _stop_once_with(KeyboardInterrupt)
     entrypoint, flow_run_id, *sys.path[:] = sys.argv[1:]
     code = 1

@@ -1,7 +1,7 @@
-"""Running a deployment's flow runs on this machine, one at a time, through outages of the server.
+"""Executes a deployment's flow runs on this machine, one at a time, and carries on through outages of the server.
 
-Prefect's own runner gives up after three failed polls and takes its run along. Here a run needs
-the server only to begin, and whatever the server missed is told to it when it is back.
+Prefect's own runner exits after three failed polls, and kills its flow run. Here a flow run needs the server only to
+begin, and the states that the server missed are sent when it is back.
 """
 
 import fcntl
@@ -43,11 +43,14 @@ log = logging.getLogger("rlcore")
 
 @dataclass
 class _Run:
-    """A flow run that this runner has taken on, until Prefect knows how it ended."""
+    """A flow run that this runner is responsible for, until Prefect has recorded how it ended."""
 
     id: UUID
     turn: IO
-    """The lock that keeps the schedule's other runs out. The process shares it, in case it outlives the runner."""
+    """The locked file that keeps the schedule's other runs from starting.
+
+    The flow run's process inherits the lock, so that it still holds if the runner is killed.
+    """
     process: subprocess.Popen | None = None
     cancelled: bool = False
 
@@ -65,13 +68,21 @@ class _Run:
 
 
 class Runner:
+    """Polls Prefect for the flow runs of one deployment that are due, and executes each in a process of its own.
+
+    A flow run that falls due while another is still going is cancelled, not queued.
+    """
+
     def __init__(self, server: PrefectServer, deployment: RunnerDeployment, deployment_id: UUID) -> None:
         self._server, self._deployment, self._deployment_id = server, deployment, deployment_id
         self._run: _Run | None = None
         self._away = self._removed = False
 
     def serve(self) -> None:
-        """Until Ctrl-C, which cancels the current run and pauses the schedule, or until that is removed."""
+        """Execute flow runs until Ctrl-C, or until the deployment is removed.
+
+        Ctrl-C cancels the current flow run and pauses the schedule.
+        """
         try:
             with suppress(KeyboardInterrupt):
                 while self._run or not self._removed:
@@ -123,7 +134,10 @@ class Runner:
         return (folder / f"{self._deployment_id}.{role}").open("a")
 
     def _take_due_runs(self, client: SyncPrefectClient) -> None:
-        """Start one and cancel the rest: of those that an outage held back, only the newest is made up for."""
+        """Start one of the due flow runs if none is going, and cancel the rest.
+
+        After an outage, therefore, only the newest of the missed runs is made up for.
+        """
         due = client.get_scheduled_flow_runs_for_deployments([self._deployment_id], datetime.now(UTC))
         due.sort(key=lambda run: (not run.auto_scheduled, run.next_scheduled_start_time))  # one asked for by hand wins
         if due and not self._run and (turn := self._take_turn()):
@@ -158,6 +172,7 @@ class Runner:
             self._let_go(run)
 
     def _follow(self, client: SyncPrefectClient, run: _Run) -> None:
+        """Record the end of `run` if its process has ended, or stop the process if the run was cancelled in Prefect."""
         ended = not run.is_going()  # asked first, or the state could be older than the run's last word
         try:
             state = client.read_flow_run(run.id).state
@@ -198,7 +213,7 @@ class Runner:
 
 
 def _record_end(client: SyncPrefectClient, run: _Run, known: State) -> None:
-    """Tell Prefect what the run's own process could not."""
+    """Give a flow run whose process has ended its final state, unless the state `known` to Prefect is right already."""
     code = run.process.returncode if run.process else run_process.PREFECT_AWAY
     remembered = abandoned.remembered_end(run.id)
     # Prefect's engine reports a crash when its first try at another state fails, or a stop finds it between steps.

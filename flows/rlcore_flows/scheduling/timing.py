@@ -1,12 +1,16 @@
-"""Reading --cron, --every and --timezone, refusing what Prefect would take in another sense or never run."""
+"""Turns `--cron`, `--every` and `--timezone` into Prefect schedules.
+
+A cron line is refused if it never fires, or if Prefect would fire it at other times than Debian's cron does.
+"""
 
 import asyncio
 import re
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import islice, takewhile
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+from cronsim import CronSim, CronSimError
 from prefect import schedules
 from prefect.server.schemas.schedules import CronSchedule, IntervalSchedule
 from tzlocal import get_localzone_name
@@ -17,30 +21,33 @@ SHORTEST_SECONDS = 5
 LONGEST_DAYS = 3660
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
-
-@dataclass(frozen=True)
-class _Field:
-    name: str
-    lowest: int
-    highest: int
-    words: tuple[str, ...] = ()
-
-    def number(self, text: str) -> int | None:
-        if text in self.words:
-            return self.lowest + self.words.index(text)
-        return int(text) if text.isdecimal() else None
-
-
-_FIELDS = (
-    _Field("minute", 0, 59),
-    _Field("hour", 0, 23),
-    _Field("day of the month", 1, 31),
-    _Field("month", 1, 12, ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")),
-    _Field("day of the week", 0, 6, ("sun", "mon", "tue", "wed", "thu", "fri", "sat")),
-)
+_ALIASES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+_FIELDS = {
+    "minute": range(60),
+    "hour": range(24),
+    "day of the month": range(1, 32),
+    "month": range(1, 13),
+    "day of the week": range(7),
+}
+# A whole line may fire too often to be followed for years, so its minutes, hours and days are compared apart.
+_PARTS = {
+    "minutes": ("{0} * * * *", timedelta(hours=1)),
+    "hours": ("0 {1} * * *", timedelta(days=1)),
+    "days": ("0 0 {2} {3} {4}", timedelta(days=9 * 366)),  # leap days may be eight years apart
+}
+_MOST_COMPARED = 800
 
 
 def known_timezone(name: str | None) -> str:
+    """Return the time zone `name`, or this machine's if it is None. Raise InputError if Prefect does not know it."""
     name = name or get_localzone_name() or "UTC"
     try:
         ZoneInfo(name)
@@ -51,6 +58,7 @@ def known_timezone(name: str | None) -> str:
 
 
 def interval_schedule(every: str, timezone: str) -> schedules.Schedule:
+    """Return a schedule that fires once in each period `every`, such as `30m`, `6h`, `1.5d`, or `90` for seconds."""
     parts = re.fullmatch(
         r"(\d{1,8}(?:\.\d+)?) ?([smhdw]?|(?:sec|second|min|minute|hr|hour|day|week)s?)", every.strip().lower()
     )
@@ -62,60 +70,65 @@ def interval_schedule(every: str, timezone: str) -> schedules.Schedule:
 
 
 def cron_schedule(cron: str, timezone: str) -> schedules.Schedule:
-    if fault := _fault_of_form(cron) or _fault_of_dates(cron, timezone):
+    """Return the schedule for a cron line of five fields, or for an alias such as `@daily`."""
+    texts = _ALIASES.get(cron.strip().lower(), cron).lower().split()
+    if fault := _fault_of_form(texts) or _fault_of_meaning(texts):
         raise InputError(f"--cron: '{cron}' {fault}.")
     return schedules.Cron(cron, timezone=timezone)
 
 
 def next_times(rule: Any, start: datetime) -> list[datetime]:
-    """The three from `start` on, in the time zone of a cron or interval rule, by the scheduler's own code."""
+    """Return the first three times from `start` on at which a cron or interval `rule` fires, in the rule's time zone.
+
+    The times are computed by the code of Prefect's own scheduler.
+    """
     kind = CronSchedule if hasattr(rule, "cron") else IntervalSchedule
     times = asyncio.run(kind.model_validate(rule.model_dump()).get_dates(3, start))
     return [datetime.fromtimestamp(time.timestamp(), ZoneInfo(rule.timezone)) for time in times]
 
 
-def _fault_of_form(cron: str) -> str | None:
-    texts = cron.lower().split()
+def _fault_of_form(texts: list[str]) -> str | None:
+    """Return why these fields are not a line that both cron and Prefect can read, if they are not."""
     if len(texts) == 1 and texts[0].startswith("@"):
-        return None if _is_readable(cron) else "is none of @hourly, @daily, @weekly, @monthly and @yearly"
+        return "is none of @hourly, @daily, @weekly, @monthly and @yearly"
     if len(texts) != len(_FIELDS):
         advice = ". Seconds and years cannot be given; for short periods use --every" if len(texts) > 5 else ""
-        names = ", ".join(field.name for field in _FIELDS)
-        return f"is not five fields ({names}) such as '0 2 * * *': it has {len(texts)}{advice}"
-    for index, (field, text) in enumerate(zip(_FIELDS, texts, strict=True)):
-        if not _is_readable(" ".join(text if other == index else "*" for other in range(len(_FIELDS)))):
-            return f"has '{text}' for the {field.name}, which goes from {field.lowest} to {field.highest}"
-        for term in text.split(","):
-            if misreading := _misreading(term, field):
-                return f"has '{term}' for the {field.name}, {misreading}"
-    return None if _is_readable(cron) else "is not five fields such as '0 2 * * *'"
-
-
-def _is_readable(cron: str) -> bool:
-    try:
-        schedules.Cron(cron)
-    except ValueError:
-        return False
-    return True
-
-
-def _misreading(term: str, field: _Field) -> str | None:
-    span, _, step = term.partition("/")
-    first, _, last = span.partition("-")
-    if re.match(r"r(\(|$)", span):
-        return "which Prefect would draw at random each time that it plans runs. Give a fixed value"
-    if step.isdecimal() and int(step) > (count := field.highest - field.lowest + 1):
-        return f"but a step cannot pass {count}, since counting starts again there. Use --every for such a period"
-    # To Prefect a range that ends where it begins goes once round the clock. 59/15 is short for 59-59/15.
-    end = field.number(last) if last else field.highest if step else None
-    if end is not None and field.number(first) == end:
-        return f"which Prefect would spread over every {field.name}. Write {first} alone"
+        return f"is not five fields ({', '.join(_FIELDS)}) such as '0 2 * * *': it has {len(texts)}{advice}"
+    for (name, values), text in zip(_FIELDS.items(), texts, strict=True):
+        alone = " ".join(text if other == name else "*" for other in _FIELDS)
+        try:
+            CronSim(alone, datetime.now(UTC))
+            schedules.Cron(alone)
+        except (CronSimError, ValueError):
+            return (
+                f"has '{text}' for the {name}, which goes from {values[0]} to {values[-1]}. "
+                "Give fixed values, and ranges that go upwards, as in 0,22-23"
+            )
+        # Both would read */90 as "every hour", which is not what its writer means.
+        if any(int(step) > len(values) for step in re.findall(r"/(\d+)", text)):
+            return (
+                f"has '{text}' for the {name}, but a step cannot pass {len(values)}, since counting starts again "
+                "there. Use --every for such a period"
+            )
     return None
 
 
-def _fault_of_dates(cron: str, timezone: str) -> str | None:
-    try:
-        next_times(CronSchedule(cron=cron, timezone=timezone), datetime.now(UTC))
-    except ValueError:
-        return "names a date that never comes, as 30 February would, so Prefect would never run it"
+def _fault_of_meaning(texts: list[str]) -> str | None:
+    """Return how Prefect's times differ from those of Debian's cron, as cronsim gives them, if they do.
+
+    The comparison is in UTC, because the two move a time that daylight saving skips by different amounts.
+    """
+    start = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+    for part, (template, span) in _PARTS.items():
+        line, end = template.format(*texts), start + span
+        try:
+            by_prefect = asyncio.run(CronSchedule(cron=line, timezone="UTC").get_dates(_MOST_COMPARED, start, end))
+            by_cron = takewhile(end.__ge__, CronSim(line, start - timedelta(seconds=1)))
+        except (CronSimError, ValueError):
+            return "names a date that never comes, as 30 February would, so Prefect would never run it"
+        if [time.timestamp() for time in by_prefect] != [time.timestamp() for time in islice(by_cron, _MOST_COMPARED)]:
+            return (
+                f"means other {part} to Prefect than to cron. List the values, as in 9 for 9-9 or 1,3,5 for a step, "
+                "or use --every"
+            )
     return None

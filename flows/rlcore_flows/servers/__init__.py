@@ -1,1 +1,1 @@
-"""Prefect's and MLflow's servers: the user's own, or local ones that start and stop by themselves."""
+"""Finds the user's Prefect and MLflow servers, or starts local ones that stop when no command is using them."""

@@ -1,10 +1,11 @@
-"""Choosing between the user's servers and the local ones. Call this before importing Prefect."""
+"""Chooses between a Prefect server that the user has configured and rlcore's local one.
+
+Enter `prefect_server` before importing Prefect, which reads its settings from the environment on import.
+"""
 
 import os
 import subprocess
 import sys
-import threading
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -28,7 +29,7 @@ _CLIENT_SETTINGS = {
 
 
 class PrefectServer:
-    """The server that Prefect's clients in this process, and in those that it starts, talk to."""
+    """The Prefect server that this process and its child processes talk to. `prefect_server` makes it."""
 
     def __init__(self, api: str, local: LocalServer | None, settings: ExitStack) -> None:
         os.environ["PREFECT_API_URL"] = self._api = api
@@ -36,26 +37,19 @@ class PrefectServer:
 
     @property
     def local(self) -> bool:
+        """Whether this is rlcore's local server, and not one that the user has configured."""
         return self._local is not None
 
     @property
     def ui_url(self) -> str:
         return self._api.rstrip("/").removesuffix("/api")
 
-    def readiness(self) -> threading.Event:
-        """Set once the server answers, or has died, so that `wait` has something to do."""
-        ready, local = threading.Event(), self._local
-
-        def watch() -> None:
-            while local and local.alive() and not local.answers(5):
-                time.sleep(0.1)
-            ready.set()
-
-        threading.Thread(target=watch, daemon=True).start()
-        return ready
-
     def wait(self) -> None:
-        """Return once the server answers. A local one that has died is brought back, on another port if need be."""
+        """Return once the server answers.
+
+        A local server that has died is restarted, on another port if its own is taken. A configured server that does
+        not answer raises InputError.
+        """
         if self._local is None:
             _require_answer(self._api)
             return
@@ -69,7 +63,18 @@ class PrefectServer:
 
 @contextmanager
 def prefect_server(port: int = PREFECT_PORT) -> Iterator[PrefectServer]:
-    """Point Prefect at the configured server, or else at the local one, which starts in the background."""
+    """Point Prefect at the user's configured server or, if there is none, at the local one, and yield that server.
+
+    The local server starts in the background, on `port` if that is free. Call `wait` before using it:
+
+    ```python
+    with prefect_server() as server:
+        from rlcore_flows.training import train
+
+        server.wait()
+        train("point-mass")
+    ```
+    """
     for name, value in _CLIENT_SETTINGS.items():
         os.environ.setdefault(name, value)
     if configured := configured_prefect_api():
@@ -88,11 +93,16 @@ def prefect_server(port: int = PREFECT_PORT) -> Iterator[PrefectServer]:
 
 
 def mlflow_ui(port: int = MLFLOW_PORT) -> LocalServer:
+    """Return the local server for MLflow's UI, which starts when it is entered as a context manager."""
     return LocalServer("mlflow", "rlcore_flows.servers.mlflow_process", port, "/health")
 
 
 def configured_prefect_api() -> str | None:
-    """Prefect fixes its settings when it is imported, so any file that may hold some is read by a child."""
+    """Return the API address that the user has configured for Prefect, or None if there is none.
+
+    The address may be in `PREFECT_API_URL`, a Prefect profile, .env, prefect.toml or pyproject.toml. A child process
+    reads those files, because importing Prefect here would freeze its settings before rlcore has chosen them.
+    """
     if url := os.environ.get("PREFECT_API_URL"):
         return url
     profiles = Path(os.environ.get("PREFECT_HOME") or "~/.prefect").expanduser() / "profiles.toml"

@@ -1,11 +1,11 @@
-"""Local servers that live exactly as long as some rlcore command is using them.
+"""Local servers that run for exactly as long as some rlcore command is using them.
 
-Each user holds a shared lock on `<name>.users` in RLCORE_HOME. The first starts the server and
-the last stops it. The system drops a dead process's locks, so a server whose users were all
-killed sees that and stops itself. This module is also what the server's process runs.
+Each command holds a shared lock on `<name>.users` in `RLCORE_HOME`. The first command starts the server, and the last
+one stops it. The operating system releases a dead process's locks, so a server whose commands were all killed notices
+that and stops itself.
 
-A dying process lets go of its locks one by one, so being alive does not make a server fit to
-join. Whoever decides to stop it first leaves `<name>.stopping`, which the next user heeds.
+A server that is shutting down still holds its `<name>.alive` lock, so that lock does not show that it is safe to use.
+Whichever process decides to stop a server first creates `<name>.stopping`, and the next command then starts a new one.
 """
 
 import fcntl
@@ -46,7 +46,7 @@ def _open(name: str, role: str) -> IO:
 
 
 def _listen(port: int) -> socket.socket:
-    """On `port` or, if that is taken, on any."""
+    """Return a socket that listens on `port` or, if that is taken, on any free port."""
     try:
         return socket.create_server((HOST, port))
     except OSError:
@@ -54,7 +54,12 @@ def _listen(port: int) -> socket.socket:
 
 
 class LocalServer:
-    """Entering joins the server, starting it if need be, and does not wait for it to answer."""
+    """A context manager that keeps a local server running, and shares it with other rlcore commands.
+
+    Entering starts the server if it is not running, and sets `url`. It does not wait for the server to answer; `wait`
+    does. `name` prefixes the server's files in `RLCORE_HOME`, `module` is run as its process and must call
+    `serve_while_used`, and `health_path` is a URL path that answers once it is ready.
+    """
 
     def __init__(self, name: str, module: str, port: int, health_path: str) -> None:
         self._name, self._module, self._port = name, module, port
@@ -74,7 +79,7 @@ class LocalServer:
                 self._stop()
                 self._start()
             self.url: str = self._address()["url"]
-        self._port = urlsplit(self.url).port or self._port  # a successor is found there by runs under way
+        self._port = urlsplit(self.url).port or self._port  # a replacement takes this port, where running flows look
 
     def _start(self) -> None:
         log = _file(self._name, "log")
@@ -105,17 +110,22 @@ class LocalServer:
         replace_file(_file(self._name, "json"), json.dumps({"url": url, "pid": pid}), durable=False)
 
     def alive(self) -> bool:
+        """Return whether the server's process exists. It may not answer yet."""
         with _open(self._name, "alive") as alive:
             return not try_lock(alive, fcntl.LOCK_SH)
 
     def answers(self, seconds: float) -> bool:
+        """Return whether the server answers its health check within this many seconds."""
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with suppress(OSError, HTTPException), direct.open(self.url + self._health_path, timeout=seconds):
             return True
         return False
 
     def wait(self) -> None:
-        """Return once a server answers at `url`. One that has died is replaced, which may change `url`."""
+        """Return once the server answers at `url`, or raise RunError if it does not start.
+
+        A server that has died is replaced by a new one, which may change `url`.
+        """
         deadline, replacements = time.monotonic() + START_SECONDS, 0
         while time.monotonic() < deadline:
             if not self.alive() and (replacements := replacements + 1) > MOST_REPLACEMENTS:
@@ -151,7 +161,10 @@ class LocalServer:
 
 
 def serve_while_used(name: str, serve: Callable[[socket.socket], None]) -> None:
-    """The main function of a server's process."""
+    """Call `serve` with the listening socket from `LocalServer`, and end this process once no command is using it.
+
+    This is the main function of a local server's process.
+    """
 
     def watch() -> None:
         with _open(name, "users") as users:

@@ -1,4 +1,4 @@
-"""The process of MLflow's UI over the embedded store."""
+"""The process that serves MLflow's UI for the SQLite store in `RLCORE_HOME`."""
 
 import os
 import socket
@@ -10,6 +10,7 @@ from rlcore_flows.servers.local_server import HOST, serve_while_used
 
 
 def serve(listener: socket.socket) -> None:
+    """Run `mlflow server` on the port of `listener` until it ends."""
     from rlcore.tracking.store import Store
 
     store, port = Store(), listener.getsockname()[1]

@@ -1,7 +1,8 @@
-"""The local Prefect server's process. Prefect's internals are used here and nowhere else.
+"""The process of the local Prefect server. This is the only module that builds the server from Prefect's internals.
 
-`prefect server start` would import the whole command line first, and could not take a socket
-that is already bound or migrate under our lock.
+`prefect server start` cannot take a socket that is already bound, so the port would be free during the seconds in which
+it starts. A server of another `RLCORE_HOME` can take the port then, pass the health check, and receive this home's
+runs. Building the server here also lets it create its database under a lock, and repeat requests that find SQLite busy.
 """
 
 import asyncio
@@ -13,16 +14,18 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from rlcore.support.home import database_file, database_url, home, setting_up
+from rlcore.runs.migrate.folders import database_file
+from rlcore.support.home import database_url, home, setting_up
 from rlcore_flows.servers.local_server import HOST, serve_while_used
 
 BUSY_TRIES = 30
 
 
 def _patient(app: Any) -> Any:
-    """Repeat a request that lost a race for SQLite's write lock, rather than answer 503.
+    """Wrap an ASGI app so that it repeats a request that lost a race for SQLite's write lock, instead of answering 503.
 
-    Its transaction was rolled back. Clients would wait seconds before each of their few retries.
+    Repeating is safe, because the request's transaction was rolled back. Left to the clients, each of their few retries
+    would wait for seconds.
     """
 
     async def serve_request(scope: dict, receive: Any, send: Any) -> None:
@@ -43,6 +46,7 @@ def _patient(app: Any) -> Any:
 
 
 async def _answer(app: Any, scope: dict, request: list[dict], receive: Any) -> list[dict]:
+    """Replay a buffered request to `app`, and return the messages of its response without sending them."""
     unread, response = list(request), []
 
     async def replay() -> dict:
@@ -81,6 +85,7 @@ async def _serve(listener: socket.socket) -> None:
 
 
 def serve(listener: socket.socket) -> None:
+    """Serve Prefect's API and UI on `listener`, with the database in `RLCORE_HOME`, until the process is stopped."""
     api = f"http://{HOST}:{listener.getsockname()[1]}/api"
     os.environ |= {
         "PREFECT_API_URL": api,
