@@ -15,10 +15,12 @@ from pathlib import Path
 from unittest import mock
 
 import psutil
-from helpers import contents, summary, table, wait_for
+from helpers import cli, contents, summary, table, wait_for
 
 from rlcore.runs.folder import RunFolder
 from rlcore.tracking.store import Store, legal_name, tag_text, tracking_uri
+
+PREFECT_PROCESS = "rlcore_flows.servers.prefect_process"
 
 
 def prefect_rows(query, *values, database=None):
@@ -96,13 +98,21 @@ def tracking_in_mlflow_itself():
 
 
 def processes_of_home():
-    """Everything that commands under this RLCORE_HOME have started and that still runs."""
+    """Everything that commands under this RLCORE_HOME have started and that still runs, but for the shared server."""
     return [
         process
-        for process in psutil.process_iter(["environ", "status", "cmdline"])
+        for process in psutil.process_iter(["environ", "status", "cmdline", "ppid"])
         if (process.info["environ"] or {}).get("RLCORE_HOME") == os.environ["RLCORE_HOME"]
         and process.info["status"] != psutil.STATUS_ZOMBIE
+        and not (process.info["ppid"] == os.getpid() and PREFECT_PROCESS in process.info["cmdline"])
     ]
+
+
+def through_prefect(*arguments, code=0):
+    """Run a command in this process, under the `prefect_client` fixture, and return what it printed."""
+    result = cli(*arguments)
+    assert result.exit_code == code, result.output
+    return result.output
 
 
 def free_port():

@@ -3,12 +3,15 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
-from helpers import TESTS, cli, command, contents, table
+from gymnasium.spaces import Box, Discrete
+from helpers import TESTS, cli, contents, table
+from servers import through_prefect
 
 import rlcore
 from rlcore.jobs.studies.plan import plan_comparison, plan_sweep
@@ -20,6 +23,8 @@ EXPECTED = json.loads((STORED / "expected.json").read_text())
 OBSERVATIONS = np.float32([[1, 0, 0.5], [0, -1, -2]])
 PARAMETERS = {"m": 1.1, "g": 9.0}
 SECOND = TESTS / "data" / "format_2"
+CONVERTED = ("cnn_hwc_action", "gail_logit_norm_basic", "norm_ema_shaped", "norm_running_addstd_ensemble")
+"""Of imitation_nets, by `rlcore rewards convert` of release 8606f3f. With format 1's, they hold every kind of net."""
 each_run = pytest.mark.parametrize(
     ("run", "expected"),
     [
@@ -115,9 +120,11 @@ def test_a_stored_study_has_nothing_left_to_do(plan, kind, variants, seeds):
 
 
 @pytest.mark.slow
-def test_a_stored_study_takes_more_seeds():
+def test_a_stored_study_takes_more_seeds(prefect_client):
     shutil.copytree(STORED / "compare", "out")
-    output = command("compare", STORED / "study.yaml", "--curricula", "spdr,uniform", "--seeds", 3, "--out", "out")
+    output = through_prefect(
+        "compare", STORED / "study.yaml", "--curricula", "spdr,uniform", "--seeds", 3, "--out", "out"
+    )
     assert "2 of 6 runs to do" in output
     means = {row["folder"]: row["mean"] for row in table("out/results.csv")}
     assert {row["folder"]: row["mean"] for row in table(STORED / "compare/results.csv")}.items() < means.items()
@@ -137,15 +144,30 @@ def test_a_stored_reward_net_opens():
     )
 
 
-def test_a_converted_reward_net_gives_imitations_outputs():
+@pytest.mark.filterwarnings("ignore:.*keeps its shaping")
+@pytest.mark.parametrize(
+    ("path", "source"),
+    [
+        (STORED / "converted.safetensors", "norm_running_shaped"),
+        *((TESTS / f"data/format_2_reward_nets/{name}.safetensors", name) for name in CONVERTED),
+    ],
+    ids=["format_1", *CONVERTED],
+)
+def test_a_converted_reward_net_gives_imitations_outputs(path, source):
+    def space(x):
+        return (
+            Box(float(x["low"]), float(x["high"]), x["shape"], x["dtype"]) if x["type"] == "Box" else Discrete(x["n"])
+        )
+
     recorded = json.loads((TESTS / "data/imitation_nets/expected.json").read_text())
-    original = recorded["files"]["norm_running_shaped.pt"]
+    original = recorded["files"][f"{source}.pt"]
     batch = recorded["batches"][original["batch"]]
+    env = SimpleNamespace(**{key: space(batch[key]) for key in ("observation_space", "action_space")})
     columns = [np.array(batch[key]["values"], batch[key]["dtype"]) for key in ("state", "action", "next_state", "done")]
-    reward = rlcore.rewards.load_reward(
-        "RewardNet_normalized", STORED / "converted.safetensors", gymnasium.make("Pendulum-v1")
-    )
-    assert reward(*columns) == pytest.approx(original["results"]["RewardNet_normalized"]["reward"], abs=1e-5)
+    expected = {kind: result["reward"] for kind, result in original["results"].items() if "reward" in result}
+    assert expected
+    for kind, rewards in expected.items():
+        assert rlcore.rewards.load_reward(kind, path, env)(*columns) == pytest.approx(rewards, abs=1e-5), kind
 
 
 @pytest.mark.parametrize(("stored", "name"), [(STORED, "spdr"), (SECOND, "auto")])

@@ -1,5 +1,6 @@
-"""An environment that lets a test decide when a run goes on."""
+"""Environments that let a test decide when a run goes on."""
 
+import os
 import time
 from pathlib import Path
 
@@ -16,3 +17,16 @@ class Gated(Slider):
         ):
             time.sleep(0.1)
         return super().reset(**options)
+
+
+class Stuck(Slider):
+    """Hangs in the Prefect task run that the variable STUCK_IN names, and makes the file `stuck` to say so."""
+
+    def step(self, action):
+        if name := os.environ.get("STUCK_IN"):
+            from prefect.runtime import task_run
+
+            if task_run.name == name:
+                Path("stuck").touch()
+                time.sleep(600)
+        return super().step(action)

@@ -81,7 +81,7 @@ def interval_of_torque(report):
     return float(found[1]), float(found[2])
 
 
-def test_each_change_of_code_is_named_where_it_matters(tmp_path):
+def test_each_change_of_code_is_named_where_it_matters(tmp_path, shared_server):
     make_lab()
     alone("train", "lab/wrist.yaml", "--note", "no penalty", "--tag", "robot=wrist")
     (run,) = Path("runs").iterdir()

@@ -1,21 +1,23 @@
 """The command as a real process, with a real Prefect server and a real MLflow store."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
-import time
 import urllib.request
 from collections import Counter
-from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, TESTS, bits, cli, command, config_file, finish, launch, summary, train, wait_for
+from helpers import ROOT, bits, cli, command, config, config_file, finish, launch, summary, train, wait_for
 from servers import assert_mirrored, flow_run, mlflow_run, prefect_rows, processes_of_home, task_runs
 
 from rlcore.config import presets
 from rlcore.runs.folder import RunFolder
+from rlcore.training.opening import create
+from rlcore_flows.commands.shared import FlowCaller
 
 
 def test_help_imports_nothing_heavy():
@@ -25,23 +27,6 @@ def test_help_imports_nothing_heavy():
     assert "train" in result.stdout
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert not {"torch", "prefect", "mlflow", "numpy"} & imported
-
-
-@pytest.mark.slow
-def test_training_begins_before_prefect_is_up_and_no_record_is_lost_to_a_kill(tmp_path, monkeypatch):
-    monkeypatch.setenv("RLCORE_HOME", str(tmp_path / "cold"))  # whose server takes long to start
-    process = launch("train", config_file({"iterations": 30, "env.kwargs.pause": 1e-3}), "--out", "run")
-    wait_for(lambda: RunFolder("run").read_summary().get("iterations"))
-    process.kill()
-    process.communicate()
-    killed_at = datetime.now(UTC).replace(tzinfo=None)
-    assert summary("run")["mlflow_run_id"] is None
-    command("resume", "run", "--set", "env.kwargs.pause=0")
-    rows = prefect_rows("select name, start_time, state_type from task_run where name like 'solve-spdr %'")
-    assert {(row["name"], row["state_type"]) for row in rows} == {(f"solve-spdr {i}", "COMPLETED") for i in range(30)}
-    assert datetime.fromisoformat(min(row["start_time"] for row in rows)) < killed_at
-    assert not prefect_rows("select * from task_run where flow_run_id is null")
-    assert_mirrored("run")
 
 
 def test_presets_are_listed():
@@ -55,15 +40,13 @@ def test_the_example_environment_learns():
     assert summary("run")["target_return"] > 50 > 3 * RunFolder("run").manifest["random_return"]
 
 
-@pytest.mark.slow
-def test_the_flow_gives_the_librarys_bits_and_records_everything():
-    changes = {"curriculum.retry_below": -9.5, "env.kwargs": {"fault": "raise", "once": True, "pause": 1e-4}}
+def test_the_flow_gives_the_librarys_bits_and_records_everything(shared_server):
+    changes = {"curriculum.retry_below": -9.5, "env.kwargs": {"fault": "raise", "once": True}}
     train(changes, "library")
     Path("flows.py").write_text("raise SystemExit('rlcore imported a file of the user')")
-    process = launch("train", config_file(changes), "--out", "run")
-    wait_for(lambda: Path("run/run.json").exists() or process.poll() is not None)
+    create(config(changes), "run")
     Path("trigger").touch()
-    assert "crashed, and is retried" in finish(process)
+    assert "crashed, and is retried" in command("resume", "run")
     assert not processes_of_home()
     assert bits("run") == bits("library")
     assert_mirrored("run")
@@ -82,39 +65,54 @@ def test_the_flow_gives_the_librarys_bits_and_records_everything():
     assert {task["state_type"] for task in tasks} == {"COMPLETED"}
     assert sum(task["state_name"] == "PoorAttempt" for task in tasks) == sum(bool(x["fault"]) for x in attempts) > 0
     assert [task["run_count"] for task in tasks[:2]] == [2, 1]
+    assert flow["start_time"] < tasks[0]["start_time"]  # no task is entered after the fact
+
+
+def test_a_stop_before_the_flow_has_begun_is_recorded(prefect_client, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(FlowCaller, "__call__", interrupt)
+    assert "Continue with: rlcore resume run" in cli("train", config_file(), "--out", "run").output
+    assert (summary("run")["status"], summary("run")["iterations"]) == ("interrupted", 0)
 
 
 @pytest.mark.slow
-def test_stopping_by_every_signal_and_resuming_gives_the_same_bits():
-    changes = {"iterations": 14, "env.kwargs.pause": 3e-4}
-    train(changes | {"env.kwargs.pause": 0}, "library")
-    arguments, flow_ids, run_ids = ("train", config_file(changes), "--out", "run"), [], set()
-    for count, how in enumerate((signal.SIGINT, signal.SIGTERM, signal.SIGKILL), 1):
-        process = launch(*arguments, env={"RLCORE_HEAD_START": str(int(count == 1))})  # the others hit real tasks
-        wait_for(lambda count=count: RunFolder("run").read_summary().get("iterations", 0) >= 3 * count)
-        time.sleep(0.07 * count)
+def test_stopping_by_every_signal_and_resuming_gives_the_same_bits(own_home):
+    shutil.copy(Path(__file__).with_name("gated.py"), ".")
+    train({"iterations": 5}, "library")
+    arguments, run_ids = ("train", config_file({"iterations": 5, "env.id": "gated:Stuck"}), "--out", "run"), set()
+    stops = {signal.SIGINT: "train-subroutine 1", signal.SIGTERM: "sample-rollouts 2", signal.SIGKILL: "evaluate 3"}
+    stopped = {}
+    for done, (how, task) in enumerate(stops.items(), 1):
+        process = launch(*arguments, env={"STUCK_IN": task})
+        wait_for(lambda process=process: Path("stuck").exists() or process.poll() is not None)
+        Path("stuck").unlink()
+        wait_for(partial(prefect_rows, "select id from task_run where name = ? and state_type = 'RUNNING'", task))
         os.killpg(process.pid, how)
         finish(process, -how if how == signal.SIGKILL else 128 + how)
         wait_for(lambda: not processes_of_home(), 30 if how == signal.SIGKILL else 0)
         assert summary("run")["status"] == ("running" if how == signal.SIGKILL else "interrupted")
-        flow_ids.append(mlflow_run("run").data.tags["prefect.flow_run_id"])
+        assert summary("run")["iterations"] == done
+        stopped[mlflow_run("run").data.tags["prefect.flow_run_id"]] = task
         run_ids.add(summary("run")["mlflow_run_id"])
         arguments = ("resume", "run")
     command(*arguments)
     assert bits("run") == bits("library")
     assert run_ids == {summary("run")["mlflow_run_id"]}
     assert_mirrored("run")
-    assert [flow_run(flow_id)["state_name"] for flow_id in flow_ids] == ["Crashed"] * 3
-    assert "RUNNING" not in {task["state_type"] for flow_id in flow_ids for task in task_runs(flow_id)}
+    assert [flow_run(flow_id)["state_name"] for flow_id in stopped] == ["Crashed"] * 3
+    for flow_id, task in stopped.items():
+        unfinished = [(x["name"], x["state_type"]) for x in task_runs(flow_id) if x["state_type"] != "COMPLETED"]
+        assert unfinished == [(task, "CRASHED")]
 
 
 @pytest.mark.slow
-def test_kills_at_any_point_from_an_empty_home_lose_nothing(tmp_path, monkeypatch):
-    monkeypatch.setenv("RLCORE_HOME", str(tmp_path / "home"))
+def test_kills_at_any_point_from_an_empty_home_lose_nothing(own_home):
     train({"iterations": 30}, "library")
     path, folder = config_file({"iterations": 30}), RunFolder("run")
     moments = [
-        lambda: (tmp_path / "home/mlflow.db").exists(),  # while the store is being made
+        lambda: (own_home / "mlflow.db").exists(),  # while the store is being made
         lambda: folder.read_summary(),
         *(lambda n=n: folder.read_summary().get("iterations", 0) >= n for n in (2, 9, 17, 30)),
         lambda: (folder.path / "report.html").exists(),
@@ -131,19 +129,18 @@ def test_kills_at_any_point_from_an_empty_home_lose_nothing(tmp_path, monkeypatc
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("fault", "workers"), [("hang", 0), ("die", 1)])
-def test_a_hung_or_dead_environment_is_retried(fault, workers):
+def test_a_hung_or_dead_environment_is_retried(fault, workers, shared_server):
     changes = {"env.kwargs": {"fault": fault, "once": True}, "env.workers": workers, "env.timeout": 5}
     train(out="library")
-    process = launch("train", config_file(changes), "--out", "run")
-    wait_for(Path("run/run.json").exists)
+    create(config(changes), "run")
     Path("trigger").touch()
-    assert "in the context mass=" in finish(process)
+    assert "in the context mass=" in command("resume", "run")
     assert bits("run") == bits("library")
     assert not processes_of_home()
 
 
 @pytest.mark.slow
-def test_training_works_while_the_uis_are_open():
+def test_training_works_while_the_uis_are_open(own_home):
     with Path("ui.log").open("w") as log:
         ui = launch("ui", "--mlflow-port", 0, "--prefect-port", 0, stdout=log)
     try:
@@ -162,32 +159,3 @@ def test_training_works_while_the_uis_are_open():
     assert ui.wait(60) == 0
     wait_for(lambda: not processes_of_home(), 10)
     assert_mirrored("run")
-
-
-BETWEEN = """
-import signal
-from rlcore_flows import cli
-from rlcore_flows.commands.shared import FlowCaller
-
-call = FlowCaller.__call__
-
-def signalled(*arguments, **options):
-    for _ in range({signals}):
-        signal.raise_signal(signal.SIGINT)
-    return call(*arguments, **options)
-
-FlowCaller.__call__ = signalled
-cli.app(["train", "config.yaml", "--out", "run"])
-"""
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("signals", [1, 2])
-def test_a_stop_between_the_head_start_and_the_flow_is_recorded(signals):
-    config_file({"iterations": 500})
-    script = [sys.executable, "-c", BETWEEN.format(signals=signals)]
-    ended = subprocess.run(script, env=os.environ | {"PYTHONPATH": str(TESTS)}, capture_output=True, text=True)
-    assert ended.returncode == 130, ended.stderr
-    assert summary("run")["status"] == "interrupted"
-    if signals == 1:
-        assert flow_run(mlflow_run("run").data.tags["prefect.flow_run_id"])["state_name"] == "Crashed"

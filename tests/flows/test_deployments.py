@@ -1,47 +1,99 @@
 """Deployments and their runs on the real local server."""
 
-import subprocess
-import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from helpers import SLIDER, TESTS, summary
+from prefect import flow
+from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.flow_engine import run_flow
+from prefect.states import Pending
+from prefect.workers.process import ProcessWorker
+from servers import running
 
-pytestmark = pytest.mark.slow
+from rlcore.runs.folder import RunFolder
+from rlcore.support.yaml_file import dump_yaml
+from rlcore_flows import deployments
+from rlcore_flows.bookkeeping import default_folder
+from rlcore_flows.training import train
 
-SCRIPT = """
-from rlcore_flows.servers.choice import prefect_server
 
-with prefect_server(0) as server:
-    from prefect import flow, get_client
-    from prefect.flow_engine import run_flow
-    from prefect.states import Pending
-    from rlcore_flows import deployments
-    from rlcore_flows.bookkeeping import default_folder
-    from rlcore_flows.training import train
+@pytest.fixture
+def client(prefect_client):
+    yield prefect_client
+    while stored := prefect_client.read_deployments():
+        for deployment in stored:
+            prefect_client.delete_deployment(deployment.id)
 
-    server.wait()
-    client = get_client(sync_client=True)
-    hourly = deployments.make_schedule(None, "1h", "Asia/Kolkata")
-    ours = deployments.make_deployment(train, "stored", hourly, {"config": "pendulum"}, None)
-    stored_id, _ = deployments.apply(ours.model_copy(update={"concurrency_limit": 1}))
-    assert client.read_deployment(stored_id).global_concurrency_limit
 
-    hourly = deployments.make_schedule(None, "1h", "Asia/Kolkata")
-    again = deployments.make_deployment(train, "stored", hourly, {}, None)
-    same_id, times = deployments.apply(again)
-    assert same_id == stored_id and client.read_deployment(same_id).global_concurrency_limit is None
-    planned = client.get_scheduled_flow_runs_for_deployments([same_id])
-    assert times == sorted(run.expected_start_time for run in planned)[:3], times
+def hourly(**changes):
+    schedule = deployments.make_schedule(None, "1h", "Asia/Kolkata")
+    return deployments.apply(
+        deployments.make_deployment(train, "hourly", schedule, {}, None).model_copy(update=changes)
+    )
 
-    folders = set()
-    for run in planned[:2]:
-        client.update_flow_run(run.id, name="twin")
+
+def test_scheduling_again_takes_away_the_lease_that_the_first_release_stored(client):
+    stored_id, _ = hourly(concurrency_limit=1)
+    assert client.read_deployment(stored_id).global_concurrency_limit.limit == 1
+    assert hourly()[0] == stored_id
+    assert client.read_deployment(stored_id).global_concurrency_limit is None
+
+
+def test_runs_are_planned_for_the_times_that_are_shown_and_not_for_an_earlier_schedules(client):
+    hourly()
+    stored_id, times = hourly()
+    planned = client.get_scheduled_flow_runs_for_deployments([stored_id])
+    assert len(times) == 3
+    assert times == sorted(run.expected_start_time for run in planned)[:3]
+
+
+def test_runs_of_the_same_name_get_their_own_folders_and_a_retry_finds_its_own(client, monkeypatch):
+    def folder_of(run):
         client.set_flow_run_state(run.id, Pending(), force=True)
-        folders.add(run_flow(flow(lambda: default_folder("runs")), client.read_flow_run(run.id)))
-    assert len(folders) == 2, folders
-    deployments.remove("stored")
-"""
+        folder = Path(run_flow(flow(lambda: default_folder("runs")), client.read_flow_run(run.id)))
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    first, second, *_ = client.get_scheduled_flow_runs_for_deployments([hourly()[0]])
+    for run in (first, second):
+        client.update_flow_run(run.id, name="namesake")
+    monkeypatch.setattr("rlcore_flows.bookkeeping.time", SimpleNamespace(strftime=lambda _: "same-second"))
+    folder = folder_of(first)
+    assert folder_of(second) != folder
+    monkeypatch.setattr("rlcore_flows.bookkeeping.time", SimpleNamespace(strftime=lambda _: "later"))
+    assert folder_of(first) == folder
 
 
-def test_a_stored_schedule_loses_its_lease_runs_at_the_given_times_and_namesakes_get_their_own_folders():
-    result = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+@pytest.mark.slow
+def test_schedules_beyond_prefects_first_page_are_listed_and_removed(client):
+    flow_id, names = client.create_flow(train), [f"many-{number:03}" for number in range(205)]
+    for name in names:
+        client.create_deployment(flow_id, name, tags=["rlcore"])
+    assert [row["name"] for row in deployments.list_deployments() if row["name"].startswith("many")] == names
+    for name in (names[0], names[-1]):
+        deployments.remove(name)
+    assert [row["name"] for row in deployments.list_deployments() if row["name"].startswith("many")] == names[1:-1]
+
+
+@pytest.mark.slow
+def test_a_relative_path_means_the_same_file_under_a_work_pool(client, home):
+    Path("configs").mkdir()
+    Path("configs/slider.yaml").write_text(dump_yaml(SLIDER | {"iterations": 1, "parameters": {"mass": {}}}))
+    (fleet := Path("fleet.csv").resolve()).write_text("mass\n0.8\n1.1\n1.6\n")
+    template = ProcessWorker.get_default_base_job_template()
+    client.create_work_pool(WorkPoolCreate(name="elsewhere", type="process", base_job_template=template))
+    given = {"config": str(Path("configs/slider.yaml").resolve()), "overrides": ["target=fleet.csv"]}
+    given["out"] = str(Path("run").resolve())
+    yearly = deployments.make_schedule("0 0 1 6 *", None, "UTC")
+    stored_id, _ = deployments.apply(deployments.make_deployment(train, "pooled", yearly, given, "elsewhere"))
+    client.create_flow_run_from_deployment(stored_id)
+    own = {"PREFECT_HOME": str(Path("worker").resolve()), "RLCORE_HOME": str(home), "PYTHONPATH": str(TESTS)}
+    with running("sh", "-c", "cd configs && prefect worker start --pool elsewhere --run-once", env=own) as worker:
+        worker.wait(600)
+    assert Path("run/run.json").exists(), Path("servers.log").read_text()
+    assert (RunFolder("run").manifest["config"]["target"]["samples"], summary("run")["status"]) == (
+        str(fleet),
+        "finished",
+    )

@@ -6,9 +6,9 @@ import signal
 from pathlib import Path
 
 import pytest
-from helpers import cli, command, launch, wait_for
+from helpers import cli, launch, wait_for
 from rigs import config, noisy, save, swing
-from servers import flow_run, task_runs
+from servers import flow_run, task_runs, through_prefect
 
 from rlcore.tracking.store import Store
 
@@ -36,11 +36,12 @@ def tasks_of(run):
     return [task["name"].split()[0].rsplit("-", 1)[0] for task in task_runs(run.data.tags["prefect.flow_run_id"])]
 
 
-@pytest.mark.slow
-def test_a_fit_is_a_flow_with_tasks_and_is_tracked():
+def test_a_fit_is_a_flow_with_tasks_and_is_tracked(prefect_client):
     held_out = save("held.csv", noisy(swing(1, seconds=2)))
     labels = "--note", "after <greasing>", "--tag", "robot=rig"
-    output = command("fit", "rig.yaml", "logs", "--holdout", held_out, "--out", "fitted", "--set", "name=once", *labels)
+    output = through_prefect(
+        "fit", "rig.yaml", "logs", "--holdout", held_out, "--out", "fitted", "--set", "name=once", *labels
+    )
     assert "rlcore train fitted/config.yaml" in output and "determine 3 of 3" in output
     (run,), result = tracked("once fits"), json.loads(Path("fitted/fit.json").read_text())
     assert run.data.metrics["value/moment"] == result["parameters"]["moment"]["value"]
@@ -50,13 +51,13 @@ def test_a_fit_is_a_flow_with_tasks_and_is_tracked():
     }
     assert (run.data.tags["mlflow.note.content"], run.data.tags["robot"]) == ("after <greasing>", "rig")
     assert "after &lt;greasing&gt;" in Path("fitted/report.html").read_text()
-    assert "fitted" in command("runs", "--tag", "robot=rig")
+    assert "fitted" in cli("runs", "--tag", "robot=rig").output
     assert tasks_of(run) == ["fit-logs", "write-fit", "track-fit"]
     assert flow_run(run.data.tags["prefect.flow_run_id"])["labels"]["mlflow.run_id"] == run.info.run_id
 
 
 @pytest.mark.slow
-def test_a_schedule_refits_when_a_log_arrives():
+def test_a_schedule_refits_when_a_log_arrives(prefect_client):
     arguments = "--flow", "refit", "--logs", "logs", "--bound", "-1000", "--every", "10s"
     with Path("serve.log").open("w") as log:
         server = launch("schedule", "rig.yaml", *arguments, stdout=log)
@@ -67,7 +68,7 @@ def test_a_schedule_refits_when_a_log_arrives():
     finally:
         os.killpg(server.pid, signal.SIGINT)
         server.wait(120)
-        command("schedule", "--remove", "rig-refit")
+        through_prefect("schedule", "--remove", "rig-refit")
     first, second = json.loads(Path("runs/rig-refit/refit.json").read_text())["history"]
     assert (first["outcome"], second["outcome"], second["logs"]) == ("trained", "kept", ["1.csv", "2.csv"])
     assert first["policy"] == second["policy"] and len(tracked("rig fits")) == 2

@@ -7,13 +7,12 @@ from pathlib import Path
 
 import planted
 import pytest
-from helpers import cli, command, config, config_file, launch, summary, wait_for
-from servers import flow_run, task_runs, tracking_in_mlflow_itself
+from helpers import cli, config, config_file, launch, summary, wait_for
+from servers import flow_run, task_runs, through_prefect, tracking_in_mlflow_itself
 
 import rlcore
 from rlcore.tracking.store import Store
 
-pytestmark = pytest.mark.slow
 NO_MAPS = {"evaluation.maps": False}
 PENDULUM = {"env": "Pendulum-v1", "parameters": {"m": {"range": [0.8, 1.2]}}, "curriculum": "target", "learner": "ppo"}
 
@@ -22,10 +21,10 @@ def holder(name):
     return Store().client.get_model_version_by_alias(name, "champion").run_id
 
 
-def test_any_policy_is_evaluated_by_the_flow_and_tracked():
+def test_any_policy_is_evaluated_by_the_flow_and_tracked(prefect_client):
     Path("gated.yaml").write_text(json.dumps(planted.config(share=0.05)))
     options = "--search", "--episodes", 400, "--bound", 0, "--require-success", 0.97, "--out", "out"
-    assert "does not show" in command("evaluate", "gated.yaml", "--policy", "planted:idle", *options, code=1)
+    assert "does not show" in through_prefect("evaluate", "gated.yaml", "--policy", "planted:idle", *options, code=1)
     client, results = Store().client, json.loads(Path("out/evaluation.json").read_text())
     (run,) = client.search_runs([client.get_experiment_by_name("gated evaluations").experiment_id])
     assert run.data.metrics["failure_rate/upper"] == results["failure_rate"]["upper"]
@@ -35,6 +34,7 @@ def test_any_policy_is_evaluated_by_the_flow_and_tracked():
     assert [task["name"] for task in task_runs(flow_id)] == ["evaluate-policy planted:idle"]
 
 
+@pytest.mark.slow
 def test_an_alias_moves_only_to_a_policy_that_passes_and_is_no_worse():
     import mlflow
 
@@ -56,7 +56,8 @@ def test_an_alias_moves_only_to_a_policy_that_passes_and_is_no_worse():
     assert model.predict([[1.0, 0, 0.1]]) == rlcore.load_policy("good").act([[1.0, 0, 0.1]])
 
 
-def test_a_scheduled_run_takes_the_alias():
+@pytest.mark.slow
+def test_a_scheduled_run_takes_the_alias(prefect_client):
     gate = "--require-success", 0.9, "--bound", -1e6, "--promote", "nightly@champion"
     with Path("serve.log").open("w") as log:
         server = launch(
@@ -67,7 +68,7 @@ def test_a_scheduled_run_takes_the_alias():
     finally:
         os.killpg(server.pid, signal.SIGINT)
         server.wait(120)
-        command("schedule", "--remove", "gated")
+        through_prefect("schedule", "--remove", "gated")
     assert holder("nightly") in {
         summary(run)["mlflow_run_id"] for run in Path("runs").glob("*") if (run / "evaluation").exists()
     }

@@ -1,12 +1,12 @@
 """An option or parameter that cannot take effect is refused, not dropped."""
 
-import os
-import subprocess
-import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
-from helpers import TESTS, cli, config_file, summary, train
+from helpers import cli, config_file, summary, train
+
+from rlcore import InputError
 
 
 @pytest.mark.parametrize(
@@ -32,39 +32,19 @@ def test_a_flag_without_effect_is_refused(line, cause):
     assert not Path("runs").exists()
 
 
-FLOW_CALLS = """
-from rlcore_flows.servers.choice import prefect_server
+def test_the_train_flow_continues_a_run_only_with_its_own_seed_and_config(prefect_client):
+    from rlcore_flows import training
 
-with prefect_server(0) as server:
-    from rlcore import InputError
-    from rlcore_flows.training import train
-
-    server.wait()
-    retried = train.with_options(retries=1)  # the first try finds the folder taken
-    for flow, parameters in [
-        (train, {"seed": 0}),
-        (retried, {"config": "config.yaml", "seed": 8}),
-        (retried, {"config": "config.yaml", "seed": 7, "overrides": ["learner.epochs=3"]}),
-        (retried, {"config": "config.yaml", "seed": 7}),
-        (train, {"seed": 7, "overrides": ["iterations=2"]}),
-    ]:
-        try:
-            print("iterations:", flow(out="run", **parameters)["iterations"])
-        except InputError as error:
-            print(error)
-"""
-
-
-@pytest.mark.slow
-def test_the_train_flow_continues_a_run_only_with_its_own_seed_and_config():
     config_file({"iterations": 1})
     train({"iterations": 1, "seed": 7})
-    environment = os.environ | {"PYTHONPATH": str(TESTS)}
-    result = subprocess.run([sys.executable, "-c", FLOW_CALLS], env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    resumed, other_seed, other_config, *accepted = result.stdout.splitlines()
-    assert "begun with seed 7, and cannot go on with 0" in resumed
-    assert "begun with seed 7, and cannot go on with 8" in other_seed
-    assert "begun with another learner.epochs" in other_config
-    assert accepted == ["iterations: 1", "iterations: 2"]
+    flow = partial(training.train, out="run")
+    retried = partial(training.train.with_options(retries=1), "config.yaml", "run")  # the first try finds it taken
+    with pytest.raises(InputError, match="begun with seed 7, and cannot go on with 0"):
+        flow(seed=0)
+    with pytest.raises(InputError, match="begun with seed 7, and cannot go on with 8"):
+        retried(seed=8)
+    with pytest.raises(InputError, match=r"begun with another learner\.epochs"):
+        retried(seed=7, overrides=["learner.epochs=3"])
+    assert retried(seed=7)["iterations"] == 1
+    assert flow(seed=7, overrides=["iterations=2"])["iterations"] == 2
     assert summary("run")["status"] == "finished"

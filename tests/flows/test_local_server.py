@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from helpers import wait_for
-from servers import answers, processes_of_home
+from servers import PREFECT_PROCESS, answers, processes_of_home
 
 from rlcore.errors import RunError
 from rlcore.support.folder_lock import try_lock
@@ -29,7 +29,7 @@ with LocalServer("toy", "toy_server", 0, "/") as server:
 
 
 @pytest.fixture(autouse=True)
-def own_home(tmp_path, monkeypatch):
+def toy_home(tmp_path, monkeypatch):
     monkeypatch.setenv("RLCORE_HOME", str(tmp_path))
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
     monkeypatch.setattr(local_server, "START_SECONDS", 60)
@@ -104,3 +104,17 @@ def test_a_server_that_cannot_start_is_given_up_on(monkeypatch):
     with toy() as server, pytest.raises(RunError, match=r"did not start.*toy\.log"):
         server.wait()
     assert "the database is damaged" in Path("toy.log").read_text()
+
+
+@pytest.mark.slow
+def test_nothing_else_can_take_prefects_port_while_it_starts(tmp_path, monkeypatch):
+    """Another home's server would answer the health check there, and would be sent this home's runs."""
+    monkeypatch.setenv("PREFECT_HOME", str(tmp_path / "prefect"))
+
+    def has_started():
+        with pytest.raises(OSError, match="already in use"):
+            socket.create_server(("127.0.0.1", urlsplit(server.url).port))
+        return server.answers(0.5)
+
+    with LocalServer("prefect", PREFECT_PROCESS, 0, "/api/health") as server:
+        wait_for(has_started)

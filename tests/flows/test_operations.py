@@ -3,8 +3,7 @@
 import json
 import os
 import signal
-import sqlite3
-from contextlib import suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
@@ -24,10 +23,20 @@ from helpers import (
     train,
     wait_for,
 )
-from servers import assert_mirrored, flow_run, free_port, mlflow_run, prefect_rows, processes_of_home, running
+from servers import (
+    assert_mirrored,
+    flow_run,
+    free_port,
+    mlflow_run,
+    prefect_rows,
+    processes_of_home,
+    running,
+    through_prefect,
+)
 
 import rlcore
 from rlcore.runs.folder import RunFolder
+from rlcore.support.atomic import partial_of
 
 pytestmark = pytest.mark.slow
 SLOW = {"iterations": 12, "env.kwargs.pause": 1e-3}
@@ -37,16 +46,16 @@ def iterations(folder):
     return RunFolder(folder).read_summary().get("iterations", 0)
 
 
-def test_a_schedule_fires_does_not_pile_up_and_a_cancelled_run_resumes(home):
+def test_a_schedule_fires_does_not_pile_up_and_a_cancelled_run_resumes(shared_server, prefect_client):
     train({"iterations": 25}, "library")
     path = config_file(SLOW | {"iterations": 25})
-    assert "--timezone" in command("schedule", path, "--cron", "0 2 * * *", "--timezone", "Mars/Base", code=2)
+    assert "--timezone" in through_prefect("schedule", path, "--cron", "0 2 * * *", "--timezone", "Mars/Base", code=2)
     with Path("serve.log").open("w") as log:
         server = launch("schedule", path, "--every", "10s", "--name", "nightly", "--timezone", "Asia/Tokyo", stdout=log)
     try:
         folder = wait_for(lambda: [x for x in Path("runs").glob("*") if iterations(x) >= 1])[0]
         flow_id = mlflow_run(folder).data.tags["prefect.flow_run_id"]
-        api = json.loads((home / "prefect.json").read_text())["url"] + "/api"
+        api = shared_server
         deployment = httpx.get(f"{api}/deployments/name/train/nightly").json()
         assert deployment["entrypoint"] == "rlcore_flows.training.train"
         wrong = httpx.post(f"{api}/deployments/{deployment['id']}/create_flow_run", json={"parameters": {"seed": "x"}})
@@ -58,7 +67,7 @@ def test_a_schedule_fires_does_not_pile_up_and_a_cancelled_run_resumes(home):
         schedule_id = deployment["schedules"][0]["id"]
         httpx.patch(f"{api}/deployments/{deployment['id']}/schedules/{schedule_id}", json={"active": False})
 
-        assert "Cancelling 1" in command("schedule", "--cancel", "nightly")
+        assert "Cancelling 1" in through_prefect("schedule", "--cancel", "nightly")
         wait_for(lambda: flow_run(flow_id)["state_name"] == "Cancelled" and not RunFolder(folder).is_busy())
         assert (summary(folder)["status"], mlflow_run(folder).info.status) == ("interrupted", "KILLED")
         first_line = (folder / "history.jsonl").read_text().splitlines()[0]
@@ -69,84 +78,83 @@ def test_a_schedule_fires_does_not_pile_up_and_a_cancelled_run_resumes(home):
         assert (folder / "history.jsonl").read_text().startswith(first_line)
         assert bits(folder) == bits("library")
         assert_mirrored(folder)
-        assert "every 0:00:10 (Asia/Tokyo)" in command("schedule", "--list")
+        assert "every 0:00:10 (Asia/Tokyo)" in through_prefect("schedule", "--list")
     finally:
         os.killpg(server.pid, signal.SIGINT)
         server.wait(120)
-    command("schedule", "--remove", "nightly")
-    assert not prefect_rows("select * from deployment")
+    through_prefect("schedule", "--remove", "nightly")
+    assert not prefect_rows("select * from deployment where name = 'nightly'")
     wait_for(lambda: not processes_of_home(), 30)
 
 
-@pytest.mark.parametrize("moment", ["Pending", "Running", "*", "*/run.json"])
-def test_ctrl_c_ends_a_schedule_cleanly_while_its_run_starts(moment, tmp_path, monkeypatch):
-    def states():
-        with suppress(sqlite3.OperationalError):
-            return [row["state_name"] for row in prefect_rows("select * from flow_run")]
-        return []
-
-    monkeypatch.setenv("RLCORE_HOME", str(tmp_path / "home"))
-    server = launch("schedule", config_file(SLOW | {"iterations": 200}), "--every", "10s")
-    wait_for(lambda: [*Path("runs").glob(moment)] if "*" in moment else {moment, "Running"} & {*states()})
-    os.killpg(server.pid, signal.SIGINT)
-    finish(server)
-    wait_for(lambda: not processes_of_home(), 30)
-    assert {*states()} - {"Scheduled", "Late"} == {"Cancelled"}
-    for folder in Path("runs").glob("*"):
-        assert summary(folder)["status"] == "interrupted"
-        assert not summary(folder).get("mlflow_run_id") or mlflow_run(folder).info.status == "KILLED"
-
-
-def test_a_work_pool_runs_cron_schedules_of_comparisons_and_validations(home):
-    path, reward = config_file(), ("--set", "reward.type=toys:slider_reward")
-    Path("net.pt").touch()
-    with Path("ui.log").open("w") as log:
-        ui = launch("ui", "--mlflow-port", 0, "--prefect-port", 0, stdout=log)  # keeps the local server up
+@contextmanager
+def serving(*arguments):
+    """Run `rlcore schedule` until the block ends, and then send it Ctrl-C and expect it to end cleanly."""
+    server = launch("schedule", *arguments, "--every", "5s", "--name", "stopped")
     try:
-        wait_for(lambda: "Ctrl-C" in Path("ui.log").read_text())
-        api = json.loads((home / "prefect.json").read_text())["url"] + "/api"
-        yearly = "schedule", path, "--cron", "0 2 29 2 *", "--timezone", "Europe/Berlin", "--work-pool", "lab"
-        assert "prefect work-pool create lab" in command(*yearly, code=2)
-        httpx.post(f"{api}/work_pools/", json={"name": "lab", "type": "process"}).raise_for_status()
-        command(
-            *yearly,
-            "--flow",
-            "compare",
-            "--curricula",
-            "spdr,uniform",
-            "--seeds",
-            1,
-            "--name",
-            "rivals",
-            "--tag",
-            "nightly",
-        )
-        command(*yearly, "--flow", "validate", "--net", "net.pt", *reward, "--name", "nets")
-        flow_ids = []
-        for name in ("compare/rivals", "validate-rewards/nets"):
-            deployment = httpx.get(f"{api}/deployments/name/{name}").json()
-            rule = deployment["schedules"][0]["schedule"]
-            assert (rule["cron"], rule["timezone"]) == ("0 2 29 2 *", "Europe/Berlin")
-            now = {"state": {"type": "SCHEDULED"}}
-            flow_ids.append(httpx.post(f"{api}/deployments/{deployment['id']}/create_flow_run", json=now).json()["id"])
-        own = {"PREFECT_API_URL": api, "PREFECT_HOME": str(Path("worker").resolve())}
-        own |= {"RLCORE_HOME": str(home), "PYTHONPATH": str(TESTS)}
-        with running("prefect", "worker", "start", "--pool", "lab", env=own):
-            wait_for(lambda: all(flow_run(x)["end_time"] for x in flow_ids))
-        assert [flow_run(x)["state_name"] for x in flow_ids] == ["Completed"] * 2, Path("servers.log").read_text()
-        assert len(table(next(Path("runs").glob("*/results.csv")))) == 2
-        assert json.loads(next(Path("runs").glob("*/labels.json")).read_text())["tags"] == {"nightly": ""}
-        assert json.loads(next(Path("runs").glob("*/1-net/validation.json")).read_text())["passed"]
-        for name in ("rivals", "nets"):
-            command("schedule", "--remove", name)
+        yield
     finally:
-        os.killpg(ui.pid, signal.SIGINT)
-        ui.wait(60)
+        os.killpg(server.pid, signal.SIGINT)
+        finish(server)
     wait_for(lambda: not processes_of_home(), 30)
 
 
-def test_four_commands_at_once_on_an_empty_home(tmp_path, monkeypatch):
-    monkeypatch.setenv("RLCORE_HOME", str(tmp_path / "new home"))
+@pytest.fixture
+def states(prefect_client):
+    """A function that gives the states of those runs of `serving`'s schedule that have been taken on."""
+    query = "select state_name from flow_run where deployment_id in (select id from deployment where name = 'stopped')"
+    yield lambda: {row["state_name"] for row in prefect_rows(query)} - {"Scheduled", "Late"}
+    through_prefect("schedule", "--remove", "stopped")
+
+
+@pytest.mark.parametrize("state", ["Pending", "Running"])
+def test_ctrl_c_cancels_a_scheduled_run_that_is_starting(state, states):
+    with serving(config_file(SLOW | {"iterations": 200})):
+        wait_for(lambda: {state, "Running"} & states())
+    assert states() == {"Cancelled"}
+    assert {summary(folder)["status"] for folder in Path("runs").glob("*")} <= {"interrupted"}  # it may have none yet
+
+
+@pytest.mark.parametrize("made", ["run.json", "checkpoints"])
+def test_ctrl_c_leaves_a_scheduled_runs_folder_interrupted(made, states):
+    with serving(config_file(SLOW | {"iterations": 200})):
+        wait_for(lambda: [*Path("runs").glob(f"*/{made}")])
+    assert states() == {"Cancelled"}
+    (folder,) = Path("runs").iterdir()
+    assert summary(folder)["status"] == "interrupted"
+    if made == "checkpoints" or summary(folder)["mlflow_run_id"]:
+        assert mlflow_run(folder).info.status == "KILLED"
+
+
+def test_a_work_pool_runs_cron_schedules_of_comparisons_and_validations(home, shared_server, prefect_client):
+    path, reward, api = config_file(), ("--set", "reward.type=toys:slider_reward"), shared_server
+    Path("net.pt").touch()
+    yearly = "schedule", path, "--cron", "0 2 29 2 *", "--timezone", "Europe/Berlin", "--work-pool", "lab"
+    assert "prefect work-pool create lab" in through_prefect(*yearly, code=2)
+    httpx.post(f"{api}/work_pools/", json={"name": "lab", "type": "process"}).raise_for_status()
+    rivals = "--curricula", "spdr,uniform", "--seeds", 1, "--name", "rivals", "--tag", "nightly"
+    through_prefect(*yearly, "--flow", "compare", *rivals)
+    through_prefect(*yearly, "--flow", "validate", "--net", "net.pt", *reward, "--name", "nets")
+    flow_ids = []
+    for name in ("compare/rivals", "validate-rewards/nets"):
+        deployment = httpx.get(f"{api}/deployments/name/{name}").json()
+        rule = deployment["schedules"][0]["schedule"]
+        assert (rule["cron"], rule["timezone"]) == ("0 2 29 2 *", "Europe/Berlin")
+        now = {"state": {"type": "SCHEDULED"}}
+        flow_ids.append(httpx.post(f"{api}/deployments/{deployment['id']}/create_flow_run", json=now).json()["id"])
+    own = {"PREFECT_HOME": str(Path("worker").resolve()), "RLCORE_HOME": str(home), "PYTHONPATH": str(TESTS)}
+    with running("prefect", "worker", "start", "--pool", "lab", env=own):
+        wait_for(lambda: all(flow_run(x)["end_time"] for x in flow_ids))
+    assert [flow_run(x)["state_name"] for x in flow_ids] == ["Completed"] * 2, Path("servers.log").read_text()
+    assert len(table(next(Path("runs").glob("*/results.csv")))) == 2
+    assert json.loads(next(Path("runs").glob("*/labels.json")).read_text())["tags"] == {"nightly": ""}
+    assert json.loads(next(Path("runs").glob("*/1-net/validation.json")).read_text())["passed"]
+    for name in ("rivals", "nets"):
+        through_prefect("schedule", "--remove", name)
+    wait_for(lambda: not processes_of_home(), 30)
+
+
+def test_four_commands_at_once_on_an_empty_home(own_home):
     path = config_file()
     for process in [launch("train", path) for _ in range(4)]:
         finish(process)
@@ -207,11 +215,11 @@ def test_a_team_prefect_server_is_used_by_profile_and_may_go_away(tmp_path, monk
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
-@pytest.mark.parametrize("victim", ["checkpoints/.000003.safetensors.partial", ".report.html.partial"])
+@pytest.mark.parametrize("victim", ["checkpoints/000003.safetensors", "report.html"])
 def test_a_full_disk_loses_nothing(victim):
     train({"max_steps": 9000}, "library")
     rlcore.run(config({"max_steps": 9000, "iterations": 1}), "run")
-    Path("run", victim).symlink_to("/dev/full")  # every write to it fails as on a full disk
+    partial_of(Path("run", victim)).symlink_to("/dev/full")  # every write to it fails as on a full disk
     assert "No space left" in command("resume", "run", "--set", "iterations=3", "--no-prefect", code=1)
     rlcore.resume("run")
     assert bits("run") == bits("library")
@@ -227,12 +235,3 @@ def test_a_killed_run_does_not_show_as_running_for_ever():
     process.communicate()
     rlcore.run(config(), "second")
     assert mlflow_run("killed").info.status == "KILLED"
-
-
-def test_periods():
-    from rlcore_flows.deployments import make_schedule
-
-    periods = [make_schedule(None, text, "UTC").interval.total_seconds() for text in ("90", "30m", "2 Hours", "1.5d")]
-    assert periods == [90, 1800, 7200, 129_600]
-    with pytest.raises(rlcore.InputError, match="not a period"):
-        make_schedule(None, "500ms", "UTC")

@@ -4,8 +4,8 @@ from functools import partialmethod
 from pathlib import Path
 
 import pytest
-from helpers import TESTS, cli, command, config, config_file, contents, train
-from servers import mlflow_run, tracking_in_mlflow_itself
+from helpers import TESTS, cli, config, config_file, contents, train
+from servers import mlflow_run, through_prefect, tracking_in_mlflow_itself
 
 import rlcore
 from rlcore.jobs.housekeeping import removal
@@ -97,18 +97,18 @@ def test_the_releases_folders_are_listed_and_its_model_is_not():
 
 
 @pytest.mark.slow
-def test_a_study_goes_without_its_neighbours_and_a_copy_without_its_original():
+def test_a_study_goes_without_its_neighbours_and_a_copy_without_its_original(prefect_client):
     train(out="study/ppo-seed0", **SMALL)
     neighbour = contents("study/ppo-seed0")
     tune = "tune", config_file(**SMALL), "--trials", 2, "--seeds", 1, "--tag", "junk"
-    command(*tune, "--out", "study")
+    through_prefect(*tune, "--out", "study")
     Path("study/best").symlink_to("defaults-seed1")
     assert listed() == ["study/ppo-seed0", "study"]
     child = mlflow_run("study/defaults-seed1")
     ids = child.info.run_id, child.data.tags["mlflow.parentRunId"]
 
     shutil.copytree("study", "copy", symlinks=True)
-    command(*tune, "--out", "copy")
+    through_prefect(*tune, "--out", "copy")
     assert len({json.loads(Path(name, "study.json").read_text())["id"] for name in ("study", "copy")}) == 2
     remove("copy")
     assert [*map(stage, ids)] == ["active"] * 2

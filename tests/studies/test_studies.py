@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from helpers import TESTS, bits, command, config_file, finish, launch, summary, table, train, wait_for
 from inline_studies import carry_out
-from servers import free_port, mlflow_run, processes_of_home, running
+from servers import free_port, mlflow_run, processes_of_home, running, through_prefect
 
 import rlcore
 from rlcore.jobs.studies.plan import plan_comparison, plan_sweep
@@ -72,25 +72,25 @@ def test_trials_share_one_meaning_of_success_and_may_not_be_trained_on_by_hand()
         study.open()
 
 
-@pytest.mark.slow
-def test_a_sweep_survives_a_failed_run_and_the_same_command_finishes_it():
+def test_a_sweep_survives_a_failed_run_and_the_same_command_finishes_it(prefect_client):
     arguments = "sweep", config_file(), "--grid", "learner.learning_rate=1e-6,0.01", "--seeds", 2, "--out", "out"
+    arguments += "--workers", 1
     Path("out/variant1-seed1").mkdir(parents=True)
     Path("out/variant1-seed1/report.html").write_text("in the way")
-    assert "1 of 4 runs failed" in command(*arguments, code=1)
+    assert "1 of 4 runs failed" in through_prefect(*arguments, code=1)
     done = Path("out/variant2-seed0/summary.json").stat().st_mtime_ns
     Path("out/variant1-seed1/report.html").unlink()
-    output = command(*arguments)
+    output = through_prefect(*arguments)
     assert "1 of 4 runs to do" in output
     assert "The best is learner.learning_rate=0.01" in output
     assert Path("out/variant2-seed0/summary.json").stat().st_mtime_ns == done
     assert rlcore.load_config("out/best.yaml").learner.learning_rate == 0.01
-    assert "with another iterations" in command(*arguments, "--set", "iterations=2", code=2)
+    assert "with another iterations" in through_prefect(*arguments, "--set", "iterations=2", code=2)
     assert not processes_of_home()
 
 
 @pytest.mark.slow
-def test_a_comparison_on_dask_survives_a_workers_death_and_matches_a_serial_one():
+def test_a_comparison_on_dask_survives_a_workers_death_and_matches_a_serial_one(shared_server):
     Path("mine.py").write_text((TESTS / "toys.py").read_text())  # importable only as the config's neighbour
     path = config_file({"env.id": "mine:Slider", "env.kwargs.pause": 5e-4, "iterations": 8, "name": "on dask"})
     arguments = "compare", path, "--curricula", "spdr,uniform", "--seeds", 2

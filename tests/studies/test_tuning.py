@@ -131,7 +131,7 @@ def finished(out):
 
 
 @pytest.mark.slow
-def test_a_study_that_is_killed_goes_on_on_dask_and_outlives_a_worker():
+def test_a_study_that_is_killed_goes_on_on_dask_and_outlives_a_worker(shared_server):
     Path("mine.py").write_text((Path(__file__).parents[1] / "toys.py").read_text())
     env = {"id": "mine:Slider", "kwargs": {"pause": 5e-4}}
     evaluation = SLIDER["evaluation"] | {"maps": False}
