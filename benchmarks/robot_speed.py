@@ -1,7 +1,6 @@
-"""Hopper's steps per wall second on all cores, beside the first release, Stable-Baselines3, EnvPool and MuJoCo."""
+"""Hopper's steps per wall second on all cores, beside Stable-Baselines3, EnvPool and MuJoCo."""
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -25,9 +24,7 @@ from rlcore.runs.folder import RunFolder
 from rlcore.support.threads import cores, limited_threads
 from rlcore.training.checks.check import resolve
 
-ROOT = Path(__file__).resolve().parent.parent
-RELEASE = "ec1baf7"
-STEPS = 640_000  # that release's default budget
+STEPS = 640_000
 SAMPLED_STEPS, ROUNDS, PAIRS = 200, 40, 150
 MULTIPLE = {"range": [0.7, 1.3], "relative": True}
 CONFIG = {
@@ -53,9 +50,9 @@ print(rows * steps / (time.perf_counter() - started))
 """
 
 
-def whole_run(source: Path, out: Path, steps: int) -> float:
+def whole_run(out: Path, steps: int) -> float:
     command = [sys.executable, "-P", "-c", WHOLE_RUN, json.dumps(CONFIG | {"max_steps": steps}), out]
-    return float(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(source)}).split()[-1])
+    return float(subprocess.check_output(command).split()[-1])
 
 
 def sb3_speed(settings) -> float:
@@ -141,18 +138,14 @@ def measure(envpool_python: str) -> str:
     settings = resolve(rlcore.load_config(CONFIG | {"max_steps": STEPS}))[0].learner
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        archive = subprocess.check_output(["git", "archive", RELEASE, "rlcore"], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
-        for source in (ROOT, scratch):
-            whole_run(source, scratch / f"compiling-{source.name}", 5000)
-        ours, release = (whole_run(source, scratch / out, STEPS) for source, out in ((ROOT, "ours"), (scratch, "then")))
+        whole_run(scratch / "compiling", 5000)
+        ours = whole_run(scratch / "ours", STEPS)
         sb3, speeds = sb3_speed(settings), sampling_and_bare(RunFolder(scratch / "ours"))
     command = [envpool_python, "-c", ENVPOOL, *map(str, (settings.envs, cores(), SAMPLED_STEPS))]
     envpool = float(subprocess.check_output(command).split()[-1])
     (sampling, bare), share = np.median(speeds, axis=0), np.median(speeds[:, 0] / speeds[:, 1])
     rows = [
         ("A whole `rlcore.run`", ours, ""),
-        (f"The same in release {RELEASE}", release, f"rlcore is {ours / release:.1f} times as fast"),
         ("Stable-Baselines3's `learn`", sb3, f"rlcore is {ours / sb3:.1f} times as fast"),
         ("rlcore's sampling, with policy and resets", sampling, ""),
         ("Bare `mujoco.batch` stepping", bare, f"sampling reaches {share:.0%} of it"),

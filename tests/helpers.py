@@ -96,7 +96,7 @@ def contents(folder):
 
 
 def cli(*arguments):
-    """A command in this process. Only for those that leave Prefect out."""
+    """A command in this process. One that uses Prefect needs the `prefect_client` fixture."""
     from rlcore_flows.cli import app
 
     log, signals = logging.getLogger("rlcore"), (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

@@ -93,8 +93,8 @@ def test_no_planted_secret_reaches_mlflow_prefect_the_report_or_the_run_folder(h
 
     failing = f"""
 from rlcore_flows.servers.choice import prefect_server
-import rlcore_tasks.retry_policy
-rlcore_tasks.retry_policy.RETRY_DELAYS[:] = [0.0]
+import rlcore_tasks.retries
+rlcore_tasks.retries.RETRY_DELAYS[:] = [0.0]
 with prefect_server(0) as server:
     from rlcore_flows.training import train
     server.wait()

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -386,8 +387,9 @@ def build_config(
         data[section] = _as_section(data.get(section), section)
     given = {section: dict(data[section]) for section in _KINDS}
     changed = [_assign(data, key, copy.deepcopy(value)) for key, value in changes.items()]
-    if folder:
-        make_importable(Path(folder, str(data.get("import_from") or "")).expanduser().resolve())
+    # Unlike `Path.is_dir`, this also answers for a name that is too long for the file system.
+    if folder and os.path.isdir(source := Path(folder, str(data.get("import_from") or "")).expanduser()):  # noqa: PTH112
+        make_importable(source.resolve())
 
     def locate(path: KeyPath) -> str:
         return "--set" if any(path[: len(key)] == key[: len(path)] for key in changed) else document.locate(path)

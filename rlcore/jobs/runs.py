@@ -15,10 +15,10 @@ from rlcore.evaluation.assessment import assess
 from rlcore.evaluation.reports.report import write_evaluation_report
 from rlcore.evaluation.reports.withdrawal import withdraw_pass
 from rlcore.evaluation.request import Request
-from rlcore.runs.adoption import adopt
 from rlcore.runs.code_snapshot import listed
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.hand_over import change_of_code, code_of
+from rlcore.runs.migrate.adoption import adopt
 from rlcore.runs.output import require_room
 from rlcore.support.written import Note, require_replaceable
 from rlcore.tracking.results import add_artifacts, is_from_another_store

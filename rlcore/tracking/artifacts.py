@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from rlcore.errors import describe
 from rlcore.redaction import redact
+from rlcore.runs.migrate.folders import UNMARKED_PLOTS
 from rlcore.support.secrets import shareable
 from rlcore.support.written import Note, written_files
 from rlcore.tracking.store import Store
@@ -23,11 +24,9 @@ UPLOADS_TAG = "rlcore.uploads"
 """The run tag that records which artifacts rlcore uploaded, beyond those that `_OWN` matches. It holds checksums of
 their paths, since the paths themselves might not fit in a tag.
 """
-_FIRST_PLOTS = r"(learning-curves?|curriculum-path|constraints|robustness|pairs|held-out-return|agreement)\.png"
-"""Matches the plots of format-1 runs, whose uploads were not recorded in a tag."""
 _OWN = re.compile(
     r"[^/]+|evaluation/((at|target)/)?(evaluation\.(json|csv)|worst-\d+\.mp4)|reward-validation/(validation\.json|report\.html)"
-    f"|(reward-validation/)?plots/{_FIRST_PLOTS}"
+    f"|(reward-validation/)?plots/{UNMARKED_PLOTS}"
 )
 
 log = logging.getLogger("rlcore")

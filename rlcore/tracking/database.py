@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rlcore.errors import RunError
-from rlcore.support.home import database_file, database_url, home, setting_up
+from rlcore.runs.migrate.folders import database_file
+from rlcore.support.home import database_url, home, setting_up
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

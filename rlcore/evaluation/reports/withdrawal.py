@@ -4,9 +4,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from rlcore.errors import InputError
-from rlcore.runs.adoption import adopt
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.manifests import KINDS, evaluation_parts, kind_of, read_manifest, run_around
+from rlcore.runs.migrate.adoption import adopt
 from rlcore.support.files import write_json
 from rlcore.support.page import write_page
 from rlcore.support.written import Note, written_files

@@ -14,10 +14,10 @@ from rlcore.evaluation.assessment import read_assessment
 from rlcore.evaluation.reports.metrics import MOST_PLOTTED, Estimate, estimate_in, estimate_text, metric_names
 from rlcore.evaluation.reports.robustness import robustness_sections
 from rlcore.evaluation.statistics import half_width
-from rlcore.runs.adoption import adopt
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.journal import Record
 from rlcore.runs.labels import Labels
+from rlcore.runs.migrate.adoption import adopt
 from rlcore.runs.records import recorded_std
 from rlcore.support.page import Section, write_page
 from rlcore.support.secrets import masked
