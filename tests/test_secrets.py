@@ -23,7 +23,7 @@ from rlcore.support.yaml_file import dump_yaml
 
 KEY = "made-up-7f3a91c2"
 PLANT = """
-import os
+import traceback
 from pathlib import Path
 from toys import Steady
 
@@ -35,7 +35,7 @@ class Plant(Steady):
         self.login, self.fails = login, fails
 
     def step(self, action):
-        if self.fails and Path("run/checkpoints").exists():
+        if self.fails and any(frame.filename.endswith("stages.py") for frame in traceback.extract_stack()):
             raise ConnectionError(f"{self.login} was turned away")
         return super().step(action)
 """

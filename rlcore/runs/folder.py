@@ -8,7 +8,7 @@ import json
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -232,8 +232,10 @@ class RunFolder:
     def write_config(self, config: RunConfig) -> None:
         """Write `config` to config.yaml. A file that the user has edited is left alone if it already means the same."""
         path = self.path / "config.yaml"
-        if not path.exists() or is_written(path) or self.read_config().data() != config.data():
-            write_atomically(path, dump_yaml(config.data()), is_state=True)
+        with suppress(InputError):  # an override may have mended an edit that does not load
+            if path.exists() and not is_written(path) and self.read_config().data() == config.data():
+                return
+        write_atomically(path, dump_yaml(config.data()), is_state=True)
 
     def write_export(self, path: Path, content: bytes | str, *, is_default: bool) -> None:
         """Write an exported policy to `path`.

@@ -184,7 +184,8 @@ def _owners(frame: FrameType | None) -> tuple[set[str], bool]:
             packages.add(package)
         else:
             own.add(SCRIPT if module == SCRIPT else _absolute(file))
-        if frame.f_code.co_name == "<module>" and module != SCRIPT:
+        # Code that a test runner or a launcher passes to `exec` looks like a module too, but it has no spec.
+        if frame.f_code.co_name == "<module>" and module != SCRIPT and frame.f_globals.get("__spec__"):
             return own, True
         frame = frame.f_back
     return set(), False

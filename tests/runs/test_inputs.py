@@ -215,3 +215,10 @@ def test_an_edit_to_the_runs_own_copy_is_refused(name):
     for use in (lambda: resume(2), lambda: rlcore.evaluate("run", track=False)):
         with pytest.raises(rlcore.InputError, match=f"{name} has changed since the run began"):
             use()
+
+
+def test_what_a_launcher_has_your_module_read_is_no_input():
+    Path("own_reader.py").write_text("def read():\n    return open('data/gains').close()")
+    exec(compile("import own_reader; own_reader.read()", "<launcher>", "exec"), {"__name__": "launched"})
+
+    assert [x.path for x in opened_files.opened_by(str(Path("own_reader.py").resolve())) if "gains" in x.path] == []

@@ -18,7 +18,7 @@ ANY_ARRAY = arrays.arrays(
     st.data(),
 )
 def test_checkpoints_round_trip_and_any_changed_byte_is_noticed(saved, description, data):
-    path = Path("file")
+    (path := Path("file")).unlink(missing_ok=True)
     write_tensors(path, {name: array.T for name, array in saved.items()}, description, durable=False)
 
     def fingerprint(named, described):
