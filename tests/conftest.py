@@ -12,6 +12,7 @@ for name in list(os.environ):
     if name.startswith(("PREFECT_", "MLFLOW_")):
         del os.environ[name]
 switch_off_telemetry()
+pytest_plugins = ["browsing"]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,7 +1,6 @@
 """Both UIs and the report in headless Chromium. Screenshots go to build/screenshots."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -9,35 +8,15 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from browsing import shoot
 from helpers import ROOT, command, config_file, finish, launch, summary, wait_for
 from playwright.sync_api import TimeoutError as PlaywrightTimeout
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from servers import mlflow_run, task_runs
 
 from rlcore.tracking.store import Store
 
 pytestmark = pytest.mark.browser
-QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
-
-
-@pytest.fixture
-def page():
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        path = shutil.which("chromium") or shutil.which("chromium-browser")
-        page = playwright.chromium.launch(executable_path=path, args=QUIET.split()).new_page(
-            viewport={"width": 1900, "height": 950}
-        )
-        page.route(lambda url: url.startswith("http") and "//127.0.0.1:" not in url, lambda route: route.abort())
-        try:
-            yield page
-        finally:
-            shoot(page, "last")
-
-
-def shoot(page, name, **options):
-    page.wait_for_timeout(2000)
-    page.screenshot(path=ROOT / "build" / "screenshots" / f"{name}.png", **options)
 
 
 @pytest.fixture
