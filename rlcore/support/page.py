@@ -4,9 +4,9 @@ import base64
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import jinja2
 
@@ -29,6 +29,15 @@ class Section:
     folded: bool = False
     """Whether the section is collapsed until the reader opens it."""
 
+    def data(self) -> dict[str, Any]:
+        """Return the section as JSON data, which `of` reads."""
+        return asdict(self) | {"image": base64.b64encode(self.image).decode()}
+
+    @classmethod
+    def of(cls, data: Mapping[str, Any]) -> Self:
+        """Return the section whose `data` this is."""
+        return cls(**{**data, "image": base64.b64decode(data["image"])})
+
 
 def cell_text(value: Any) -> str:
     """Format a value for a table: numbers below 1,000 to four significant digits, and None or NaN as a dash."""
@@ -42,12 +51,12 @@ def cell_text(value: Any) -> str:
 
 
 def write_page(
-    folder: Path, title: str, verdict: Sequence[str], good: bool | None, sections: Sequence[Section]
+    folder: Path, title: str, verdict: Sequence[str | tuple[str, str]], good: bool | None, sections: Sequence[Section]
 ) -> Path:
     """Write report.html and its pictures into `folder`, and return the page's path.
 
-    `verdict` holds the sentences shown at the top. `good` colours them as a success or a failure, or as neither if it
-    is None.
+    `verdict` holds the sentences shown at the top, each of which may be a pair of a label and its text. `good` colours
+    them as a success or a failure, or as neither if it is None.
     """
     templates = jinja2.Environment(loader=jinja2.PackageLoader("rlcore.support"), autoescape=True)
     templates.filters |= {"cell": cell_text, "base64": lambda image: base64.b64encode(image).decode()}
