@@ -22,7 +22,10 @@ KINDS = {
     "run": Kind(
         "run.json",
         ({"format", "config"},),
-        ("metrics.csv", "optimizer.csv", "attempts.csv", "report.html", "policy.safetensors", "critic.safetensors"),
+        (
+            *("metrics.csv", "optimizer.csv", "attempts.csv", "crashes.json"),
+            *("report.html", "policy.safetensors", "critic.safetensors"),
+        ),
     ),
     "study": Kind(
         "study.json", ({"format", "kind"},), ("results.json", "results.csv", "report.html", "best.yaml", "trials.csv")

@@ -1,0 +1,55 @@
+"""Records the crashes that a run went on from, because a task was retried or the run was resumed.
+
+A run that goes on repeats the lost work exactly, so nothing else in its folder shows that it crashed. Training never
+reads this record.
+"""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from rlcore.errors import InputError
+from rlcore.redaction import redact
+from rlcore.runs.folder import RunFolder
+from rlcore.support.files import read_object, write_json
+from rlcore.support.written import begin_record
+
+FILE = "crashes.json"
+LONGEST_CAUSE = 1000
+KILLED = "Its process ended without a chance to say why, as after SIGKILL, a lack of memory or a power cut."
+
+
+class Crash(NamedTuple):
+    """One crash that a run went on from."""
+
+    task: str
+    """The name of the Prefect task that was retried, or `training` if the whole run stopped and was resumed."""
+    iteration: int
+    """The number of iterations that were done by then, which is the index of the one that was under way."""
+    cause: str
+    """The error's message, without secrets."""
+
+
+def read_crashes(folder: RunFolder) -> list[Crash]:
+    """Return the crashes that the run went on from, oldest first. A missing or damaged record has none."""
+    with suppress(KeyError, TypeError, ValueError):
+        stored = read_object(folder.path / FILE)["crashes"]
+        return [Crash(str(each["task"]), int(each["iteration"]), str(each["cause"])) for each in stored]
+    return []
+
+
+def record_crash(folder: RunFolder, crash: Crash) -> None:
+    """Add a crash to the run's record. If it cannot be written, as on a full disk, the run goes on without it."""
+    crashes = [*read_crashes(folder), crash._replace(cause=redact(crash.cause)[:LONGEST_CAUSE])]
+    with suppress(OSError, InputError):
+        begin_record(folder.path)  # a study's trial may crash before its run exists
+        write_json(folder.path / FILE, {"crashes": [each._asdict() for each in crashes]}, is_state=True)
+
+
+def last_crash(folder: RunFolder) -> Crash | None:
+    """Return the crash that ended the last process to train this run, or None if it finished or was interrupted.
+
+    Only ask while no process is training the run, since a run that still says `running` counts as killed.
+    """
+    summary = folder.read_summary()
+    cause = {"running": KILLED, "failed": summary.get("error") or "It failed."}.get(summary.get("status", ""))
+    return Crash("training", summary.get("iterations", 0), cause) if cause else None
