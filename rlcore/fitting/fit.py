@@ -13,10 +13,11 @@ from rlcore.errors import InputError
 from rlcore.fitting.distribution import distribution
 from rlcore.fitting.fit_warnings import all_warnings, reasons_to_distrust, summary
 from rlcore.fitting.mjcf import replayable
-from rlcore.fitting.prediction import Prediction, predict, scores
+from rlcore.fitting.prediction import Prediction, missed_columns, predict, scores
 from rlcore.fitting.problem import IdentificationProblem
 from rlcore.fitting.replay import Replayer
 from rlcore.fitting.search import best_fit
+from rlcore.fitting.units import parameter_unit
 from rlcore.support.own_modules import make_importable
 from rlcore.support.threads import limited_threads
 
@@ -78,10 +79,14 @@ def fit_logs(config: RunConfig, fitted: Sequence[Path], held_out: Sequence[Path]
             for number, log in enumerate(problem.logs)
         ]
     result: dict[str, Any] = {
-        "parameters": drawn.parameters,
+        "parameters": {
+            name: entry | {"unit": parameter_unit(name, replayed.parameters[name], replayer.names)}
+            for name, entry in drawn.parameters.items()
+        },
         "combinations": drawn.combinations,
         "horizon": problem.cutter.horizon,
         "dt": replayer.dt,
+        "units": problem.units,
         # Stored fits call the segments "pieces".
         "pieces": {"fitted": len(best.starts), "available": problem.available},
         "fitted_logs": scores(predictions[: len(fitted)]),
@@ -95,6 +100,7 @@ def fit_logs(config: RunConfig, fitted: Sequence[Path], held_out: Sequence[Path]
     if guessed := replayer.free_parameters.without_nominal:
         notes.append(f"The nominal model has {', '.join(guessed)} in mid-range, since no `nominal` is given.")
     result["unsound"] = [*problem.unsound, *drawn.unsound, *reasons_to_distrust(result)]
+    result["missed"] = missed_columns(predictions)
     warnings = [*all_warnings(result), *problem.warnings, *drawn.warnings]
     result = {"summary": summary(result), "warnings": warnings, "notes": notes} | result
     parameters = {

@@ -47,6 +47,12 @@ class Mismatch:
         """Return the same objective with other actions, with shape (segments, lead + steps, action entries)."""
         return type(self)(self.replayer, replace(self.segments, actions=actions), self._lead, self._angles, self.motion)
 
+    def with_noise(self, noise: np.ndarray, rng: np.random.Generator) -> Self:
+        """Return the same objective with white noise on all readings, of deviations `noise` with shape (entries,)."""
+        starts, seen = (x + noise * rng.standard_normal(x.shape) for x in (self.segments.starts, self.segments.seen))
+        noisier = replace(self.segments, starts=starts, seen=seen)
+        return type(self)(self.replayer, noisier, self._lead, self._angles, self.motion)
+
     def telling(self, count: int) -> np.ndarray:
         """Return the indices of about `count` segments from all over the logs, favouring those with much motion."""
         if len(self.segments) <= count:

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import groupby
+from fnmatch import fnmatchcase
+from itertools import chain, groupby
 from typing import Any
 
 import gymnasium
@@ -22,6 +23,13 @@ Part = tuple[str, ...]
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
 _AXIS = re.compile(r"(?i)(?:^|[^a-z]|q|quat)([wxyz])$")
+_JOINT_UNITS = (
+    ("", ["m"] * 3 + [""] * 4, ["m/s"] * 3 + ["rad/s"] * 3),
+    ("rad", [""] * 4, ["rad/s"] * 3),
+    ("m", ["m"], ["m/s"]),
+    ("rad", ["rad"], ["rad/s"]),
+)
+"""For a free, a ball, a slide and a hinge joint: the unit in which it moves, and those of its qpos and its qvel."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,15 @@ class ModelNames:
     actions: list[Part] = field(default_factory=list)
     quaternions: list[int] = field(default_factory=list)
     """The index in the state at which each quaternion begins."""
+    units: list[str] = field(default_factory=list)
+    """The unit of each entry of the state, which is empty for those of a quaternion."""
+    joints: dict[str, str] = field(default_factory=dict)
+    """The unit in which each joint moves, `rad` or `m`, by name. It is empty for a free joint, which does both."""
+
+    def position_unit(self, pattern: str) -> str | None:
+        """Return the unit in which all the joints that match a name or a wildcard move, or None if they differ."""
+        units = {unit for name, unit in self.joints.items() if name == pattern or fnmatchcase(name, pattern)}
+        return units.pop() if len(units) == 1 else None
 
 
 def find_names(config: EnvConfig, logs: LogsConfig, width: int) -> ModelNames:
@@ -56,12 +73,14 @@ def find_names(config: EnvConfig, logs: LogsConfig, width: int) -> ModelNames:
         parts = [(name,) if joint is None else (name, joints[joint]) for name, joint in motors]
         owners = _owners(getattr(model, "actuator_ctrladr", np.arange(len(motors))), model.nu)
         actions = [() if control is None else parts[owners[control]] for control in _controls(env, route)]
+    moves, positions, velocities = ([_JOINT_UNITS[kind][part] for kind in model.jnt_type] for part in range(3))
+    by_joint = {name or str(joint): moves[joint] for joint, name in enumerate(joints)}
     if logs.get_state or logs.set_state or width != model.nq + model.nv:
-        return ModelNames(actions=actions)
+        return ModelNames(actions=actions, joints=by_joint)
     parts = [(name, *(motor for motor, driven in motors if driven == joint)) for joint, name in enumerate(joints)]
     state = [parts[joint] for joint in (*_owners(model.jnt_qposadr, model.nq), *model.dof_jntid)]
     ends, sizes = np.r_[model.jnt_qposadr[1:], model.nq], np.diff(model.jnt_qposadr, append=model.nq)
-    return ModelNames(state, actions, (ends[sizes >= 4] - 4).tolist())
+    return ModelNames(state, actions, (ends[sizes >= 4] - 4).tolist(), [*chain(*positions, *velocities)], by_joint)
 
 
 def _owners(addresses: np.ndarray, size: int) -> np.ndarray:

@@ -19,6 +19,7 @@ from rlcore.fitting.replay import Replayer
 from rlcore.fitting.search import SCOUTED_SEGMENTS, scouted
 from rlcore.fitting.segments import DEFAULT_HORIZON, Cutter
 from rlcore.fitting.state_layout import TURN, find_memory, find_state_layout
+from rlcore.fitting.units import column_units
 
 MOST_SEGMENTS = 256
 STEPS_IN_A_PASS = 32_000
@@ -64,6 +65,11 @@ class IdentificationProblem:
     def fitted(self) -> list[Log]:
         """The logs to fit, without the held-out ones."""
         return self.logs[: self._fitted]
+
+    @property
+    def units(self) -> dict[str, str]:
+        """The simulator's unit for each state column, by name, where the logs, the config or the model give it."""
+        return column_units(self.logs[0], self.replayer.names, self._state_layout)
 
     def mismatch(self, logs: Sequence[Log], most: int | None = None, *, from_any_row: bool = False) -> Mismatch:
         """Cut `logs` into about `most` segments, and return the objective that replays them.

@@ -6,6 +6,7 @@ from typing import Any
 
 from rlcore.fitting.fit import Fit
 from rlcore.fitting.plots import fit_samples, predictions_over_log
+from rlcore.fitting.units import titled
 from rlcore.runs.labels import Labels
 from rlcore.support.page import Section, write_page
 
@@ -16,7 +17,7 @@ def parameters_table(result: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Return a table row for each parameter in `result`, the content of fit.json, with its value and interval."""
     return [
         {
-            "Parameter": name,
+            "Parameter": titled(name, x.get("unit")),
             "Value": x.get("label", x["value"]),
             "95% interval": None if "label" in x else "{:.4g} to {:.4g}".format(*x["interval"]),
             "Determined": x["identified"],
@@ -33,7 +34,7 @@ def errors_table(result: Mapping[str, Any]) -> list[dict[str, Any]]:
         {
             "Log": log["name"],
             "Held out": log["held_out"],
-            "Column": column,
+            "Column": titled(column, result["units"].get(column)),
             "Fitted": error,
             "Nominal": log["nominal_rmse"][column],
             "Standing still": log["rms_motion"][column],
@@ -46,26 +47,30 @@ def errors_table(result: Mapping[str, Any]) -> list[dict[str, Any]]:
 def write_fit_report(fit: Fit, folder: Path) -> Path:
     """Write the fit's report.html into `folder`, and return its path."""
     result, errors = fit.result, errors_table(fit.result)
-    sections = [
-        *(Section("", text) for text in Labels.read(folder).lines()),
+    values = [
         Section("Parameters", table=parameters_table(result)),
         Section(
             "Samples",
             "The target that config.yaml trains on: each parameter within its range, then the pairs that go together.",
             image=fit_samples(result["parameters"], fit.samples),
         ),
-        Section(
-            "Prediction errors",
-            f"RMSE {result['horizon']:g} s after a logged state, in the simulator's units, with the log's noise.",
-            errors,
-            folded=len(errors) > 24,
-        ),
     ]
-    drawn = sorted(fit.predictions, key=lambda prediction: not prediction.held_out)[:MOST_LOGS_DRAWN]
+    note = (
+        f"The root mean square error {result['horizon']:g} s after a logged state, with the log's noise. Standing "
+        "still is the error of predicting no motion at all. A column without a unit is in the simulator's own."
+    )
+    replays = [Section("Prediction errors", note, errors, folded=len(errors) > 24)]
+    missed = {entry["log"] for entry in result["missed"]}
+    drawn = sorted(fit.predictions, key=lambda x: (x.name not in missed, not x.held_out))[:MOST_LOGS_DRAWN]
     for number, prediction in enumerate(drawn, 1):
         heading = f"{'Held-out' if prediction.held_out else 'Fitted'} log {number}"
-        sections.append(Section(heading, prediction.name, image=predictions_over_log(prediction)))
+        note = f"The fit misses {prediction.name}." if prediction.name in missed else prediction.name
+        replays.append(Section(heading, note, image=predictions_over_log(prediction, result["units"])))
     segments = "{fitted:,} of the logs' {available:,} segments were fitted.".format(**result["pieces"])
-    sections.append(Section("How the logs were read", " ".join([segments, *result["notes"]])))
-    good = False if result["unsound"] else None if result["warnings"] or not result["holdout"] else True
+    sections = [
+        *(Section("", text) for text in Labels.read(folder).lines()),
+        *([*replays, *values] if missed else [*values, *replays]),
+        Section("How the logs were read", " ".join([segments, *result["notes"]])),
+    ]
+    good = False if missed or result["unsound"] else None if result["warnings"] or not result["holdout"] else True
     return write_page(folder, f"Fit of {fit.config.name}", [result["summary"], *result["warnings"]], good, sections)

@@ -5,6 +5,7 @@ Figures are made without pyplot, so that they do not disturb the user's own figu
 
 import io
 import math
+import re
 from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any, ParamSpec
@@ -40,6 +41,16 @@ def drawable(name: str) -> str:
     """Return `name` with an escape sequence in place of each character that no installed plot font can draw."""
     fonts = [font_manager.get_font(font_manager.findfont(FontProperties(family=[family]))) for family in _families()]
     return "".join(x if any(font.get_char_index(ord(x)) for font in fonts) else ascii(x)[1:-1] for x in name)
+
+
+def wrapped_label(name: str, width: int) -> str:
+    """Return a `drawable` name on lines of at most `width` characters, broken after spaces, dots and underscores."""
+    lines = [""]
+    for word in re.findall(rf"\([^()]{{1,{width - 2}}}\) ?|[^ ._/]{{1,{width}}}[ ._/]?|.", drawable(name)):
+        if lines[-1] and len((lines[-1] + word).rstrip()) > width:
+            lines.append("")
+        lines[-1] += word
+    return "\n".join(line.strip() for line in lines)
 
 
 def as_png(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:

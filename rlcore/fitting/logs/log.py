@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rlcore.config.log_units import factor_of
+from rlcore.config.log_units import NamedUnit, converted_unit, factor_of
 from rlcore.config.logs import LogsConfig
 from rlcore.errors import InputError
 from rlcore.fitting.logs.clock import spacing, unit_of_bare_numbers
@@ -35,6 +35,8 @@ class Log:
     """The names of the columns whose unit the config gives."""
     header_factors: Mapping[str, float]
     """The conversion factor that was applied to each state or action column whose unit only the file gives."""
+    units: Mapping[str, str]
+    """The unit of each column after its conversion, where that follows from one that the config or the file names."""
     where: Callable[[int], str]
     """Describes a row index for error messages, as in `log.csv, row 12`."""
     notes: tuple[str, ...]
@@ -81,6 +83,13 @@ def read_log(path: Path, config: LogsConfig, step_seconds: float) -> Log:
             values[name] = (column - column[0]) * (factor_of(bare, True) or 1)
             notes += [f"'{name}' is read as Unix time in {bare}, which is all that it can be."] * (bare != "s")
 
+    units = {
+        entry: converted
+        for name, column in columns.values.items()
+        if (converted := _unit_as_read(config.units.get(name), columns.units.get(name)))
+        for entry in _entries(name, column)
+    }
+
     def side_by_side(names: Sequence[str | None]) -> tuple[np.ndarray, list]:
         columns = [values[name] if name else np.full((rows, 1), np.nan) for name in names]
         titles = [_entries(name, column) if name else [None] for name, column in zip(names, columns, strict=True)]
@@ -95,7 +104,16 @@ def read_log(path: Path, config: LogsConfig, step_seconds: float) -> Log:
     if config.actions_on_change:
         actions = _held(actions, episode)
     names = state_names, action_names, frozenset(stated)
-    return Log(path, time, states, actions, episode, *names, header_factors, where, tuple(notes))
+    return Log(path, time, states, actions, episode, *names, header_factors, units, where, tuple(notes))
+
+
+def _unit_as_read(stated: float | str | None, in_file: NamedUnit | None) -> str | None:
+    """Return a column's unit after its conversion, given its entry in `logs.units` and the unit that its file names."""
+    if isinstance(stated, str):
+        return converted_unit(stated)
+    if in_file and stated is None:
+        return converted_unit(in_file.text)
+    return in_file.text if in_file and stated in (1, -1) else None
 
 
 def _entries(name: str, column: np.ndarray) -> list[str]:
