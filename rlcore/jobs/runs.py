@@ -12,10 +12,11 @@ from typing import Any
 from rlcore.curricula import SampledConfig
 from rlcore.errors import InputError
 from rlcore.evaluation.assessment import assess
-from rlcore.evaluation.reports.report import write_evaluation_report
+from rlcore.evaluation.reports.report import search_sections, write_evaluation_report
 from rlcore.evaluation.reports.withdrawal import withdraw_pass
 from rlcore.evaluation.request import Request
 from rlcore.runs.code_snapshot import listed
+from rlcore.runs.findings import read_findings
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.hand_over import change_of_code, code_of
 from rlcore.runs.migrate.adoption import adopt
@@ -24,7 +25,11 @@ from rlcore.support.written import Note, require_replaceable
 from rlcore.tracking.results import add_artifacts, is_from_another_store
 from rlcore.training.checks.evidence import require_obeyed_by_run
 from rlcore.training.loop import track_finished
+from rlcore.training.reports.findings import keep_earlier_findings, keep_findings, withdraw_passes
 from rlcore.training.reports.report import write_report
+
+SHOWN = ("report.html", "plots", "evaluation")
+"""The files and folders of a run that an evaluation changes, and that MLflow has copies of."""
 
 log = logging.getLogger("rlcore")
 
@@ -34,7 +39,8 @@ def evaluate_run(run: str | Path, request: Request, out: str | Path | None, trac
 
     Without `out`, a full evaluation goes to the run's folder `evaluation`, and becomes part of the run's report. A
     search, a test at exact values, a test of the target distribution alone and any test under changed code each go to a
-    subfolder of it, with a report of their own. `track=False` leaves MLflow out.
+    subfolder of it, with a report of their own. Wherever the results go, the run keeps the outcome of a gate or a
+    search and shows it in its report, unless its folder is read-only. `track=False` leaves MLflow out.
     """
     folder = RunFolder(run)
     with code_of(folder):
@@ -47,6 +53,9 @@ def _evaluate(folder: RunFolder, request: Request, out: str | Path | None, track
     if changed and place.resolve() in (own / x for x in ("", "search", "at", "target")):
         raise InputError(f"{listed(changed)} changed, and {place} is for the run's own code. Choose another --out.")
     adopt(folder.path)
+    is_writable = os.access(folder.path, os.W_OK)
+    if is_writable:
+        keep_earlier_findings(folder)  # before this evaluation replaces one of them
     # If the user has a report.html of their own there, the numbers are still written, but no report.
     is_users_page = place != own and (place / "report.html").exists() and not Note.of(place / "report.html")
     if place == own:
@@ -61,8 +70,12 @@ def _evaluate(folder: RunFolder, request: Request, out: str | Path | None, track
             "--saved-code would use the run's copy.",
             listed(changed),
         )
-    if track and is_from_another_store(folder) and not folder.is_busy() and os.access(folder.path, os.W_OK):
+    if track and is_from_another_store(folder) and not folder.is_busy() and is_writable:
         track_finished(folder)
+    retrain = _retraining(folder, place) if request.search and not is_users_page else None
+    if is_writable:
+        sections = list(search_sections(assessment, retrain)) if assessment.searched and not changed else []
+        keep_findings(folder, assessment.results, place, sections)
     report: Path | None
     if place == own:
         report = refresh_report(folder) if track else write_report(folder)
@@ -70,11 +83,13 @@ def _evaluate(folder: RunFolder, request: Request, out: str | Path | None, track
         log.warning("%s is yours, so this evaluation has no report.", place / "report.html")
         report = None
     else:
-        config, retrain = folder.read_config(), _retraining(folder, place) if request.search else None
-        report = write_evaluation_report(assessment, config, place, f"Evaluation of {folder.path.name}", retrain)
+        title = f"Evaluation of {folder.path.name}"
+        report = write_evaluation_report(assessment, folder.read_config(), place, title, retrain)
         assessment.results["retrain"] = retrain
-    if track and not out and place != own:
-        add_artifacts(folder, ["evaluation"])
+    if place != own and is_writable:
+        _show_in_run(folder, track)
+    elif not is_writable and (request.search or request.require_success):
+        log.warning("%s is read-only, so its report and MLflow's page do not show this evaluation.", folder.path)
     return assessment.results | {"folder": str(place), "report": report and str(report)}
 
 
@@ -93,16 +108,33 @@ def gating(run: str | Path | None, request: Request, out: str | Path | None, tra
     if request.require_success is None:
         yield
         return
-    folder = RunFolder(run) if run and not out else None
+    folder = RunFolder(run) if run else None
     own = [folder.path / "evaluation" / x / _subfolder(request) for x in ("", "changed-code")] if folder else []
-    for place in [Path(out).expanduser()] if out else own:
+    places = [Path(out).expanduser()] if out else own
+    for place in places:
         withdraw_pass(place)
+    if folder and folder.exists and os.access(folder.path, os.W_OK) and withdraw_passes(folder, places):
+        _show_in_run(folder, track)
     try:
         yield
     except Exception:
-        if folder and track and any(place.exists() for place in own):
+        if folder and track and not out and any(place.exists() for place in own):
             add_artifacts(folder, ["evaluation"])
         raise
+
+
+def _show_in_run(folder: RunFolder, track: bool) -> None:
+    """Bring a run's report and MLflow's copy up to date with its findings, for an evaluation that has its own report.
+
+    A run that is training writes its report when it ends. A report that cannot be written fails no evaluation.
+    """
+    if not folder.is_busy() and ((folder.path / "report.html").exists() or read_findings(folder)):
+        try:
+            write_report(folder)
+        except (InputError, OSError) as error:
+            log.warning("The run's report is out of date, and `rlcore report` writes it again. %s", error)
+    if track:
+        add_artifacts(folder, SHOWN)
 
 
 def _retraining(folder: RunFolder, place: Path) -> str | None:
@@ -122,5 +154,5 @@ def _retraining(folder: RunFolder, place: Path) -> str | None:
 def refresh_report(folder: RunFolder) -> Path:
     """Write the run's report anew, upload it to MLflow with its plots and evaluation, and return its path."""
     report = write_report(folder)
-    add_artifacts(folder, ["report.html", "plots", "evaluation"])
+    add_artifacts(folder, SHOWN)
     return report

@@ -15,6 +15,13 @@ from rlcore.runs.folder import RunFolder
 from rlcore.support.files import read_object, write_json
 
 FOLDER = "findings"
+SUBJECT = {
+    "iterations": "The run has trained on since.",
+    "policy_iteration": "The run has chosen another iteration's policy since.",
+    "code": "The run's code has changed since.",
+    "changed_settings": "The run's settings have changed since.",
+}
+"""The keys of evaluation.json that say what was evaluated, each with what a change of it means."""
 
 
 @dataclass(frozen=True)
@@ -78,10 +85,4 @@ def subject_of(folder: RunFolder, iterations: int) -> dict[str, Any]:
 
 def why_outdated(then: Mapping[str, Any], now: Mapping[str, Any]) -> str | None:
     """Return a sentence on why results about the subject `then` are not about `now`, or None if they are."""
-    reasons = {
-        "iterations": "The run has trained on since.",
-        "policy_iteration": "The run has chosen another iteration's policy since.",
-        "code": "The run's code has changed since.",
-        "changed_settings": "The run's settings have changed since.",
-    }
-    return next((reason for key, reason in reasons.items() if then.get(key) != now[key]), None)
+    return next((reason for key, reason in SUBJECT.items() if then.get(key) != now[key]), None)

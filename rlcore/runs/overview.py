@@ -69,7 +69,9 @@ class Overview:
         """Return the overview as pairs of a label and a text, beginning with the gate if there is one."""
         lines = [(f"Gate {self.gate.outcome}", self.gate.text)] if self.gate else []
         lines += [("Result", self.verdict), *(("Another gate", text) for text in self.other_gates)]
-        lines += [("No failure found" if x.passed else "Where it breaks", " ".join(x.sentences)) for x in self.searches]
+        for search in self.searches:
+            unsaid = [sentence for sentence in search.sentences if not (self.gate and sentence in self.gate.text)]
+            lines.append(("No failure found" if search.passed else "Where it breaks", " ".join(unsaid)))
         lines += [("Search", self.outdated_search), ("Along each parameter", self.holds)]
         lines += [("Diagnosis", " ".join(self.diagnosis)), ("Crashes", _crash_text(self.crashes))]
         return [(label, text) for label, text in (*lines, ("Trained", self.trained)) if text]
@@ -98,7 +100,7 @@ def overview(folder: RunFolder) -> Overview:
 
     has_result = summary.get("target_return") is not None
     is_current = has_result and summary.get("result_key") in (None, result_key(folder, config))
-    given = config.new_curriculum().return_bound()
+    given = getattr(config.curriculum, "performance_bound", summary.get("performance_bound"))
     reached = summary.get("bound_reached") if is_current and given == summary.get("performance_bound") else None
     verdict = summary["verdict"] if is_current else _why_no_result(summary, iterations)
     if reached is None:  # a stored summary may judge by a bound that the user never set, or has changed since
@@ -115,7 +117,7 @@ def overview(folder: RunFolder) -> Overview:
         diagnosis=summary.get("diagnosis", ()) if is_current else (),
         gate=gate,
         other_gates=other_gates,
-        holds=_holds(maps, summary, given) if "rows" in maps and not why_outdated(maps, now) else "",
+        holds=_holds(maps, reached is not None) if "rows" in maps and not why_outdated(maps, now) else "",
         searches=searches,
         outdated_search=outdated_search,
         crashes=read_crashes(folder),
@@ -187,8 +189,8 @@ def _searches(searches: Sequence[Finding]) -> tuple[list[Finding], str]:
     return [], f"The last search for failures says nothing of this run as it stands. {why}"
 
 
-def _holds(maps: Mapping[str, Any], summary: Mapping[str, Any], given: float | None) -> str:
-    """Return `Overview.holds` from the content of evaluation.json. `given` is the user's performance bound, if any."""
+def _holds(maps: Mapping[str, Any], has_users_bound: bool) -> str:
+    """Return `Overview.holds` from the content of evaluation.json. Only a bound that the user set is judged by."""
 
     def shown(name: str, value: float) -> str:
         labels = maps.get("labels", {}).get(name)
@@ -203,7 +205,7 @@ def _holds(maps: Mapping[str, Any], summary: Mapping[str, Any], given: float | N
     bound = maps["bound"]
     if not weakest:
         return ""
-    if bound is None or (bound != given and bound == summary.get("performance_bound")):
+    if bound is None or not has_users_bound:
         lowest = {name: min(curves[name], key=lambda point: point[1]) for name in weakest}
         places = [f"{name}={shown(name, value)} ({cell_text(mean)})" for name, (value, mean) in lowest.items()]
         return f"The mean return is lowest at {listed(places)}."
@@ -224,7 +226,8 @@ def _holds(maps: Mapping[str, Any], summary: Mapping[str, Any], given: float | N
 def _crash_text(crashes: Sequence[Crash]) -> str:
     """Return a sentence for each of the latest crashes, or an empty string if there were none."""
     sentences = [
-        f"The task {crash.task} crashed in iteration {crash.iteration}, and was run again: "
+        f"{'Training' if crash.task == 'training' else f'The task {crash.task}'} crashed after "
+        f"{_count(crash.iteration, 'iteration')}, and was {'resumed' if crash.task == 'training' else 'retried'}: "
         f"{crash.cause[:LONGEST_CAUSE].rstrip('.')}{'…' if len(crash.cause) > LONGEST_CAUSE else '.'}"
         for crash in crashes[-MOST_CRASHES:]
     ]

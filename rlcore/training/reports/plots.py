@@ -1,6 +1,7 @@
 """Plots a training run's history for its report. `history` is always the list of the run's iteration records."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,12 +11,14 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from rlcore.config.run_config import RunConfig
 from rlcore.contexts.screening import MANY, SHOWN
 from rlcore.curricula import Curriculum
+from rlcore.curricula.bounded import Bounded
 from rlcore.evaluation.statistics import half_width
 from rlcore.runs.journal import Record
 from rlcore.runs.records import recorded_std
-from rlcore.support.canvas import BLUE, GREEN, GREY, ORANGE, RED, as_png, drawable, legend_above, panels
+from rlcore.support.canvas import BLUE, GREEN, GREY, ORANGE, RED, as_png, drawable, legend_above, panels, wrapped_label
 
 FEWEST_FOR_A_BAND = 4  # the fewest episodes for a confidence band; a wider band would set the plot's scale
+INTERIM = "interim evaluations on the target"
 
 
 def series(history: Sequence[Record], name: str, over: str = "iteration") -> tuple[list[float], list[float]]:
@@ -33,17 +36,18 @@ def _label_iterations(axes: Axes, title: str) -> None:
 
 
 @as_png
-def learning_curve(history: Sequence[Record], bound: float | None, edits: Sequence[int] = ()) -> Figure:
+def learning_curve(
+    history: Sequence[Record], final: Mapping[str, Any], bound: float | None, bound_name: str, edits: Sequence[int]
+) -> Figure:
     """Plot the mean return in training and on the target against training steps, with 95% confidence bands.
 
-    `bound` is the performance bound, if any. `edits` holds the iterations at which the user's code changed.
+    `final` is the run's summary if it has a result, which ends the curve. `bound`, if any, is drawn under `bound_name`.
+    `edits` holds the iterations at which the user's code changed.
     """
     figure, (axes,) = panels(1, height=3.4)
-    curves = ("train/return", "in training", BLUE), ("target/return", "on the target", ORANGE)
+    curves = ("train/return", "in training", BLUE), ("target/return", INTERIM, ORANGE)
     if any("train/learned_return" in record["metrics"] for record in history):
-        axes.plot(
-            *series(history, "target/learned_return", "train_steps"), color=GREEN, label="learned reward, on the target"
-        )
+        axes.plot(*series(history, "target/learned_return", "train_steps"), color=GREEN, label="interim learned return")
     for name, label, colour in curves:
         axes.plot(*series(history, name, "train_steps"), ".-", color=colour, label=label, markersize=3)
         keys = "train_steps", name, f"{name}_std", name.replace("return", "episodes")
@@ -51,12 +55,24 @@ def learning_curve(history: Sequence[Record], bound: float | None, edits: Sequen
         steps, means, deviations, counts = np.array(rows, float).reshape(-1, len(keys)).T
         half = np.where(counts >= FEWEST_FOR_A_BAND, half_width(deviations, counts), np.nan)
         axes.fill_between(steps, means - half, means + half, color=colour, alpha=0.2, linewidth=0)
+    if final:
+        _end_on_result(axes, history, final)
     if bound is not None:
-        axes.axhline(bound, color=GREY, linestyle="--", label="performance bound")
+        axes.axhline(bound, color=GREY, linestyle="--", label=bound_name)
     _label_steps(axes, history, edits)
     axes.set(ylabel="mean return")
-    legend_above(figure)
+    legend_above(figure, 4)
     return figure
+
+
+def _end_on_result(axes: Axes, history: Sequence[Record], final: Mapping[str, Any]) -> None:
+    """Continue the curve of interim evaluations to the end of training, and mark the run's own return there."""
+    (steps, returns), end = series(history, "target/return", "train_steps"), history[-1]["metrics"]["train_steps"]
+    if steps and steps[-1] < end:
+        axes.plot([steps[-1], end], [returns[-1], final["target_return"]], ":", color=ORANGE)
+    chosen = final.get("policy_iteration", len(history) - 1)
+    label = "the run's policy" + f", kept from iteration {chosen}" * (chosen < len(history) - 1)
+    axes.plot(end, final["target_return"], "*", color="black", markersize=10, label=label)
 
 
 @as_png
@@ -67,10 +83,10 @@ def metric_curves(history: Sequence[Record], names: Sequence[str], edits: Sequen
     """
     figure, all_axes = panels(len(names), height=2.5)
     for name, axes in zip(names, all_axes, strict=True):
-        for prefix, label, colour in (("", "in training", BLUE), ("target/", "on the target", ORANGE)):
+        for prefix, label, colour in (("", "in training", BLUE), ("target/", INTERIM, ORANGE)):
             axes.plot(*series(history, prefix + name, "train_steps"), ".-", color=colour, label=label, markersize=3)
         _label_steps(axes, history, edits)
-        axes.set(title=drawable(name))
+        axes.set(title=wrapped_label(name, 34))
     legend_above(figure)
     return figure
 
@@ -113,7 +129,7 @@ def curriculum_path(config: RunConfig, history: Sequence[Record]) -> Figure:
             axes.plot(middle[:, i], color=BLUE, label=f"training ({curriculum.band_meaning})")
         if labels := space.parameters[i].labels:
             axes.set_yticks(range(len(labels)), [drawable(str(label)) for label in labels])
-        _label_iterations(axes, drawable(space.names[i]))
+        _label_iterations(axes, wrapped_label(space.names[i], 34))
     legend_above(figure)
     return figure
 
@@ -142,10 +158,11 @@ def episode_sources(history: Sequence[Record]) -> Figure:
 def constraints(history: Sequence[Record], curriculum: Curriculum) -> Figure:
     """Plot a curriculum's performance against its bound, its distance to its goal and, if limited, its step size."""
     kl_step = curriculum.kl_limit()
+    measure = f"{curriculum.constrained()[0]} in training" if isinstance(curriculum, Bounded) else "performance"
     figure, all_axes = panels(3 if kl_step else 2)
     performance, distance = all_axes[:2]
     performance.plot(*series(history, "curriculum/performance"), ".-", color=BLUE, label="measured", markersize=3)
-    performance.plot(*series(history, "curriculum/bound"), color=GREY, linestyle="--", label="limit")
+    performance.plot(*series(history, "curriculum/bound"), color=GREY, linestyle="--", label="bound")
     distance.plot(*series(history, "curriculum/target_kl"), color=BLUE)
     distance.set_yscale("symlog", linthresh=1)
     distance.yaxis.set_major_formatter("{x:g}")
@@ -153,9 +170,10 @@ def constraints(history: Sequence[Record], curriculum: Curriculum) -> Figure:
     if kl_step:
         all_axes[2].plot(*series(history, "curriculum/step_kl"), ".", color=BLUE)
         all_axes[2].axhline(kl_step, color=GREY, linestyle="--")
+        all_axes[2].set_ylim(0, 1.1 * max(kl_step, all_axes[2].get_ylim()[1]))
     for axes, title in zip(
         all_axes,
-        ("performance", f"{curriculum.distance_name} to {curriculum.destination}", "KL of each step"),
+        (measure, f"{curriculum.distance_name} to {curriculum.destination}", "KL of each step"),
         strict=False,
     ):
         _label_iterations(axes, title)

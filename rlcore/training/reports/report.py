@@ -11,17 +11,20 @@ from rlcore.config.run_config import RunConfig
 from rlcore.contexts.screening import MANY, SHOWN
 from rlcore.errors import InputError
 from rlcore.evaluation.assessment import read_assessment
-from rlcore.evaluation.reports.metrics import MOST_PLOTTED, Estimate, estimate_in, estimate_text, metric_names
+from rlcore.evaluation.episodes import comparable_bound
+from rlcore.evaluation.reports.metrics import MOST_PLOTTED, estimate_in, estimate_text, metric_names
 from rlcore.evaluation.reports.robustness import robustness_sections
-from rlcore.evaluation.statistics import half_width
+from rlcore.runs.findings import Finding
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.journal import Record
 from rlcore.runs.labels import Labels
 from rlcore.runs.migrate.adoption import adopt
+from rlcore.runs.overview import overview
 from rlcore.runs.records import recorded_std
 from rlcore.support.page import Section, write_page
 from rlcore.support.secrets import masked
 from rlcore.support.yaml_file import dump_yaml
+from rlcore.training.reports.findings import keep_earlier_findings
 from rlcore.training.reports.provenance import change_section, code_section
 
 MAX_ROWS = 200
@@ -38,30 +41,23 @@ def write_report(folder: RunFolder) -> Path:
     if not history:
         raise InputError(f"{folder.path} has not finished an iteration yet. Train it with `rlcore resume`.")
     adopt(folder.path)
-    unfinished = f"This run is not finished: it has done {len(history)} iterations. {summary.get('error') or ''}"
-    verdict = [summary.get("verdict", unfinished), *summary.get("diagnosis", ())]
-    curriculum = folder.curriculum(config)
-    facts = {
-        "environment": config.env.id,
-        "curriculum": config.curriculum.kind,
-        "learner": config.learner.kind,
-        "seed": str(config.seed),
-        "iterations": len(history),
-        "training steps": history[-1]["metrics"]["train_steps"],
-        "policy of iteration": summary.get("policy_iteration", len(history) - 1),
-    }
-    labels, assessment = Labels.read(folder.path), read_assessment(folder, len(history))
-    facts |= {"tags": ", ".join(labels.tag_texts())} if labels.tags else {}
+    keep_earlier_findings(folder)
+    outline, curriculum = overview(folder), folder.curriculum(config)
+    final = summary if outline.target_return is not None else {}
+    bound_name = "performance bound" if final.get("bound_reached") is not None else "curriculum's bound"
+    bound, assessment = comparable_bound(config, curriculum), read_assessment(folder, len(history))
     edits = [version.iteration for version in folder.code.versions()[1:] if version.iteration <= len(history)]
     sections = [
-        Section("", labels.note or "", [facts]),
-        *change_section(summary),
-        _target_returns(history, summary, assessment),
-        *_robustness(config, history, assessment, folder.path / "evaluation"),
+        *(Section("", text) for text in Labels.read(folder.path).lines()),
+        *_target_return(history, final),
+        *change_section(final),
+        *_search(outline.searches),
+        *_robustness(config, history, assessment, folder.path / "evaluation", bool(final)),
         Section(
             "Learning curve",
-            "The band is the 95% interval of the mean over that point's episodes. It says nothing of other seeds.",
-            image=plots.learning_curve(history, curriculum.return_bound(), edits),
+            "Interim evaluations play few episodes, so they show the trend and are not the run's result. A band is the "
+            "95% interval of the mean over that point's episodes, and says nothing of other seeds.",
+            image=plots.learning_curve(history, final, bound, bound_name, edits),
         ),
         *_own_metrics(history, edits),
     ]
@@ -77,35 +73,30 @@ def write_report(folder: RunFolder) -> Path:
         *code_section(folder),
         Section("Config", text=dump_yaml(masked(config.data())), folded=True),
     ]
-    return write_page(folder.path, config.name, verdict, summary.get("bound_reached"), sections)
+    return write_page(folder.path, config.name, outline.lines(), outline.good, sections)
 
 
-def _target_returns(
-    history: Sequence[Record], summary: Mapping[str, Any], assessment: Mapping[str, Any] | None
-) -> Section:
-    def row(title: str, policy: int, count: float, mean: Estimate) -> dict[str, Any]:
-        return {
-            "figure": title,
-            "policy of iteration": policy,
-            "episodes": int(count),
-            "mean return": estimate_text(mean),
-        }
+def _target_return(history: Sequence[Record], final: Mapping[str, Any]) -> Iterator[Section]:
+    """Yield the section with the policy's figures in `final`, which is the run's summary or else empty."""
+    if not final:
+        return
+    chosen = final.get("policy_iteration", len(history) - 1)
+    row = {
+        "mean return": estimate_text(estimate_in(final, "target_return")),
+        "worst tenth": estimate_text(estimate_in(final, "target_worst_tenth")),
+        "episodes": int(final["target_episodes"]),
+        "the policy": f"{'the last' if chosen == len(history) - 1 else f'of iteration {chosen}'}, "
+        f"after {history[chosen]['metrics']['train_steps']:,} training steps",
+    }
+    note = "On new episodes, with 95% intervals. The worst tenth is the mean return of the lowest 10% of them."
+    yield Section("Return on the target", note, [row])
 
-    def measured(title: str, policy: int, metrics: Mapping[str, Any], prefix: str) -> dict[str, Any]:
-        mean, deviation, count = (metrics.get(prefix + x) or 0.0 for x in ("return", "return_std", "episodes"))
-        half = float(half_width(deviation, count))
-        return row(title, policy, count, {"value": mean, "low": mean - half, "high": mean + half})
 
-    table, chosen = [], summary.get("policy_iteration", len(history) - 1)
-    if summary.get("target_return") is not None:
-        table.append(measured("Final evaluation: the verdict, and the one to quote", chosen, summary, "target_"))
-    if assessment and (first := assessment["rows"][0])["kind"] == "target":
-        table.append(row("Robustness evaluation, below", chosen, first["episodes"], estimate_in(first, "mean")))
-    if last := next((record for record in reversed(history) if "target/return" in record["metrics"]), None):
-        table.append(measured("Last point of the learning curve", last["iteration"], last["metrics"], "target/"))
-    return Section(
-        "Return on the target", "Each figure is of other episodes, so they differ. With 95% intervals.", table
-    )
+def _search(searches: Sequence[Finding]) -> Iterator[Section]:
+    """Yield the sections of the first of a run's `searches`, under a note on where its files are."""
+    for search in searches[:1]:
+        yield Section("Search for failures", f"Its own report and its files were written to {search.place}.")
+        yield from map(Section.of, search.sections)
 
 
 def _own_metrics(history: Sequence[Record], edits: Sequence[int]) -> Iterator[Section]:
@@ -118,8 +109,9 @@ def _own_metrics(history: Sequence[Record], edits: Sequence[int]) -> Iterator[Se
 
 
 def _robustness(
-    config: RunConfig, history: Sequence[Record], assessment: Mapping[str, Any] | None, place: Path
+    config: RunConfig, history: Sequence[Record], assessment: Mapping[str, Any] | None, place: Path, has_return: bool
 ) -> list[Section]:
+    """Return the sections of the run's full evaluation. Its return is left out if the run `has_return` of its own."""
     if assessment is None and not config.parameters:
         return [Section("Robustness", "No parameter varies, so this run says nothing of other physics.")]
     if assessment is None:
@@ -129,7 +121,8 @@ def _robustness(
     ends = curriculum.band(np.array(history[-1]["optimizer"]["mean"]), recorded_std(history[-1]))
     trained = dict(zip(config.parameters, zip(*ends, strict=True), strict=True))
     meaning = f"The training range is that of the last iteration ({curriculum.band_meaning})."
-    return list(robustness_sections(assessment, trained, "training range", place, meaning))
+    measures, *maps = robustness_sections(assessment, trained, "training range", place, meaning)
+    return maps if has_return else [measures, *maps]
 
 
 def _reasons(history: Sequence[Record]) -> Section:
@@ -146,7 +139,8 @@ def _reasons(history: Sequence[Record]) -> Section:
 
 def _attempts(history: Sequence[Record]) -> Iterator[Section]:
     retried = [record for record in history if any(attempt["fault"] for attempt in record["attempts"])]
-    yield Section("Attempts", f"{len(retried)} of {len(history)} iterations had a poor attempt.")
+    note = f"{len(retried)} of {len(history)} iterations had an attempt whose return was too low or not finite."
+    yield Section("Attempts", note)
     table = [
         {
             "iteration": record["iteration"],

@@ -12,6 +12,7 @@ from rlcore.envs.effects.kinds import is_rounded
 from rlcore.evaluation.episodes import comparable_bound
 from rlcore.evaluation.reports.metrics import changes_since_edit, difference_sentence
 from rlcore.runs.code_snapshot import listed
+from rlcore.runs.folder import RunFolder
 from rlcore.runs.journal import Record
 from rlcore.runs.records import recorded_std, recorded_update
 
@@ -20,30 +21,33 @@ NOMINAL_SHARE = 0.05
 
 
 def summarise_outcome(
-    config: RunConfig,
-    curriculum: Curriculum,
-    history: Sequence[Record],
-    final: Mapping[str, float],
-    edits: Sequence[str] = (),
+    config: RunConfig, curriculum: Curriculum, history: Sequence[Record], final: Mapping[str, float], folder: RunFolder
 ) -> dict[str, Any]:
     """Return the entries `performance_bound`, `bound_reached`, `verdict` and `diagnosis` of a run's summary.
 
-    `history` holds the run's iteration records, and `final` the metrics of its final evaluation. `edits` holds
-    sentences about changes to the user's code, which begin the diagnosis.
+    `history` holds the iteration records of the run in `folder`, and `final` the metrics of its final evaluation.
+
+    Only a bound that the user set is judged by. One that the curriculum chose follows from the policy's own returns, so
+    meeting it shows nothing.
     """
-    bound, achieved = comparable_bound(config, curriculum), final["target/return"]
+    is_users = curriculum.return_bound() == config.new_curriculum().return_bound()
+    bound, achieved = comparable_bound(config, curriculum) if is_users else None, final["target/return"]
     reached = None if bound is None else achieved >= bound
     verdict = f"The policy returns {achieved:.4g} on the target"
     if (worst := final.get("target/worst_tenth")) is not None:
         verdict += f" ({worst:.4g} on the worst tenth)"
     if bound is not None:
         verdict += f", which {'meets' if reached else 'does not reach'} the performance bound of {bound:.4g}"
+    elif _has_comparable_baseline(config, folder):
+        verdict += f". A random policy returns {folder.manifest['random_return']:.4g}{_where_it_played(config)}"
+    if not is_users:
+        verdict += ". The curriculum chose its own bound, which only paced training and is no measure of success"
     limits = ["max_steps"] * bool(config.max_steps) + ["iterations"] * (config.iterations < MAX_ITERATIONS)
     ending = Ending(reached, " and ".join(limits))
     if unmoved := _never_varied(config, curriculum, history):
         verdict += f". Training never left the nominal value of {listed(unmoved)}"
     diagnosis = [
-        *edits,
+        *folder.code.story(),
         *difference_sentence("Against the policy from before that change", changes_since_edit(final, "target/change/")),
         *curriculum.diagnose([recorded_update(record) for record in history], ending),
         *_cut_short(history),
@@ -57,6 +61,20 @@ def summarise_outcome(
         "verdict": f"{verdict}.",
         "diagnosis": diagnosis,
     }
+
+
+def _has_comparable_baseline(config: RunConfig, folder: RunFolder) -> bool:
+    """Return whether the random policy's return, which was measured when the run began, is on the final one's scale."""
+    first = folder.first_config
+    is_learned = first.reward and first.reward.paces == "learned"
+    is_same_task = not folder.code.changed_to() and not any(x.startswith("env.") for x in folder.differences(config))
+    return is_same_task and not is_learned and first.curriculum.discount == config.evaluation.discount
+
+
+def _where_it_played(config: RunConfig) -> str:
+    if any(parameter.start for parameter in config.parameters.values()):
+        return " on the start distribution"
+    return " at the nominal values" * bool(config.parameters)
 
 
 def _cut_short(history: Sequence[Record]) -> Iterator[str]:
