@@ -102,7 +102,7 @@ def fit_logs(config: RunConfig, fitted: Sequence[Path], held_out: Sequence[Path]
     result["unsound"] = [*problem.unsound, *drawn.unsound, *reasons_to_distrust(result)]
     result["missed"] = missed_columns(predictions)
     warnings = [*all_warnings(result), *problem.warnings, *drawn.warnings]
-    result = {"summary": summary(result), "warnings": warnings, "notes": notes} | result
+    result = {"summary": " ".join(summary(result)), "warnings": warnings, "notes": notes} | result
     parameters = {
         name: p.model_copy(update={"unit": "fractional_steps"}) if name in replayer.blended else p
         for name, p in replayed.parameters.items()

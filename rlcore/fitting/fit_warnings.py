@@ -26,33 +26,33 @@ def _amount(result: Mapping[str, Any], column: str, error: float) -> str:
     return f"{error:.3g} {result['units'].get(column, '')}".rstrip()
 
 
-def summary(result: Mapping[str, Any]) -> str:
-    """Return a few sentences on how well a fit predicts the logs and how many parameters it determined.
+def summary(result: Mapping[str, Any]) -> list[str]:
+    """Return the paragraphs that say how well a fit predicts the logs and how many parameters it determined.
 
     They begin with what is wrong, if the fit misses a log or is unsound.
     """
     parameters, scores = result["parameters"].values(), result["holdout"] or result["fitted_logs"]
     column, error = next(iter(scores["rmse"].items()))
-    return (
-        _about_misses(result)
-        + "This fit is unsound, so do not train on it. " * bool(result["unsound"])
-        + f"The logs determine {sum(x['identified'] for x in parameters)} of {len(parameters)} parameters. "
+    return [
+        *_about_misses(result),
+        *["This fit is unsound, so do not train on it."] * bool(result["unsound"]),
+        f"The logs determine {sum(x['identified'] for x in parameters)} of {len(parameters)} parameters. "
         f"{result['horizon']:g} s ahead, '{column}' is predicted with an RMSE of {_amount(result, column, error)} on "
         f"the {'held-out' if result['holdout'] else 'fitted'} logs; the nominal model has "
-        f"{_amount(result, column, scores['nominal_rmse'][column])}."
-    )
+        f"{_amount(result, column, scores['nominal_rmse'][column])}.",
+    ]
 
 
-def _about_misses(result: Mapping[str, Any]) -> str:
+def _about_misses(result: Mapping[str, Any]) -> Iterator[str]:
     if not result["missed"]:
-        return ""
+        return
     worst, count, total = result["missed"][0], len({x["log"] for x in result["missed"]}), len(result["logs"])
     which = "its log" if total == 1 else "its logs" if count == total else f"{count} of its {total} logs"
-    return (
+    yield (
         f"This fit misses {which}. In {worst['log']}, '{worst['column']}' is off by "
         f"{_amount(result, worst['column'], worst['rmse'])} after {result['horizon']:g} s, which is "
         f"{worst['share']:.0%} of how far it moves in that time. The model may lack an effect, a range may be too "
-        "narrow, or the logged actions or readings may be off, so the values may be wrong. "
+        "narrow, or the logged actions or readings may be off, so the values may be wrong."
     )
 
 

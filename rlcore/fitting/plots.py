@@ -56,8 +56,8 @@ def predictions_over_log(prediction: Prediction, units: Mapping[str, str]) -> Fi
         errors.set_ylabel(titled("model minus log", unit))
     grid[0, 0].set_title("replays, each from a logged state")
     grid[0, 1].set_title("error at each replay's end")
-    for axes in grid[-1]:
-        axes.set_xlabel("time in the log (s)")
+    grid[-1, 0].set_xlabel("time in the log (s)")
+    grid[-1, 1].set_xlabel("the replay's start (s)")
     legend_above(figure)
     return figure
 

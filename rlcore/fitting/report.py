@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rlcore.fitting.fit import Fit
+from rlcore.fitting.fit_warnings import summary
 from rlcore.fitting.plots import fit_samples, predictions_over_log
 from rlcore.fitting.units import titled
 from rlcore.runs.labels import Labels
@@ -73,4 +74,4 @@ def write_fit_report(fit: Fit, folder: Path) -> Path:
         Section("How the logs were read", " ".join([segments, *result["notes"]])),
     ]
     good = False if missed or result["unsound"] else None if result["warnings"] or not result["holdout"] else True
-    return write_page(folder, f"Fit of {fit.config.name}", [result["summary"], *result["warnings"]], good, sections)
+    return write_page(folder, f"Fit of {fit.config.name}", [*summary(result), *result["warnings"]], good, sections)

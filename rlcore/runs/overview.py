@@ -61,8 +61,8 @@ class Overview:
     """How the return varies along each parameter, or an empty string if that has not been measured for this policy."""
     searches: Sequence[Finding]
     """The searches that found failures of this policy, newest first, or else the latest one that found none."""
-    outdated_search: str
-    """Why the latest search does not count, if there is none that does."""
+    why_no_search: str
+    """Why `searches` is empty, or an empty string if it is not, or if there is nothing to search yet."""
     crashes: Sequence[Crash]
 
     def lines(self) -> list[tuple[str, str]]:
@@ -72,7 +72,7 @@ class Overview:
         for search in self.searches:
             unsaid = [sentence for sentence in search.sentences if not (self.gate and sentence in self.gate.text)]
             lines.append(("No failure found" if search.passed else "Where it breaks", " ".join(unsaid)))
-        lines += [("Search", self.outdated_search), ("Along each parameter", self.holds)]
+        lines += [("Search", self.why_no_search), ("Along each parameter", self.holds)]
         lines += [("Diagnosis", " ".join(self.diagnosis)), ("Crashes", _crash_text(self.crashes))]
         return [(label, text) for label, text in (*lines, ("Trained", self.trained)) if text]
 
@@ -95,7 +95,7 @@ def overview(folder: RunFolder) -> Overview:
     now = subject_of(folder, iterations)
     findings = [replace(x, withdrawn=x.withdrawn or why_outdated(x.subject, now)) for x in read_findings(folder)]
     gate, other_gates = _gates([x for x in findings if x.kind == "gate"])
-    searches, outdated_search = _searches([x for x in findings if x.kind == "search"])
+    searches, why_no_search = _searches([x for x in findings if x.kind == "search"])
     maps = read_manifest(folder.path / "evaluation", "evaluation")
 
     has_result = summary.get("target_return") is not None
@@ -119,7 +119,7 @@ def overview(folder: RunFolder) -> Overview:
         other_gates=other_gates,
         holds=_holds(maps, reached is not None) if "rows" in maps and not why_outdated(maps, now) else "",
         searches=searches,
-        outdated_search=outdated_search,
+        why_no_search=why_no_search if config.parameters and (is_current or findings) else "",
         crashes=read_crashes(folder),
     )
 
@@ -180,10 +180,12 @@ def _has_failed(finding: Finding) -> bool:
 
 
 def _searches(searches: Sequence[Finding]) -> tuple[list[Finding], str]:
-    """Return `Overview.searches` and `Overview.outdated_search`, from a run's searches, newest first."""
+    """Return `Overview.searches` and `Overview.why_no_search`, from a run's searches, newest first."""
     current = [search for search in searches if not search.withdrawn and not search.changed_code]
-    if current or not searches:
+    if current:
         return [search for search in current if not search.passed] or current[:1], ""
+    if not searches:
+        return [], "No search for failures has been made."
     latest = searches[0]
     why = latest.withdrawn or f"It was made with {listed(latest.changed_code)} changed, and is in {latest.place}."
     return [], f"The last search for failures says nothing of this run as it stands. {why}"
@@ -208,7 +210,9 @@ def _holds(maps: Mapping[str, Any], has_users_bound: bool) -> str:
     if bound is None or not has_users_bound:
         lowest = {name: min(curves[name], key=lambda point: point[1]) for name in weakest}
         places = [f"{name}={shown(name, value)} ({cell_text(mean)})" for name, (value, mean) in lowest.items()]
-        return f"The mean return is lowest at {listed(places)}."
+        return (
+            f"Among the values tested, which may lie beyond the target, the mean return is lowest at {listed(places)}."
+        )
 
     def stretches() -> Iterator[str]:
         for name in weakest:

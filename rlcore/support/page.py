@@ -3,6 +3,7 @@
 import base64
 import logging
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -50,6 +51,11 @@ def cell_text(value: Any) -> str:
     return f"{value:,.0f}" if isinstance(value, int | float) else str(value)
 
 
+def _around_backticks(text: str) -> list[str]:
+    """Split a text into parts, of which every second one stood between backticks and is code."""
+    return re.split(r"`([^`]+)`", redact(text))
+
+
 def write_page(
     folder: Path, title: str, verdict: Sequence[str | tuple[str, str]], good: bool | None, sections: Sequence[Section]
 ) -> Path:
@@ -59,7 +65,11 @@ def write_page(
     them as a success or a failure, or as neither if it is None.
     """
     templates = jinja2.Environment(loader=jinja2.PackageLoader("rlcore.support"), autoescape=True)
-    templates.filters |= {"cell": cell_text, "base64": lambda image: base64.b64encode(image).decode()}
+    templates.filters |= {
+        "cell": cell_text,
+        "around_backticks": _around_backticks,
+        "base64": lambda image: base64.b64encode(image).decode(),
+    }
     tone = {True: "good", False: "bad", None: ""}[good]
     page = templates.get_template("page.html").render(title=title, verdict=verdict, tone=tone, sections=sections)
     pictures = {folder / picture_name(section.heading): section.image for section in sections if section.image}

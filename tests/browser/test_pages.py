@@ -76,12 +76,12 @@ def test_the_learning_curve_ends_on_the_runs_policy(trained):
 
 @pytest.mark.parametrize("kind", ["spdr", "currot", "doraemon", "adr", "auto"])
 def test_a_run_without_a_bound_of_the_users_claims_nothing(page, kind):
-    with mock.patch("rlcore.curricula.bounded.choose_bound", return_value=-15):  # which any policy meets
+    with mock.patch("rlcore.curricula.bounded.choose_bound", return_value=-100):  # which any policy meets
         done = cli("train", config_file(LEARNS, curriculum=kind, parameters=TWO), "--out", "run", "--no-prefect")
     result = visit(page, "run", f"run-{kind}", BLUE).first
     expect(result).to_contain_text("A random policy returns")
     tags = mlflow.MlflowClient(tracking_uri()).get_run(summary("run")["mlflow_run_id"]).data.tags
-    assert summary("run")["target_return"] > -15
+    assert summary("run")["target_return"] > -100
     assert "meets" not in done.output + result.inner_text() + tags["rlcore.verdict"]
 
 

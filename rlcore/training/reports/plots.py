@@ -164,8 +164,9 @@ def constraints(history: Sequence[Record], curriculum: Curriculum) -> Figure:
     performance.plot(*series(history, "curriculum/performance"), ".-", color=BLUE, label="measured", markersize=3)
     performance.plot(*series(history, "curriculum/bound"), color=GREY, linestyle="--", label="bound")
     distance.plot(*series(history, "curriculum/target_kl"), color=BLUE)
-    distance.set_yscale("symlog", linthresh=1)
-    distance.yaxis.set_major_formatter("{x:g}")
+    if distance.get_ylim()[1] > 30:
+        distance.set_yscale("symlog", linthresh=1)
+        distance.yaxis.set_major_formatter("{x:g}")
     distance.set_ylim(bottom=0)
     if kl_step:
         all_axes[2].plot(*series(history, "curriculum/step_kl"), ".", color=BLUE)

@@ -45,19 +45,18 @@ def write_report(folder: RunFolder) -> Path:
     outline, curriculum = overview(folder), folder.curriculum(config)
     final = summary if outline.target_return is not None else {}
     bound_name = "performance bound" if final.get("bound_reached") is not None else "curriculum's bound"
-    bound, assessment = comparable_bound(config, curriculum), read_assessment(folder, len(history))
     edits = [version.iteration for version in folder.code.versions()[1:] if version.iteration <= len(history)]
     sections = [
         *(Section("", text) for text in Labels.read(folder.path).lines()),
         *_target_return(history, final),
         *change_section(final),
         *_search(outline.searches),
-        *_robustness(config, history, assessment, folder.path / "evaluation", bool(final)),
+        *_robustness(folder, config, history, final),
         Section(
             "Learning curve",
             "Interim evaluations play few episodes, so they show the trend and are not the run's result. A band is the "
             "95% interval of the mean over that point's episodes, and says nothing of other seeds.",
-            image=plots.learning_curve(history, final, bound, bound_name, edits),
+            image=plots.learning_curve(history, final, comparable_bound(config, curriculum), bound_name, edits),
         ),
         *_own_metrics(history, edits),
     ]
@@ -73,7 +72,8 @@ def write_report(folder: RunFolder) -> Path:
         *code_section(folder),
         Section("Config", text=dump_yaml(masked(config.data())), folded=True),
     ]
-    return write_page(folder.path, config.name, outline.lines(), outline.good, sections)
+    title = folder.path.name if config.name in folder.path.name else f"{config.name}: {folder.path.name}"
+    return write_page(folder.path, title, outline.lines(), outline.good, sections)
 
 
 def _target_return(history: Sequence[Record], final: Mapping[str, Any]) -> Iterator[Section]:
@@ -84,19 +84,21 @@ def _target_return(history: Sequence[Record], final: Mapping[str, Any]) -> Itera
     row = {
         "mean return": estimate_text(estimate_in(final, "target_return")),
         "worst tenth": estimate_text(estimate_in(final, "target_worst_tenth")),
+        **({"success rate": f"{final['target_success_rate']:.0%}"} if "target_success_rate" in final else {}),
         "episodes": int(final["target_episodes"]),
         "the policy": f"{'the last' if chosen == len(history) - 1 else f'of iteration {chosen}'}, "
         f"after {history[chosen]['metrics']['train_steps']:,} training steps",
     }
-    note = "On new episodes, with 95% intervals. The worst tenth is the mean return of the lowest 10% of them."
+    note = f"On new episodes{', with 95% intervals' * ('target_return_low' in final)}. "
+    note += "The worst tenth is the mean return of the lowest 10% of them."
     yield Section("Return on the target", note, [row])
 
 
 def _search(searches: Sequence[Finding]) -> Iterator[Section]:
-    """Yield the sections of the first of a run's `searches`, under a note on where its files are."""
+    """Yield the sections of the first of a run's `searches`, and a note on where its files are."""
     for search in searches[:1]:
-        yield Section("Search for failures", f"Its own report and its files were written to {search.place}.")
         yield from map(Section.of, search.sections)
+        yield Section("", f"The search's own report and files were written to `{search.place}`.")
 
 
 def _own_metrics(history: Sequence[Record], edits: Sequence[int]) -> Iterator[Section]:
@@ -109,20 +111,26 @@ def _own_metrics(history: Sequence[Record], edits: Sequence[int]) -> Iterator[Se
 
 
 def _robustness(
-    config: RunConfig, history: Sequence[Record], assessment: Mapping[str, Any] | None, place: Path, has_return: bool
+    folder: RunFolder, config: RunConfig, history: Sequence[Record], final: Mapping[str, Any]
 ) -> list[Section]:
-    """Return the sections of the run's full evaluation. Its return is left out if the run `has_return` of its own."""
+    """Return the sections of the run's full evaluation. Its return is left out if `final` has the run's own."""
+    assessment = read_assessment(folder, len(history))
     if assessment is None and not config.parameters:
         return [Section("Robustness", "No parameter varies, so this run says nothing of other physics.")]
     if assessment is None:
         note = "Not mapped yet: `rlcore evaluate` on this run's folder adds curves and heat maps here."
         return [Section("Robustness", note)]
-    curriculum = config.new_curriculum()
-    ends = curriculum.band(np.array(history[-1]["optimizer"]["mean"]), recorded_std(history[-1]))
-    trained = dict(zip(config.parameters, zip(*ends, strict=True), strict=True))
-    meaning = f"The training range is that of the last iteration ({curriculum.band_meaning})."
-    measures, *maps = robustness_sections(assessment, trained, "training range", place, meaning)
-    return maps if has_return else [measures, *maps]
+    curriculum, chosen = config.new_curriculum(), final.get("policy_iteration", len(history) - 1)
+    mean, cov = curriculum.moments()
+    std = np.sqrt(cov.diagonal())
+    if chosen:  # an iteration trains on the distribution that the one before it left
+        mean, std = np.array(history[chosen - 1]["optimizer"]["mean"]), recorded_std(history[chosen - 1])
+    trained = dict(zip(config.parameters, zip(*curriculum.band(mean, std), strict=True), strict=True))
+    meaning = f"The training range is that of the policy's last iteration ({curriculum.band_meaning})."
+    if curriculum.return_bound() != assessment["bound"] == folder.curriculum(config).return_bound():
+        meaning += " The curriculum chose the bound itself, so staying above it is no measure of success."
+    measures, *maps = robustness_sections(assessment, trained, "training range", folder.path / "evaluation", meaning)
+    return maps if final else [measures, *maps]
 
 
 def _reasons(history: Sequence[Record]) -> Section:
@@ -139,8 +147,6 @@ def _reasons(history: Sequence[Record]) -> Section:
 
 def _attempts(history: Sequence[Record]) -> Iterator[Section]:
     retried = [record for record in history if any(attempt["fault"] for attempt in record["attempts"])]
-    note = f"{len(retried)} of {len(history)} iterations had an attempt whose return was too low or not finite."
-    yield Section("Attempts", note)
     table = [
         {
             "iteration": record["iteration"],
@@ -153,4 +159,8 @@ def _attempts(history: Sequence[Record]) -> Iterator[Section]:
         for number, x in enumerate(record["attempts"], 1)
     ]
     if table:
+        note = (
+            f"{len(retried)} of {len(history)} iterations had a poor attempt, whose return was too low or not finite."
+        )
+        yield Section("Attempts", note)
         yield Section("The attempts of those iterations", table=table[-MAX_ROWS:], folded=True)
