@@ -5,14 +5,12 @@ The code here waits for the records, hides secrets, and preserves a flow's resul
 """
 
 import logging
-import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import wraps
-from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import httpx
@@ -24,11 +22,11 @@ from prefect.runtime import flow_run
 
 from rlcore.errors import InputError, RunError, describe
 from rlcore.redaction import HIDDEN, redact, secrets_in
-from rlcore.runs.migrate.folders import earlier_folder_name
 from rlcore.support.home import this_process
 from rlcore.support.secrets import errors_without_secrets, written_secrets
 from rlcore.support.yaml_file import parse_yaml
 from rlcore_flows.abandoned import close_abandoned_runs, forget_end, remember_end
+from rlcore_flows.going_on import stopping_when_asked
 from rlcore_tasks.retries import started_task_runs
 
 Parameters = ParamSpec("Parameters")
@@ -36,6 +34,7 @@ Result = TypeVar("Result")
 
 SERVER_ERRORS = (httpx.HTTPError, PrefectException, OSError)
 STALLED_SECONDS = 15
+_ENDED = ("COMPLETED", "FAILED", "CRASHED")
 
 log = logging.getLogger("rlcore")
 
@@ -96,8 +95,8 @@ def rlcore_flow(name: str, **options: Any) -> Callable[[Callable[Parameters, Res
     """Return a decorator that turns a function into a Prefect flow called `name`. `options` go to `prefect.Flow`.
 
     Unlike a plain Prefect flow, this one labels its flow run with the host and process id, closes abandoned flow runs,
-    keeps secrets out of stored parameters and errors, and returns only when the server has recorded all of its task
-    runs.
+    keeps secrets out of stored parameters and errors, stops when it is cancelled even if it has no deployment, and
+    returns only when the server has recorded all of its task runs.
     """
 
     def decorate(body: Callable[Parameters, Result]) -> Flow[Parameters, Result]:
@@ -116,12 +115,14 @@ def _run_accounted(body: Callable[[], Result]) -> Result:
     account.flow_run_id = str(flow_run.id)
     forget_end(account.flow_run_id)  # of an earlier try
     started: set[Any] = set()
-    token = started_task_runs.set(started)
+    token, earlier = started_task_runs.set(started), 0
     try:
         with suppress(*SERVER_ERRORS), get_client(sync_client=True) as client:
             client.update_flow_run_labels(flow_run.id, dict(this_process()))
             close_abandoned_runs(client)
-        account.outcomes.append(result := body())
+            earlier = _count_task_runs(client, *_ENDED)
+        with stopping_when_asked():
+            account.outcomes.append(result := body())
     except BaseException as error:
         account.outcomes.append(error)
         if isinstance(error, Cancellation):
@@ -130,7 +131,7 @@ def _run_accounted(body: Callable[[], Result]) -> Result:
     finally:
         started_task_runs.reset(token)
         with suppress(*SERVER_ERRORS), get_client(sync_client=True) as client:
-            _wait_until_recorded(client, started)
+            _wait_until_recorded(client, earlier + len(started))
     return result
 
 
@@ -175,55 +176,24 @@ def is_outage(error: BaseException | None) -> bool:
     return isinstance(error, httpx.TransportError)
 
 
-def default_folder(root: str) -> str:
-    """Return a path under `root` for the current flow run's output, without making the folder.
-
-    The name consists of the flow run's name, the time and the end of its id. A retry of the flow run gets the folder of
-    its first try, and so resumes it.
-    """
-    name = re.sub(r"\W+", "-", str(flow_run.name))
-    # The start of an id is a timestamp, which runs that were scheduled together share. Its end is random.
-    end = str(flow_run.id)[-8:]
-    for pattern in (f"*-{end}", earlier_folder_name(name, str(flow_run.id))) if flow_run.run_count > 1 else ():
-        for found in Path(root).expanduser().glob(pattern):
-            return f"{root}/{found.name}"
-    return f"{root}/{name}-{time.strftime('%Y%m%d-%H%M%S')}-{end}"
-
-
 def prefect_tags() -> dict[str, str]:
     """Return MLflow tags with the id, name and URL of the current Prefect flow run."""
     tags = {"prefect.flow_run_id": str(flow_run.id), "prefect.flow_run_name": str(flow_run.name)}
     return tags | ({"prefect.url": redact(flow_run.ui_url)} if flow_run.ui_url else {})
 
 
-def name_mlflow_run(run_id: str | None, url: str | None) -> None:
-    """Link the current Prefect flow run to an MLflow run, by a label, a tag and a link in Prefect's UI.
-
-    This does nothing if `run_id` or `url` is None, or if the Prefect server is down.
-    """
-    from prefect.artifacts import create_link_artifact
-
-    if run_id and url:
-        with suppress(*SERVER_ERRORS), get_client(sync_client=True) as client:
-            client.update_flow_run_labels(flow_run.id, {"mlflow.run_id": run_id})
-            tags = client.read_flow_run(flow_run.id).tags
-            client.update_flow_run(flow_run.id, tags={*tags, f"mlflow:{run_id}"})
-            create_link_artifact(url, f"MLflow run {run_id}", key="mlflow-run", description="Metrics and artifacts")
+def _count_task_runs(client: SyncPrefectClient, *states: str) -> int:
+    query = {"task_runs": {"flow_run_id": {"any_": [str(flow_run.id)]}, "state": {"type": {"any_": states}}}}
+    return int(client.request("POST", "/task_runs/count", json=query).json())
 
 
-def _wait_until_recorded(client: SyncPrefectClient, task_run_ids: set[Any]) -> None:
-    """Wait until the server shows all these task runs as ended, or has made no progress for `STALLED_SECONDS`.
+def _wait_until_recorded(client: SyncPrefectClient, expected: int) -> None:
+    """Wait until the server shows `expected` task runs as ended, or has made no progress for `STALLED_SECONDS`.
 
     Task states are sent as queued events, and those still in a queue are lost when the client or the server stops.
     """
-    this_flow = {"flow_run_id": {"any_": [str(flow_run.id)]}}
-
-    def count(*states: str) -> int:
-        query = {"task_runs": this_flow | {"state": {"type": {"any_": states}}}}
-        return int(client.request("POST", "/task_runs/count", json=query).json())
-
     last_seen, deadline = -1, 0.0
-    while (ended := count("COMPLETED", "FAILED", "CRASHED")) < len(task_run_ids) or count("PENDING", "RUNNING"):
+    while (ended := _count_task_runs(client, *_ENDED)) < expected or _count_task_runs(client, "PENDING", "RUNNING"):
         if ended > last_seen:
             last_seen, deadline = ended, time.monotonic() + STALLED_SECONDS
         if time.monotonic() > deadline:

@@ -1,6 +1,5 @@
 """The Prefect flow that evaluates a run's policy, or any policies in the environment of a config."""
 
-from pathlib import Path
 from typing import Any
 
 from prefect.utilities.annotations import quote
@@ -11,7 +10,9 @@ from rlcore.jobs.policies import EvaluationSetup, evaluate_policies
 from rlcore.jobs.promotion import require_promotable
 from rlcore.jobs.runs import gating
 from rlcore.runs.folder import RunFolder
-from rlcore_flows.bookkeeping import PartlyFailed, default_folder, name_mlflow_run, prefect_tags, rlcore_flow
+from rlcore_flows.artifacts import show_evaluation, show_run
+from rlcore_flows.bookkeeping import PartlyFailed, prefect_tags, rlcore_flow
+from rlcore_flows.going_on import own_folder
 from rlcore_tasks import runs
 
 
@@ -46,26 +47,29 @@ def evaluate(
         raise rlcore.InputError("`overrides` need `policies`, and `promote` is for a run's own policy.")
     with gating(None if policies else run, request, out):
         if not policies:
-            summary = RunFolder(run).read_summary()
-            name_mlflow_run(summary.get("mlflow_run_id"), summary.get("mlflow_url"))
             results = evaluated_run(run, request, out, promote)
         else:
             results = evaluate_policies(
                 EvaluationSetup.of(run, overrides or (), request),
                 policies,
-                Path(out or default_folder("runs")),
+                own_folder(out, "runs"),
                 lambda setup, policy, place: runs.evaluate_policy(quote(setup), policy, place),
                 tags=prefect_tags(),
             )
-            name_mlflow_run(results["mlflow_run_id"], results["mlflow_url"])
+            show_evaluation(results, results)
     return gated(results)
 
 
 def evaluated_run(run: str, request: Request, out: str | None, promote: str | None) -> dict[str, Any]:
     """Evaluate a run's policy in a Prefect task and return the results. With `promote`, a second task promotes it."""
     require_promotable(promote, request)
-    results: dict[str, Any] = runs.evaluate(run, request, out)
-    return results | ({"promotion": runs.promote(run, promote, request, quote(results))} if promote else {})
+    try:
+        results: dict[str, Any] = runs.evaluate(run, request, out)
+        results |= {"promotion": runs.promote(run, promote, request, quote(results))} if promote else {}
+    finally:
+        show_run(folder := RunFolder(run))
+    show_evaluation(results, folder.read_summary())
+    return results
 
 
 def gated(results: dict[str, Any]) -> dict[str, Any]:

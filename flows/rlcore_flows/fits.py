@@ -13,7 +13,10 @@ from rlcore.jobs import refit as refitting
 from rlcore.jobs.fits import prepare
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.labels import Labels
-from rlcore_flows.bookkeeping import PartlyFailed, default_folder, name_mlflow_run, prefect_tags, rlcore_flow
+from rlcore_flows.artifacts import show_fit, show_refit
+from rlcore_flows.bookkeeping import PartlyFailed, prefect_tags, rlcore_flow
+from rlcore_flows.going_on import own_folder, wait_for_earlier_try
+from rlcore_flows.training import showing_run
 from rlcore_tasks import fits
 from rlcore_tasks.training import STAGES
 
@@ -41,22 +44,23 @@ def fit(
         note: A short description, which `rlcore runs` and MLflow show.
         tags: Labels to filter by, each a word or `key=value`.
     """
-    labels, folder = Labels.typed(note, tags), Path(out or default_folder(root)).expanduser()
-    result = _fit_into(*prepare(config, logs, holdout or (), folder, overrides or ()), folder, labels)
-    name_mlflow_run(result["mlflow_run_id"], result["mlflow_url"])
-    return result
+    labels, folder = Labels.typed(note, tags), own_folder(out, root)
+    return _fit_into(*prepare(config, logs, holdout or (), folder, overrides or ()), folder, labels)
 
 
 def _fit_into(config: RunConfig, logs: list[Path], holdout: list[Path], folder: Path, labels: Labels) -> dict[str, Any]:
     result = fits.write(quote(fits.estimate(config, logs, holdout)), folder, labels)
-    return result | fits.track(config, result, folder, prefect_tags())
+    result |= fits.track(config, result, folder, prefect_tags())
+    show_fit(result, folder)
+    return result
 
 
 def _train(config: RunConfig, folder: Path) -> None:
-    if RunFolder(folder).exists:
-        rlcore.resume(folder, stages=STAGES, tags=prefect_tags())
-    else:
-        rlcore.run(config, folder, stages=STAGES, tags=prefect_tags())
+    with showing_run(run := RunFolder(folder)) as watch:
+        if run.exists:
+            rlcore.resume(folder, stages=STAGES, tags=prefect_tags(), watch=watch)
+        else:
+            rlcore.run(config, folder, stages=STAGES, tags=prefect_tags(), watch=watch)
 
 
 @rlcore_flow("refit")
@@ -88,15 +92,15 @@ def refit(
         raise rlcore.InputError(f"latest: it must be at least 1, not {latest}.")
     loaded = rlcore.load_config(config, overrides or ())
     out = Path(root, re.sub(r"[^\w-]+", "-", loaded.name) + "-refit").expanduser().resolve()
+    wait_for_earlier_try(out)
     steps = refitting.Steps(
         lambda config, files, folder: _fit_into(config, files, [], folder, Labels()), fits.score, _train
     )
     first = Path(policy).expanduser().resolve() if policy else None
     state = refitting.refit(loaded, Path(logs).expanduser(), out, steps, policy=first, bound=bound, latest=latest)
     get_run_logger().info("Outcome: %s. The current policy is %s.", state["outcome"], state["policy"])
-    if state["outcome"] not in ("unchanged", "no logs"):
-        tracked = refitting.track_round(loaded, state, out, prefect_tags())
-        name_mlflow_run(tracked["mlflow_run_id"], tracked["mlflow_url"])
+    is_idle = state["outcome"] in ("unchanged", "no logs")
+    show_refit(state, out, {} if is_idle else refitting.track_round(loaded, state, out, prefect_tags()))
     if state["outcome"] == "unsound fit":
         raise PartlyFailed(f"The policy stays, since the fit cannot be trusted. {' '.join(state['unsound'])}", state)
     return state

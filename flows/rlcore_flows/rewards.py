@@ -1,10 +1,11 @@
 """The Prefect flow that validates learned reward networks."""
 
-from pathlib import Path
 from typing import Any
 
 from rlcore.jobs.rewards import configs_to_validate, validation_folders
-from rlcore_flows.bookkeeping import PartlyFailed, default_folder, name_mlflow_run, prefect_tags, rlcore_flow
+from rlcore_flows.artifacts import show_validations
+from rlcore_flows.bookkeeping import PartlyFailed, prefect_tags, rlcore_flow
+from rlcore_flows.going_on import own_folder
 from rlcore_tasks.retries import unwrap
 from rlcore_tasks.rewards import validate_reward_net
 
@@ -29,11 +30,11 @@ def validate_rewards(
         root: The folder in which new output folders are made.
     """
     configs = configs_to_validate(config, nets or (), overrides or ())
-    folders = validation_folders(configs, Path(out or default_folder(root)).expanduser())
+    folders = validation_folders(configs, top := own_folder(out, root))
     results = [
         unwrap(validate_reward_net(each, folder, prefect_tags())) for each, folder in zip(configs, folders, strict=True)
     ]
-    name_mlflow_run(results[-1]["mlflow_run_id"], results[-1]["mlflow_url"])
+    show_validations(results, top)
     if rejected := sum(not result["passed"] for result in results):
         raise PartlyFailed(f"{rejected} of {len(results)} reward nets failed validation.", results)
     return results

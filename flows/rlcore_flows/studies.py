@@ -9,9 +9,11 @@ from rlcore.jobs.studies.results import conclude
 from rlcore.runs.labels import Labels
 from rlcore.runs.output import open_output
 from rlcore.support.folder_lock import locked
-from rlcore_flows.bookkeeping import PartlyFailed, default_folder, rlcore_flow
+from rlcore_flows.artifacts import show_study
+from rlcore_flows.bookkeeping import PartlyFailed, rlcore_flow
 from rlcore_flows.commands import terminal  # as a module, since Dask cannot pickle its consoles with the flows
 from rlcore_flows.commands.studies import require_usable_workers
+from rlcore_flows.going_on import own_folder
 from rlcore_flows.trial_runner import trial_runner
 
 
@@ -44,7 +46,7 @@ def compare(
         note: A short description, which `rlcore runs` and MLflow show.
         tags: Labels to filter by, each a word or `key=value`.
     """
-    folder = Path(out or default_folder(root)).expanduser().resolve()
+    folder = own_folder(out, root)
     return _carry_out(
         plan_comparison(config, curricula, seeds, folder, overrides or ()), workers, dask, Labels.typed(note, tags)
     )
@@ -71,7 +73,7 @@ def sweep(
         grid: One entry for each setting to vary, such as `learner.learning_rate=1e-3,3e-4`.
         seeds: The number of runs for each combination.
     """
-    folder = Path(out or default_folder(root)).expanduser().resolve()
+    folder = own_folder(out, root)
     return _carry_out(plan_sweep(config, grid, seeds, folder, overrides or ()), workers, dask, Labels.typed(note, tags))
 
 
@@ -104,7 +106,7 @@ def tune(
     from rlcore.jobs.studies.tuning_results import describe_search
 
     require_usable_workers(workers, dask)
-    folder = Path(out or default_folder(root)).expanduser().resolve()
+    folder = own_folder(out, root)
     tuning = plan_tuning(config, trials, seeds, objective, prune, folder, overrides or ())
     labels = Labels.typed(note, tags)
     open_output(folder, "study")
@@ -116,7 +118,7 @@ def tune(
             key, reruns = study.open()
             terminal.err.print("Now on fresh seeds.")
             drive(listed := Listed(reruns), runner, terminal.err.print)
-        return _unless_any_failed(conclude(study, key, reruns, listed.outcomes, describe_search(search)))
+        return _end(conclude(study, key, reruns, listed.outcomes, describe_search(search)), folder)
 
 
 def _carry_out(study: Study, workers: int | None, dask: str | None, labels: Labels) -> dict[str, Any]:
@@ -124,10 +126,12 @@ def _carry_out(study: Study, workers: int | None, dask: str | None, labels: Labe
     key, trials = study.open()
     with trial_runner(study.base, key, study.kind, study.out, workers, dask, labels) as runner:
         drive(listed := Listed(trials), runner, terminal.err.print)
-    return _unless_any_failed(conclude(study, key, trials, listed.outcomes))
+    return _end(conclude(study, key, trials, listed.outcomes), study.out)
 
 
-def _unless_any_failed(results: dict[str, Any]) -> dict[str, Any]:
+def _end(results: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Show a study's results in Prefect and return them, or fail the flow run if any of the study's runs failed."""
+    show_study(results, folder)
     if any("error" in run for run in results["runs"]):
         raise PartlyFailed(results["verdict"][-1], results)
     return results

@@ -1,9 +1,10 @@
 """The Prefect flow that trains a policy. Each stage of each iteration is a task, which is retried if it crashes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from prefect import get_run_logger
-from prefect.runtime import flow_run
 
 import rlcore
 from rlcore.config.run_config import RunConfig
@@ -13,11 +14,14 @@ from rlcore.jobs.promotion import require_promotable
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.journal import Record
 from rlcore.runs.labels import Labels
+from rlcore.runs.overview import overview
 from rlcore.training.checks.check import resolve
-from rlcore.training.loop import Summary
-from rlcore_flows.bookkeeping import default_folder, name_mlflow_run, prefect_tags, rlcore_flow
+from rlcore.training.loop import Summary, Watcher
+from rlcore_flows.artifacts import show_run, show_start
+from rlcore_flows.bookkeeping import prefect_tags, rlcore_flow
 from rlcore_flows.commands.progress import watcher
 from rlcore_flows.evaluation import evaluated_run, gated
+from rlcore_flows.going_on import has_run_before, own_folder
 from rlcore_tasks.training import STAGES
 
 
@@ -53,8 +57,10 @@ def train(
         require_same_code: Refuse to resume or retry if the user's code has changed since the run last trained.
     """
     gate = gate_request(require_success, bound, promote)
-    folder = RunFolder(out or default_folder(root))
-    summary = _train(config, out, seed, overrides, folder, Labels.typed(note, tags), require_same_code)
+    if not (config or out):
+        raise rlcore.InputError("Give `config` to start a run, or `out` alone to resume one.")
+    labels, folder = Labels.typed(note, tags), RunFolder(own_folder(out, root, "`rlcore resume {}`"))
+    summary = _train(config, seed, overrides, folder, labels, require_same_code)
     if gate is None:
         return summary
     results = evaluated_run(str(folder.path), gate, None, promote)
@@ -78,33 +84,46 @@ def gate_request(require_success: float | None, bound: float | None, promote: st
 
 def _train(
     config: str | None,
-    out: str | None,
     seed: int | None,
     overrides: list[str] | None,
     folder: RunFolder,
     labels: Labels,
     require_same_code: bool,
 ) -> Summary:
-    if not (config or out):
-        raise rlcore.InputError("Give `config` to start a run, or `out` alone to resume one.")
-    show = watcher.get(None)
+    with showing_run(folder) as watch:
+        options: dict[str, Any] = {"stages": STAGES, "watch": watch, "progress": False}
+        options |= {"tags": labels.tags | prefect_tags(), "note": labels.note}
+        if config is None:
+            _require_own_seed(folder, seed)
+            return dict(rlcore.resume(folder.path, overrides or (), require_same_code=require_same_code, **options))
+        loaded = rlcore.load_config(config, overrides or (), seed=seed)
+        if folder.exists and has_run_before():
+            _require_own_config(folder, loaded)
+            return dict(rlcore.resume(folder.path, require_same_code=require_same_code, **options))
+        return dict(rlcore.run(loaded, folder.path, **options))
+
+
+@contextmanager
+def showing_run(folder: RunFolder) -> Iterator[Watcher]:
+    """Yield the `watch` for training the run in `folder` within a flow, and show the run in Prefect however that ends.
+
+    Nothing is shown of a run that was never opened, since the folder may then hold someone else's.
+    """
+    show, opened = watcher.get(None), False
 
     def watch(summary: Summary, record: Record | None) -> None:
+        nonlocal opened
         if record is None:  # the first call, made once the run is open and has its MLflow run
-            name_mlflow_run(summary["mlflow_run_id"], summary["mlflow_url"])
+            opened = True
+            show_start("run", overview(folder).trained, folder.path, summary)
         if show:
             show(summary, record)
 
-    options: dict[str, Any] = {"stages": STAGES, "watch": watch, "progress": False}
-    options |= {"tags": labels.tags | prefect_tags(), "note": labels.note}
-    if config is None:
-        _require_own_seed(folder, seed)
-        return dict(rlcore.resume(folder.path, overrides or (), require_same_code=require_same_code, **options))
-    loaded = rlcore.load_config(config, overrides or (), seed=seed)
-    if folder.exists and (out is None or flow_run.run_count > 1):  # this flow run is being retried
-        _require_own_config(folder, loaded)
-        return dict(rlcore.resume(folder.path, require_same_code=require_same_code, **options))
-    return dict(rlcore.run(loaded, folder.path, **options))
+    try:
+        yield watch
+    finally:
+        if opened:
+            show_run(folder)
 
 
 def _require_own_seed(folder: RunFolder, seed: int | None) -> None:

@@ -2,23 +2,25 @@
 
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any
 
-from prefect.futures import as_completed
+from prefect.futures import wait
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from rlcore.config.run_config import RunConfig
 from rlcore.jobs.studies.plan import Trial
-from rlcore.jobs.studies.results import open_parent_run
+from rlcore.jobs.studies.results import TITLES, open_parent_run
 from rlcore.jobs.studies.trial import Surroundings, stop_processes, tracking_variables
 from rlcore.runs.labels import Labels
 from rlcore.support.files import dated_name
 from rlcore.support.secrets import masked
 from rlcore.support.threads import CORES, cores
-from rlcore_flows.bookkeeping import name_mlflow_run, prefect_tags
+from rlcore_flows.artifacts import show_start
+from rlcore_flows.bookkeeping import prefect_tags
 from rlcore_flows.cluster import dask_runner, without_credentials
 from rlcore_tasks.retries import started_task_runs
 from rlcore_tasks.runs import train_run
@@ -33,18 +35,24 @@ class TaskRunner:
     surroundings: Surroundings
     workers: int | None
     """The number of trials at a time on this machine, or None on Dask, whose workers may come and go."""
+    _done: SimpleQueue = field(default_factory=SimpleQueue)
 
     @property
     def width(self) -> int:
         return self.workers or max(sum(self.tasks.client.nthreads().values()), 1)
 
     def submit(self, trial: Trial) -> Any:
-        return self.tasks.submit(train_run, {"trial": trial, "surroundings": self.surroundings})
+        future = self.tasks.submit(train_run, {"trial": trial, "surroundings": self.surroundings})
+        future.add_done_callback(self._done.put)
+        return future
 
     def first_done(self, futures: Sequence[Any]) -> Any:
-        future = next(as_completed(list(futures)))
-        started_task_runs.get().add(str(future.task_run_id))  # it may have run in another process
-        return future
+        while True:
+            wait([])  # raises if the flow run has been paused, which must not have to wait for a whole trial
+            with suppress(Empty):
+                future = self._done.get(timeout=0.5)
+                started_task_runs.get().add(str(future.task_run_id))  # it may have run in another process
+                return future
 
 
 @contextmanager
@@ -64,7 +72,7 @@ def trial_runner(
     labels.add_to(out)
     labels = Labels.read(out)
     parent = open_parent_run(base.name, key, f"{kind} {dated_name(out)}", masked(labels.for_mlflow()) | tags)
-    name_mlflow_run(parent["mlflow_run_id"], parent["mlflow_url"])
+    show_start("study", f"A {TITLES[kind]} of {base.name}.", out, parent)
     if parent["mlflow_run_id"]:
         tags["mlflow.parentRunId"] = parent["mlflow_run_id"]
     share = {CORES: str(max(cores() // workers, 1) if workers else 1)}

@@ -37,19 +37,22 @@ def read_crashes(folder: RunFolder) -> list[Crash]:
     return []
 
 
-def record_crash(folder: RunFolder, crash: Crash) -> None:
-    """Add a crash to the run's record. If it cannot be written, as on a full disk, the run goes on without it."""
-    crashes = [*read_crashes(folder), crash._replace(cause=redact(crash.cause)[:LONGEST_CAUSE])]
+def record_crash(folder: RunFolder, task: str, cause: str) -> None:
+    """Record that `task` has crashed in the run's current iteration, and is going to be run again.
+
+    If the record cannot be written, as on a full disk, the run goes on without it.
+    """
+    summary = folder.read_summary()
+    crashes = [*read_crashes(folder), Crash(task, summary.get("iterations", 0), redact(cause)[:LONGEST_CAUSE])]
     with suppress(OSError, InputError):
         begin_record(folder.path)  # a study's trial may crash before its run exists
         write_json(folder.path / FILE, {"crashes": [each._asdict() for each in crashes]}, is_state=True)
 
 
-def last_crash(folder: RunFolder) -> Crash | None:
-    """Return the crash that ended the last process to train this run, or None if it finished or was interrupted.
+def why_it_crashed(folder: RunFolder) -> str | None:
+    """Return the cause of the crash that ended the run's last process, or None if that finished or was interrupted.
 
     Only ask while no process is training the run, since a run that still says `running` counts as killed.
     """
     summary = folder.read_summary()
-    cause = {"running": KILLED, "failed": summary.get("error") or "It failed."}.get(summary.get("status", ""))
-    return Crash("training", summary.get("iterations", 0), cause) if cause else None
+    return {"running": KILLED, "failed": summary.get("error") or "It failed."}.get(summary.get("status", ""))

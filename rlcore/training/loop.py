@@ -12,7 +12,7 @@ from rlcore.config.run_config import Overrides
 from rlcore.errors import InputError, describe
 from rlcore.evaluation.reports.withdrawal import withdraw_results
 from rlcore.runs.code_snapshot import listed, snapshot_running_code
-from rlcore.runs.crashes import last_crash, record_crash
+from rlcore.runs.crashes import record_crash, why_it_crashed
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.hand_over import code_of
 from rlcore.runs.identity import claim_identity, result_key, standing_result
@@ -116,8 +116,8 @@ def _opened(
             require_room(folder.path / "evaluation", "evaluation")
         claim_identity(folder)
         (labels or Labels()).add_to(folder.path)
-        if crash := last_crash(folder):
-            record_crash(folder, crash)
+        if cause := why_it_crashed(folder):
+            record_crash(folder, "training", cause)
         if has_work and _record_code(job):
             measured = {}
         folder.write_config(job.config)

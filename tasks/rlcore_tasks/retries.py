@@ -1,7 +1,8 @@
 """The decorator that makes rlcore's Prefect tasks, with the retry policy that they all share."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any
@@ -12,6 +13,8 @@ from prefect.client.schemas.objects import State, TaskRun
 
 from rlcore.errors import InputError, NonFiniteError, describe
 from rlcore.redaction import redact
+from rlcore.runs.crashes import record_crash
+from rlcore.runs.folder import RunFolder
 from rlcore.support.secrets import errors_without_secrets
 
 RETRY_DELAYS = [1.0, 5.0]
@@ -24,19 +27,38 @@ Prefect records task runs with a delay, and the flow waits for these before it e
 """
 
 
-def _will_retry(task: Task, task_run: TaskRun, state: State) -> bool:
-    """Return whether a failed task is retried, and log a warning if so.
+def _is_retried(error: BaseException, run_count: int) -> bool:
+    """Return whether a task is retried after its try number `run_count` has raised `error`.
 
     Every crash is retried except bad input, which stays bad, and a NaN, which the same seed would produce again.
     """
+    return not isinstance(error, InputError | NonFiniteError) and run_count <= len(RETRY_DELAYS)
+
+
+def _will_retry(task: Task, task_run: TaskRun, state: State) -> bool:
+    """Return whether a failed task is retried, and log a warning if so."""
     if not isinstance(error := state.data, BaseException):
         return True
-    if isinstance(error, InputError | NonFiniteError) or task_run.run_count > len(RETRY_DELAYS):
+    if not _is_retried(error, task_run.run_count):
         return False
     logging.getLogger("rlcore").warning(
         "%s crashed, and is retried from its checkpoint. %s", task_run.name, redact(describe(error))
     )
     return True
+
+
+@contextmanager
+def recording_crash(folder: RunFolder, unless: Callable[[], object] = lambda: False) -> Iterator[None]:
+    """Within a task that trains the run in `folder`, record a crash of the `with` block there if it will be retried.
+
+    `unless` is asked after the crash, and leaves it out if something else is going to record it.
+    """
+    try:
+        yield
+    except Exception as error:
+        if _is_retried(error, runtime.task_run.run_count) and not unless():
+            record_crash(folder, runtime.task_run.task_name, describe(error))
+        raise
 
 
 def _note_start() -> None:

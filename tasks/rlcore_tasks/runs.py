@@ -10,14 +10,19 @@ from rlcore.jobs.promotion import promote_run
 from rlcore.jobs.runs import evaluate_run
 from rlcore.jobs.studies.plan import Trial
 from rlcore.jobs.studies.trial import Surroundings, run_isolated
+from rlcore.runs.crashes import why_it_crashed
+from rlcore.runs.folder import RunFolder
 from rlcore.runs.policy_sources import PolicySource
-from rlcore_tasks.retries import rlcore_task
+from rlcore_tasks.retries import recording_crash, rlcore_task
 
 
 @rlcore_task("train-run", "train-run {trial.folder.name}")
 def train_run(trial: Trial, surroundings: Surroundings) -> dict[str, Any]:
     """Train one trial of a study in a separate process, and return its result on the held-out episodes."""
-    return run_isolated(trial, surroundings)
+    folder = RunFolder(trial.folder)
+    # A crash that ended the run's training is recorded when the next try resumes the run.
+    with recording_crash(folder, unless=lambda: why_it_crashed(folder)):
+        return run_isolated(trial, surroundings)
 
 
 @rlcore_task("evaluate-run")

@@ -12,7 +12,7 @@ from prefect.utilities.annotations import quote
 from rlcore.learners import Budget
 from rlcore.training import stages
 from rlcore.training.stages import Attempt, Job, Solution, Stages
-from rlcore_tasks.retries import rlcore_task, unwrap
+from rlcore_tasks.retries import recording_crash, rlcore_task, unwrap
 
 
 def _run_name() -> str:
@@ -31,20 +31,23 @@ def _shown(attempt: Attempt) -> Any:
 @rlcore_task("train-subroutine", _run_name)
 def train_subroutine(job: Job, start: Path | None, budget: Budget) -> Attempt:
     """Train the learner for `budget`, starting from the weights in the file `start`."""
-    return _shown(stages.train(job, start, budget))
+    with recording_crash(job.folder):
+        return _shown(stages.train(job, start, budget))
 
 
 @rlcore_task("sample-rollouts", _run_name)
 def sample_rollouts(job: Job, attempt: Attempt) -> Attempt:
     """Play episodes with an attempt's policy under the current parameter distribution, and score the attempt."""
-    sampled = stages.score_attempt(job, attempt)
+    with recording_crash(job.folder):
+        sampled = stages.score_attempt(job, attempt)
     return _shown(sampled) if job.attempt else sampled
 
 
 @rlcore_task("solve-spdr", _run_name)
 def solve_spdr(job: Job, attempt: Attempt) -> Solution:
     """Update the curriculum, of whatever kind, from the episodes sampled for the accepted attempt."""
-    return stages.solve(job, attempt)
+    with recording_crash(job.folder):
+        return stages.solve(job, attempt)
 
 
 @rlcore_task("evaluate", _run_name)
@@ -53,7 +56,8 @@ def evaluate(job: Job, weights: Path, final: bool) -> dict[str, float]:
 
     `final` selects the larger evaluation at the end of the run.
     """
-    return stages.evaluate(job, weights, final)
+    with recording_crash(job.folder):
+        return stages.evaluate(job, weights, final)
 
 
 def _as_stage(stage: Task) -> Callable[..., Any]:

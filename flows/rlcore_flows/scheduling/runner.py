@@ -70,7 +70,7 @@ class _Run:
 class Runner:
     """Polls Prefect for the flow runs of one deployment that are due, and executes each in a process of its own.
 
-    A flow run that falls due while another is still going is cancelled, not queued.
+    A new flow run that falls due while another is still going is cancelled. One that was resumed or retried waits.
     """
 
     def __init__(self, server: PrefectServer, deployment: RunnerDeployment, deployment_id: UUID) -> None:
@@ -134,19 +134,21 @@ class Runner:
         return (folder / f"{self._deployment_id}.{role}").open("a")
 
     def _take_due_runs(self, client: SyncPrefectClient) -> None:
-        """Start one of the due flow runs if none is going, and cancel the rest.
+        """Start one of the due flow runs if none is going, and cancel those of the rest that have not run before.
 
         After an outage, therefore, only the newest of the missed runs is made up for.
         """
         due = client.get_scheduled_flow_runs_for_deployments([self._deployment_id], datetime.now(UTC))
-        due.sort(key=lambda run: (not run.auto_scheduled, run.next_scheduled_start_time))  # one asked for by hand wins
+        # One that has work to finish wins, and after it one that was asked for by hand.
+        due.sort(key=lambda run: (run.run_count > 0, not run.auto_scheduled, run.next_scheduled_start_time))
         if due and not self._run and (turn := self._take_turn()):
             self._run = _Run(due.pop().id, turn)
             self._start(client, self._run)
-        for run in due:
+        dropped = [run for run in due if not run.run_count]
+        for run in dropped:
             client.set_flow_run_state(run.id, Cancelled(message="Another run of this schedule is still going."))
-        if due:
-            out.print(f"Cancelled {', '.join(run.name for run in due)}: another run is still going.")
+        if dropped:
+            out.print(f"Cancelled {', '.join(run.name for run in dropped)}: another run is still going.")
 
     def _take_turn(self) -> IO | None:
         turn = self._open_lock("running")
