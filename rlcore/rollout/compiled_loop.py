@@ -266,7 +266,11 @@ def _loop_effects(batch: EffectsBatch, queued_values: np.ndarray) -> LoopEffects
 
 
 class CompiledLoop:
-    """The link between a collector and a kernel that steps its batch with `advance`."""
+    """Lets Numba-compiled code step a collector's environments, with no Python between the steps of a rollout.
+
+    `lent` hands the collector's state over as a `LoopState` of plain arrays. The compiled code then calls this module's
+    `advance` once for each step. Afterwards `lent` writes the state back, as if `Collector.step` had made those steps.
+    """
 
     @staticmethod
     def suits(collector: Collector) -> bool:

@@ -58,7 +58,10 @@ class Clock(NamedTuple):
 
 @kernel
 def restart(clock: Clock, envs: np.ndarray, seeds: np.ndarray) -> None:
-    """Begin a new episode in each environment whose index is in `envs`. `seeds` has shape (all envs,)."""
+    """Set the effects' step counter to zero, and seed their noise anew, for each environment whose index is in `envs`.
+
+    `seeds` has an episode seed for every environment of the batch, and only those of `envs` are read.
+    """
     for env in envs:
         clock.elapsed[env], clock.streams[env] = 0, np.uint64(seeds[env]) + np.uint64(_OWN_STREAM)
 

@@ -183,9 +183,9 @@ class TensorBatch(Batch):
         return StepResult(self.seen(running), rewards, terminated, truncated, success, info=info)
 
     def seen(self, fresh: np.ndarray) -> RawObservation:
-        """Return the observations on the host, taking new ones only where `fresh`, of shape (envs,), is True.
+        """Return all environments' observations as NumPy arrays, updated where the mask `fresh`, (envs,), is True.
 
-        The simulator steps idle environments too, but those must keep showing their last observation.
+        The simulator also steps environments whose episode has ended, but those keep showing their last observation.
         """
         self._shown[fresh], critic = self.observations.cpu().numpy()[fresh], None
         if self.critic_space:

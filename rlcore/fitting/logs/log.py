@@ -132,7 +132,10 @@ def _end_to_end(time: np.ndarray, episode: np.ndarray) -> np.ndarray:
 
 
 def _held(actions: np.ndarray, episode: np.ndarray) -> np.ndarray:
-    """Fill each empty cell with the latest action of its episode."""
+    """Return `actions`, of shape (rows, actions), with each NaN replaced by the last earlier value in its column.
+
+    `episode` numbers each row's episode. No value is held into the next episode, so a NaN at an episode's start stays.
+    """
     is_source = ~np.isnan(actions) | (np.diff(episode, prepend=-1) > 0)[:, None]
     latest = np.maximum.accumulate(np.where(is_source, np.arange(len(actions))[:, None], 0))
     return np.take_along_axis(actions, latest, 0)

@@ -110,7 +110,7 @@ class DqnConfig(LearnerConfig):
         return float(np.interp(steps - self.learn_start, [0, self.epsilon_steps], [self.epsilon, self.final_epsilon]))
 
     def learning_rate_at(self, steps: int) -> float:
-        """Return the learning rate after `steps` environment steps of training."""
+        """Return the learning rate once the run has trained for `steps` steps, summed over all environments."""
         ends = self.learning_rate, self.learning_rate if self.final_learning_rate is None else self.final_learning_rate
         return float(np.interp(steps - self.learn_start, [0, self.learning_rate_steps], ends))
 
