@@ -1,4 +1,4 @@
-"""Follow a commanded velocity. Each array has one row for each simulation."""
+"""Follow a commanded velocity. Each array has one row for each environment."""
 
 import numpy as np
 
