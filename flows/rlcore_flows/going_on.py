@@ -57,7 +57,8 @@ def own_folder(out: str | None, root: str, again: str = "the same command with -
     folder, log = Path(out or _default_folder(Path(root).expanduser())).expanduser().resolve(), get_run_logger()
     if _belongs_to_a_command(_current()):
         log.info(
-            "Prefect cannot pause or retry this flow run, since it has no deployment. Ctrl-C stops it. To go on, run %s",
+            "Prefect cannot pause or retry this flow run, since it has no deployment. Ctrl-C stops it. "
+            "To go on, run %s",
             redact(again.format(shlex.quote(str(folder)))),
         )
     elif has_run_before():

@@ -1,5 +1,6 @@
 """The command as a real process, with a real Prefect server and a real MLflow store."""
 
+import json
 import os
 import shutil
 import signal
@@ -11,10 +12,12 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, bits, cli, command, config, config_file, finish, launch, summary, train, wait_for
+from buttons import artifacts
+from helpers import ROOT, bits, cli, command, config, config_file, finish, launch, summary, table, train, wait_for
 from servers import assert_mirrored, flow_run, mlflow_run, prefect_rows, processes_of_home, task_runs
 
 from rlcore.config import presets
+from rlcore.runs.crashes import KILLED, Crash, read_crashes
 from rlcore.runs.folder import RunFolder
 from rlcore.training.opening import create
 from rlcore_flows.commands.shared import FlowCaller
@@ -67,6 +70,13 @@ def test_the_flow_gives_the_librarys_bits_and_records_everything(shared_server):
     assert [task["run_count"] for task in tasks[:2]] == [2, 1]
     assert flow["start_time"] < tasks[0]["start_time"]  # no task is entered after the fact
 
+    ((task, iteration, cause),), shown = read_crashes(RunFolder("run")), artifacts(flow_id)
+    assert (task, iteration) == ("train-subroutine", 0) and "the licence server is away" in cause
+    for text in ("ppo on toys:Slider", summary("run")["verdict"], summary("run")["mlflow_url"], "licence server"):
+        assert text in shown["run"]
+    logged = [float(row["KL to target"]) for row in json.loads(shown["optimizer-log"])]
+    assert logged == pytest.approx([float(row["objective_output"]) for row in table("run/optimizer.csv")], rel=1e-3)
+
 
 def test_a_stop_before_the_flow_has_begun_is_recorded(prefect_client, monkeypatch):
     def interrupt(*_, **__):
@@ -99,6 +109,7 @@ def test_stopping_by_every_signal_and_resuming_gives_the_same_bits(own_home):
         arguments = ("resume", "run")
     command(*arguments)
     assert bits("run") == bits("library")
+    assert read_crashes(RunFolder("run")) == [Crash("training", 3, KILLED)]
     assert run_ids == {summary("run")["mlflow_run_id"]}
     assert_mirrored("run")
     assert [flow_run(flow_id)["state_name"] for flow_id in stopped] == ["Crashed"] * 3

@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from buttons import artifacts
 from helpers import cli, launch, wait_for
 from rigs import config, noisy, save, swing
 from servers import flow_run, task_runs, through_prefect
@@ -54,6 +55,8 @@ def test_a_fit_is_a_flow_with_tasks_and_is_tracked(prefect_client):
     assert "fitted" in cli("runs", "--tag", "robot=rig").output
     assert tasks_of(run) == ["fit-logs", "write-fit", "track-fit"]
     assert flow_run(run.data.tags["prefect.flow_run_id"])["labels"]["mlflow.run_id"] == run.info.run_id
+    page = artifacts(run.data.tags["prefect.flow_run_id"])["fit"]
+    assert "determine 3 of 3" in page and "| moment |" in page and run.info.run_id in page
 
 
 @pytest.mark.slow
@@ -72,6 +75,8 @@ def test_a_schedule_refits_when_a_log_arrives(prefect_client):
     first, second = json.loads(Path("runs/rig-refit/refit.json").read_text())["history"]
     assert (first["outcome"], second["outcome"], second["logs"]) == ("trained", "kept", ["1.csv", "2.csv"])
     assert first["policy"] == second["policy"] and len(tracked("rig fits")) == 2
+    shown = artifacts(tracked("rig refits")[-1].data.tags["prefect.flow_run_id"])
+    assert {"fit", "run"} < shown.keys() and "**Outcome:** trained" in shown["refit"]
 
 
 def test_bad_input_leaves_no_folder_and_idle_flags_are_refused():

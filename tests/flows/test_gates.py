@@ -7,6 +7,7 @@ from pathlib import Path
 
 import planted
 import pytest
+from buttons import artifacts
 from helpers import cli, config, config_file, launch, summary, wait_for
 from servers import flow_run, task_runs, through_prefect, tracking_in_mlflow_itself
 
@@ -32,6 +33,9 @@ def test_any_policy_is_evaluated_by_the_flow_and_tracked(prefect_client):
     flow_id = run.data.tags["prefect.flow_run_id"]
     assert flow_run(flow_id)["state_name"] == "Failed"
     assert [task["name"] for task in task_runs(flow_id)] == ["evaluate-policy planted:idle"]
+    page = artifacts(flow_id)["evaluation"]
+    assert page.startswith(f"**Gate failed:** planted:idle: It fails in {results['failure_rate']['failures']} of ")
+    assert "The worst case" in page and run.info.run_id in page
 
 
 @pytest.mark.slow

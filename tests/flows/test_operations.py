@@ -6,8 +6,10 @@ import signal
 from contextlib import contextmanager
 from pathlib import Path
 
+import buttons
 import httpx
 import pytest
+from buttons import artifacts
 from helpers import (
     ROOT,
     TESTS,
@@ -35,6 +37,7 @@ from servers import (
 )
 
 import rlcore
+from rlcore.runs.crashes import KILLED, Crash, read_crashes
 from rlcore.runs.folder import RunFolder
 from rlcore.support.atomic import partial_of
 
@@ -46,38 +49,62 @@ def iterations(folder):
     return RunFolder(folder).read_summary().get("iterations", 0)
 
 
-def test_a_schedule_fires_does_not_pile_up_and_a_cancelled_run_resumes(shared_server, prefect_client):
-    train({"iterations": 25}, "library")
-    path = config_file(SLOW | {"iterations": 25})
+def test_a_scheduled_run_goes_on_after_a_pause_a_cancel_and_a_kill_and_runs_do_not_pile_up(
+    shared_server, prefect_client
+):
+    def crowd_in():
+        """Another run falls due, and is cancelled. By then the schedule has seen all that came before."""
+        buttons.wait_until(buttons.start("train/nightly"), "Cancelled")
+
+    def history():
+        return (folder / "history.jsonl").read_text()
+
+    train({"iterations": 4}, "library")
+    path, api = buttons.gated_config({"iterations": 4}), shared_server
     assert "--timezone" in through_prefect("schedule", path, "--cron", "0 2 * * *", "--timezone", "Mars/Base", code=2)
+    buttons.hold(1)
     with Path("serve.log").open("w") as log:
         server = launch("schedule", path, "--every", "10s", "--name", "nightly", "--timezone", "Asia/Tokyo", stdout=log)
     try:
-        folder = wait_for(lambda: [x for x in Path("runs").glob("*") if iterations(x) >= 1])[0]
-        flow_id = mlflow_run(folder).data.tags["prefect.flow_run_id"]
-        api = shared_server
+        buttons.wait_until_held(1)
+        (folder,) = Path("runs").iterdir()
+        flow_id, kept = mlflow_run(folder).data.tags["prefect.flow_run_id"], [history()]
         deployment = httpx.get(f"{api}/deployments/name/train/nightly").json()
         assert deployment["entrypoint"] == "rlcore_flows.training.train"
         wrong = httpx.post(f"{api}/deployments/{deployment['id']}/create_flow_run", json={"parameters": {"seed": "x"}})
         assert wrong.status_code == 409
-        overlapping = httpx.post(
-            f"{api}/deployments/{deployment['id']}/create_flow_run", json={"state": {"type": "SCHEDULED"}}
-        ).json()
-        wait_for(lambda: flow_run(overlapping["id"])["state_name"] == "Cancelled")
         schedule_id = deployment["schedules"][0]["id"]
         httpx.patch(f"{api}/deployments/{deployment['id']}/schedules/{schedule_id}", json={"active": False})
 
+        buttons.pause(flow_id)
+        buttons.wait_until_it_knows_of_the_pause()
+        buttons.resume(flow_id)  # while its first process is still in a task
+        crowd_in()
+        assert flow_run(flow_id)["state_name"] == "Resuming"
+        buttons.hold(2)
+
+        buttons.wait_until_held(2)
+        kept.append(history())
         assert "Cancelling 1" in through_prefect("schedule", "--cancel", "nightly")
         wait_for(lambda: flow_run(flow_id)["state_name"] == "Cancelled" and not RunFolder(folder).is_busy())
         assert (summary(folder)["status"], mlflow_run(folder).info.status) == ("interrupted", "KILLED")
-        first_line = (folder / "history.jsonl").read_text().splitlines()[0]
+        buttons.hold(3)
+        buttons.retry(flow_id)
 
-        retry = {"state": {"type": "SCHEDULED", "name": "AwaitingRetry"}}  # what the UI's Retry button sends
-        httpx.post(f"{api}/flow_runs/{flow_id}/set_state", json=retry).raise_for_status()
-        wait_for(lambda: flow_run(flow_id)["state_name"] == "Completed")
-        assert (folder / "history.jsonl").read_text().startswith(first_line)
+        buttons.wait_until_held(3)
+        kept.append(history())
+        os.kill(int(flow_run(flow_id)["labels"]["rlcore.pid"]), signal.SIGKILL)
+        buttons.wait_until(flow_id, "Crashed")
+        buttons.release()
+        buttons.retry(flow_id)
+
+        buttons.wait_until(flow_id, "Completed")
+        assert list(Path("runs").iterdir()) == [folder]
+        assert all(history().startswith(earlier) for earlier in kept)  # with their times, so none was done again
         assert bits(folder) == bits("library")
         assert_mirrored(folder)
+        assert read_crashes(RunFolder(folder)) == [Crash("training", 3, KILLED)]
+        assert KILLED in artifacts(flow_id)["run"]
         assert "every 0:00:10 (Asia/Tokyo)" in through_prefect("schedule", "--list")
     finally:
         os.killpg(server.pid, signal.SIGINT)
@@ -126,10 +153,10 @@ def test_ctrl_c_leaves_a_scheduled_runs_folder_interrupted(made, states):
         assert mlflow_run(folder).info.status == "KILLED"
 
 
-def test_a_work_pool_runs_cron_schedules_of_comparisons_and_validations(home, shared_server, prefect_client):
-    path, reward, api = config_file(), ("--set", "reward.type=toys:slider_reward"), shared_server
+def test_a_work_pool_runs_cron_schedules_of_validations_and_of_a_paused_comparison(home, shared_server, prefect_client):
+    path, reward, api = buttons.gated_config(), ("--set", "reward.type=toys:slider_reward"), shared_server
     Path("net.pt").touch()
-    yearly = "schedule", path, "--cron", "0 2 29 2 *", "--timezone", "Europe/Berlin", "--work-pool", "lab"
+    yearly = "schedule", path, *buttons.NEVER, "--work-pool", "lab"
     assert "prefect work-pool create lab" in through_prefect(*yearly, code=2)
     httpx.post(f"{api}/work_pools/", json={"name": "lab", "type": "process"}).raise_for_status()
     rivals = "--curricula", "spdr,uniform", "--seeds", 1, "--name", "rivals", "--tag", "nightly"
@@ -140,13 +167,25 @@ def test_a_work_pool_runs_cron_schedules_of_comparisons_and_validations(home, sh
         deployment = httpx.get(f"{api}/deployments/name/{name}").json()
         rule = deployment["schedules"][0]["schedule"]
         assert (rule["cron"], rule["timezone"]) == ("0 2 29 2 *", "Europe/Berlin")
-        now = {"state": {"type": "SCHEDULED"}}
-        flow_ids.append(httpx.post(f"{api}/deployments/{deployment['id']}/create_flow_run", json=now).json()["id"])
+        flow_ids.append(buttons.start(name))
     own = {"PREFECT_HOME": str(Path("worker").resolve()), "RLCORE_HOME": str(home), "PYTHONPATH": str(TESTS)}
-    with running("prefect", "worker", "start", "--pool", "lab", env=own):
+    buttons.hold()
+    with running("prefect", "worker", "start", "--pool", "lab", env=own | {"PREFECT_WORKER_QUERY_SECONDS": "2"}):
+        buttons.wait_until_held()
+        (study,) = (manifest.parent for manifest in Path("runs").glob("*/study.json"))
+        buttons.pause(flow_ids[0])  # which stops the trials, although they stand still
+        wait_for(lambda: not any(RunFolder(x).is_busy() for x in study.iterdir()))
+        kept = {history: history.read_text() for history in study.glob("*/history.jsonl")}
+        buttons.release()
+        buttons.resume(flow_ids[0])
         wait_for(lambda: all(flow_run(x)["end_time"] for x in flow_ids))
     assert [flow_run(x)["state_name"] for x in flow_ids] == ["Completed"] * 2, Path("servers.log").read_text()
-    assert len(table(next(Path("runs").glob("*/results.csv")))) == 2
+    assert len(table(study / "results.csv")) == 2 and len(list(Path("runs").glob("*/study.json"))) == 1
+    assert any(kept.values()) and all(history.read_text().startswith(text) for history, text in kept.items())
+    for trial in (history.parent for history in kept):
+        rlcore.run(trial / "config.yaml", trial.name, track=False)
+        assert bits(trial) == bits(trial.name) and not read_crashes(RunFolder(trial))
+    assert "**Passed:**" in artifacts(flow_ids[1])["reward-nets"]
     assert json.loads(next(Path("runs").glob("*/labels.json")).read_text())["tags"] == {"nightly": ""}
     assert json.loads(next(Path("runs").glob("*/1-net/validation.json")).read_text())["passed"]
     for name in ("rivals", "nets"):
@@ -186,8 +225,10 @@ def test_an_mlflow_outage_loses_nothing_and_shows_no_credentials(monkeypatch):
     assert "hunter2" not in output + str(contents("run"))
 
 
-def test_a_team_prefect_server_is_used_by_profile_and_may_go_away(tmp_path, monkeypatch):
-    port = free_port()
+def test_a_teams_two_servers_are_used_and_prefects_may_go_away(tmp_path, monkeypatch):
+    train(out="library")
+    port, mlflow_port, where = free_port(), free_port(), {"database": tmp_path / "prefect/prefect.db"}
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", mlflow := f"http://127.0.0.1:{mlflow_port}")
     Path("profiles.toml").write_text(
         f'active = "lab"\n[profiles.lab]\nPREFECT_API_URL = "http://me:hunter2@127.0.0.1:{port}/api"\n'
     )
@@ -198,19 +239,23 @@ def test_a_team_prefect_server_is_used_by_profile_and_may_go_away(tmp_path, monk
     }
     profile = {"PREFECT_PROFILES_PATH": str(tmp_path / "profiles.toml")}
     start = "prefect", "server", "start", "--host", "127.0.0.1", "--port", port
-    with running(*start, url=f"http://127.0.0.1:{port}/api/health", env=own):
-        process = launch("train", config_file(SLOW), "--out", "run", env=profile)
-        wait_for(lambda: iterations("run") >= 2 or process.poll() is not None)
-        tags = mlflow_run("run").data.tags
-        assert (
-            flow_run(tags["prefect.flow_run_id"], database=tmp_path / "prefect/prefect.db")["state_name"] == "Running"
-        )
-    output = finish(process)
-    assert "No work is lost" in output
-    assert_mirrored("run")
+    buttons.hold()
+    with running(ROOT / "mlflow/serve.sh", url=f"{mlflow}/health", env={"PORT": str(mlflow_port)}):
+        with running(*start, url=f"http://127.0.0.1:{port}/api/health", env=own):
+            process = launch("train", buttons.gated_config(), "--out", "runs/run", env=profile)
+            wait_for(lambda: Path("held-after-1").exists() or process.poll() is not None)
+            tags = mlflow_run("runs/run").data.tags
+            assert flow_run(tags["prefect.flow_run_id"], **where)["state_name"] == "Running"
+            page = artifacts(tags["prefect.flow_run_id"], **where)["run"]
+            assert f"]({mlflow}/#/experiments/" in page and tags["prefect.url"].startswith(f"http://127.0.0.1:{port}/")
+        buttons.release()
+        output = finish(process)
+        assert "No work is lost" in output
+        assert_mirrored("runs/run")
+    assert bits("runs/run") == bits("library")
     output += command("train", "config.yaml", env=profile, code=2)
     assert "does not answer" in output
-    assert not Path("runs").exists()
+    assert list(Path("runs").iterdir()) == [Path("runs/run")]
     assert "hunter2" not in output + str(tags)
 
 

@@ -4,7 +4,6 @@ import fcntl
 import json
 import os
 import re
-import shutil
 import signal
 import socket
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,9 +11,10 @@ from datetime import datetime
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import buttons
 import httpx
 import pytest
-from helpers import config_file, launch, wait_for
+from helpers import launch, wait_for
 from servers import flow_run, free_port, mlflow_run, prefect_rows, processes_of_home, running
 
 from rlcore.runs.folder import RunFolder
@@ -36,10 +36,9 @@ def status(folder):
 
 @contextmanager
 def schedule_with_a_held_run(env=None):
-    """Gives the folder and the flow run's id of the first run, which stands still until `hold` is removed."""
-    shutil.copy(Path(__file__).with_name("gated.py"), ".")
-    Path("hold").touch()
-    arguments = "schedule", config_file({"env.id": "gated:Gated"}), "--every", "5s", "--timezone", "Asia/Tokyo"
+    """Gives the folder and the flow run's id of the first run, which stands still until it is released."""
+    buttons.hold()
+    arguments = "schedule", buttons.gated_config(), "--every", "5s", "--timezone", "Asia/Tokyo"
     with Path("schedule.log").open("w") as log:
         process = launch(*arguments, env={"PREFECT_CLIENT_MAX_RETRIES": "1"} | (env or {}), stdout=log)
     try:
@@ -71,11 +70,11 @@ def test_a_run_finishes_while_a_team_server_is_away_and_the_schedule_goes_on(tmp
             assert details["deployment_concurrency_lease_id"] is None  # or else an outage of minutes ends the run
             os.killpg(first.pid, signal.SIGKILL)
             wait_for(lambda: "Prefect is away" in said())
-            Path("hold").unlink()
+            buttons.release()
             wait_for(lambda: "could not record the end" in said())
             assert (status(folder), flow_run(flow_id, **where)["state_name"]) == ("finished", "Running")
 
-            Path("hold").touch()
+            buttons.hold()
             servers.enter_context(server())
             wait_for(lambda: len(folders()) > 1)
             assert flow_run(flow_id, **where)["state_name"] == "Completed"
@@ -109,7 +108,7 @@ def test_a_local_server_is_brought_back_on_another_port_and_runs_come_at_the_pri
         wait_for(lambda: count("Cancelled") > cancelled)
         assert (folders(), flow_run(flow_id)["state_name"]) == ([folder], "Running")
 
-        Path("hold").unlink()
+        buttons.release()
         wait_for(lambda: len(folders()) > 1)
         assert (status(folder), flow_run(flow_id)["state_name"]) == ("finished", "Completed")
         assert f"View at {address()['url']}" in said()
