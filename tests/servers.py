@@ -42,14 +42,27 @@ def mlflow_run(folder):
     return Store().client.get_run(summary(folder)["mlflow_run_id"])
 
 
+def curve(run_id, name):
+    """A metric's points, in the order in which MLflow's charts join them."""
+    return sorted(Store().client.get_metric_history(run_id, legal_name(name)), key=lambda x: (x.step, x.timestamp))
+
+
+def _is_of_an_iteration(metric, times):
+    """Only the curves on the target have further points, which are the results that the run has had."""
+    return metric.timestamp in times or not metric.key.startswith("target/")
+
+
 def assert_mirrored(folder):
     """MLflow has one run for the folder, finished, with each of its metrics exactly once."""
     client, run, rows = Store().client, mlflow_run(folder), table(Path(folder, "metrics.csv"))
     same = client.search_runs([run.info.experiment_id], f"tags.`rlcore.id` = '{run.data.tags['rlcore.id']}'")
     assert [found.info.status for found in same] == ["FINISHED"]
-    for name in rows[0].keys() - {"iteration"}:
-        logged = sorted((x.step, x.value) for x in client.get_metric_history(run.info.run_id, legal_name(name)))
-        assert logged == [(int(row["iteration"]), float(row[name])) for row in rows if row[name]], name
+    times = {x.timestamp for x in client.get_metric_history(run.info.run_id, "iteration")}
+    for name in rows[0]:
+        logged = [(x.step, x.value) for x in curve(run.info.run_id, name) if _is_of_an_iteration(x, times)]
+        assert logged == [(int(row["train_steps"]), float(row[name])) for row in rows if row[name]], name
+    end = curve(run.info.run_id, "target/return")[-1]
+    assert (end.step, end.value) == (summary(folder)["train_steps"], summary(folder)["target_return"])
     assert {"optimizer.csv", "config.yaml", "plots"} <= {item.path for item in client.list_artifacts(run.info.run_id)}
 
 
@@ -66,10 +79,15 @@ def assert_equal_to_folder(folder):
     assert run.info.status == {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}[stated["status"]]
 
     records = [json.loads(line) for line in (folder / "history.jsonl").read_text().splitlines()]
-    recorded = [(legal_name(name), x["iteration"], value) for x in records for name, value in x["metrics"].items()]
+    rows = [x["metrics"] | {"iteration": x["iteration"]} for x in records]
+    recorded = [(legal_name(name), row["train_steps"], value) for row in rows for name, value in row.items()]
     names = [name for name in shown if not name.startswith(("final/", "held_out/"))]
-    logged = [(name, x.step, x.value) for name in names for x in client.get_metric_history(run_id, name)]
-    assert sorted(logged) == sorted(recorded)
+    times = {x.timestamp for x in client.get_metric_history(run_id, "iteration")}
+    points = [x for name in names for x in client.get_metric_history(run_id, name)]
+    assert sorted((x.key, x.step, x.value) for x in points if _is_of_an_iteration(x, times)) == sorted(recorded)
+    if stated["target_return"] is not None:
+        end = curve(run_id, "target/return")[-1]
+        assert (end.step, end.value) == (stated["train_steps"], stated["target_return"])
     assert {name: x for name, x in shown.items() if name.startswith("final/") and not math.isnan(x)} == {
         f"final/{name}": x for name, x in stated.items() if name.startswith("target_") and x is not None
     }
@@ -81,7 +99,10 @@ def assert_equal_to_folder(folder):
     with tempfile.TemporaryDirectory() as scratch, tracking_in_mlflow_itself():
         private = ("checkpoints", "best", "inputs", "attempts", ".lock", ".written")
         own = {path: data for path, data in _files(folder).items() if path.parts[0] not in private}
-        assert _files(client.download_artifacts(run_id, "", scratch)) == own
+        stored = _files(client.download_artifacts(run_id, "", scratch))
+        solved = any(x["optimizer"]["objective_output"] is not None for x in records)
+        assert bool(stored.pop(Path("optimizer.html"), None)) == solved
+        assert stored == own
         if records:
             model = mlflow.artifacts.download_artifacts(f"runs:/{run_id}/model", dst_path=f"{scratch}/model")
             newest = Path("checkpoints", f"{len(records):06d}.safetensors")

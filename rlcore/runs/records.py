@@ -37,6 +37,16 @@ _OPTIMIZER_METRICS = {
     "particles": "particles",
     "effective_samples": "effective_samples",
 }
+_READABLE_COLUMNS = {
+    "outcome": "outcome",
+    "reason": "reason",
+    "objective_output": "KL to target",
+    "step_kl": "KL of step",
+    "performance": "performance",
+    "estimated_performance": "estimated",
+    "bound": "bound",
+}
+MOST_SHOWN = 8
 _UPDATE_COLUMNS = [field.name for field in fields(Update) if field.name != "metrics"]
 
 
@@ -121,6 +131,22 @@ def _context_metrics(names: list[str], mean: Sequence[float], cov: np.ndarray) -
             metrics[f"context/cov/{name}/{other}"] = float(cov[row, column])
             metrics[f"context/chol/{name}/{other}"] = float(chol[row, column])
     return metrics
+
+
+def optimizer_table(history: Sequence[Record], names: Sequence[str]) -> list[dict[str, Any]]:
+    """Return the curriculum's updates as rows for a person to read, without the columns that are empty throughout.
+
+    `names` are the run's physical parameters. The first `MOST_SHOWN` of them get a column each.
+    """
+    rows = []
+    for record in history:
+        update = record["optimizer"]
+        row = {"iteration": record["iteration"], "training steps": record["metrics"]["train_steps"]}
+        row |= {title: update.get(column) for column, title in _READABLE_COLUMNS.items()}
+        spreads = zip(names[:MOST_SHOWN], update["mean"], recorded_std(record), strict=False)
+        rows.append(row | {f"{name} (mean ± std)": f"{mean:.3g} ± {std:.2g}" for name, mean, std in spreads})
+    filled = {title for row in rows for title, value in row.items() if value is not None}
+    return [{title: value for title, value in row.items() if title in filled} for row in rows]
 
 
 def table_rows(record: Record) -> dict[str, list[dict[str, Any]]]:

@@ -61,11 +61,11 @@ def upload(store: Store, run_id: str, folder: Path, names: Iterable[str]) -> Non
 
 def stored_files(store: Store, run: "Run", names: Iterable[str]) -> Iterator[str]:
     """Yield the path of every artifact file of an MLflow run that lies under one of the top-level `names`."""
-    repository, names = _repository(store, run), set(names)
-    waiting = [item for item in repository.list_artifacts(None) if item.path in names]
+    files, names = repository(store, run), set(names)
+    waiting = [item for item in files.list_artifacts(None) if item.path in names]
     while waiting:
         if (item := waiting.pop()).is_dir:
-            waiting += repository.list_artifacts(item.path)
+            waiting += files.list_artifacts(item.path)
         else:
             yield item.path
 
@@ -74,18 +74,18 @@ def delete(store: Store, run: "Run", path: str) -> None:
     """Delete the artifact file or folder `path` of an MLflow run."""
     from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
-    repository = _repository(store, run)
-    if not isinstance(repository, LocalArtifactRepository):
-        repository.delete_artifacts(path)
+    files = repository(store, run)
+    if not isinstance(files, LocalArtifactRepository):
+        files.delete_artifacts(path)
     # MLflow's own deletion decodes a local path twice, and so misses one with `%20` in it.
-    elif (local := Path(repository.artifact_dir, path)).is_dir():
+    elif (local := Path(files.artifact_dir, path)).is_dir():
         shutil.rmtree(local)
     else:
         with suppress(FileNotFoundError):
             local.unlink()
 
 
-def _repository(store: Store, run: "Run") -> "ArtifactRepository":
+def repository(store: Store, run: "Run") -> "ArtifactRepository":
     """Return the run's artifact repository.
 
     `MlflowClient` will not do, since it cannot delete artifacts and its listing includes the files of logged models.

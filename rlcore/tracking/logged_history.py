@@ -14,55 +14,69 @@ from rlcore.tracking.store import Store, legal_name
 if TYPE_CHECKING:
     from mlflow.entities import Metric
 
-LAST_METRIC = "train_steps"
-"""The metric that is sent last in each iteration, so that its newest step shows how many iterations MLflow has."""
+ITERATION, STEPS = "iteration", "train_steps"
+
+Point = tuple[int, int]
+"""The step and the timestamp that all metrics of one iteration share. An iteration that spends no training steps has
+the step of the one before it.
+"""
 
 
 def metric_rows(records: Iterable[Record]) -> list[tuple[str, float, int, int]]:
     """Return the metrics of iteration records as (name, value, timestamp in ms, step) tuples for `Store.log`.
 
-    The timestamps come from the records, so MLflow ignores a value that is sent twice.
+    The step is the number of training steps at the end of the iteration. The timestamps come from the records, so
+    MLflow ignores a value that is sent twice. The metric `iteration` comes last, so it shows which iterations MLflow
+    has in full.
     """
     return [
-        (name, value, record["timestamp"], record["iteration"])
+        (name, value, record["timestamp"], record["metrics"][STEPS])
         for record in records
-        for name, value in sorted(record["metrics"].items(), key=lambda item: item[0] == LAST_METRIC)
+        for name, value in (*record["metrics"].items(), (ITERATION, record["iteration"]))
     ]
 
 
 class LoggedHistory:
-    """A snapshot of the training iterations that one MLflow run holds. `iterations` is their number."""
+    """A snapshot of the training iterations that one MLflow run holds."""
+
+    iterations: int
+    """How many iterations the MLflow run holds."""
+    is_by_iteration: bool
+    """Whether the MLflow run's step is the iteration, as rlcore 0.1 logged it. No iteration may be added to such a run.
+    """
 
     def __init__(self, store: Store, run_id: str) -> None:
         self._client, self._run_id = store.client, run_id
-        self._times: dict[int, set[int]] = {}
-        for metric in self._client.get_metric_history(run_id, LAST_METRIC):
-            self._times.setdefault(metric.step, set()).add(metric.timestamp)
-        self.iterations = max(self._times, default=-1) + 1
-        self._by_step: dict[int, list[Metric]] | None = None
+        steps = self._client.get_metric_history(run_id, STEPS)
+        self.is_by_iteration = any(metric.step != metric.value for metric in steps)
+        self._points: dict[int, set[Point]] = {}
+        for metric in steps if self.is_by_iteration else self._client.get_metric_history(run_id, ITERATION):
+            iteration = metric.step if self.is_by_iteration else int(metric.value)
+            self._points.setdefault(iteration, set()).add((metric.step, metric.timestamp))
+        self.iterations = max(self._points, default=-1) + 1
+        self._by_point: dict[Point, list[Metric]] | None = None
 
     def agrees_with(self, records: Sequence[Record]) -> bool:
         """Return whether MLflow holds the same metrics as `records`, ignoring iterations that it does not have yet."""
         return all(self._has(record) for record in records if record["iteration"] < self.iterations)
 
     def _has(self, record: Record) -> bool:
-        step = record["iteration"]
-        times = self._times.get(step, set())
-        if times == {record["timestamp"]}:
+        points = self._points.get(record["iteration"], set())
+        if {timestamp for _, timestamp in points} == {record["timestamp"]}:
             return True
         # A repeated iteration has a new timestamp but usually the same values, so compare the values.
-        logged = {(x.key, _comparable(x.value)) for x in self._all_metrics().get(step, ()) if x.timestamp in times}
+        logged = {(x.key, _comparable(x.value)) for point in points for x in self._all_metrics().get(point, ())}
         return logged == {(legal_name(name), _comparable(value)) for name, value in record["metrics"].items()}
 
-    def _all_metrics(self) -> "dict[int, list[Metric]]":
-        if self._by_step is None:
-            by_step: dict[int, list[Metric]] = {}
-            for name in self._client.get_run(self._run_id).data.metrics:
+    def _all_metrics(self) -> "dict[Point, list[Metric]]":
+        if self._by_point is None:
+            by_point: dict[Point, list[Metric]] = {}
+            for name in self._client.get_run(self._run_id).data.metrics.keys() - {ITERATION}:
                 if not name.startswith("final/"):  # format-1 runs logged these with the last iteration's timestamp
                     for metric in self._client.get_metric_history(self._run_id, name):
-                        by_step.setdefault(metric.step, []).append(metric)
-            self._by_step = by_step
-        return self._by_step
+                        by_point.setdefault((metric.step, metric.timestamp), []).append(metric)
+            self._by_point = by_point
+        return self._by_point
 
 
 def _comparable(value: float) -> float | None:

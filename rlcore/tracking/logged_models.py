@@ -128,7 +128,7 @@ def _log_model(store: Store, run: "Run", folder: RunFolder, tags: dict[str, str]
     # Loading takes the newest model, but registering takes the newest of those at the largest step.
     outputs = client.get_run(run_id).outputs
     earlier = [output.step for output in outputs.model_outputs] if outputs else []
-    step = max([int(folder.journal.checkpoints()[-1].stem) - 1, *earlier])
+    step = max([folder.journal.latest()[1].train_steps, *earlier])
     with tempfile.TemporaryDirectory() as scratch:
         write_model(folder, run_id, Path(scratch))
         for file in Path(scratch, "run").glob("*.*"):

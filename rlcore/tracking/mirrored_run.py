@@ -1,10 +1,11 @@
 """Writes a run folder's metrics, model and artifacts to the MLflow run that mirrors it.
 
-MLflow cannot delete a metric, and a registered model version must not change. If an update would need either, the
-MLflow run is left as it is and marked as superseded, and the whole folder is mirrored into a new MLflow run.
+MLflow cannot delete or move a metric, and a registered model version must not change. If an update would need that,
+the MLflow run is kept and marked as superseded, and the whole folder is mirrored into a new MLflow run.
 """
 
 import logging
+import math
 import platform
 import tempfile
 import time
@@ -15,7 +16,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rlcore.config.run_config import RunConfig, flatten_keys
+from rlcore.errors import InputError
 from rlcore.redaction import redact
+from rlcore.runs.crashes import read_crashes
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.identity import is_claimed_at, renew_id
 from rlcore.runs.journal import Record
@@ -26,7 +29,9 @@ from rlcore.support.secrets import masked
 from rlcore.tracking.artifacts import upload
 from rlcore.tracking.logged_history import LoggedHistory, metric_rows
 from rlcore.tracking.logged_models import has_another_policy, is_pinned, update_model
-from rlcore.tracking.store import Store, legal_name, tag_text
+from rlcore.tracking.run_page import show_overview, show_result, upload_optimizer_page
+from rlcore.tracking.store import Store, legal_name, page_of, tag_text
+from rlcore.tracking.succession import SUFFIX, Reason, awaiting_successor, hand_over, retire
 
 if TYPE_CHECKING:
     from mlflow.entities import Run
@@ -40,10 +45,7 @@ ARTIFACTS = (
     *("plots", "reward-validation", "evaluation"),
 )
 PACKAGES = ("rlcore", "numpy", "scipy", "numba", "torch", "gymnasium", "mujoco", "mlflow", "prefect")
-_INHERITED_TAGS = ("mlflow.parentRunId", "rlcore.variant")
 _CODE_TAGS = ("rlcore.code_changes", "rlcore.uncommitted", "mlflow.source.git.commit")
-_OTHER_ITERATIONS = "has iterations that the folder no longer has"
-_KEPT_MODEL = "has a model that must stay as it is"
 
 log = logging.getLogger("rlcore")
 
@@ -60,7 +62,9 @@ class MirroredRun:
     _sent: int
     _heartbeat: float
     _result_iterations: float
-    """The number of iterations that the final result shown in MLflow belongs to. Training further outdates it."""
+    """The number of iterations that the result and the gate shown in MLflow belong to. Training further outdates them.
+    """
+    _crashes: int
 
     def __init__(
         self,
@@ -75,7 +79,7 @@ class MirroredRun:
         self._store, self._folder, self._config, self._history = store, folder, config, history
         changed = masked(folder.changed_settings(config))
         self._changed = {legal_name(f"changed.{key}"): tag_text(value) for key, value in changed.items()}
-        self._code, labels = _code_tags(folder), masked(Labels.read(folder.path).for_mlflow())
+        self._code, labels = _code_tags(folder), masked(Labels.read(folder.path).tags)
         self._tags = {"rlcore.folder": str(folder.path), **labels, **self._code, **tags}
         kinds = f"{config.curriculum.kind}-{config.learner.kind}-seed{config.seed}"
         self._name = self._tags.pop(
@@ -98,22 +102,29 @@ class MirroredRun:
     def identity(self) -> dict[str, Any]:
         """Return the run's `mlflow_run_id` and `mlflow_url`."""
         info = self._run.info
-        return {"mlflow_run_id": info.run_id, "mlflow_url": self._store.url(info.experiment_id, info.run_id)}
+        return {"mlflow_run_id": info.run_id, "mlflow_url": self._store.url(page_of(info.experiment_id, info.run_id))}
 
     def send_news(self) -> None:
-        """Send the iterations that MLflow does not have yet and, once a minute, a heartbeat."""
+        """Send the iterations that MLflow does not have yet.
+
+        A heartbeat and the run's overview follow once a minute, after a crash, and when training outdates the result.
+        """
         while records := self._history[self._sent : self._sent + RECORDS_A_BATCH]:
             if not self._logged.agrees_with(records):
-                self._replace(self._run, _OTHER_ITERATIONS)
+                self._replace(self._run, Reason.OTHER_ITERATIONS)
                 continue
             if new := [record for record in records if record["iteration"] >= self._logged.iterations]:
                 self._store.log(self.run_id, metrics=metric_rows(new))
             self._sent += len(records)
         if self._sent > self._result_iterations:
-            self._show_result({})
-        if time.time() - self._heartbeat > HEARTBEAT_SECONDS:
-            self._heartbeat = time.time()
-            self._store.log(self.run_id, tags={"rlcore.heartbeat": self._heartbeat})
+            self._result_iterations = math.inf
+            show_result(self._store, self.run_id, {}, self._history[: self._sent])
+        elif time.time() - self._heartbeat < HEARTBEAT_SECONDS and len(read_crashes(self._folder)) == self._crashes:
+            return
+        self._heartbeat, self._crashes = time.time(), len(read_crashes(self._folder))
+        self._store.log(self.run_id, tags={"rlcore.heartbeat": self._heartbeat})
+        if self._logged.iterations <= self._sent:
+            self._show_progress()
 
     def conclude(self, status: str) -> None:
         """Send the remaining iterations, the policy, the final result and the artifacts, and end the MLflow run.
@@ -122,14 +133,16 @@ class MirroredRun:
         """
         self.send_news()
         if self._logged.iterations > len(self._history):
-            self._replace(self._run, _OTHER_ITERATIONS)
+            self._replace(self._run, Reason.OTHER_ITERATIONS)
         if not update_model(self._store, self._run, self._folder):
-            self._replace(self._run, _KEPT_MODEL)
+            self._replace(self._run, Reason.KEPT_MODEL)
             update_model(self._store, self._run, self._folder)
         self.send_news()  # sends the whole history if the run was just replaced
         summary = self._folder.read_summary()
-        self._show_result(summary)
+        show_result(self._store, self.run_id, summary, self._history)
         upload(self._store, self.run_id, self._folder.path, ARTIFACTS)
+        upload_optimizer_page(self._store, self.run_id, self._history, list(self._config.parameters))
+        show_overview(self._store, self.run_id, self._folder)
         # Upload the summary as it will read once this sync has succeeded.
         with tempfile.TemporaryDirectory() as scratch:
             final = summary | self.identity() | {"mlflow_behind": False}
@@ -137,49 +150,52 @@ class MirroredRun:
             self._store.client.log_artifact(self.run_id, str(Path(scratch, "summary.json")))
         self._store.client.set_terminated(self.run_id, STATUSES[status])
 
-    def _obstacle(self, run: "Run", will_train: bool) -> str | None:
+    def _show_progress(self) -> None:
+        # Training may drop a checkpoint while the overview reads it, and the user may be editing config.yaml.
+        with suppress(FileNotFoundError, InputError):
+            show_overview(self._store, self.run_id, self._folder)
+
+    def _obstacle(self, run: "Run", will_train: bool) -> Reason | None:
         """Return why the existing MLflow `run` must be superseded, or None if no reason is known yet."""
         logged = LoggedHistory(self._store, run.info.run_id)
         # Iterations that only MLflow has will come out the same if they are redone with the same settings and code.
         repeats = will_train and _changes(run) == self._changed and self._has_our_code(run)
         if not logged.agrees_with(self._history) or (logged.iterations > len(self._history) and not repeats):
-            return _OTHER_ITERATIONS
+            return Reason.OTHER_ITERATIONS
+        if logged.is_by_iteration:
+            return Reason.BY_ITERATION
         if is_pinned(self._store, run) and (will_train or has_another_policy(self._store, run, self._folder)):
-            return _KEPT_MODEL
+            return Reason.KEPT_MODEL
         return None
 
     def _has_our_code(self, run: "Run") -> bool:
         return run.data.tags.get("rlcore.code") in (None, self._code.get("rlcore.code"))
 
-    def _replace(self, old: "Run", reason: str) -> None:
-        self._tags = {key: old.data.tags[key] for key in _INHERITED_TAGS if key in old.data.tags} | self._tags
-        self._tags["rlcore.supersedes"], self._name = old.info.run_id, old.info.run_name
-        self._store.supersede(old)
+    def _replace(self, old: "Run", reason: Reason) -> None:
+        retire(self._store, old, reason)
         self._open()
-        self._store.log(old.info.run_id, tags={"rlcore.superseded_by": self.run_id})
         log.warning("MLflow's run %s %s. It is kept, and %s takes its place.", old.info.run_id, reason, self.run_id)
 
     def _open(self) -> None:
         store, manifest, self._heartbeat = self._store, self._folder.manifest, time.time()
         tags = {**self._changed, **self._tags, "rlcore.heartbeat": self._heartbeat}
-        self._run = run = store.open_run(self._config.name, manifest["id"], self._name, tags)
+        old = awaiting_successor(store, self._config.name, manifest["id"])
+        name = old.info.run_name.removesuffix(SUFFIX) if old else self._name
+        self._run = run = store.open_run(self._config.name, manifest["id"], name, tags)
         if "version.python" not in run.data.params:
             store.log(self.run_id, parameters=flatten_keys(masked(manifest["config"])))
             store.log(self.run_id, parameters=_versions())
+        if old:
+            hand_over(store, old, self.run_id, self._history)
         for key in (_changes(run).keys() | (run.data.tags.keys() & _CODE_TAGS)) - tags.keys():
             store.client.delete_tag(self.run_id, key)
         self._logged, self._sent = LoggedHistory(store, self.run_id), 0
-        if self._logged.iterations <= len(self._history):
-            self._show_result(self._folder.read_summary())
-        else:  # the MLflow run is ahead and may yet be superseded, so it keeps its result
-            self._result_iterations = self._logged.iterations
-
-    def _show_result(self, summary: Mapping[str, Any]) -> None:
-        """Log the final metrics and the verdict in `summary`. An empty summary withdraws those shown before."""
-        results = {f"final/{name}": x for name, x in summary.items() if name.startswith("target_") and x is not None}
-        self._store.show_results(self.run_id, results, ("final/target_",), max(len(self._history) - 1, 0))
-        self._store.log(self.run_id, tags={"rlcore.verdict": summary.get("error") or summary.get("verdict") or ""})
-        self._result_iterations = summary["iterations"] if results else float("inf")
+        self._crashes, self._result_iterations = len(read_crashes(self._folder)), self._logged.iterations
+        if self._logged.iterations <= len(self._history):  # one that is ahead may yet be superseded, and keeps all
+            if self._folder.read_summary().get("target_return") is None:
+                show_result(store, self.run_id, {}, self._history)
+            self._show_progress()
+            self._result_iterations = len(self._history)
 
 
 def _changes(run: "Run") -> dict[str, str]:

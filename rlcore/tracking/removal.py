@@ -10,7 +10,8 @@ from rlcore.redaction import redact
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.identity import is_claimed_at
 from rlcore.tracking.logged_models import delete_models, is_registered
-from rlcore.tracking.store import PATIENCE_SECONDS, Store, is_silent, tracking_uri
+from rlcore.tracking.results import COMPARISON_TAG
+from rlcore.tracking.store import PATIENCE_SECONDS, VIEW_PREFIX, Store, is_silent, tracking_uri
 
 if TYPE_CHECKING:
     from mlflow.entities import Run
@@ -38,10 +39,19 @@ def delete_runs(owners: Mapping[str, RunFolder | None]) -> list[str]:
                     kept.add("what a registered model came from")
                 else:
                     delete_models(store, run)
+                    _delete_views(store, run)
                     store.client.delete_run(run.info.run_id)
     except Exception as error:
         raise RunError(f"Cannot delete from MLflow ({redact(describe(error)[:300])}), so the folder stays.") from error
     return sorted(kept)
+
+
+def _delete_views(store: Store, run: "Run") -> None:
+    """Delete the saved views that list only the runs that belong to `run`."""
+    experiment, owner = run.info.experiment_id, run.data.tags.get(COMPARISON_TAG, run.info.run_id)
+    for key in store.client.get_experiment(experiment).tags:
+        if key.startswith(VIEW_PREFIX) and key.endswith(owner):
+            store.client.delete_experiment_tag(experiment, key)
 
 
 def _is_anothers(run: "Run", folder: RunFolder | None) -> bool:

@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from rlcore.redaction import redact
 from rlcore.support.home import has_died, mlflow_ui_url, switch_off_telemetry, this_process
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run
 
+PARENT_TAG = "mlflow.parentRunId"
+VIEW_PREFIX = "mlflow.sharedViewState."
 SILENT_SECONDS = 30 * 60
 EXPERIMENTS_A_SEARCH = 100
 PATIENCE_SECONDS = 5
@@ -152,17 +155,6 @@ class Store:
         self.log(run.info.run_id, tags={**tags, **this_process()})
         return run
 
-    def supersede(self, run: "Run") -> None:
-        """End and rename `run`, and free its key for a new run.
-
-        The run is not deleted, because `mlflow gc` could then remove the files of a registered model.
-        """
-        info = run.info
-        ended = info.status if info.status in ("FINISHED", "FAILED") else "KILLED"
-        self.client.set_terminated(info.run_id, ended, info.end_time)
-        self.client.update_run(info.run_id, name=f"{info.run_name} (superseded)")
-        self.log(info.run_id, tags={"rlcore.id": f"{run.data.tags['rlcore.id']}-superseded"})
-
     def close_abandoned_runs(self) -> None:
         """Mark running runs as killed if their process on this machine has died, or their heartbeat has stopped."""
         for run in self.runs_anywhere("attributes.status = 'RUNNING' and tags.`rlcore.id` != ''"):
@@ -193,8 +185,14 @@ class Store:
             synchronous=True,
         )
 
+    def log_verbatim(self, run_id: str, tags: Mapping[str, str]) -> None:
+        """Set tags exactly as they are given, as is right for text that users have written in MLflow themselves."""
+        from mlflow.entities import RunTag
+
+        self.client.log_batch(run_id, tags=[RunTag(key, text) for key, text in tags.items()], synchronous=True)
+
     def show_results(self, run_id: str, results: Mapping[str, float], groups: tuple[str, ...], step: int = 0) -> None:
-        """Log `results` so that they are the latest values that MLflow shows for those metrics.
+        """Log `results` so that they are the latest values that MLflow shows for those metrics, at `step`.
 
         MLflow cannot delete a metric, so any other metric whose name begins with a prefix in `groups` is set to NaN.
         """
@@ -203,10 +201,12 @@ class Store:
         wanted |= {legal_name(name): float(value) for name, value in results.items()}
         rows = []
         for name, value in wanted.items():
-            if name in shown and (shown[name] == value or (math.isnan(shown[name]) and math.isnan(value))):
+            if name in shown and math.isnan(shown[name]) and math.isnan(value):
+                continue
+            earlier = self.client.get_metric_history(run_id, name) if name in shown else []
+            if shown.get(name) == value and any(metric.step >= step for metric in earlier):
                 continue
             # MLflow shows the largest (step, timestamp, value), and an earlier writer's clock may have been ahead.
-            earlier = self.client.get_metric_history(run_id, name) if name in shown else []
             timestamp = max([int(time.time() * 1000), *(metric.timestamp + 1 for metric in earlier)])
             rows.append((name, value, timestamp, max([step, *(metric.step for metric in earlier)])))
         self.log(run_id, metrics=rows)
@@ -214,34 +214,40 @@ class Store:
     def latest_url(self) -> str:
         """Return a link to the table of runs of the experiment that has the newest run."""
         newest = [run for some in self._experiments() for run in self.client.search_runs(some, max_results=1)]
-        return self.url(max(newest, key=lambda run: run.info.start_time).info.experiment_id if newest else "0")
+        experiment_id = max(newest, key=lambda run: run.info.start_time).info.experiment_id if newest else "0"
+        return self.url(page_of(experiment_id))
 
-    def save_view(self, run: "Run", name: str, columns: Iterable[tuple[str, str]], of_children: bool) -> str:
-        """Save a view called `name` of the table of runs in `run`'s experiment, and return a link to it.
+    def save_view(self, experiment_id: str, name: str, columns: Iterable[tuple[str, str]], query: str) -> str:
+        """Save a view called `name` of an experiment's table of runs, and return its address relative to MLflow's UI.
 
         `columns` holds (kind, key) pairs such as `("metrics", "iqm/spdr")`, since MLflow's default table shows no
-        metrics. With `of_children`, the view lists only the child runs of `run`, sorted by the first column.
+        metrics. If the filter `query` is not empty, the view lists only the runs that match it, sorted by the first
+        column. An earlier view of the same name is replaced.
         """
         from mlflow.exceptions import MlflowException
 
-        experiment = run.info.experiment_id
         widths = {f"{kind}.`{legal_name(key)}`": 40 + 7 * len(key) for kind, key in columns}
         state: dict[str, Any] = {"selectedColumns": [*widths], "columnOrder": [*widths], "columnWidths": widths}
-        if of_children:  # sorting also unfolds the children from under their parent
-            children = f"tags.`mlflow.parentRunId` = '{run.info.run_id}'"
-            state |= {"searchFilter": children, "orderByKey": next(iter(widths)), "orderByAsc": False}
-        name = "rlcore-" + re.sub(r"[^\w-]", "-", name, flags=re.ASCII)[:100]
+        if query:  # sorting also unfolds the children from under their parent
+            state |= {"searchFilter": query, "orderByKey": next(iter(widths)), "orderByAsc": False}
+        name = "rlcore-" + re.sub(r"[^\w-]", "-", redact(name), flags=re.ASCII)[-100:]
         try:
-            self.client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{name}", json.dumps(state))
+            self.client.set_experiment_tag(experiment_id, VIEW_PREFIX + name, json.dumps(state))
         except MlflowException:  # on a team's server, the experiment may be someone else's
-            return self.url(experiment)
-        return f"{self.url(experiment)}&viewStateShareKey={name}"
+            return page_of(experiment_id) + f"&searchFilter={quote(query)}" * bool(query)
+        return f"{page_of(experiment_id)}&viewStateShareKey={name}"
 
-    def url(self, experiment_id: str, run_id: str | None = None) -> str:
-        """Return a link to an experiment's table of runs in MLflow's UI, or to one run if `run_id` is given."""
-        base = redact(self.uri).rstrip("/") if is_served(self.uri) else mlflow_ui_url()
-        page = f"runs/{run_id}" if run_id else "runs"
-        return f"{base}/#/experiments/{experiment_id}/{page}?workflowType=machine_learning"
+    def url(self, page: str) -> str:
+        """Return the link to a `page` of MLflow's UI, which is given relative to the UI as `page_of` gives it."""
+        return f"{redact(self.uri).rstrip('/') if is_served(self.uri) else mlflow_ui_url()}/{page}"
+
+
+def page_of(experiment_id: str, run: str | None = None) -> str:
+    """Return the address, relative to MLflow's UI, of an experiment's table of runs, or of a run if its id is given.
+
+    The id may be followed by the path of one of the run's tabs.
+    """
+    return f"#/experiments/{experiment_id}/{f'runs/{run}' if run else 'runs'}?workflowType=machine_learning"
 
 
 def legal_name(name: str) -> str:

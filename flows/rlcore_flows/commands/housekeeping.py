@@ -1,4 +1,4 @@
-"""The command `rlcore runs`, which lists and removes output folders."""
+"""The command `rlcore runs`, which lists output folders, catches MLflow up with them, and removes them."""
 
 import sys
 import time
@@ -46,6 +46,9 @@ def runs(
         float | None,
         typer.Option(min=0, metavar="DAYS", help="List only entries that began more than this many days ago."),
     ] = None,
+    catch_up: Annotated[
+        bool, typer.Option("--catch-up", help="Bring MLflow in step with the listed runs, without training them.")
+    ] = False,
     remove: Annotated[
         bool, typer.Option("--remove", help="Delete the listed entries, from disk and from MLflow.")
     ] = False,
@@ -59,6 +62,8 @@ def runs(
 
     if not remove:
         refuse_given(context, ("yes",), "without --remove")
+    else:
+        refuse_given(context, ("catch_up",), "with --remove")
     found = {entry.path.resolve(): entry for folder in folders or [Path()] for entry in find_entries(folder)}
     entries = [entry for entry in found.values() if entry.matches(status, tags or (), name, older_than)]
     if not entries:
@@ -67,6 +72,8 @@ def runs(
     terminal.show_table([*map(_row, entries)])
     if remove:
         _remove(entries, yes)
+    elif catch_up:
+        _catch_up([run for entry in entries for run in entry.runs()])
 
 
 def _row(entry: "Entry") -> dict[str, str]:
@@ -80,6 +87,21 @@ def _row(entry: "Entry") -> dict[str, str]:
         "note": entry.labels.note or "",
     }
     return {title: "".join(x if x.isprintable() else " " for x in text) for title, text in cells.items()}
+
+
+def _catch_up(folders: Sequence[Path]) -> None:
+    from rlcore.tracking.catching_up import catch_up
+
+    left_out = 0
+    for folder in folders:
+        try:
+            catch_up(folder)
+        except InputError as error:
+            left_out += 1
+            terminal.err.print(f"Warning: {folder} is left out. {error}", style="yellow")
+    terminal.out.print(f"MLflow is in step with {len(folders) - left_out} of {len(folders)} runs.")
+    if left_out:
+        raise typer.Exit(1)
 
 
 def _remove(entries: Sequence["Entry"], is_confirmed: bool) -> None:

@@ -37,6 +37,10 @@ class Entry:
     """A few words on the outcome, such as `returns -151.2`."""
     labels: Labels
 
+    def runs(self) -> list[Path]:
+        """Return the folders of the training runs that this entry consists of. A fit or an evaluation has none."""
+        return [self.path] if self.kind == "run" else [] if self.kind in NOT_STUDIES else study_runs(self.path)
+
     def matches(self, status: str | None, tags: Sequence[str], name: str | None, days: float | None) -> bool:
         """Return whether this entry passes all the filters of `rlcore runs`. A filter that is None passes everything.
 

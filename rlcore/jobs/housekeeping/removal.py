@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from rlcore.jobs.housekeeping.inventory import NOT_STUDIES, Entry, study_runs
+from rlcore.jobs.housekeeping.inventory import Entry
 from rlcore.jobs.studies.plan import is_copied_study
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.identity import is_unclaimed_copy
@@ -31,8 +31,7 @@ def remove(entry: Entry) -> Removal:
 
     Raises InputError if another process is working in the folder. A removal that is interrupted can be repeated.
     """
-    folder = entry.path
-    runs = [folder] if entry.kind == "run" else [] if entry.kind in NOT_STUDIES else study_runs(folder)
+    folder, runs = entry.path, entry.runs()
     with ExitStack() as stack:
         for path in dict.fromkeys([*runs, folder]):
             adopt(path)

@@ -76,22 +76,23 @@ def test_what_a_user_sees(links, page):
     expect(page.locator("img[src^='blob:']").first).to_be_visible()
     shoot(page, "plot")
 
-    for name, folder, kind, shown in (
-        ("pendulum", "rivals", "rivals", ("auto, seed 1", "held_out/mean", "curriculum.kind")),
-        ("tuned", "tuning", "tuning", ("trial 5, seed 0", "held_out/worst_decile")),
-        ("rig fits", "fitted", "fit", ("fitted", "value/")),
+    for name, folder, shown in (
+        ("pendulum", "rivals", ("auto, seed 1", "held_out/mean", "curriculum.kind")),
+        ("tuned", "tuning", ("trial 5, seed 0", "held_out/worst_decile")),
+        ("rig fits", "fitted", ("fitted", "value/")),
     ):
         client = Store().client
         number = client.get_experiment_by_name(name).experiment_id
         (parent,) = [x for x in client.search_runs([number]) if "mlflow.parentRunId" not in x.data.tags]
         runs = f"{mlflow.partition('#')[0]}#/experiments/{number}/runs"
-        page.goto(f"{runs}?workflowType=machine_learning&viewStateShareKey=rlcore-{kind}")
+        page.goto(f"{runs}/{parent.info.run_id}?workflowType=machine_learning")
+        table = page.get_by_role("link", name="Table of runs").evaluate("link => link.href")
+        shoot(page, f"{folder}-overview")
+        page.goto(table)
         page.reload()
         for text in shown:
             expect(page.locator(".ag-root").get_by_text(text).first).to_be_visible()
         shoot(page, f"{folder}-runs")
-        page.goto(f"{runs}/{parent.info.run_id}?workflowType=machine_learning")
-        shoot(page, f"{folder}-overview")
         page.goto(f"{runs}/{parent.info.run_id}/artifacts/report.html?workflowType=machine_learning")
         expect(page.frame_locator("iframe").first.locator(".verdict")).to_be_visible()
         shoot(page, f"{folder}-report")

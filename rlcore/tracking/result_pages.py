@@ -1,0 +1,92 @@
+"""The description of a study, a fit or an evaluation in MLflow: what was done, its verdict and its main table."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rlcore.runs.manifests import kind_of, read_manifest
+from rlcore.runs.overview import markdown_links, markdown_text
+from rlcore.support.files import read_object
+from rlcore.support.page import cell_text
+
+MOST_ROWS = 12
+STUDIES = {"compare": "A comparison", "sweep": "A sweep", "tune": "A tuning"}
+
+Table = list[dict[str, Any]]
+
+
+def result_markdown(folder: Path | None, settings: Mapping[str, Any], verdict: str, links: Mapping[str, str]) -> str:
+    """Return the description of the output in `folder`, whose MLflow parameters are `settings`, as Markdown."""
+    read = _READERS.get(kind_of(folder) or "") if folder else None
+    subject, table = read(folder, settings.get("env.id", "its environment")) if read and folder else ("", [])
+    lines = {"Result": verdict, "What was done": subject}
+    paragraphs = [f"**{label}:** {markdown_text(text)}" for label, text in lines.items() if text]
+    return "\n\n".join(filter(None, [*paragraphs, markdown_links(links), _markdown_table(table)]))
+
+
+def _study(folder: Path, env: str) -> tuple[str, Table]:
+    results, kind = read_object(folder / "results.json"), read_manifest(folder, "study")["kind"]
+    trials = f"{len(results['trials'])} trials and then " if "trials" in results else ""
+    subject = (
+        f"{STUDIES[kind]} on {env}, with {trials}{len(results['runs'])} runs. "
+        "The table has each variant's interquartile mean over seeds, on held-out episodes from the target."
+    )
+    return subject, [
+        {
+            "Variant": x["variant"],
+            "Seeds": x["seeds"],
+            "IQM": x["iqm"],
+            "95% interval": _span(x["iqm_low"], x["iqm_high"]),
+        }
+        for x in results["ranking"]
+    ]
+
+
+def _fit(folder: Path, env: str) -> tuple[str, Table]:
+    fit = read_manifest(folder, "fit")
+    held_out = sum(log["held_out"] for log in fit["logs"])
+    subject = f"A fit of {env} to {len(fit['logs']) - held_out} of {len(fit['logs'])} logs, with {held_out} held out."
+    return subject, [
+        {"Parameter": name, "Value": x["value"], "95% interval": _span(*x["interval"]), "Determined": x["identified"]}
+        for name, x in fit["parameters"].items()
+    ]
+
+
+def _evaluation(folder: Path, env: str) -> tuple[str, Table]:
+    results = read_manifest(folder, "evaluation")
+    table = [
+        {
+            "Where": ", ".join(f"{name}={_value(results, name, x)}" for name, x in row["at"].items()) or "the target",
+            "Episodes": row["episodes"],
+            "Mean return": row["mean"],
+            "95% interval": _span(row["mean_low"], row["mean_high"]),
+            "Worst tenth": row["worst_decile"],
+        }
+        for row in results["rows"]
+        if row["kind"] in ("target", "at")
+    ]
+    return f"An evaluation of {results['policy']} on {env}.", table
+
+
+def _value(results: Mapping[str, Any], name: str, value: float) -> str:
+    labels = results["labels"].get(name)
+    return str(labels[round(value)]) if labels else cell_text(value)
+
+
+_READERS: dict[str, Callable[[Path, str], tuple[str, Table]]] = {
+    "study": _study,
+    "fit": _fit,
+    "evaluation": _evaluation,
+}
+
+
+def _span(low: float | None, high: float | None) -> str | None:
+    return None if low is None or high is None else f"{cell_text(low)} to {cell_text(high)}"
+
+
+def _markdown_table(rows: Sequence[Mapping[str, Any]]) -> str:
+    if not rows:
+        return ""
+    cells = [[markdown_text(cell_text(value)) for value in row.values()] for row in rows[:MOST_ROWS]]
+    lines = [f"| {' | '.join(line)} |" for line in (rows[0], ["---"] * len(rows[0]), *cells)]
+    return "\n".join(lines) + f"\n\nThe report has {len(rows) - MOST_ROWS} more rows." * (len(rows) > MOST_ROWS)
