@@ -38,6 +38,9 @@ MAX_ITERATIONS = 100_000
 ITERATIONS_IN_A_BUDGET = 50
 SHORTEST_ITERATION = 2048
 LEAST_STEPS_PER_ENV = 2500
+FEWEST_EPISODES, MOST_EPISODES = 100, 1000
+EPISODES_SHARE, COSTLY_EPISODES_SHARE = 0.25, 0.1
+"""The steps that measuring the final return may take, as a share of the training's. The second is for slow physics."""
 
 Overrides = Sequence[str] | Mapping[str, Any]
 """Changes to a config: either `["a.b=value", ...]`, with each value in YAML, or `{"a.b": value}`."""
@@ -46,8 +49,14 @@ Overrides = Sequence[str] | Mapping[str, Any]
 class EvaluationConfig(Settings):
     """The config's `evaluation:` section, which says how the policy is tested on the target distribution."""
 
-    episodes: int = Field(100, ge=1, le=100_000)
-    """The number of episodes on the target that measure the final `target_return`."""
+    episodes: int = Field(FEWEST_EPISODES, ge=1, le=100_000)
+    """The number of episodes that measure the policy's return on the target. The default grows with the training
+    budget, from 100 up to 1,000.
+    """
+    seed: int | None = Field(0, ge=0, lt=2**62)
+    """The seed of those episodes. Runs that share it and their target are measured on the same episodes. With null, a
+    run draws its own from the run's `seed`, and `rlcore evaluate` and studies play other ones.
+    """
     keep: Literal["best", "last"] = "best"
     """Selects the checkpoint that becomes the run's policy. `best` compares checkpoints by their mean return and that
     of their worst tenth, on other episodes than the final evaluation's.
@@ -251,7 +260,7 @@ class RunConfig(Settings):
     def with_defaults_for(self, batch: Batch) -> Self:
         """Return a copy with the defaults filled in that depend on the environment, of which `batch` is an instance.
 
-        They include the learner's derived settings and the interval between evaluations.
+        They include the learner's derived settings, the interval between evaluations and the final one's episodes.
         """
         evaluation, max_episode_steps = self.evaluation, batch.max_episode_steps
         derived = self.learner_class().derived_settings(
@@ -272,7 +281,15 @@ class RunConfig(Settings):
             if batch.preferred_size and self.max_steps:
                 every = max(every, min(math.ceil(10 * cost), self.max_steps // self.steps_per_iteration // 8))
             evaluation = evaluation.with_defaults(every=every)
+        if max_episode_steps:
+            share = COSTLY_EPISODES_SHARE if batch.preferred_size else EPISODES_SHARE
+            hundreds = int(share * self._budget() / max_episode_steps / 100)
+            evaluation = evaluation.with_defaults(episodes=min(max(100 * hundreds, FEWEST_EPISODES), MOST_EPISODES))
         return self.with_derived(learner=learner.with_defaults(**derived), evaluation=evaluation)
+
+    def _budget(self) -> float:
+        """Return the number of environment steps that the learner is to train on."""
+        return min(self.max_steps or math.inf, self.iterations * self.steps_per_iteration)
 
     def _default_envs(self, batch: Batch) -> int | None:
         """Return a larger default for `learner.envs` on a backend that is fast with many envs, or None for no change.
@@ -283,8 +300,7 @@ class RunConfig(Settings):
         carries = self.carry_episodes and getattr(self.curriculum, "particles", "fresh") == "fresh"
         if not (batch.preferred_size and carries) or self.learner.model_fields_set & {"envs", "rollout_steps"}:
             return None
-        budget = min(self.max_steps or math.inf, self.iterations * self.steps_per_iteration)
-        affordable = min(budget / LEAST_STEPS_PER_ENV, self.steps_per_iteration / 32, batch.preferred_size)
+        affordable = min(self._budget() / LEAST_STEPS_PER_ENV, self.steps_per_iteration / 32, batch.preferred_size)
         return 2 ** int(math.log2(affordable)) if affordable > self.learner.envs else None
 
     def with_parameters(self, parameters: dict[str, ParameterConfig]) -> Self:

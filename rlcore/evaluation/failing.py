@@ -8,7 +8,7 @@ import numpy as np
 
 from rlcore.contexts.samples_file import samples_text
 from rlcore.evaluation import statistics
-from rlcore.evaluation.robustness import Evaluator
+from rlcore.evaluation.robustness import Evaluator, Row
 from rlcore.rollout.episodes import Episodes
 from rlcore.support.seeds import stage_rng
 
@@ -39,12 +39,13 @@ def failure_rate(evaluator: Evaluator, on_target: Episodes, required_success: fl
 
 
 def search_failures(
-    evaluator: Evaluator, on_target: Episodes, budget: int, arguments: Sequence[str], videos: int
+    evaluator: Evaluator, on_target: Episodes, mapped: Sequence[Row], arguments: Sequence[str]
 ) -> tuple[dict[str, Any], "SearchHistory", str | None]:
-    """Search the parameters for failures, in at most `budget` episodes, which include those in `on_target`.
+    """Search the parameters for failures, within the request's budget of episodes, which includes those in `on_target`.
 
     Return the search's entries of evaluation.json, all its episodes, and the text of failures.csv, which is None if no
-    episode failed. `arguments` and `videos` go into the command that replays the worst episode.
+    episode failed. The search also tries the worst place among the `mapped` rows of curves and maps. `arguments` go
+    into the command that replays the worst episode.
     """
     from rlcore.evaluation.failures.history import SearchHistory
     from rlcore.evaluation.failures.search import failure_samples, search
@@ -63,12 +64,14 @@ def search_failures(
         margins = np.ma.masked_invalid(evaluator.margins(episodes)) / np.where(spread > 0, spread, 1)
         return episodes.returns, failed, margins.min(0).filled(0)
 
-    parameters, rng = evaluator.config.parameters, stage_rng(evaluator.request.seed, "search")
+    parameters, rng = evaluator.config.parameters, stage_rng(evaluator.seed, "search")
+    budget, videos = evaluator.request.budget(0), evaluator.request.videos
     history = SearchHistory(
         lambda values, seeds: judged(evaluator.play(values, seeds)), evaluator.tested_space, budget, rng
     )
     history.add(on_target.contexts, evaluator.seeds(len(on_target)), *judged(on_target))
-    found = search(history)
+    found = search(history, _lowest_within_bounds(evaluator, mapped))
+    found["search"]["ranked_by"] = "margin to the limits" if evaluator.conditions else "mean return"
     # Rounding can leave a range: a delay of at most 2.6 steps is tested at 3.
     samples = failure_samples(history).clip(*evaluator.context_space.extent())
     worst = found["worst_episode"]
@@ -78,3 +81,15 @@ def search_failures(
     replay += ["--bound", repr(evaluator.bound)] * evaluator.bound_was_given
     worst["replay"] = shlex.join(["rlcore", "evaluate", *arguments, *replay])
     return found, history, samples_text(parameters, samples) if len(samples) else None
+
+
+def _lowest_within_bounds(evaluator: Evaluator, rows: Sequence[Row]) -> dict[str, float]:
+    """Return the fixed values of the point of a curve or a map that did worst within the parameters' bounds, if any."""
+    space = evaluator.tested_space
+    ends = dict(zip(space.names, np.transpose(space.extent()), strict=True))
+    within = [
+        row
+        for row in rows
+        if row["at"] and "mean" in row and all(ends[name][0] <= x <= ends[name][1] for name, x in row["at"].items())
+    ]
+    return min(within, key=lambda row: row["mean"])["at"] if within else {}

@@ -21,7 +21,7 @@ class Request:
     """The options of one evaluation, as `rlcore evaluate` and `rlcore.evaluate` take them.
 
     By default, an evaluation plays episodes on the target distribution of the parameters. It then measures a curve of
-    returns along each parameter, and a grid over pairs of parameters.
+    returns along each parameter, and a map over pairs of parameters.
     """
 
     at: Sequence[Mapping[str, float | str]] = ()
@@ -31,11 +31,11 @@ class Request:
     episodes: int | None = None
     """The number of episodes on the target distribution, or at each entry of `at`. By default, the config's."""
     points: int = 11
-    """The number of values along each curve, and along each side of a pair's grid. With 0, both are left out."""
+    """The number of values along each curve. A map's side has three fifths as many. With 0, both are left out."""
     point_episodes: int = 24
-    """The number of episodes at each point of a curve. Each point of a pair's grid gets a quarter as many."""
+    """The number of episodes at each point of a curve, and in each cell of a map."""
     beyond: float = 0.25
-    """How far curves and grids reach past each end of a parameter's range, as a share of that range."""
+    """How far curves and maps reach past each end of a parameter's range, as a share of that range."""
     bound: float | None = None
     """An episode fails if its return is below this."""
     videos: int = 0
@@ -46,14 +46,16 @@ class Request:
     """
     require_success: float | None = None
     """The success rate on the target distribution that must be shown with 95% confidence for the policy to pass."""
-    seed: int = 0
-    """The seed from which the parameter values and the episodes' seeds are drawn."""
+    seed: int | None = None
+    """The seed from which the parameter values and the episodes' seeds are drawn. By default, the config's."""
     episode_seed: int | None = None
     """The first episode's own seed, from which later ones count up. It serves to replay one episode."""
     fail_if: Sequence[str] = ()
     """Conditions such as `torque/max > 5`. An episode that meets any of them fails."""
     trajectories: bool = True
     """Whether to record each step of the best, the median and the worst episode."""
+    pairs: bool = True
+    """Whether the curves are followed by maps over pairs of parameters."""
 
     def require_possible(self, parameters: int) -> None:
         """Raise InputError if the options are invalid, or take too many episodes for this many `parameters`."""
@@ -106,15 +108,15 @@ class Request:
         return round(self.budget(default) * TARGET_SHARE) if self.search else self.budget(default)
 
     def grid_episodes(self, parameters: int) -> int:
-        """Return the most episodes that the curves and the pairs' grids take, for this many `parameters`."""
+        """Return the most episodes that the curves and the maps take, for this many `parameters`."""
         curves, screening = (SHOWN, SCREENING_EPISODES) if parameters > MANY else (parameters, 0)
-        pairs = min(math.comb(parameters, 2), MAX_PAIRS)
-        return screening + self.points * (curves * self.point_episodes + pairs * self.points * self.pair_episodes)
+        pairs = min(math.comb(parameters, 2), MAX_PAIRS) * self.pairs
+        return screening + self.point_episodes * (curves * self.points + pairs * self.map_points**2)
 
     @property
-    def pair_episodes(self) -> int:
-        """The number of episodes at each point of a pair's grid."""
-        return max(self.point_episodes // 4, 1)
+    def map_points(self) -> int:
+        """The number of values along each side of a map. They are few, so that each cell can have enough episodes."""
+        return max(math.ceil(self.points * 3 / 5), min(self.points, 3))
 
 
 def parse_values(text: str) -> dict[str, float | str]:

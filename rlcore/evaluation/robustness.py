@@ -2,22 +2,23 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from rlcore.config.run_config import RunConfig
 from rlcore.contexts.parameters import require_known
 from rlcore.contexts.screening import most_telling
-from rlcore.envs.build import own_parameters, possible_values
-from rlcore.envs.effects.kinds import is_rounded
+from rlcore.envs.build import possible_values
 from rlcore.errors import InputError, RunError
-from rlcore.evaluation import statistics
+from rlcore.evaluation import dependence, statistics
 from rlcore.evaluation.conditions import Condition
 from rlcore.evaluation.episodes import comparable_bound, evaluate_actor
+from rlcore.evaluation.reports.metrics import MOST_PLOTTED, metric_names
 from rlcore.evaluation.request import SCREENING_EPISODES, Request
+from rlcore.evaluation.target import episode_seeds, rounded_parameters, target_draws
 from rlcore.policies.actors import Actor
 from rlcore.policies.trained import TrainedActor
 from rlcore.rollout.episodes import Episodes
@@ -33,6 +34,17 @@ _LEAST = {"linear": -math.inf, "sqrt": 0, "log": 1}  # the lowest whole number o
 Row = dict[str, Any]
 """One row of results. It has its `kind` (target, at, curve or pair), the fixed parameter values `at`, and the measures.
 """
+
+
+class Grid(NamedTuple):
+    """The results along one parameter, which make a curve, or over two, which make a map."""
+
+    rows: list[Row]
+    dependence: list[dict[str, Any]]
+    """Entries with the grid's `parameters`, a `measure`, the parameters that it `depends_on` and its `noise`.
+
+    The first is for the `mean` return. A curve has further ones for the user's metrics.
+    """
 
 
 class Evaluator:
@@ -64,6 +76,8 @@ class Evaluator:
         `policy` is anything that `load_policy` takes, and defaults to the run's own.
         """
         self.config, self.request = config, request or Request()
+        self.seed = (config.evaluation.seed or 0) if self.request.seed is None else self.request.seed
+        """The seed from which all parameter values and episodes are drawn: the request's, or else the config's."""
         self.actor = _own_actor(run) if policy is None else load_policy(policy, config).actor
         self.simulator = config.simulator()
         self.context_space = self.simulator.context_space
@@ -86,8 +100,7 @@ class Evaluator:
         """
         self.conditions = [Condition.parse(text) for text in self.request.fail_if]
         self._has_diverged = False
-        own = own_parameters(config.env, config.parameters)
-        self._rounded = np.array([is_rounded(name, p) and name not in own for name, p in config.parameters.items()])
+        self._rounded = rounded_parameters(config)
         pairs = zip(config.parameters.items(), self._rounded, strict=True)
         self.tested_space = config.with_parameters(
             {x: p.rounded() if whole else p for (x, p), whole in pairs}
@@ -108,7 +121,7 @@ class Evaluator:
         """Return the seeds of the first `count` episodes, with shape (count,). Every call returns the same seeds."""
         if self.request.episode_seed is not None:
             return self.request.episode_seed + np.arange(count)
-        return stage_rng(self.request.seed, "test seeds").integers(2**31, size=count)
+        return episode_seeds(count, self.seed)
 
     def play(self, values: np.ndarray, seeds: np.ndarray) -> Episodes:
         """Play one episode for each row of `values`, which has physical values with shape (episodes, parameters).
@@ -120,7 +133,7 @@ class Evaluator:
             self.config.evaluation,
             self.actor,
             len(values),
-            stage_rng(self.request.seed, "test"),
+            stage_rng(self.seed, "test"),
             script=(values, seeds),
         )
 
@@ -213,8 +226,7 @@ class Evaluator:
         """Return physical values drawn from the target distribution, with shape (count, parameters). Calls repeat the
         draw.
         """
-        space = self.context_space
-        return self._as_they_act(space.values(space.draw_target(count, stage_rng(self.request.seed, "test contexts"))))
+        return self._as_they_act(target_draws(self.context_space, count, self.seed))
 
     def _as_they_act(self, values: np.ndarray) -> np.ndarray:
         """Return `values` with delays in steps rounded, as the simulator applies them."""
@@ -267,24 +279,38 @@ class Evaluator:
         rounded = np.array([float(f"{value:.6g}") for value in values])
         return np.array([x for x in np.unique(rounded) if allowed.holds(x)]) if parameter.integer else rounded
 
-    def grid(self, names: Sequence[str], points: int, episodes: int, beyond: float) -> Iterator[Row]:
-        """Yield a row of results for every combination of the `axis` values of the parameters in `names`.
+    def grid(self, names: Sequence[str], points: int, episodes: int, beyond: float) -> Grid:
+        """Measure the policy at every combination of the `axis` values of the parameters in `names`.
 
-        One name gives a curve, and two give a pair's grid. Each combination gets `episodes` episodes, in which the
-        other parameters are drawn from the target distribution.
+        One name gives a curve, and two give a map. Each combination gets `episodes` episodes, in which the other
+        parameters are drawn from the target distribution.
         """
-        cells = list(itertools.product(*(self.axis(name, points, beyond).tolist() for name in names)))
+        axes = [self.axis(name, points, beyond).tolist() for name in names]
+        cells = list(itertools.product(*axes))
         values = np.tile(self.target_values(episodes), (len(cells), 1, 1))
         values[:, :, [self.context_space.names.index(name) for name in names]] = np.array(cells)[:, None]
-        for cell, measures in zip(cells, self._measure_cells(values), strict=True):
-            if len(names) > 1:  # there are hundreds of these rows
+        measured, scores = zip(*self._measure_cells(values), strict=True)
+        is_curve, rows = len(names) == 1, []
+        for cell, measures in zip(cells, measured, strict=True):
+            if not is_curve:  # there are hundreds of these rows
                 measures = {
                     k: x for k, x in measures.items() if not (k.startswith("info/") and k.endswith(("_low", "_high")))
                 }
-            yield {"kind": "curve" if len(names) == 1 else "pair", "at": dict(zip(names, cell, strict=True))} | measures
+            rows.append({"kind": "curve" if is_curve else "pair", "at": dict(zip(names, cell, strict=True))} | measures)
+        own = metric_names(itertools.chain(*scores), ("/mean",))[:MOST_PLOTTED]
+        tests = []
+        for measure in ["mean", *own * is_curve]:
+            table = np.reshape([x.get(measure, np.full(episodes, math.nan)) for x in scores], (*map(len, axes), -1))
+            real = [name for axis, name in enumerate(names) if dependence.depends_on(table, axis)]
+            tests.append(
+                {"parameters": list(names), "measure": measure, "depends_on": real, "noise": dependence.noise(table)}
+            )
+        return Grid(rows, tests)
 
-    def _measure_cells(self, values: np.ndarray) -> list[dict[str, Any]]:
-        """Return the measures of each cell of `values`, which has shape (cells, episodes, parameters).
+    def _measure_cells(self, values: np.ndarray) -> list[tuple[dict[str, Any], dict[str, np.ndarray]]]:
+        """Play each cell of `values`, which has shape (cells, episodes, parameters).
+
+        Return each cell's measures, and by the measures' names the episodes' own scores, with shape (episodes,).
 
         A simulator may break beyond its range, which is a result too. After an error, the cells are therefore played
         again in halves, until each one that breaks is found and marked with `error`.
@@ -294,12 +320,15 @@ class Evaluator:
             played = self.play(values.reshape(cells * episodes, -1), np.tile(self.seeds(episodes), cells))
         except RunError as error:
             if cells == 1:
-                return [{"error": str(error)}]
-            return [row for half in np.array_split(values, 2) for row in self._measure_cells(half)]
-        diverged = played.diverged.reshape(cells, -1)
+                return [({"error": str(error)}, {})]
+            return [cell for half in np.array_split(values, 2) for cell in self._measure_cells(half)]
+        scores = {name: x.reshape(cells, -1) for name, x in ({"mean": played.returns} | played.info).items()}
+        diverged = played.diverged.reshape(cells, -1).sum(1)
         return [
-            {"error": f"The simulation diverged in {int(count)} of {episodes} episodes."} if count else measures
-            for measures, count in zip(self._measures(played, cells), diverged.sum(1), strict=True)
+            ({"error": f"The simulation diverged in {int(diverged[cell])} of {episodes} episodes."}, {})
+            if diverged[cell]
+            else (measures, {name: x[cell] for name, x in scores.items()})
+            for cell, measures in enumerate(self._measures(played, cells))
         ]
 
 
@@ -318,12 +347,16 @@ def _logged_success(run: RunFolder) -> bool:
     return any(f"{stage}/success_rate" in logged for logged in latest for stage in ("train", "target"))
 
 
-def held_range(curve: Sequence[Row], bound: float) -> tuple[float, float] | None:
+def held_range(curve: Grid, bound: float) -> tuple[float, float] | None:
     """Return the ends of the longest unbroken stretch of a curve's points whose mean return is at least `bound`.
 
-    Return None if no point meets the bound.
+    Return None if no point meets the bound. Points that differ only by chance are judged together, by their average.
     """
-    groups = itertools.groupby(curve, lambda row: row.get("mean", -math.inf) >= bound)
+    means, test = [row["mean"] for row in curve.rows if "mean" in row], curve.dependence[0]
+    is_flat = not test["depends_on"] and test["noise"] >= 0
+    groups = itertools.groupby(
+        curve.rows, lambda row: "mean" in row and (np.mean(means) if is_flat else row["mean"]) >= bound
+    )
     longest = max((list(rows) for holds, rows in groups if holds), key=len, default=None)
     if longest is None:
         return None

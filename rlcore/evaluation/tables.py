@@ -52,7 +52,7 @@ def _steps(evaluator: Evaluator, values: np.ndarray, seeds: np.ndarray) -> Itera
     """Play the episodes side by side. For each step of each, yield the episode's index and its observation, action and
     reward.
     """
-    rng, count = stage_rng(evaluator.request.seed, "trajectories"), len(seeds)
+    rng, count = stage_rng(evaluator.seed, "trajectories"), len(seeds)
     with evaluator.simulator.collector(count, None, rng, script=(values, seeds)) as collector:
         width = 0 if collector.spaces.text else min(collector.spaces.observation_columns().shape[1], MOST_CHANNELS)
         collector.start(count, step_cap=MOST_STEPS)

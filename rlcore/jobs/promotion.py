@@ -48,8 +48,8 @@ def promote_run(run: str | Path, promote: str, request: Request, results: dict[s
                 raise InputError(f"{promote} stays, since its version {holder} cannot be compared. {error}") from error
         if ours[0] > failures or ours[1] < mean:
             verdict = (
-                f"{promote} stays on version {holder}. On the same episodes, that fails {failures:,} times and "
-                f"returns {mean:.4g}, against {ours[0]:,} and {ours[1]:.4g}."
+                f"{promote} stays on version {holder}. On the same episodes of the gate, that fails {failures:,} times "
+                f"and returns {mean:.4g}, against {ours[0]:,} and {ours[1]:.4g}."
             )
             return {"moved": False, "version": holder, "verdict": verdict}
     if alias.holder() != holder:

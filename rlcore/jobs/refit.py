@@ -143,7 +143,9 @@ def _renewed_policy(
         if scores["needed"] and all(scores["current"][name] >= least for name, least in scores["needed"].items()):
             return {"outcome": "kept", "scores": scores}
     run = out / f"run-{hashlib.sha256(f'{key} {current}'.encode()).hexdigest()[:10]}"
-    steps.train(load_config(fitted, {"warm_start": current} if current else {}), run)
+    # On the episodes that `score` plays, the run's own return is also its score.
+    changes: dict[str, Any] = {"evaluation.episodes": _episodes(resolve(load_config(fitted))[0])}
+    steps.train(load_config(fitted, changes | ({"warm_start": current} if current else {})), run)
     scores["retrained"] = steps.score(run, fitted)
     judged = list(TOLERANCE) if bound is None else ["mean"]
     if current and sum(scores["retrained"][name] - scores["current"][name] for name in judged) <= 0:
@@ -185,8 +187,12 @@ def score(policy: Path, config_file: Path | None) -> Scores:
         run = RunFolder(policy)
         evaluator = Evaluator(run.read_config(), run=run)
     with evaluator:
-        returns = evaluator.play_target(max(evaluator.config.evaluation.episodes, LEAST_EPISODES)).returns
+        returns = evaluator.play_target(_episodes(evaluator.config)).returns
     return {"mean": float(statistics.mean(returns)), "worst_tenth": float(statistics.worst_decile(returns))}
+
+
+def _episodes(config: RunConfig) -> int:
+    return max(config.evaluation.episodes, LEAST_EPISODES)
 
 
 def track_round(config: RunConfig, state: dict[str, Any], out: Path, tags: dict[str, str]) -> dict[str, Any]:

@@ -106,15 +106,20 @@ def _changes_that_bear(folder: RunFolder, config: RunConfig) -> dict[str, Any]:
 def standing_result(folder: RunFolder, config: RunConfig) -> dict[str, float]:
     """Return the final evaluation in summary.json as `target/...` metrics, if it is still valid under `config`.
 
-    Return an empty dict if there is no final evaluation, or if its `result_key` has changed.
+    A study's run also has `held_out/...` metrics. Return an empty dict if there is no final evaluation, or if its
+    `result_key` has changed.
     """
     summary = folder.read_summary()
     if summary.get("target_return") is None:
         return {}
     if (summary.get("result_key") or _unrecorded_key(folder)) != result_key(folder, config):
         return {}
-    measured = {name: math.nan if x is None else x for name, x in summary.items() if name.startswith("target_")}
-    return {name.replace("_", "/", 1): value for name, value in measured.items()}
+    return {
+        f"{group}/{name.removeprefix(f'{group}_')}": math.nan if value is None else value
+        for name, value in summary.items()
+        for group in ("target", "held_out")
+        if name.startswith(f"{group}_")
+    }
 
 
 def _unrecorded_key(folder: RunFolder) -> str | None:

@@ -21,9 +21,10 @@ from rlcore.contexts.screening import MANY
 from rlcore.curricula import Curriculum, Outlook, Particles, SampledConfig, Update
 from rlcore.curricula.base import Reason
 from rlcore.errors import NonFiniteError
+from rlcore.evaluation import statistics
 from rlcore.evaluation.assessment import affordable_request, assess, read_assessment
 from rlcore.evaluation.episodes import evaluate_actor, paired_means
-from rlcore.evaluation.statistics import worst_decile
+from rlcore.evaluation.target import play_on_target
 from rlcore.learners import Budget, Learner
 from rlcore.policies.actors import as_actor
 from rlcore.rollout.carry import PartialEpisodes
@@ -32,6 +33,7 @@ from rlcore.rollout.episodes import DrawContexts, Episodes
 from rlcore.rollout.scoring import LearnedReward
 from rlcore.rollout.simulator import Simulator
 from rlcore.runs.folder import RunFolder
+from rlcore.runs.identity import standing_result
 from rlcore.runs.journal import EPISODES, Position
 from rlcore.runs.records import stored_cov, update_columns
 from rlcore.support.seeds import stage_rng
@@ -244,41 +246,63 @@ def solve(job: Job, attempt: Attempt) -> Solution:
 def evaluate(job: Job, weights: Path, final: bool) -> dict[str, float]:
     """Evaluate the policy in `weights` on the target distribution, and return the metrics.
 
-    All interim evaluations play the same episodes, so that the learning curve is smooth. The `final` evaluation first
-    chooses the run's policy among the best iterations, on separate episodes, and evaluates that one.
+    All interim evaluations play the same few episodes, so that the learning curve is smooth. The `final` evaluation is
+    that of `measure_policy`.
     """
-    config, journal = job.config, job.folder.journal
-    keeps_best = config.evaluation.keep == "best"
-
-    def play(path: Path, count: int, stage: str) -> Episodes:
-        actor, rng = as_actor(job.learner(path).policy()), stage_rng(config.seed, stage)
-        return evaluate_actor(job.simulator, config.evaluation, actor, count, rng, learned_reward=job.learned_reward())
-
     if final:
-        chosen = None
-        if keeps_best:
-            chosen = select_checkpoint(
-                journal, lambda path, count: play(path, count, "choose").returns, job.simulator.is_costly
-            )
-        journal.choose(chosen)
-        episodes = play(weights if chosen is None else journal.candidate(chosen), config.evaluation.episodes, "final")
-    else:
-        episodes = play(weights, config.evaluation.interim_episodes, "interim")
-    if final and config.evaluation.maps and not read_assessment(job.folder, job.iteration):
-        request = affordable_request(len(config.parameters), episodes.lengths.mean(), job.position.train_steps)
-        if request:
-            assess(job.folder, request, job.folder.path / "evaluation")
-    metrics = _summarise(config, "target", episodes) | {
-        f"target/{name}": x for name, x in episodes.info_means().items()
-    }
-    if final and (before := job.folder.code.policy_before(job.iteration)):
-        for name, difference in paired_means(episodes, play(before, len(episodes), "final")).items():
-            metrics |= {f"target/change/{name}/{part}": x for part, x in difference.items()}
-    if final or keeps_best:
-        metrics["target/worst_tenth"] = float(worst_decile(episodes.returns))
-    if final and config.env.success is None and episodes.passing_successes.any():
-        metrics["target/success_in_passing"] = float(episodes.passing_successes.mean())
+        return measure_policy(job, weights)[0]
+    episodes = _play(job, weights, job.config.evaluation.interim_episodes, "interim")
+    metrics = _target_metrics(job.config, episodes)
+    if job.config.evaluation.keep == "best":
+        metrics["target/worst_tenth"] = float(statistics.worst_decile(episodes.returns))
     return metrics
+
+
+def measure_policy(job: Job, last: Path) -> tuple[dict[str, float], Episodes]:
+    """Choose the run's policy, measure its return on the target, and return the metrics and the episodes behind them.
+
+    The policy is the one in the file `last`, unless an earlier one does better on episodes that serve only for that
+    choice. If the run can afford them, this also writes the policy's curves and maps.
+    """
+    config, folder, journal = job.config, job.folder, job.folder.journal
+
+    def on_target(weights: Path) -> Episodes:
+        return play_on_target(job.simulator, config, as_actor(job.learner(weights).policy()), job.learned_reward())
+
+    chosen = None
+    if config.evaluation.keep == "best":
+        chosen = select_checkpoint(
+            journal, lambda path, count: _play(job, path, count, "choose").returns, job.simulator.is_costly
+        )
+    journal.choose(chosen)
+    episodes = on_target(last if chosen is None else journal.candidate(chosen))
+    request = affordable_request(len(config.parameters), episodes.lengths.mean(), job.position.train_steps)
+    if config.evaluation.maps and request and not read_assessment(folder, job.iteration):
+        shared = None if config.evaluation.seed is None else episodes
+        assess(folder, request, folder.path / "evaluation", on_target=shared)
+    metrics = _target_metrics(config, episodes)
+    metrics["target/worst_tenth"] = float(statistics.worst_decile(episodes.returns))
+    if len(episodes) > 1:
+        for name, statistic in (("target/return", statistics.mean), ("target/worst_tenth", statistics.worst_decile)):
+            metrics[f"{name}_low"], metrics[f"{name}_high"] = statistics.interval(statistic, episodes.returns)
+    if before := folder.code.policy_before(job.iteration):
+        for name, difference in paired_means(episodes, on_target(before)).items():
+            metrics |= {f"target/change/{name}/{part}": x for part, x in difference.items()}
+    if config.env.success is None and episodes.passing_successes.any():
+        metrics["target/success_in_passing"] = float(episodes.passing_successes.mean())
+    # A study's figures stay in the summary for as long as the run keeps the policy that the study tested.
+    metrics |= {name: x for name, x in standing_result(folder, config).items() if name.startswith("held_out/")}
+    return metrics, episodes
+
+
+def _play(job: Job, weights: Path, count: int, stage: str) -> Episodes:
+    """Play `count` episodes on the target distribution, which are the same in every call for this `stage` and run."""
+    actor, rng = as_actor(job.learner(weights).policy()), stage_rng(job.config.seed, stage)
+    return evaluate_actor(job.simulator, job.config.evaluation, actor, count, rng, learned_reward=job.learned_reward())
+
+
+def _target_metrics(config: RunConfig, episodes: Episodes) -> dict[str, float]:
+    return _summarise(config, "target", episodes) | {f"target/{name}": x for name, x in episodes.info_means().items()}
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,9 @@ def evaluate(
             help="Values to test along each parameter. With 0, only the target distribution is tested.",
         ),
     ] = 11,
-    point_episodes: Annotated[int, typer.Option(min=1, metavar="N", help="Episodes at each of those values.")] = 24,
+    point_episodes: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Episodes at each of those values, and in each cell of a map.")
+    ] = 24,
     beyond: Annotated[
         float,
         typer.Option(min=0, max=10, help="How far past each parameter's bounds to test, as a share of their width."),
@@ -82,8 +84,9 @@ def evaluate(
         Path | None, typer.Option(metavar="DIR", help="The folder for the results. Default: RUN/evaluation.")
     ] = None,
     seed: Annotated[
-        int, typer.Option(min=0, metavar="N", help="The seed from which parameter values and episodes are drawn.")
-    ] = 0,
+        int | None,
+        typer.Option(min=0, metavar="N", help="Draw parameter values and episodes from this seed, not the config's."),
+    ] = None,
     episode_seed: Annotated[
         int | None,
         typer.Option(

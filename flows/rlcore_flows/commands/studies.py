@@ -125,6 +125,7 @@ def require_usable_workers(workers: int | None, dask: str | None) -> None:
 
 
 def _study(call_flow: Callable[..., Any], flow: str, out: Path, **parameters: Any) -> None:
+    from rlcore.jobs.studies.results import ranking_table
     from rlcore.support.page import cell_text
 
     try:
@@ -133,7 +134,7 @@ def _study(call_flow: Callable[..., Any], flow: str, out: Path, **parameters: An
         error.add_note(f"The same command with --out {out} finishes what is missing.")
         raise
     if results["ranking"]:
-        terminal.show_table(results["ranking"], cell_text)
+        terminal.show_table(ranking_table(results), cell_text)
     for sentence in results["verdict"]:
         terminal.out.print(sentence, style="bold")
     terminal.show_pairs({"Report": out / "report.html", "MLflow": results["mlflow_url"], "Browse": "rlcore ui"})

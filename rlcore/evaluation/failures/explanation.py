@@ -9,6 +9,7 @@ from scipy import stats
 from rlcore.contexts.parameters import ParameterConfig
 from rlcore.contexts.screening import SHOWN
 from rlcore.evaluation.failures.history import SearchHistory
+from rlcore.evaluation.units import unit_of
 
 SOBOL_SAMPLES = 4096
 MOST_IN_A_RULE = 8
@@ -169,8 +170,7 @@ def _clause(name: str, parameter: ParameterConfig, low: float | None, high: floa
     if parameter.labels:
         indices = range(round(first if low is None else low), round(last if high is None else high) + 1)
         return " or ".join(str(parameter.labels[index]) for index in indices)
-    is_delay, is_exact = (parameter.path or name).endswith("_delay"), parameter.integer or parameter.values
-    unit = " s" if parameter.unit == "seconds" else " steps" if is_delay else " times nominal" * parameter.relative
+    is_exact, unit = parameter.integer or parameter.values, f" {unit_of(name, parameter)}".rstrip()
 
     def shown(value: float) -> str:
         reach = min(last - first, 3 * value) if parameter.space == "log" else last - first

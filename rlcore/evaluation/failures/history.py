@@ -1,6 +1,7 @@
 """The record of every episode of a failure search, and the model that is fitted to them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from scipy import stats
@@ -41,6 +42,13 @@ class SearchHistory:
         """The number of episodes that the budget still allows."""
         return self.budget - len(self.returns)
 
+    @contextmanager
+    def keeping(self, episodes: int) -> Iterator[None]:
+        """Keep so many episodes out of the budget during a `with` block, for what comes after it."""
+        self.budget -= episodes
+        yield
+        self.budget += episodes
+
     def values_at(self, points: np.ndarray) -> np.ndarray:
         """Return the physical values at points of the unit cube. Both have shape (..., parameters)."""
         return self.space.values(self.box.contexts(points))
@@ -66,10 +74,18 @@ class SearchHistory:
 
     def play(self, points: np.ndarray, times: int = 1) -> np.ndarray:
         """Play `times` episodes with new seeds at each point, and return their indices with shape (points, times)."""
-        values = self.values_at(points).repeat(times, 0)
+        return self.play_values(self.values_at(points), times)
+
+    def play_values(self, values: np.ndarray, times: int) -> np.ndarray:
+        """Do what `play` does, at physical values with shape (points, parameters)."""
+        values = values.repeat(times, 0)
         assert 0 < len(values) <= self.left
         seeds = self.rng.integers(2**31, size=len(values))
         return self.add(values, seeds, *self._play(values, seeds)).reshape(-1, times)
+
+    def worst_episode(self) -> int:
+        """Return the index of the episode with the lowest `safety`, among those that failed if any did."""
+        return int(np.lexsort((self.safety, ~self.failed))[0])
 
     def scores(self) -> np.ndarray:
         """Return each episode's rank by `safety` as a standard normal quantile, with shape (episodes,). Failures rank

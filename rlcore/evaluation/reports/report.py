@@ -7,7 +7,7 @@ from typing import Any
 from rlcore.config.run_config import RunConfig
 from rlcore.evaluation.assessment import Assessment
 from rlcore.evaluation.reports.metrics import difference_rows, difference_sentence, metric_names
-from rlcore.evaluation.reports.robustness import measures_table, robustness_sections, value_text
+from rlcore.evaluation.reports.robustness import measures_table, parameter_title, robustness_sections, value_text
 from rlcore.runs.code_snapshot import listed
 from rlcore.support.page import Section, cell_text, write_page
 
@@ -23,6 +23,11 @@ def _where(results: Mapping[str, Any], values: Mapping[str, float]) -> str:
     """Return parameter values as text, such as "m=1.3, l=0.9", naming at most `MOST_NAMED` of them."""
     named = [f"{name}={value_text(results, name, value, 3)}" for name, value in values.items()]
     return ", ".join(named[:MOST_NAMED]) + f" and {len(named) - MOST_NAMED} more" * (len(named) > MOST_NAMED)
+
+
+def _at(place: str) -> str:
+    """Return the beginning of a sentence about a place that `places` has named."""
+    return f"{'On' if place.startswith(('the target', 'other episodes')) else 'At'} {place}"
 
 
 def _moved(results: Mapping[str, Any]) -> dict[str, float]:
@@ -71,13 +76,16 @@ def findings(results: Mapping[str, Any]) -> list[str]:
         sentences.append(f"The failures that were found come {explanation['extent']['when']}, but not always.")
     if not worst["failures"]:
         sentences.append(f"The search confirmed no failure in {results['search']['episodes']:,} episodes.")
+    ranking = results["search"].get("ranked_by", "mean return")
     sentences.append(
-        f"The worst case is {_where(results, worst['parameters'])}. On new seeds it returns "
-        f"{cell_text(worst['return'])} there, and fails in {worst['failures']} of {worst['episodes']}."
+        f"Within the parameters' bounds, the confirmed worst case by {ranking} is "
+        f"{_where(results, worst['parameters'])}. On new seeds its mean return is {cell_text(worst['return'])}, and it "
+        f"fails in {worst['failures']} of {worst['episodes']}."
     )
     if margin := results["margin"]:
         moved = _where(results, _moved(results))
-        nearest = f"The failure nearest to the nominal values has {moved}: a margin of {margin['distance']:.2f}."
+        nearest = f"The failure nearest to the nominal values has {moved}"
+        nearest += f", at a distance of {margin['distance']:.2f}, where each parameter's range counts as 1."
         sentences.append(nearest if moved else "It fails at the nominal values.")
     return sentences
 
@@ -90,24 +98,39 @@ def _search_sections(assessment: Assessment, retrain: str | None) -> Iterator[Se
     assert history
     note = (
         f"All {results['search']['episodes']:,} episodes. The search crowds them where it suspects failure, so their "
-        "density is no rate. The margin is a distance in which each parameter's range counts as 1."
+        "density is no rate. Each dot is one episode, which luck can make worse than the worst case's mean."
     )
     pairs = [
         {"pair": " and ".join(pair["parameters"]), "share of the variance that needs both": round(pair["together"], 2)}
         for pair in (results["explanation"] or {}).get("pairs", ())
     ]
     yield Section("Where it fails", note, pairs, failure_map(results, history.values, history.returns, history.failed))
-    margin = results["margin"] or {}
-    cases = {"worst case": results["worst_case"]["parameters"]}
-    cases |= {"nearest failure": margin["parameters"], "nominal": margin["nominal"]} if margin else {}
+    episode = results["worst_episode"]
+    cases = {"worst case": results["worst_case"], "nearest failure": results["margin"]}
+    cases["place of the worst episode"] = episode["confirmed"]
+    cases = {title: case for title, case in cases.items() if case}
+    measured = [
+        {"case": title, "episodes": x["episodes"], "failures": x["failures"], "mean return": x["return"]}
+        for title, x in cases.items()
+    ]
+    note = (
+        "Each was measured on new seeds. The worst case has the lowest "
+        f"{results['search']['ranked_by']} of all that were, among those that fail at least half the time if any does."
+    )
+    yield Section("Cases", note, measured)
+    values = {title: case["parameters"] for title, case in cases.items()}
+    values |= {"nominal": results["margin"]["nominal"]} if results["margin"] else {}
     table = [
-        {"parameter": name, "range tested": " to ".join(value_text(results, name, end, 4) for end in ends)}
-        | {title: value_text(results, name, values[name], 4) for title, values in cases.items()}
+        {"parameter": parameter_title(results, name)}
+        | {"range searched": " to ".join(value_text(results, name, end, 4) for end in ends)}
+        | {title: value_text(results, name, at[name], 4) for title, at in values.items()}
         for name, ends in results["search"]["ranges"].items()
     ]
-    yield Section("Cases", table=table, folded=len(table) > 20)
-    episode = results["worst_episode"]
-    note = f"It returned {cell_text(episode['return'])}. This plays it again:"
+    yield Section("Their parameters", table=table, folded=len(table) > 20)
+    note = (
+        f"This single episode returned {cell_text(episode['return'])}. On new seeds, the mean return at its place is "
+        f"{cell_text(episode['confirmed']['return'])}. This plays it again:"
+    )
     yield Section("The worst episode", note, text=episode["replay"])
     if retrain:
         yield Section("Training on the failures", "This goes on from the run, with them added:", text=retrain)
@@ -125,8 +148,9 @@ def write_evaluation_report(
     first, *maps = robustness_sections(results, target, "target's range", folder)
     searched = _search_sections(assessment, retrain) if assessment.searched else ()
     row = measures_table(results)[0]
-    opening = f"At {row['at']}, the mean return is {row['mean return']}.".replace("At the target", "On the target")
-    verdict = [opening, *code_warning(results), *findings(results), SCOPE]
+    opening = f"{_at(row['at'])}, the mean return is {row['mean return']}, from {row['episodes']:,} episodes."
+    gate = [f"It {'passed' if results['passed'] else 'did not pass'} the gate."] if "passed" in results else []
+    verdict = [*gate, opening, *code_warning(results), *findings(results), SCOPE]
     return write_page(folder, title, verdict, results.get("passed"), [first, *searched, *maps])
 
 
@@ -172,7 +196,9 @@ def write_comparison_report(results: Mapping[str, Any], folder: Path, title: str
     for row in results["differences"]:
         low, high = row["mean"]["low"], row["mean"]["high"]
         relation = "higher than" if low > 0 else "lower than" if high < 0 else "not clearly different from"
-        verdict.append(f"At {row['where']}, the mean return of {row['policy']} is {relation} that of {row['against']}.")
+        verdict.append(
+            f"{_at(row['where'])}, the mean return of {row['policy']} is {relation} that of {row['against']}."
+        )
         verdict += difference_sentence("There", row)
     verdict += [f"{each['policy']}: {sentence}" for each in results["policies"] for sentence in code_warning(each)]
     own = metric_differences_table(results)

@@ -4,12 +4,14 @@ Throughout, `assessment` is the content of evaluation.json.
 """
 
 import csv
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rlcore.contexts.screening import MANY, SHOWN
 from rlcore.evaluation.assessment import tested_range
+from rlcore.evaluation.headline import FOR_THE_RATE
 from rlcore.evaluation.reports.metrics import MOST_PLOTTED, estimate_in, estimate_text, metric_names
 from rlcore.support.page import Section, cell_text
 
@@ -25,27 +27,50 @@ def value_text(assessment: Mapping[str, Any], name: str, value: float, digits: i
     return labels[round(value)] if labels else f"{float(f'{value:.{digits}g}'):g}"
 
 
+def parameter_title(assessment: Mapping[str, Any], name: str) -> str:
+    """Return a parameter's name, followed by its unit if that is known."""
+    return f"{name} ({unit})" if (unit := assessment.get("units", {}).get(name)) else name
+
+
+def places(assessment: Mapping[str, Any]) -> list[tuple[str, Mapping[str, Any]]]:
+    """Return the target's row of results, or the row of each set of exact values, each after its name in words."""
+    other = assessment.get("other_episodes")
+    target = f"other episodes of the target, {other}" if other else "the target"
+    return [
+        (", ".join(f"{name}={value_text(assessment, name, x)}" for name, x in row["at"].items()) or target, row)
+        for row in assessment["rows"]
+        if row["kind"] in ("target", "at")
+    ]
+
+
+def rate_text(share: float) -> str:
+    """Return a share as a percentage, with enough decimals that only all is 100% and only none is 0%."""
+    gap = min(share, 1 - share)
+    return f"{share:.{0 if gap < 1e-9 else max(math.floor(-math.log10(gap)) - 1, 0)}%}"
+
+
 def measures_table(assessment: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Return a table of the mean return, the worst tenth and the success rate, with their 95% intervals.
 
-    It has one row for the target distribution, or one for each set of exact values that was tested.
+    It has one row for the target distribution, or one for each set of exact values that was tested. If the evaluation
+    played other episodes than those of the run's own return, that return comes first.
     """
 
     def with_interval(row: Mapping[str, Any], name: str) -> str:
-        text = (lambda x: f"{x:.0%}") if name == "success_rate" else cell_text
-        if name not in row or row["episodes"] == 1:
+        text = rate_text if name == "success_rate" else cell_text
+        if f"{name}_low" not in row or row["episodes"] == 1:
             return text(row[name]) if name in row else "-"
         return f"{text(row[name])} ({text(row[f'{name}_low'])} to {text(row[f'{name}_high'])})"
 
+    rows = places(assessment)
+    if own := assessment.get("run_result"):
+        ((place, row),) = rows
+        if assessment["other_episodes"] == FOR_THE_RATE:  # nobody asked for a second return
+            row = {key: x for key, x in row.items() if not key.startswith(("mean", "worst_decile"))}
+        rows = [("the target", own), (place, row)]
     return [
-        {
-            "at": ", ".join(f"{name}={value_text(assessment, name, value)}" for name, value in row["at"].items())
-            or "the target",
-            "episodes": row["episodes"],
-        }
-        | {label: with_interval(row, name) for name, label in MEASURES.items()}
-        for row in assessment["rows"]
-        if row["kind"] in ("target", "at")
+        {"at": place, "episodes": row["episodes"]} | {label: with_interval(row, x) for x, label in MEASURES.items()}
+        for place, row in rows
     ]
 
 
@@ -53,11 +78,12 @@ def metrics_table(assessment: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Return a table of the user's metrics, with each one's episode mean, maximum and last value averaged over
     episodes.
     """
-    rows, table = [row for row in assessment["rows"] if row["kind"] in ("target", "at")], []
-    for row, shown in zip(rows, measures_table(assessment), strict=True):
+    rows, table = places(assessment), []
+    names_place = len(rows) > 1 or assessment.get("other_episodes")
+    for place, row in rows:
         for stem in (name.removesuffix("mean") for name in metric_names(row, ("/mean",))):
             cells = {part: estimate_text(estimate_in(row, stem + part)) for part in ("mean", "max", "last")}
-            table.append(({"at": shown["at"]} if len(rows) > 1 else {}) | {"metric": stem.rstrip("/")} | cells)
+            table.append(({"at": place} if names_place else {}) | {"metric": stem.rstrip("/")} | cells)
     return table
 
 
@@ -74,7 +100,7 @@ def holds_table(assessment: Mapping[str, Any]) -> list[dict[str, str]]:
             stretch = f"{low} to {high}" if held[0] < held[1] else f"only at {low}"
         table.append(
             {
-                "parameter": name,
+                "parameter": parameter_title(assessment, name),
                 f"returns at least {assessment['bound']:.4g}": stretch,
                 "tested": " to ".join(tested),
             }
@@ -96,27 +122,39 @@ def robustness_sections(
     """
     from rlcore.evaluation.reports import robustness_plots as plots
 
-    rows, bound, labels = assessment["rows"], assessment["bound"], assessment.get("labels", {})
+    rows = assessment["rows"]
+    note = "On episodes that had no part in training, with 95% intervals. The worst tenth is the mean return of the "
+    note += "lowest 10% of them."
+    if "run_result" in assessment:
+        note += " The first row is the policy's return. The second is what this evaluation played."
     yield Section(
-        "On the target" if rows[0]["kind"] == "target" else "At exact values",
-        "On new episodes, with 95% intervals. The worst tenth is the mean return of the lowest 10% of them.",
-        measures_table(assessment),
+        "On the target" if rows[0]["kind"] == "target" else "At exact values", note, measures_table(assessment)
     )
     if table := metrics_table(assessment):
         note = "Each episode's mean, maximum and last value, averaged over those episodes. episodes.csv has each."
         yield Section("Your metrics", note, table)
-    if curves := [row for row in rows if row["kind"] == "curve"]:
-        note = f"One parameter is fixed and the others are drawn from the target. {meaning}"
+    curves, pairs = ([row for row in rows if row["kind"] == kind] for kind in ("curve", "pair"))
+    untested = "These differences were not tested against chance. `rlcore evaluate` measures them anew, and does that."
+    is_tested = "dependence" in assessment
+    if curves:
+        note = f"One parameter is fixed and the others are drawn from the target. {meaning} "
+        note += "A grey curve varies no more than chance would make it." if is_tested else untested
         if len(ranges) > MANY:
             note += f" Of the {len(ranges)} parameters, these {SHOWN} go most with the return."
-        image = plots.robustness_curves(curves, ranges, bound, labels, range_name)
+        if len(ranges) > 1 and not pairs:
+            note += " Maps of pairs of parameters would have cost this run too much. `rlcore evaluate` adds them."
+        image = plots.robustness_curves(assessment, ranges, range_name)
         yield Section("Robustness", note, holds_table(assessment), image)
         for name in metric_names((key for row in curves for key in row), ("/mean",))[:MOST_PLOTTED]:
-            image = plots.robustness_curves(curves, ranges, None, labels, range_name, name)
+            image = plots.robustness_curves(assessment, ranges, range_name, name)
             yield Section(f"Robustness of {name}", image=image, folded=True)
-    if pairs := [row for row in rows if row["kind"] == "pair"]:
-        note = f"The box is the {range_name}, and a cross is under the performance bound."
-        yield Section("Pairs", note, image=plots.heat_maps(pairs, ranges, bound, labels))
+    if pairs:
+        note = (
+            "Two parameters are fixed and any others are drawn from the target. Cells are pooled along a parameter "
+            "that has no effect beyond chance, and a map is grey if neither has one. Cells whose colours are one step "
+            "apart may differ by chance alone."
+        )
+        yield Section("Pairs", note if is_tested else untested, image=plots.heat_maps(assessment, ranges, range_name))
     yield from _trajectories(place / "trajectories.csv")
 
 
@@ -132,5 +170,6 @@ def _trajectories(path: Path) -> Iterator[Section]:
             episodes.setdefault(step["rank"], []).append(step)
         names = reader.fieldnames or ()
     channels = [x for kind, most in MOST_CHANNELS.items() for x in [y for y in names if y.startswith(kind)][:most]]
-    note = "What the policy saw and did, in episodes chosen by their return. trajectories.csv has the numbers."
+    note = "What the policy saw and did, in three of the episodes of the first table, chosen by their return."
+    note += " trajectories.csv has the numbers."
     yield Section("Best, median and worst episodes", note, image=trajectories(episodes, channels))

@@ -16,6 +16,7 @@ import numpy as np
 from rlcore.config.run_config import MAX_ITERATIONS, Overrides, RunConfig, flatten_keys, load_config, parse_overrides
 from rlcore.errors import InputError
 from rlcore.evaluation.episodes import comparable_bound
+from rlcore.evaluation.target import target_draws
 from rlcore.jobs.studies.earlier_code import keep_current, warn_of
 from rlcore.jobs.studies.pruning import JOURNAL, Pruning
 from rlcore.runs.code_snapshot import listed, snapshot_code
@@ -61,11 +62,26 @@ class Trial:
 def held_out_test(base: RunConfig, stage: str = "held out") -> tuple[np.ndarray, dict[str, Any], float | None]:
     """Return the `held_out`, `evaluation` and `bound` fields for the trials of a study of the resolved config `base`.
 
-    The values are drawn from the target distribution. They depend on the name `stage`, but not on the config's seed.
+    The values are those on which a run of `base` measures its own return. Without an `evaluation.seed`, each run has
+    other ones, so the study draws its own, which depend on the name `stage`.
     """
-    space = base.context_space()
-    values = space.values(space.draw_target(base.evaluation.episodes, stage_rng(0, stage)))
-    return values, base.evaluation.model_dump(exclude={"keep"}), comparable_bound(base, base.new_curriculum())
+    space, settings = base.context_space(), base.evaluation
+    if settings.seed is None:
+        values = space.values(space.draw_target(settings.episodes, stage_rng(0, stage)))
+    else:
+        values = target_draws(space, settings.episodes, settings.seed)
+    given = settings.model_dump(exclude={"keep", *["seed"] * (settings.seed is None)})
+    return values, given, comparable_bound(base, base.new_curriculum())
+
+
+def in_order_of(config: RunConfig, base: RunConfig) -> RunConfig:
+    """Return `base` with its parameters in the order of `config`, whose warm start may have changed that order.
+
+    The order decides which values are drawn. A study without an `evaluation.seed` keeps the order of `base`.
+    """
+    if base.evaluation.seed is None:
+        return base
+    return base.with_parameters({name: base.parameters[name] for name in config.parameters})
 
 
 @dataclass(frozen=True)
@@ -105,13 +121,19 @@ class Study:
         """
         snapshot_code(self.base)  # imports edited modules again
         base = resolve(as_in_study(self.base, self.out))[0]
-        held_out, *_ = test = held_out_test(base)
         trials, changed = [], []
         if read_manifest(self.out, "study"):
             identify(self.out, self.kind)  # before anything is moved
-        for number, (name, variant) in enumerate(self.variants.items(), 1):
-            found = check(as_in_study(variant, self.out), continues_a_study=is_of_earlier_format(self.out))
-            checked = found.config
+        is_continued = is_of_earlier_format(self.out)
+        checks = {
+            name: check(as_in_study(x, self.out), continues_a_study=is_continued) for name, x in self.variants.items()
+        }
+        base = in_order_of(next(iter(checks.values())).config, base)
+        held_out, *_ = test = held_out_test(base)
+        for number, (name, found) in enumerate(checks.items(), 1):
+            # The default number of episodes goes with the budget, which may differ between the variants.
+            evaluation = found.config.evaluation.with_defaults(episodes=base.evaluation.episodes)
+            checked = found.config.with_derived(evaluation=evaluation)
             columns = [[*base.parameters].index(name) for name in checked.parameters]  # a warm start has its own order
             stem = f"variant{number}" if self.kind == "sweep" else re.sub(r"[^\w-]+", "-", name)
             code = snapshot_code(checked)

@@ -14,10 +14,11 @@ from rlcore.training.reports.plots import series
 
 
 @as_png
-def ranking(entries: Sequence[Mapping[str, Any]], scores: Mapping[str, np.ndarray]) -> Figure:
+def ranking(entries: Sequence[Mapping[str, Any]], scores: Mapping[str, np.ndarray], measure: str) -> Figure:
     """Plot each variant's interquartile mean return with its interval, and one dot for each seed.
 
     `entries` are the rows of the study's ranking. `scores` has each variant's held-out returns, with shape (seeds,).
+    `measure` says in words what they are.
     """
     figure, (axes,) = panels(1, height=1.2 + 0.4 * len(entries))
     for place, entry in enumerate(entries):
@@ -30,10 +31,10 @@ def ranking(entries: Sequence[Mapping[str, Any]], scores: Mapping[str, np.ndarra
             linewidth=12,
             solid_capstyle="butt",
         )
-        axes.plot(entry["iqm"], place, "|", color=BLUE, markersize=16, markeredgewidth=2, label="IQM")
+        axes.plot(entry["iqm"], place, "|", color=BLUE, markersize=16, markeredgewidth=2, label="interquartile mean")
         axes.plot(runs, [place] * len(runs), ".", color=GREY, label="one seed")
     axes.set_yticks(range(len(entries)), [textwrap.fill(drawable(entry["variant"]), 45) for entry in entries])
-    axes.set(xlabel="held-out return", ylim=(len(entries) - 0.5, -0.5))
+    axes.set(xlabel=f"{measure} on the held-out episodes", ylim=(len(entries) - 0.5, -0.5))
     legend_above(figure)
     return figure
 
@@ -48,7 +49,7 @@ def curves_by_variant(histories: Mapping[str, Sequence[Sequence[Record]]]) -> Fi
             low, middle, high = np.quantile([np.interp(steps, *curve) for curve in curves], [0, 0.5, 1], axis=0)
             (line,) = axes.plot(steps, middle, label=drawable(variant))
             axes.fill_between(steps, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
-    axes.set(xlabel="training steps", ylabel="mean return")
+    axes.set(xlabel="training steps", ylabel="mean return on the target")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     legend_above(figure, columns=5 if max(map(len, histories)) < 20 else 2)
     return figure
@@ -65,7 +66,7 @@ def tuning_history(trials: Sequence[Mapping[str, Any]], measure: str) -> Figure:
         if numbers := [trial["trial"] for trial in trials if trial["state"] == state]:
             place = axes.get_xaxis_transform()
             axes.plot(numbers, [0.03] * len(numbers), marker, color=colour, label=state, transform=place)
-    axes.set(xlabel="trial", ylabel=f"held-out {measure}", xlim=(-0.5, len(trials) - 0.5))
+    axes.set(xlabel="trial", ylabel=f"{measure} on the search's episodes", xlim=(-0.5, len(trials) - 0.5))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.margins(y=0.12)
     legend_above(figure)
@@ -78,5 +79,5 @@ def importances(shares: Mapping[str, float]) -> Figure:
     figure, (axes,) = panels(1, height=0.8 + 0.3 * len(shares))
     axes.barh([drawable(name) for name in shares], list(shares.values()), color=BLUE)
     axes.invert_yaxis()
-    axes.set(xlabel="importance")
+    axes.set(xlabel="share of the importance")
     return figure

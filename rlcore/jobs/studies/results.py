@@ -1,7 +1,7 @@
 """Turns the results of a study's trials into its ranking, its verdict, its files and its MLflow run."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 from rlcore.config.run_config import flatten_keys
 from rlcore.evaluation import statistics
 from rlcore.evaluation.reports.metrics import metric_names
-from rlcore.evaluation.reports.robustness import MEASURES
+from rlcore.evaluation.reports.robustness import MEASURES, rate_text
 from rlcore.jobs.studies import plots
 from rlcore.jobs.studies.own_metrics import against_earlier_code, between_variants
 from rlcore.jobs.studies.plan import Study, Trial
@@ -18,7 +18,7 @@ from rlcore.runs.code_snapshot import listed
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.labels import Labels
 from rlcore.support.files import write_atomically, write_csv, write_json
-from rlcore.support.page import Section, write_page
+from rlcore.support.page import Section, cell_text, write_page
 from rlcore.support.written import remove_written
 from rlcore.support.yaml_file import dump_yaml
 from rlcore.tracking.results import publish
@@ -91,10 +91,12 @@ def conclude(
         addition = addition._replace(
             sections=[*addition.sections, *found.sections], facts={**addition.facts, **found.facts}
         )
+    verdict += _other_returns(study, runs)
     if failed := [run for run in runs if "error" in run]:
         verdict.append(f"{len(failed)} of {len(runs)} runs failed. The same command again finishes what is missing.")
 
-    results = {"verdict": verdict, "ranking": ranking, "comparisons": duels, "runs": runs, **addition.facts}
+    results = {"verdict": verdict, "ranking": ranking, "comparisons": duels, "runs": runs}
+    results |= {"measure": addition.measure, **addition.facts}
     write_json(study.out / "results.json", results)
     write_csv(study.out / "results.csv", runs)
     _write_report(study, trials, results, scores, addition)
@@ -114,6 +116,18 @@ def conclude(
         artifacts=("results.json", "results.csv", "report.html", "best.yaml", "trials.csv", "plots"),
         view=(study.out.resolve().name, _columns(study, runs), True),
     )
+
+
+def _other_returns(study: Study, runs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Return a sentence that says so, if the study's figure is not the return that some runs measured themselves."""
+    own = {x["folder"]: RunFolder(study.out / x["folder"]).read_summary().get("target_return") for x in runs}
+    if not (count := sum("mean" in run and own[run["folder"]] not in (None, run["mean"]) for run in runs)):
+        return []
+    subject = "1 run has another return in its" if count == 1 else f"{count} runs have another return in their"
+    return [
+        f"{subject} own report, from episodes that are not the study's. The figures here are "
+        "those of each run's held-out.json, all from the same episodes."
+    ]
 
 
 def _figures(result: Mapping[str, Any], has_flag: bool) -> dict[str, Any]:
@@ -214,6 +228,23 @@ def _crown(study: Study, ranking: Sequence[Mapping[str, Any]], scores: Mapping[s
     return verdict
 
 
+def ranking_table(results: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return the table of a study's variants, with the best first, from the content of results.json."""
+    return [
+        {
+            "variant": x["variant"],
+            "seeds": x["seeds"],
+            f"{MEASURES[results['measure']]} (interquartile mean)": x["iqm"],
+            "95% interval": _interval_text(x["iqm_low"], x["iqm_high"], cell_text),
+        }
+        for x in results["ranking"]
+    ]
+
+
+def _interval_text(low: float | None, high: float | None, text: Callable[[Any], str]) -> str:
+    return "-" if low is None or math.isnan(low) else f"{text(low)} to {text(high)}"
+
+
 def _write_report(
     study: Study,
     trials: Sequence[Trial],
@@ -226,12 +257,10 @@ def _write_report(
     if ranking:
         note = (
             f"Each run's {MEASURES[addition.measure]} on the same {len(trials[0].held_out)} held-out episodes "
-            "from the target. Bars are 95% bootstrap intervals of the interquartile mean (IQM) over seeds."
+            "from the target. The interquartile mean is the mean of the middle half of the seeds. Its 95% bootstrap "
+            f"interval is the bar, which is too narrow with fewer than {FEWEST_SEEDS} seeds."
         )
-        table = [
-            {"": x["variant"], "seeds": x["seeds"], "IQM": x["iqm"], "from": x["iqm_low"], "to": x["iqm_high"]}
-            for x in ranking
-        ]
+        table = ranking_table(results)
         histories = {
             entry["variant"]: [
                 RunFolder(study.out / run["folder"]).journal.history()
@@ -241,10 +270,11 @@ def _write_report(
             for entry in ranking[:8]
         }
         sections += [
-            Section("Held-out return", note, table, plots.ranking(ranking[:30], scores)),
+            Section("Held-out return", note, table, plots.ranking(ranking[:30], scores, MEASURES[addition.measure])),
             Section(
                 "Learning curves",
-                "On the target: the median and the range over seeds.",
+                "The median and the range over seeds. Each point rests on a few other episodes of the target, so a "
+                "curve need not end at the return above.",
                 image=plots.curves_by_variant(histories),
             ),
         ]
@@ -252,9 +282,8 @@ def _write_report(
         table = [
             {
                 "against": x["rival"],
-                "probability": x["probability"],
-                "from": x["probability_low"],
-                "to": x["probability_high"],
+                "probability": f"{x['probability']:.0%}",
+                "95% interval": _interval_text(x["probability_low"], x["probability_high"], "{:.0%}".format),
             }
             for x in duels
         ]
@@ -262,7 +291,12 @@ def _write_report(
             Section("Probability of improvement", f"That a run of {trials[0].variant} beats one of the other.", table)
         )
     columns = {"folder": "folder", "variant": "variant", "train_steps": "training steps", **MEASURES, "error": "error"}
-    table = [{label: run.get(name) for name, label in columns.items()} for run in runs]
+    columns = {name: label for name, label in columns.items() if any(name in run for run in runs)}
+    table = [
+        {label: run.get(name) for name, label in columns.items()}
+        | ({"success rate": rate_text(run["success_rate"])} if "success_rate" in run else {})
+        for run in runs
+    ]
     title = f"{study.base.name}: {TITLES[study.kind]}"
     write_page(
         study.out, title, results["verdict"], None, [*sections, *addition.sections, Section("Runs", table=table)]

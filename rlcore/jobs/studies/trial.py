@@ -13,14 +13,20 @@ import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from rlcore.config.run_config import build_config
+import numpy as np
+
+from rlcore.config.run_config import RunConfig, build_config
 from rlcore.errors import InputError, RunError
 from rlcore.evaluation.reports.metrics import metric_names
+from rlcore.evaluation.reports.robustness import MEASURES
 from rlcore.evaluation.robustness import Evaluator
+from rlcore.evaluation.target import target_draws
 from rlcore.jobs.studies.plan import Trial, require_same_code
 from rlcore.jobs.studies.pruning import Pruned
+from rlcore.rollout.episodes import Episodes
 from rlcore.runs.folder import RunFolder
 from rlcore.support.child import Child, serve_parent
 from rlcore.support.files import write_json
@@ -29,6 +35,7 @@ from rlcore.support.yaml_file import Document
 from rlcore.tracking.results import publish
 from rlcore.training import loop
 from rlcore.training.opening import create
+from rlcore.training.stages import Job, Stages, evaluate, measure_policy
 
 IDLE_SECONDS = 20
 
@@ -74,8 +81,8 @@ def run_trial(trial: Trial, tags: Mapping[str, str] | None) -> dict[str, Any]:
     """Start or resume the trial's run, test its policy on the study's held-out parameter values, and return the
     measures.
 
-    The result is also written to the run's held-out.json. A pruned trial returns only `train_steps`. If `tags` is None,
-    MLflow is left out.
+    The result is also written to the run's held-out.json, and its figures to the run's summary.json. A pruned trial
+    returns only `train_steps`. If `tags` is None, MLflow is left out.
     """
     folder = RunFolder(trial.folder)
     while folder.is_busy():  # a worker that was given up on may still be at it
@@ -91,25 +98,56 @@ def run_trial(trial: Trial, tags: Mapping[str, str] | None) -> dict[str, Any]:
         )  # others may lie beside it
     name = f"{trial.variant}, seed {trial.config['seed']}"
     watch = trial.pruning.watcher(folder) if trial.pruning else None
+    measured: dict[str, Any] = {}
+
+    def evaluate_and_test(job: Job, weights: Path, final: bool) -> dict[str, float]:
+        if not final:
+            return evaluate(job, weights, final)
+        metrics, episodes = measure_policy(job, weights)
+        require_same_code(trial.code, config)
+        measured.update(_test(trial, job.config, episodes))
+        return metrics | {f"held_out/{key}": measured[key] for key in ("episodes", *_headline_keys(measured))}
+
     try:
+        stages = Stages(evaluate=evaluate_and_test)
         labels = {**(tags or {}), "mlflow.runName": name, "rlcore.variant": trial.variant}
-        summary = loop.resume(folder.path, track=tags is not None, tags=labels, watch=watch)
+        summary = loop.resume(folder.path, stages=stages, track=tags is not None, tags=labels, watch=watch)
     except Pruned:
         if tags is not None:
             verdict = {"rlcore.verdict": "Pruned: it was behind the other trials."}
             publish(trial.config["name"], folder.manifest["id"], name, status="KILLED", tags=verdict)
         return {"train_steps": folder.read_summary()["train_steps"]}
     require_same_code(trial.code, config)
-    with Evaluator(folder.read_config({"evaluation": trial.evaluation}), run=folder) as evaluator:
-        evaluator.bound = trial.bound
-        measured = evaluator.measure(trial.held_out)
+    if not measured:  # a finished run that keeps its result skips the final evaluation
+        measured.update(_test(trial, config, None))
     result = {"test": _test_key(trial), "train_steps": summary["train_steps"]} | measured
-    result["reports_success"] = evaluator.reports_success
-    metrics = {f"held_out/{key}": measured[key] for key in ("mean", "worst_decile", *metric_names(measured))}
+    metrics = {f"held_out/{key}": measured[key] for key in _headline_keys(measured)}
     if tags is not None:
         publish(trial.config["name"], folder.manifest["id"], name, metrics=metrics)
     write_json(folder.path / "held-out.json", result)
     return result
+
+
+def _headline_keys(measured: Mapping[str, Any]) -> list[str]:
+    return [*(key for key in MEASURES if key in measured), *metric_names(measured)]
+
+
+def _test(trial: Trial, config: RunConfig, own: Episodes | None) -> dict[str, Any]:
+    """Return the measures of the trial's policy on the study's episodes.
+
+    Those are the `own` episodes that measured the run's return, unless its `config` has another target than the study
+    or other `evaluation:` settings.
+    """
+    folder = RunFolder(trial.folder)
+    with Evaluator(folder.read_config({"evaluation": trial.evaluation}), run=folder) as evaluator:
+        evaluator.bound, settings = trial.bound, config.evaluation
+        is_same_test = (
+            settings.seed is not None
+            and all(getattr(settings, key) == trial.evaluation.get(key) for key in ("seed", "greedy", "discount"))
+            and np.array_equal(target_draws(evaluator.context_space, settings.episodes, settings.seed), trial.held_out)
+        )
+        measured = evaluator.summarise(own) if own and is_same_test else evaluator.measure(trial.held_out)
+    return measured | {"reports_success": evaluator.reports_success}
 
 
 class Stopped(InputError):

@@ -157,7 +157,11 @@ class Search:
         self._keep_current(manifest)
         self.key, self.journal = str(manifest["id"]), open_journal(tuning.out)
         self._unfinished = [trial.number for trial in self.journal.get_trials(states=[TrialState.RUNNING])]
-        self._test = held_out_test(self._resolved, "tuning")
+        # The trials are measured on other episodes than the fresh runs, which test the winner that the trials chose.
+        settings = self._resolved.evaluation
+        self._measured = {"episodes": settings.episodes, "seed": None if settings.seed is None else settings.seed + 1}
+        scored = self._resolved.with_derived(evaluation=settings.with_derived(**self._measured))
+        self._test = held_out_test(scored, "tuning")
         self._numbers: dict[Path, int] = {}
 
     def _keep_current(self, manifest: dict[str, Any]) -> None:
@@ -210,7 +214,8 @@ class Search:
         live = live_trial(self.journal, number)
         for key in tuning.space if number else own:
             _suggest(live, key, tuning.space[key])
-        config = load_config(tuning.base, tuning.settings(self.journal.trials[number]) | {"evaluation.maps": False})
+        measured = flatten_keys({"evaluation": self._measured | {"maps": False}})
+        config = load_config(tuning.base, tuning.settings(self.journal.trials[number]) | measured)
         config = check(config).config if config.warm_start else resolve(config)[0]
         folder, (held_out, *_) = tuning.out / "trials" / f"trial{number}", self._test
         self._numbers[folder] = number

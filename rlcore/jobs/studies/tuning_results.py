@@ -6,6 +6,7 @@ from typing import Any
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
+from rlcore.evaluation.reports.robustness import MEASURES
 from rlcore.jobs.studies import plots
 from rlcore.jobs.studies.pruning import OBJECTIVES
 from rlcore.jobs.studies.results import Addition, info_columns
@@ -59,19 +60,20 @@ def describe_search(search: Search) -> Addition:
     rows, importances = [_row(search, trial) for trial in search.journal.trials], _importances(search)
     columns = write_csv(tuning.out / "trials.csv", rows)
     counts = {state: sum(row["state"] == state for row in rows) for state in STATES.values()}
-    settings, measure = tuning.settings(winner), tuning.objective.replace("-", " ")
+    settings, measure = tuning.settings(winner), MEASURES[OBJECTIVES[tuning.objective][0]]
     changes = ", ".join(f"{key}={x:.3g}" if isinstance(x, float) else f"{key}={x}" for key, x in settings.items())
     best = f"Trial {winner.number} did best, with {changes}." if winner.number else "None beat the config as it stands."
     count_text = f"Of {len(rows)} trials, " + ", ".join(f"{count} {state}" for state, count in counts.items() if count)
     note = (
-        f"Each trial's {measure} on one seed. Trial 0 is the config as it stands. "
-        "The best of these scores is partly luck, which is why it was run again."
+        f"Each trial's {measure} on one seed, and on other episodes than the fresh runs'. Trial 0 is the config "
+        "as it stands. The best of these scores is partly luck, which is why it was run again."
     )
     sections = [Section("History", note, image=plots.tuning_history(rows, measure))]
     if importances:
         note = "Each setting's share in a random forest that predicts the trials' ranks. It is rough under 30 trials."
         sections.append(Section("Importances", note, image=plots.importances(importances)))
     shown = [name for name in columns if any(row.get(name) is not None for row in rows)]
-    sections.append(Section("Trials", table=[{name: row.get(name) for name in shown} for row in rows]))
+    table = [{measure if name == "score" else name: row.get(name) for name in shown} for row in rows]
+    sections.append(Section("Trials", table=table))
     facts = {"winner": winner.number, "settings": settings, "importances": importances, "trials": rows}
     return Addition(OBJECTIVES[tuning.objective][0], [f"{count_text}. {best}"], sections, facts)

@@ -48,6 +48,7 @@ OLD_DEFAULTS: dict[int, dict[str, dict[str, Any]]] = {
     },
     2: {
         "env": {"mask_method": None, "legacy_mujoco": True, "critic_only": None},
+        "evaluation": {"episodes": 100, "seed": None},
     },
 }
 """The value that a setting had if it was left out, by the last format in which it had that value and by section.
