@@ -79,8 +79,12 @@ class Overview:
     def markdown(self, links: Mapping[str, str]) -> str:
         """Return the overview as Markdown without secrets. It ends with `links`, which maps titles to addresses."""
         paragraphs = [f"**{label}:** {markdown_text(text)}" for label, text in self.lines()]
-        linked = [f"[{markdown_text(title)}]({quote(redact(url), safe=':/?#&=%@+,;')})" for title, url in links.items()]
-        return "\n\n".join([*paragraphs, *[" · ".join(linked)] * bool(linked)])
+        return "\n\n".join(filter(None, [*paragraphs, markdown_links(links)]))
+
+
+def markdown_links(links: Mapping[str, str]) -> str:
+    """Return links, which are given as addresses by their titles, as one line of Markdown without secrets."""
+    return " · ".join(f"[{markdown_text(title)}]({quote(redact(x), safe=':/?#&=%@+,;')})" for title, x in links.items())
 
 
 def markdown_text(text: str) -> str:

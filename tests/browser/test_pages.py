@@ -106,6 +106,9 @@ def test_a_fit_that_misses_its_log_says_that_first(page):
     log[columns[0]] = log.pop("position") * 180 / math.pi
     done = cli("fit", "rig.yaml", rigs.save("log.csv", log), "--out", "fitted", "--no-prefect")
     assert done.stdout.startswith("This fit misses its log."), done.output
+    client = mlflow.MlflowClient(tracking_uri())
+    newest = client.search_runs([client.get_experiment_by_name("rig fits").experiment_id])[0]
+    assert newest.data.tags["mlflow.note.content"].startswith("**Result:** This fit misses its log.")
     expect(visit(page, "fitted", "fit-missed", RED).first).to_contain_text("This fit misses its log.")
     for title in ("body.rod.mass (kg)", "velocity (rad/s)", "shoulder_pitch_encoder_deg (converted to rad)"):
         expect(page.get_by_role("cell", name=title, exact=True)).to_be_visible()

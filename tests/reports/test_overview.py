@@ -121,6 +121,9 @@ def test_a_bound_that_the_curriculum_chose_is_no_success(kind):
     assert "meets" not in result["verdict"] and "chose its own bound" in result["verdict"]
     assert f"A random policy returns {RunFolder('run').manifest['random_return']:.4g}" in told().verdict
 
+    results = rlcore.evaluate("run", track=False, points=0)
+    assert "success_rate" not in results["rows"][0] and "chose itself" in results["failure_rate"]["criterion"]
+
     stored = summary("run") | {"bound_reached": True}
     stored["verdict"] = "The policy returns 15 on the target, which meets the performance bound of 5.5. And so on."
     Path("run/summary.json").write_text(json.dumps(stored))
