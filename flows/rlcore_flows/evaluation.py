@@ -56,7 +56,7 @@ def evaluate(
                 lambda setup, policy, place: runs.evaluate_policy(quote(setup), policy, place),
                 tags=prefect_tags(),
             )
-            show_evaluation(results, results)
+            show_evaluation(f"{', '.join(policies)} on {run}.", results, results)
     return gated(results)
 
 
@@ -68,7 +68,7 @@ def evaluated_run(run: str, request: Request, out: str | None, promote: str | No
         results |= {"promotion": runs.promote(run, promote, request, quote(results))} if promote else {}
     finally:
         show_run(folder := RunFolder(run))
-    show_evaluation(results, folder.read_summary())
+    show_evaluation(f"The policy of {folder.path.name}.", results, folder.read_summary())
     return results
 
 

@@ -13,7 +13,7 @@ from rlcore.jobs import refit as refitting
 from rlcore.jobs.fits import prepare
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.labels import Labels
-from rlcore_flows.artifacts import show_fit, show_refit
+from rlcore_flows.artifacts import show_refit, show_result
 from rlcore_flows.bookkeeping import PartlyFailed, prefect_tags, rlcore_flow
 from rlcore_flows.going_on import own_folder, wait_for_earlier_try
 from rlcore_flows.training import showing_run
@@ -51,7 +51,7 @@ def fit(
 def _fit_into(config: RunConfig, logs: list[Path], holdout: list[Path], folder: Path, labels: Labels) -> dict[str, Any]:
     result = fits.write(quote(fits.estimate(config, logs, holdout)), folder, labels)
     result |= fits.track(config, result, folder, prefect_tags())
-    show_fit(result, folder)
+    show_result("fit", config, [result["summary"], *result["warnings"]], folder, result)
     return result
 
 

@@ -1,6 +1,5 @@
 """The Prefect flows for studies, which train many runs: comparing curricula, sweeping a grid, and tuning."""
 
-from pathlib import Path
 from typing import Any
 
 from rlcore.jobs.studies.driver import Listed, drive
@@ -9,7 +8,7 @@ from rlcore.jobs.studies.results import conclude
 from rlcore.runs.labels import Labels
 from rlcore.runs.output import open_output
 from rlcore.support.folder_lock import locked
-from rlcore_flows.artifacts import show_study
+from rlcore_flows.artifacts import show_result
 from rlcore_flows.bookkeeping import PartlyFailed, rlcore_flow
 from rlcore_flows.commands import terminal  # as a module, since Dask cannot pickle its consoles with the flows
 from rlcore_flows.commands.studies import require_usable_workers
@@ -118,7 +117,7 @@ def tune(
             key, reruns = study.open()
             terminal.err.print("Now on fresh seeds.")
             drive(listed := Listed(reruns), runner, terminal.err.print)
-        return _end(conclude(study, key, reruns, listed.outcomes, describe_search(search)), folder)
+        return _end(conclude(study, key, reruns, listed.outcomes, describe_search(search)), study)
 
 
 def _carry_out(study: Study, workers: int | None, dask: str | None, labels: Labels) -> dict[str, Any]:
@@ -126,12 +125,12 @@ def _carry_out(study: Study, workers: int | None, dask: str | None, labels: Labe
     key, trials = study.open()
     with trial_runner(study.base, key, study.kind, study.out, workers, dask, labels) as runner:
         drive(listed := Listed(trials), runner, terminal.err.print)
-    return _end(conclude(study, key, trials, listed.outcomes), study.out)
+    return _end(conclude(study, key, trials, listed.outcomes), study)
 
 
-def _end(results: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _end(results: dict[str, Any], study: Study) -> dict[str, Any]:
     """Show a study's results in Prefect and return them, or fail the flow run if any of the study's runs failed."""
-    show_study(results, folder)
+    show_result("study", study.base, results["verdict"], study.out, results)
     if any("error" in run for run in results["runs"]):
         raise PartlyFailed(results["verdict"][-1], results)
     return results

@@ -24,7 +24,7 @@ def flow_id(prefect_client):
     with Path("serve.log").open("w") as log:
         server = launch("schedule", buttons.gated_config(), *buttons.NEVER, "--name", "watched", *gate, stdout=log)
     try:
-        wait_for(lambda: "This command runs them" in Path("serve.log").read_text())
+        wait_for(lambda: "This command runs them" in Path("serve.log").read_text() or server.poll() is not None)
         yield buttons.start("train/watched")
     finally:
         os.killpg(server.pid, signal.SIGINT)

@@ -50,5 +50,5 @@ def test_a_trial_that_crashes_is_retried_and_its_folder_says_so_once(prefect_cli
     assert not read_crashes(RunFolder("runs/both/uniform-seed0"))
     tags = mlflow_run("runs/both/spdr-seed0").data.tags
     page = artifacts(tags["prefect.flow_run_id"])["study"]
-    assert "Too few seeds" in page and "| uniform | 1 |" in page and "[Open in MLflow](http" in page
+    assert "A comparison on gated:Gated" in page and "| uniform | 1 |" in page and "[Open in MLflow](http" in page
     assert flow_run(tags["prefect.flow_run_id"])["labels"]["mlflow.run_id"] == tags["mlflow.parentRunId"]
