@@ -15,7 +15,7 @@ from rlcore.evaluation import statistics
 from rlcore.evaluation.assessment import Assessment, assess_policy, write_evaluation
 from rlcore.evaluation.episodes import paired_means
 from rlcore.evaluation.reports.report import findings, write_comparison_report, write_evaluation_report
-from rlcore.evaluation.reports.robustness import places
+from rlcore.evaluation.reports.robustness import named_rows
 from rlcore.evaluation.request import Request, parse_values
 from rlcore.evaluation.robustness import Evaluator
 from rlcore.evaluation.video import prepare_rendering
@@ -147,6 +147,8 @@ def assess_one(setup: EvaluationSetup, policy: PolicySource, out: Path) -> Asses
     subject: dict[str, Any] = {"policy": name}
     if isinstance(evaluator.actor, NormalisedActor):
         subject["vecnormalize"] = str(evaluator.actor.statistics.path)
+    if (own := RunFolder(reference.name).read_summary().get("target_return")) is not None:
+        subject["return_in_its_run"] = own
     if (trained := RunFolder(reference.name).code.newest()) and (edited := changed_files(trained.files, setup.code)):
         # Others may be its learner's, or those of another environment altogether.
         shared = [file for file in edited if file in trained.files and file in setup.code]
@@ -185,28 +187,28 @@ def evaluate_policies(
     """
     require_loadable(setup, policies, out := out.expanduser())
     stems = [re.sub(r"\W+", "-", Path(policy_name(policy)).name).strip("-")[:60] for policy in policies]
-    folders = [out] if len(policies) == 1 else [out / f"{number}-{stem}" for number, stem in enumerate(stems, 1)]
-    for place in folders:
+    places = [out] if len(policies) == 1 else [out / f"{number}-{stem}" for number, stem in enumerate(stems, 1)]
+    for place in places:
         require_room(place, "evaluation", "report.html")
     if len(policies) > 1:
         open_output(out, "evaluation")
-        for place in folders:
+        for place in places:
             make_folders(place)
-    assessments = [assess(setup, policy, place) for policy, place in zip(policies, folders, strict=True)]
+    assessments = [assess(setup, policy, place) for policy, place in zip(policies, places, strict=True)]
     if any(each.reports_success for each in assessments):
         # The environment may report success only when it is true. A policy that never saw it has then always failed.
         env = setup.config.env.with_derived(success=setup.config.env.success or "last")
         flagged = replace(setup, config=setup.config.with_derived(env=env))
-        judged = zip(assessments, policies, folders, strict=True)
+        judged = zip(assessments, policies, places, strict=True)
         assessments = [x if x.reports_success else assess(flagged, policy, place) for x, policy, place in judged]
     results, tracked = assessments[0].results, {}
     if len(policies) > 1:
-        each = [x.results | {"subfolder": place.name} for x, place in zip(assessments, folders, strict=True)]
+        each = [x.results | {"subfolder": place.name} for x, place in zip(assessments, places, strict=True)]
         results = {"policies": each, "differences": differences(assessments)}
         results |= {"passed": all(x["passed"] for x in each)} if "passed" in each[0] else {}
         write_evaluation(out, results, {})
         write_comparison_report(results, out, f"Policies on {setup.config.name}")
-    for assessment, place in zip(assessments, folders, strict=True) if tags is not None else ():
+    for assessment, place in zip(assessments, places, strict=True) if tags is not None else ():
         tracked = _track(setup, assessment.results, place, tags or {}, out)
     return results | {"folder": str(out), "report": str(out / "report.html")} | tracked
 
@@ -219,7 +221,7 @@ def differences(assessments: Sequence[Assessment]) -> list[dict[str, Any]]:
     """
     first, rows = assessments[0], []
     for other in assessments[1:]:
-        for place, (where, _) in enumerate(places(first.results)):
+        for place, (where, _) in enumerate(named_rows(first.results)):
             row = {"policy": other.results["policy"], "against": first.results["policy"], "where": where}
             returns = other.played[place].returns, first.played[place].returns
             row["mean"] = statistics.paired_difference(statistics.mean, *returns)
@@ -244,7 +246,7 @@ def _track(
     settings = {key: data[key] for key in ("env", "parameters")} | {
         "policy": results["policy"],
         "bound": results["bound"],
-        "episodes": places(results)[0][0],
+        "episodes": named_rows(results)[0][0],
     }
     return publish(
         f"{setup.config.name} evaluations",

@@ -51,7 +51,7 @@ def test_a_runs_report_has_one_return_and_an_evaluation_leads_with_it(run, page)
     expect(page.get_by_text(f"On the target, the mean return is {own}")).to_be_visible()
     assert [row[0] for row in rows_under(page, "On the target")] == [
         place,
-        "other episodes of the target, with --seed 3",
+        "other episodes, with --seed 3",
     ]
     expect(page.get_by_text("a map is grey if neither has one")).to_be_visible()
 

@@ -76,10 +76,14 @@ def test_a_stored_run_reports(name):
 
 def test_a_stored_run_evaluates_as_it_did():
     copy_of("spdr")
-    assert cli("evaluate", "run", "--points", 3, "--point-episodes", 4, "--no-prefect").exit_code == 0
-    now, then = (table(Path(run, "evaluation/evaluation.csv")) for run in ("run", STORED / "runs/spdr"))
-    for column in ("mean", "mean_low", "worst_decile_high", "success_rate"):
-        assert [float(row[column]) for row in now] == close_to([float(row[column]) for row in then])
+    stored = table(STORED / "runs/spdr/evaluation/evaluation.csv")
+    for episodes, kinds in ((4, ("target", "curve")), (1, ("pair",))):  # a map's cells had a quarter as many
+        assert cli("evaluate", "run", "--points", 3, "--point-episodes", episodes, "--no-prefect").exit_code == 0
+        now, then = (
+            [x for x in rows if x["kind"] in kinds] for rows in (table("run/evaluation/evaluation.csv"), stored)
+        )
+        for column in ("mean", "mean_low", "worst_decile_high", "success_rate"):
+            assert [float(row[column]) for row in now] == close_to([float(row[column]) for row in then])
 
 
 @pytest.mark.parametrize("name", sorted(EXPECTED.keys() - {"dqn"}))

@@ -46,7 +46,7 @@ def test_curves_pairs_and_the_range_that_holds():
     assert [row["mean"] for row in pairs] == pytest.approx(
         [row["at"][PAY] * round(row["at"]["length"]) for row in pairs]
     )
-    assert len(table("run/evaluation/evaluation.csv")) == len(results["rows"]) == 1 + 2 * 7 + 49
+    assert len(table("run/evaluation/evaluation.csv")) == len(results["rows"]) == 1 + 2 * 7 + 25
     page = Path("run/report.html").read_text()
     assert "<script" not in page
     assert page.index("The policy returns") < page.index("2 to 3.5") < page.index("Curriculum path")

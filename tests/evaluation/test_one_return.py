@@ -83,6 +83,16 @@ def test_another_sample_is_labelled_and_follows_the_runs_return(flags, label):
     assert summary("run") == stated
 
 
+def test_a_runs_policy_under_another_config_is_told_from_its_own_return():
+    own = cell_text(train(iterations=1)["target_return"])
+    same, wider = (
+        cli("evaluate", "run", "--policy", "run", "--no-prefect", "--points", 0, *changes).output
+        for changes in ((), ("--set", "evaluation.discount=0.5"))
+    )
+    assert own in same and "its own run" not in same
+    assert f"On those of its own run, the policy returns {own}." in wider
+
+
 def test_a_stored_runs_evaluation_does_not_replace_its_return():
     shutil.copytree(TESTS / "data/format_1/runs/spdr", "run")
     own, other = measures_table(read_assessment(RunFolder("run"), 2))

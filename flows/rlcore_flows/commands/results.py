@@ -168,7 +168,13 @@ def _evaluate_policies(
 
 
 def _show(results: dict[str, Any]) -> None:
-    from rlcore.evaluation.reports.report import differences_table, findings, metric_differences_table, policies_table
+    from rlcore.evaluation.reports.report import (
+        caveats,
+        differences_table,
+        findings,
+        metric_differences_table,
+        policies_table,
+    )
     from rlcore.evaluation.reports.robustness import holds_table, measures_table, metrics_table
 
     several = "policies" in results
@@ -177,7 +183,7 @@ def _show(results: dict[str, Any]) -> None:
         if rows := table(results):
             terminal.show_table(rows)
     for each in results["policies"] if several else [results]:
-        for sentence in findings(each) if {"passed", "search"} & each.keys() else ():
+        for sentence in [*caveats(each), *(findings(each) if {"passed", "search"} & each.keys() else ())]:
             terminal.out.print(f"{each['policy']}: {sentence}" if several else sentence)
     if promotion := results.get("promotion"):
         terminal.out.print(promotion["verdict"], style="bold")

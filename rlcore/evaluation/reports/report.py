@@ -1,5 +1,6 @@
 """The report.html of an evaluation or a comparison that has its own folder, and its findings as sentences."""
 
+import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ def _where(results: Mapping[str, Any], values: Mapping[str, float]) -> str:
 
 
 def _at(place: str) -> str:
-    """Return the beginning of a sentence about a place that `places` has named."""
+    """Return the beginning of a sentence about a place that `named_rows` has named."""
     return f"{'On' if place.startswith(('the target', 'other episodes')) else 'At'} {place}"
 
 
@@ -42,11 +43,20 @@ def _moved(results: Mapping[str, Any]) -> dict[str, float]:
     }
 
 
-def code_warning(results: Mapping[str, Any]) -> list[str]:
-    """Return a list with a warning if the user's code has changed since training, or else an empty list."""
-    if not (changed := results.get("changed_code")):
-        return []
-    return [f"{listed(changed)} changed since this policy was trained. These results are under the new code."]
+def caveats(results: Mapping[str, Any]) -> list[str]:
+    """Return sentences on what sets these results apart from those of the policy's own run, if anything does."""
+    sentences = []
+    if changed := results.get("changed_code"):
+        sentences.append(
+            f"{listed(changed)} changed since this policy was trained. These results are under the new code."
+        )
+    own, row = results.get("return_in_its_run"), results["rows"][0]
+    if own is not None and row["kind"] == "target" and not math.isclose(own, row["mean"], rel_tol=1e-6):
+        sentences.append(
+            f"These results are on the target and the episodes of this evaluation. On those of its own run, the policy "
+            f"returns {cell_text(own)}."
+        )
+    return sentences
 
 
 def findings(results: Mapping[str, Any]) -> list[str]:
@@ -82,6 +92,8 @@ def findings(results: Mapping[str, Any]) -> list[str]:
         f"{_where(results, worst['parameters'])}. On new seeds its mean return is {cell_text(worst['return'])}, and it "
         f"fails in {worst['failures']} of {worst['episodes']}."
     )
+    if any(row["at"] and row.get("mean", math.inf) < worst["return"] for row in results["rows"]):
+        sentences.append("Some points of the curves or maps are lower, but lie beyond those bounds or are unconfirmed.")
     if margin := results["margin"]:
         moved = _where(results, _moved(results))
         nearest = f"The failure nearest to the nominal values has {moved}"
@@ -115,7 +127,8 @@ def _search_sections(assessment: Assessment, retrain: str | None) -> Iterator[Se
     ]
     note = (
         "Each was measured on new seeds. The worst case has the lowest "
-        f"{results['search']['ranked_by']} of all that were, among those that fail at least half the time if any does."
+        f"{results['search']['ranked_by']} of all that were, among those that fail at least half the time if any does. "
+        "The worst tenth of the target's episodes can be lower, since it picks out bad luck as well as bad parameters."
     )
     yield Section("Cases", note, measured)
     values = {title: case["parameters"] for title, case in cases.items()}
@@ -150,7 +163,7 @@ def write_evaluation_report(
     row = measures_table(results)[0]
     opening = f"{_at(row['at'])}, the mean return is {row['mean return']}, from {row['episodes']:,} episodes."
     gate = [f"It {'passed' if results['passed'] else 'did not pass'} the gate."] if "passed" in results else []
-    verdict = [*gate, opening, *code_warning(results), *findings(results), SCOPE]
+    verdict = [*gate, opening, *caveats(results), *findings(results), SCOPE]
     return write_page(folder, title, verdict, results.get("passed"), [first, *searched, *maps])
 
 
@@ -200,7 +213,7 @@ def write_comparison_report(results: Mapping[str, Any], folder: Path, title: str
             f"{_at(row['where'])}, the mean return of {row['policy']} is {relation} that of {row['against']}."
         )
         verdict += difference_sentence("There", row)
-    verdict += [f"{each['policy']}: {sentence}" for each in results["policies"] for sentence in code_warning(each)]
+    verdict += [f"{each['policy']}: {sentence}" for each in results["policies"] for sentence in caveats(each)]
     own = metric_differences_table(results)
     sections = [
         Section("Differences", "On the same episodes, with paired 95% intervals.", differences_table(results)),

@@ -32,10 +32,10 @@ def parameter_title(assessment: Mapping[str, Any], name: str) -> str:
     return f"{name} ({unit})" if (unit := assessment.get("units", {}).get(name)) else name
 
 
-def places(assessment: Mapping[str, Any]) -> list[tuple[str, Mapping[str, Any]]]:
+def named_rows(assessment: Mapping[str, Any]) -> list[tuple[str, Mapping[str, Any]]]:
     """Return the target's row of results, or the row of each set of exact values, each after its name in words."""
     other = assessment.get("other_episodes")
-    target = f"other episodes of the target, {other}" if other else "the target"
+    target = f"other episodes, {other}" if other else "the target"
     return [
         (", ".join(f"{name}={value_text(assessment, name, x)}" for name, x in row["at"].items()) or target, row)
         for row in assessment["rows"]
@@ -62,7 +62,7 @@ def measures_table(assessment: Mapping[str, Any]) -> list[dict[str, Any]]:
             return text(row[name]) if name in row else "-"
         return f"{text(row[name])} ({text(row[f'{name}_low'])} to {text(row[f'{name}_high'])})"
 
-    rows = places(assessment)
+    rows = named_rows(assessment)
     if own := assessment.get("run_result"):
         ((place, row),) = rows
         if assessment["other_episodes"] == FOR_THE_RATE:  # nobody asked for a second return
@@ -78,7 +78,7 @@ def metrics_table(assessment: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Return a table of the user's metrics, with each one's episode mean, maximum and last value averaged over
     episodes.
     """
-    rows, table = places(assessment), []
+    rows, table = named_rows(assessment), []
     names_place = len(rows) > 1 or assessment.get("other_episodes")
     for place, row in rows:
         for stem in (name.removesuffix("mean") for name in metric_names(row, ("/mean",))):
@@ -126,7 +126,9 @@ def robustness_sections(
     note = "On episodes that had no part in training, with 95% intervals. The worst tenth is the mean return of the "
     note += "lowest 10% of them."
     if "run_result" in assessment:
-        note += " The first row is the policy's return. The second is what this evaluation played."
+        note += (
+            " The first row is the policy's return. The second is another sample of the target, for this evaluation."
+        )
     yield Section(
         "On the target" if rows[0]["kind"] == "target" else "At exact values", note, measures_table(assessment)
     )
@@ -152,7 +154,7 @@ def robustness_sections(
         note = (
             "Two parameters are fixed and any others are drawn from the target. Cells are pooled along a parameter "
             "that has no effect beyond chance, and a map is grey if neither has one. Cells whose colours are one step "
-            "apart may differ by chance alone."
+            "apart may differ by chance alone. Like the curves, the maps reach beyond the parameters' bounds."
         )
         yield Section("Pairs", note if is_tested else untested, image=plots.heat_maps(assessment, ranges, range_name))
     yield from _trajectories(place / "trajectories.csv")
@@ -170,6 +172,6 @@ def _trajectories(path: Path) -> Iterator[Section]:
             episodes.setdefault(step["rank"], []).append(step)
         names = reader.fieldnames or ()
     channels = [x for kind, most in MOST_CHANNELS.items() for x in [y for y in names if y.startswith(kind)][:most]]
-    note = "What the policy saw and did, in three of the episodes of the first table, chosen by their return."
+    note = "What the policy saw and did, in three of this evaluation's episodes, chosen by their return."
     note += " trajectories.csv has the numbers."
     yield Section("Best, median and worst episodes", note, image=trajectories(episodes, channels))

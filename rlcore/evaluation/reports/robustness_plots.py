@@ -41,7 +41,9 @@ def _dependence(assessment: Mapping[str, Any], names: Sequence[str], measure: st
 
 def label_axis(axis: Axis, name: str, assessment: Mapping[str, Any]) -> None:
     """Give a plot's axis the name, the unit and the scale of the parameter `name`, and its labels as ticks."""
-    axis.set_label_text(drawable(parameter_title(assessment, name)))
+    label = axis.set_label_text(title := drawable(parameter_title(assessment, name)))
+    if len(title) <= 2:  # on its side, an l looks like a dash
+        label.set(rotation="horizontal", verticalalignment="top" if axis is axis.axes.xaxis else "center")
     if labels := assessment.get("labels", {}).get(name):
         axis.set_ticks(range(len(labels)), [drawable(label) for label in labels])
     elif name in assessment.get("logarithmic", ()):
@@ -81,7 +83,9 @@ def robustness_curves(
         ends = _column(curve, f"{measure}_low"), _column(curve, f"{measure}_high")
         axes.fill_between(values, *ends, color=colour, alpha=0.2, linewidth=0)
         axes.plot(values, _column(curve, measure), ".-", color=colour, label=label)
-        if is_return and count >= FEWEST_FOR_A_TENTH:
+        if is_return and is_real and count >= FEWEST_FOR_A_TENTH:
+            ends = _column(curve, "worst_decile_low"), _column(curve, "worst_decile_high")
+            axes.fill_between(values, *ends, color=RED, alpha=0.1, linewidth=0)
             axes.plot(values, _column(curve, "worst_decile"), color=RED, linewidth=1, label="worst tenth")
         if is_return and assessment["bound"] is not None:
             axes.axhline(assessment["bound"], color="black", linestyle="--", linewidth=1, label="bound")
@@ -183,7 +187,10 @@ def trajectories(episodes: Mapping[str, Sequence[Mapping[str, str]]], channels: 
         for rank, steps in episodes.items():
             colour = {"best": GREEN, "median": BLUE, "worst": RED}[rank]
             label = f"{rank} (episode {steps[0]['episode']})"
-            axes.plot([float(step[channel]) for step in steps], color=colour, linewidth=1, label=label)
+            axes.plot(
+                [float(step[channel]) for step in steps], ".-", color=colour, linewidth=1, markevery=[-1], label=label
+            )
         axes.set(ylabel=channel.replace("/", " "), xlabel="step")
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     legend_above(figure)
     return figure

@@ -47,7 +47,7 @@ def curves_by_variant(histories: Mapping[str, Sequence[Sequence[Record]]]) -> Fi
         if curves := [curve for history in runs if (curve := series(history, "target/return", "train_steps"))[0]]:
             steps = np.linspace(min(x[0] for x, _ in curves), max(x[-1] for x, _ in curves), 100)
             low, middle, high = np.quantile([np.interp(steps, *curve) for curve in curves], [0, 0.5, 1], axis=0)
-            (line,) = axes.plot(steps, middle, label=drawable(variant))
+            (line,) = axes.plot(steps, middle, ".-", markevery=[-1], label=drawable(variant))
             axes.fill_between(steps, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
     axes.set(xlabel="training steps", ylabel="mean return on the target")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))

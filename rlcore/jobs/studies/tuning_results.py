@@ -63,6 +63,8 @@ def describe_search(search: Search) -> Addition:
     settings, measure = tuning.settings(winner), MEASURES[OBJECTIVES[tuning.objective][0]]
     changes = ", ".join(f"{key}={x:.3g}" if isinstance(x, float) else f"{key}={x}" for key, x in settings.items())
     best = f"Trial {winner.number} did best, with {changes}." if winner.number else "None beat the config as it stands."
+    if winner.number != search.journal.best_trial.number:
+        best += f" Trial {search.journal.best_trial.number} scored higher, but within chance and with a worse curve."
     count_text = f"Of {len(rows)} trials, " + ", ".join(f"{count} {state}" for state, count in counts.items() if count)
     note = (
         f"Each trial's {measure} on one seed, and on other episodes than the fresh runs'. Trial 0 is the config "
@@ -73,7 +75,9 @@ def describe_search(search: Search) -> Addition:
         note = "Each setting's share in a random forest that predicts the trials' ranks. It is rough under 30 trials."
         sections.append(Section("Importances", note, image=plots.importances(importances)))
     shown = [name for name in columns if any(row.get(name) is not None for row in rows)]
-    table = [{measure if name == "score" else name: row.get(name) for name in shown} for row in rows]
+    short = {key: key.partition(".")[2] or key for key in tuning.space}  # so that the table fits the page
+    titles = {"score": measure} | (short if len({*short.values(), *columns}) == len(short) + len(columns) else {})
+    table = [{titles.get(name, name): row.get(name) for name in shown} for row in rows]
     sections.append(Section("Trials", table=table))
     facts = {"winner": winner.number, "settings": settings, "importances": importances, "trials": rows}
     return Addition(OBJECTIVES[tuning.objective][0], [f"{count_text}. {best}"], sections, facts)
