@@ -15,7 +15,7 @@ from prefect.runtime import flow_run
 
 from rlcore.config.run_config import RunConfig
 from rlcore.errors import InputError
-from rlcore.evaluation.reports.report import code_warning, differences_table, findings, policies_table
+from rlcore.evaluation.reports.report import caveats, differences_table, findings, policies_table
 from rlcore.evaluation.reports.robustness import holds_table, measures_table
 from rlcore.redaction import redact
 from rlcore.runs.folder import RunFolder
@@ -45,7 +45,7 @@ def show_run(folder: RunFolder) -> None:
     with suppress(InputError, OSError):  # a damaged folder must not hide the error that it caused
         summary, history = folder.read_summary(), folder.journal.history()
         if any(record["optimizer"]["objective_output"] is not None for record in history):
-            note = "The curriculum's update in each iteration."
+            note = "The curriculum's update in each iteration. The table scrolls sideways."
             note += f" These are the last {MOST_ITERATIONS:,}." * (len(history) > MOST_ITERATIONS)
             rows = optimizer_table(history[-MOST_ITERATIONS:], list(folder.manifest["config"]["parameters"]))
             cells = [{redact(title): redact(cell_text(value)) for title, value in row.items()} for row in rows]
@@ -58,7 +58,7 @@ def show_evaluation(subject: str, results: Mapping[str, Any], tracked: Mapping[s
     lines, several = [], "policies" in results
     for each in results["policies"] if several else [results]:
         label = {True: "Gate passed", False: "Gate failed", None: "Findings"}[each.get("passed")]
-        text = " ".join([*findings(each), *code_warning(each)])
+        text = " ".join([*findings(each), *caveats(each)])
         lines += [(label, f"{each['policy']}: {text}" if "policy" in each else text)] if text else []
     lines += [("Promotion", results["promotion"]["verdict"])] if results.get("promotion") else []
     tables = (policies_table, differences_table) if several else (measures_table, holds_table)

@@ -14,7 +14,7 @@ from servers import through_prefect
 from rlcore.runs.folder import RunFolder
 
 pytestmark = pytest.mark.browser
-MARKUP = "<img src=x> *starred* [a](b) | piped"
+MARKUP = "<server> has no licence for *solver* [code 4](b)"
 
 
 @pytest.fixture
@@ -58,8 +58,11 @@ def test_a_run_is_paused_and_resumed_and_its_page_tells_the_result(flow_id, shar
     wait_for(lambda: not RunFolder(folder).is_busy())
     assert (summary(folder)["status"], summary(folder)["iterations"]) == ("interrupted", 1)
     first = (folder / "history.jsonl").read_text()
-    buttons.crash_once(MARKUP)
+    buttons.hold(2)
     press(page, "Resume")
+    buttons.wait_until_held(2)
+    buttons.crash_once(MARKUP)
+    buttons.release()
     buttons.wait_until(flow_id, "Failed")  # by its gate
     assert (list(Path("runs").iterdir()), bits(folder)) == ([folder], bits("library"))
     assert (folder / "history.jsonl").read_text().startswith(first)

@@ -35,7 +35,7 @@ def test_any_policy_is_evaluated_by_the_flow_and_tracked(prefect_client):
     assert [task["name"] for task in task_runs(flow_id)] == ["evaluate-policy planted:idle"]
     page = artifacts(flow_id)["evaluation"]
     assert page.startswith(f"**Gate failed:** planted:idle: It fails in {results['failure_rate']['failures']} of ")
-    assert "The worst case" in page and run.info.run_id in page
+    assert "It fails when p1 is above" in page and run.info.run_id in page
 
 
 @pytest.mark.slow

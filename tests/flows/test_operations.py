@@ -25,6 +25,7 @@ from helpers import (
     train,
     wait_for,
 )
+from prefect.workers.process import ProcessWorker
 from servers import (
     assert_mirrored,
     flow_run,
@@ -158,7 +159,8 @@ def test_a_work_pool_runs_cron_schedules_of_validations_and_of_a_paused_comparis
     Path("net.pt").touch()
     yearly = "schedule", path, *buttons.NEVER, "--work-pool", "lab"
     assert "prefect work-pool create lab" in through_prefect(*yearly, code=2)
-    httpx.post(f"{api}/work_pools/", json={"name": "lab", "type": "process"}).raise_for_status()
+    pool = {"name": "lab", "type": "process", "base_job_template": ProcessWorker.get_default_base_job_template()}
+    httpx.post(f"{api}/work_pools/", json=pool).raise_for_status()
     rivals = "--curricula", "spdr,uniform", "--seeds", 1, "--name", "rivals", "--tag", "nightly"
     through_prefect(*yearly, "--flow", "compare", *rivals)
     through_prefect(*yearly, "--flow", "validate", "--net", "net.pt", *reward, "--name", "nets")
