@@ -47,9 +47,10 @@ def curve(run_id, name):
     return sorted(Store().client.get_metric_history(run_id, legal_name(name)), key=lambda x: (x.step, x.timestamp))
 
 
-def _is_of_an_iteration(metric, times):
-    """Only the curves on the target have further points, which are the results that the run has had."""
-    return metric.timestamp in times or not metric.key.startswith("target/")
+def _without_results(run_id, points):
+    """Where the run has ended with a result, the curves on the target have that and not the interim evaluation."""
+    ends = {x.step for x in curve(run_id, "final/target_return") if not math.isnan(x.value)}
+    return sorted((name, step, x) for name, step, x in points if not (name.startswith("target/") and step in ends))
 
 
 def assert_mirrored(folder):
@@ -57,10 +58,10 @@ def assert_mirrored(folder):
     client, run, rows = Store().client, mlflow_run(folder), table(Path(folder, "metrics.csv"))
     same = client.search_runs([run.info.experiment_id], f"tags.`rlcore.id` = '{run.data.tags['rlcore.id']}'")
     assert [found.info.status for found in same] == ["FINISHED"]
-    times = {x.timestamp for x in client.get_metric_history(run.info.run_id, "iteration")}
     for name in rows[0]:
-        logged = [(x.step, x.value) for x in curve(run.info.run_id, name) if _is_of_an_iteration(x, times)]
-        assert logged == [(int(row["train_steps"]), float(row[name])) for row in rows if row[name]], name
+        logged = [(name, x.step, x.value) for x in curve(run.info.run_id, name)]
+        recorded = [(name, int(row["train_steps"]), float(row[name])) for row in rows if row[name]]
+        assert _without_results(run.info.run_id, logged) == _without_results(run.info.run_id, recorded), name
     end = curve(run.info.run_id, "target/return")[-1]
     assert (end.step, end.value) == (summary(folder)["train_steps"], summary(folder)["target_return"])
     assert {"optimizer.csv", "config.yaml", "plots"} <= {item.path for item in client.list_artifacts(run.info.run_id)}
@@ -82,9 +83,8 @@ def assert_equal_to_folder(folder):
     rows = [x["metrics"] | {"iteration": x["iteration"]} for x in records]
     recorded = [(legal_name(name), row["train_steps"], value) for row in rows for name, value in row.items()]
     names = [name for name in shown if not name.startswith(("final/", "held_out/"))]
-    times = {x.timestamp for x in client.get_metric_history(run_id, "iteration")}
-    points = [x for name in names for x in client.get_metric_history(run_id, name)]
-    assert sorted((x.key, x.step, x.value) for x in points if _is_of_an_iteration(x, times)) == sorted(recorded)
+    logged = [(name, x.step, x.value) for name in names for x in client.get_metric_history(run_id, name)]
+    assert _without_results(run_id, logged) == _without_results(run_id, recorded)
     if stated["target_return"] is not None:
         end = curve(run_id, "target/return")[-1]
         assert (end.step, end.value) == (stated["train_steps"], stated["target_return"])

@@ -39,7 +39,6 @@ _OPTIMIZER_METRICS = {
 }
 _READABLE_COLUMNS = {
     "outcome": "outcome",
-    "reason": "reason",
     "objective_output": "KL to target",
     "step_kl": "KL of step",
     "performance": "performance",
@@ -144,7 +143,8 @@ def optimizer_table(history: Sequence[Record], names: Sequence[str]) -> list[dic
         row = {"iteration": record["iteration"], "training steps": record["metrics"]["train_steps"]}
         row |= {title: update.get(column) for column, title in _READABLE_COLUMNS.items()}
         spreads = zip(names[:MOST_SHOWN], update["mean"], recorded_std(record), strict=False)
-        rows.append(row | {f"{name} (mean ± std)": f"{mean:.3g} ± {std:.2g}" for name, mean, std in spreads})
+        row |= {f"{name} (mean ± std)": f"{mean:.3g} ± {std:.2g}" for name, mean, std in spreads}
+        rows.append(row | {"reason": update.get("reason")})
     filled = {title for row in rows for title, value in row.items() if value is not None}
     return [{title: value for title, value in row.items() if title in filled} for row in rows]
 

@@ -21,6 +21,7 @@ from rlcore.support.home import mlflow_ui_url
 from rlcore.support.written import is_replaceable
 from rlcore.tracking import description
 from rlcore.tracking.artifacts import repository
+from rlcore.tracking.results import COMPARISON_TAG
 from rlcore.tracking.store import Store, is_served
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 FILES = ("summary.json", "results.json", "fit.json", "evaluation.json", "refit.json", "report.html")
 _MLFLOW_LINK = re.compile(r"http://127\.0\.0\.1:\d+(?=/#/experiments/)")
-_PREFECT_LINK = re.compile(r"http://127\.0\.0\.1:\d+(?=(?:/v2)?/runs/flow-run/([0-9a-f-]{36}))")
+_PREFECT_LINK = re.compile(r"http://127\.0\.0\.1:\d+(?=[\w/-]*/flow-run/([0-9a-f-]{36}))")
 
 
 class Links:
@@ -43,7 +44,7 @@ class Links:
         self._mlflow = None if is_served(store.uri) else mlflow_ui_url()
         query = "tags.`rlcore.id` != ''" if self._mlflow else f"tags.`rlcore.host` = '{socket.gethostname()}'"
         self._runs = store.runs_anywhere(query) if self._mlflow or prefect else []
-        self._ids = {run.info.run_id for run in self._runs}
+        self._ids = {key for run in self._runs for key in (run.info.run_id, run.data.tags.get(COMPARISON_TAG))}
         self.left: dict[str, str] = {}
         """Each address that a link has been moved away from, with the name of its UI: `mlflow` or `prefect`."""
 

@@ -5,7 +5,7 @@ The two can differ after a backup was restored or a checkpoint was deleted, if t
 
 import math
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from rlcore.runs.journal import Record
@@ -14,7 +14,7 @@ from rlcore.tracking.store import Store, legal_name
 if TYPE_CHECKING:
     from mlflow.entities import Metric
 
-ITERATION, STEPS = "iteration", "train_steps"
+ITERATION, STEPS, TARGET = "iteration", "train_steps", "target/"
 
 Point = tuple[int, int]
 """The step and the timestamp that all metrics of one iteration share. An iteration that spends no training steps has
@@ -22,18 +22,16 @@ the step of the one before it.
 """
 
 
-def metric_rows(records: Iterable[Record]) -> list[tuple[str, float, int, int]]:
-    """Return the metrics of iteration records as (name, value, timestamp in ms, step) tuples for `Store.log`.
+def metric_rows(record: Record, *, interim: bool) -> list[tuple[str, float, int, int]]:
+    """Return a record's metrics as (name, value, timestamp in ms, step) tuples for `Store.log`.
 
-    The step is the number of training steps at the end of the iteration. The timestamps come from the records, so
-    MLflow ignores a value that is sent twice. The metric `iteration` comes last, so it shows which iterations MLflow
-    has in full.
+    With `interim` they are those of its interim evaluation, and otherwise all the others, which end with `iteration`.
+    So that metric shows which iterations MLflow has. The step is the number of training steps at the end of the
+    iteration. The timestamp is the record's, so MLflow ignores a value that is sent twice.
     """
-    return [
-        (name, value, record["timestamp"], record["metrics"][STEPS])
-        for record in records
-        for name, value in (*record["metrics"].items(), (ITERATION, record["iteration"]))
-    ]
+    metrics = record["metrics"] | {ITERATION: record["iteration"]}
+    chosen = {name: value for name, value in metrics.items() if name.startswith(TARGET) == interim}
+    return [(name, value, record["timestamp"], metrics[STEPS]) for name, value in chosen.items()]
 
 
 class LoggedHistory:
@@ -44,6 +42,8 @@ class LoggedHistory:
     is_by_iteration: bool
     """Whether the MLflow run's step is the iteration, as rlcore 0.1 logged it. No iteration may be added to such a run.
     """
+    result_steps: set[int]
+    """The steps at which the run has ended with a result, which stands there in place of an interim evaluation."""
 
     def __init__(self, store: Store, run_id: str) -> None:
         self._client, self._run_id = store.client, run_id
@@ -54,6 +54,8 @@ class LoggedHistory:
             iteration = metric.step if self.is_by_iteration else int(metric.value)
             self._points.setdefault(iteration, set()).add((metric.step, metric.timestamp))
         self.iterations = max(self._points, default=-1) + 1
+        results = self._client.get_metric_history(run_id, "final/target_return")
+        self.result_steps = {metric.step for metric in results if not math.isnan(metric.value)}
         self._by_point: dict[Point, list[Metric]] | None = None
 
     def agrees_with(self, records: Sequence[Record]) -> bool:
@@ -66,7 +68,8 @@ class LoggedHistory:
             return True
         # A repeated iteration has a new timestamp but usually the same values, so compare the values.
         logged = {(x.key, _comparable(x.value)) for point in points for x in self._all_metrics().get(point, ())}
-        return logged == {(legal_name(name), _comparable(value)) for name, value in record["metrics"].items()}
+        own = {(legal_name(name), _comparable(value)) for name, value in record["metrics"].items()}
+        return logged <= own and all(name.startswith(TARGET) for name, _ in own - logged)
 
     def _all_metrics(self) -> "dict[Point, list[Metric]]":
         if self._by_point is None:

@@ -27,9 +27,10 @@ from rlcore.support.atomic import replace_file
 from rlcore.support.files import dated_name, json_text
 from rlcore.support.secrets import masked
 from rlcore.tracking.artifacts import upload
-from rlcore.tracking.logged_history import LoggedHistory, metric_rows
+from rlcore.tracking.logged_history import STEPS, LoggedHistory, metric_rows
 from rlcore.tracking.logged_models import has_another_policy, is_pinned, update_model
-from rlcore.tracking.run_page import show_overview, show_result, upload_optimizer_page
+from rlcore.tracking.optimizer_page import upload_optimizer_page
+from rlcore.tracking.run_page import show_overview, show_result
 from rlcore.tracking.store import Store, legal_name, page_of, tag_text
 from rlcore.tracking.succession import SUFFIX, Reason, awaiting_successor, hand_over, retire
 
@@ -113,8 +114,10 @@ class MirroredRun:
             if not self._logged.agrees_with(records):
                 self._replace(self._run, Reason.OTHER_ITERATIONS)
                 continue
-            if new := [record for record in records if record["iteration"] >= self._logged.iterations]:
-                self._store.log(self.run_id, metrics=metric_rows(new))
+            rows = []
+            for record in records[max(self._logged.iterations - self._sent, 0) :]:
+                rows += self._interim_rows(record["iteration"] - 1) + metric_rows(record, interim=False)
+            self._store.log(self.run_id, metrics=rows)
             self._sent += len(records)
         if self._sent > self._result_iterations:
             self._result_iterations = math.inf
@@ -139,6 +142,8 @@ class MirroredRun:
             update_model(self._store, self._run, self._folder)
         self.send_news()  # sends the whole history if the run was just replaced
         summary = self._folder.read_summary()
+        if summary.get("target_return") is None:
+            self._store.log(self.run_id, metrics=self._interim_rows(len(self._history) - 1))
         show_result(self._store, self.run_id, summary, self._history)
         upload(self._store, self.run_id, self._folder.path, ARTIFACTS)
         upload_optimizer_page(self._store, self.run_id, self._history, list(self._config.parameters))
@@ -149,6 +154,16 @@ class MirroredRun:
             replace_file(Path(scratch, "summary.json"), redact(json_text(final)))
             self._store.client.log_artifact(self.run_id, str(Path(scratch, "summary.json")))
         self._store.client.set_terminated(self.run_id, STATUSES[status])
+
+    def _interim_rows(self, iteration: int) -> list[tuple[str, float, int, int]]:
+        """Return the metrics of an iteration's interim evaluation, unless a result stands at that step.
+
+        They are sent only once the run has gone past that iteration, or has stopped without a result. Sent sooner, they
+        would give the last policy two returns, and the curve would end in a jump from one to the other.
+        """
+        if iteration < 0 or (record := self._history[iteration])["metrics"][STEPS] in self._logged.result_steps:
+            return []
+        return metric_rows(record, interim=True)
 
     def _show_progress(self) -> None:
         # Training may drop a checkpoint while the overview reads it, and the user may be editing config.yaml.

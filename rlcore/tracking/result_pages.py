@@ -1,4 +1,4 @@
-"""The description of a study, a fit or an evaluation in MLflow: what was done, its verdict and its main table."""
+"""The description of a study, a fit or an evaluation in MLflow: what was done, its verdict and its main figures."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -21,7 +21,7 @@ def result_markdown(folder: Path | None, settings: Mapping[str, Any], verdict: s
     subject, table = read(folder, settings.get("env.id", "its environment")) if read and folder else ("", [])
     lines = {"Result": verdict, "What was done": subject}
     paragraphs = [f"**{label}:** {markdown_text(text)}" for label, text in lines.items() if text]
-    return "\n\n".join(filter(None, [*paragraphs, markdown_links(links), _markdown_table(table)]))
+    return "\n\n".join(filter(None, [*paragraphs, _markdown_list(table), markdown_links(links)]))
 
 
 def _study(folder: Path, env: str) -> tuple[str, Table]:
@@ -29,12 +29,12 @@ def _study(folder: Path, env: str) -> tuple[str, Table]:
     trials = f"{len(results['trials'])} trials and then " if "trials" in results else ""
     subject = (
         f"{STUDIES[kind]} on {env}, with {trials}{len(results['runs'])} runs. "
-        "The table has each variant's interquartile mean over seeds, on held-out episodes from the target."
+        "Below is each variant's interquartile mean over seeds, on held-out episodes from the target."
     )
     return subject, [
         {
-            "Variant": x["variant"],
-            "Seeds": x["seeds"],
+            "variant": x["variant"],
+            "seeds": x["seeds"],
             "IQM": x["iqm"],
             "95% interval": _span(x["iqm_low"], x["iqm_high"]),
         }
@@ -47,7 +47,12 @@ def _fit(folder: Path, env: str) -> tuple[str, Table]:
     held_out = sum(log["held_out"] for log in fit["logs"])
     subject = f"A fit of {env} to {len(fit['logs']) - held_out} of {len(fit['logs'])} logs, with {held_out} held out."
     return subject, [
-        {"Parameter": name, "Value": x["value"], "95% interval": _span(*x["interval"]), "Determined": x["identified"]}
+        {
+            "parameter": name,
+            "value": x["value"],
+            "95% interval": _span(*x["interval"]),
+            "determined by the logs:": x["identified"],
+        }
         for name, x in fit["parameters"].items()
     ]
 
@@ -56,11 +61,12 @@ def _evaluation(folder: Path, env: str) -> tuple[str, Table]:
     results = read_manifest(folder, "evaluation")
     table = [
         {
-            "Where": ", ".join(f"{name}={_value(results, name, x)}" for name, x in row["at"].items()) or "the target",
-            "Episodes": row["episodes"],
-            "Mean return": row["mean"],
+            "where": ", ".join(f"{name}={_value(results, name, x)}" for name, x in row["at"].items())
+            or "On the target",
+            "episodes": row["episodes"],
+            "mean return": row["mean"],
             "95% interval": _span(row["mean_low"], row["mean_high"]),
-            "Worst tenth": row["worst_decile"],
+            "worst tenth": row["worst_decile"],
         }
         for row in results["rows"]
         if row["kind"] in ("target", "at")
@@ -84,9 +90,11 @@ def _span(low: float | None, high: float | None) -> str | None:
     return None if low is None or high is None else f"{cell_text(low)} to {cell_text(high)}"
 
 
-def _markdown_table(rows: Sequence[Mapping[str, Any]]) -> str:
-    if not rows:
-        return ""
-    cells = [[markdown_text(cell_text(value)) for value in row.values()] for row in rows[:MOST_ROWS]]
-    lines = [f"| {' | '.join(line)} |" for line in (rows[0], ["---"] * len(rows[0]), *cells)]
-    return "\n".join(lines) + f"\n\nThe report has {len(rows) - MOST_ROWS} more rows." * (len(rows) > MOST_ROWS)
+def _markdown_list(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Return a table as a list with an item for each row, since MLflow draws tables without any space between cells."""
+    items = []
+    for row in rows[:MOST_ROWS]:
+        (_, subject), *cells = row.items()
+        figures = "; ".join(f"{title} {cell_text(value)}" for title, value in cells if value is not None)
+        items.append(f"- **{markdown_text(subject)}:** {markdown_text(figures)}")
+    return "\n".join(items) + f"\n\nThe report has {len(rows) - MOST_ROWS} more." * (len(rows) > MOST_ROWS)

@@ -1,26 +1,22 @@
 """What MLflow shows of a training run besides its iterations: its result, its marks and its description."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.journal import Record
 from rlcore.runs.labels import Labels
 from rlcore.runs.overview import markdown_text, overview
-from rlcore.runs.records import optimizer_table
-from rlcore.support.page import Section, write_page
 from rlcore.tracking.artifacts import stored_files
 from rlcore.tracking.description import describe_run, usual_links
 from rlcore.tracking.logged_history import STEPS
+from rlcore.tracking.optimizer_page import OPTIMIZER_PAGE
 from rlcore.tracking.store import Store
 
 GATE_FAILED = "[gate failed] "
 """The start of the name of a run whose gate has failed. MLflow's table of runs shows no tags unless asked to."""
 PRUNED = "Pruned:"
 """The start of the verdict that a tuning gives a trial when it stops it. The run's folder only says `interrupted`."""
-OPTIMIZER_PAGE = "optimizer.html"
 ALWAYS_CURVES = {"target/return", "target/worst_tenth"}
 _LINKED = {
     "Report": "report.html",
@@ -66,21 +62,3 @@ def show_overview(store: Store, run_id: str, folder: RunFolder) -> None:
     links = usual_links(run, {title: path for title, path in _LINKED.items() if path in stored})
     paragraphs = markdown_text(pruned), found.markdown(links)
     describe_run(store, run, Labels.read(folder.path).note, "\n\n".join(filter(None, paragraphs)))
-
-
-def upload_optimizer_page(store: Store, run_id: str, history: Sequence[Record], names: Sequence[str]) -> None:
-    """Upload optimizer.csv as a table to read. MLflow shows the CSV itself unrounded, and only four columns at a time.
-
-    `names` are the run's physical parameters. A run whose curriculum never solved for an update gets no such page.
-    """
-    if all(record["optimizer"]["objective_output"] is None for record in history):
-        return
-    note = (
-        "Each row is one update of the training distribution. The update is limited by the size of its step, and by "
-        "the bound on the estimated performance. A parameter's column has its mean and standard deviation after the "
-        "update. optimizer.csv has the exact numbers."
-    )
-    with tempfile.TemporaryDirectory() as scratch:
-        table = Section("", note, optimizer_table(history, names))
-        page = write_page(Path(scratch), "The curriculum's updates", [], None, [table])
-        store.client.log_artifact(run_id, str(page.rename(page.with_name(OPTIMIZER_PAGE))))

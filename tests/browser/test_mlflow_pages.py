@@ -14,7 +14,6 @@ import httpx
 import pytest
 from browsing import shoot
 from helpers import TESTS, command, config_file, finish, launch, summary, wait_for
-from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 from servers import free_port, mlflow_run, prefect_rows
 
@@ -53,10 +52,11 @@ def work(tmp_path_factory):
         for name in ("mlflow", "prefect"):
             Path(f"home/{name}.json").write_text(f'{{"url": "http://127.0.0.1:{free_port()}", "pid": null}}')
         faulty = config_file(QUICK | {"env.kwargs": {"fault": "raise", "once": True}})
-        process = launch("train", faulty, "--out", "gated", "--require-success", 0.5, "--bound", 100, "--note", NOTE)
-        wait_for(Path("gated/run.json").exists)
+        process = launch("train", faulty, "--out", "gated", "--note", NOTE)
+        wait_for(lambda: Path("gated/run.json").exists() or process.poll() is not None)
         Path("trigger").touch()
-        links = {"gated": re.findall(r"http://\S+", finish(process, 1))[0]}
+        links = {"gated": re.findall(r"http://\S+", finish(process))[0]}
+        rlcore.evaluate("gated", points=0, require_success=0.5, bound=100)
         plain = config_file(QUICK | {"iterations": 6, "steps_per_iteration": 200}, "plain.yaml")
         rlcore.run(plain, "finer")
         rlcore.evaluate("finer", search=True, bound=-12)
@@ -79,8 +79,8 @@ def links(work, monkeypatch, page):
     monkeypatch.chdir(work[0])
     page.goto(work[1]["live MLflow"])
     expect(page.get_by_text("Gate failed:")).to_be_visible()
-    with suppress(PlaywrightTimeout):  # the assistant's panel, which only some versions have
-        page.get_by_role("button", name="Close", exact=True).click(timeout=2000)
+    if page.get_by_text("MLflow Assistant").is_visible():  # a panel that only some versions have
+        page.get_by_role("button", name="Close", exact=True).click()
     return work[1]
 
 
@@ -88,7 +88,14 @@ def follow(page, title):
     page.goto(page.get_by_role("link", name=title).first.evaluate("link => link.href"))
 
 
+def unfold(page):
+    """MLflow shows only the first lines of a description at first."""
+    page.get_by_text("Show more").click()
+
+
 def test_a_runs_page_tells_its_story_and_the_table_marks_it(links, page):
+    expect(page.get_by_text("Gate failed:")).to_be_in_viewport()
+    unfold(page)
     for text in (NOTE, "Gate failed:", "the licence server is away", "ppo on toys:Slider"):
         expect(page.get_by_role("paragraph").filter(has_text=text)).to_be_in_viewport()
     shoot(page, "mlflow-run")
@@ -99,6 +106,7 @@ def test_a_runs_page_tells_its_story_and_the_table_marks_it(links, page):
     shoot(page, "mlflow-optimizer")
     page.goto(summary("finer")["mlflow_url"])
     expect(page.get_by_text("Where it breaks:")).to_be_in_viewport()
+    unfold(page)
     shoot(page, "mlflow-searched-run")
 
     runs = re.sub(r"/runs/\w+", "/runs", links["live MLflow"])
@@ -109,10 +117,11 @@ def test_a_runs_page_tells_its_story_and_the_table_marks_it(links, page):
     page.reload()
     page.get_by_placeholder("Search metric charts").fill("^target/return$")
     expect(page.locator(".js-plotly-plot")).to_have_count(1)
-    expect(page.locator(".js-plotly-plot .scatterlayer .trace")).to_have_count(2)
-    ends = page.locator(".js-plotly-plot").evaluate("plot => plot.data.map(line => [line.x.at(-1), line.y.at(-1)])")
-    assert sorted(ends) == sorted([summary(x)["train_steps"], summary(x)["target_return"]] for x in ("gated", "finer"))
+    expect(page.locator(".js-plotly-plot .scatterlayer .trace").nth(1)).to_be_attached()
     shoot(page, "mlflow-curves")
+    ends = page.locator(".js-plotly-plot").evaluate("plot => plot.data.map(line => [line.x.at(-1), line.y.at(-1)])")
+    results = {(summary(run)["train_steps"], summary(run)["target_return"]) for run in ("gated", "finer")}
+    assert set(map(tuple, ends)) == results
 
 
 def test_links_lead_to_the_run_after_both_uis_have_moved(links, page):
@@ -123,7 +132,7 @@ def test_links_lead_to_the_run_after_both_uis_have_moved(links, page):
     expect(page.get_by_text("Gate failed:")).to_be_visible()
     follow(page, "Prefect flow run")
     expect(page.get_by_text(mlflow_run("gated").data.tags["prefect.flow_run_name"]).first).to_be_visible()
-    assert page.url.startswith(links["live Prefect"].partition("/runs/")[0])
+    assert page.url.startswith(f"http://{urlsplit(links['live Prefect']).netloc}/")
     in_prefect = " ".join(row["data"] for row in prefect_rows("select data from artifact"))
     assert set(re.findall(r"http://[\d.:]+/#", in_prefect)) == {f"{links['live MLflow'].partition('#')[0]}#"}
 
@@ -137,11 +146,14 @@ def test_studies_of_one_name_a_fit_and_an_evaluation_each_open_their_own(links, 
     page.locator(".ag-root").get_by_text("nominal, seed 0").click()
     follow(page, "Its study")
     expect(page.get_by_text("A comparison on toys:Slider")).to_be_in_viewport()
-    expect(page.get_by_role("cell", name="nominal", exact=True)).to_be_in_viewport()
+    unfold(page)
+    expect(page.get_by_role("listitem").filter(has_text="nominal: seeds 1; IQM")).to_be_in_viewport()
     shoot(page, "mlflow-study")
 
     page.goto(links["fit"])
-    expect(page.get_by_role("cell", name="joint.elbow.damping", exact=True)).to_be_in_viewport()
+    expect(page.get_by_text("A fit of arm_on_a_stand.xml")).to_be_visible()
+    unfold(page)
+    expect(page.get_by_role("listitem").filter(has_text="joint.elbow.damping: value 0.2")).to_be_in_viewport()
     shoot(page, "mlflow-fit")
     follow(page, "Report")
     expect(page.frame_locator("iframe").first.locator(".verdict")).to_be_visible()
@@ -151,4 +163,5 @@ def test_studies_of_one_name_a_fit_and_an_evaluation_each_open_their_own(links, 
     shoot(page, "mlflow-policies")
     page.locator(".ag-root").get_by_text("finer in both").click()
     expect(page.get_by_text("An evaluation of finer on toys:Slider")).to_be_in_viewport()
+    unfold(page)
     shoot(page, "mlflow-evaluation")

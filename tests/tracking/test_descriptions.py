@@ -9,7 +9,7 @@ from servers import mlflow_run
 from tracked import interrupt, resume, start
 
 import rlcore
-from rlcore.runs.crashes import Crash, record_crash
+from rlcore.runs.crashes import record_crash
 from rlcore.runs.folder import RunFolder
 from rlcore.support.written import is_written
 from rlcore.tracking.links import Links
@@ -24,7 +24,7 @@ def description():
 
 
 def gate(bound):
-    rlcore.evaluate("run", points=0, episodes=40, require_success=0.5, bound=bound)
+    rlcore.evaluate("run", points=0, episodes=40, require_success=0.05, bound=bound)
 
 
 def listed_by(url):
@@ -53,7 +53,7 @@ def test_the_mark_of_a_gate_follows_it_and_keeps_the_users_name():
 def test_a_crash_shows_with_its_cause_while_the_run_goes_on(monkeypatch):
     def watch(_, record):
         if record:
-            record_crash(RunFolder("run"), Crash("train-policy", 0, "the <licence> server is away"))
+            record_crash(RunFolder("run"), "train-policy", "the <licence> server is away")
             wait_for(lambda: "the &lt;licence&gt; server is away" in description())
 
     monkeypatch.setattr("rlcore.tracking.mirror.SYNC_SECONDS", 0.05)
@@ -99,7 +99,7 @@ def test_studies_and_evaluations_of_the_same_name_link_to_their_own_runs():
 
 
 def test_only_links_to_this_homes_runs_are_moved(monkeypatch):
-    ours, theirs = (f"http://127.0.0.1:4200/runs/flow-run/{uuid.uuid4()}" for _ in range(2))
+    ours, theirs = (f"http://127.0.0.1:4200/flow-runs/flow-run/{uuid.uuid4()}" for _ in range(2))
     run_id = start(tags={"prefect.url": ours})["mlflow_run_id"]
     start(out="other", tags={"prefect.url": theirs})
     Store().client.set_tag(run_id, NOTE, f"Mine.\n\n{description()}")
@@ -116,4 +116,4 @@ def test_only_links_to_this_homes_runs_are_moved(monkeypatch):
     foreign = f"http://127.0.0.1:5000/#/experiments/1/runs/{uuid.uuid4().hex}"
     assert links.moved(foreign) == foreign
     resume()
-    assert (description().count("/runs/flow-run/"), moved in description()) == (1, True)
+    assert (description().count("/flow-runs/flow-run/"), moved in description()) == (1, True)

@@ -44,12 +44,13 @@ def test_equal_budgets_end_at_the_same_step_on_their_results():
     assert points("iteration", "short") == [(80, 0), (160, 1), (240, 2), (320, 3)]
     assert points("iteration", "long") == [(160, 0), (320, 1)]
     assert points("target/return", "short")[-1] == (320, short["target_return"])
-    assert points("target/return", "long")[-1] == (320, long["target_return"])
+    interim = RunFolder("long").journal.history()[0]["metrics"]["target/return"]
+    assert points("target/return", "long") == [(160, interim), (320, long["target_return"])]
     assert [output.step for output in mlflow_run("long").outputs.model_outputs] == [320]
 
 
 def test_the_curve_ends_on_the_result_after_more_training_and_after_measuring_again():
-    first = start({"evaluation.every": 5})["target_return"]
+    first = start()["target_return"]
     resume()
     assert points("target/return") == [(80, first)]
     second = resume({"iterations": 2})["target_return"]
