@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from itertools import chain, groupby
+from itertools import groupby
 from typing import Any
 
 import gymnasium
@@ -73,14 +73,15 @@ def find_names(config: EnvConfig, logs: LogsConfig, width: int) -> ModelNames:
         parts = [(name,) if joint is None else (name, joints[joint]) for name, joint in motors]
         owners = _owners(getattr(model, "actuator_ctrladr", np.arange(len(motors))), model.nu)
         actions = [() if control is None else parts[owners[control]] for control in _controls(env, route)]
-    moves, positions, velocities = ([_JOINT_UNITS[kind][part] for kind in model.jnt_type] for part in range(3))
-    by_joint = {name or str(joint): moves[joint] for joint, name in enumerate(joints)}
+    kinds = [_JOINT_UNITS[int(kind)] for kind in model.jnt_type]
+    by_joint = {name or str(joint): kinds[joint][0] for joint, name in enumerate(joints)}
     if logs.get_state or logs.set_state or width != model.nq + model.nv:
         return ModelNames(actions=actions, joints=by_joint)
     parts = [(name, *(motor for motor, driven in motors if driven == joint)) for joint, name in enumerate(joints)]
     state = [parts[joint] for joint in (*_owners(model.jnt_qposadr, model.nq), *model.dof_jntid)]
     ends, sizes = np.r_[model.jnt_qposadr[1:], model.nq], np.diff(model.jnt_qposadr, append=model.nq)
-    return ModelNames(state, actions, (ends[sizes >= 4] - 4).tolist(), [*chain(*positions, *velocities)], by_joint)
+    units = [unit for _, qpos, _ in kinds for unit in qpos] + [unit for _, _, qvel in kinds for unit in qvel]
+    return ModelNames(state, actions, (ends[sizes >= 4] - 4).tolist(), units, by_joint)
 
 
 def _owners(addresses: np.ndarray, size: int) -> np.ndarray:

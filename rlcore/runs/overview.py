@@ -212,11 +212,14 @@ def _holds(maps: Mapping[str, Any], has_users_bound: bool) -> str:
     if not weakest:
         return ""
     if bound is None or not has_users_bound:
-        lowest = {name: min(curves[name], key=lambda point: point[1]) for name in weakest}
+        flat = {x["parameters"][0] for x in maps.get("dependence", ()) if _is_flat_curve(x)}
+        lowest = {name: min(curves[name], key=lambda point: point[1]) for name in weakest if name not in flat}
         places = [f"{name}={shown(name, value)} ({cell_text(mean)})" for name, (value, mean) in lowest.items()]
-        return (
+        low = (
             f"Among the values tested, which may lie beyond the target, the mean return is lowest at {listed(places)}."
         )
+        level = f"The return shows no effect of {listed(sorted(flat))} beyond chance."
+        return " ".join([low] * bool(places) + [level] * bool(flat))
 
     def stretches() -> Iterator[str]:
         for name in weakest:
@@ -229,6 +232,12 @@ def _holds(maps: Mapping[str, Any], has_users_bound: bool) -> str:
                 yield f"for {name} from {stretch} (of {tested})"
 
     return f"The mean return is at least {bound:.4g} {listed(stretches())}."
+
+
+def _is_flat_curve(test: Mapping[str, Any]) -> bool:
+    """Return whether an entry of evaluation.json's `dependence` found no effect on the return along a curve."""
+    is_of_a_curve = len(test["parameters"]) == 1 and test["measure"] == "mean"
+    return is_of_a_curve and test["noise"] is not None and not test["depends_on"]
 
 
 def _crash_text(crashes: Sequence[Crash]) -> str:

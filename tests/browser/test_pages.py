@@ -50,7 +50,7 @@ def test_a_run_leads_with_its_gate_and_shows_its_failures_until_it_trains_on(pag
     found = rlcore.evaluate("run", out="elsewhere", search=True, episodes=300, bound=-6, require_success=0.95)
     lines = visit(page, "run", "run-failed-gate", RED)
     expect(lines.first).to_contain_text(f"Gate failed: It fails in {found['failure_rate']['failures']} of")
-    expect(lines.filter(has_text="Where it breaks")).to_contain_text("The worst case")
+    expect(lines.filter(has_text="Where it breaks")).to_contain_text("worst case")
     expect(page.get_by_alt_text("Where it fails")).to_be_visible()
     copy = mlflow.MlflowClient(tracking_uri()).download_artifacts(run_id, "report.html", ".")
     assert Path(copy).read_text() == Path("run/report.html").read_text()
@@ -78,6 +78,7 @@ def test_the_learning_curve_ends_on_the_runs_policy(trained):
 def test_a_run_without_a_bound_of_the_users_claims_nothing(page, kind):
     with mock.patch("rlcore.curricula.bounded.choose_bound", return_value=-100):  # which any policy meets
         done = cli("train", config_file(LEARNS, curriculum=kind, parameters=TWO), "--out", "run", "--no-prefect")
+    assert done.exit_code == 0, done.output
     result = visit(page, "run", f"run-{kind}", BLUE).first
     expect(result).to_contain_text("A random policy returns")
     tags = mlflow.MlflowClient(tracking_uri()).get_run(summary("run")["mlflow_run_id"]).data.tags

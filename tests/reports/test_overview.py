@@ -10,7 +10,7 @@ from helpers import TESTS, summary, train
 
 import rlcore
 from rlcore.errors import InputError
-from rlcore.runs.crashes import Crash, record_crash
+from rlcore.runs.crashes import record_crash
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.overview import overview
 from rlcore.support.written import remove_written
@@ -142,8 +142,8 @@ def test_a_stored_run_keeps_its_return(run):
 
 def test_markdown_keeps_text_as_text_and_secrets_out():
     train(**PAID, curriculum="target")
-    record_crash(RunFolder("run"), Crash("train", 0, "<b>[x](y)</b> *a*\n# at https://me:hunter2@host/"))
+    record_crash(RunFolder("run"), "train", "<b>[x](y)</b> *a*\n# at https://me:hunter2@host/")
     text = told().markdown({"A [link]": "http://127.0.0.1:1/#/a b?c=(d)"})
-    assert r"train crashed after 0 iterations, and was retried: &lt;b&gt;\[x\](y)&lt;/b&gt; \*a\* # at" in text
+    assert r"train crashed after 1 iteration, and was retried: &lt;b&gt;\[x\](y)&lt;/b&gt; \*a\* # at" in text
     assert "hunter2" not in text
     assert text.endswith(r"[A \[link\]](http://127.0.0.1:1/#/a%20b?c=%28d%29)")
