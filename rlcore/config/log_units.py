@@ -49,6 +49,22 @@ _OTHERS = {
     "lbfft lbft ftlb": constants.lbf * constants.foot,
     "ozfin ozin": constants.lbf / 16 * constants.inch,
 }
+_CONVERTED = {
+    "rad/s": "rpm r/min rps dps degps radps",
+    "m/s": "mps",
+    "rad/s²": "rad/s2",
+    "m/s²": "m/s2",
+    "N": "n kn mn lbf",
+    "N·m": "nm knm ncm mnm nmm kgfcm kgcm lbfin lbin inlb lbfft lbft ftlb ozfin ozin",
+    "A": "a amps ma",
+    "V": "v volts mv",
+    "W": "w",
+    "kg": "kg",
+    "K": "k",
+    "°C": "°c degc",
+    "Pa": "pa",
+}
+"""The spellings in `_OTHERS`, by the unit that their factors convert to."""
 
 
 def _by_name(factors: dict[str, float]) -> dict[str, float]:
@@ -90,6 +106,15 @@ def _spelling(unit: str) -> str:
 def factor_of(unit: str, is_time: bool) -> float | None:
     """Return the factor from `unit` to seconds (if `is_time`) or to radians and SI units, or None if it is unknown."""
     return (_TIME_UNITS if is_time else _VALUE_UNITS).get(_spelling(unit))
+
+
+def converted_unit(unit: str) -> str | None:
+    """Return the unit that `factor_of` converts a state's `unit` to, such as `rad/s` for `rpm`, or None if unknown."""
+    position, per, time = (spelling := _spelling(unit)).partition("/")
+    if position in _by_name(_POSITIONS) and (not per or time in _TIME_UNITS):
+        is_angle = re.search("rad|deg|°|turn|rev|rotation", position)
+        return ("rad" if is_angle else "m") + "/s" * bool(per)
+    return next((name for name, spellings in _CONVERTED.items() if spelling in spellings.split()), None)
 
 
 def without_unit(title: str) -> str:

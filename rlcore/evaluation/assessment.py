@@ -20,6 +20,7 @@ from rlcore.evaluation.tables import episode_rows, trajectory_rows
 from rlcore.evaluation.units import unit_of
 from rlcore.evaluation.video import film_worst, prepare_rendering
 from rlcore.rollout.episodes import Episodes
+from rlcore.runs.findings import subject_of
 from rlcore.runs.folder import RunFolder, saved_code_in_use
 from rlcore.runs.manifests import KINDS, evaluation_parts
 from rlcore.runs.output import open_output, require_room
@@ -57,7 +58,7 @@ def assess(
     """
     request.require_possible(sum("value" not in p for p in folder.manifest["config"]["parameters"].values()))
     iterations = folder.journal.latest()[1].iterations  # read first: training may be going on
-    subject = _subject(folder, iterations)
+    subject = subject_of(folder, iterations)
     evaluator = Evaluator(folder.read_config(prepare_rendering() if request.videos else {}), request, run=folder)
     subject |= {"changed_code": changed_code} if changed_code else {}
     arguments = [str(folder.path), *["--saved-code"] * (folder.path in saved_code_in_use)]
@@ -190,19 +191,6 @@ def _curves(evaluator: Evaluator) -> dict[str, Grid]:
     }
 
 
-def _subject(folder: RunFolder, iterations: int) -> dict[str, Any]:
-    """Return what identifies a run's evaluation: the iterations trained, the policy selected, and any changed settings
-    or code.
-    """
-    earlier = folder.journal.chosen_iteration()
-    return {
-        "iterations": iterations,
-        "policy_iteration": earlier,
-        "changed_settings": folder.differences(folder.read_config()),
-        "code": folder.code.changed_to(),
-    }
-
-
 def _influential_pairs(curves: Mapping[str, Grid]) -> list[tuple[str, str]]:
     """Return the pairs of parameters to map: all pairs among the four whose curves vary most in mean return."""
     swing = {name: np.ptp([row["mean"] for row in x.rows if "mean" in row] or [0]) for name, x in curves.items()}
@@ -232,7 +220,7 @@ def affordable_request(parameters: int, episode_length: float, train_steps: int)
 
 def is_current(folder: RunFolder, results: Mapping[str, Any]) -> bool:
     """Return whether these results are about the policy and the settings that the run has now."""
-    return _subject(folder, folder.journal.latest()[1].iterations).items() <= results.items()
+    return subject_of(folder, folder.journal.latest()[1].iterations).items() <= results.items()
 
 
 def read_assessment(folder: RunFolder, iterations: int) -> dict[str, Any] | None:
@@ -243,6 +231,6 @@ def read_assessment(folder: RunFolder, iterations: int) -> dict[str, Any] | None
     """
     with suppress(OSError, ValueError, KeyError):
         results = json.loads((folder.path / "evaluation" / "evaluation.json").read_bytes())
-        if all(results.get(key) == value for key, value in _subject(folder, iterations).items()):
+        if all(results.get(key) == value for key, value in subject_of(folder, iterations).items()):
             return beside_run_result(results, folder)
     return None

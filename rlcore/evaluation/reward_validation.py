@@ -17,7 +17,7 @@ from rlcore.rewards import load_reward, measures
 from rlcore.rewards.config import RewardConfig
 from rlcore.rewards.registry import CheckedReward, NetReward
 from rlcore.support.files import write_json
-from rlcore.support.page import Section, write_page
+from rlcore.support.page import Section, cell_text, write_page
 from rlcore.support.seeds import stage_rng
 
 BATCH = 4096
@@ -208,8 +208,13 @@ def write_validation(result: Validation, folder: Path) -> None:
     write_json(folder / "validation.json", asdict(result) | {"passed": not result.failures})
     sections = [Section("", note=f"{result.net}: {result.structure or 'structure unknown'}")]
     if result.regions:
-        note = "The distance ignores shaping and scale: 0 is equivalent, 0.71 unrelated and 1 opposite."
-        table = [{key.replace("_", " "): value for key, value in row.items()} for row in result.regions]
+        note = (
+            "The rank correlation is 1 if the net orders episodes as the true reward does. The distance ignores "
+            "shaping and scale: 0 is equivalent, 0.71 unrelated and 1 opposite. A region is a third of one "
+            "parameter's values, and the means and deviations are of single steps' rewards."
+        )
+        filled = [key for key in result.regions[0] if any(cell_text(row[key]) != "-" for row in result.regions)]
+        table = [{key.replace("_", " "): row[key] for key in filled} for row in result.regions]
         sections += [
             Section("Agreement", image=reward_agreement(result.returns, result.regions)),
             Section("By region", note=note, table=table),

@@ -28,6 +28,7 @@ from rlcore.runs.policy_sources import PolicySource
 from rlcore.support.seeds import stage_rng
 from rlcore.support.threads import limited_threads
 
+SELF_CHOSEN = " (the bound that the curriculum chose itself, which is no measure of success)"
 NO_SUCCESS = "reports no success"
 _LEAST = {"linear": -math.inf, "sqrt": 0, "log": 1}  # the lowest whole number on each scale
 
@@ -89,6 +90,7 @@ class Evaluator:
         """
         if self.bound is None:
             self.bound = comparable_bound(config, run.curriculum(config) if run else config.new_curriculum())
+        self._is_self_chosen = bool(run) and not self.bound_was_given and config.new_curriculum().return_bound() is None
         self.reports_success = (
             bool(config.env.success)
             or getattr(config.curriculum, "success", None) == "flag"
@@ -173,7 +175,9 @@ class Evaluator:
 
     def criterion(self) -> str:
         """Return the definition of failure that `failed` has used so far, in words such as "returns less than -300"."""
-        by_return = [f"returns less than {self.bound:g}"] if self._judges_returns else []
+        by_return = (
+            [f"returns less than {self.bound:g}{SELF_CHOSEN * self._is_self_chosen}"] if self._judges_returns else []
+        )
         by_flag, by_divergence = [NO_SUCCESS] * self.reports_success, ["blows up"] * self._has_diverged
         return " or ".join([*map(str, self.conditions), *by_flag, *by_return, *by_divergence])
 
@@ -203,6 +207,8 @@ class Evaluator:
         failed, returns = self.failed(episodes), episodes.returns.reshape(cells, -1)
         if self.reports_success and not self.conditions:
             failed = (episodes.successes != 1) | (episodes.diverged > 0)
+        elif self._is_self_chosen and not self.conditions:  # staying above such a bound is no success
+            failed = None
         columns: dict[str, Any] = {}
         for name, statistic in (("mean", statistics.mean), ("worst_decile", statistics.worst_decile)):
             columns[name] = statistic(returns)

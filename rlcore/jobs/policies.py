@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -30,7 +31,7 @@ from rlcore.runs.output import open_output, require_room
 from rlcore.runs.policy_sources import PolicySource, parse_reference, policy_name
 from rlcore.support.files import dated_name
 from rlcore.support.written import make_folders
-from rlcore.tracking.results import new_key, publish
+from rlcore.tracking.results import COMPARISON_TAG, new_key, publish
 from rlcore.training.checks.check import resolve
 from rlcore.training.checks.evidence import require_obeyed
 from rlcore.training.checks.wrappers import require_fixed_wrappers
@@ -208,8 +209,9 @@ def evaluate_policies(
         results |= {"passed": all(x["passed"] for x in each)} if "passed" in each[0] else {}
         write_evaluation(out, results, {})
         write_comparison_report(results, out, f"Policies on {setup.config.name}")
+    comparison = {COMPARISON_TAG: uuid.uuid4().hex} if len(policies) > 1 else {}
     for assessment, place in zip(assessments, places, strict=True) if tags is not None else ():
-        tracked = _track(setup, assessment.results, place, tags or {}, out)
+        tracked = _track(setup, assessment.results, place, {**(tags or {}), **comparison}, out)
     return results | {"folder": str(out), "report": str(out / "report.html")} | tracked
 
 
@@ -248,6 +250,7 @@ def _track(
         "bound": results["bound"],
         "episodes": named_rows(results)[0][0],
     }
+    columns = [("metrics", f"{row['kind']}/{name}") for name in ("mean", "worst_decile")] + [("params", "policy")]
     return publish(
         f"{setup.config.name} evaluations",
         new_key(out),
@@ -257,6 +260,7 @@ def _track(
         metrics=metrics,
         tags={**tags, "rlcore.verdict": " ".join(findings(results)), "rlcore.evaluation": str(out.resolve())},
         folder=place,
+        view=(out.resolve().name, columns, True) if COMPARISON_TAG in tags else None,
         artifacts=(
             "evaluation.json",
             "evaluation.csv",

@@ -44,13 +44,15 @@ def rows_under(page, heading):
 def test_a_runs_report_has_one_return_and_an_evaluation_leads_with_it(run, page):
     own = cell_text(summary(run)["target_return"])
     visit(page, run, "figures-run")
-    ((place, episodes, mean, *_),) = rows_under(page, "On the target")
-    assert (place, episodes, mean.split()[0]) == ("the target", "600", own)
+    ((mean, _, episodes, _),) = rows_under(page, "Return on the target")
+    assert (mean.split()[0], episodes) == (own, "600")
+    expect(page.get_by_text("no effect of idle and spare beyond chance")).to_be_visible()
+    expect(page.get_by_role("heading", name="On the target", exact=True)).to_have_count(0)
     rlcore.evaluate(run, out="other", seed=3, bound=4, track=False)
     visit(page, "other", "figures-evaluation")
     expect(page.get_by_text(f"On the target, the mean return is {own}")).to_be_visible()
     assert [row[0] for row in rows_under(page, "On the target")] == [
-        place,
+        "the target",
         "other episodes, with --seed 3",
     ]
     expect(page.get_by_text("a map is grey if neither has one")).to_be_visible()

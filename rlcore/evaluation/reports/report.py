@@ -102,7 +102,7 @@ def findings(results: Mapping[str, Any]) -> list[str]:
     return sentences
 
 
-def _search_sections(assessment: Assessment, retrain: str | None) -> Iterator[Section]:
+def search_sections(assessment: Assessment, retrain: str | None) -> Iterator[Section]:
     """Yield the report's sections on a failure search. `retrain` is the command that trains on its failures, if any."""
     from rlcore.evaluation.reports.failure_plots import failure_map
 
@@ -159,7 +159,7 @@ def write_evaluation_report(
     results, space = assessment.results, config.context_space()
     target = dict(zip(space.names, zip(*space.target_band(), strict=True), strict=True))
     first, *maps = robustness_sections(results, target, "target's range", folder)
-    searched = _search_sections(assessment, retrain) if assessment.searched else ()
+    searched = search_sections(assessment, retrain) if assessment.searched else ()
     row = measures_table(results)[0]
     opening = f"{_at(row['at'])}, the mean return is {row['mean return']}, from {row['episodes']:,} episodes."
     gate = [f"It {'passed' if results['passed'] else 'did not pass'} the gate."] if "passed" in results else []

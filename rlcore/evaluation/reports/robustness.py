@@ -133,7 +133,7 @@ def robustness_sections(
         "On the target" if rows[0]["kind"] == "target" else "At exact values", note, measures_table(assessment)
     )
     if table := metrics_table(assessment):
-        note = "Each episode's mean, maximum and last value, averaged over those episodes. episodes.csv has each."
+        note = "Each episode's mean, maximum and last value, averaged over the episodes. episodes.csv has each."
         yield Section("Your metrics", note, table)
     curves, pairs = ([row for row in rows if row["kind"] == kind] for kind in ("curve", "pair"))
     untested = "These differences were not tested against chance. `rlcore evaluate` measures them anew, and does that."
