@@ -215,11 +215,10 @@ def _holds(maps: Mapping[str, Any], has_users_bound: bool) -> str:
         flat = {x["parameters"][0] for x in maps.get("dependence", ()) if _is_flat_curve(x)}
         lowest = {name: min(curves[name], key=lambda point: point[1]) for name in weakest if name not in flat}
         places = [f"{name}={shown(name, value)} ({cell_text(mean)})" for name, (value, mean) in lowest.items()]
-        low = (
-            f"Among the values tested, which may lie beyond the target, the mean return is lowest at {listed(places)}."
-        )
-        level = f"The return shows no effect of {listed(sorted(flat))} beyond chance."
-        return " ".join([low] * bool(places) + [level] * bool(flat))
+        lead = "Among the values tested, which may lie beyond the target, the mean return is lowest at"
+        sentences = [f"{lead} {listed(places)}."] if places else []
+        sentences += [f"The return shows no effect of {listed(sorted(flat))} beyond chance."] if flat else []
+        return " ".join(sentences)
 
     def stretches() -> Iterator[str]:
         for name in weakest:

@@ -103,6 +103,19 @@ def test_a_gate_from_before_runs_kept_findings_is_found():
     assert told().gate.outcome == "failed"
 
 
+@pytest.mark.parametrize(
+    ("curriculum", "words"),
+    [
+        ("target", "the mean return is lowest at pay=1 (5)."),
+        ({"kind": "spdr", "performance_bound": 7}, "The mean return is at least 7 for pay from 1.5 to 2 (of 1 to 2)."),
+    ],
+)
+def test_the_curves_are_judged_only_by_a_bound_of_the_users(curriculum, words):
+    train(**PAID, curriculum=curriculum)
+    rlcore.evaluate("run", track=False, points=3, point_episodes=12, beyond=0)
+    assert told().holds.endswith(words)
+
+
 def test_a_return_is_not_shown_once_the_task_is_edited():
     result = train(**PAID, curriculum={"kind": "spdr", "performance_bound": LOW})
     assert told().target_return == result["target_return"]
