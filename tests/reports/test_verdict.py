@@ -49,7 +49,7 @@ def test_auto_logs_its_choice():
 )
 def test_each_curriculum_advises_its_own_options(kind, reason, left, words):
     settings = config(curriculum=kind, parameters={"mass": {"range": [1, 2], "nominal": 1}})
-    history = [Update("held", str(reason), left, performance=2, bound=1)] * 4
+    history = [Update("held", str(reason), objective_output=left, performance=2, bound=1)] * 4
     (sentence,) = settings.new_curriculum().diagnose(history, Ending(False, "max_steps"))
     assert re.search(words, sentence)
     assert set(re.findall(r"curriculum\.(\w+)", sentence)) <= type(settings.curriculum).model_fields.keys()
