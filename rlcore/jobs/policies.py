@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from rlcore.evaluation import statistics
 from rlcore.evaluation.assessment import Assessment, assess_policy, write_evaluation
 from rlcore.evaluation.episodes import paired_means
 from rlcore.evaluation.reports.report import findings, write_comparison_report, write_evaluation_report
-from rlcore.evaluation.reports.robustness import measures_table
+from rlcore.evaluation.reports.robustness import named_rows
 from rlcore.evaluation.request import Request, parse_values
 from rlcore.evaluation.robustness import Evaluator
 from rlcore.evaluation.video import prepare_rendering
@@ -30,7 +31,7 @@ from rlcore.runs.output import open_output, require_room
 from rlcore.runs.policy_sources import PolicySource, parse_reference, policy_name
 from rlcore.support.files import dated_name
 from rlcore.support.written import make_folders
-from rlcore.tracking.results import new_key, publish
+from rlcore.tracking.results import COMPARISON_TAG, new_key, publish
 from rlcore.training.checks.check import resolve
 from rlcore.training.checks.evidence import require_obeyed
 from rlcore.training.checks.wrappers import require_fixed_wrappers
@@ -147,6 +148,8 @@ def assess_one(setup: EvaluationSetup, policy: PolicySource, out: Path) -> Asses
     subject: dict[str, Any] = {"policy": name}
     if isinstance(evaluator.actor, NormalisedActor):
         subject["vecnormalize"] = str(evaluator.actor.statistics.path)
+    if (own := RunFolder(reference.name).read_summary().get("target_return")) is not None:
+        subject["return_in_its_run"] = own
     if (trained := RunFolder(reference.name).code.newest()) and (edited := changed_files(trained.files, setup.code)):
         # Others may be its learner's, or those of another environment altogether.
         shared = [file for file in edited if file in trained.files and file in setup.code]
@@ -206,8 +209,9 @@ def evaluate_policies(
         results |= {"passed": all(x["passed"] for x in each)} if "passed" in each[0] else {}
         write_evaluation(out, results, {})
         write_comparison_report(results, out, f"Policies on {setup.config.name}")
+    comparison = {COMPARISON_TAG: uuid.uuid4().hex} if len(policies) > 1 else {}
     for assessment, place in zip(assessments, places, strict=True) if tags is not None else ():
-        tracked = _track(setup, assessment.results, place, tags or {}, out)
+        tracked = _track(setup, assessment.results, place, {**(tags or {}), **comparison}, out)
     return results | {"folder": str(out), "report": str(out / "report.html")} | tracked
 
 
@@ -219,8 +223,8 @@ def differences(assessments: Sequence[Assessment]) -> list[dict[str, Any]]:
     """
     first, rows = assessments[0], []
     for other in assessments[1:]:
-        for place, shown in enumerate(measures_table(first.results)):
-            row = {"policy": other.results["policy"], "against": first.results["policy"], "where": shown["at"]}
+        for place, (where, _) in enumerate(named_rows(first.results)):
+            row = {"policy": other.results["policy"], "against": first.results["policy"], "where": where}
             returns = other.played[place].returns, first.played[place].returns
             row["mean"] = statistics.paired_difference(statistics.mean, *returns)
             row["worst_decile"] = statistics.paired_difference(statistics.worst_decile, *returns)
@@ -244,7 +248,9 @@ def _track(
     settings = {key: data[key] for key in ("env", "parameters")} | {
         "policy": results["policy"],
         "bound": results["bound"],
+        "episodes": named_rows(results)[0][0],
     }
+    columns = [("metrics", f"{row['kind']}/{name}") for name in ("mean", "worst_decile")] + [("params", "policy")]
     return publish(
         f"{setup.config.name} evaluations",
         new_key(out),
@@ -254,6 +260,7 @@ def _track(
         metrics=metrics,
         tags={**tags, "rlcore.verdict": " ".join(findings(results)), "rlcore.evaluation": str(out.resolve())},
         folder=place,
+        view=(out.resolve().name, columns, True) if COMPARISON_TAG in tags else None,
         artifacts=(
             "evaluation.json",
             "evaluation.csv",

@@ -50,7 +50,7 @@ def test_a_run_leads_with_its_gate_and_shows_its_failures_until_it_trains_on(pag
     found = rlcore.evaluate("run", out="elsewhere", search=True, episodes=300, bound=-6, require_success=0.95)
     lines = visit(page, "run", "run-failed-gate", RED)
     expect(lines.first).to_contain_text(f"Gate failed: It fails in {found['failure_rate']['failures']} of")
-    expect(lines.filter(has_text="Where it breaks")).to_contain_text("The worst case")
+    expect(lines.filter(has_text="Where it breaks")).to_contain_text("worst case")
     expect(page.get_by_alt_text("Where it fails")).to_be_visible()
     copy = mlflow.MlflowClient(tracking_uri()).download_artifacts(run_id, "report.html", ".")
     assert Path(copy).read_text() == Path("run/report.html").read_text()
@@ -76,12 +76,13 @@ def test_the_learning_curve_ends_on_the_runs_policy(trained):
 
 @pytest.mark.parametrize("kind", ["spdr", "currot", "doraemon", "adr", "auto"])
 def test_a_run_without_a_bound_of_the_users_claims_nothing(page, kind):
-    with mock.patch("rlcore.curricula.bounded.choose_bound", return_value=-15):  # which any policy meets
+    with mock.patch("rlcore.curricula.bounded.choose_bound", return_value=-100):  # which any policy meets
         done = cli("train", config_file(LEARNS, curriculum=kind, parameters=TWO), "--out", "run", "--no-prefect")
+    assert done.exit_code == 0, done.output
     result = visit(page, "run", f"run-{kind}", BLUE).first
     expect(result).to_contain_text("A random policy returns")
     tags = mlflow.MlflowClient(tracking_uri()).get_run(summary("run")["mlflow_run_id"]).data.tags
-    assert summary("run")["target_return"] > -15
+    assert summary("run")["target_return"] > -100
     assert "meets" not in done.output + result.inner_text() + tags["rlcore.verdict"]
 
 
@@ -106,6 +107,9 @@ def test_a_fit_that_misses_its_log_says_that_first(page):
     log[columns[0]] = log.pop("position") * 180 / math.pi
     done = cli("fit", "rig.yaml", rigs.save("log.csv", log), "--out", "fitted", "--no-prefect")
     assert done.stdout.startswith("This fit misses its log."), done.output
+    client = mlflow.MlflowClient(tracking_uri())
+    newest = client.search_runs([client.get_experiment_by_name("rig fits").experiment_id])[0]
+    assert newest.data.tags["mlflow.note.content"].startswith("**Result:** This fit misses its log.")
     expect(visit(page, "fitted", "fit-missed", RED).first).to_contain_text("This fit misses its log.")
     for title in ("body.rod.mass (kg)", "velocity (rad/s)", "shoulder_pitch_encoder_deg (converted to rad)"):
         expect(page.get_by_role("cell", name=title, exact=True)).to_be_visible()

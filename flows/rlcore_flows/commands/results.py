@@ -62,7 +62,9 @@ def evaluate(
             help="Values to test along each parameter. With 0, only the target distribution is tested.",
         ),
     ] = 11,
-    point_episodes: Annotated[int, typer.Option(min=1, metavar="N", help="Episodes at each of those values.")] = 24,
+    point_episodes: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Episodes at each of those values, and in each cell of a map.")
+    ] = 24,
     beyond: Annotated[
         float,
         typer.Option(min=0, max=10, help="How far past each parameter's bounds to test, as a share of their width."),
@@ -82,8 +84,9 @@ def evaluate(
         Path | None, typer.Option(metavar="DIR", help="The folder for the results. Default: RUN/evaluation.")
     ] = None,
     seed: Annotated[
-        int, typer.Option(min=0, metavar="N", help="The seed from which parameter values and episodes are drawn.")
-    ] = 0,
+        int | None,
+        typer.Option(min=0, metavar="N", help="Draw parameter values and episodes from this seed, not the config's."),
+    ] = None,
     episode_seed: Annotated[
         int | None,
         typer.Option(
@@ -165,7 +168,13 @@ def _evaluate_policies(
 
 
 def _show(results: dict[str, Any]) -> None:
-    from rlcore.evaluation.reports.report import differences_table, findings, metric_differences_table, policies_table
+    from rlcore.evaluation.reports.report import (
+        caveats,
+        differences_table,
+        findings,
+        metric_differences_table,
+        policies_table,
+    )
     from rlcore.evaluation.reports.robustness import holds_table, measures_table, metrics_table
 
     several = "policies" in results
@@ -174,7 +183,7 @@ def _show(results: dict[str, Any]) -> None:
         if rows := table(results):
             terminal.show_table(rows)
     for each in results["policies"] if several else [results]:
-        for sentence in findings(each) if {"passed", "search"} & each.keys() else ():
+        for sentence in [*caveats(each), *(findings(each) if {"passed", "search"} & each.keys() else ())]:
             terminal.out.print(f"{each['policy']}: {sentence}" if several else sentence)
     if promotion := results.get("promotion"):
         terminal.out.print(promotion["verdict"], style="bold")

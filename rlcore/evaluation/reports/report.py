@@ -1,5 +1,6 @@
 """The report.html of an evaluation or a comparison that has its own folder, and its findings as sentences."""
 
+import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from rlcore.config.run_config import RunConfig
 from rlcore.evaluation.assessment import Assessment
 from rlcore.evaluation.reports.metrics import difference_rows, difference_sentence, metric_names
-from rlcore.evaluation.reports.robustness import measures_table, robustness_sections, value_text
+from rlcore.evaluation.reports.robustness import measures_table, parameter_title, robustness_sections, value_text
 from rlcore.runs.code_snapshot import listed
 from rlcore.support.page import Section, cell_text, write_page
 
@@ -25,6 +26,11 @@ def _where(results: Mapping[str, Any], values: Mapping[str, float]) -> str:
     return ", ".join(named[:MOST_NAMED]) + f" and {len(named) - MOST_NAMED} more" * (len(named) > MOST_NAMED)
 
 
+def _at(place: str) -> str:
+    """Return the beginning of a sentence about a place that `named_rows` has named."""
+    return f"{'On' if place.startswith(('the target', 'other episodes')) else 'At'} {place}"
+
+
 def _moved(results: Mapping[str, Any]) -> dict[str, float]:
     """Return the nearest failure's parameter values that differ from the nominal ones, the largest difference first."""
     margin, ranges = results["margin"], results["search"]["ranges"]
@@ -37,11 +43,20 @@ def _moved(results: Mapping[str, Any]) -> dict[str, float]:
     }
 
 
-def code_warning(results: Mapping[str, Any]) -> list[str]:
-    """Return a list with a warning if the user's code has changed since training, or else an empty list."""
-    if not (changed := results.get("changed_code")):
-        return []
-    return [f"{listed(changed)} changed since this policy was trained. These results are under the new code."]
+def caveats(results: Mapping[str, Any]) -> list[str]:
+    """Return sentences on what sets these results apart from those of the policy's own run, if anything does."""
+    sentences = []
+    if changed := results.get("changed_code"):
+        sentences.append(
+            f"{listed(changed)} changed since this policy was trained. These results are under the new code."
+        )
+    own, row = results.get("return_in_its_run"), results["rows"][0]
+    if own is not None and row["kind"] == "target" and not math.isclose(own, row["mean"], rel_tol=1e-6):
+        sentences.append(
+            f"These results are on the target and the episodes of this evaluation. On those of its own run, the policy "
+            f"returns {cell_text(own)}."
+        )
+    return sentences
 
 
 def findings(results: Mapping[str, Any]) -> list[str]:
@@ -71,18 +86,23 @@ def findings(results: Mapping[str, Any]) -> list[str]:
         sentences.append(f"The failures that were found come {explanation['extent']['when']}, but not always.")
     if not worst["failures"]:
         sentences.append(f"The search confirmed no failure in {results['search']['episodes']:,} episodes.")
+    ranking = results["search"].get("ranked_by", "mean return")
     sentences.append(
-        f"The worst case is {_where(results, worst['parameters'])}. On new seeds it returns "
-        f"{cell_text(worst['return'])} there, and fails in {worst['failures']} of {worst['episodes']}."
+        f"Within the parameters' bounds, the confirmed worst case by {ranking} is "
+        f"{_where(results, worst['parameters'])}. On new seeds its mean return is {cell_text(worst['return'])}, and it "
+        f"fails in {worst['failures']} of {worst['episodes']}."
     )
+    if any(row["at"] and row.get("mean", math.inf) < worst["return"] for row in results["rows"]):
+        sentences.append("Some points of the curves or maps are lower, but lie beyond those bounds or are unconfirmed.")
     if margin := results["margin"]:
         moved = _where(results, _moved(results))
-        nearest = f"The failure nearest to the nominal values has {moved}: a margin of {margin['distance']:.2f}."
+        nearest = f"The failure nearest to the nominal values has {moved}"
+        nearest += f", at a distance of {margin['distance']:.2f}, where each parameter's range counts as 1."
         sentences.append(nearest if moved else "It fails at the nominal values.")
     return sentences
 
 
-def _search_sections(assessment: Assessment, retrain: str | None) -> Iterator[Section]:
+def search_sections(assessment: Assessment, retrain: str | None) -> Iterator[Section]:
     """Yield the report's sections on a failure search. `retrain` is the command that trains on its failures, if any."""
     from rlcore.evaluation.reports.failure_plots import failure_map
 
@@ -90,24 +110,40 @@ def _search_sections(assessment: Assessment, retrain: str | None) -> Iterator[Se
     assert history
     note = (
         f"All {results['search']['episodes']:,} episodes. The search crowds them where it suspects failure, so their "
-        "density is no rate. The margin is a distance in which each parameter's range counts as 1."
+        "density is no rate. Each dot is one episode, which luck can make worse than the worst case's mean."
     )
     pairs = [
         {"pair": " and ".join(pair["parameters"]), "share of the variance that needs both": round(pair["together"], 2)}
         for pair in (results["explanation"] or {}).get("pairs", ())
     ]
     yield Section("Where it fails", note, pairs, failure_map(results, history.values, history.returns, history.failed))
-    margin = results["margin"] or {}
-    cases = {"worst case": results["worst_case"]["parameters"]}
-    cases |= {"nearest failure": margin["parameters"], "nominal": margin["nominal"]} if margin else {}
+    episode = results["worst_episode"]
+    cases = {"worst case": results["worst_case"], "nearest failure": results["margin"]}
+    cases["place of the worst episode"] = episode["confirmed"]
+    cases = {title: case for title, case in cases.items() if case}
+    measured = [
+        {"case": title, "episodes": x["episodes"], "failures": x["failures"], "mean return": x["return"]}
+        for title, x in cases.items()
+    ]
+    note = (
+        "Each was measured on new seeds. The worst case has the lowest "
+        f"{results['search']['ranked_by']} of all that were, among those that fail at least half the time if any does. "
+        "The worst tenth of the target's episodes can be lower, since it picks out bad luck as well as bad parameters."
+    )
+    yield Section("Cases", note, measured)
+    values = {title: case["parameters"] for title, case in cases.items()}
+    values |= {"nominal": results["margin"]["nominal"]} if results["margin"] else {}
     table = [
-        {"parameter": name, "range tested": " to ".join(value_text(results, name, end, 4) for end in ends)}
-        | {title: value_text(results, name, values[name], 4) for title, values in cases.items()}
+        {"parameter": parameter_title(results, name)}
+        | {"range searched": " to ".join(value_text(results, name, end, 4) for end in ends)}
+        | {title: value_text(results, name, at[name], 4) for title, at in values.items()}
         for name, ends in results["search"]["ranges"].items()
     ]
-    yield Section("Cases", table=table, folded=len(table) > 20)
-    episode = results["worst_episode"]
-    note = f"It returned {cell_text(episode['return'])}. This plays it again:"
+    yield Section("Their parameters", table=table, folded=len(table) > 20)
+    note = (
+        f"This single episode returned {cell_text(episode['return'])}. On new seeds, the mean return at its place is "
+        f"{cell_text(episode['confirmed']['return'])}. This plays it again:"
+    )
     yield Section("The worst episode", note, text=episode["replay"])
     if retrain:
         yield Section("Training on the failures", "This goes on from the run, with them added:", text=retrain)
@@ -123,10 +159,11 @@ def write_evaluation_report(
     results, space = assessment.results, config.context_space()
     target = dict(zip(space.names, zip(*space.target_band(), strict=True), strict=True))
     first, *maps = robustness_sections(results, target, "target's range", folder)
-    searched = _search_sections(assessment, retrain) if assessment.searched else ()
+    searched = search_sections(assessment, retrain) if assessment.searched else ()
     row = measures_table(results)[0]
-    opening = f"At {row['at']}, the mean return is {row['mean return']}.".replace("At the target", "On the target")
-    verdict = [opening, *code_warning(results), *findings(results), SCOPE]
+    opening = f"{_at(row['at'])}, the mean return is {row['mean return']}, from {row['episodes']:,} episodes."
+    gate = [f"It {'passed' if results['passed'] else 'did not pass'} the gate."] if "passed" in results else []
+    verdict = [*gate, opening, *caveats(results), *findings(results), SCOPE]
     return write_page(folder, title, verdict, results.get("passed"), [first, *searched, *maps])
 
 
@@ -172,9 +209,11 @@ def write_comparison_report(results: Mapping[str, Any], folder: Path, title: str
     for row in results["differences"]:
         low, high = row["mean"]["low"], row["mean"]["high"]
         relation = "higher than" if low > 0 else "lower than" if high < 0 else "not clearly different from"
-        verdict.append(f"At {row['where']}, the mean return of {row['policy']} is {relation} that of {row['against']}.")
+        verdict.append(
+            f"{_at(row['where'])}, the mean return of {row['policy']} is {relation} that of {row['against']}."
+        )
         verdict += difference_sentence("There", row)
-    verdict += [f"{each['policy']}: {sentence}" for each in results["policies"] for sentence in code_warning(each)]
+    verdict += [f"{each['policy']}: {sentence}" for each in results["policies"] for sentence in caveats(each)]
     own = metric_differences_table(results)
     sections = [
         Section("Differences", "On the same episodes, with paired 95% intervals.", differences_table(results)),
