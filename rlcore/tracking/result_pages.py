@@ -15,13 +15,44 @@ STUDIES = {"compare": "A comparison", "sweep": "A sweep", "tune": "A tuning"}
 Table = list[dict[str, Any]]
 
 
-def result_markdown(folder: Path | None, settings: Mapping[str, Any], verdict: str, links: Mapping[str, str]) -> str:
-    """Return the description of the output in `folder`, whose MLflow parameters are `settings`, as Markdown."""
+def markdown_table(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Return the first `MOST_ROWS` rows as a Markdown table."""
+    if not rows:
+        return ""
+    cells = [rows[0], ["---"] * len(rows[0]), *(map(cell_text, row.values()) for row in rows[:MOST_ROWS])]
+    return "\n".join(f"| {' | '.join(map(markdown_text, line))} |" for line in cells) + _rest(rows)
+
+
+def markdown_list(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Return a table as a list with an item for each row, since MLflow draws tables without any space between cells."""
+    items = []
+    for row in rows[:MOST_ROWS]:
+        (_, subject), *cells = row.items()
+        figures = "; ".join(f"{title} {cell_text(value)}" for title, value in cells if value is not None)
+        items.append(f"- **{markdown_text(subject)}:** {markdown_text(figures)}")
+    return "\n".join(items) + _rest(rows)
+
+
+def _rest(rows: Sequence[Mapping[str, Any]]) -> str:
+    return f"\n\nThe report has {len(rows) - MOST_ROWS} more." * (len(rows) > MOST_ROWS)
+
+
+def result_markdown(
+    folder: Path | None,
+    settings: Mapping[str, Any],
+    verdict: str,
+    links: Mapping[str, str],
+    draw: Callable[[Table], str] = markdown_table,
+) -> str:
+    """Return the description of the output in `folder`, whose MLflow parameters are `settings`, as Markdown.
+
+    `draw` turns its table of figures into Markdown.
+    """
     read = _READERS.get(kind_of(folder) or "") if folder else None
     subject, table = read(folder, settings.get("env.id", "its environment")) if read and folder else ("", [])
     lines = {"Result": verdict, "What was done": subject}
     paragraphs = [f"**{label}:** {markdown_text(text)}" for label, text in lines.items() if text]
-    return "\n\n".join(filter(None, [*paragraphs, _markdown_list(table), markdown_links(links)]))
+    return "\n\n".join(filter(None, [*paragraphs, draw(table), markdown_links(links)]))
 
 
 def _study(folder: Path, env: str) -> tuple[str, Table]:
@@ -48,10 +79,10 @@ def _fit(folder: Path, env: str) -> tuple[str, Table]:
     subject = f"A fit of {env} to {len(fit['logs']) - held_out} of {len(fit['logs'])} logs, with {held_out} held out."
     return subject, [
         {
-            "parameter": name,
+            "parameter": name + f" ({x.get('unit')})" * bool(x.get("unit")),
             "value": x["value"],
             "95% interval": _span(*x["interval"]),
-            "determined by the logs:": x["identified"],
+            "determined": x["identified"],
         }
         for name, x in fit["parameters"].items()
     ]
@@ -88,13 +119,3 @@ _READERS: dict[str, Callable[[Path, str], tuple[str, Table]]] = {
 
 def _span(low: float | None, high: float | None) -> str | None:
     return None if low is None or high is None else f"{cell_text(low)} to {cell_text(high)}"
-
-
-def _markdown_list(rows: Sequence[Mapping[str, Any]]) -> str:
-    """Return a table as a list with an item for each row, since MLflow draws tables without any space between cells."""
-    items = []
-    for row in rows[:MOST_ROWS]:
-        (_, subject), *cells = row.items()
-        figures = "; ".join(f"{title} {cell_text(value)}" for title, value in cells if value is not None)
-        items.append(f"- **{markdown_text(subject)}:** {markdown_text(figures)}")
-    return "\n".join(items) + f"\n\nThe report has {len(rows) - MOST_ROWS} more." * (len(rows) > MOST_ROWS)

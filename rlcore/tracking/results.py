@@ -18,7 +18,7 @@ from rlcore.tracking import description
 from rlcore.tracking.artifacts import upload
 from rlcore.tracking.catching_up import catch_up_children
 from rlcore.tracking.logged_history import LoggedHistory
-from rlcore.tracking.result_pages import result_markdown
+from rlcore.tracking.result_pages import markdown_list, result_markdown
 from rlcore.tracking.run_page import GATE_FAILED, show_overview, show_result
 from rlcore.tracking.store import PARENT_TAG, PATIENCE_SECONDS, Store, is_silent, page_of, tracking_uri
 
@@ -119,7 +119,7 @@ def _show_page(
     has_report = folder is not None and (folder / "report.html").exists()
     links |= description.usual_links(run, {"Report": "report.html"} if has_report else {})
     verdict = "There is none until this work has finished." if run.info.status == "RUNNING" else verdict or ""
-    description.describe_run(store, run, note, result_markdown(folder, run.data.params, verdict, links))
+    description.describe_run(store, run, note, result_markdown(folder, run.data.params, verdict, links, markdown_list))
 
 
 def live_links(folder: Path, kind: str) -> dict[str, str]:

@@ -153,7 +153,9 @@ def test_studies_of_one_name_a_fit_and_an_evaluation_each_open_their_own(links, 
     page.goto(links["fit"])
     expect(page.get_by_text("A fit of arm_on_a_stand.xml")).to_be_visible()
     unfold(page)
-    expect(page.get_by_role("listitem").filter(has_text="joint.elbow.damping: value 0.2")).to_be_in_viewport()
+    expect(
+        page.get_by_role("listitem").filter(has_text=re.compile("joint.elbow.damping.*: value 0.2"))
+    ).to_be_in_viewport()
     shoot(page, "mlflow-fit")
     follow(page, "Report")
     expect(page.frame_locator("iframe").first.locator(".verdict")).to_be_visible()

@@ -30,8 +30,8 @@ def kept_port(name: str, usual: int) -> int:
 def former_ports(name: str, left: Iterable[str], now: str) -> list[int]:
     """Note that the UI `name` has `left` these addresses for `now`, and return the latest ports that it has left."""
     file = home() / f"{name}.former.json"
-    ports = [*(urlsplit(address).port for address in left), *read_object(file).get("ports", ())]
-    ports = [port for port in dict.fromkeys(ports) if port != urlsplit(now).port][:MOST_KEPT]
+    known = [*(urlsplit(address).port for address in left), *read_object(file).get("ports", ())]
+    ports = [port for port in dict.fromkeys(known) if port and port != urlsplit(now).port][:MOST_KEPT]
     replace_file(file, json.dumps({"ports": ports}), durable=False)
     return ports
 
