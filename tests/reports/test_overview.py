@@ -10,7 +10,7 @@ from helpers import TESTS, summary, train
 
 import rlcore
 from rlcore.errors import InputError
-from rlcore.runs.crashes import Crash, record_crash
+from rlcore.runs.crashes import record_crash
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.overview import overview
 from rlcore.support.written import remove_written
@@ -103,6 +103,19 @@ def test_a_gate_from_before_runs_kept_findings_is_found():
     assert told().gate.outcome == "failed"
 
 
+@pytest.mark.parametrize(
+    ("curriculum", "words"),
+    [
+        ("target", "the mean return is lowest at pay=1 (5)."),
+        ({"kind": "spdr", "performance_bound": 7}, "The mean return is at least 7 for pay from 1.5 to 2 (of 1 to 2)."),
+    ],
+)
+def test_the_curves_are_judged_only_by_a_bound_of_the_users(curriculum, words):
+    train(**PAID, curriculum=curriculum)
+    rlcore.evaluate("run", track=False, points=3, point_episodes=12, beyond=0)
+    assert told().holds.endswith(words)
+
+
 def test_a_return_is_not_shown_once_the_task_is_edited():
     result = train(**PAID, curriculum={"kind": "spdr", "performance_bound": LOW})
     assert told().target_return == result["target_return"]
@@ -142,8 +155,8 @@ def test_a_stored_run_keeps_its_return(run):
 
 def test_markdown_keeps_text_as_text_and_secrets_out():
     train(**PAID, curriculum="target")
-    record_crash(RunFolder("run"), Crash("train", 0, "<b>[x](y)</b> *a*\n# at https://me:hunter2@host/"))
+    record_crash(RunFolder("run"), "train", "<b>[x](y)</b> *a*\n# at https://me:hunter2@host/")
     text = told().markdown({"A [link]": "http://127.0.0.1:1/#/a b?c=(d)"})
-    assert r"train crashed after 0 iterations, and was retried: &lt;b&gt;\[x\](y)&lt;/b&gt; \*a\* # at" in text
+    assert r"train crashed after 1 iteration, and was retried: &lt;b&gt;\[x\](y)&lt;/b&gt; \*a\* # at" in text
     assert "hunter2" not in text
     assert text.endswith(r"[A \[link\]](http://127.0.0.1:1/#/a%20b?c=%28d%29)")
