@@ -356,13 +356,16 @@ def _logged_success(run: RunFolder) -> bool:
 def held_range(curve: Grid, bound: float) -> tuple[float, float] | None:
     """Return the ends of the longest unbroken stretch of a curve's points whose mean return is at least `bound`.
 
-    Return None if no point meets the bound. Points that differ only by chance are judged together, by their average.
+    Return None if no point meets the bound. If the curve shows no effect beyond chance, a point within the noise of the
+    curve's median is judged by that median.
     """
-    means, test = [row["mean"] for row in curve.rows if "mean" in row], curve.dependence[0]
-    is_flat = not test["depends_on"] and test["noise"] >= 0
-    groups = itertools.groupby(
-        curve.rows, lambda row: "mean" in row and (np.mean(means) if is_flat else row["mean"]) >= bound
-    )
+    test = curve.dependence[0]
+    middle = np.median([row["mean"] for row in curve.rows if "mean" in row] or [0])
+
+    def judged(mean: float) -> float:
+        return float(middle) if not test["depends_on"] and abs(mean - middle) <= test["noise"] else mean
+
+    groups = itertools.groupby(curve.rows, lambda row: "mean" in row and judged(row["mean"]) >= bound)
     longest = max((list(rows) for holds, rows in groups if holds), key=len, default=None)
     if longest is None:
         return None

@@ -10,6 +10,7 @@ import rlcore
 from rlcore.evaluation.assessment import affordable_request
 from rlcore.evaluation.dependence import depends_on, noise
 from rlcore.evaluation.reports.robustness_plots import map_cells
+from rlcore.evaluation.robustness import Grid, held_range
 
 
 def evaluated(task, **options):
@@ -54,6 +55,14 @@ def test_noise_around_the_bound_makes_up_no_range_that_holds(no_report):
     results = evaluated(sloped.config(["idle"]), bound=5)
     assert len({row["mean"] >= 5 for row in results["rows"][1:]}) == 2
     assert results["holds"]["idle"] in (None, (-0.25, 1.25))
+
+
+def test_crashes_too_few_to_prove_an_effect_still_end_the_range_that_holds():
+    scores = np.zeros((7, 12))
+    scores[-1, :3] = -1000
+    assert not depends_on(scores, 0)
+    rows = [{"at": {"mass": value}, "mean": mean} for value, mean in enumerate(scores.mean(1))]
+    assert held_range(Grid(rows, [{"depends_on": [], "noise": noise(scores)}]), -100) == (0, 5)
 
 
 @pytest.mark.parametrize("parameters", [1, 2, 4, 60])

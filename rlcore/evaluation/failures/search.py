@@ -9,7 +9,7 @@ from rlcore.evaluation.failures.cases import Cases
 from rlcore.evaluation.failures.descent import confirm_worst, descend
 from rlcore.evaluation.failures.explanation import extent, rules, sensitivities
 from rlcore.evaluation.failures.history import SearchHistory
-from rlcore.evaluation.failures.region import nearest_failure, spread
+from rlcore.evaluation.failures.region import REPLAYS, nearest_failure, spread
 
 ENOUGH_TO_EXPLAIN = 8
 
@@ -78,10 +78,13 @@ def _explore(history: SearchHistory, cases: Cases) -> dict[str, Any] | None:
     """
     worst, testing = cases.worst(), min(max(history.left // 5, 16), history.left)
     spread(history, (history.left - testing) // (2 if cases.fails(worst) else 1))
-    if cases.fails(worst) and (spare := history.left - testing) >= 24:
+    spare = (history.left - testing) * cases.fails(worst)
+    if spare >= 24:
         nominal = history.points_of(history.space.base())
         if (nearest := nearest_failure(history, nominal, history.points[worst[0]], spare)) is not None:
             cases.add(nearest)
+    elif spare >= REPLAYS:
+        cases.confirm(history.space.base(), spare)
     if history.failed.sum() < ENOUGH_TO_EXPLAIN or history.left < 16:
         return None
     found: dict[str, Any] = {"rules": rules(history, history.left), **sensitivities(history)}

@@ -86,9 +86,10 @@ def findings(results: Mapping[str, Any]) -> list[str]:
         sentences.append(f"The failures that were found come {explanation['extent']['when']}, but not always.")
     if not worst["failures"]:
         sentences.append(f"The search confirmed no failure in {results['search']['episodes']:,} episodes.")
-    ranking = results["search"].get("ranked_by", "mean return")
+    ranking = results["search"].get("ranked_by")  # which a search of format 2 does not have
+    subject = f"the confirmed worst case by {ranking}" if ranking else "the case that the search took for the worst"
     sentences.append(
-        f"Within the parameters' bounds, the confirmed worst case by {ranking} is "
+        f"Within the parameters' bounds, {subject} is "
         f"{_where(results, worst['parameters'])}. On new seeds its mean return is {cell_text(worst['return'])}, and it "
         f"fails in {worst['failures']} of {worst['episodes']}."
     )

@@ -140,7 +140,8 @@ def robustness_sections(
     is_tested = "dependence" in assessment
     if curves:
         note = f"One parameter is fixed and the others are drawn from the target. {meaning} "
-        note += "A grey curve varies no more than chance would make it." if is_tested else untested
+        grey = "A grey curve varies no more than chance would make it, though more episodes might show an effect."
+        note += grey if is_tested else untested
         if len(ranges) > MANY:
             note += f" Of the {len(ranges)} parameters, these {SHOWN} go most with the return."
         if len(ranges) > 1 and not pairs:

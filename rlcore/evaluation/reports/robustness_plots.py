@@ -95,7 +95,7 @@ def robustness_curves(
         if all(float(value).is_integer() for value in values):
             axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
         axes.set_ylabel("return" if is_return else drawable(measure.removeprefix("info/").removesuffix("/mean")))
-        axes.set_title(f"{count} episodes at each point", fontsize="medium")
+        axes.set_title(f"{count} episode{'s' * (count != 1)} at each point", fontsize="medium")
         label_axis(axes.xaxis, name, assessment)
     legend_above(figure)
     return figure
@@ -145,7 +145,8 @@ def heat_maps(assessment: Mapping[str, Any], trained: Mapping[str, Sequence[floa
         _mark(axes, x, y, np.isnan(means), "_", "the simulator broke")
         idle = [drawable(name) for name in names if name not in real]
         effect = f"\nno effect of {'either' if len(idle) > 1 else idle[0]} beyond chance" if idle else ""
-        axes.set_title(f"{_episodes(rows)} episodes in each cell{effect}", fontsize="medium")
+        count = _episodes(rows)
+        axes.set_title(f"{count} episode{'s' * (count != 1)} in each cell{effect}", fontsize="medium")
         label_axis(axes.xaxis, names[0], assessment)
         label_axis(axes.yaxis, names[1], assessment)
         axes.grid(False)

@@ -7,6 +7,7 @@ from rlcore.errors import describe
 from rlcore.jobs.studies.plan import Trial
 from rlcore.jobs.studies.trial import finished_result
 from rlcore.redaction import redact
+from rlcore.support.page import cell_text
 
 Outcome = dict[str, Any] | str
 """A trial's result as a dict, or the error message if the trial failed."""
@@ -56,7 +57,7 @@ def drive(source: Source, runner: Runner, say: Callable[[str], None]) -> None:
         trial = running.pop(future)
         try:
             outcome = future.result()
-            news = f"held-out return {outcome['mean']:.4g}" if "mean" in outcome else "pruned"
+            news = f"held-out return {cell_text(outcome['mean'])}" if "mean" in outcome else "pruned"
         except Exception as error:
             outcome = redact(describe(error))
             news = f"failed. {outcome}"

@@ -95,7 +95,7 @@ def conclude(
     if failed := [run for run in runs if "error" in run]:
         verdict.append(f"{len(failed)} of {len(runs)} runs failed. The same command again finishes what is missing.")
 
-    results = {"verdict": verdict, "ranking": ranking, "comparisons": duels, "runs": runs}
+    results: dict[str, Any] = {"verdict": verdict, "ranking": ranking, "comparisons": duels, "runs": runs}
     results |= {"measure": addition.measure, **addition.facts}
     write_json(study.out / "results.json", results)
     write_csv(study.out / "results.csv", runs)
@@ -168,7 +168,7 @@ def duel(subject: str, rival: str, scores: Mapping[str, np.ndarray]) -> dict[str
     ours, theirs = scores[subject], scores[rival]
     chance = float(statistics.probability_of_improvement(ours, theirs))
     low, high = statistics.interval(statistics.probability_of_improvement, ours, theirs)
-    figures = " against ".join(f"{statistics.interquartile_mean(x):.4g}" for x in (ours, theirs))
+    figures = " against ".join(cell_text(float(statistics.interquartile_mean(x))) for x in (ours, theirs))
     if min(len(ours), len(theirs)) < FEWEST_SEEDS:
         answer = f"Too few seeds to tell whether {subject} beats {rival}; it takes at least {FEWEST_SEEDS} each"
     elif not statistics.differ(ours, theirs):
@@ -186,7 +186,7 @@ def duel(subject: str, rival: str, scores: Mapping[str, np.ndarray]) -> dict[str
 
 
 def _on_fresh_seeds(study: Study, scores: Mapping[str, np.ndarray], measure: str) -> str:
-    figures = " and ".join(f"{statistics.interquartile_mean(x):.4g} for {name}" for name, x in scores.items())
+    figures = " and ".join(f"{cell_text(statistics.interquartile_mean(x))} for {name}" for name, x in scores.items())
     return f"On {len(study.seeds)} fresh seeds, the {MEASURES[measure]} is {figures}."
 
 
@@ -220,9 +220,8 @@ def _crown(study: Study, ranking: Sequence[Mapping[str, Any]], scores: Mapping[s
         return []
     best = ranking[0]["variant"]
     _write_best(study, best)
-    verdict = [
-        f"The best is {best}, with an interquartile mean of {ranking[0]['iqm']:.4g}. best.yaml holds its config."
-    ]
+    score = cell_text(ranking[0]["iqm"])
+    verdict = [f"The best is {best}, with an interquartile mean of {score}. best.yaml holds its config."]
     if len(ranking) > 1 and not statistics.differ(scores[best], scores[ranking[1]["variant"]]):
         verdict.append(f"Its lead over {ranking[1]['variant']} could be chance.")
     return verdict
