@@ -28,7 +28,7 @@ from rlcore.training.loop import track_finished
 from rlcore.training.reports.findings import keep_earlier_findings, keep_findings, withdraw_passes
 from rlcore.training.reports.report import write_report
 
-SHOWN = ("report.html", "plots", "evaluation")
+SHOWN = ("report.html", "plots", "evaluation", "findings")
 """The files and folders of a run that an evaluation changes, and that MLflow has copies of."""
 
 log = logging.getLogger("rlcore")
@@ -119,7 +119,7 @@ def gating(run: str | Path | None, request: Request, out: str | Path | None, tra
         yield
     except Exception:
         if folder and track and not out and any(place.exists() for place in own):
-            add_artifacts(folder, ["evaluation"])
+            add_artifacts(folder, ["evaluation", "findings"])
         raise
 
 

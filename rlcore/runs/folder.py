@@ -45,7 +45,7 @@ from rlcore.support.yaml_file import Document, dump_yaml, read_yaml
 
 _OWN_NAMES = (
     *("config.yaml", "history.jsonl", "summary.json"),
-    *("checkpoints", "best", "attempts", "reward-validation", "evaluation", "plots"),
+    *("checkpoints", "best", "attempts", "reward-validation", "evaluation", "findings", "plots"),
 )
 """The files and folders that a run writes, besides those listed in `manifests.KINDS`."""
 
@@ -186,7 +186,7 @@ class RunFolder:
             trusted = False
             prefer_if_importable(folder)
             require_harmless(self.path, self.manifest)
-        elif not trusted:
+        elif not trusted and self.path not in saved_code_in_use:
             prefer_if_importable(folder)
         document = read_yaml(path) if path.exists() else Document(first, "run.json")
         data = aligned(document.data, first)

@@ -42,8 +42,8 @@ RECORDS_A_BATCH = 50
 STATUSES = {"finished": "FINISHED", "failed": "FAILED", "interrupted": "KILLED"}
 ARTIFACTS = (
     *("config.yaml", "run.json", "history.jsonl", "optimizer.csv", "metrics.csv"),
-    *("attempts.csv", "report.html", "policy.safetensors", "critic.safetensors"),
-    *("plots", "reward-validation", "evaluation"),
+    *("attempts.csv", "crashes.json", "report.html", "policy.safetensors", "critic.safetensors"),
+    *("plots", "reward-validation", "evaluation", "findings"),
 )
 PACKAGES = ("rlcore", "numpy", "scipy", "numba", "torch", "gymnasium", "mujoco", "mlflow", "prefect")
 _CODE_TAGS = ("rlcore.code_changes", "rlcore.uncommitted", "mlflow.source.git.commit")

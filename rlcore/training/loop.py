@@ -198,7 +198,7 @@ class _Session:
         config, chosen = self.job.config, self.job.folder.journal.chosen_iteration()
         return (
             {name.replace("/", "_", 1): value for name, value in final.items()}
-            | summarise_outcome(config, self.job.curriculum(), self.history, final, self.job.folder.code.story())
+            | summarise_outcome(config, self.job.curriculum(), self.history, final, self.job.folder)
             | {"policy_iteration": self.job.iteration - 1 if chosen is None else chosen}
             | {"result_key": result_key(self.job.folder, config)}
         )

@@ -11,7 +11,7 @@ from helpers import collector_for, config, train
 import rlcore
 from rlcore.envs.groups import Groups
 from rlcore.envs.spaces import flatten
-from rlcore.jobs.export_onnx import export_onnx
+from rlcore.jobs.export import export_run
 from rlcore.runs.folder import RunFolder
 from rlcore.support.tensor_file import read_tensors
 
@@ -129,7 +129,7 @@ def test_ppos_critic_learns_from_its_part_and_the_policy_runs_without_it(env, co
     actions = policy.act({key: whole[key] for key in ("imu", "speed")})
     assert np.array_equal(policy.act(whole | {"critic": None}), actions)
     if compiled:
-        export_onnx("run", tmp_path / "policy.onnx")
+        export_run("run", "onnx", tmp_path / "policy.onnx")
         inputs = onnxruntime.InferenceSession(tmp_path / "policy.onnx").get_inputs()
         assert sum(np.prod(given.shape[1:]) for given in inputs) == 3
 

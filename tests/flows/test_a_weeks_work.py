@@ -111,7 +111,7 @@ def test_each_change_of_code_is_named_where_it_matters(tmp_path, shared_server):
         assert float(row["train/return"]) == pytest.approx(-20 * cost)
     tracked = mlflow_run(run).data
     assert "wrist_rewards.py" in tracked.tags["rlcore.code_changes"]
-    assert (tracked.tags["robot"], tracked.tags["mlflow.note.content"]) == ("wrist", "no penalty")
+    assert (tracked.tags["robot"], tracked.tags["mlflow.note.content"].splitlines()[0]) == ("wrist", "no penalty")
     assert tracked.metrics["info/torque/max"] > tracked.metrics["info/torque/mean"] > 0
 
     said = command(*COMPARE)

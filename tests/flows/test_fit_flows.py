@@ -50,7 +50,8 @@ def test_a_fit_is_a_flow_with_tasks_and_is_tracked(prefect_client):
     assert {"fit.json", "samples.csv", "report.html"} <= {
         x.path for x in Store().client.list_artifacts(run.info.run_id)
     }
-    assert (run.data.tags["mlflow.note.content"], run.data.tags["robot"]) == ("after <greasing>", "rig")
+    note = run.data.tags["mlflow.note.content"].splitlines()[0]
+    assert (note, run.data.tags["robot"]) == ("after &lt;greasing&gt;", "rig")
     assert "after &lt;greasing&gt;" in Path("fitted/report.html").read_text()
     assert "fitted" in cli("runs", "--tag", "robot=rig").output
     assert tasks_of(run) == ["fit-logs", "write-fit", "track-fit"]

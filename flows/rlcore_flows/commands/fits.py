@@ -47,8 +47,8 @@ def fit(
                 )
             else:
                 result = rlcore.fit(loaded, logs, folder, holdout=holdout or (), note=note, tags=labels.tags)
-    terminal.show_table(parameters_table(result), cell_text)
     terminal.out.print(result["summary"], style="bold")
+    terminal.show_table(parameters_table(result), cell_text)
     for remark in result["notes"]:
         terminal.out.print(remark)
     for warning in result["warnings"]:

@@ -14,6 +14,7 @@ from urllib.parse import unquote, urlsplit
 from rlcore.errors import InputError
 from rlcore.redaction import redact
 from rlcore.support.home import MLFLOW_PORT, home
+from rlcore_flows.servers.former_ports import kept_port
 from rlcore_flows.servers.local_server import HOST, LocalServer
 
 PREFECT_PORT = 4200
@@ -62,10 +63,11 @@ class PrefectServer:
 
 
 @contextmanager
-def prefect_server(port: int = PREFECT_PORT) -> Iterator[PrefectServer]:
+def prefect_server(port: int | None = None) -> Iterator[PrefectServer]:
     """Point Prefect at the user's configured server or, if there is none, at the local one, and yield that server.
 
-    The local server starts in the background, on `port` if that is free. Call `wait` before using it:
+    The local server starts in the background, on `port` if that is free. The default is the port that it had last
+    time. Call `wait` before using it:
 
     ```python
     with prefect_server() as server:
@@ -87,6 +89,7 @@ def prefect_server(port: int = PREFECT_PORT) -> Iterator[PrefectServer]:
     os.environ["PREFECT_HOME"] = str(home() / "prefect")
     for name in ("NO_PROXY", "no_proxy"):
         os.environ[name] = ",".join(filter(None, [os.environ.get(name), HOST]))
+    port = kept_port("prefect", PREFECT_PORT) if port is None else port
     local = LocalServer("prefect", "rlcore_flows.servers.prefect_process", port, "/api/health")
     with local, ExitStack() as settings:
         yield PrefectServer(f"{local.url}/api", local, settings)
