@@ -23,12 +23,12 @@ def evaluate_actor(
 ) -> Episodes:
     """Play `episodes` whole episodes with `actor`, and return their returns, lengths and metrics.
 
-    Each episode's parameters are drawn from the target distribution, unless `script` gives them. That is a pair of
-    physical values with shape (episodes, parameters) and seeds with shape (episodes,). `settings` is the config's
+    Each episode's parameters are drawn from the target distribution, unless `script` gives them. A script holds
+    physical values with shape (episodes, parameters), and seeds with shape (episodes,). `settings` is the config's
     `evaluation:` section, which sets the discount and whether actions are greedy. With `learned_reward`, each episode
     also gets its return under that reward net.
 
-    Generators in the same state give every actor the same episodes, so that actors can be compared in pairs.
+    The same state of `rng` gives every actor the same parameters and seeds, so that actors can be compared in pairs.
     """
     world, actions = rng.spawn(2)
     envs, draw = simulator.rows_for(episodes), simulator.context_space.draw_target

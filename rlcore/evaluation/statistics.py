@@ -53,6 +53,7 @@ def interval(statistic: Callable[..., np.ndarray], *samples: np.ndarray) -> tupl
 def intervals(statistic: Callable[..., np.ndarray], *samples: np.ndarray) -> np.ndarray:
     """Return the 95% percentile bootstrap intervals of `statistic(*samples)`, for samples of shape (..., values).
 
+    Several samples are resampled independently, with a fixed seed. `statistic` must reduce the last axis.
     The result has shape (2, ...), with the low ends first. It is NaN if a sample has fewer than two values.
     """
     if min(sample.shape[-1] for sample in samples) < 2:

@@ -25,7 +25,7 @@ from rlcore.training.opening import create
 from rlcore.training.stages import Stages
 
 Callback = Callable[[dict[str, float]], Any]
-_SHOWN = {"train/return": "return", "target/return": "on target"}
+_SHOWN = {"train/return": "return", "target/return": "interim on target"}
 
 
 class _UnknownKeyword(InputError, TypeError):

@@ -149,6 +149,11 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def _span(low: float, high: float) -> str:
+    """Return a range in words. An end that is zero but for rounding is written as 0."""
+    return " to ".join(f"{end if abs(end) > 1e-11 * (high - low) else 0:.3g}" for end in (low, high))
+
+
 def _trained(config: RunConfig, iterations: int, summary: Mapping[str, Any]) -> str:
     text = f"{config.learner.kind} on {config.env.id}, with the curriculum {config.curriculum.kind}"
     text += f" and seed {config.seed}"
@@ -156,7 +161,7 @@ def _trained(config: RunConfig, iterations: int, summary: Mapping[str, Any]) -> 
         text += f", for {_count(summary['train_steps'], 'step')} in {_count(iterations, 'iteration')}"
     space = config.context_space()
     ranges = [
-        f"{name} ({', '.join(map(str, parameter.labels)) if parameter.labels else f'{low:.3g} to {high:.3g}'})"
+        f"{name} ({', '.join(map(str, parameter.labels)) if parameter.labels else _span(low, high)})"
         for name, parameter, low, high in zip(space.names, space.parameters, *space.target_band(), strict=True)
     ]
     return f"{text}. " + (f"The target varies {listed(ranges)}." if ranges else "No parameter varies.")

@@ -1,5 +1,7 @@
 """Simulators that reset inside `step`, and the device on which a tensor simulator is made."""
 
+import importlib
+
 import numpy as np
 import pytest
 import torch
@@ -83,6 +85,7 @@ def test_a_simulator_is_told_what_the_policy_chose():
 def test_the_simulator_is_always_made_on_the_learners_device(monkeypatch, caplog):
     """`cpu:0` stands for a GPU: it is present, and has another name than the one that loading a policy uses."""
     asked = []
+    importlib.import_module("rlcore.learners.ppo.torch_path")  # or it would import the patch, and keep it
     monkeypatch.setattr(
         "rlcore.support.torch_steps.find_device", lambda name, *key: asked.append((name, *key)) or torch.device("cpu")
     )

@@ -59,7 +59,7 @@ def fit(
             "Task": next(
                 (f"{folder / x} is a first task; edit it" for x in result["written"] if x.endswith(".py")), None
             ),
-            "Train": f"rlcore train {shlex.quote(str(folder / 'config.yaml'))}",
+            "Train": None if result["unsound"] else f"rlcore train {shlex.quote(str(folder / 'config.yaml'))}",
             "MLflow": result["mlflow_url"],
         }
     )

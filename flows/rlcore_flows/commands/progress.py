@@ -18,7 +18,11 @@ watcher: ContextVar["Watcher"] = ContextVar("watcher")
 The training flow reads it from here, because a flow's parameters must be plain data.
 """
 
-_SHOWN = {"train/return": "return", "target/return": "on target", "curriculum/target_kl": "KL to target"}
+_SHOWN = {"train/return": "return", "target/return": "interim on target", "curriculum/target_kl": "KL to target"}
+
+
+def _figures(metrics: dict[str, float]) -> str:
+    return ", ".join(f"{label} {metrics[name]:.4g}" for name, label in _SHOWN.items() if name in metrics)
 
 
 @contextmanager
@@ -37,10 +41,9 @@ def showing_progress() -> Iterator["Watcher"]:
         def watch(summary: dict[str, Any], record: dict[str, Any] | None) -> None:
             raise_if_stopped()
             latest.update(record["metrics"] if record else {})
-            figures = ", ".join(f"{label} {latest[name]:.4g}" for name, label in _SHOWN.items() if name in latest)
-            bar.update(line, completed=summary["progress"], description=figures or "training")
+            bar.update(line, completed=summary["progress"], description=_figures(latest) or "training")
             if record and not err.is_terminal:
-                tries = len(record["attempts"])
+                tries, figures = len(record["attempts"]), _figures(record["metrics"])
                 outcome = record["optimizer"]["outcome"] + (f", {tries} attempts" if tries > 1 else "")
                 err.print(f"iteration {record['iteration']}: {summary['train_steps']:,} steps, {figures}, {outcome}")
 

@@ -35,6 +35,7 @@ def _parents(history: SearchHistory, expected: np.ndarray, weights: np.ndarray) 
 def mutated(points: np.ndarray, rng: np.random.Generator, least: float = 0.02, most: float = 0.4) -> np.ndarray:
     """Return `points`, of shape (points, parameters), with Gaussian noise on a random subset of each one's parameters.
 
+    Points lie in the unit cube, whose sides are the parameters' ranges. At least one parameter of each point moves.
     Each point's standard deviation is log-uniform between `least` and `most`. The result is clipped to the unit cube.
     """
     count, dimensions = points.shape

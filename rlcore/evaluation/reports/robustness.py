@@ -13,6 +13,7 @@ from rlcore.contexts.screening import MANY, SHOWN
 from rlcore.evaluation.assessment import tested_range
 from rlcore.evaluation.headline import FOR_THE_RATE
 from rlcore.evaluation.reports.metrics import MOST_PLOTTED, estimate_in, estimate_text, metric_names
+from rlcore.evaluation.robustness import NO_SUCCESS
 from rlcore.support.page import Section, cell_text
 
 MEASURES = {"mean": "mean return", "worst_decile": "worst tenth", "success_rate": "success rate"}
@@ -68,8 +69,12 @@ def measures_table(assessment: Mapping[str, Any]) -> list[dict[str, Any]]:
         if assessment["other_episodes"] == FOR_THE_RATE:  # nobody asked for a second return
             row = {key: x for key, x in row.items() if not key.startswith(("mean", "worst_decile"))}
         rows = [("the target", own), (place, row)]
+    labels = dict(MEASURES)
+    criterion = (assessment.get("failure_rate") or {}).get("criterion", "")
+    if criterion.startswith(f"{NO_SUCCESS} or returns less"):  # the failure rate counts more than this column does
+        labels["success_rate"] = "is_success alone"
     return [
-        {"at": place, "episodes": row["episodes"]} | {label: with_interval(row, x) for x, label in MEASURES.items()}
+        {"at": place, "episodes": row["episodes"]} | {label: with_interval(row, x) for x, label in labels.items()}
         for place, row in rows
     ]
 
