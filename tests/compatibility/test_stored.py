@@ -70,7 +70,7 @@ def test_a_stored_run_reports(name):
     copy_of(name)
     assert cli("report", "run").exit_code == 0
     page = Path("run/report.html").read_text()
-    assert ("not finished" if name == "half-finished" else "The policy returns") in page
+    assert ("was interrupted" if name == "half-finished" else "The policy returns") in page
     assert ("returns at least -300" in page) == (name == "spdr")  # from its stored evaluation
 
 
