@@ -22,6 +22,7 @@ from rlcore.runs.hand_over import change_of_code, code_of
 from rlcore.runs.migrate.adoption import adopt
 from rlcore.runs.output import require_room
 from rlcore.support.written import Note, require_replaceable
+from rlcore.tracking.catching_up import catch_up
 from rlcore.tracking.results import add_artifacts, is_from_another_store
 from rlcore.training.checks.evidence import require_obeyed_by_run
 from rlcore.training.loop import track_finished
@@ -156,3 +157,10 @@ def refresh_report(folder: RunFolder) -> Path:
     report = write_report(folder)
     add_artifacts(folder, SHOWN)
     return report
+
+
+def catch_up_run(run: Path) -> None:
+    """Bring MLflow in step with a run, including any gate or search that an earlier release stored in it."""
+    with (folder := RunFolder(run)).writing():
+        keep_earlier_findings(folder)
+    catch_up(run)

@@ -55,4 +55,6 @@ def why_it_crashed(folder: RunFolder) -> str | None:
     Only ask while no process is training the run, since a run that still says `running` counts as killed.
     """
     summary = folder.read_summary()
+    if summary.get("killed"):  # `rlcore runs --catch-up` has since marked it as interrupted
+        return KILLED
     return {"running": KILLED, "failed": summary.get("error") or "It failed."}.get(summary.get("status", ""))

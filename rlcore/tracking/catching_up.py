@@ -30,7 +30,7 @@ def catch_up(path: Path) -> None:
         claim_identity(folder)
         config, history, summary = folder.read_config(trusted=False), folder.journal.history(), folder.read_summary()
         if summary.get("status") not in STATUSES:  # its process was killed
-            summary |= {"status": "interrupted"}
+            summary |= {"status": "interrupted", "killed": True}
             write_json(folder.path / "summary.json", summary, is_state=True)
         try:
             mirrored = MirroredRun(Store(), folder, config, history, {}, will_train=False)

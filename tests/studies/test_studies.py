@@ -188,3 +188,12 @@ def test_a_comparison_on_tensors_has_the_iterations_of_a_single_run():
     Path("task.yaml").write_text(json.dumps(task | {"learner": {"envs": 512}, "iterations": 4}))
     study = plan_comparison("task.yaml", ["auto", "target"], 1, Path("study"), [])
     assert {(x.steps_per_iteration, x.max_steps) for x in study.variants.values()} == {(512 * 200, 4 * 512 * 200)}
+
+
+def test_the_users_bound_judges_every_variant_of_a_comparison():
+    """An episode of this task returns five times its pay, so about half of them reach the bound."""
+    curriculum = {"kind": "spdr", "performance_bound": 7.5, "episodes": 24}
+    path = config_file(env="toys:Steady", parameters={"pay": {"range": [1, 2]}}, curriculum=curriculum, iterations=1)
+    carry_out(plan_comparison(path, ["spdr", "uniform"], 1, Path("out").resolve(), []))
+    spdr, uniform = (float(row["success_rate"]) for row in table("out/results.csv"))
+    assert 0 < spdr == uniform < 1

@@ -12,8 +12,10 @@ from tracked import interrupt, resume, start
 
 import rlcore
 from rlcore.jobs.runs import refresh_report
+from rlcore.runs.crashes import KILLED, read_crashes
 from rlcore.runs.folder import RunFolder
 from rlcore.support.files import write_json
+from rlcore.support.written import remove_written
 from rlcore.tracking.logged_models import update_model
 from rlcore.tracking.results import publish
 from rlcore.tracking.store import Store
@@ -148,3 +150,21 @@ def test_stored_runs_are_caught_up_by_training_steps(stored):
     assert points("iteration") == [(x["metrics"]["train_steps"], x["iteration"]) for x in history]
     assert summary("run")["target_return"] == before["target_return"]
     assert "**Trained:**" in mlflow_run("run").data.tags["mlflow.note.content"]
+
+
+def test_catching_up_shows_a_gate_that_was_stored_without_a_finding():
+    start()
+    rlcore.evaluate("run", track=False, points=0, episodes=30, bound=100, require_success=0.5)
+    remove_written(Path("run/findings"))
+    assert cli("runs", "run", "--catch-up").exit_code == 0
+    assert mlflow_run("run").info.run_name.startswith("[gate failed]")
+
+
+def test_catching_up_does_not_hide_that_a_run_was_killed():
+    start()
+    write_json(Path("run/summary.json"), summary("run") | {"status": "running"}, is_state=True)
+    assert cli("runs", "run", "--catch-up").exit_code == 0
+    assert summary("run")["status"] == "interrupted"
+    resume({"iterations": 2})
+    assert [crash.cause for crash in read_crashes(RunFolder("run"))] == [KILLED]
+    assert "killed" not in summary("run")

@@ -90,12 +90,12 @@ def _row(entry: "Entry") -> dict[str, str]:
 
 
 def _catch_up(folders: Sequence[Path]) -> None:
-    from rlcore.tracking.catching_up import catch_up
+    from rlcore.jobs.runs import catch_up_run
 
     left_out = 0
     for folder in folders:
         try:
-            catch_up(folder)
+            catch_up_run(folder)
         except InputError as error:
             left_out += 1
             terminal.err.print(f"Warning: {folder} is left out. {error}", style="yellow")

@@ -22,6 +22,7 @@ from rlcore.config.run_config import RunConfig, build_config
 from rlcore.errors import InputError, RunError
 from rlcore.evaluation.reports.metrics import metric_names
 from rlcore.evaluation.reports.robustness import MEASURES
+from rlcore.evaluation.request import Request
 from rlcore.evaluation.robustness import Evaluator
 from rlcore.evaluation.target import target_draws
 from rlcore.jobs.studies.plan import Trial, require_same_code
@@ -139,7 +140,8 @@ def _test(trial: Trial, config: RunConfig, own: Episodes | None) -> dict[str, An
     or other `evaluation:` settings.
     """
     folder = RunFolder(trial.folder)
-    with Evaluator(folder.read_config({"evaluation": trial.evaluation}), run=folder) as evaluator:
+    tested = folder.read_config({"evaluation": trial.evaluation})
+    with Evaluator(tested, Request(bound=trial.bound), run=folder) as evaluator:
         evaluator.bound, settings = trial.bound, config.evaluation
         is_same_test = (
             settings.seed is not None
