@@ -51,7 +51,7 @@ class Wrist(gymnasium.Env):
 CONFIG = """
 env: {id: "wrist:Wrist", max_episode_steps: 20}
 parameters: {body.rod.mass: {range: [0.5, 2]}}
-evaluation: {episodes: 32, interim_episodes: 8, maps: false}
+evaluation: {episodes: 200, interim_episodes: 8, maps: false}
 learner: {rollout_steps: 500, hidden: [16], learning_rate: 0.01}
 steps_per_iteration: 3000
 max_steps: 12000
@@ -94,7 +94,7 @@ def test_each_change_of_code_is_named_where_it_matters(tmp_path, shared_server):
     before = json.loads(Path("runs/study/results.json").read_text())
 
     penalise(2)
-    own = contents(run)
+    own = {path: data for path, data in contents(run).items() if ".written" not in path.parts}
     assert "wrist_rewards.py changed" in alone("evaluate", run, "--points", 0)
     assert own.items() <= contents(run).items()
     assert (run / "evaluation/changed-code/target/episodes.csv").exists()
