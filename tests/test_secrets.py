@@ -93,9 +93,9 @@ def test_no_planted_secret_reaches_mlflow_prefect_the_report_or_the_run_folder(h
 
     failing = f"""
 from rlcore_flows.servers.choice import prefect_server
-import rlcore_tasks.retries
-rlcore_tasks.retries.RETRY_DELAYS[:] = [0.0]
-with prefect_server(0) as server:
+with prefect_server(0) as server:  # before Prefect is imported, and reads its settings
+    import rlcore_tasks.retries
+    rlcore_tasks.retries.RETRY_DELAYS[:] = [0.0]
     from rlcore_flows.training import train
     server.wait()
     for settings in ["env.kwargs.api_key={secret["literal"]}"], ["env.kwargs.fails=true", "iterations=2"]:
