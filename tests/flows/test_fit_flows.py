@@ -63,6 +63,7 @@ def test_a_fit_is_a_flow_with_tasks_and_is_tracked(prefect_client):
 @pytest.mark.slow
 def test_a_schedule_refits_when_a_log_arrives(prefect_client):
     arguments = "--flow", "refit", "--logs", "logs", "--bound", "-1000", "--every", "10s"
+    earlier_fits = len(tracked("rig fits"))  # the manual's example shares this store and that experiment
     with Path("serve.log").open("w") as log:
         server = launch("schedule", "rig.yaml", *arguments, stdout=log)
     try:
@@ -75,7 +76,7 @@ def test_a_schedule_refits_when_a_log_arrives(prefect_client):
         through_prefect("schedule", "--remove", "rig-refit")
     first, second = json.loads(Path("runs/rig-refit/refit.json").read_text())["history"]
     assert (first["outcome"], second["outcome"], second["logs"]) == ("trained", "kept", ["1.csv", "2.csv"])
-    assert first["policy"] == second["policy"] and len(tracked("rig fits")) == 2
+    assert first["policy"] == second["policy"] and len(tracked("rig fits")) == earlier_fits + 2
     shown = artifacts(tracked("rig refits")[-1].data.tags["prefect.flow_run_id"])
     assert {"fit", "run"} < shown.keys() and "**Outcome:** trained" in shown["refit"]
 
