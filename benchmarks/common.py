@@ -36,11 +36,6 @@ def around_figures(page: Path, name: str) -> list[str]:
     return re.split(rf"(?s)(?<=<!-- {name} -->\n)(.*?)(?=<!-- end -->)", page.read_text(), maxsplit=1)
 
 
-def read_rows(page: Path, name: str) -> list[dict]:
-    lines = [line[2:-2].split(" | ") for line in around_figures(page, name)[1].splitlines()]
-    return [dict(zip(lines[0], line, strict=True)) for line in lines[2:]]
-
-
 def write_figures(page: Path, name: str, text: str) -> None:
     before, _, after = around_figures(page, name)
     page.write_text(f"{before}{text}\n{after}")

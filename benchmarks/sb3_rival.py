@@ -1,6 +1,7 @@
 """Stable-Baselines3's default PPO under uniform randomization over the target, with none of rlcore's training code.
 
-`python benchmarks/sb3_rival.py OUT SEEDS` adds what is missing to OUT/sb3.json. A seed takes most of an hour.
+`python benchmarks/sb3_rival.py OUT SEEDS` adds what is missing to OUT/sb3.json, and rewrites its table in
+docs/benchmarks.md. A seed takes most of an hour.
 """
 
 import json
@@ -11,12 +12,14 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import torch
+from common import markdown, write_figures
 from stable_baselines3 import PPO
 from suite_tasks import SUITE
 
 import rlcore.envs  # noqa: F401  (registers the gate)
 
 EPISODES = 512
+TASKS = ("pendulum", "pendulum-wide", "cartpole-wide", "gate-wide", "needle", "two-gates")
 
 
 class Uniform(gymnasium.Wrapper):
@@ -66,10 +69,15 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     path = Path(sys.argv[1], "sb3.json")
     path.parent.mkdir(parents=True, exist_ok=True)
-    results = json.loads(path.read_text()) if path.exists() else {name: [] for name in SUITE}
+    results = json.loads(path.read_text()) if path.exists() else {name: [] for name in TASKS}
     for seed in range(int(sys.argv[2])):
-        for name, task in SUITE.items():
+        for name in TASKS:
             if len(results[name]) == seed:
-                results[name].append(train_and_test(task, seed))
+                results[name].append(train_and_test(SUITE[name], seed))
                 path.write_text(json.dumps(results))
                 print(name, seed, results[name][-1], flush=True)
+    cells = {
+        name: " / ".join(f"{np.mean([run[measure] for run in runs]):,.0f}" for measure in ("mean", "worst_decile"))
+        for name, runs in results.items()
+    }
+    write_figures(Path(__file__).parent.parent / "docs" / "benchmarks.md", "suite-sb3", markdown([cells]))

@@ -1,21 +1,28 @@
-"""Untuned curricula at equal steps, through rlcore's own studies: `python benchmarks/suite.py [TASK]...`.
+"""Untuned curricula at equal steps: `python benchmarks/suite.py [TASK]...`.
 
-It finishes what is missing under runs/suite, and rewrites those tasks' rows in README.md and docs/benchmarks.md.
+The whole suite takes hours, so each run's result is kept in suite_results.csv. This plays the runs that are missing
+there, and rewrites the tables in README.md and docs/benchmarks.md. After a change of method, add `--again`.
 """
 
 import argparse
-import json
-import subprocess
-import sys
+import csv
+import tempfile
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
-from common import markdown, read_rows, write_figures
+from common import markdown, write_figures
 from scipy import stats
-from suite_tasks import LATER, ROBOT_SEEDS, ROBOTS, SUITE
+from suite_tasks import ROBOT_SEEDS, ROBOTS, SEEDS, TASKS
+
+import rlcore
 
 ROOT = Path(__file__).resolve().parent.parent
-RIVALS = {
+RESULTS = Path(__file__).with_name("suite_results.csv")
+TITLES = {
+    "auto": "auto",
     "uniform": "Uniform",
     "target": "Target",
     "spdr": "SPDR",
@@ -23,102 +30,135 @@ RIVALS = {
     "adr": "ADR",
     "currot": "CURROT",
 }
-MEASURES = {"mean": "mean", "worst_decile": "worst tenth"}
-# None of these changes training or the policy that it chooses.
-MEASURING = {"evaluation": {"episodes": 512, "maps": False}, "import_from": str(ROOT / "examples" / "own_environment")}
-TO_REACH = {
-    "pendulum": (-175, -500),
-    "pendulum-wide": (-475, -1380),
-    "cartpole-wide": (470, 200),
-    "gate-wide": (85, 75),
-}
-TO_REACH_ON_NINE_SEEDS = {"needle": 85, "two-gates": 82}
+ROBOT_KINDS = ["auto", "uniform", "spdr", "currot"]
+MEASURES = ("mean", "worst tenth")
 
 
-def study(name: str, task: dict, out: Path, seeds: int) -> None:
-    # Where the bounds are the target, `uniform` and `target` draw from one distribution.
-    has_room = "target" in task or any("bounds" in parameter for parameter in task["parameters"].values())
-    kinds = ["auto", *(kind for kind in RIVALS if has_room or kind != "target")]
-    fewer = {"evaluation": MEASURING["evaluation"] | {"episodes": 200}} if name in ROBOTS else {}
-    (config := out / f"{name}.yaml").write_text(json.dumps(task | MEASURING | fewer))
-    options = "--curricula", ",".join(kinds), "--seeds", str(seeds), "--out", out / name
-    subprocess.run([sys.executable, "-m", "rlcore_flows", "compare", config, *options], check=True)
+class Run(NamedTuple):
+    task: str
+    kind: str
+    seed: int
 
 
-def scores(runs: list[dict]) -> np.ndarray:
-    """(seeds, measures)"""
-    return np.array([[run[measure] for measure in MEASURES] for run in runs])
+Results = dict[Run, tuple[float, float]]
 
 
-def results(folder: Path) -> dict[str, np.ndarray]:
-    runs = json.loads((folder / "results.json").read_text())["runs"]
-    return {kind: scores([run for run in runs if run["variant"] == kind]) for kind in {run["variant"] for run in runs}}
+def read_results() -> Results:
+    with RESULTS.open(newline="") as file:
+        _, *rows = csv.reader(file)
+    return {Run(task, kind, int(seed)): (float(mean), float(worst)) for task, kind, seed, mean, worst in rows}
 
 
-def cell(seeds: np.ndarray) -> str:
-    return " / ".join(f"{x:,.0f}" if abs(x) >= 10 else f"{x:z.1f}" for x in seeds.mean(0))
+def write_results(results: Results) -> None:
+    with RESULTS.open("w", newline="") as file:
+        rows = ([*run, *(f"{x:.6g}" for x in results[run])] for run in sorted(results))
+        csv.writer(file, lineterminator="\n").writerows([[*Run._fields, *MEASURES], *rows])
 
 
-def lead(ours: np.ndarray, theirs: np.ndarray) -> tuple[float, float]:
-    """Welch's 95% interval of the difference between two sets of seeds."""
-    if not (np.ptp(ours) or np.ptp(theirs)):
-        return (ours[0] - theirs[0],) * 2
-    return stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
+def has_room(task: dict) -> bool:
+    """Where the bounds are the target, `uniform` and `target` draw from one distribution."""
+    return "target" in task or any("bounds" in parameter for parameter in task["parameters"].values())
 
 
-def table(by_task: dict[str, dict[str, np.ndarray]], sb3: dict[str, list[dict]]) -> list[dict]:
-    rows = []
-    for name, kinds in by_task.items():
-        row = {"Task": name, "auto": cell(kinds["auto"])}
-        for kind, title in RIVALS.items():
-            theirs = kinds.get(kind)
-            wins = theirs is not None and any(
-                lead(*pair)[1] < 0 for pair in zip(kinds["auto"].T, theirs.T, strict=True)
-            )
-            row[title] = "as Uniform" if theirs is None else f"**{cell(theirs)}**" if wins else cell(theirs)
-        rows.append(row | ({"Stable-Baselines3": cell(scores(sb3[name]))} if sb3.get(name) else {}))
-    return rows
+def kinds_of(name: str) -> list[str]:
+    if name in ROBOTS:
+        return ROBOT_KINDS
+    return [kind for kind in TITLES if kind != "target" or has_room(TASKS[name])]
 
 
-def details(by_task: dict[str, dict[str, np.ndarray]]) -> list[dict]:
-    rows = []
-    for name, kinds in by_task.items():
-        ours, row = kinds["auto"], {"Task": name, "Seeds": len(kinds["auto"]), "Goal": ""}
-        if goal := TO_REACH.get(name):
-            row["Goal"] = f"{cell(np.array([goal]))}: {'met' if (ours.mean(0) >= goal).all() else 'missed'}"
-        elif least := TO_REACH_ON_NINE_SEEDS.get(name):
-            row["Goal"] = f"{least} on 9 seeds: met on {(ours[:, 0] >= least).sum()}"
-        for column, label in enumerate(MEASURES.values()):
-            leads = {kind: lead(ours[:, column], kinds[kind][:, column]) for kind in RIVALS if kind in kinds}
-            closest = min(leads, key=lambda kind: leads[kind][1])
-            row[f"Least lead in the {label}"] = "{:+.3g} to {:+.3g} over {}".format(*leads[closest], RIVALS[closest])
-        rows.append(row)
-    return rows
+def measure(run: Run) -> tuple[float, float]:
+    # None of these changes training or the policy that it chooses.
+    measuring = {
+        "evaluation": {"episodes": 200 if run.task in ROBOTS else 512, "maps": False},
+        "import_from": str(ROOT / "examples" / "own_environment"),
+    }
+    config = rlcore.load_config(TASKS[run.task] | measuring | {"curriculum": run.kind}, seed=run.seed)
+    # Nobody reads the report, and drawing it takes a quarter of a small run's time.
+    with tempfile.TemporaryDirectory() as folder, mock.patch("rlcore.training.loop.write_report"):
+        summary = rlcore.run(config, folder, track=False)
+    return summary["target_return"], summary["target_worst_tenth"]
 
 
-def rewrite(page: Path, rows: list[dict], order: list[str], missing: dict[str, str]) -> None:
-    """Cells that were not measured again stay, since the whole suite takes hours."""
-    by_task = {row["Task"]: row for row in read_rows(page, "suite")}
-    for row in rows:
-        by_task[row["Task"]] = row | missing | by_task.get(row["Task"], {}) | row
-    write_figures(page, "suite", text := markdown([by_task[name] for name in order if name in by_task]))
-    print(text, end="\n\n")
+def by_kind(results: Results, task: str) -> dict[str, np.ndarray]:
+    """Each kind's results on the task, with shape (seeds, measures)."""
+    found = {kind: [x for run, x in results.items() if run[:2] == (task, kind)] for kind in TITLES}
+    return {kind: np.array(rows) for kind, rows in found.items() if rows}
+
+
+def lead(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """Welch's 95% interval of the difference between two sets of seeds, with shape (measures, 2)."""
+    if min(len(ours), len(theirs)) < 2:
+        return np.tile([-np.inf, np.inf], (len(MEASURES), 1))
+    return np.column_stack(stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval())
+
+
+def returns_row(task: str, kinds: dict[str, np.ndarray]) -> dict:
+    row = {"Task": task, "Seeds": len(kinds["auto"])}
+    for kind, title in TITLES.items():
+        if kind not in kinds:
+            row[title] = "as Uniform" if kind == "target" and not has_room(TASKS[task]) else "not run"
+            continue
+        cell = " / ".join(f"{x:,.0f}" if abs(x) >= 10 else f"{x:z.1f}" for x in kinds[kind].mean(0))
+        row[title] = f"**{cell}**" if (lead(kinds["auto"], kinds[kind])[:, 1] < 0).any() else cell
+    return row
+
+
+def interval_text(interval: np.ndarray) -> str:
+    if np.isinf(interval).any():
+        return "too few seeds"
+    text = " to ".join(f"{x:+,.0f}" if abs(x) >= 100 else f"{x:+.3g}" for x in interval)
+    return text + (", ahead" if interval[0] > 0 else ", **behind**" if interval[1] < 0 else "")
+
+
+def spdr_row(task: str, kinds: dict[str, np.ndarray]) -> dict:
+    leads = lead(kinds["spdr"], kinds["uniform"])
+    return {"Task": task} | {f"In the {label}": interval_text(x) for label, x in zip(MEASURES, leads, strict=True)}
+
+
+def auto_row(task: str, kinds: dict[str, np.ndarray]) -> dict:
+    leads = {kind: lead(kinds["auto"], x) for kind, x in kinds.items() if kind != "auto"}
+    row = {"Task": task}
+    for column, label in enumerate(MEASURES):
+        closest = min(leads, key=lambda kind: leads[kind][column, 1])
+        interval = leads[closest][column]
+        row[f"In the {label}"] = f"{TITLES[closest]}: " * bool(np.isfinite(interval).all()) + interval_text(interval)
+    return row
+
+
+def write_tables(results: Results) -> None:
+    measured = {task: kinds for task in TASKS if (kinds := by_kind(results, task)).keys() >= set(kinds_of(task))}
+    for page, name, row in [
+        ("README.md", "suite", returns_row),
+        ("docs/benchmarks.md", "suite-spdr", spdr_row),
+        ("docs/benchmarks.md", "suite-auto", auto_row),
+    ]:
+        write_figures(ROOT / page, name, text := markdown([row(task, kinds) for task, kinds in measured.items()]))
+        print(text, end="\n\n")
 
 
 def main() -> None:
-    tasks, parser = SUITE | ROBOTS | LATER, argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", default=list(tasks), help=f"any of {', '.join(tasks)}")
-    parser.add_argument("--seeds", type=int, help=f"default: 10, and {ROBOT_SEEDS} for a robot")
-    parser.add_argument("--out", type=Path, default=ROOT / "runs" / "suite")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", default=list(TASKS), help=f"any of {', '.join(TASKS)}")
+    parser.add_argument("--seeds", type=int, help=f"default: {SEEDS}, and {ROBOT_SEEDS} for a robot")
+    parser.add_argument("--again", action="store_true", help="discard these tasks' results first")
+    parser.add_argument("--workers", type=int, default=2)
     arguments = parser.parse_args()
-    out = arguments.out
-    out.mkdir(parents=True, exist_ok=True)
-    for name in arguments.tasks:
-        study(name, tasks[name], out, arguments.seeds or (ROBOT_SEEDS if name in ROBOTS else 10))
-    by_task = {name: results(out / name) for name in tasks if (out / name / "results.json").exists()}
-    sb3 = json.loads((out / "sb3.json").read_text()) if (out / "sb3.json").exists() else {}
-    rewrite(ROOT / "README.md", table(by_task, sb3), list(tasks), {"Stable-Baselines3": "not run"})
-    rewrite(ROOT / "docs" / "benchmarks.md", details(by_task), list(tasks), {})
+    results = read_results()
+    if arguments.again:
+        write_results({run: x for run, x in results.items() if run.task not in arguments.tasks})
+    planned = {
+        Run(task, kind, seed)
+        for task in arguments.tasks
+        for kind in kinds_of(task)
+        for seed in range((ROBOT_SEEDS if task in ROBOTS else SEEDS) if arguments.seeds is None else arguments.seeds)
+    }
+    missing = sorted(planned - read_results().keys(), key=lambda run: (run.seed, run))
+    with ProcessPoolExecutor(arguments.workers) as pool:
+        runs = {pool.submit(measure, run): run for run in missing}
+        for done in as_completed(runs):
+            write_results(read_results() | {runs[done]: done.result()})
+            print(*runs[done], *done.result(), flush=True)
+    write_tables(read_results())
 
 
 if __name__ == "__main__":

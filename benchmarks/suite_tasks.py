@@ -38,22 +38,6 @@ SUITE = {
     "needle": task(GATE, 800_000, **NEEDLE),
     "two-gates": task(GATE, 1_200_000, **{name: {"bounds": x["bounds"]} for name, x in NEEDLE.items()})
     | {"target": {"samples": str(Path(__file__).with_name("two_gates.csv"))}},
-}
-
-ROBOTS = {
-    "hopper": task(
-        "Hopper-v5",
-        1_500_000,
-        2,
-        **{"body.*.mass": {"range": [0.5, 1.5], "relative": True, "each": True}},
-        friction={"range": [0.5, 1.5], "relative": True},
-        action_delay=[0, 2],
-    )
-}
-ROBOT_SEEDS = 5
-
-# First run after `auto` and the learner's defaults were fixed. Tuning on them would spend them.
-LATER = {
     "drone": task(
         {"id": "drone:Drone", "max_episode_steps": 100},
         100_000,
@@ -74,3 +58,36 @@ LATER = {
         power={"target": {"range": [0.001, 0.0012]}, "bounds": [0.001, 0.02]},
     ),
 }
+
+ROBOT_RANGES = {
+    "body.*.mass": {"range": [0.5, 1.5], "relative": True, "each": True},
+    "friction": {"range": [0.5, 1.5], "relative": True},
+    "action_delay": [0, 2],
+}
+ROBOTS = {name.lower(): task(f"{name}-v5", 1_500_000, 2, **ROBOT_RANGES) for name in ("Hopper", "Walker2d", "Ant")}
+
+# First run after the curricula's and the learner's defaults were fixed. Tuning on them would spend them.
+LATER = {
+    "heavy-acrobot": task(
+        {"id": "Acrobot-v1", "max_episode_steps": 200},
+        100_000,
+        LINK_MASS_2={"target": {"range": [1.8, 2]}, "bounds": [0.2, 2]},
+        LINK_LENGTH_1={"target": {"range": [1, 1.2]}, "bounds": [0.4, 1.2]},
+    ),
+    "late-cart": task(
+        {"id": "InvertedPendulum-v5", "max_episode_steps": 200},
+        100_000,
+        4,
+        **{"body.*.mass": {"range": [0.3, 3], "relative": True, "each": True}},
+        action_delay=[0, 4],
+    ),
+    "hill-car": task(
+        "MountainCar-v0",
+        150_000,
+        force={"target": {"range": [0.0009, 0.0013]}, "bounds": [0.0009, 0.008]},
+        gravity={"target": {"range": [0.002, 0.003]}, "bounds": [0.0005, 0.003]},
+    ),
+}
+
+TASKS = SUITE | ROBOTS | LATER
+SEEDS, ROBOT_SEEDS = 10, 5

@@ -10,13 +10,13 @@ import numpy as np
 import optuna
 from common import markdown
 from scipy import stats
-from suite_tasks import LATER, SUITE
+from suite_tasks import SUITE
 
 from rlcore.jobs.studies.driver import drive
 from rlcore.jobs.studies.trial import run_trial
 from rlcore.jobs.studies.tuning import DEFAULTS, Search, plan_tuning
 
-TASKS = {name: (SUITE | LATER)[name] for name in ("pendulum", "cartpole-wide", "gate-wide", "heavy-pendulum")}
+TASKS = {name: SUITE[name] for name in ("pendulum", "cartpole-wide", "gate-wide", "heavy-pendulum")}
 STEPS, WHOLE_RUNS, REPEATS, FRESH_SEEDS = 60_000, 10, 5, 3
 
 

@@ -263,10 +263,9 @@ class RunConfig(Settings):
         They include the learner's derived settings, the interval between evaluations and the final one's episodes.
         """
         evaluation, max_episode_steps = self.evaluation, batch.max_episode_steps
-        derived = self.learner_class().derived_settings(
-            max_episode_steps, ActionMap(batch.action_space), self._default_envs(batch)
-        )
-        learner = self.learner
+        actions = ActionMap(batch.action_space)
+        derived = self.learner_class().derived_settings(max_episode_steps, actions, self._default_envs(batch))
+        learner = self.learner.for_task(actions, max_episode_steps, batch.step_seconds())
         if self.warm_start:  # the warm start's weights fix the activation
             derived.pop("activation", None)
         else:
@@ -297,7 +296,7 @@ class RunConfig(Settings):
         More envs leave each env fewer steps. That is harmless only in a long run whose episodes continue across
         iterations.
         """
-        carries = self.carry_episodes and getattr(self.curriculum, "particles", "fresh") == "fresh"
+        carries = self.carry_episodes and getattr(self.curriculum, "particles", "fresh") in ("fresh", "ended")
         if not (batch.preferred_size and carries) or self.learner.model_fields_set & {"envs", "rollout_steps"}:
             return None
         affordable = min(self._budget() / LEAST_STEPS_PER_ENV, self.steps_per_iteration / 32, batch.preferred_size)
@@ -315,12 +314,11 @@ _KINDS: dict[str, tuple[Mapping[str, str], type, str]] = {
     "learner": (learners.KINDS, learners.Learner, "ppo"),
 }
 _NOT_IN_FORMAT_1 = {
-    "target_share",
-    "normalise_epsilon",
-    "history_differences",
-    "saturation_weight",
-    "entropy_schedule",
-} | {"memory", "memory_size", "memory_steps", "encoder"}
+    *("target_share", "start", "auto_bound", "target_from"),
+    *("normalise_epsilon", "history_differences", "saturation_weight", "entropy_schedule"),
+    *("horizon_seconds", "adaptive_kl"),
+    *("memory", "memory_size", "memory_steps", "encoder"),
+}
 
 
 def _find_class(section: str, kind: str) -> Any:
@@ -422,12 +420,12 @@ def build_config(
     for section in _KINDS:
         values = _as_section(data.get(section), section)
         implied = "kind" not in values
-        values["kind"] = _kind(section, values)
+        values["kind"] = section_kind(section, values)
         try:
             model = _find_class(section, values["kind"]).Config
         except InputError as error:
             raise InputError(f"{locate((section, 'kind'))}: {section}.kind: {error}") from error
-        if not implied and values["kind"] != _kind(section, given[section]):
+        if not implied and values["kind"] != section_kind(section, given[section]):
             # The file's settings were meant for another kind: keep those that this one knows too.
             kept = model.model_fields.keys() - _written_defaults(section, given[section])
             values = {k: v for k, v in values.items() if k in kept or locate((section, k)) == "--set"}
@@ -458,11 +456,15 @@ def _with_dependent_defaults(config: RunConfig) -> RunConfig:
     constants = {name: parameter for name, parameter in config.parameters.items() if parameter.value is not None}
     env = config.env.with_constants(constants).with_default_device(getattr(config.learner, "device", None))
     config = config.with_derived(env=env, parameters={n: p for n, p in config.parameters.items() if n not in constants})
+    curriculum = config.curriculum.with_dependent_defaults()
+    if config.failures and getattr(curriculum, "particles", None) == "ended":
+        curriculum = curriculum.with_defaults(particles="fresh")  # it would take the failures for its own draws
+    config = config.with_derived(curriculum=curriculum)
     if budget := config.max_steps:
         config = config.with_defaults(iterations=MAX_ITERATIONS)
         steps = config.steps_per_iteration
-        # A sampled curriculum plays extra episodes in every iteration, so short iterations would waste steps.
-        if not isinstance(config.curriculum, curricula.SampledConfig):
+        # Other particles take extra steps in every iteration, so short iterations would waste the budget.
+        if getattr(curriculum, "particles", "ended") == "ended":
             steps = min(steps, max(budget // ITERATIONS_IN_A_BUDGET, SHORTEST_ITERATION))
         config = config.with_defaults(steps_per_iteration=max(steps, config.learner.shortest_iteration()))
     if config.learner_class().critic_can_see_parameters:
@@ -479,7 +481,7 @@ def _with_dependent_defaults(config: RunConfig) -> RunConfig:
     return config.with_parameters(parameters)
 
 
-def _kind(section: str, values: Mapping[str, Any]) -> str:
+def section_kind(section: str, values: Mapping[str, Any]) -> str:
     """Return the kind that a `curriculum` or `learner` section selects.
 
     A curriculum without a kind is SPDR if it has settings that `auto` lacks.
@@ -499,7 +501,7 @@ def _written_defaults(section: str, values: Mapping[str, Any]) -> set[str]:
     A run's config.yaml is written that way. For any other section the result is empty, because the user chose each key.
     """
     try:
-        model = _find_class(section, _kind(section, values)).Config
+        model = _find_class(section, section_kind(section, values)).Config
         settings = model.model_validate(values)
     except (InputError, ValidationError):
         return set()

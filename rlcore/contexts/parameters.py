@@ -73,7 +73,7 @@ class ParameterConfig(Settings):
     for easier contexts outside it.
     """
     start: Spread | None = None
-    """The distribution from which a moving curriculum begins. By default it is a narrow Gaussian at the nominal value.
+    """The distribution from which a moving curriculum begins. By default the curriculum chooses it.
     """
     space: Literal["linear", "log", "sqrt"] = "linear"
     """The scale on which the parameter's distributions are defined. `log` suits values that span orders of magnitude.

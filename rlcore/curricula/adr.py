@@ -1,27 +1,36 @@
 """Automatic domain randomization (ADR; OpenAI, 2019), which widens uniform ranges where the policy performs well."""
 
 import itertools
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from rlcore.contexts.space import ContextSpace
-from rlcore.curricula.base import Particles, Reason, Update
+from rlcore.curricula.base import ParticleSource, Reason, Update
 from rlcore.curricula.bounded import Bounded, BoundedConfig
 from rlcore.support.search_space import Axis, between, by_factors
+from rlcore.support.settings import Initial
 
-# The two ends of a range start this far from the nominal value, as a fraction of the bounds' width. They must differ,
+# The two ends of a range stay this far from its centre, as a fraction of the bounds' width. They must differ,
 # because an episode's context is the only record of the end that it was pinned to.
 HAIR = 1e-6
+WIDE = 0.4  # how far they are from it at a wide start
 
 
 class AdrConfig(BoundedConfig):
     """The settings of the `adr` curriculum."""
 
-    particles: Literal["fresh", "training", "both"] = "training"
-    """Selects the episodes that judge the ends of the ranges: extra ones played by the frozen policy (`fresh`), those
-    of training (as in the paper), or both.
+    under_own_bound: ClassVar = BoundedConfig.under_own_bound | {"particles": "training", "start": "nominal"}
+
+    particles: ParticleSource = "ended"
+    """Selects the episodes that judge the ends of the ranges: the training episodes that have `ended` by themselves,
+    all of `training` played to their end, `fresh` ones of the frozen policy, or `both` of those. If attempts can be
+    retried, the default is `training`.
+    """
+    start: Annotated[Literal["wide", "nominal"], Initial] = "wide"
+    """Selects how each range begins: as the middle 80% of the bounds (`wide`), or as the `nominal` value alone, which
+    is the default if you give the bound.
     """
     retreat_below: float | None = None
     """An end of a range moves inward if its mean return is at most this. The default is bound - 0.35 · |bound|, where
@@ -49,7 +58,7 @@ class AdrConfig(BoundedConfig):
 
 
 class Adr(Bounded):
-    """A curriculum of independent uniform ranges that start at the nominal values and widen toward the bounds.
+    """A curriculum of independent uniform ranges that widen toward the bounds.
 
     Some episodes pin one parameter to one end of its range. That end moves outward when the mean return of those
     episodes meets the performance bound, and inward when it is far below.
@@ -68,12 +77,14 @@ class Adr(Bounded):
         super().__init__(config, space)
         self._outermost = np.column_stack(space.box(config.kind))
         self._width = np.ptp(self._outermost, axis=1)
-        around = space.contexts(space.base())[:, None] + np.outer(self._width, [-HAIR, HAIR])
+        is_wide = config.start == "wide"
+        centre = self._outermost.mean(1) if is_wide else space.contexts(space.base())
+        around = centre[:, None] + np.outer(self._width, [-HAIR, HAIR])
         self._innermost = around.clip(self._outermost[:, :1], self._outermost[:, 1:])
-        self.ends = self._innermost.copy()  # (parameters, 2)
+        self.ends = self._innermost + np.outer(self._width, [-WIDE, WIDE]) * is_wide  # (parameters, 2)
         self._buffers: list[list[list[float]]] = [[[], []] for _ in self.ends]
 
-    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+    def draw_own(self, count: int, rng: np.random.Generator) -> np.ndarray:
         low, high = self.ends.T
         contexts = rng.uniform(low, high, (count, len(low)))
         pinned = np.flatnonzero(rng.random(count) < self.config.boundary_probability)
@@ -81,32 +92,32 @@ class Adr(Bounded):
         contexts[pinned, parameter] = self.ends[parameter, side]
         return contexts
 
-    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+    def own_moments(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and covariance of the uniform ranges, ignoring the episodes that are pinned to an end."""
         return self.ends.mean(1), np.diag(np.ptp(self.ends, axis=1) ** 2 / 12)
 
-    def band(self, mean: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def own_band(self, mean: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.space.band(mean, std, deviations=3**0.5)
 
-    def move(self, particles: Particles, bound: float) -> Update:
+    def move(self, contexts: np.ndarray, scores: np.ndarray, bound: float) -> Update:
         config, before, judged = self.config, self.ends.copy(), 0
         retreat = bound - 0.35 * abs(bound) if config.retreat_below is None else config.retreat_below
         for index, side in itertools.product(range(len(before)), (0, 1)):
-            scores = self._buffers[index][side]
-            scores += particles.returns[particles.contexts[:, index] == before[index, side]].tolist()
-            if len(scores) >= config.buffer:
-                outward = 1 if np.mean(scores) >= bound else -1 if np.mean(scores) <= retreat else 0
+            buffer = self._buffers[index][side]
+            buffer += scores[contexts[:, index] == before[index, side]].tolist()
+            if len(buffer) >= config.buffer:
+                outward = 1 if np.mean(buffer) >= bound else -1 if np.mean(buffer) <= retreat else 0
                 moved = before[index, side] + (2 * side - 1) * outward * config.step * self._width[index]
                 self.ends[index, side] = np.clip(
                     moved, *sorted((self._innermost[index, side], self._outermost[index, side]))
                 )
-                scores.clear()
+                buffer.clear()
                 judged += 1
         growth = np.ptp(self.ends, axis=1) - np.ptp(before, axis=1)
         distance = float(np.log(self._width / np.ptp(self.ends, axis=1)).sum())  # KL to uniform over the bounds
         facts: dict[str, Any] = {
             "objective_output": distance,
-            "performance": float(particles.returns.mean()),
+            "performance": float(scores.mean()),
             "bound": bound,
         }
         if (growth > 0).any():

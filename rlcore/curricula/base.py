@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
@@ -28,6 +28,8 @@ KINDS = {
 }
 """Maps each `curriculum.kind` that a config may name to its class, which is imported on first use."""
 
+ParticleSource = Literal["fresh", "training", "both", "ended"]
+
 
 class CurriculumConfig(Settings):
     """The config's `curriculum:` section. Subclass it to give a curriculum its own settings, as pydantic fields."""
@@ -41,13 +43,17 @@ class CurriculumConfig(Settings):
         """Return the settings that `rlcore tune` varies by default, each with the values to try."""
         return {}
 
+    def with_dependent_defaults(self) -> Self:
+        """Return a copy with the defaults filled in that depend on the section's other settings."""
+        return self
+
 
 class SampledConfig(CurriculumConfig):
     """The base config of curricula whose `update` needs a sample of complete episodes."""
 
-    particles: Literal["fresh", "training", "both"] = "fresh"
+    particles: ParticleSource = "fresh"
     """Selects the episodes that update the curriculum: extra ones played by the frozen policy (`fresh`), those of
-    training, or both.
+    training played to their end (`training`), `both`, or the training episodes that have `ended` by themselves.
     """
     episodes: int = Field(50, ge=2, le=100_000)
     """The number of fresh episodes played after each training attempt. More episodes give safer curriculum updates, and
@@ -74,6 +80,7 @@ class Reason(StrEnum):
 
     FIXED = "the distribution is fixed"
     OUT_OF_STEPS = "max_steps is reached"
+    GATHERING = "too few episodes have ended since the last step"
     NO_BOUND_YET = "the bound is not chosen yet"
     ARRIVED = "reached the target"
     ALREADY_THERE = "at the target"
@@ -253,6 +260,13 @@ class Curriculum(ABC):
 
     def kl_limit(self) -> float | None:
         """Return the largest allowed `Update.step_kl`, or None if the curriculum has no such limit."""
+        return None
+
+    def shortfall(self, history: Sequence[Update]) -> str | None:
+        """Return a sentence that says that the curriculum did not reach its destination, or None if it did.
+
+        The sentence opens the run's verdict. `history` holds every iteration's update, in order.
+        """
         return None
 
     def diagnose(self, history: Sequence[Update], ending: Ending) -> list[str]:

@@ -1,7 +1,7 @@
 """CURROT (Klink et al., 2022), which moves a set of contexts toward the target by optimal transport."""
 
 import math
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 from rlcore.contexts.space import ContextSpace
-from rlcore.curricula.base import Particles, Reason, Update
+from rlcore.curricula.base import ParticleSource, Reason, Update
 from rlcore.curricula.bounded import Bounded, BoundedConfig
 from rlcore.curricula.unit_box import UnitBox
 from rlcore.support.search_space import Axis, by_factors
@@ -25,9 +25,12 @@ BANDWIDTH = 0.3  # the kernel width of that estimate, as a fraction of `max_dist
 class CurrotConfig(BoundedConfig):
     """The settings of the `currot` curriculum."""
 
-    particles: Literal["fresh", "training", "both"] = "training"
-    """Selects the episodes that update the curriculum: extra ones played by the frozen policy (`fresh`), those of
-    training (as in the paper), or both.
+    under_own_bound: ClassVar = BoundedConfig.under_own_bound | {"particles": "training"}
+
+    particles: ParticleSource = "ended"
+    """Selects the episodes that update the curriculum: the training episodes that have `ended` by themselves, all of
+    `training` played to their end, `fresh` ones of the frozen policy, or `both` of those. If attempts can be retried,
+    the default is `training`.
     """
     size: Annotated[int, Fixed] = Field(100, ge=2, le=2000)
     """The number of contexts that make up the training distribution."""
@@ -70,23 +73,23 @@ class Currot(Bounded):
         # Each row is (position in the unit box, return).
         self._successes = self._recent = np.zeros((0, self._box.dimensions + 1))
 
-    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+    def draw_own(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return self._box.contexts(self.points[rng.integers(len(self.points), size=count)])
 
-    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+    def own_moments(self) -> tuple[np.ndarray, np.ndarray]:
         contexts = self._box.contexts(self.points)
         return contexts.mean(0), np.atleast_2d(np.cov(contexts.T, ddof=0))
 
-    def band(self, mean: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def own_band(self, mean: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.space.band(mean, std, deviations=3**0.5)
 
-    def move(self, particles: Particles, bound: float) -> Update:
+    def move(self, contexts: np.ndarray, scores: np.ndarray, bound: float) -> Update:
         self._updates += 1
         rng, size = stage_rng(0, "currot", self._updates), self.config.size
         goals = self._box.draw_target(size, rng)
-        episodes = np.column_stack([self._box.shares(particles.contexts), particles.returns])
+        episodes = np.column_stack([self._box.shares(contexts), scores])
         self._recent = np.vstack([self._recent, episodes])[-RECENT:]
-        solved = np.vstack([self._successes, episodes[particles.returns >= bound][-5 * size :]])
+        solved = np.vstack([self._successes, episodes[scores >= bound][-5 * size :]])
         self._successes = solved[matched(solved[:, :-1], goals)[0]]
         # Until there are enough successful episodes, the failures with the highest returns fill the set.
         failures = self._recent[self._recent[:, -1] < bound]
@@ -98,7 +101,7 @@ class Currot(Bounded):
         before, after = (float(np.sqrt(np.mean((x - goals) ** 2))) for x in (anchors, self.points))
         facts: dict[str, Any] = {
             "objective_output": after,
-            "performance": float(particles.returns.mean()),
+            "performance": float(scores.mean()),
             "bound": bound,
         }
         facts["metrics"] = {"solvable_share": feasible}

@@ -1,6 +1,6 @@
 """DORAEMON (Tiboni et al., 2024), which maximises the entropy of Beta distributions subject to a success rate."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -61,6 +61,8 @@ class BetaChart:
 class DoraemonConfig(PacedConfig):
     """The settings of the `doraemon` curriculum."""
 
+    under_own_bound: ClassVar = PacedConfig.under_own_bound | {"concentration": 100.0}
+
     success_rate: float | None = Field(0.5, gt=0, le=1)
     """The fraction of episodes that must succeed. With null, the mean return must meet `performance_bound` instead."""
     kl_step: float = Field(0.1, gt=0)
@@ -71,9 +73,9 @@ class DoraemonConfig(PacedConfig):
     """Selects what happens while performance is below its bound: `hold` stays put, `ease` moves to easier contexts, and
     `ease_first` does so only until the bound has been met once.
     """
-    concentration: Annotated[float, Initial] = Field(100, ge=1, le=1e6)
+    concentration: Annotated[float, Initial] = Field(1.5, ge=1, le=1e6)
     """Both shape parameters of the initial Beta distributions, which are centred between the bounds. Raise it to start
-    narrower.
+    narrower. If you give the bound, the default is 100.
     """
 
 
@@ -93,16 +95,16 @@ class Doraemon(Paced[np.ndarray]):
         self._width = high - self._low
         self.distribution = np.full((len(high), 2), float(config.concentration))
 
-    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+    def draw_own(self, count: int, rng: np.random.Generator) -> np.ndarray:
         a, b = self.distribution.T
         return self._low + self._width * rng.beta(a, b, (count, len(a)))
 
-    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+    def own_moments(self) -> tuple[np.ndarray, np.ndarray]:
         total = self.distribution.sum(1)
         share = self.distribution[:, 0] / total
         return self._low + self._width * share, np.diag(self._width**2 * share * (1 - share) / (total + 1))
 
-    def band(self, mean: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def own_band(self, mean: np.ndarray, std: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         share = (mean - self._low) / self._width
         total = share * (1 - share) * (self._width / std) ** 2 - 1
         low, high = (

@@ -29,7 +29,7 @@ class PacedConfig(BoundedConfig):
     """Defines success for `success_rate`. With `return` an episode succeeds if its return meets `performance_bound`,
     and with `flag` if the environment sets `info["is_success"]`.
     """
-    kl_step: float = Field(0.2, gt=0)
+    kl_step: float = Field(0.3, gt=0)
     """The largest KL(old ‖ new) between the distributions of consecutive iterations. Raise it to move faster."""
     below_bound: Literal["hold", "ease_first", "ease"] = "hold"
     """Selects what happens while performance is below its bound: `hold` stays put, `ease` moves to easier contexts, and
@@ -50,12 +50,15 @@ class PacedConfig(BoundedConfig):
     def _can_take_steps(self) -> Self:
         if self.success == "flag" and not self.success_rate:
             raise ValueError("`success: flag` needs a `success_rate`")
-        if self.particles == "fresh" and self.episodes <= self.min_effective_samples:
+        if self.particles in ("fresh", "ended") and self.episodes <= self.min_effective_samples:
             raise ValueError(
                 f"with {self.episodes} episodes no step could be taken; raise `episodes` or lower "
                 f"`min_effective_samples` ({self.min_effective_samples:g})"
             )
         return self
+
+    def has_own_bound(self) -> bool:
+        return self.success == "flag" or super().has_own_bound()
 
     def search_space(self) -> dict[str, Axis]:
         return {"kl_step": by_factors(0.05, 2)}
@@ -89,18 +92,15 @@ class Paced(Bounded, Generic[Distribution]):
         `contexts` are the sampled episodes' contexts, with shape (episodes, parameters).
         """
 
-    def update(self, particles: Particles, outlook: Outlook) -> Update:
-        if self.config.success == "return":
-            return super().update(particles, outlook)
-        if np.isnan(particles.successes).all():
-            raise InputError("curriculum.success: the environment gives no info['is_success']. Set it to `return`.")
-        assert self.config.success_rate
-        return self._step(particles.contexts, np.nan_to_num(particles.successes), self.config.success_rate)
-
-    def move(self, particles: Particles, bound: float) -> Update:
-        if self.config.success_rate:
-            return self._step(particles.contexts, (particles.returns >= bound) * 1.0, self.config.success_rate)
-        return self._step(particles.contexts, particles.returns, bound)
+    def constraint(self, particles: Particles, outlook: Outlook) -> tuple[np.ndarray, float | None]:
+        if self.config.success == "flag":
+            if np.isnan(particles.successes).all():
+                raise InputError("curriculum.success: the environment gives no info['is_success']. Set it to `return`.")
+            return np.nan_to_num(particles.successes), self.config.success_rate
+        returns, bound = super().constraint(particles, outlook)
+        if self.config.success_rate and bound is not None:
+            return (returns >= bound) * 1.0, self.config.success_rate
+        return returns, bound
 
     def kl_limit(self) -> float:
         return self.config.kl_step
@@ -108,7 +108,7 @@ class Paced(Bounded, Generic[Distribution]):
     def constrained(self) -> tuple[str, str]:
         return ("success rate", "curriculum.success_rate") if self.config.success_rate else super().constrained()
 
-    def _step(self, contexts: np.ndarray, scores: np.ndarray, bound: float) -> Update:
+    def move(self, contexts: np.ndarray, scores: np.ndarray, bound: float) -> Update:
         config, chart = self.config, self.chart(contexts)
         self.bound_met |= bool(scores.mean() >= bound)
         ease = config.below_bound == "ease" or (config.below_bound == "ease_first" and not self.bound_met)

@@ -1,6 +1,6 @@
 """Self-paced domain randomization (SPDR; Klink et al., JMLR 2021), which moves a Gaussian toward the target."""
 
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +15,10 @@ from rlcore.curricula.gaussian import DiagonalChart, GaussianChart
 from rlcore.curricula.paced import Paced, PacedConfig
 from rlcore.curricula.solver import Estimator, Method, Step, solve_step
 from rlcore.errors import InputError
+from rlcore.support.settings import Initial
 from rlcore.support.threads import limited_threads
+
+WIDE_STD, FLOOR_STD = 0.25, 0.025  # as fractions of the bounds' width
 
 
 def solve(
@@ -80,13 +83,21 @@ def solve(
 class SpdrConfig(PacedConfig):
     """The settings of the `spdr` curriculum."""
 
+    under_own_bound: ClassVar = PacedConfig.under_own_bound | {"start": "nominal"}
+
+    start: Annotated[Literal["wide", "nominal"], Initial] = "wide"
+    """Selects how a parameter without a `start` of its own begins. `wide` is centred between its bounds, with a quarter
+    of their width as its standard deviation. `nominal` is a narrow Gaussian at its nominal value, and is the default
+    if you give the bound.
+    """
     optimize_mean: bool = True
     """If false, the Gaussian keeps the start distribution's mean."""
     optimize_cov: bool = True
     """If false, the Gaussian keeps the start distribution's covariance."""
-    std_floor: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+    std_floor: dict[str, NonNegativeFloat] | None = None
     """A minimum standard deviation for each named parameter, on its scale. It keeps the Gaussian from collapsing early
-    when the target is narrow.
+    when the target is narrow. By default each floor is 2.5% of the width of the parameter's bounds, and SPDR has
+    arrived once only these floors hold it back.
     """
     kl_threshold: float = Field(0.1, ge=0)
     """`std_floor` stops applying once the KL divergence to the target is at most this."""
@@ -100,6 +111,13 @@ class SpdrConfig(PacedConfig):
         if not (self.optimize_mean or self.optimize_cov):
             raise ValueError("at least one of `optimize_mean` and `optimize_cov` must be true")
         return self
+
+    def with_dependent_defaults(self) -> Self:
+        self = super().with_dependent_defaults()
+        if not (self.optimize_mean and self.optimize_cov):  # the part that is kept must not change at the end either
+            self = self.with_defaults(start="nominal", target_from=None)
+        # Without `target_from`, nothing would take the Gaussian from the floor to the target.
+        return self.with_defaults(std_floor={}) if self.target_from is None else self
 
 
 class Spdr(Paced[Gaussian]):
@@ -117,11 +135,23 @@ class Spdr(Paced[Gaussian]):
 
     def __init__(self, config: SpdrConfig, space: ContextSpace) -> None:
         super().__init__(config, space)
-        require_known("curriculum.std_floor", config.std_floor, space.names)
+        require_known("curriculum.std_floor", config.std_floor or {}, space.names)
         self.distribution = Gaussian(*space.gaussian("start"))
+        low, high = space.reach()
+        if config.start == "wide":
+            mean, chol = space.gaussian("start")
+            std, has_start = (
+                np.linalg.norm(chol, axis=1),
+                [parameter.start is not None for parameter in space.parameters],
+            )
+            stretch = np.where(has_start, 1, WIDE_STD * (high - low) / std)
+            self.distribution = Gaussian(np.where(has_start, mean, (low + high) / 2), stretch[:, None] * chol)
+        self._floor = FLOOR_STD * (high - low)
+        if config.std_floor is not None:
+            self._floor = np.array([config.std_floor.get(name, 0.0) for name in space.names])
         self.target = Gaussian(*space.gaussian("target"))
 
-    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+    def draw_own(self, count: int, rng: np.random.Generator) -> np.ndarray:
         contexts = self.space.draw(self.distribution.mean, self.distribution.chol, count, rng)
         if self.config.target_share:
             on_target = rng.random(count) < self.config.target_share
@@ -133,20 +163,26 @@ class Spdr(Paced[Gaussian]):
         return contexts
 
     def own_particles(self, particles: Particles) -> Particles:
+        if self.on_target or not self.config.target_share:
+            return particles
         own = np.ascontiguousarray(particles.contexts[:, 0]).view(np.int64) & 1 == 0
-        return (
-            Particles(*(column[own] for column in particles)) if self.config.target_share and own.any() else particles
-        )
+        can_wait = self.config.particles == "ended"
+        return Particles(*(column[own] for column in particles)) if own.any() or can_wait else particles
+
+    def ends_on_arrival(self, update: Update) -> bool:
+        if self.config.below_bound == "ease":  # it may yet have to move back
+            return False
+        is_at_floor = update.reason == Reason.LIMITED_BY_FLOOR and self.config.std_floor is None
+        return is_at_floor or update.reason in (Reason.ARRIVED, Reason.ALREADY_THERE)
 
     def update(self, particles: Particles, outlook: Outlook) -> Update:
         return super().update(self.own_particles(particles), outlook)
 
-    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+    def own_moments(self) -> tuple[np.ndarray, np.ndarray]:
         return self.distribution.mean, self.distribution.cov
 
     def chart(self, contexts: np.ndarray) -> GaussianChart:
-        config = self.config
-        floor = np.array([config.std_floor.get(name, 0.0) for name in self.space.names])
+        config, floor = self.config, self._floor
         return (DiagonalChart if len(floor) > MANY else GaussianChart)(
             self.distribution,
             self.target,

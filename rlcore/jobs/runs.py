@@ -146,7 +146,7 @@ def _retraining(folder: RunFolder, place: Path) -> str | None:
     changes: dict[str, Any] = {"warm_start": folder.path, "failures.samples": (place / "failures.csv").resolve()}
     changes |= {"import_from": Path(config.folder)} if config.folder else {}
     changes |= {"target.samples": folder.target_samples} if config.target else {}
-    # A curriculum that moves would begin again at the nominal values.
+    # A curriculum that moves would begin again at its start.
     changes |= {"curriculum": "auto"} if isinstance(config.curriculum, SampledConfig) else {}
     settings = [word for key, value in changes.items() for word in ("--set", f"{key}={json.dumps(str(value))}")]
     return shlex.join(["rlcore", "train", str(folder.path / "config.yaml"), *settings])

@@ -76,6 +76,10 @@ class LearnerConfig(Settings):
         """Return this config with the defaults that depend on the observation space, such as an encoder for images."""
         return self
 
+    def for_task(self, actions: ActionMap, max_episode_steps: int | None, step_seconds: float | None) -> Self:
+        """Return this config with the defaults that depend both on the task and on the options that the user gave."""
+        return self
+
     def shortest_iteration(self) -> int:
         """Return the lower limit, in environment steps, for the default of the run's `steps_per_iteration`."""
         return 0

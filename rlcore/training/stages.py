@@ -147,7 +147,8 @@ def train(job: Job, start: Path | None, budget: Budget) -> Attempt:
     """
     learner = job.resident.take(job.config, start) or job.folder.learner(job.config, start, job.rng("initialise"))
     rng, metrics, out_of_steps = job.rng("train"), {}, False
-    finishes = _particle_source(job.config) in ("training", "both")
+    source = _particle_source(job.config)
+    finishes = source in ("training", "both") or (source == "ended" and not job.config.carry_episodes)
     carries = job.config.carry_episodes and not finishes
     # Episodes that began under other code would add its rewards to these.
     is_same_code = job.iteration not in (version.iteration for version in job.folder.code.versions())
@@ -182,7 +183,8 @@ def train(job: Job, start: Path | None, budget: Budget) -> Attempt:
     write_tensors(job.file("learner"), arrays, durable=False)
     job.resident.keep(learner, job.config, job.file("learner"))
     episodes = collector.episodes()
-    files = (_write_episodes(job.file("training"), episodes),) if finishes or job.curriculum().watches_training else ()
+    is_watched = source not in (None, "fresh") or job.curriculum().watches_training
+    files = (_write_episodes(job.file("training"), episodes),) if is_watched else ()
     metrics |= _summarise(job.config, "train", episodes) | episodes.info_means()
     return Attempt(job.file("learner"), collector.steps, files, metrics, out_of_steps=out_of_steps)
 
@@ -191,12 +193,12 @@ def score_attempt(job: Job, attempt: Attempt) -> Attempt:
     """Play the attempt's policy in contexts from the curriculum, and return the attempt with its score.
 
     The `score` is the mean return. The `fault` is set if the median return is below the curriculum's retry threshold.
-    If the curriculum does not update on episodes, the attempt is returned unchanged.
+    If the curriculum does not update on episodes, or none has ended, the attempt is returned unchanged.
     """
     settings = job.config.curriculum
     if not isinstance(settings, SampledConfig) or attempt.out_of_steps:
         return attempt
-    if settings.particles != "training" or not attempt.episodes:
+    if settings.particles in ("fresh", "both") or not attempt.episodes:
         actor = job.learner(attempt.weights).policy()
         with _collecting(job, job.simulator.rows_for(settings.episodes), "sample") as collector:
             try:
@@ -217,6 +219,8 @@ def score_attempt(job: Job, attempt: Attempt) -> Attempt:
     # Score only fresh episodes if there are any, since training episodes would hide a collapse in the last update.
     curriculum = job.curriculum()
     returns = curriculum.own_particles(_particles(job.config, attempt.episodes[-1:])).returns
+    if not len(returns):
+        return attempt
     median, threshold = np.median(returns), curriculum.retry_threshold()
     if threshold is not None and median < threshold:
         attempt = replace(attempt, fault=f"The median return {median:.4g} is under {threshold:.4g}.")

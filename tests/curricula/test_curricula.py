@@ -7,7 +7,7 @@ import pytest
 from helpers import config, train
 
 from rlcore.curricula import Curriculum, Outlook, Particles, Update
-from rlcore.curricula.auto_bound import chance_gain, choose_bound
+from rlcore.curricula.auto_bound import chance_gain, fixed_bound
 from rlcore.runs.folder import RunFolder
 
 NARROWING = {"start": {"mean": 1, "std": 0.5}, "target": {"mean": 2, "std": 0.01}, "bounds": [0.5, 3], "nominal": 1}
@@ -80,24 +80,24 @@ def test_steps_on_few_effective_samples_are_shortened_or_refused():
 
 
 def test_auto_waits_for_a_level_well_above_random_play():
-    assert choose_bound([-1200, -900, -600, -400, -300, -250], -1200, 0.1, 50) is None
-    assert choose_bound([-1190] * 6, -1200, 0.1, 50) is None
-    assert choose_bound([-900, *[-200] * 6], -1200, 0.1, 50) == pytest.approx(-350)
-    assert choose_bound([-900, -700, -500], -1200, 0.5, 50) == pytest.approx(-1200 + 0.85 * 500)
+    assert fixed_bound([-1200, -900, -600, -400, -300, -250], -1200, 0.1, 50) is None
+    assert fixed_bound([-1190] * 6, -1200, 0.1, 50) is None
+    assert fixed_bound([-900, *[-200] * 6], -1200, 0.1, 50) == pytest.approx(-350)
+    assert fixed_bound([-900, -700, -500], -1200, 0.5, 50) == pytest.approx(-1200 + 0.85 * 500)
 
 
 def test_auto_does_not_mistake_luck_for_learning():
     rng, fooled = np.random.default_rng(0), 0
     for _ in range(300):
         random_return, episodes = rng.normal(20, 10, 20).mean(), rng.normal(20, 10, (3, 100))
-        fooled += choose_bound(list(episodes.mean(1)), random_return, 0.5, chance_gain(episodes[-1])) is not None
+        fooled += fixed_bound(list(episodes.mean(1)), random_return, 0.5, chance_gain(episodes[-1])) is not None
     assert fooled <= 3
 
 
-def test_auto_holds_and_then_moves():
-    paced = curriculum(performance_bound="auto")
+def test_a_fixed_automatic_bound_holds_and_then_moves():
+    paced = curriculum(auto_bound="fixed")
     assert [update(paced, lambda _: 100).outcome for _ in range(6)] == ["held"] * 5 + ["moved"]
-    restored = curriculum(performance_bound="auto")
+    restored = curriculum(auto_bound="fixed")
     restored.load(paced.save())
     assert restored.return_bound() == pytest.approx(85)
 

@@ -6,11 +6,12 @@ import onnxruntime
 import pytest
 import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
-from helpers import SLIDER, collector_for, config, table, train
+from helpers import SLIDER, bits, collector_for, config, table, train
 from scipy.special import softmax
 from scipy.stats import norm
 
 import rlcore
+from rlcore.envs.spaces import ActionMap
 from rlcore.jobs.export import export_run
 from rlcore.learners import Budget, sampling
 from rlcore.learners.ppo import compiled_path, maths, mlp
@@ -265,6 +266,7 @@ EFFECTS = {
     "minibatch": (50, lambda x, _: x.gradient_steps == 2 * 2 * 4),
     "learning_rate": (1e-4, lambda x, _: 1e-4 < x.moved["policy.net"] < 7e-4),  # Adam moves by about the rate
     "learning_rate_schedule": ("constant", lambda x, y: (x.learning_rate, y.learning_rate) == (0.03, 0.015)),
+    "adaptive_kl": (1e-9, lambda x, y: x.learning_rate == pytest.approx(y.learning_rate * 2 / 3)),
     "clip": (0.01, lambda x, y: x.clip_fraction > y.clip_fraction + 0.1),
     "clip_schedule": ("linear", lambda x, y: (x.last.clip, y.last.clip) == (0.1, 0.2)),
     "gamma": (0, lambda x, _: -5 < x.samples.value_targets.min() < x.samples.value_targets.max() <= 0),  # rewards
@@ -291,7 +293,8 @@ EFFECTS = {
 FAR = np.float32([[1e4, 1e4, 1e4]])
 
 
-ELSEWHERE = {"kind", "device", "memory", "memory_size", "memory_steps", "encoder"}  # the last four in test_memory.py
+ELSEWHERE = {"kind", "device", "horizon_seconds"}
+ELSEWHERE |= {"memory", "memory_size", "memory_steps", "encoder"}  # in test_memory.py
 
 
 @pytest.mark.parametrize("option", sorted(PpoConfig.model_fields.keys() - ELSEWHERE))
@@ -336,3 +339,42 @@ def test_history_differences_by_hand():
 @pytest.mark.parametrize(("limit", "given", "gamma"), [(100, {}, 0.98), (1000, {}, 0.99), (100, {"gamma": 0.99}, 0.99)])
 def test_the_discount_follows_the_length_of_episodes_unless_it_is_given(limit, given, gamma):
     assert resolve(config({"env.max_episode_steps": limit}, learner=given))[0].learner.gamma == gamma
+
+
+@pytest.mark.parametrize(
+    ("dt", "given", "steps"),
+    [
+        (0.05, {}, 100),
+        (0.01, {}, 200),
+        (0.001, {}, 250),
+        (0.01, {"horizon_seconds": 1.5}, 150),
+        (0.01, {"horizon_seconds": None}, 100),
+        (0.01, {"gamma": 0.9}, 10),
+    ],
+)
+def test_the_discount_looks_further_where_steps_are_short(dt, given, steps):
+    learner = resolve(config({"env.max_episode_steps": 1000, "env.dt": dt}, learner=given))[0].learner
+    assert 1 / (1 - learner.gamma) == pytest.approx(steps)
+
+
+@pytest.mark.parametrize(
+    ("joints", "given", "kl"),
+    [(2, {}, None), (3, {}, 0.03), (3, {"learning_rate": 1e-3}, None), (3, {"adaptive_kl": None}, None)],
+)
+def test_the_rate_adapts_for_many_actions_unless_it_is_given(joints, given, kl):
+    actions = ActionMap(Box(-1, 1, (joints,)))
+    assert PpoConfig(kind="ppo", **given).for_task(actions, 1000, None).adaptive_kl == kl
+
+
+def test_an_adaptive_rate_brings_the_kl_down_and_resumes_exactly():
+    def kl(out, **changes):
+        records = []
+        train(changes | rash, out, watch=lambda _, record: records.append(record), curriculum="target")
+        return np.mean([record["metrics"]["learner/approx_kl"] for record in records[-5:]])
+
+    rash = {"learner.learning_rate": 0.05, "learner.learning_rate_schedule": "constant", "iterations": 12}
+    rash |= {"learner.entropy_schedule": "constant", "evaluation.maps": False}
+    assert 0.0003 < kl("whole", **{"learner.adaptive_kl": 0.001}) < 0.003 < kl("free")
+    train(rash | {"learner.adaptive_kl": 0.001, "iterations": 4}, curriculum="target")
+    rlcore.resume("run", ["iterations=12"], track=False)
+    assert bits("run") == bits("whole")

@@ -5,7 +5,7 @@ parameters:
   length: {range: [0.25, 1.0]}
   masspole: {range: [0.05, 0.5]}
 ranges: gaussian # a Gaussian target, which SPDR can reach exactly
-curriculum: {kind: spdr, performance_bound: 350, kl_step: 1.0, episodes: 32}
+curriculum: {kind: spdr, performance_bound: 350, kl_step: 1.0, episodes: 32, target_from: null}
 learner:
   kind: zero-order
   returns: sum # every step pays 1, so the average would say nothing

@@ -6,7 +6,7 @@ parameters:
   masspole: {range: [0.05, 1.0]}
   force_mag: {range: [5, 15]}
 ranges: gaussian # a Gaussian target, which SPDR can reach exactly
-curriculum: {kind: spdr, performance_bound: 400, kl_step: 0.5, episodes: 32, particles: both}
+curriculum: {kind: spdr, performance_bound: 400, kl_step: 0.5, episodes: 32, particles: both, target_from: null}
 learner:
   kind: ppo
   epochs: 4

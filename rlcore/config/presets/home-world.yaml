@@ -10,7 +10,7 @@ parameters:
     start: {mean: 0.4, std: 0.2}
     target: {mean: 0.6667, std: 0.001}
     bounds: [0, 1]
-curriculum: {kind: spdr, performance_bound: 0.5, kl_step: 4, episodes: 100}
+curriculum: {kind: spdr, performance_bound: 0.5, kl_step: 4, episodes: 100, target_from: null}
 learner:
   kind: dqn
   encoder: lstm

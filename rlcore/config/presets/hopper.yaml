@@ -6,7 +6,7 @@ parameters:
   friction: {range: [0.8, 2.5]}
   gear: {path: actuator.*.gear, relative: true, range: [0.8, 1.2]}
 ranges: gaussian # a Gaussian target, which SPDR can reach exactly
-curriculum: {kind: spdr, performance_bound: 1000, kl_step: 1.0, particles: training}
+curriculum: {kind: spdr, performance_bound: 1000, kl_step: 1.0, particles: training, target_from: null}
 learner:
   kind: ppo
   envs: 8

@@ -6,7 +6,7 @@ parameters:
   main_engine_power: {range: [11, 18]}
   density: {range: [3.5, 6]}
 ranges: gaussian # a Gaussian target, which SPDR can reach exactly
-curriculum: {kind: spdr, performance_bound: 150, kl_step: 1.0, particles: training}
+curriculum: {kind: spdr, performance_bound: 150, kl_step: 1.0, particles: training, target_from: null}
 learner:
   kind: ppo
   envs: 8

@@ -5,7 +5,7 @@ parameters:
   m: {range: [0.5, 1.5]}
   l: {range: [0.6, 1.4]}
 ranges: gaussian # a Gaussian target, which SPDR can reach exactly
-curriculum: {kind: spdr, performance_bound: -300, kl_step: 0.5, episodes: 32, particles: both}
+curriculum: {kind: spdr, performance_bound: -300, kl_step: 0.5, episodes: 32, particles: both, target_from: null}
 learner:
   kind: ppo
   hidden: [64, 64]

@@ -23,6 +23,7 @@ curriculum:
   episodes: 24
   std_floor: {gate_position: 0.2, gate_width: 0.1875, friction: 0.1}
   kl_threshold: 8000
+  target_from: null # the paper never leaves its Gaussian
 learner:
   kind: ppo
   envs: 32

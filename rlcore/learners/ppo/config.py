@@ -6,6 +6,7 @@ import numpy as np
 from gymnasium import Space
 from pydantic import Field, model_validator
 
+from rlcore.envs.spaces import ActionMap
 from rlcore.learners.base import MAX_ENVS, LearnerConfig, Schedule, Widths
 from rlcore.learners.images import has_images
 from rlcore.support.search_space import Axis, between, by_factors, one_of
@@ -13,6 +14,7 @@ from rlcore.support.settings import Fixed, Initial, Operational
 
 ADAM_BETAS = (0.9, 0.999)
 ADAM_EPSILON = 1e-5
+ADAPTIVE_KL = 0.03
 SATURATION = 1.1  # means beyond this are penalised; it lies past the bound of 1, so that full actions stay easy
 MAX_UPDATE_STEPS = 50_000_000  # every epoch's order is drawn beforehand, at 8 bytes a step
 STATISTICS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction", "gradient_norm")
@@ -33,12 +35,23 @@ class PpoConfig(LearnerConfig):
     """Adam's learning rate at the start of the run."""
     learning_rate_schedule: Schedule = "linear"
     """With `linear`, the rate falls to zero over the whole run, so that late updates do not undo what was learned."""
+    adaptive_kl: float | None = Field(None, gt=0)
+    """While updates change the policy by a larger KL than this, the learning rate is lowered. It recovers when they
+    change it by less. With more than two continuous actions, the default is 0.03, unless you give the rate or its
+    schedule.
+    """
     clip: float = Field(0.2, gt=0)
     """How far an update may move an action's probability ratio from 1."""
     clip_schedule: Schedule = "constant"
     """With `linear`, `clip` falls to zero over the whole run."""
     gamma: float = Field(0.99, ge=0, le=1)
-    """The discount factor. Raise it to look further ahead. For episodes under 400 steps, the default falls to 0.98."""
+    """The discount factor. The default looks ahead by a quarter of the time limit, from 50 to 100 steps, or further
+    if `horizon_seconds` asks for that.
+    """
+    horizon_seconds: Annotated[float | None, Initial] = Field(2.0, gt=0)
+    """The simulated time by which the default `gamma` may look ahead, where that is over 100 steps. A robot that takes
+    short steps must see a fall coming for as long as one that takes long steps.
+    """
     gae_lambda: float = Field(0.95, ge=0, le=1)
     """The λ of generalised advantage estimation. Raise it for less biased, noisier advantages."""
     value_weight: float = Field(0.5, ge=0)
@@ -99,6 +112,13 @@ class PpoConfig(LearnerConfig):
 
     def for_observations(self, space: Space) -> Self:
         return self.with_defaults(encoder="conv") if has_images(space) and not self.network else self
+
+    def for_task(self, actions: ActionMap, max_episode_steps: int | None, step_seconds: float | None) -> Self:
+        longest = max(self.horizon_seconds / step_seconds, 100) if self.horizon_seconds and step_seconds else 100
+        horizon = min(max((max_episode_steps or 400) // 4, 50), round(longest))
+        has_own_rate = self.model_fields_set & {"learning_rate", "learning_rate_schedule"}
+        adapts = actions.continuous and actions.size > 2 and not has_own_rate
+        return self.with_defaults(gamma=1 - 1 / horizon, adaptive_kl=ADAPTIVE_KL if adapts else None)
 
     def shortest_iteration(self) -> int:
         """Return `rollout_steps` if the user has set it, since a rollout cannot be longer than an iteration."""

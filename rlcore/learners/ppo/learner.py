@@ -29,7 +29,9 @@ if TYPE_CHECKING:
     from rlcore.learners.ppo.torch_path import TorchPath
 
 SHORTEST_ROLLOUT = 16  # the fewest steps per environment in a rollout of the default length
-_STATES = "memory.states"
+RATE_CHANGE = (2 / 3, 1.2)  # the most by which one update lowers and raises the rate under `adaptive_kl`
+LEAST_RATE_SHARE = 0.01
+_STATES, _RATE_SHARE = "memory.states", "schedule.rate_share"
 
 
 def initial_weights(
@@ -71,6 +73,8 @@ class Ppo(Learner):
         self.scaler = Scaler(self.input_moments, config.normalise_epsilon, columns)
         self.states = np.zeros((0, 0), np.float32)
         """The recurrent layers' hidden states in the training episodes under way, with shape (envs, state size)."""
+        self.rate_share = 1.0
+        """The share of the scheduled learning rate that `adaptive_kl` now allows."""
         first_weights = partial(initial_weights, config, self.actions, rng)
         self.path: CompiledPath | TorchPath
         if config.compiled and config.device == "cpu" and not (config.network or config.has_trunk):
@@ -83,8 +87,7 @@ class Ppo(Learner):
 
     @staticmethod
     def derived_settings(max_episode_steps: int | None, actions: ActionMap, envs: int | None) -> dict[str, Any]:
-        horizon = min(max((max_episode_steps or 400) // 4, 50), 100)
-        settings = {"gamma": 1 - 1 / horizon, "activation": "relu" if actions.continuous else "tanh"}
+        settings: dict[str, Any] = {"activation": "relu" if actions.continuous else "tanh"}
         if actions.continuous and actions.size > 2:
             # A step's KL and the entropy are sums over the actions, and noise on all of them at once topples a robot.
             pairs, own = actions.size / 2, PpoConfig(kind="ppo")
@@ -137,8 +140,15 @@ class Ppo(Learner):
                 summed, taken = path.update(samples, estimator.orders(len(samples.inputs)), settings)
             totals += summed
             gradient_steps += taken
+            self._adapt_rate(summed[STATISTICS.index("approx_kl")] / max(taken, 1))
         statistics = dict(zip(STATISTICS, totals / gradient_steps, strict=True))
         return statistics | {"gradient_steps": gradient_steps, "learning_rate": settings.learning_rate}
+
+    def _adapt_rate(self, kl: float) -> None:
+        """Change the learning rate so that the next update's KL comes nearer to `adaptive_kl` than the last `kl`."""
+        if self.config.adaptive_kl and kl > 0:
+            change = np.clip(math.sqrt(self.config.adaptive_kl / kl), *RATE_CHANGE)  # KL grows as the rate's square
+            self.rate_share = float(np.clip(self.rate_share * change, LEAST_RATE_SHARE, 1))
 
     def training_actor(self, longest: int) -> PpoActor:
         """Return the exploring actor for `Collector.collect`, for rollouts of at most `longest` steps."""
@@ -161,8 +171,9 @@ class Ppo(Learner):
     def update_settings(self, progress: float) -> UpdateSettings:
         """Return the settings of an update that is made when the share `progress` of the run is done."""
         config = self.config
+        share = self.rate_share if config.adaptive_kl else 1.0
         return UpdateSettings(
-            learning_rate=scheduled(config.learning_rate, config.learning_rate_schedule, progress),
+            learning_rate=share * scheduled(config.learning_rate, config.learning_rate_schedule, progress),
             clip=scheduled(config.clip, config.clip_schedule, progress),
             value_weight=config.value_weight,
             entropy_weight=scheduled(config.entropy_weight, config.entropy_schedule, progress),
@@ -209,12 +220,14 @@ class Ppo(Learner):
 
     def save(self) -> Arrays:
         own = self._moments() | ({_STATES: self.states} if self.states.size else {})
+        own |= {_RATE_SHARE: np.array([self.rate_share])} if self.config.adaptive_kl else {}
         return self.path.save() | {name: array.copy() for name, array in own.items()}
 
     def load(self, arrays: Arrays) -> None:
         self.path.load(arrays)
         copy_into(self._moments(), arrays)
         self.states = np.array(arrays.get(_STATES, self.states))
+        (self.rate_share,) = map(float, arrays.get(_RATE_SHARE, [1.0]))
 
 
 class _RecurrentActor(Actor):

@@ -11,12 +11,14 @@ from typing import Any
 
 from gymnasium.spaces import Box, Space
 
-from rlcore.config.run_config import RunConfig, build_config
+from rlcore.config.run_config import RunConfig, build_config, section_kind
 from rlcore.envs.spaces import ZeroCentredBox, space_from_json
 from rlcore.runs.manifests import read_manifest
 from rlcore.runs.migrate import FORMAT
 from rlcore.support.settings import canonical
 from rlcore.support.yaml_file import Document
+
+_HELD_BY_BOUND = {"auto_bound": "fixed", "target_from": None}
 
 OLD_DEFAULTS: dict[int, dict[str, dict[str, Any]]] = {
     1: {
@@ -49,6 +51,11 @@ OLD_DEFAULTS: dict[int, dict[str, dict[str, Any]]] = {
     2: {
         "env": {"mask_method": None, "legacy_mujoco": True, "critic_only": None},
         "evaluation": {"episodes": 100, "seed": None},
+        "learner:ppo": {"horizon_seconds": None, "adaptive_kl": None},
+        "curriculum:spdr": _HELD_BY_BOUND | {"start": "nominal", "particles": "fresh", "kl_step": 0.2, "std_floor": {}},
+        "curriculum:doraemon": _HELD_BY_BOUND | {"concentration": 100, "particles": "fresh"},
+        "curriculum:adr": _HELD_BY_BOUND | {"start": "nominal", "particles": "training"},
+        "curriculum:currot": _HELD_BY_BOUND | {"particles": "training"},
     },
 }
 """The value that a setting had if it was left out, by the last format in which it had that value and by section.
@@ -70,7 +77,7 @@ def upgraded(data: Any, version: int) -> Any:
         if version <= last_version:
             for place, defaults in rows.items():
                 section = _section(data, place)
-                section |= defaults | section
+                section |= copy.deepcopy(defaults) | section
     return data
 
 
@@ -80,7 +87,7 @@ def _section(data: dict[str, Any], place: str) -> dict[str, Any]:
     if name in _SHORT_FORMS and isinstance(data.get(name), str | None):
         data[name] = {_SHORT_FORMS[name]: data[name]} if data.get(name) else {}
     section = data.get(name) if name else data
-    if isinstance(section, dict) and kind in ("", canonical(str(section.get("kind", "ppo")))):
+    if isinstance(section, dict) and (not kind or kind == canonical(str(section_kind(name, section)))):
         return section
     return {}
 

@@ -46,10 +46,13 @@ def summarise_outcome(
     ending = Ending(reached, " and ".join(limits))
     if unmoved := _never_varied(config, curriculum, history):
         verdict += f". Training never left the nominal value of {listed(unmoved)}"
+    updates = [recorded_update(record) for record in history]
+    if shortfall := curriculum.shortfall(updates):
+        verdict = f"{shortfall} {verdict}"
     diagnosis = [
         *folder.code.story(),
         *difference_sentence("Against the policy from before that change", changes_since_edit(final, "target/change/")),
-        *curriculum.diagnose([recorded_update(record) for record in history], ending),
+        *curriculum.diagnose(updates, ending),
         *_cut_short(history),
         *_passing_success(final),
         *_divergence(history, final),
