@@ -4,6 +4,7 @@ import copy
 import math
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -273,6 +274,10 @@ class RunConfig(Settings):
         if batch.on_device and max_episode_steps and self.steps_per_iteration < learner.envs * max_episode_steps:
             # On a device no episode continues into the next iteration, so an iteration must hold whole episodes.
             self = self.with_defaults(steps_per_iteration=learner.envs * max_episode_steps)
+        elif not (batch.independent_rows or batch.on_device) and getattr(self.curriculum, "particles", 0) == "ended":
+            # Episodes must then be played out in every iteration, which would take most of a short one's steps.
+            longer = min(learner.envs * (max_episode_steps or 0), RunConfig.model_fields["steps_per_iteration"].default)
+            self = self.with_defaults(steps_per_iteration=max(self.steps_per_iteration, longer))
         if self.iterations == MAX_ITERATIONS and max_episode_steps:
             cost = evaluation.interim_episodes * max_episode_steps / self.steps_per_iteration
             every = min(math.ceil(2 * cost), 5)
@@ -429,6 +434,10 @@ def build_config(
             # The file's settings were meant for another kind: keep those that this one knows too.
             kept = model.model_fields.keys() - _written_defaults(section, given[section])
             values = {k: v for k, v in values.items() if k in kept or locate((section, k)) == "--set"}
+        elif section == "curriculum" and values != given[section]:
+            # Defaults that were written out follow the change, unless the run's checkpoints depend on them.
+            stale = {key for key in _written_defaults(section, given[section]) if not model.roles(key)}
+            values = {k: v for k, v in values.items() if k not in stale or locate((section, k)) == "--set"}
         data[section] = validate(model, values, (section,))
         if implied:
             data[section].model_fields_set.discard("kind")
@@ -502,10 +511,18 @@ def _written_defaults(section: str, values: Mapping[str, Any]) -> set[str]:
     """
     try:
         model = _find_class(section, section_kind(section, values)).Config
-        settings = model.model_validate(values)
+        whole = model.model_validate(values).with_dependent_defaults().model_dump()
     except (InputError, ValidationError):
         return set()
-    return set() if model.model_fields.keys() - values.keys() - _NOT_IN_FORMAT_1 else settings.at_defaults()
+    if model.model_fields.keys() - values.keys() - _NOT_IN_FORMAT_1:
+        return set()
+    chosen = dict(values)
+    for key in [*values, *values]:  # twice, since one key may be needed only as long as another is there
+        rest = {name: x for name, x in chosen.items() if name != key}
+        with suppress(ValidationError):
+            if model.model_validate(rest).with_dependent_defaults().model_dump() == whole:
+                chosen = rest
+    return values.keys() - chosen.keys()
 
 
 def _as_section(values: Any, section: str) -> dict[str, Any]:

@@ -25,8 +25,8 @@ class AdrConfig(BoundedConfig):
 
     particles: ParticleSource = "ended"
     """Selects the episodes that judge the ends of the ranges: the training episodes that have `ended` by themselves,
-    all of `training` played to their end, `fresh` ones of the frozen policy, or `both` of those. If attempts can be
-    retried, the default is `training`.
+    all of `training` played to their end, `fresh` ones of the frozen policy, or `both` of those. If you give `episodes`
+    or a bound, or if attempts can be retried, the default is `training`.
     """
     start: Annotated[Literal["wide", "nominal"], Initial] = "wide"
     """Selects how each range begins: as the middle 80% of the bounds (`wide`), or as the `nominal` value alone, which
@@ -66,7 +66,7 @@ class Adr(Bounded):
 
     Config = AdrConfig
     config: AdrConfig
-    destination = "uniform over the bounds"
+    destination = "a uniform distribution over the bounds"
     band_meaning = "middle and ends"
     cures: ClassVar = {
         Reason.LIMITED_BY_STEP: "it was still moving as fast as it may. Raise curriculum.step or {budget}",

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -42,10 +42,6 @@ class CurriculumConfig(Settings):
     def search_space(self) -> dict[str, Axis]:
         """Return the settings that `rlcore tune` varies by default, each with the values to try."""
         return {}
-
-    def with_dependent_defaults(self) -> Self:
-        """Return a copy with the defaults filled in that depend on the section's other settings."""
-        return self
 
 
 class SampledConfig(CurriculumConfig):

@@ -26,8 +26,8 @@ class BoundedConfig(SampledConfig):
 
     particles: ParticleSource = "ended"
     """Selects the episodes that update the curriculum: the training episodes that have `ended` by themselves, all of
-    `training` played to their end, `fresh` ones of the frozen policy, or `both` of those. If you give `episodes`, or
-    if attempts can be retried, the default is `fresh`.
+    `training` played to their end, `fresh` ones of the frozen policy, or `both` of those. If you give `episodes`, a
+    bound or `failures`, or if attempts can be retried, the default is `fresh`.
     """
     episodes: int = Field(50, ge=2, le=100_000)
     """The number of fresh episodes played after each training attempt, which count as training steps. With
@@ -91,7 +91,7 @@ class Bounded(Curriculum):
                 "Give one a `range`, or leave out `curriculum`."
             )
         self.on_target = False  # whether the target itself has taken the place of the curriculum's own distribution
-        self._arrived = False
+        self._arrived_at: float | None = None  # the distance that was left when it ended on arrival
         self._gathered = np.zeros((0, len(space.names) + 2))  # each row is (context, return, success)
         self._warm_up_returns: list[float] = []
         self._chosen_bound: float | None = None
@@ -147,13 +147,14 @@ class Bounded(Curriculum):
 
     def update(self, particles: Particles, outlook: Outlook) -> Update:
         was_on_target, start = self.on_target, self.config.target_from
-        self.on_target = start is not None and (self._arrived or outlook.progress > start)
+        self.on_target = start is not None and (self._arrived_at is not None or outlook.progress > start)
+        is_there = self._arrived_at is not None and self._arrived_at <= self.near_enough
         if self.on_target != was_on_target:
             self._gathered = self._gathered[:0]
             if not self.on_target:  # the run was made longer, so the curriculum goes on from where it stood
                 return Update("eased", Reason.GATHERING)
-            return Update("moved", Reason.ARRIVED if self._arrived else Reason.FINISHING, objective_output=0.0)
-        stays = Reason.ALREADY_THERE if self._arrived else Reason.FINISHING
+            return Update("moved", Reason.ARRIVED if is_there else Reason.FINISHING, objective_output=0.0)
+        stays = Reason.ALREADY_THERE if is_there else Reason.FINISHING
         if (sample := self._gather(particles)) is None:
             return Update("held", stays, objective_output=0.0) if self.on_target else Update("held", Reason.GATHERING)
         scores, bound = self.constraint(sample, outlook)
@@ -162,7 +163,7 @@ class Bounded(Curriculum):
         if bound is None:
             return Update("held", Reason.NO_BOUND_YET, performance=float(scores.mean()))
         update = self.move(sample.contexts, scores, bound)
-        self._arrived = start is not None and self.ends_on_arrival(update)
+        self._arrived_at = update.objective_output if start is not None and self.ends_on_arrival(update) else None
         return update
 
     def _gather(self, particles: Particles) -> Particles | None:
@@ -217,14 +218,15 @@ class Bounded(Curriculum):
             return []
         bounded = [update for update in own if update.bound is not None]
         if not bounded:
-            if any(update.reason == Reason.NO_BOUND_YET for update in own):
+            late = [update.reason for update in own[len(own) // 3 :]]
+            if Reason.NO_BOUND_YET in late:
                 return [
                     "The curriculum never moved: the policy did not beat random play clearly, so "
                     f"`performance_bound: auto` chose no bound. Raise {budget}, or tune the learner on the nominal "
                     "curriculum first."
                 ]
-            too_few = f"The curriculum never moved: fewer than {self.config.episodes} episodes ended. Raise {budget}."
-            return [too_few] if any(update.reason == Reason.GATHERING for update in own) else []
+            too_few = f"The curriculum never moved: too few episodes ended for it to take a step. Raise {budget}."
+            return [too_few] if Reason.GATHERING in late else []
         last, best = bounded[-1], max(update.performance or 0 for update in bounded)
         assert last.bound is not None
         if best < last.bound:
@@ -235,9 +237,11 @@ class Bounded(Curriculum):
             ]
         if not self._came_near(own) and not ending.bound_reached:
             recent = bounded[-max(len(bounded) // 4, 3) :]
+            is_given = self.config.has_own_bound() or setting != "curriculum.performance_bound"
             too_hard = (
-                f"the policy cannot keep a {what} of {last.bound:.4g} on harder contexts. Lower {setting}, raise "
-                "{budget}, let it infer the physics with observation.history, or narrow the ranges"
+                f"the policy cannot keep a {what} of {last.bound:.4g} on harder contexts. "
+                + (f"Lower {setting}, raise" if is_given else "Raise")
+                + " {budget}, let it infer the physics with observation.history, or narrow the ranges"
             )
             retreated = any(update.outcome == "eased" for update in recent)
             cause = too_hard if retreated else self.cures.get(mode(update.reason for update in recent), too_hard)
@@ -257,19 +261,19 @@ class Bounded(Curriculum):
             "warm_up_returns": self._warm_up_returns,
             "chosen_bound": self._chosen_bound,
             "on_target": self.on_target,
-            "arrived": self._arrived,
+            "arrived_at": self._arrived_at,
             "gathered": np.where(np.isnan(self._gathered), np.array(None), self._gathered).tolist(),  # JSON has no NaN
         }
 
     def load(self, state: dict[str, Any]) -> None:
         self._warm_up_returns, self._chosen_bound = list(state["warm_up_returns"]), state["chosen_bound"]
         # Formats 1 and 2 stored none of these three.
-        self.on_target, self._arrived = state.get("on_target", False), state.get("arrived", False)
+        self.on_target, self._arrived_at = state.get("on_target", False), state.get("arrived_at")
         self._gathered = np.array(state.get("gathered", []), float).reshape(-1, self._gathered.shape[1])
 
 
 def _split(history: Sequence[Update]) -> tuple[list[Update], list[Update]]:
-    """Return the updates that the curriculum made at its own pace, and those since `target_from` overruled it."""
+    """Return the updates that the curriculum made at its own pace, and those since it was put on the target."""
     own = [index for index, update in enumerate(history) if update.reason not in _NOT_PACED]
     since = history[own[-1] + 1 :] if own else history
     return [history[index] for index in own], [update for update in since if update.reason == Reason.FINISHING]

@@ -29,8 +29,8 @@ class CurrotConfig(BoundedConfig):
 
     particles: ParticleSource = "ended"
     """Selects the episodes that update the curriculum: the training episodes that have `ended` by themselves, all of
-    `training` played to their end, `fresh` ones of the frozen policy, or `both` of those. If attempts can be retried,
-    the default is `training`.
+    `training` played to their end, `fresh` ones of the frozen policy, or `both` of those. If you give `episodes` or a
+    bound, or if attempts can be retried, the default is `training`.
     """
     size: Annotated[int, Fixed] = Field(100, ge=2, le=2000)
     """The number of contexts that make up the training distribution."""

@@ -86,7 +86,7 @@ class Doraemon(Paced[np.ndarray]):
     """
 
     Config = DoraemonConfig
-    destination = "uniform over the bounds"
+    destination = "a uniform distribution over the bounds"
     band_meaning = "mean and middle 95%"
 
     def __init__(self, config: DoraemonConfig, space: ContextSpace) -> None:

@@ -77,7 +77,7 @@ class Paced(Bounded, Generic[Distribution]):
         Reason.LIMITED_BY_KL_STEP: "it was still moving as fast as it may. Raise curriculum.kl_step or {budget}",
         **dict.fromkeys(
             (Reason.LIMITED_BY_SAMPLES, Reason.TOO_FEW_SAMPLES),
-            "too few episodes supported its steps. Raise curriculum.episodes, or set `particles: both`",
+            "too few episodes supported its steps. Set `particles: both`, and raise curriculum.episodes",
         ),
     }
 

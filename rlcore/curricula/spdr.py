@@ -19,6 +19,7 @@ from rlcore.support.settings import Initial
 from rlcore.support.threads import limited_threads
 
 WIDE_STD, FLOOR_STD = 0.25, 0.025  # as fractions of the bounds' width
+AT_FLOOR = 0.25  # how many standard deviations a marginal may be from its place at the floor
 
 
 def solve(
@@ -83,7 +84,7 @@ def solve(
 class SpdrConfig(PacedConfig):
     """The settings of the `spdr` curriculum."""
 
-    under_own_bound: ClassVar = PacedConfig.under_own_bound | {"start": "nominal"}
+    under_own_bound: ClassVar = PacedConfig.under_own_bound | {"start": "nominal", "std_floor": {}}
 
     start: Annotated[Literal["wide", "nominal"], Initial] = "wide"
     """Selects how a parameter without a `start` of its own begins. `wide` is centred between its bounds, with a quarter
@@ -96,8 +97,8 @@ class SpdrConfig(PacedConfig):
     """If false, the Gaussian keeps the start distribution's covariance."""
     std_floor: dict[str, NonNegativeFloat] | None = None
     """A minimum standard deviation for each named parameter, on its scale. It keeps the Gaussian from collapsing early
-    when the target is narrow. By default each floor is 2.5% of the width of the parameter's bounds, and SPDR has
-    arrived once only these floors hold it back.
+    when the target is narrow. By default each floor is 2.5% of the width of the parameter's bounds, and the target
+    takes over once only these floors hold SPDR back. If you give the bound, or `target_from` is null, there are none.
     """
     kl_threshold: float = Field(0.1, ge=0)
     """`std_floor` stops applying once the KL divergence to the target is at most this."""
@@ -120,6 +121,23 @@ class SpdrConfig(PacedConfig):
         return self.with_defaults(std_floor={}) if self.target_from is None else self
 
 
+def _wide_start(space: ContextSpace) -> Gaussian:
+    """Return the start that is spread over the bounds, except for the parameters that have a `start` of their own.
+
+    A parameter without bounds begins as its target, since nothing says that other values are possible.
+    """
+    (mean, chol), (target_mean, target_chol), (low, high) = (
+        space.gaussian("start"),
+        space.gaussian("target"),
+        space.reach(),
+    )
+    is_bounded, has_start = np.isfinite(space.low), [parameter.start is not None for parameter in space.parameters]
+    wide_mean = np.where(is_bounded, (low + high) / 2, target_mean)
+    wide_std = np.where(is_bounded, WIDE_STD * (high - low), np.linalg.norm(target_chol, axis=1))
+    stretch = np.where(has_start, 1, wide_std / np.linalg.norm(chol, axis=1))
+    return Gaussian(np.where(has_start, mean, wide_mean), stretch[:, None] * chol)
+
+
 class Spdr(Paced[Gaussian]):
     """A curriculum whose Gaussian moves from the start toward the target as fast as the performance bound allows.
 
@@ -136,16 +154,8 @@ class Spdr(Paced[Gaussian]):
     def __init__(self, config: SpdrConfig, space: ContextSpace) -> None:
         super().__init__(config, space)
         require_known("curriculum.std_floor", config.std_floor or {}, space.names)
-        self.distribution = Gaussian(*space.gaussian("start"))
+        self.distribution = _wide_start(space) if config.start == "wide" else Gaussian(*space.gaussian("start"))
         low, high = space.reach()
-        if config.start == "wide":
-            mean, chol = space.gaussian("start")
-            std, has_start = (
-                np.linalg.norm(chol, axis=1),
-                [parameter.start is not None for parameter in space.parameters],
-            )
-            stretch = np.where(has_start, 1, WIDE_STD * (high - low) / std)
-            self.distribution = Gaussian(np.where(has_start, mean, (low + high) / 2), stretch[:, None] * chol)
         self._floor = FLOOR_STD * (high - low)
         if config.std_floor is not None:
             self._floor = np.array([config.std_floor.get(name, 0.0) for name in space.names])
@@ -172,8 +182,16 @@ class Spdr(Paced[Gaussian]):
     def ends_on_arrival(self, update: Update) -> bool:
         if self.config.below_bound == "ease":  # it may yet have to move back
             return False
-        is_at_floor = update.reason == Reason.LIMITED_BY_FLOOR and self.config.std_floor is None
-        return is_at_floor or update.reason in (Reason.ARRIVED, Reason.ALREADY_THERE)
+        if update.reason in (Reason.LIMITED_BY_FLOOR, Reason.NOTHING_NEARER, Reason.NOTHING_FEASIBLE):
+            return self.config.std_floor is None and self._is_at_floor()
+        return update.reason in (Reason.ARRIVED, Reason.ALREADY_THERE)
+
+    def _is_at_floor(self) -> bool:
+        """Return whether every marginal is the target's, except that the floor keeps it wider."""
+        std, target_std = (np.sqrt(gaussian.cov.diagonal()) for gaussian in (self.distribution, self.target))
+        nearest_std = np.maximum(target_std, np.minimum(self._floor, std))
+        gaps = np.hypot(self.distribution.mean - self.target.mean, std - nearest_std)
+        return bool((gaps < AT_FLOOR * nearest_std).all())
 
     def update(self, particles: Particles, outlook: Outlook) -> Update:
         return super().update(self.own_particles(particles), outlook)

@@ -26,7 +26,7 @@ _TRAINING_ONLY = (
     *("learner.learning_rate", "learner.learning_rate_schedule", "learner.final_learning_rate", "learner.gamma"),
     *("learner.epochs", "learner.minibatch", "learner.rollout_steps", "learner.episodes_per_update", "learner.envs"),
     *("learner.clip", "learner.gae_lambda", "learner.entropy_weight", "learner.value_weight", "learner.target_kl"),
-    "learner.memory_steps",
+    *("learner.memory_steps", "learner.adaptive_kl"),
 )
 
 

@@ -99,6 +99,10 @@ class Settings(BaseModel):
         """Return a copy with these values for the fields that the user has not set, in the manner of `with_derived`."""
         return self.with_derived(**{name: x for name, x in values.items() if name not in self.model_fields_set})
 
+    def with_dependent_defaults(self) -> Self:
+        """Return a copy with the defaults filled in that depend on the section's other settings."""
+        return self
+
     def with_variables(self) -> Self:
         """Return a copy with each `${env:NAME}` replaced by the variable's value. The copy must never be stored."""
         sections = {name: x.with_variables() for name, x in self if isinstance(x, Settings)}

@@ -165,7 +165,7 @@ def train(job: Job, start: Path | None, budget: Budget) -> Attempt:
                     "No training episode ended in the first iteration. Environments reset at each one, so the "
                     "learner never sees an episode's end: raise steps_per_iteration or lower learner.envs."
                 )
-            if finishes:
+            if finishes or (source == "ended" and not (collector.batch.independent_rows or collector.batch.on_device)):
                 # Dropping the episodes that are still running would favour short ones.
                 collector.finish(learner.policy_under_way(), rng)
             collector.require_few_divergences()

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import bits, config, summary, table, train, train_until
+from helpers import bits, config, config_file, summary, table, train, train_until
 from test_curricula import curriculum, update
 
 import rlcore
@@ -31,6 +31,7 @@ def draws(paced):
         (CORNER, {}, 5, 2),
         (CORNER | {"space": "log"}, {}, np.log(3), np.log(9) / 4),
         (CORNER | {"start": {"mean": 3, "std": 0.5}}, {}, 3, 0.5),
+        ({"target": {"mean": 1, "std": 0.25}, "nominal": 1.2}, {}, 1, 0.25),
         (CORNER, {"start": "nominal"}, 2, 0.08),
         (CORNER, {"performance_bound": 5}, 2, 0.08),
         (CORNER, {"performance_bound": 5, "start": "wide"}, 5, 2),
@@ -64,12 +65,57 @@ def test_no_bound_is_chosen_while_the_policy_is_no_better_than_chance():
 
 def test_spdr_narrows_to_its_floor_and_then_takes_the_true_target():
     paced, stds = curriculum(CORNER, kind="spdr"), []
-    while (last := update(paced, lambda _: 1, outlook=at(0.3))).reason != Reason.ARRIVED:
+    while (last := update(paced, lambda _: 1, outlook=at(0.3))).reason != Reason.FINISHING:
         assert last.step_kl <= 0.3 + 1e-9
         stds.append(paced.moments()[1][0, 0] ** 0.5)
         assert len(stds) < 30
     assert min(stds) == pytest.approx(0.025 * 8, rel=0.02)
     assert (draws(paced).min(), draws(paced).max()) == pytest.approx((8.9, 9), abs=1e-3)
+
+
+def test_a_floor_that_holds_one_parameter_is_no_arrival_for_the_others():
+    narrow = {"target": {"mean": 2, "std": 0.01}, "bounds": [1, 9], "nominal": 2}
+    given = config(
+        parameters={"wide": {"range": [1, 9], "nominal": 2}, "narrow": narrow}, curriculum={"start": "nominal"}
+    )
+    paced = given.new_curriculum()
+    for _ in range(30):
+        update(paced, lambda _: 1, outlook=at(0.3))
+    assert paced.on_target
+    assert (paced.distribution.mean[0], paced.distribution.chol[0, 0]) == pytest.approx((5, 8 / 12**0.5), abs=0.6)
+
+
+@pytest.mark.parametrize("settings", [{"start": "nominal"}, {"performance_bound": 0}])
+def test_a_start_that_is_already_narrower_than_the_floor_arrives(settings):
+    paced = curriculum({"target": {"mean": 2, "std": 0.01}, "bounds": [1, 9], "nominal": 2}, **settings)
+    for _ in range(8):
+        update(paced, lambda _: 1, outlook=at(0.3))
+    assert draws(paced).std() == pytest.approx(0.01, rel=0.02)
+
+
+@pytest.mark.parametrize(("score", "is_reached"), [(1, True), (0, False)])
+def test_leaving_the_floor_counts_as_arrival_only_if_the_policy_copes(score, is_reached):
+    paced = curriculum(CORNER, kind="spdr")
+    history = [update(paced, lambda _: score if paced.on_target else 1, outlook=at(0.3)) for _ in range(25)]
+    assert paced.on_target
+    assert (paced.shortfall(history) is None) == is_reached
+
+
+@pytest.mark.parametrize("first", [{"kind": "spdr"}, {"kind": "spdr", "performance_bound": 3}])
+@pytest.mark.parametrize(
+    "change",
+    [{"performance_bound": 20}, {"performance_bound": "auto"}, {"target_from": None}, {"kl_step": 1}, {"kind": "adr"}],
+)
+def test_defaults_that_a_run_wrote_out_follow_a_change(first, change):
+    changed = rlcore.load_config(config_file(curriculum=first), {f"curriculum.{k}": x for k, x in change.items()})
+    expected = config(curriculum=first | change).curriculum
+    assert changed.curriculum.model_dump(exclude={"start"}) == expected.model_dump(exclude={"start"})
+
+
+def test_long_episodes_count_on_a_backend_that_cannot_carry_them():
+    task = {"env": {"id": "CartPole-v1", "backend": "vector"}, "parameters": {"force_mag": {"range": [5, 15]}}}
+    train({"learner.rollout_steps": 8}, curriculum="spdr", iterations=1, steps_per_iteration=8, **task)
+    assert table("run/optimizer.csv")[0]["particles"] == "4"  # no pole falls within two steps
 
 
 @pytest.mark.parametrize("settings", [{"std_floor": {"mass": 0.2}}, {"target_from": None}, {"below_bound": "ease"}])

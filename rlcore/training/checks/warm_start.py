@@ -74,7 +74,8 @@ def _require_same_settings(earlier: RunFolder, config: RunConfig) -> None:
     for key in earlier.differences(config):
         if key.startswith(("learner.", "observation.")) and config.has_role(key, Fixed):
             raise InputError(f"{earlier.path} was trained with another {key}. Use the same here.")
-        if key.startswith("learner.") and config.has_role(key, Initial):
+        is_given = key.startswith("learner.") and key.split(".")[1] in config.learner.model_fields_set
+        if is_given and config.has_role(key, Initial):
             log.warning("%s has no effect, since the learner begins from the warm start's weights.", key)
 
 
