@@ -52,6 +52,9 @@ class Task(Robot):
         self.command[row] = rng.uniform(COMMAND_LOW, COMMAND_HIGH)
         self.last_actions[row] = self.rest
 
+    def steer(self, stick):
+        self.command[:] = np.abs(stick) * np.where(stick < 0, COMMAND_LOW, COMMAND_HIGH)
+
     def down(self):
         w, x, y, z = self.orientation.T
         return np.stack([2 * (w * y - x * z), -2 * (w * x + y * z), 2 * (x * x + y * y) - 1], axis=1)

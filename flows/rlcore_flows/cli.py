@@ -52,6 +52,7 @@ for command in (
     training.trust,
     training.presets,
     results.evaluate,
+    results.view,
     results.report,
     results.export,
     studies.compare,

@@ -12,7 +12,8 @@ _OF_A_MODEL = {
     r"gravity": "m/s²",
     r"body\..+\.(added_)?mass": "kg",
     r"body\..+\.inertia": "kg·m²",
-    r"body\..+\.com(_shift)?\.[xyz]": "m",
+    r"(body|geom)\..+\.(com|pos)(_shift)?\.[xyz]": "m",
+    r"geom\..+\.size(\.[xyz])?": "m",
 }
 _OF_A_JOINT = {
     "damping": {"rad": "N·m·s/rad", "m": "N·s/m"},

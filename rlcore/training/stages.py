@@ -41,6 +41,7 @@ from rlcore.support.tensor_file import read_tensors, under_prefix, with_prefix, 
 from rlcore.training.failures import with_failures
 from rlcore.training.resident import ResidentLearner
 from rlcore.training.selection import select_checkpoint
+from rlcore.training.untrained import against_untrained
 
 SHOWN_DRAWS = 32
 
@@ -289,6 +290,7 @@ def measure_policy(job: Job, last: Path) -> tuple[dict[str, float], Episodes]:
     if len(episodes) > 1:
         for name, statistic in (("target/return", statistics.mean), ("target/worst_tenth", statistics.worst_decile)):
             metrics[f"{name}_low"], metrics[f"{name}_high"] = statistics.interval(statistic, episodes.returns)
+    metrics |= against_untrained(folder, config, job.simulator, episodes)
     if before := folder.code.policy_before(job.iteration):
         for name, difference in paired_means(episodes, on_target(before)).items():
             metrics |= {f"target/change/{name}/{part}": x for part, x in difference.items()}

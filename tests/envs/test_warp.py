@@ -5,6 +5,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 from helpers import ROOT, config, train
+from test_geometry_paths import CASES, motions
 
 import rlcore
 from rlcore.envs.build import make_batch
@@ -46,6 +47,12 @@ def test_each_world_steps_as_mujoco_does_with_its_parameters(task):
     expected = played(settings, "mujoco", steps)
     assert np.abs(played(settings, "warp", steps) - expected).max() < 0.01
     assert np.abs(played(settings, "mujoco", steps, shuffled=True) - expected).max() > 0.2
+
+
+@pytest.mark.parametrize("case", [CASES[1], CASES[6]], ids=["a size", "a place that is fixed to the world"])
+def test_sizes_and_places_reach_the_worlds(case):
+    ours, compiled, untouched = (x[:, 7] for x in motions({"id": "robots:Any", "backend": "warp"}, *case))
+    assert np.abs(ours - compiled).max() < 0.02 < 0.1 < np.abs(ours - untouched).max()
 
 
 def test_a_policy_that_is_trained_on_warp_learns_to_move_forward():

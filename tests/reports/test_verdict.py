@@ -89,3 +89,10 @@ class Scored(Target):
 def test_a_plug_ins_metric_may_have_one_of_our_names():
     train(curriculum=f"{__name__}:Scored", iterations=1)
     assert float(table("run/metrics.csv")[0]["curriculum/performance"]) == 7
+
+
+@pytest.mark.parametrize(("rate", "has_learned"), [(0.01, True), (1e-12, False)])
+def test_the_verdict_says_when_training_brought_nothing(rate, has_learned):
+    result = train({"learner.learning_rate": rate, "evaluation.episodes": 24}, curriculum="target", iterations=6)
+    assert ("no clear gain. The untrained policy returns" not in result["verdict"]) == has_learned
+    assert ("target_untrained_return" not in result) == has_learned

@@ -1,4 +1,4 @@
-"""The commands that take a trained run: `rlcore evaluate`, `rlcore report` and `rlcore export`."""
+"""The commands that take a trained run: `rlcore evaluate`, `rlcore view`, `rlcore report` and `rlcore export`."""
 
 from contextlib import AbstractContextManager, nullcontext
 from enum import StrEnum
@@ -129,6 +129,23 @@ def evaluate(
             results = _evaluate_run(Path(run).expanduser(), request, out, promote, call_flow)
     _show(results)
     raise typer.Exit(int(not results.get("passed", True)))
+
+
+def view(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or a config to see without a policy.")],
+    at: Annotated[
+        str | None, typer.Option(metavar="NAME=VALUE,...", help="Use these values, with other parameters nominal.")
+    ] = None,
+    overrides: Overrides = None,
+    saved_code: SavedCode = False,
+) -> None:
+    """Watch a policy in MuJoCo's viewer, and steer it with the keyboard."""
+    from rlcore.evaluation.request import parse_values
+    from rlcore.support.plugins import import_extra
+
+    viewing, source = import_extra("rlcore.jobs.viewing", "mujoco"), Path(run).expanduser()
+    with _code_of(source, saved_code):
+        viewing.view(source, parse_values(at) if at else {}, overrides or [], terminal.out.print)
 
 
 def _code_of(run: Path, saved: bool) -> AbstractContextManager[None]:

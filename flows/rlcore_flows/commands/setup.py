@@ -16,7 +16,9 @@ from rlcore_flows.commands.shared import Config, Overrides
 
 
 def init(
-    env: Annotated[str, typer.Argument(metavar="ENV", help="A Gymnasium id, module:callable, or an MJCF file.")],
+    env: Annotated[
+        str, typer.Argument(metavar="ENV", help="A Gymnasium id, module:callable, or an MJCF or URDF file.")
+    ],
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The config to write. Default: named after ENV.")
     ] = None,
@@ -28,21 +30,28 @@ def init(
         list[str] | None,
         typer.Option(metavar="MODULE:CLASS", help="A wrapper, or {id: ..., kwargs: {...}}. May be repeated."),
     ] = None,
+    fixed_base: Annotated[bool, typer.Option("--fixed-base", help="Fix the model's base to the world.")] = False,
+    kp: Annotated[
+        float | None, typer.Option(metavar="K", help="Drive the model's joints by position servos of this stiffness.")
+    ] = None,
+    kv: Annotated[float | None, typer.Option(metavar="K", help="The damping of those servos.")] = None,
 ) -> None:
     """Write a starter config for an environment.
 
-    The config lists the physical parameters that were found in the environment, with comments. For an MJCF file, a
-    Python module with a first task is written too.
+    The config lists the physical parameters that were found in the environment, with comments. For an MJCF or URDF
+    file, a Python module with a first task is written too.
     """
     from rlcore.config.run_config import load_config, parse_overrides
     from rlcore.jobs.starter.config_file import starter_config
     from rlcore.support.own_modules import make_importable
     from rlcore.support.yaml_file import parse_yaml
 
-    xml = Path(env).expanduser() if env.lower().endswith((".xml", ".mjcf")) else None
+    xml = Path(env).expanduser() if env.lower().endswith((".xml", ".mjcf", ".urdf")) else None
+    if not xml and (fixed_base or kp is not None or kv is not None):
+        raise rlcore.InputError("--fixed-base, --kp and --kv change a model, so ENV must be an MJCF or URDF file.")
     path = out or Path(re.sub(r"\W+", "-", xml.stem if xml else re.split("[:/]", env)[-1]).lower() + ".yaml")
     require_new(path)
-    task = _write_task(xml, path) if xml else None
+    task, assumptions = _write_task(xml, path, fixed_base, kp, kv) if xml else (None, ())
     try:
         for folder in (path.resolve().parent, Path.cwd()):
             make_importable(folder)
@@ -62,6 +71,8 @@ def init(
         if task:
             task.unlink()
         raise
+    for sentence in assumptions:
+        terminal.out.print(sentence)
     if task:
         terminal.out.print(f"Wrote {task}, which says what the robot observes and is paid for.")
     terminal.out.print(f"Wrote {path}. Look over its ranges, then run:")
@@ -69,7 +80,10 @@ def init(
         terminal.out.print(f"  rlcore {command} {shlex.quote(str(path))}")
 
 
-def _write_task(xml: Path, config: Path) -> Path:
+def _write_task(
+    xml: Path, config: Path, fixed_base: bool, kp: float | None, kv: float | None
+) -> tuple[Path, tuple[str, ...]]:
+    """Write the starter task beside the config. Return its path, and what was assumed about the model."""
     from rlcore.support.plugins import import_extra
 
     if not xml.is_file():
@@ -78,8 +92,9 @@ def _write_task(xml: Path, config: Path) -> Path:
     if path.exists():
         raise rlcore.InputError(f"{path} already exists. Choose another --out, or run: rlcore init {path.stem}:Task")
     reference = os.path.relpath(xml.resolve(), path.resolve().parent)
-    write_new(path, import_extra("rlcore.jobs.starter.task_file", "mujoco").starter_task(xml, reference))
-    return path
+    edits = import_extra("rlcore.jobs.starter.edits", "mujoco").choose_edits(xml, fixed_base, kp, kv)
+    write_new(path, import_extra("rlcore.jobs.starter.task_file", "mujoco").starter_task(xml, reference, edits=edits))
+    return path, edits.assumptions
 
 
 def check(config: Config, overrides: Overrides = None) -> None:

@@ -46,6 +46,13 @@ class WarpWorlds(Simulations):
         self._warp_model: Any = None
         self._graphs: dict[tuple[int, int], Any] = {}
         self._has_new_parameters = True
+        self._geom_places: np.ndarray | None = None
+        """The host's `geom_xpos`, if places vary. Warp never computes it anew for a geom that is fixed to the world."""
+
+    def vary(self, name: str) -> np.ndarray:
+        if name in ("geom_pos", "body_pos"):
+            self._geom_places = mujoco.batch.Batch.bind(self, "geom_xpos")
+        return super().vary(name)
 
     def _begin_computing(self, name: str) -> None:
         own = mujoco.batch.Batch.bind(self, name)
@@ -105,6 +112,8 @@ class WarpWorlds(Simulations):
             for name, values in self._varied().items():
                 if (target := self._per_world(name, values)) is not None:
                     target.assign(np.ascontiguousarray(values, np.float32))
+            if self._geom_places is not None:
+                self._warp_data.geom_xpos.assign(self._geom_places.astype(np.float32))
             self._has_new_parameters = False
         for name in STATE:
             if (array := self.bind(name)).size:

@@ -14,6 +14,7 @@ from gymnasium.wrappers import TimeLimit
 
 from rlcore.envs.physics.mjcf import actuators, bodies
 from rlcore.envs.robots.fields import add_demanding_sensors, explaining_refused_writes
+from rlcore.envs.robots.model_edits import set_base, set_servos
 from rlcore.errors import InputError
 
 
@@ -36,13 +37,17 @@ class Robot(ABC):
     """
 
     xml: str | Path
-    """The path of the MJCF file, relative to the module whose class sets it."""
+    """The path of the MJCF or URDF file, relative to the module whose class sets it."""
     substeps = 1
     """The number of physics steps for each action."""
     max_episode_steps = 1000
     """The number of actions after which an episode is truncated."""
     keyframe: int | str | None = 0
     """The keyframe in which episodes begin. With None, or in a model without keyframes, they begin at `qpos0`."""
+    free_base: bool | None = None
+    """True gives the robot's base a free joint, and False fixes it to the world. None leaves the model as it is."""
+    servo_gains: tuple[float, float] | None = None
+    """The gains (kp, kv) of position servos that replace the model's motors, or that are added if it has none."""
     servo_reach: float | None = None
     """How far a position servo's set point may lie from the first pose, in the control's units. None sets no limit."""
     fresh_kinematics = True
@@ -116,6 +121,9 @@ class Robot(ABC):
         """Return your own metrics by name, each with shape (size,). It is called once for each step, after `reward`."""
         return {}
 
+    def steer(self, stick: np.ndarray) -> None:  # noqa: B027
+        """Take a command from the keys of `rlcore view`. `stick` is (forward, left, turn left), each within ±1."""
+
     def action_space(self) -> Box:
         """Return the space of one action, which by default has the ranges of the model's controls.
 
@@ -156,18 +164,28 @@ def _takes_a_position(model: mujoco.MjModel, actuator: int) -> bool:
 
 
 def read_spec(path: Path) -> mujoco.MjSpec:
-    """Return the specification in an MJCF file, or raise `InputError` with MuJoCo's reason."""
+    """Return the specification in an MJCF or URDF file, or raise `InputError` with MuJoCo's reason."""
     try:
         return mujoco.MjSpec.from_file(str(path))
     except ValueError as error:
-        raise InputError(f"Cannot read {path} as MJCF: {str(error).strip()}") from error
+        raise InputError(f"Cannot read {path} as MJCF or URDF: {str(error).strip()}") from error
+
+
+def edited_spec(path: Path, free_base: bool | None, servo_gains: tuple[float, float] | None) -> mujoco.MjSpec:
+    """Return the specification in a file, as a `Robot` with these two attributes changes it."""
+    spec = read_spec(path)
+    if free_base is not None:
+        set_base(spec, free_base)
+    if servo_gains is not None:
+        set_servos(spec, *servo_gains)
+    return spec
 
 
 def compile_model(robot: Robot, legacy: bool = False) -> mujoco.MjModel:
     """Return the robot's model, compiled after `robot.edit`. `legacy` is the setting `env.legacy_mujoco`."""
     owner = next((kind for kind in type(robot).__mro__ if "xml" in vars(kind)), type(robot))
     source = getattr(sys.modules.get(owner.__module__), "__file__", None)  # a notebook has none
-    spec = read_spec((Path(source).parent if source else Path()) / robot.xml)
+    spec = edited_spec((Path(source).parent if source else Path()) / robot.xml, robot.free_base, robot.servo_gains)
     robot.edit(spec)
     for body in spec.bodies[1:] if hasattr(spec.worldbody, "simple") else ():
         body.simple = False  # or its centre of mass could not move

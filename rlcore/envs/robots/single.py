@@ -21,6 +21,7 @@ from rlcore.envs.robots.robot import (
     info_of,
     observation_space_of,
 )
+from rlcore.envs.robots.window import Window
 from rlcore.envs.spaces import map_observations, unflatten
 from rlcore.errors import InputError
 
@@ -30,9 +31,11 @@ WIDTH, HEIGHT = 480, 360
 class RobotEnv(gymnasium.Env):
     """A `Robot` on a single MjData. It gives the same results as one simulation of the `mujoco` backend."""
 
-    metadata: ClassVar = {"render_modes": ["rgb_array"]}  # type: ignore[misc]
+    metadata: ClassVar = {"render_modes": ["human", "rgb_array"]}  # type: ignore[misc]
 
     def __init__(self, robot: Robot, render_mode: str | None = None) -> None:
+        if render_mode not in (None, *self.metadata["render_modes"]):
+            raise InputError(f"render_mode: a Robot renders as `human` or `rgb_array`, not as {render_mode!r}.")
         self._legacy = legacy_mujoco.get()
         self.render_mode, self.model = render_mode, compile_model(robot, self._legacy)
         self.data, self.robot = mujoco.MjData(self.model), robot
@@ -43,6 +46,7 @@ class RobotEnv(gymnasium.Env):
         self.dt, self.action_space = robot.dt, robot.action_space()
         self._policy_actions = robot.policy_actions = np.zeros((1, *(self.action_space.shape or ())))
         self._renderer: Any = None
+        self._window: Window | None = None
         self.after_control: Callable[[], None] | None = None
         """A hook that adds pushes. It runs after the task's `control`, which may overwrite the applied forces."""
         self.announced: tuple[np.ndarray, np.ndarray] | None = None
@@ -69,6 +73,7 @@ class RobotEnv(gymnasium.Env):
         super().reset(seed=seed)
         with explaining_refused_writes():
             self._begin_episode()
+            self._show_if_watched()
             return self._observation(), {}
 
     def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict]:
@@ -85,7 +90,14 @@ class RobotEnv(gymnasium.Env):
             reward, success = checked_array(robot, "reward", robot.reward(chosen), float)[0], robot.success()
             info = {name: values[0] for name, values in info_of(robot).items()}
             info |= {} if success is None else {"is_success": checked_array(robot, "success", success, bool)[0]}
+            self._show_if_watched()
             return self._observation(), float(reward), bool(terminated), False, info
+
+    def _show_if_watched(self) -> None:
+        if self.render_mode == "human":
+            self._window = self._window or Window(self.model)
+            if self._window.is_open:
+                self._window.show(self.data, self.dt)
 
     def _policy_action(self, action: np.ndarray) -> np.ndarray:
         if self.announced is None or self._legacy:
@@ -112,6 +124,8 @@ class RobotEnv(gymnasium.Env):
         """Return an RGB picture from the model's first camera or, if it has none, from one that follows the robot."""
         from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
 
+        if self.render_mode == "human":  # `reset` and `step` draw
+            return None
         model = self.model
         if self._renderer is None:
             model.vis.global_.offwidth, model.vis.global_.offheight = WIDTH, HEIGHT
@@ -124,3 +138,5 @@ class RobotEnv(gymnasium.Env):
     def close(self) -> None:
         if self._renderer:
             self._renderer.close()
+        if self._window:
+            self._window.close()

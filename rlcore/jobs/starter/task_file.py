@@ -1,4 +1,4 @@
-"""Generates the source of a starter task, a `Robot` subclass, for an MJCF model."""
+"""Generates the source of a starter task, a `Robot` subclass, for an MJCF or URDF model."""
 
 import json
 from importlib.resources import files
@@ -10,22 +10,23 @@ import numpy as np
 from jinja2 import Template
 
 from rlcore.envs.physics.mjcf import actuators, bodies
-from rlcore.envs.robots.robot import read_spec
+from rlcore.envs.robots.robot import edited_spec
 from rlcore.errors import InputError
+from rlcore.jobs.starter.edits import Edits, compiling
 
 CONTROL_SECONDS = 0.02
 
 
-def starter_task(xml: Path, reference: str, control_seconds: float | None = None) -> str:
-    """Return the source of a Python module with a starter task for the MJCF file `xml`.
+def starter_task(xml: Path, reference: str, control_seconds: float | None = None, edits: Edits | None = None) -> str:
+    """Return the source of a Python module with a starter task for the model in the file `xml`, after `edits`.
 
     A robot with a free base learns to follow a commanded velocity, and any other learns to reach joint positions.
     `reference` is the path by which the module finds the file, and `control_seconds` is the control period.
     """
-    try:
-        model = read_spec(xml).compile()
-    except ValueError as error:
-        raise error if isinstance(error, InputError) else InputError(f"Cannot compile {xml}: {error}") from None
+    edits = edits or Edits()
+    with compiling(xml):
+        spec = edited_spec(xml, edits.free_base, edits.servo_gains)
+        model = spec.compile()
     if not model.nu:
         raise InputError(f"{xml} has no actuators, so a policy would have nothing to do. Add an <actuator> section.")
     driven = [actuators.driven_joint(model, index) for index in range(actuators.count(model))]
@@ -44,17 +45,19 @@ def starter_task(xml: Path, reference: str, control_seconds: float | None = None
         joints=_literal([model.joint(joint).name or joint for joint in joints]),
         base=None if base is None else _literal(model.joint(base).name or base),
         has_floor=has_floor,
-        **({} if base is None else _first_pose(xml, base, has_floor)),
+        free_base=edits.free_base,
+        servo_gains=edits.servo_gains,
+        **({} if base is None else _first_pose(spec, base, has_floor)),
     )
 
 
-def _first_pose(xml: Path, base: int, has_floor: bool) -> dict[str, Any]:
+def _first_pose(spec: mujoco.MjSpec, base: int, has_floor: bool) -> dict[str, Any]:
     """Return the template's variables that describe the robot's initial pose.
 
-    `drop` is the gap to the floor in metres, for a robot that starts well above it. `level` is the base's rotation, for
-    a model whose base does not have z upward, as is common in CAD exports. Each is None otherwise.
+    `drop` is the gap to the floor in metres, for a robot that starts well above it. `lift` is how far to raise a robot
+    that starts within the floor that the task adds, as one from a URDF does. `level` is the base's rotation, for a
+    model whose base does not have z upward, as is common in CAD exports. Each is None otherwise.
     """
-    spec = read_spec(xml)
     if not has_floor:
         spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 0.1])
     data = mujoco.MjData(model := spec.compile())
@@ -65,7 +68,13 @@ def _first_pose(xml: Path, base: int, has_floor: bool) -> dict[str, Any]:
     floors = np.flatnonzero(solid & (model.body_weldid[model.geom_bodyid] == 0))
     height, axes = data.xpos[body, 2], data.xmat[body].reshape(3, 3)
     gap = min((mujoco.mj_geomDistance(model, data, x, y, height, None) for x in own for y in floors), default=0)
+    sunk = (
+        -min((mujoco.mj_geomDistance(model, data, x, floors[0], 0, None) for x in own), default=0)
+        if not has_floor
+        else 0
+    )
     return {
+        "lift": round(sunk, 3) if sunk > 0.01 and model.joint(base).name and not model.nkey else None,
         "drop": round(gap, 3) if 0.2 * height < gap < height else None,
         "level": _literal((axes.T.round(4) + 0).tolist()) if axes[2, 2] < 0.9 else None,
     }

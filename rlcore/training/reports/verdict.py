@@ -40,6 +40,9 @@ def summarise_outcome(
         verdict += f", which {'meets' if reached else 'does not reach'} the performance bound of {bound:.4g}"
     elif _has_comparable_baseline(config, folder):
         verdict += f". A random policy returns {folder.manifest['random_return']:.4g}{_where_it_played(config)}"
+    if (began := final.get("target/untrained_return")) is not None:
+        first = "The warm start" if config.warm_start else "The untrained policy"
+        verdict += f". Training brought no clear gain. {first} returns {began:.4g} on the same episodes"
     if not is_users:
         verdict += ". The curriculum chose its own bound, which only paced training and is no measure of success"
     limits = ["max_steps"] * bool(config.max_steps) + ["iterations"] * (config.iterations < MAX_ITERATIONS)

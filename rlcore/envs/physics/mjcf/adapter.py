@@ -33,7 +33,7 @@ _RESTORED_FOR_SETTERS = (
 _MISLEADING = {
     "body_mass": "would leave the inertia as it was. Use body.NAME.mass",
     "geom_friction": "is overruled by the other geom of each contact. Use friction or geom.NAME.friction",
-    "geom_size": "would leave masses and collision bounds as they were. Use a `setter`",
+    "geom_size": "would leave masses and collision bounds as they were. Use geom.NAME.size",
 }
 
 

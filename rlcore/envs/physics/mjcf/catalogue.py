@@ -10,19 +10,21 @@ import numpy as np
 
 from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.allowed import NOT_NEGATIVE, Allowed
-from rlcore.envs.physics.mjcf import actuators, bodies, pushes
+from rlcore.envs.physics.mjcf import actuators, bodies, geometry, pushes
 from rlcore.envs.physics.mjcf.editor import Edit, Editor
 from rlcore.envs.physics.mjcf.friction import CONTACT, Contacts
 from rlcore.envs.physics.mjcf.quantity import Quantity, entries, plain
 from rlcore.envs.physics.setters import ParameterSetter, scaled_setter
 from rlcore.errors import InputError
 
-_PROPERTIES = {
-    "body": [*bodies.BODY, "push"],
-    "joint": list(bodies.JOINT),
-    "actuator": list(actuators.ACTUATOR),
-    "geom": ["friction"],
+_QUANTITIES = {
+    "body": bodies.BODY | geometry.BODY,
+    "joint": bodies.JOINT,
+    "actuator": actuators.ACTUATOR,
+    "geom": geometry.GEOM,
 }
+_PROPERTIES = {element: list(quantities) for element, quantities in _QUANTITIES.items()}
+_PROPERTIES |= {"body": [*_PROPERTIES["body"], "push"], "geom": ["friction", *_PROPERTIES["geom"]]}
 # In runs of formats 1 and 2, wildcards for these properties also cover a robot's root joints.
 _ONCE_FOR_EVERY_JOINT = ("damping", "armature", "stiffness")
 _LACKS = {
@@ -33,6 +35,11 @@ _LACKS = {
     "friction": "can touch nothing with friction: it is only visual, or its contacts have condim 1",
     "added_mass": "is fixed to the world",
     "push": "is fixed to the world",
+    "size": "is a mesh, a plane or a height field, which has no size to set",
+    "geom size": "cannot change along that axis alone: its shape forbids it, or its body's inertia would be wrong. "
+    "Use `size`",
+    "geom pos": "is the whole of its body, whose mass would stay behind. Move the body",
+    "body pos": "has its place in the state, as a free or a mocap body does. Set that in the task's `reset`",
 }
 
 
@@ -108,7 +115,7 @@ class Catalogue:
         indices = [self.names[element][name] for name in found]
         if what == "push":
             return _pushed(indices, parameter)
-        geoms, wide = indices if element == "geom" else [], pattern not in self.names[element]
+        geoms, wide = indices if what == "friction" else [], pattern not in self.names[element]
         if geoms and not wide and (leader := self.contacts.overruled_by(geoms[0])) is not None:
             other = list(self.names["geom"])[leader]
             raise InputError(f"the geom '{other}' has a higher priority, and so decides. Use geom.{other}.friction.")
@@ -149,7 +156,9 @@ class Catalogue:
         if pattern in known:
             if quantity := self._quantity(element, known[pattern], what):
                 return {pattern: quantity}
-            raise InputError(f"the {element} '{pattern}' {_LACKS.get(what, 'has no mass. Use `added_mass`')}.")
+            family = f"{element} {what.partition('.')[0].removesuffix('_shift')}"
+            lacks = _LACKS.get(what) or _LACKS.get(family, "has no mass. Use `added_mass`")
+            raise InputError(f"the {element} '{pattern}' {lacks}.")
         chosen = [name for name in known if fnmatchcase(name, pattern)]
         if element == "joint" and what not in self._reaching_roots:
             roots = [name for name in chosen if bodies.is_root(self.model, known[name])]
@@ -169,9 +178,9 @@ class Catalogue:
             return Quantity(0.0, ()) if self.model.body_weldid[index] else None
         if what == "friction":
             return self.contacts.of_geom(self.model, index)
-        return {"body": bodies.BODY, "joint": bodies.JOINT, "actuator": actuators.ACTUATOR}[element][what](
-            self.model, index
-        )
+        if what in geometry.GEOM and not geometry.refits_bounds():
+            raise InputError(f"MuJoCo {mujoco.__version__} would miss contacts after such a change. Upgrade it.")
+        return _QUANTITIES[element][what](self.model, index)
 
 
 def _split(path: str) -> tuple[str, str, str] | None:

@@ -6,12 +6,20 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
+from rlcore.envs.physics.mjcf import geometry
 from rlcore.envs.physics.mjcf.friction import CONTACT, Contacts, settle
 from rlcore.envs.physics.mjcf.quantity import Entries, Quantity, array_of
 from rlcore.support.jit import kernel
 
 FOLLOW, SET, SCALE, DIVIDE, ADD = range(5)
-_READ_BY_SET_CONST = {"body_mass", "body_inertia", "body_ipos", "dof_armature", "actuator_gear", "qpos0"}
+_READ_BY_SET_CONST = {
+    "body_mass",
+    "body_inertia",
+    "body_ipos",
+    "dof_armature",
+    "actuator_gear",
+    "qpos0",
+} | geometry.FIELDS
 
 
 class Edit(NamedTuple):
