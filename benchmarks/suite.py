@@ -111,7 +111,7 @@ def interval_text(interval: np.ndarray) -> str:
 
 
 def spdr_row(task: str, kinds: dict[str, np.ndarray]) -> dict:
-    leads = lead(kinds["spdr"], kinds["uniform"])
+    leads = lead(kinds.get("spdr", kinds["uniform"][:0]), kinds["uniform"])
     return {"Task": task} | {f"In the {label}": interval_text(x) for label, x in zip(MEASURES, leads, strict=True)}
 
 
@@ -126,7 +126,7 @@ def auto_row(task: str, kinds: dict[str, np.ndarray]) -> dict:
 
 
 def write_tables(results: Results) -> None:
-    measured = {task: kinds for task in TASKS if (kinds := by_kind(results, task)).keys() >= set(kinds_of(task))}
+    measured = {task: kinds for task in TASKS if (kinds := by_kind(results, task)).keys() >= {"auto", "uniform"}}
     for page, name, row in [
         ("README.md", "suite", returns_row),
         ("docs/benchmarks.md", "suite-spdr", spdr_row),

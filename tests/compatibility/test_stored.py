@@ -2,8 +2,10 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -15,7 +17,7 @@ from servers import through_prefect
 
 import rlcore
 from rlcore.jobs.studies.plan import plan_comparison, plan_sweep
-from rlcore.jobs.studies.trial import finished_result
+from rlcore.jobs.studies.trial import finished_result, run_trial
 from rlcore.jobs.studies.tuning import Search, plan_tuning
 
 STORED = TESTS / "data" / "format_1"
@@ -193,7 +195,20 @@ def test_a_stored_comparison_and_tuning_of_format_2_have_nothing_left_to_do():
     assert (search.ask(), search.winner().number) == (None, 1)
     trials += tuning.rerun(search.winner()).open()[1]
     stored = [float(row["mean"]) for folder in (compared, out) for row in table(folder / "results.csv")]
-    assert [finished_result(trial)["mean"] for trial in trials] == stored
+    # Format 2 knew its test by the last bits of log-scale draws, so another processor repeats the test, and only that.
+    with mock.patch("rlcore.training.loop._iterate", side_effect=AssertionError("it trained")):
+        assert [run_trial(trial, None)["mean"] for trial in trials] == pytest.approx(stored, rel=1e-6)
+    assert [finished_result(trial)["mean"] for trial in trials] == pytest.approx(stored, rel=1e-6)
+
+
+def test_a_studys_result_stands_on_a_processor_that_rounds_differently():
+    _, (trial, _) = plan_comparison(
+        str(SECOND / "study.yaml"), ["auto", "uniform"], 1, Path("new").resolve(), []
+    ).open()
+    with mock.patch("rlcore.training.loop.write_report"):
+        result = run_trial(trial, None)
+    assert finished_result(replace(trial, held_out=np.nextafter(trial.held_out, np.inf)))["mean"] == result["mean"]
+    assert finished_result(replace(trial, held_out=trial.held_out * 1.001)) is None
 
 
 def test_a_stored_fit_trains_and_is_replaced_by_a_new_one():

@@ -127,8 +127,8 @@ def test_a_return_is_not_shown_once_the_task_is_edited():
 
 @pytest.mark.parametrize("kind", ["spdr", "currot", "doraemon", "adr"])
 def test_a_bound_that_the_curriculum_chose_is_no_success(kind):
-    with mock.patch("rlcore.curricula.bounded.choose_bound", return_value=LOW):
-        result = train(**PAID, curriculum=kind)
+    with mock.patch("rlcore.curricula.bounded.following_bound", return_value=LOW):
+        result = train(**PAID, curriculum={"kind": kind, "particles": "fresh", "target_from": None})
     assert result["target_return"] > result["performance_bound"] == LOW
     assert (result["bound_reached"], told().good) == (None, None)
     assert "meets" not in result["verdict"] and "chose its own bound" in result["verdict"]

@@ -70,6 +70,7 @@ def learners_built(out, given=None, **sections):
     """Train a run, and return how many learners were built from the start of its first iteration."""
     with (
         mock.patch("rlcore.training.loop.write_report"),
+        mock.patch("rlcore.training.stages.against_untrained", return_value={}),  # which builds another learner
         mock.patch.object(RunFolder, "learner", autospec=True, side_effect=RunFolder.learner) as build,
     ):
         settings = config(**SMALL | sections)

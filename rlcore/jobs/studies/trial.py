@@ -67,15 +67,18 @@ def finished_result(trial: Trial) -> dict[str, Any] | None:
         if (
             summary.get("status") == "finished"
             and not summary.get("mlflow_behind")
-            and result["test"] == _test_key(trial)
+            and result["test"] in (_test_key(trial), _test_key(trial, np.float64))  # formats 1 and 2 used the latter
         ):
             return result
     return None
 
 
-def _test_key(trial: Trial) -> int:
-    """Return a checksum of the trial's test settings, which shows whether a stored result is from the same test."""
-    return zlib.crc32(trial.held_out.tobytes() + json.dumps([trial.evaluation, trial.bound]).encode())
+def _test_key(trial: Trial, precision: type = np.float32) -> int:
+    """Return a checksum of the trial's test settings, which shows whether a stored result is from the same test.
+
+    The values are rounded, because processors disagree on the last bit of those that are drawn on a log scale.
+    """
+    return zlib.crc32(trial.held_out.astype(precision).tobytes() + json.dumps([trial.evaluation, trial.bound]).encode())
 
 
 def run_trial(trial: Trial, tags: Mapping[str, str] | None) -> dict[str, Any]:
