@@ -105,6 +105,11 @@ class EnvConfig(Settings):
         config._constants = dict(constants)
         return config
 
+    def is_composed(self) -> bool:
+        """Return whether `id` names a `ComposedRobot`, without importing MuJoCo."""
+        factory = factory_of(self.id)
+        return hasattr(factory, "as_env") and hasattr(factory, "actor_sees")
+
     def device_in_use(self) -> str:
         """Return `device` if it is set, and otherwise the learner's device, or the CPU if this machine lacks that."""
         return self.device or _if_present(self._default_device or "cpu")

@@ -14,11 +14,12 @@ from rlcore.errors import InputError
 from rlcore.evaluation.assessment import read_assessment, tested_range
 from rlcore.policies.actors import Actor
 from rlcore.policies.export import FORMATS
-from rlcore.policies.export.subject import Export, Subject
+from rlcore.policies.export.subject import Export, Subject, Wiring
 from rlcore.policies.observer import PolicyInput, Spaces
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.loading import load_policy
 from rlcore.support.files import require_new
+from rlcore.support.plugins import import_extra
 from rlcore.support.seeds import stage_rng
 
 
@@ -32,9 +33,8 @@ def export_run(run: str | Path, kind: str, out: Path | None = None) -> Export:
     if actor.spec is None:
         raise InputError(f"The {config.learner.kind} learner cannot be exported. Use rlcore.load_policy.")
     spaces, ranges = folder.observer(config).spaces, config.context_space().extent()
-    subject = Subject(
-        actor, actor.spec, spaces, ranges, _metadata(folder, config, spaces), partial(_play, config, actor)
-    )
+    play, wiring = partial(_play, config, actor), partial(_wiring, folder, config)
+    subject = Subject(actor, actor.spec, spaces, ranges, _metadata(folder, config, spaces), play, wiring)
     out = out or Path(run) / default
     export: Export = import_module(FORMATS[kind].module).export(subject, out)
     for path in export.files:
@@ -42,6 +42,10 @@ def export_run(run: str | Path, kind: str, out: Path | None = None) -> Export:
     for path, content in export.files.items():
         folder.write_export(path, content, is_default=out.resolve() == folder.path / default)
     return export
+
+
+def _wiring(folder: RunFolder, config: RunConfig) -> Wiring:
+    return import_extra("rlcore.jobs.wiring", "mujoco").wiring_of(folder, config)
 
 
 def _play(config: RunConfig, actor: Actor, steps: int) -> list[tuple[PolicyInput, np.ndarray]]:

@@ -14,6 +14,7 @@ from rlcore.envs.physics.mjcf.adapter import Mujoco
 from rlcore.envs.robots.robot import Robot
 from rlcore.envs.robots.window import Window
 from rlcore.envs.spaces import ActionMap
+from rlcore.envs.terms import Command, ComposedRobot
 from rlcore.errors import InputError
 from rlcore.evaluation.request import Request
 from rlcore.evaluation.robustness import Evaluator
@@ -54,8 +55,7 @@ def view(source: str | Path, at: Mapping[str, float | str], overrides: Overrides
             script, rng = (values, np.array([seed])), np.random.default_rng(seed)
             with evaluator.simulator.collector(1, None, rng, script=script) as collector:
                 adapter, seconds = _mujoco_of(collector.batch), collector.batch.step_seconds() or 0.0
-                robot = getattr(adapter.env, "robot", None)
-                steered = robot if isinstance(robot, Robot) and type(robot).steer is not Robot.steer else None
+                steered = adapter.robot if adapter.robot and _is_steerable(adapter.robot) else None
                 if window is None:
                     window = cleanup.enter_context(closing(Window(adapter.model, joystick.press if steered else None)))
                     tell(KEYS if steered else "This task has no `steer` method, so the keyboard does not command it.")
@@ -67,6 +67,12 @@ def view(source: str | Path, at: Mapping[str, float | str], overrides: Overrides
                         steered.steer(joystick.stick)
                     window.show(adapter.data, seconds)
                 tell(f"The episode returned {collector.episodes().returns[0]:.4g}.")
+
+
+def _is_steerable(robot: Robot) -> bool:
+    if isinstance(robot, ComposedRobot) and type(robot).steer is ComposedRobot.steer:
+        return type(robot.command).steer is not Command.steer
+    return type(robot).steer is not Robot.steer
 
 
 def _evaluator(source: str | Path, overrides: Overrides) -> Evaluator:

@@ -1,7 +1,7 @@
 """The collector, which is the one place that resets environments, draws their contexts and records episodes."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 from rlcore.contexts.space import ContextSpace
 from rlcore.envs.batch import Batch, EnvironmentFault, RawObservation
 from rlcore.envs.make import MAX_EPISODE_STEPS
+from rlcore.envs.mirror import Mirror
 from rlcore.envs.spaces import DIVERGED, choices
 from rlcore.errors import NonFiniteError, RunError
 from rlcore.policies.actors import ActionFunction, Actor, as_actor
@@ -93,6 +94,7 @@ class Collector:
         learned_reward: LearnedReward | None = None,
         any_step_succeeds: bool = False,
         metrics: Sequence[str] | None = None,
+        find_mirror: Callable[[], Mirror | None] = lambda: None,
     ) -> None:
         """Prepare to play `batch`. Learners are given a collector, and other code gets one from `Simulator.collector`.
 
@@ -104,6 +106,8 @@ class Collector:
         patterns that select the `info` entries to record, and None selects all.
         """
         self.size, self.spaces = batch.size, observer.spaces
+        self.find_mirror = find_mirror
+        """Returns the task's proven left-right symmetry, or None if it has none."""
         self.steps = 0
         self.running = np.zeros(self.size, bool)
         """True for each environment that is in an episode, with shape (envs,). The others ignore their actions."""

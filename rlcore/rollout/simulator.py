@@ -13,6 +13,7 @@ from rlcore.envs.backends.choice import backend_name
 from rlcore.envs.batch import Batch
 from rlcore.envs.build import make_batch
 from rlcore.envs.make import EnvConfig
+from rlcore.envs.mirror import Mirror
 from rlcore.policies.observer import ObservationConfig, Observer
 from rlcore.rollout.carry import EnvSnapshot, PartialEpisodes
 from rlcore.rollout.collector import Collector
@@ -70,6 +71,18 @@ class Simulator:
         with self.collector(1, self.context_space.draw_target, np.random.default_rng(0)) as collector:
             return collector.batch.preferred_size is not None
 
+    @cached_property
+    def mirror(self) -> Mirror | None:
+        """The task's left-right symmetry, if it is made of terms and simulation proves one."""
+        if not self.env.is_composed():
+            return None
+        from rlcore.envs.terms.symmetry import Asymmetric, find_mirror
+
+        try:
+            return find_mirror(self.env)
+        except Asymmetric:
+            return None
+
     def rows_for(self, episodes: int) -> int:
         """Return the number of environments with which to play this many episodes."""
         on_a_gpu = backend_name(self.env) in ("torch", "warp") and self.env.device_in_use() != "cpu"
@@ -114,6 +127,7 @@ class Simulator:
                 learned_reward=learned_reward,
                 any_step_succeeds=self.env.success == "any",
                 metrics=self._metrics,
+                find_mirror=lambda: self.mirror,
             )
             if carries:
                 left, self._left = self._left, None

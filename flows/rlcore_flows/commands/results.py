@@ -237,16 +237,17 @@ def export(
     run: RunDir,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="PATH", help="Where to write. Default: RUN/policy.onnx, or for C the folder RUN/c."),
+        typer.Option(metavar="PATH", help="Where to write. Default: RUN/policy.onnx, RUN/c or RUN/robot.onnx."),
     ] = None,
     kind: Annotated[
         Format, typer.Option("--format", case_sensitive=False, help="The format to write the policy in.")
     ] = _ONNX,
     saved_code: SavedCode = False,
 ) -> None:
-    """Export a run's policy as ONNX or as C.
+    """Export a run's policy as ONNX, as C, or as a robot's controller.
 
     The ONNX file is checked against the original policy. The C code is for a microcontroller, and includes a self-test.
+    The format `robot` is an ONNX file that takes named sensors and gives joint targets.
     """
     from rlcore.jobs.export import export_run
 

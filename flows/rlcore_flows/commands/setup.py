@@ -102,6 +102,7 @@ def check(config: Config, overrides: Overrides = None) -> None:
 
     This plays a few episodes to show that the environment runs and that each parameter changes its behaviour.
     """
+    from rlcore.envs.make import factory_of
     from rlcore.support.page import cell_text
     from rlcore.training.checks.check import check as check_config
 
@@ -118,4 +119,9 @@ def check(config: Config, overrides: Overrides = None) -> None:
     bound = checked.config.new_curriculum().return_bound()
     if bound is not None and bound <= checked.random_return:
         terminal.out.print(f"That already meets the performance bound of {bound:g}, which will hold nothing back.")
+    if hasattr(factory_of(checked.config.env.id), "as_env"):
+        from rlcore.training.checks.deployment import deployment_notes
+
+        for note in deployment_notes(checked.config.env):
+            terminal.out.print(note)
     terminal.out.print("The config works.")

@@ -42,6 +42,7 @@ class MujocoBatch(Batch):
         self.observation_space, self.action_space = original.env.observation_space, original.env.action_space
         self.nominal, self.allowed = original.described()
         self.robot, self._editor, self._pushes = robot, adapter.editor, adapter.pushes
+        self._set_task_values = adapter.set_task_values
         threads = min(config.threads or cores(), size)
         # Gymnasium's own tasks see only what `mj_step` computes and what the actuators get, so ours must match that.
         self._legacy = config.legacy_mujoco or isinstance(robot, Reimplementation)
@@ -83,6 +84,7 @@ class MujocoBatch(Batch):
             sim.set_const(envs)
         sim.reset(envs, self._key, _NO_STAGE)
         self._policy_actions[envs] = 0
+        self._set_task_values(envs, values)
         if sim.computed and not self._legacy:  # the task may hold views of the computed fields
             sim.forward(envs)
         for index, seed in zip(envs.tolist(), seeds.tolist(), strict=True):

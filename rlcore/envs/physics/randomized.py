@@ -9,7 +9,7 @@ import gymnasium
 from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.allowed import Allowed
 from rlcore.envs.effects.kinds import EFFECTS
-from rlcore.envs.make import EnvConfig, layers, make_env
+from rlcore.envs.make import EnvConfig, factory_of, layers, make_env
 from rlcore.envs.physics.adapters import adapter_for
 from rlcore.envs.physics.setters import (
     ParameterSetter,
@@ -42,6 +42,8 @@ class RandomizedEnv:
         paths = [parameter.path or name for name, parameter in parameters.items() if not parameter.setter]
         if repeated := [path for path in paths if paths.count(path) > 1]:
             raise InputError(f"parameters: two of them set '{repeated[0]}'. Remove one.")
+        if needed := getattr(factory_of(config.id), "_arguments_for", lambda _: {})(paths):
+            config = config.with_derived(kwargs=config.kwargs | needed)
         if config.unchecked_wrappers:
             self.env: gymnasium.Env = make_env(config)
             adapter_for(self.env).widen_spaces(self.env.unwrapped, by_path)

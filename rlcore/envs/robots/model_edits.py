@@ -72,6 +72,13 @@ def servo_joints(model: mujoco.MjModel) -> list[int]:
     return [int(joint) for joint in np.flatnonzero(own) if joint not in followers]
 
 
+def has_plain_motors(model: mujoco.MjModel) -> bool:
+    """Return whether each actuator is a plain motor or servo on a hinge or slide of its own."""
+    joints = servo_joints(model)
+    is_plain = not model.actuator_dyntype.any() and not model.actuator_gaintype.any()
+    return is_plain and len(set(joints)) == len(joints) == model.nu
+
+
 def set_servos(spec: mujoco.MjSpec, kp: float, kv: float) -> None:
     """Drive each of `servo_joints` by a position servo with these gains, which keeps the motor's torque limit."""
     if not (0 < kp < np.inf and 0 <= kv < np.inf):
@@ -83,8 +90,7 @@ def set_servos(spec: mujoco.MjSpec, kp: float, kv: float) -> None:
             spec.add_actuator(name=joint.name, target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
     model = spec.compile()
     joints = servo_joints(model)
-    is_plain = not model.actuator_dyntype.any() and not model.actuator_gaintype.any()
-    if not (is_plain and len(set(joints)) == len(joints) == model.nu):
+    if not has_plain_motors(model):
         raise InputError(
             "servo_gains: only a model with one plain motor or servo on each driven hinge or slide can be converted. "
             "Write <position> actuators into the MJCF instead."

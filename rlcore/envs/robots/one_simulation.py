@@ -41,6 +41,10 @@ class OneSimulation:
         else:
             getattr(self, name)[...] = value
 
+    def expand(self, name: str) -> np.ndarray:
+        """Return a read-only view of a field of the model, as the parameters have changed it for this episode."""
+        return read_only(getattr(self._data.model, name)[None])
+
     def before_reading(self, field: str) -> None:
         """Refuse a field that MuJoCo does not compute for this model. During a reset, bring the field up to date."""
         if not self._legacy:

@@ -2,7 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict
 from gymnasium.wrappers import TimeLimit
 
+from rlcore.envs.allowed import Allowed
 from rlcore.envs.physics.mjcf import actuators, bodies
 from rlcore.envs.robots.fields import add_demanding_sensors, explaining_refused_writes
 from rlcore.envs.robots.model_edits import set_base, set_servos
@@ -52,6 +53,10 @@ class Robot(ABC):
     """How far a position servo's set point may lie from the first pose, in the control's units. None sets no limit."""
     fresh_kinematics = True
     """Whether derived positions and velocities, such as `xpos`, are recomputed after a step or lag by one substep."""
+    task_parameters: Mapping[str, float] = {}
+    """Numbers of the task's own that a config may randomize by name, such as a goal's distance, with nominal values."""
+    task_limits: Mapping[str, Allowed] = {}
+    """The possible values of those of `task_parameters` that have limits."""
 
     model: mujoco.MjModel
     """The compiled model with its nominal values. It is read-only."""
@@ -59,6 +64,8 @@ class Robot(ABC):
     """The fields of MjData with the simulation index first, such as `sim.qpos` of shape (size, nq)."""
     policy_actions: np.ndarray
     """The policy's last actions before any delay, gain or noise, as (size, actions). A reset sets them to zero."""
+    task_values: dict[str, np.ndarray]
+    """Each simulation's value of each of `task_parameters`, with shape (size,). They are set before `reset`."""
     size: int
     """The number of simulations."""
     dt: float
@@ -68,6 +75,14 @@ class Robot(ABC):
 
     def edit(self, spec: mujoco.MjSpec) -> None:  # noqa: B027
         """Change the model's specification before it is compiled, for example to add a floor."""
+
+    def _finish_model(self, spec: mujoco.MjSpec) -> None:  # noqa: B027
+        """Make the changes that must follow the user's own in `edit`."""
+
+    @classmethod
+    def _arguments_for(cls, paths: Collection[str]) -> dict[str, Any]:
+        """Return the constructor's arguments without which the task would lack some of the parameters at `paths`."""
+        return {}
 
     def prepare(self) -> None:  # noqa: B027
         """Look up indices in `model`, and make any arrays in which each simulation keeps a state of its own.
@@ -163,6 +178,19 @@ def _takes_a_position(model: mujoco.MjModel, actuator: int) -> bool:
     return bool(actuators.kp(model, actuator)) and not (integrates or rescales)
 
 
+def servo_stiffnesses(model: mujoco.MjModel) -> np.ndarray:
+    """Return the stiffness, at its joint, of each actuator that takes the position of a hinge or a slide."""
+    joints = {actuator: actuators.driven_joint(model, actuator) for actuator in range(actuators.count(model))}
+    servos = [x for x, joint in joints.items() if joint is not None and model.jnt_type[joint] in bodies.ONE_AXIS]
+    return np.array(
+        [
+            -model.actuator_biasprm[x, 1] * (actuators.gear(model, x).own or 0) ** 2
+            for x in servos
+            if _takes_a_position(model, x)
+        ]
+    )
+
+
 def read_spec(path: Path) -> mujoco.MjSpec:
     """Return the specification in an MJCF or URDF file, or raise `InputError` with MuJoCo's reason."""
     try:
@@ -187,6 +215,7 @@ def compile_model(robot: Robot, legacy: bool = False) -> mujoco.MjModel:
     source = getattr(sys.modules.get(owner.__module__), "__file__", None)  # a notebook has none
     spec = edited_spec((Path(source).parent if source else Path()) / robot.xml, robot.free_base, robot.servo_gains)
     robot.edit(spec)
+    robot._finish_model(spec)
     for body in spec.bodies[1:] if hasattr(spec.worldbody, "simple") else ():
         body.simple = False  # or its centre of mass could not move
     if not legacy:
@@ -204,6 +233,7 @@ def attach(robot: Robot, model: mujoco.MjModel, sim: Any, size: int) -> None:
     key = first_key(robot, model)
     robot.model, robot.sim, robot.size, robot.dt = model, sim, size, model.opt.timestep * robot.substeps
     robot.home = (model.qpos0 if key < 0 else model.key_qpos[key]).copy()
+    robot.task_values = {name: np.full(size, float(nominal)) for name, nominal in robot.task_parameters.items()}
     with explaining_refused_writes():
         robot.prepare()
 

@@ -30,6 +30,21 @@ ACTIVE = 3
 MOST_TRIED = 60
 
 
+def yaml_key(path: str) -> str:
+    """Return a parameter's path as a key in YAML, which is quoted unless it is plain."""
+    return path if path.replace(".", "_").isidentifier() else json.dumps(path, ensure_ascii=False)
+
+
+def header_lines(env: dict[str, Any], import_from: str | None) -> list[str]:
+    """Return the first lines of a starter config, up to the end of its `env:` section."""
+    return [
+        "# Try it with `rlcore check FILE`, then run it with `rlcore train FILE`.",
+        *([f"import_from: {json.dumps(import_from)} # where the environment's module lies"] if import_from else []),
+        "env:",
+        *(f"  {key}: {json.dumps(value, ensure_ascii=False)}" for key, value in env.items()),
+    ]
+
+
 class Candidate(NamedTuple):
     """A parameter that a starter config may list: its path, its config entry, and a comment on what it means."""
 
@@ -39,10 +54,9 @@ class Candidate(NamedTuple):
 
     def line(self) -> str:
         """Return the parameter as one line of YAML, with its comment."""
-        name = self.path if self.path.replace(".", "_").isidentifier() else json.dumps(self.path, ensure_ascii=False)
         low, high = self.settings["range"]
         flags = "".join(f", {flag}: true" for flag in self.settings if flag != "range")
-        return f"{name}: {{range: [{low:g}, {high:g}]{flags}}} # {self.meaning}"
+        return f"{yaml_key(self.path)}: {{range: [{low:g}, {high:g}]{flags}}} # {self.meaning}"
 
 
 _EFFECTS = [
@@ -61,6 +75,11 @@ def starter_config(env: EnvConfig, import_from: str | None = None) -> str:
     Candidate parameters are tried in short episodes, and only those that change the trajectory are listed.
     `import_from` is the folder of the environment's module, if the config must name it.
     """
+    if env.is_composed():
+        from rlcore.jobs.starter.robot_config import robot_config
+
+        if written := robot_config(env, import_from):
+            return written
     with closing(make_batch(env, {}, 1)) as batch:
         text, limit = isinstance(batch.observation_space, Text), batch.max_episode_steps
     candidates, has_servos = _own_candidates(env)
@@ -88,10 +107,7 @@ def starter_config(env: EnvConfig, import_from: str | None = None) -> str:
         return [f"  {'' if candidate in active else '# '}{candidate.line()}" for candidate in found]
 
     lines = [
-        "# Try it with `rlcore check FILE`, then run it with `rlcore train FILE`.",
-        *([f"import_from: {json.dumps(import_from)} # where the environment's module lies"] if import_from else []),
-        "env:",
-        *(f"  {key}: {json.dumps(value, ensure_ascii=False)}" for key, value in section.items()),
+        *header_lines(section, import_from),
         "",
         "# The policy is trained to work everywhere within these ranges.",
         "# They are guesses: set them to what your real system may have.",

@@ -9,9 +9,10 @@ import mujoco
 import numpy as np
 
 from rlcore.envs.physics.mjcf import actuators
-from rlcore.envs.robots.model_edits import compiled_whole, root_of, servo_joints
-from rlcore.envs.robots.robot import edited_spec, read_spec
+from rlcore.envs.robots.model_edits import compiled_whole, has_plain_motors, root_of, servo_joints
+from rlcore.envs.robots.robot import edited_spec, read_spec, servo_stiffnesses
 from rlcore.errors import InputError
+from rlcore.jobs.starter.stance import stance_of
 
 SERVO_HERTZ, DAMPING_RATIO = 3.0, 0.7  # of the joint with the most inertia, under gains that the user has not given
 
@@ -46,13 +47,15 @@ def choose_edits(path: Path, fixed_base: bool, kp: float | None, kv: float | Non
             free_base = _has_limbs(compiled_whole(read_spec(path)))
             if free_base:
                 assumptions.append("It has several limbs, so its base is free. If it is mounted, add --fixed-base.")
-        model = edited_spec(path, free_base, None).compile()
-    joints = servo_joints(model)
-    if kp is None and (actuators.count(model) or not joints):
+        anatomy = stance_of(edited_spec(path, free_base, None)).anatomy
+    model, joints = anatomy.model, servo_joints(anatomy.model)
+    walks_on_torques = anatomy.feet and has_plain_motors(model) and not len(servo_stiffnesses(model))
+    if kp is None and not walks_on_torques and (actuators.count(model) or not joints):
         return Edits(free_base, None, tuple(assumptions))
     inertia = float(model.dof_M0[model.jnt_dofadr[joints]].max(initial=0))
-    stiffness = _rounded(inertia * (2 * np.pi * SERVO_HERTZ) ** 2) if kp is None else kp
-    damping = _rounded(2 * DAMPING_RATIO * np.sqrt(abs(stiffness) * inertia)) if kv is None else kv
+    carrying = anatomy.weight * anatomy.length * bool(anatomy.feet)  # the stiffness under which legs hardly sag
+    stiffness = rounded(max(inertia * (2 * np.pi * SERVO_HERTZ) ** 2, carrying)) if kp is None else kp
+    damping = rounded(2 * DAMPING_RATIO * np.sqrt(abs(stiffness) * inertia)) if kv is None else kv
     if kv is None:
         assumptions.append(
             f"Its joints get position servos with kp {stiffness:g} and kv {damping:g}. "
@@ -70,5 +73,6 @@ def _has_limbs(model: mujoco.MjModel) -> bool:
     return bool(limbs.sum() > 1 and not has_mount)
 
 
-def _rounded(value: float) -> float:
+def rounded(value: float) -> float:
+    """Return `value` to two significant digits."""
     return float(f"{value:.2g}")

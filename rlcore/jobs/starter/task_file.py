@@ -5,82 +5,100 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import mujoco
 import numpy as np
-from jinja2 import Template
+from jinja2 import Environment, FunctionLoader
 
-from rlcore.envs.physics.mjcf import actuators, bodies
-from rlcore.envs.robots.robot import edited_spec
+from rlcore.envs.physics.mjcf import bodies
+from rlcore.envs.robots.robot import edited_spec, servo_stiffnesses
+from rlcore.envs.terms.anatomy import Anatomy
 from rlcore.errors import InputError
-from rlcore.jobs.starter.edits import Edits, compiling
+from rlcore.jobs.starter.edits import Edits, compiling, rounded
+from rlcore.jobs.starter.stance import LONG_TIMESTEP, allows_long_timestep, stance_of
 
-CONTROL_SECONDS = 0.02
+CONTROL_SECONDS, EPISODE_SECONDS = 0.02, 8
+
+
+def render(template: str, **variables: Any) -> str:
+    """Return the text of a template in this package. Its filter `literal` writes a value as Python or YAML."""
+    loader = FunctionLoader(lambda name: (files("rlcore.jobs.starter") / "templates" / f"{name}.jinja").read_text())
+    templates = Environment(loader=loader, keep_trailing_newline=True, trim_blocks=True)
+    templates.filters |= {"literal": _literal, "rounded": lambda value: f"{rounded(value):g}"}
+    return templates.get_template(template).render(variables)
 
 
 def starter_task(xml: Path, reference: str, control_seconds: float | None = None, edits: Edits | None = None) -> str:
     """Return the source of a Python module with a starter task for the model in the file `xml`, after `edits`.
 
-    A robot with a free base learns to follow a commanded velocity, and any other learns to reach joint positions.
-    `reference` is the path by which the module finds the file, and `control_seconds` is the control period.
+    A robot with a free base learns to follow a joystick. A mounted one learns to push an object if the model has one,
+    and else to reach joint positions. `reference` is the path by which the module finds the file, and
+    `control_seconds` is the control period.
     """
     edits = edits or Edits()
     with compiling(xml):
-        spec = edited_spec(xml, edits.free_base, edits.servo_gains)
-        model = spec.compile()
+        anatomy, needs_floor, pose = stance_of(edited_spec(xml, edits.free_base, edits.servo_gains))
+    model = anatomy.model
     if not model.nu:
         raise InputError(f"{xml} has no actuators, so a policy would have nothing to do. Add an <actuator> section.")
-    driven = [actuators.driven_joint(model, index) for index in range(actuators.count(model))]
-    joints = sorted({joint for joint in driven if joint is not None and model.jnt_type[joint] in bodies.ONE_AXIS})
-    joints = joints or [joint for joint in range(model.njnt) if model.jnt_type[joint] in bodies.ONE_AXIS]
-    trees = model.body_rootid[model.jnt_bodyid]
-    free = [j for j in range(model.njnt) if model.jnt_type[j] == int(mujoco.mjtJoint.mjJNT_FREE)]
-    base = next((joint for joint in free if not joints or trees[joint] == trees[joints[0]]), None)
-    if base is None and not joints:
+    joints = anatomy.joints.tolist() or [x for x in range(model.njnt) if model.jnt_type[x] in bodies.ONE_AXIS]
+    if anatomy.free_joint is None and not joints:
         raise InputError(f"{xml} has no hinge, slide or free joint to set a task for. Write a Robot class for it.")
-    has_floor = (model.geom_contype | model.geom_conaffinity)[model.body_weldid[model.geom_bodyid] == 0].any()
-    template = files("rlcore.jobs.starter") / "templates" / ("reach.py.jinja" if base is None else "follow.py.jinja")
-    return Template(template.read_text(), keep_trailing_newline=True, trim_blocks=True).render(
-        xml=_literal(reference),
-        substeps=max(round((control_seconds or CONTROL_SECONDS) / model.opt.timestep), 1),
-        joints=_literal([model.joint(joint).name or joint for joint in joints]),
-        base=None if base is None else _literal(model.joint(base).name or base),
-        has_floor=has_floor,
-        free_base=edits.free_base,
-        servo_gains=edits.servo_gains,
-        **({} if base is None else _first_pose(spec, base, has_floor)),
+    stiffnesses = servo_stiffnesses(model)
+    speeds_up = anatomy.feet and len(stiffnesses) == len(joints) == model.nu and allows_long_timestep(anatomy)
+    timestep = LONG_TIMESTEP if speeds_up else model.opt.timestep
+    substeps = max(round((control_seconds or CONTROL_SECONDS) / timestep), 1)
+    if anatomy.free_joint is not None:
+        template, variables = "follow.py", _following(anatomy, stiffnesses)
+    elif anatomy.objects and anatomy.hand is not None:
+        template, variables = "push.py", _pushing(anatomy)
+    else:
+        template, variables = "reach.py", {"joints": [model.joint(joint).name or joint for joint in joints]}
+    return render(
+        template,
+        xml=reference,
+        substeps=substeps,
+        episode_steps=round(EPISODE_SECONDS / (substeps * timestep)),
+        needs_floor=needs_floor,
+        pose=None if pose is None else (pose.round(4) + 0).tolist(),
+        timestep=timestep if speeds_up else None,
+        edits=edits,
+        **variables,
     )
 
 
-def _first_pose(spec: mujoco.MjSpec, base: int, has_floor: bool) -> dict[str, Any]:
-    """Return the template's variables that describe the robot's initial pose.
-
-    `drop` is the gap to the floor in metres, for a robot that starts well above it. `lift` is how far to raise a robot
-    that starts within the floor that the task adds, as one from a URDF does. `level` is the base's rotation, for a
-    model whose base does not have z upward, as is common in CAD exports. Each is None otherwise.
-    """
-    if not has_floor:
-        spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 0.1])
-    data = mujoco.MjData(model := spec.compile())
-    mujoco.mj_resetDataKeyframe(model, data, 0 if model.nkey else -1)
-    mujoco.mj_kinematics(model, data)
-    body, solid = model.jnt_bodyid[base], (model.geom_contype | model.geom_conaffinity) > 0
-    own = np.flatnonzero(solid & (model.body_rootid[model.geom_bodyid] == body))
-    floors = np.flatnonzero(solid & (model.body_weldid[model.geom_bodyid] == 0))
-    height, axes = data.xpos[body, 2], data.xmat[body].reshape(3, 3)
-    gap = min((mujoco.mj_geomDistance(model, data, x, y, height, None) for x in own for y in floors), default=0)
-    sunk = (
-        -min((mujoco.mj_geomDistance(model, data, x, floors[0], 0, None) for x in own), default=0)
-        if not has_floor
-        else 0
-    )
+def _following(anatomy: Anatomy, stiffnesses: np.ndarray) -> dict[str, Any]:
+    """Return the commands' limits, the gait and the servos' reach, which scale as those of animals do with size."""
+    speed = min(0.67 * anatomy.speed, 1.2) * (0.7 if len(anatomy.feet) == 2 else 1)
+    # At the end of its reach, a servo pulls with the robot's weight on a lever as long as the robot is high.
+    reach = anatomy.weight * anatomy.length / np.median(stiffnesses) if len(stiffnesses) else None
     return {
-        "lift": round(sunk, 3) if sunk > 0.01 and model.joint(base).name and not model.nkey else None,
-        "drop": round(gap, 3) if 0.2 * height < gap < height else None,
-        "level": _literal((axes.T.round(4) + 0).tolist()) if axes[2, 2] < 0.9 else None,
+        "speed": speed,
+        "has_joints": len(anatomy.joints),
+        "feet": {anatomy.model.body(foot).name or foot: lead for foot, lead in _leads(anatomy).items()},
+        "hertz": 0.37 * anatomy.speed / anatomy.length,
+        "lift": min(0.25 * anatomy.length, 0.1),
+        "reach": None if reach is None else np.clip(reach, 0.4, 1.2),
     }
 
 
+def _leads(anatomy: Anatomy) -> dict[int, float]:
+    """Return each foot's lead on the clock. Neighbours alternate, which is a walk, a trot or a tripod gait."""
+    places = {foot: anatomy.place_of(anatomy.sole(foot)) for foot in anatomy.feet}
+    leads = {}
+    for foot, (forward, left, _) in places.items():
+        ahead = sum(x > forward and (y > 0) == (left > 0) for x, y, _ in places.values())
+        leads[foot] = float((ahead + int(left > 0)) % 2 / 2)
+    return leads
+
+
+def _pushing(anatomy: Anatomy) -> dict[str, Any]:
+    """Return the object that lies nearest to the hand, and how far it and its goal are scattered."""
+    model, data, hand = anatomy.model, anatomy.data, anatomy.hand
+    body = min(anatomy.objects, key=lambda body: float(np.linalg.norm(data.xpos[body] - data.geom_xpos[hand])))
+    spread = np.linalg.norm(data.xpos[body, :2] - data.xpos[anatomy.base, :2]) / 4
+    return {"body": model.body(body).name or body, "hand": model.geom(hand).name or hand, "spread": spread}
+
+
 def _literal(value: object) -> str:
-    """Return a string, a number or a list of them as Python source. For these types, JSON is valid Python."""
+    """Return a string, a number or a list of them as source. For these types, JSON is valid Python and YAML."""
     text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) < 100 else json.dumps(value, ensure_ascii=False, indent=4)
+    return text if len(text) < 100 or not isinstance(value, list) else json.dumps(value, ensure_ascii=False, indent=4)

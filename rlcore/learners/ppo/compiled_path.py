@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rlcore.envs.mirror import Reflection
 from rlcore.learners.ppo import mlp
 from rlcore.learners.ppo.config import ADAM_BETAS, ADAM_EPSILON, SATURATION, STATISTICS, Samples, UpdateSettings
 from rlcore.learners.sampling import HALF_LOG_TWO_PI, log_sum_exp
@@ -165,6 +166,15 @@ def _adam(state: np.ndarray, gradient: np.ndarray, scale: np.float32, rate: floa
 
 
 @kernel
+def _share(gradient: np.ndarray, partners: np.ndarray, signs: np.ndarray) -> None:
+    """Give the two weights of each tied pair the mean of their gradients."""
+    for index, partner in enumerate(partners):
+        if index <= partner:
+            gradient[index] = (gradient[index] + signs[index] * gradient[partner]) / 2
+            gradient[partner] = signs[index] * gradient[index]
+
+
+@kernel
 def _update(
     state: np.ndarray,
     step: int,
@@ -172,6 +182,7 @@ def _update(
     samples: Samples,
     orders: np.ndarray,
     settings: UpdateSettings,
+    ties: tuple[np.ndarray, np.ndarray],
 ) -> tuple[np.ndarray, int]:
     totals, sums, taken = np.zeros(_STATISTICS), np.zeros(_STATISTICS), 0
     gradient = np.empty(state.shape[1], f32)
@@ -181,6 +192,7 @@ def _update(
             sums[:] = 0
             for side in range(CRITIC + 1):
                 add_gradient(state[0], layout, samples, picked, settings, side, gradient, sums)
+            _share(gradient, *ties)
             norm = math.sqrt(np.dot(gradient, gradient))
             if taken and sums[_APPROX_KL] / len(picked) > settings.target_kl:
                 return totals, taken
@@ -195,6 +207,9 @@ def _update(
 
 class CompiledPath:
     """PPO's two MLPs and their optimiser as Numba kernels. This is the default on a CPU, and it needs no torch."""
+
+    ties: Reflection | None = None
+    """The reflection of the policy's flattened parameters under which updates keep them unchanged, if there is one."""
 
     def __init__(self, weights: Arrays, relu: bool, choices: np.ndarray) -> None:
         """`weights` must have the names, shapes and order of the parameters of `torch_path.ActorCritic`."""
@@ -232,7 +247,8 @@ class CompiledPath:
 
         Return the `STATISTICS` summed over the gradient steps, and the number of those steps.
         """
-        totals, taken = _update(self._state, int(self._step), self.layout, samples, orders, settings)
+        ties = (self.ties.order, self.ties.signs) if self.ties else (np.zeros(0, np.int64), np.zeros(0))
+        totals, taken = _update(self._state, int(self._step), self.layout, samples, orders, settings, ties)
         self._step += taken
         return totals, taken
 

@@ -74,6 +74,10 @@ class PpoConfig(LearnerConfig):
     """This is added to the running variances. At 0 any scale works, and an input that has never varied is ignored."""
     history_differences: Annotated[bool, Fixed] = True
     """Give the networks the differences between consecutive observations of a history, which reveal the physics."""
+    symmetric: bool = True
+    """If simulation proves that a task made of terms is the same on its left and right, so is the policy. This needs
+    the default MLP, and a policy that does not see the parameters.
+    """
     hidden: Annotated[Widths, Fixed] = (64, 64)
     """The widths of the hidden layers of the policy, and of the separate critic."""
     activation: Annotated[Literal["tanh", "relu"], Fixed] = "relu"

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rlcore.envs.mirror import Mirror, Reflection, joined
 from rlcore.envs.spaces import ActionMap
 from rlcore.learners import sampling
 from rlcore.learners.base import Budget, Learner, scheduled
 from rlcore.learners.images import fix_pixel_scales
+from rlcore.learners.ppo import symmetry
 from rlcore.learners.ppo.actor import CompiledPpoActor, PpoActor
 from rlcore.learners.ppo.compiled_path import CompiledPath
 from rlcore.learners.ppo.config import STATISTICS, PpoConfig, UpdateSettings
@@ -126,10 +128,13 @@ class Ppo(Learner):
             path.discard_graph()
         if config.memory and len(self.states) != collector.size:
             self.states = np.zeros((collector.size, path.state_size), np.float32)
+        mirrored_inputs = self._tie_weights(collector.find_mirror() if config.symmetric else None)
         actor, estimator = self.training_actor(math.ceil(steps / rollouts)), None
         for start, end in pairwise(steps * index // rollouts for index in range(rollouts + 1)):
             settings = self.update_settings(budget.progress(collector.steps))
             rollout = collector.collect(actor, end - start, rng)
+            if mirrored_inputs:
+                symmetry.pool_with_mirror_image(self.input_moments, mirrored_inputs)
             estimator = estimator or self.estimator(actor, rollout, rng)
             samples = estimator.samples(rollout)
             if config.memory:
@@ -143,6 +148,25 @@ class Ppo(Learner):
             self._adapt_rate(summed[STATISTICS.index("approx_kl")] / max(taken, 1))
         statistics = dict(zip(STATISTICS, totals / gradient_steps, strict=True))
         return statistics | {"gradient_steps": gradient_steps, "learning_rate": settings.learning_rate}
+
+    def _tie_weights(self, mirror: Mirror | None) -> Reflection | None:
+        """Keep the policy symmetric under `mirror` if it can be, and then return the reflection of its inputs.
+
+        A policy that has learned without the symmetry, as a warm start may have, is left as it is.
+        """
+        config, self.path.ties = self.config, None
+        if mirror is None or config.network or config.has_trunk:
+            return None
+        inputs = symmetry.input_reflection(mirror, self.spaces.history)
+        if len(inputs.order) != self.spaces.inputs:
+            return None
+        reflections, arrays = symmetry.weight_reflections(inputs, config.hidden, mirror.action), self.path.save()
+        if not arrays.get("optimiser.0.step", 0):
+            self.path.load(symmetry.made_symmetric(arrays, reflections))
+        elif not symmetry.is_symmetric(arrays, reflections):
+            return None
+        self.path.ties = joined(reflections.values())
+        return inputs
 
     def _adapt_rate(self, kl: float) -> None:
         """Change the learning rate so that the next update's KL comes nearer to `adaptive_kl` than the last `kl`."""

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rlcore.envs.mirror import Reflection
 from rlcore.envs.spaces import ActionMap
 from rlcore.learners import torch_tools
 from rlcore.learners.ppo import sequences
@@ -96,6 +97,9 @@ class TorchPath:
     Custom networks stay in eval mode, because dropout would make the probability ratios meaningless.
     """
 
+    ties: Reflection | None = None
+    _tie_tensors: list[Tensor] | None = None
+
     def __init__(
         self, config: PpoConfig, spaces: Spaces, first_weights: Callable[[int, int], Arrays], rng: np.random.Generator
     ) -> None:
@@ -121,6 +125,7 @@ class TorchPath:
 
     def discard_graph(self) -> None:
         """Drop the CUDA graph of the gradient step, so that the next steps run as those of a newly loaded learner."""
+        self._tie_tensors = None
         self._graphed = Graphed(self._descend, self.device, self._scheduled is not None)
 
     @property
@@ -186,6 +191,8 @@ class TorchPath:
         if self._scheduled is not None:
             clip, entropy_weight = self._scheduled.copy_(torch.tensor([settings.clip, settings.entropy_weight]))
             self._settings = settings._replace(clip=clip, entropy_weight=entropy_weight)
+        if self.ties and self._tie_tensors is None:  # kept, because a CUDA graph holds on to their addresses
+            self._tie_tensors = self._tensors([self.ties.order, self.ties.signs.astype(np.float32)])
         tensors, taken = self._tensors(samples), 0
         self._totals.zero_()
         for picked, order in picks:
@@ -206,9 +213,19 @@ class TorchPath:
     def _step(self, loss: Tensor, statistics: Tensor) -> None:
         self._optimiser.zero_grad()
         loss.backward()
+        if self.ties and self._tie_tensors:
+            self._share_gradients(*self._tie_tensors)
         norm = nn.utils.clip_grad_norm_(self.model.parameters(), self._settings.max_gradient_norm)
         self._optimiser.step()
         self._totals += torch.cat([statistics, norm[None]])
+
+    def _share_gradients(self, partners: Tensor, signs: Tensor) -> None:
+        """Give the two weights of each tied pair the mean of their gradients."""
+        gradients: list[Any] = [parameter.grad for parameter in self.model.policy.parameters()]
+        flat = nn.utils.parameters_to_vector(gradients)
+        shared = ((flat + signs * flat[partners]) / 2).split([gradient.numel() for gradient in gradients])
+        for gradient, part in zip(gradients, shared, strict=True):
+            gradient.copy_(part.view_as(gradient))
 
     def _parts(self) -> dict[str, nn.Module | torch.optim.Optimizer]:
         model = self.model

@@ -19,5 +19,6 @@ class Format(NamedTuple):
 FORMATS = {
     "onnx": Format("rlcore.policies.export.onnx", "policy.onnx"),
     "c": Format("rlcore.policies.export.c", "c"),
+    "robot": Format("rlcore.policies.export.robot", "robot.onnx"),
 }
 """The export formats, by the name that `--format` takes."""

@@ -26,21 +26,25 @@ def export(subject: Subject, out: Path) -> Export:
     Raise RunError if onnxruntime's actions differ from the policy's by more than `TOLERANCE` on random observations.
     The largest difference is returned as the figure `difference`.
     """
-    onnx, runtime = import_extra("onnx", "onnx"), import_extra("onnxruntime", "onnx")
+    onnx = import_extra("onnx", "onnx")
     from rlcore.policies.export.onnx_graph import onnx_model
 
     takes_masks = subject.spec.obeys_masks and subject.play(1)[0][0].action_mask is not None
     model = onnx_model(subject.spec, takes_masks)
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in subject.metadata.items()})
     content = model.SerializeToString()
-
-    runtime.disable_telemetry_events()
-    session = runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    difference = _largest_difference(session, subject, _trial_inputs(subject, takes_masks))
+    difference = _largest_difference(open_session(content), subject, _trial_inputs(subject, takes_masks))
     if not difference <= TOLERANCE:
         raise RunError(f"The ONNX graph's actions differ from the policy's by {difference:.2g}. Nothing was written.")
     remark = f"Its actions match the policy's to {difference:.1g}."
     return Export({out: content}, remark, {}, {"difference": difference})
+
+
+def open_session(content: bytes) -> Any:
+    """Return an onnxruntime session that runs a serialised model on the CPU."""
+    runtime = import_extra("onnxruntime", "onnx")
+    runtime.disable_telemetry_events()
+    return runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
 
 
 def _trial_inputs(subject: Subject, with_masks: bool) -> Trial:

@@ -16,11 +16,15 @@ from rlcore.policies.spec import Encoding, PolicySpec, Scaling
 OPSET = 17
 IR_VERSION = 8  # the oldest that has this opset, for the sake of old runtimes
 
+Port = onnx.ValueInfoProto
 
-class _Graph:
+
+class Graph:
     """An ONNX graph under construction. Its methods take and return the names of (batch, ...) tensors."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str = "") -> None:
+        """`prefix` goes before the names of the policy's inputs and outputs, if a larger graph is to hold them."""
+        self.prefix = prefix
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
 
@@ -82,18 +86,18 @@ class _Graph:
         def part(whole: str, place: int) -> str:
             return self.columns(whole, place * memory.units + np.arange(memory.units))
 
-        before = part("memory", 0)
+        before = part(f"{self.prefix}memory", 0)
         fresh, recalled = self.dense(x, memory.from_inputs), self.dense(before, memory.from_state)
         both = self.add("Add", fresh, recalled)
         gates = self.add("Sigmoid", both)
         if memory.kind == "gru":
             new = self.add("Tanh", self.add("Add", part(fresh, 2), self.add("Mul", part(gates, 0), part(recalled, 2))))
             kept = self.add("Mul", part(gates, 1), self.add("Sub", before, new))
-            return self.add("Add", new, kept, output="next_memory")
+            return self.add("Add", new, kept, output=f"{self.prefix}next_memory")
         new = self.add("Mul", part(gates, 0), self.add("Tanh", part(both, 2)))
-        cell = self.add("Add", self.add("Mul", part(gates, 1), part("memory", 1)), new)
+        cell = self.add("Add", self.add("Mul", part(gates, 1), part(f"{self.prefix}memory", 1)), new)
         output = self.add("Mul", part(gates, 3), self.add("Tanh", cell))
-        self.add("Concat", output, cell, axis=1, output="next_memory")
+        self.add("Concat", output, cell, axis=1, output=f"{self.prefix}next_memory")
         return output
 
     def network(self, x: str, spec: PolicySpec) -> str:
@@ -119,6 +123,45 @@ class _Graph:
         clipped = self.clip(stretched, layout.low, layout.high)
         return self.add("Cast", self.add("Round", clipped), to=TensorProto.INT64) if layout.rounded else clipped
 
+    def policy(self, spec: PolicySpec, takes_masks: bool = False) -> tuple[list[Port], list[Port]]:
+        """Add the whole policy, and return the tensors that it reads and those that it gives."""
+        observations, history, parameters, masks, actions = (
+            self.prefix + name for name in ("observations", "history", "parameters", "action_masks", "actions")
+        )
+        inputs, parts = [tensor(observations, spec.observation.shape)], [self.encode(observations, spec.observation)]
+        if spec.history_width:
+            inputs.append(tensor(history, (spec.history_width,)))
+            parts.append(history)
+        if spec.parameters:
+            inputs.append(tensor(parameters, spec.parameters.centre.shape))
+            parts.append(self.scale(parameters, spec.parameters))
+        joined = self.add("Concat", *parts, axis=1)
+        if spec.history_columns is not None:
+            joined = self.history_differences(joined, spec.history_columns, spec.inputs)
+        scores = self.network(self.scale(joined, spec.normaliser) if spec.normaliser else joined, spec)
+        if takes_masks:
+            inputs.append(tensor(masks, (spec.action_map.outputs,)))
+            scores = self.add("Where", self.add("Greater", masks, self.constant(0)), scores, self.constant(-np.inf))
+        self.reshape(self.actions(scores, spec), spec.action.shape, output=actions)
+        whole_numbers = spec.action_map.rounded or not spec.action_map.continuous
+        outputs = [tensor(actions, spec.action.shape, TensorProto.INT64 if whole_numbers else TensorProto.FLOAT)]
+        if spec.history_width:
+            taken = self.encode(self.add("Cast", actions, to=TensorProto.FLOAT), spec.action)
+            longer = self.add("Concat", parts[0], taken, history, axis=1)
+            pushed = self.columns(longer, np.arange(spec.history_width), f"{self.prefix}next_history")
+            outputs.append(tensor(pushed, (spec.history_width,)))
+        if spec.memory:
+            inputs.append(tensor(f"{self.prefix}memory", (spec.memory.state_size,)))
+            outputs.append(tensor(f"{self.prefix}next_memory", (spec.memory.state_size,)))
+        return inputs, outputs
+
+    def model(self, inputs: list[Port], outputs: list[Port]) -> onnx.ModelProto:
+        """Return the finished graph as a model."""
+        whole = helper.make_graph(self.nodes, "policy", inputs, outputs, self.constants)
+        return helper.make_model(
+            whole, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)], producer_name="rlcore"
+        )
+
 
 def onnx_model(spec: PolicySpec, takes_masks: bool = False) -> onnx.ModelProto:
     """Return the ONNX model that maps a batch of raw observations to greedy actions.
@@ -126,41 +169,12 @@ def onnx_model(spec: PolicySpec, takes_masks: bool = False) -> onnx.ModelProto:
     With `takes_masks`, it has an input `action_masks` of shape (batch, choices), and only takes choices whose entry is
     above 0.
     """
-    graph, inputs = _Graph(), [_tensor("observations", spec.observation.shape)]
-    parts = [graph.encode("observations", spec.observation)]
-    if spec.history_width:
-        inputs.append(_tensor("history", (spec.history_width,)))
-        parts.append("history")
-    if spec.parameters:
-        inputs.append(_tensor("parameters", spec.parameters.centre.shape))
-        parts.append(graph.scale("parameters", spec.parameters))
-    joined = graph.add("Concat", *parts, axis=1)
-    if spec.history_columns is not None:
-        joined = graph.history_differences(joined, spec.history_columns, spec.inputs)
-    scores = graph.network(graph.scale(joined, spec.normaliser) if spec.normaliser else joined, spec)
-    if takes_masks:
-        inputs.append(_tensor("action_masks", (spec.action_map.outputs,)))
-        allowed = graph.add("Greater", "action_masks", graph.constant(0))
-        scores = graph.add("Where", allowed, scores, graph.constant(-np.inf))
-    graph.reshape(graph.actions(scores, spec), spec.action.shape, output="actions")
-    whole_numbers = spec.action_map.rounded or not spec.action_map.continuous
-    outputs = [_tensor("actions", spec.action.shape, TensorProto.INT64 if whole_numbers else TensorProto.FLOAT)]
-    if spec.history_width:
-        taken = graph.encode(graph.add("Cast", "actions", to=TensorProto.FLOAT), spec.action)
-        longer = graph.add("Concat", parts[0], taken, "history", axis=1)
-        outputs.append(
-            _tensor(graph.columns(longer, np.arange(spec.history_width), "next_history"), (spec.history_width,))
-        )
-    if spec.memory:
-        inputs.append(_tensor("memory", (spec.memory.state_size,)))
-        outputs.append(_tensor("next_memory", (spec.memory.state_size,)))
-    whole = helper.make_graph(graph.nodes, "policy", inputs, outputs, graph.constants)
-    return helper.make_model(
-        whole, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)], producer_name="rlcore"
-    )
+    graph = Graph()
+    return graph.model(*graph.policy(spec, takes_masks))
 
 
-def _tensor(name: str, shape: tuple[int, ...], kind: int = TensorProto.FLOAT) -> onnx.ValueInfoProto:
+def tensor(name: str, shape: tuple[int, ...], kind: int = TensorProto.FLOAT) -> Port:
+    """Return the declaration of an input or an output that has `shape` for each member of a batch."""
     return helper.make_tensor_value_info(name, kind, ["batch", *map(int, shape)])
 
 

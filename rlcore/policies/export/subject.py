@@ -11,6 +11,19 @@ from rlcore.policies.observer import PolicyInput, Spaces
 from rlcore.policies.spec import PolicySpec
 
 
+class Wiring(NamedTuple):
+    """How a policy is connected to a robot whose actions are the set points of position servos."""
+
+    seconds: float
+    """The control period."""
+    servos: list[dict[str, Any]]
+    """Each action's `joint`, with the gains `kp` and `kv` that its servo has at that joint."""
+    gears: np.ndarray
+    """The action that stands for a joint position of 1, with shape (actions,)."""
+    cycles: float | None
+    """The share of a cycle by which the gait's clock moves in a step, or None if the policy sees no such clock."""
+
+
 class Subject(NamedTuple):
     """A trained policy that is to be exported, with the means to check the export against it."""
 
@@ -29,6 +42,8 @@ class Subject(NamedTuple):
 
     Each has a batch of one environment. Calling this builds the simulator, which an export otherwise does not need.
     """
+    wiring: Callable[[], Wiring]
+    """Builds the task and returns its wiring, or raises `InputError` if it is no robot on position servos."""
 
 
 class Export(NamedTuple):

@@ -13,14 +13,16 @@ import mujoco
 import numpy as np
 
 from rlcore.contexts.parameters import ParameterConfig
+from rlcore.envs.allowed import Allowed
 from rlcore.envs.physics.adapters import EnvAdapter
 from rlcore.envs.physics.finding import follow, route_to_data
 from rlcore.envs.physics.mjcf import actuators
 from rlcore.envs.physics.mjcf.catalogue import Binding, Catalogue
 from rlcore.envs.physics.mjcf.pushes import Pushes
 from rlcore.envs.physics.mjcf.suggestions import suggestions
-from rlcore.envs.physics.setters import ParameterSetter
+from rlcore.envs.physics.setters import ParameterSetter, scaled_setter
 from rlcore.envs.physics.state import State
+from rlcore.envs.robots.robot import Robot
 from rlcore.errors import InputError
 
 BLOW_UPS = tuple(int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC"))
@@ -65,6 +67,8 @@ class Mujoco(EnvAdapter):
         self._first_model = self.model
         self._bindings: dict[str, Binding] = {}
         self._values: dict[str, float] = {}
+        self.robot = robot if isinstance(robot := getattr(self.env, "robot", None), Robot) else None
+        """The task, if the environment runs a `Robot`."""
         quieten_mujoco()
 
     @cached_property
@@ -78,7 +82,7 @@ class Mujoco(EnvAdapter):
         self._scratch = mujoco.MjData(self.model)  # mj_setConst overwrites the positions in its data
 
     def known_paths(self) -> list[str]:
-        return self.catalogue.paths()
+        return [*self.catalogue.paths(), *(self.robot.task_parameters if self.robot else ())]
 
     def suggestions(self) -> dict[str, tuple[dict[str, Any], str]]:
         return suggestions(self.catalogue)
@@ -87,10 +91,22 @@ class Mujoco(EnvAdapter):
         at_home = getattr(self.env, "model", None) is self.model
         if "." not in path and hasattr(self.env, path) and (path == "push" or not at_home):
             return None  # the environment's own attribute of that name
-        if (binding := self.catalogue.bind(path, parameter)) is None:
+        if (binding := self._task_binding(path, parameter) or self.catalogue.bind(path, parameter)) is None:
             return None
         self._bindings[path] = binding
         return replace(binding.setter, before_reset=partial(self._values.__setitem__, path))
+
+    def _task_binding(self, path: str, parameter: ParameterConfig) -> Binding | None:
+        if self.robot is None or path not in self.robot.task_parameters:
+            return None
+        nominal, allowed = self.robot.task_parameters[path], self.robot.task_limits.get(path, Allowed())
+        return Binding(scaled_setter(nominal, parameter.relative, allowed=allowed), task_parameter=path)
+
+    def set_task_values(self, envs: np.ndarray, values: np.ndarray) -> None:
+        """Give the `Robot` its own parameters for `envs`, from all parameters' `values` as (envs, parameters)."""
+        for binding, column in zip(self.bindings, values.T, strict=True):
+            if self.robot and binding and binding.task_parameter:
+                self.robot.task_values[binding.task_parameter][envs] = column * binding.setter.unit
 
     def matches(self, path: str, parameter: ParameterConfig) -> dict[str, str] | None:
         return self.catalogue.matches(path, parameter)
@@ -166,6 +182,7 @@ class Mujoco(EnvAdapter):
 
     def derive(self) -> None:
         self._episode_values = np.array([[self._values.get(path, 0.0) for path in self._order]])
+        self.set_task_values(np.zeros(1, int), self._episode_values)
         model, editor = self.model, self.editor
         editor.write(model, editor.edited(editor.read(model), self._episode_values)[0])
         if self._recomputes:

@@ -52,6 +52,8 @@ class Binding:
     """
     edit: Edit | None = None
     push: pushes.Push | None = None
+    task_parameter: str | None = None
+    """The name of the `Robot`'s own parameter, if it is one of those instead."""
 
 
 class Catalogue:

@@ -1,0 +1,96 @@
+"""Observation terms. Each returns an array of shape (size, entries), in SI units and without noise.
+
+Noise, bias and latency are parameters of the config, which name a term in their `channels`.
+"""
+
+import numpy as np
+
+from rlcore.envs.terms.commands import ObjectGoal
+from rlcore.envs.terms.composed import ComposedRobot
+
+CONTACT = 0.01  # the force above which something is touched, as a share of the robot's weight
+
+
+def gyro(robot: ComposedRobot) -> np.ndarray:
+    """The base's rate of turn about its own axes, in rad/s."""
+    return robot.base.gyro
+
+
+def gravity(robot: ComposedRobot) -> np.ndarray:
+    """The unit vector that points down, in the base's own axes."""
+    return -robot.base.axes[:, 2]
+
+
+def joint_position(robot: ComposedRobot) -> np.ndarray:
+    """The driven joints' positions, in the order of their actuators."""
+    return robot.joints.position
+
+
+def joint_velocity(robot: ComposedRobot) -> np.ndarray:
+    """The driven joints' velocities."""
+    return robot.joints.velocity
+
+
+def joint_torque(robot: ComposedRobot) -> np.ndarray:
+    """The torques that the actuators put on those joints."""
+    return robot.joints.torque
+
+
+def last_action(robot: ComposedRobot) -> np.ndarray:
+    """What the policy last commanded, before any delay. `observation.history` holds this too."""
+    return robot.policy_actions
+
+
+def command(robot: ComposedRobot) -> np.ndarray:
+    """What the robot is told to do."""
+    return robot.command.value
+
+
+def clock(robot: ComposedRobot) -> np.ndarray:
+    """The sine and cosine of the gait's phase, or zeros while the robot is told to stand."""
+    angle = 2 * np.pi * robot.feet.phase
+    return np.column_stack([np.sin(angle), np.cos(angle)]) * robot.command.asks_for_motion()[:, None]
+
+
+def base_velocity(robot: ComposedRobot) -> np.ndarray:
+    """The base's velocity forward, left and up. No on-board sensor gives it."""
+    return robot.base.velocity
+
+
+def base_height(robot: ComposedRobot) -> np.ndarray:
+    """The base's height above the ground. No on-board sensor gives it."""
+    return robot.base.height[:, None]
+
+
+def foot_height(robot: ComposedRobot) -> np.ndarray:
+    """Each foot's height above the ground. No on-board sensor gives it."""
+    return robot.feet.height
+
+
+def foot_force(robot: ComposedRobot) -> np.ndarray:
+    """The size of the contact force on each foot."""
+    return np.linalg.norm(robot.feet.force, axis=2)
+
+
+def foot_contact(robot: ComposedRobot) -> np.ndarray:
+    """1 for each foot that bears over 1% of the robot's weight, and 0 for the others."""
+    return 1.0 * (foot_force(robot) > CONTACT * robot.anatomy.weight)
+
+
+def height_scan(robot: ComposedRobot) -> np.ndarray:
+    """The ground's height relative to that under the base, at 5 by 3 points around it. It needs a map."""
+    if not robot.terrain:
+        return np.zeros((robot.size, 15))
+    grid = robot.anatomy.length * np.mgrid[-1.5:1.5:5j, -1:1:3j, 0:1].reshape(3, -1).T
+    points = robot.base.position[:, None] + grid @ (robot.base.axes @ robot.anatomy.level).transpose(0, 2, 1)
+    return robot.terrain.height_at(points) - robot.terrain.height_around(robot.base.position)[:, None]
+
+
+def hand_to_object(robot: ComposedRobot) -> np.ndarray:
+    """The way from the hand to the object, in the world's axes. It needs a camera or a tracker."""
+    return robot.command_as(ObjectGoal).hand_to_object
+
+
+def object_to_goal(robot: ComposedRobot) -> np.ndarray:
+    """The way from the object to its goal, along the world's x and y. It needs a camera or a tracker."""
+    return robot.command_as(ObjectGoal).object_to_goal
