@@ -73,6 +73,7 @@ nav:
       - docs/config.md
       - docs/parameters.md
       - docs/simulators.md
+      - docs/terms.md
       - docs/curricula.md
       - Learners:
           - docs/learners/ppo.md

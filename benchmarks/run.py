@@ -26,8 +26,6 @@ LEARNING = {
     "memory": ("memory", "measure_learning"),
     "tuning": ("tuning", "measure"),
     "textworld": ("text_games", "measure"),
-    "auto": ("auto_bound", "measure"),
-    "quadruped": ("quadruped", "measure"),
     "reward": ("learned_reward", "measure"),
     "coverage": ("fit_generated", "measure_coverage"),
     "fit-policies": ("fit_generated", "measure_policies"),

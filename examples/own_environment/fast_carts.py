@@ -8,7 +8,7 @@ from rlcore.envs import CompiledTask, TensorSimulator, TensorStep
 
 
 class CompiledCart(CompiledTask):
-    nominal = {"mass": 1.0, "drag": 0.1}  # noqa: RUF012
+    nominal = {"mass": 1.0, "drag": 0.1}
     state_size, max_episode_steps = 2, 50
     observation_space, action_space = Box(-np.inf, np.inf, (2,)), Box(-1, 1, (1,))
 
@@ -24,7 +24,7 @@ class CompiledCart(CompiledTask):
 
 
 class TensorCarts(TensorSimulator):
-    nominal = {"mass": 1.0, "drag": 0.1}  # noqa: RUF012
+    nominal = {"mass": 1.0, "drag": 0.1}
     max_episode_steps, capturable = 50, True
     observation_space, action_space = Box(-np.inf, np.inf, (2,)), Box(-1, 1, (1,))
 

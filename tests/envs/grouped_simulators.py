@@ -21,7 +21,7 @@ class Quadruped(Robot):
 
 class Tensors(TensorSimulator):
     observation_space, action_space, max_episode_steps = SPACE, Box(-1, 1, (1,)), STEPS
-    nominal = {"pay": 1.0}  # noqa: RUF012
+    nominal = {"pay": 1.0}
 
     def __init__(self, size, device):
         super().__init__(size, device)
@@ -50,7 +50,7 @@ class _ResetsItself:
 
 class Adapted(SelfResetting):
     observation_space, action_space, max_episode_steps = SPACE, Box(-1, 1, (1,)), STEPS
-    nominal = {}  # noqa: RUF012
+    nominal = {}
 
     def make(self, size, device):
         return _ResetsItself(size)

@@ -129,6 +129,8 @@ class RobotEnv(gymnasium.Env):
         model = self.model
         if self._renderer is None:
             model.vis.global_.offwidth, model.vis.global_.offheight = WIDTH, HEIGHT
+            if not (model.geom_group[model.body_weldid[model.geom_bodyid] > 0] < 3).any():
+                model.geom_group[:] = 0  # a model without its meshes has only the hidden collision shapes
             chase = {"distance": 2 * model.stat.extent, "elevation": -20, "lookat": model.stat.center}
             self._renderer = MujocoRenderer(model, self.data, chase, WIDTH, HEIGHT, camera_id=min(model.ncam - 1, 0))
         if self._renderer.viewer:

@@ -56,7 +56,8 @@ class Anatomy:
         gaps, ends = {}, np.zeros(6)
         for geom in self.solid_geoms(self.base).tolist():
             found = [
-                (mujoco.mj_geomDistance(self.model, self.data, geom, floor, 1e3, ends), ends[5]) for floor in self.floors
+                (mujoco.mj_geomDistance(self.model, self.data, geom, floor, 1e3, ends), ends[5])
+                for floor in self.floors
             ]
             gaps[geom] = min(found, default=(0.0, 0.0))
         return gaps
@@ -128,7 +129,9 @@ class Anatomy:
     def sole(self, foot: int) -> np.ndarray:
         """Return the indices of the lowest solid geoms of the link `foot`, which is empty if it has none."""
         welds = self.model.body_weldid
-        gaps = {geom: gap for geom, (gap, _) in self._gaps.items() if welds[self.model.geom_bodyid[geom]] == welds[foot]}
+        gaps = {
+            geom: gap for geom, (gap, _) in self._gaps.items() if welds[self.model.geom_bodyid[geom]] == welds[foot]
+        }
         return np.array([x for x in gaps if gaps[x] < min(gaps.values()) + SOLE_BAND * self.length], int)
 
     def thickness(self, sole: np.ndarray) -> float:

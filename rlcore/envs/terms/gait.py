@@ -32,7 +32,9 @@ class Feet:
         names = [model.body(index).name for index in range(model.nbody)]
         for foot in gait.feet:
             if foot not in (*names, *range(model.nbody)):
-                raise InputError(f"env: the gait names the foot '{foot}', which is no body. {suggest(str(foot), names)}")
+                raise InputError(
+                    f"env: the gait names the foot '{foot}', which is no body. {suggest(str(foot), names)}"
+                )
         links = model.body_weldid[[model.body(foot).id for foot in gait.feet]]
         soles = [anatomy.sole(link) for link in links]
         for foot, sole in zip(gait.feet, soles, strict=True):
@@ -44,6 +46,8 @@ class Feet:
         self._averaging = np.array([np.isin(self._geoms, sole) / len(sole) for sole in soles])
         self._thickness = np.array([anatomy.thickness(sole) for sole in soles])
         self._leads = np.array(list(gait.feet.values()), float)
+        self.home = np.array([anatomy.place_of(sole)[:2] for sole in soles])
+        """How far each sole is ahead and to the left of the base in the first pose, with shape (feet, 2)."""
         self.phase = np.zeros(robot.size)
         """The share of the cycle that the clock has run, with shape (size,). It begins each episode at 0."""
         self.air_seconds = np.zeros((robot.size, len(soles)))
@@ -64,6 +68,17 @@ class Feet:
     def position(self) -> np.ndarray:
         """The middles of the soles in the world, in m."""
         return self._averaging @ self._robot.sim.geom_xpos[:, self._geoms]
+
+    @property
+    def under_base(self) -> np.ndarray:
+        """How far the soles are ahead and to the left of the base, in m, with shape (size, feet, 2)."""
+        base = self._robot.base
+        return (self.position - base.position[:, None]) @ base.axes @ self._robot.anatomy.level[:, :2]
+
+    @property
+    def phases(self) -> np.ndarray:
+        """The share of its own cycle that each foot has run. It should be in the air from 0 to ½."""
+        return (self.phase[:, None] + self._leads) % 1
 
     @property
     def height(self) -> np.ndarray:
@@ -90,5 +105,5 @@ class Feet:
     @property
     def wanted_height(self) -> np.ndarray:
         """The height that the gait asks of each foot now, in m. It is 0 while the robot is told to stand."""
-        wave = np.sin(2 * np.pi * (self.phase[:, None] + self._leads))
+        wave = np.sin(2 * np.pi * self.phases)
         return self.gait.lift * np.maximum(wave, 0) * self._robot.command.asks_for_motion()[:, None]

@@ -39,6 +39,19 @@ def stepping(robot: ComposedRobot) -> np.ndarray:
     return np.where(wanted > 0.15, swinging, np.exp(-np.square(5 * height) - slip)).mean(1)
 
 
+def striding(robot: ComposedRobot) -> np.ndarray:
+    """Up to 1 for feet that swing to and fro under their hips, as far as the commanded velocity needs.
+
+    This is Raibert's rule for placing feet. It pays at once for a stride, whose effect on the speed comes only later.
+    """
+    feet, (forward, left, turn) = robot.feet, robot.command_as(Joystick).value.T[..., None]
+    pace = np.dstack([forward - turn * feet.home[:, 1], left + turn * feet.home[:, 0]])
+    ahead = 0.5 - np.abs(2 * feet.phases - 1)  # from -½ at lift-off to ½ at landing
+    wanted = feet.home + pace * (ahead / (2 * feet.gait.hertz))[..., None]
+    misses = np.square(feet.under_base - wanted).sum(2) / (0.3 * robot.anatomy.length) ** 2
+    return np.exp(-misses).mean(1)
+
+
 def air_time(robot: ComposedRobot) -> np.ndarray:
     """At each landing under a command to move, the share of half a cycle that the foot was in the air, up to 1."""
     feet = robot.feet

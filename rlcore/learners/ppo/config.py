@@ -84,6 +84,10 @@ class PpoConfig(LearnerConfig):
     """The activation function of the hidden layers. For discrete actions, the default is `tanh`."""
     initial_log_std: Annotated[float, Initial] = Field(-0.5, ge=-20, le=5)
     """The initial log standard deviation of continuous actions, in units where their bounds are -1 and 1."""
+    input_gain: Annotated[float, Initial] = Field(1.0, gt=0)
+    """A factor on the first layers' initial weights. Lower it if the policy has many noisy inputs, which it then begins
+    by ignoring.
+    """
     memory: Annotated[Literal["gru", "lstm"] | None, Fixed] = None
     """Put a recurrent layer of this kind before the policy's hidden layers, and another before the critic's."""
     memory_size: Annotated[int, Fixed] = Field(64, ge=1, le=4096)

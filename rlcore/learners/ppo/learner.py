@@ -50,6 +50,7 @@ def initial_weights(
         for layer, (inputs, outputs) in enumerate(pairwise([first, *config.hidden, last])):
             q, r = np.linalg.qr(rng.standard_normal((max(inputs, outputs), min(inputs, outputs))))
             q *= np.sign(r.diagonal()) * (last_gain if layer == len(config.hidden) else math.sqrt(2))
+            q *= 1 if layer else config.input_gain
             weights[f"{net}.{2 * layer}.weight"] = q if outputs > inputs else q.T
             weights[f"{net}.{2 * layer}.bias"] = np.zeros(outputs)
     return {name: array.astype(np.float32) for name, array in weights.items()}

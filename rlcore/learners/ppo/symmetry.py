@@ -46,7 +46,7 @@ def is_symmetric(arrays: Arrays, reflections: dict[str, Reflection]) -> bool:
 
 
 def pool_with_mirror_image(moments: np.ndarray, inputs: Reflection) -> None:
-    """Change the `moments` of the policy's inputs in place, to those of the same data together with its mirror image."""
+    """Change the `moments` of the policy's inputs in place, to those of their data and its mirror image."""
     _, mean, variance = moments[:, : len(inputs.order)]
     variance[:] = (variance + variance[inputs.order]) / 2 + np.square((mean - inputs(mean)) / 2)
     mean[:] = (mean + inputs(mean)) / 2

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
@@ -88,6 +89,24 @@ def metric_curves(history: Sequence[Record], names: Sequence[str], edits: Sequen
         _label_steps(axes, history, edits)
         axes.set(title=wrapped_label(name, 34))
     legend_above(figure)
+    return figure
+
+
+@as_png
+def reward_terms(history: Sequence[Record], names: Mapping[str, str], edits: Sequence[int]) -> Figure:
+    """Plot what each term adds to a step's reward in training, stacked. `names` maps the terms' metrics to labels."""
+    figure, (axes,) = panels(1, height=3.6)
+    rows = [record["metrics"] for record in history if names.keys() & record["metrics"].keys()]
+    steps, shares = [row["train_steps"] for row in rows], {x: np.array([row.get(x, 0) for row in rows]) for x in names}
+    tops, bottoms = np.zeros((2, len(rows)))
+    for number, name in enumerate(sorted(names, key=lambda name: -np.abs(shares[name]).sum())):
+        stack, colour = tops if shares[name].sum() > 0 else bottoms, colormaps["tab20"](number * 2 % 19)
+        axes.fill_between(steps, stack, stack + shares[name], color=colour, linewidth=0, label=drawable(names[name]))
+        stack += shares[name]
+    axes.plot(steps, tops + bottoms, color="black", label="sum")
+    _label_steps(axes, history, edits)
+    axes.set(ylabel="reward in a step")
+    legend_above(figure, 5)
     return figure
 
 

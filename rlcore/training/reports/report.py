@@ -28,6 +28,7 @@ from rlcore.training.reports.findings import keep_earlier_findings
 from rlcore.training.reports.provenance import change_section, code_section
 
 MAX_ROWS = 200
+REWARD_TERM = "info/reward."
 
 
 def write_report(folder: RunFolder) -> Path:
@@ -102,10 +103,15 @@ def _search(searches: Sequence[Finding]) -> Iterator[Section]:
 
 
 def _own_metrics(history: Sequence[Record], edits: Sequence[int]) -> Iterator[Section]:
-    from rlcore.training.reports.plots import metric_curves
+    from rlcore.training.reports.plots import metric_curves, reward_terms
 
     logged = (name.removeprefix("target/") for record in history for name in record["metrics"])
-    if names := metric_names(logged, ("/mean",)):
+    names = metric_names(logged, ("/mean",))
+    terms = {name: name[len(REWARD_TERM) : -len("/mean")] for name in names if name.startswith(REWARD_TERM)}
+    if terms:
+        note = "What each term adds to a step's reward in training, with its weight. Penalties lie below zero."
+        yield Section("Reward terms", note, image=reward_terms(history, terms, edits))
+    if names := [name for name in names if name not in terms]:
         note = "Each episode's mean, averaged over episodes. metrics.csv has all, with the maximum and the last value."
         yield Section("Your metrics in training", note, image=metric_curves(history, names[:MOST_PLOTTED], edits))
 

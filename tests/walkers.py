@@ -1,0 +1,56 @@
+"""Tasks made of terms, on the example quadruped and arm."""
+
+import numpy as np
+from helpers import ROOT
+
+from rlcore.envs.terms import ComposedRobot, Gait, Joystick, ObjectGoal, endings, observations, rewards
+
+QUADRUPED = ROOT / "examples" / "quadruped" / "quadruped.xml"
+SENSORS = (observations.gyro, observations.gravity, observations.joint_position, observations.joint_velocity)
+LEADS = {"front_left_shin": 0.5, "front_right_shin": 0, "rear_left_shin": 0, "rear_right_shin": 0.5}
+
+
+class Walker(ComposedRobot):
+    xml, substeps, max_episode_steps, servo_reach = QUADRUPED, 4, 40, 0.6
+    command, gait = Joystick(1, 0.6, 1), Gait(LEADS, 2.2, 0.07)
+    actor_sees = (*SENSORS, observations.command, observations.clock)
+    critic_sees = (observations.base_velocity, observations.foot_height)
+    reward_weights = {rewards.speed_tracking: 2, rewards.stepping: 1, rewards.alive: 5, rewards.power: -0.5}
+    ends_when = (endings.tipped_over, endings.collapsed)
+
+
+def front_feet(robot):
+    return robot.feet.height[:, :2]
+
+
+def left_foot(robot):
+    return robot.feet.height[:, :1]
+
+
+def left_speed(robot):
+    return robot.base.velocity[:, 1]
+
+
+class Variant(Walker):
+    def __init__(self, sees=(), pays=(), xml=QUADRUPED, **options):
+        super().__init__(**options)
+        terms, self.xml = vars(observations) | globals(), xml
+        self.actor_sees = (*self.actor_sees, *(terms[name] for name in sees))
+        self.reward_weights = self.reward_weights | {terms[name]: 3 for name in pays}
+
+
+class Pusher(ComposedRobot):
+    xml, substeps, max_episode_steps = ROOT / "examples" / "arm" / "arm.xml", 4, 40
+    command = ObjectGoal("cube", "finger", spread=0.07, tolerance=0.02)
+    actor_sees = (observations.joint_position, observations.hand_to_object, observations.object_to_goal)
+    reward_weights = {rewards.object_at_goal: 1, rewards.hand_behind_object: 1}
+
+
+def standing(steps=60, kind=Variant, **options):
+    """An environment whose robot has held its first pose for `steps` steps under a zero command, and that robot."""
+    env = kind.as_env(**options).unwrapped
+    env.reset(seed=0)
+    env.robot.steer(np.zeros(3))
+    for _ in range(steps):
+        env.step(env.robot.joints.home)
+    return env, env.robot
