@@ -15,7 +15,6 @@ from rlcore.jobs.starter.task_file import starter_task
 from rlcore.runs.folder import RunFolder
 from rlcore.training.checks.check import check, resolve
 
-EXAMPLE = ROOT / "examples" / "quadruped"
 SERVO = """<mujoco><worldbody><body name="arm"><joint name="j" damping="1"/><geom size=".05" pos=".1 0 0"/></body>
 </worldbody><actuator><position joint="j" kp="20" ctrlrange="-2 2"/></actuator></mujoco>"""
 MULTIPLE = {"range": [0.8, 1.2], "relative": True}
@@ -158,9 +157,11 @@ def test_init_writes_a_task_that_an_arm_learns():
     assert rlcore.run(load_config("it-s-my-arm.yaml", changes), "run", track=False)["target_success_rate"] > 0.9
 
 
-def test_the_examples_task_is_what_init_writes():
-    written = starter_task(EXAMPLE / "quadruped.xml", "quadruped.xml")
-    assert ast.dump(ast.parse(written)) == ast.dump(ast.parse((EXAMPLE / "quadruped_task.py").read_text()))
+@pytest.mark.parametrize("name", ["quadruped", "arm"])
+def test_the_examples_tasks_are_what_init_writes(name):
+    example = ROOT / "examples" / name
+    written = starter_task(example / f"{name}.xml", f"{name}.xml")
+    assert ast.dump(ast.parse(written)) == ast.dump(ast.parse((example / f"{name}_task.py").read_text()))
 
 
 @pytest.mark.parametrize(
@@ -191,4 +192,4 @@ def test_a_robot_that_rests_on_the_floor_has_not_fallen(pose, size, axis):
     env.reset(seed=0)
     steps = [env.step(np.zeros(1)) for _ in range(100)]
     assert not any(step[2] for step in steps)
-    assert steps[-1][0][6:9] == pytest.approx([0, 0, -1], abs=0.01)
+    assert env.unwrapped.robot.base.down[0] == pytest.approx([0, 0, -1], abs=0.01)

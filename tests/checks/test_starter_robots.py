@@ -43,7 +43,11 @@ FOUR = [(0.2, 0.13), (-0.2, -0.13), (0.2, -0.13), (-0.2, 0.13)]
 
 @pytest.mark.parametrize(
     ("hips", "together"),
-    [([(0, 0.13), (0, -0.13)], {0}), (FOUR, {0, 1}), ([(x, y) for x in (0.3, 0, -0.3) for y in (0.13, -0.13)], {0, 3, 4})],
+    [
+        ([(0, 0.13), (0, -0.13)], {0}),
+        (FOUR, {0, 1}),
+        ([(x, y) for x in (0.3, 0, -0.3) for y in (0.13, -0.13)], {0, 3, 4}),
+    ],
     ids=["walk", "trot", "tripod"],
 )
 def test_the_feet_are_found_and_neighbours_alternate(hips, together):

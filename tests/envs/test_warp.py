@@ -9,7 +9,7 @@ from test_geometry_paths import CASES, motions
 
 import rlcore
 from rlcore.envs.build import make_batch
-from rlcore.envs.spaces import ActionMap
+from rlcore.envs.spaces import ActionMap, flatten
 
 pytestmark = pytest.mark.slow
 
@@ -32,7 +32,7 @@ def played(settings, backend, steps, shuffled=False):
         batch.reset(np.ones(3, bool), values, np.arange(3))
         for step in range(steps):
             outcome = batch.step(layout(rng.uniform(-0.2, 0.2, (3, layout.size))))
-            trace.append(np.column_stack([outcome.seen.observations, *outcome[1:4]]))
+            trace.append(np.column_stack([flatten(batch.observation_space, outcome.seen.observations), *outcome[1:4]]))
             if step == 3:
                 batch.reset(np.arange(3) == 1, values[::-1].copy(), np.arange(3) + 9)
     return np.array(trace)

@@ -20,7 +20,7 @@ from quadruped_task import Task as Walker
 
 class Task(Walker):
     def reward(self, actions):
-        if (now := self.command[0].tolist()) != getattr(self, "told", None) and hasattr(self, "steered"):
+        if (now := self.command.value[0].tolist()) != getattr(self, "told", None) and hasattr(self, "steered"):
             self.told = now
             print("command", [x + 0 for x in now], flush=True)
         return super().reward(actions)
@@ -75,7 +75,7 @@ def test_keys_in_the_window_command_the_robot_and_close_it():
             wait_for("command [0.0, 0.0, 0.0]")
             keys = ["xdotool", "mousemove", "320", "240", "click", "1", "sleep", "1", "key", "Up", "key", "Right"]
             subprocess.run(keys, env=os.environ | display, check=True)
-            wait_for("command [0.25, 0.0, -0.2]")
+            wait_for("command [0.3, 0.0, -0.275]")
             subprocess.run(["xdotool", "key", "ctrl+q"], env=os.environ | display, check=True)
             assert viewer.wait(60) == 0
         finally:

@@ -1,6 +1,7 @@
 """What a model's first pose tells about a robot: its base, its driven joints, its size, its feet and its hand."""
 
 from functools import cached_property
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -100,9 +101,21 @@ class Anatomy:
         """Return world `vectors`, with shape (..., 3), along the base's forward, left and up."""
         return vectors @ self.data.xmat[self.base].reshape(3, 3) @ self.level
 
-    def place_of(self, geoms: np.ndarray) -> np.ndarray:
-        """Return the middle of these geoms as the base sees it, with shape (3,)."""
-        return self.in_base_frame(self.data.geom_xpos[geoms].mean(0) - self.data.xpos[self.base])
+    def tip_offsets(self, sole: np.ndarray) -> np.ndarray:
+        """Return how far along its own z each geom's tip is. Only a capsule that stands on one end has such a tip."""
+        upward = self.data.geom_xmat[sole, 8]
+        stands = (self.model.geom_type[sole] == int(mujoco.mjtGeom.mjGEOM_CAPSULE)) & (np.abs(upward) > 0.3)
+        return -np.sign(upward) * self.model.geom_size[sole, 1] * stands
+
+    def tips(self, sole: np.ndarray, data: Any = None) -> np.ndarray:
+        """Return the world's points of those tips, or of the geoms' middles, in the first pose or in that of `data`."""
+        data, offsets = self.data if data is None else data, self.tip_offsets(sole)
+        middles = data.geom_xpos[..., sole, :]
+        return middles + offsets[:, None] * data.geom_xmat[..., sole, 2::3] if offsets.any() else middles
+
+    def place_of(self, sole: np.ndarray) -> np.ndarray:
+        """Return the middle of a sole as the base sees it, with shape (3,)."""
+        return self.in_base_frame(self.tips(sole).mean(0) - self.data.xpos[self.base])
 
     @cached_property
     def feet(self) -> list[int]:
@@ -135,9 +148,9 @@ class Anatomy:
         return np.array([x for x in gaps if gaps[x] < min(gaps.values()) + SOLE_BAND * self.length], int)
 
     def thickness(self, sole: np.ndarray) -> float:
-        """Return how high the middle of a sole's geoms is while the sole just touches the floor, in m."""
+        """Return how high the middle of a sole is while the sole just touches the floor, in m."""
         gap, ground = min(self._gaps[geom] for geom in sole)
-        return float(self.data.geom_xpos[sole, 2].mean() - ground - gap)
+        return float(self.tips(sole)[:, 2].mean() - ground - gap)
 
     @cached_property
     def objects(self) -> list[int]:

@@ -67,7 +67,7 @@ class Feet:
     @property
     def position(self) -> np.ndarray:
         """The middles of the soles in the world, in m."""
-        return self._averaging @ self._robot.sim.geom_xpos[:, self._geoms]
+        return self._averaging @ self._robot.anatomy.tips(self._geoms, self._robot.sim)
 
     @property
     def under_base(self) -> np.ndarray:

@@ -21,7 +21,7 @@ SLOPE, ROUGHNESS, STEP_HEIGHT = "terrain.slope", "terrain.roughness", "terrain.s
 LIMITS = {SLOPE: Allowed(-math.pi / 4, math.pi / 4), ROUGHNESS: NOT_NEGATIVE, STEP_HEIGHT: NOT_NEGATIVE}
 FLIGHT = 4  # the steps that lead up before as many lead down
 PATTERN = 16  # the tiles after which the roughness repeats
-_CONTACT = "contype", "conaffinity", "condim", "priority", "friction", "solmix", "solref", "solimp", "margin", "gap"
+_CONTACT = "contype", "conaffinity", "condim", "priority", "friction", "solref", "solimp", "margin", "gap"
 
 
 class Tiling(NamedTuple):

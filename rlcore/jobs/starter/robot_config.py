@@ -34,6 +34,7 @@ def robot_config(env: EnvConfig, import_from: str | None) -> str | None:
     section = env.model_dump(mode="json", exclude=env.at_defaults()) | {"success": "last"}
     return render(
         template,
+        is_walker=template == "walker.yaml",
         header="\n".join(header_lines(section, import_from)),
         path=lambda what: yaml_key(f"body.{list(catalogue.names['body'])[body]}.{what}"),
         size_path=can_resize and f"geom.{list(catalogue.names['geom'])[geoms[0]]}.size",

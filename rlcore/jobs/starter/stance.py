@@ -67,12 +67,12 @@ def _crouched(anatomy: Anatomy) -> Anatomy:
     """Return a pose within the joints' limits in which each foot has risen straight up, as the zero of a URDF needs."""
     model, data, (lowest, highest) = anatomy.model, copy.copy(anatomy.data), _ranges(anatomy)
     places, soles = model.jnt_qposadr[anatomy.joints], np.concatenate([anatomy.sole(foot) for foot in anatomy.feet])
-    goals, start = data.geom_xpos[soles] + [0, 0, CROUCH * anatomy.length], data.qpos[places].clip(lowest, highest)
+    goals, start = anatomy.tips(soles) + [0, 0, CROUCH * anatomy.length], data.qpos[places].clip(lowest, highest)
 
     def misses(angles: np.ndarray) -> np.ndarray:
         data.qpos[places] = angles
         mujoco.mj_kinematics(model, data)
-        return np.append((data.geom_xpos[soles] - goals) / anatomy.length, 0.01 * (angles - start))
+        return np.append((anatomy.tips(soles, data) - goals) / anatomy.length, 0.01 * (angles - start))
 
     data.qpos[places] = least_squares(misses, start, bounds=(lowest, highest)).x.round(2).clip(lowest, highest)
     return Anatomy(model, data.qpos)

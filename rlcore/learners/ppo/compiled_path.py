@@ -252,6 +252,12 @@ class CompiledPath:
         self._step += taken
         return totals, taken
 
+    def shrink_policy(self, factor: float) -> None:
+        """Multiply the weight matrices of the policy's layers by `factor`."""
+        for name, array in self._named.items():
+            if name.startswith("policy.") and array.ndim > 1:
+                array *= factor
+
     def save(self) -> Arrays:
         """Return copies of the weights and of Adam's state, under the names that `TorchPath` uses."""
         return {name: array.copy() for name, array in self._named.items()}

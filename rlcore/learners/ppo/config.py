@@ -62,6 +62,10 @@ class PpoConfig(LearnerConfig):
     """With `linear`, `entropy_weight` falls to zero over the whole run, so that the policy sharpens toward the end."""
     saturation_weight: float = Field(0.03, ge=0)
     """The weight of a penalty on mean actions beyond their bounds, where noise would no longer change the action."""
+    weight_decay: float = Field(0.0, ge=0, le=10)
+    """Each gradient step shrinks the policy's weight matrices by this times the learning rate. Weights that only chance
+    has moved then fade, which makes a robot's motion smoother.
+    """
     max_gradient_norm: float | None = Field(0.5, gt=0)
     """A gradient with a larger norm is scaled down to this. With null, gradients are not clipped."""
     target_kl: float | None = Field(None, gt=0)

@@ -144,6 +144,8 @@ class Ppo(Learner):
                 )
             else:
                 summed, taken = path.update(samples, estimator.orders(len(samples.inputs)), settings)
+            if config.weight_decay:
+                path.shrink_policy(math.exp(-config.weight_decay * settings.learning_rate * taken))
             totals += summed
             gradient_steps += taken
             self._adapt_rate(summed[STATISTICS.index("approx_kl")] / max(taken, 1))

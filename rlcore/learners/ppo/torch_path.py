@@ -227,6 +227,12 @@ class TorchPath:
         for gradient, part in zip(gradients, shared, strict=True):
             gradient.copy_(part.view_as(gradient))
 
+    def shrink_policy(self, factor: float) -> None:
+        """Multiply the weight matrices of the policy's layers by `factor`."""
+        for parameter in self.model.policy.parameters():
+            if parameter.ndim > 1:
+                parameter.detach().mul_(factor)
+
     def _parts(self) -> dict[str, nn.Module | torch.optim.Optimizer]:
         model = self.model
         trunks = {"policy.trunk": model.policy_trunk, "critic.trunk": model.critic_trunk}
