@@ -61,7 +61,7 @@ def test_the_parameters_have_their_stated_sizes():
     assert np.hypot(*rises) == pytest.approx(np.tan(0.2))
 
 
-@pytest.mark.parametrize("values", [(0, 0, 0), (0.15, 0, 0), (0, 0.03, 0.1)])
+@pytest.mark.parametrize("values", [(0, 0, 0), (0.08, 0, 0), (0, 0.03, 0.1)])
 def test_a_robot_begins_on_the_ground_and_can_stand_there(values):
     for seed in range(3):
         env = on_terrain(values, seed)

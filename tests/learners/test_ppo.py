@@ -378,3 +378,18 @@ def test_an_adaptive_rate_brings_the_kl_down_and_resumes_exactly():
     train(rash | {"learner.adaptive_kl": 0.001, "iterations": 4}, curriculum="target")
     rlcore.resume("run", ["iterations=12"], track=False)
     assert bits("run") == bits("whole")
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_input_gain_and_weight_decay_scale_the_weights_that_they_name(compiled):
+    def weights(out, **options):
+        options |= {"learning_rate": 1e-3, "learning_rate_schedule": "constant", "compiled": compiled}
+        options |= {"max_gradient_norm": 1e-12}  # so that only the decay moves a weight
+        train({f"learner.{name}": x for name, x in options.items()}, out, iterations=1, curriculum="uniform")
+        return read_tensors(Path(out, "policy.safetensors"))[0]
+
+    plain, changed = weights("plain"), weights("changed", input_gain=0.5, weight_decay=10)
+    decay = np.exp(-10 * 1e-3 * 4)  # two rollouts, two epochs and one minibatch
+    for layer, factor in ((0, 0.5 * decay), (2, decay)):
+        name = next(name for name in plain if name.endswith(f"net.{layer}.weight"))
+        assert changed[name] == pytest.approx(factor * plain[name], abs=1e-6)

@@ -42,7 +42,7 @@ class RandomizedEnv:
         paths = [parameter.path or name for name, parameter in parameters.items() if not parameter.setter]
         if repeated := [path for path in paths if paths.count(path) > 1]:
             raise InputError(f"parameters: two of them set '{repeated[0]}'. Remove one.")
-        if needed := getattr(factory_of(config.id), "_arguments_for", lambda _: {})(paths):
+        if config.is_composed() and (needed := factory_of(config.id).arguments_for(paths)):
             config = config.with_derived(kwargs=config.kwargs | needed)
         if config.unchecked_wrappers:
             self.env: gymnasium.Env = make_env(config)

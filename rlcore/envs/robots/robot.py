@@ -2,7 +2,7 @@
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -78,11 +78,6 @@ class Robot(ABC):
 
     def _finish_model(self, spec: mujoco.MjSpec) -> None:  # noqa: B027
         """Make the changes that must follow the user's own in `edit`."""
-
-    @classmethod
-    def _arguments_for(cls, paths: Collection[str]) -> dict[str, Any]:
-        """Return the constructor's arguments without which the task would lack some of the parameters at `paths`."""
-        return {}
 
     def prepare(self) -> None:  # noqa: B027
         """Look up indices in `model`, and make any arrays in which each simulation keeps a state of its own.

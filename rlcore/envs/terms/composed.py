@@ -81,7 +81,8 @@ class ComposedRobot(Robot):
         self._changed_weights, self._has_terrain = weights or {}, terrain
 
     @classmethod
-    def _arguments_for(cls, paths: Collection[str]) -> dict[str, Any]:
+    def arguments_for(cls, paths: Collection[str]) -> dict[str, Any]:
+        """Return the constructor's arguments without which the task would lack some of the parameters at `paths`."""
         return {"terrain": True} if terrain.LIMITS.keys() & set(paths) else {}
 
     def _finish_model(self, spec: mujoco.MjSpec) -> None:

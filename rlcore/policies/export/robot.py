@@ -86,7 +86,7 @@ def _largest_difference(session: Any, subject: Subject, wiring: Wiring, widths: 
         seen = {name: rng.normal(usual[name], 0.1, (TRIAL_ENVS, n)).astype(np.float32) for name, n in widths.items()}
         if wiring.cycles:
             seen[COMMAND][::4], angle = 0, 2 * np.pi * wiring.cycles * step
-            seen[CLOCK] = np.outer(seen[COMMAND].any(1), [np.sin(angle), np.cos(angle)])
+            seen[CLOCK][:] = np.outer(seen[COMMAND].any(1), [np.sin(angle), np.cos(angle)])
         feed |= {name: seen[name] for name in feed.keys() & seen.keys()}
         targets, *following = session.run(None, feed)
         feed |= dict(zip([STATE], following, strict=False))
