@@ -15,9 +15,12 @@ STEP = re.compile(r"(?s)(?:<!-- file: (\S+) -->\n)?```(\w+)\n(.*?)```\n(?:```out
 def follow(folder: Path) -> str:
     """Run the tutorial's steps in `folder`, and return the page with their real output in place of the old."""
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    shutil.copy(PAGE.parents[1] / "examples" / "quadruped" / "quadruped.xml", folder)
 
     def take(step: re.Match) -> str:
         file, language, text = step.groups()
+        if language == "text":  # a step that takes too long to repeat here
+            return step[0]
         if file:
             (folder / file).write_text(text)
             return step[0]

@@ -20,6 +20,7 @@ from rlcore.learners.ppo.learner import Ppo
 from rlcore.learners.ppo.matmul import matmul, matmul_transposed, transposed_matmul
 from rlcore.policies.normalise import history_differences, new_moments, normalise, update_moments
 from rlcore.policies.observer import Spaces
+from rlcore.support.tensor_file import read_tensors
 from rlcore.training.checks.check import resolve
 
 ACTIONS = {"box": Box(-1, 1, (3,)), "discrete": Discrete(4), "multi": MultiDiscrete([2, 3])}

@@ -78,13 +78,26 @@ class Anatomy:
         return float(self._lowest[1])
 
     @cached_property
+    def trunk(self) -> int:
+        """The index of the heaviest body that is fixed to the base, which in a URDF often has no mass of its own."""
+        fixed = (self.model.body_weldid == self.model.body_weldid[self.base]) & (self.model.body_rootid == self.base)
+        return int(np.where(fixed, self.model.body_mass, -1).argmax())
+
+    @cached_property
+    def rise(self) -> float:
+        """How far the trunk is above the base's origin in m, if that origin is down by the floor, and otherwise 0."""
+        lowest = self.ground + self.clearance
+        origin, trunk = self.data.xpos[self.base, 2] - lowest, self.data.xipos[self.trunk, 2] - lowest
+        return float(trunk - origin) if origin < trunk / 2 else 0.0
+
+    @cached_property
     def length(self) -> float:
         """The robot's size in m: how high its base stands, or for a mounted robot how far it reaches."""
         places = self.data.xpos
         if self.free_joint is None:
             length = np.linalg.norm(places[self.model.body_rootid == self.base] - places[self.base], axis=1).max()
         else:
-            length = places[self.base, 2] - self.ground - max(self.clearance, 0)
+            length = places[self.base, 2] + self.rise - self.ground - max(self.clearance, 0)
         return max(float(length), 0.01)
 
     @property
@@ -118,15 +131,24 @@ class Anatomy:
         return self.in_base_frame(self.tips(sole).mean(0) - self.data.xpos[self.base])
 
     @cached_property
-    def feet(self) -> list[int]:
-        """The indices of the links on which the robot stands. A robot on wheels, or on its belly, has none."""
+    def _supports(self) -> list[int]:
+        """The indices of the links that carry a free robot, unless its base lies on the floor."""
         model = self.model
         low = [geom for geom, (gap, _) in self._gaps.items() if gap < self.clearance + FOOT_BAND * self.length]
         links = set(model.body_weldid[model.geom_bodyid[low]].tolist())
         if self.free_joint is None or self.base in links or not len(self.floors):
             return []
-        feet = sorted(links - {above for link in links for above in self.ancestors(link)})
-        return feet if len(feet) > 1 and not any(map(self._is_wheel, feet)) else []
+        return sorted(links - {above for link in links for above in self.ancestors(link)})
+
+    @cached_property
+    def has_wheels(self) -> bool:
+        """Whether the robot stands on at least one wheel."""
+        return any(map(self._is_wheel, self._supports))
+
+    @property
+    def feet(self) -> list[int]:
+        """The indices of the links on which the robot stands. A robot on wheels, or on its belly, has none."""
+        return self._supports if len(self._supports) > 1 and not self.has_wheels else []
 
     def ancestors(self, body: int) -> list[int]:
         """Return the bodies between `body` and the world, nearest first."""

@@ -62,6 +62,7 @@ class Joystick(Command):
         self.value, self._draws = np.zeros((size, 3)), np.zeros((size, self.DRAWS, 3))
         self._holds, self._number = np.ones((size, self.DRAWS)), np.zeros(size, int)
         self._seconds_left = np.zeros(size)
+        self._full_scale = np.where(self.limits, self.limits, [0.3 * robot.anatomy.speed] * 2 + [1.0])  # no drift is 0
         self._errors, self._missed, self._allowed = np.zeros((size, 3)), np.zeros((size, 2)), np.zeros((size, 2))
 
     def reset(self, row: int, rng: np.random.Generator) -> None:
@@ -78,7 +79,7 @@ class Joystick(Command):
     def advance(self) -> None:
         self._errors = self.errors()
         self._missed += _speed_and_turn(np.square(self._errors))
-        self._allowed += _speed_and_turn(np.square(0.5 * self.value) + np.square(0.2 * self.limits))
+        self._allowed += _speed_and_turn(np.square(0.5 * self.value) + np.square(0.2 * self._full_scale))
         self._seconds_left -= self._robot.dt
         due = np.flatnonzero(self._seconds_left <= 0)
         self._number[due] = number = (self._number[due] + 1) % self.DRAWS

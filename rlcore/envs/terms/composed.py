@@ -56,7 +56,7 @@ class ComposedRobot(Robot):
     reward_weights: Mapping[Term, float] = {}
     """The reward terms with their weights."""
     ends_when: Sequence[Term] = ()
-    """The endings. If there are any, the reward is never below 0, or it could pay to end an episode."""
+    """The endings. If there are any, only a step that ends an episode can earn less than 0, so ending never pays."""
     start_noise = 0.1
     """How far from the first pose each joint may begin an episode, in rad. A slide moves by that share of the size."""
 
@@ -64,8 +64,8 @@ class ComposedRobot(Robot):
     """The robot's size, weight and parts in its first pose."""
     joints: Joints
     """The state of the driven joints."""
-    terrain: "terrain.Terrain | None"
-    """The ground, if it has slopes, roughness or steps."""
+    terrain: "terrain.Floor"
+    """The ground, whose `height_at` follows any slope, roughness or steps."""
     steps: np.ndarray
     """The steps that each episode had taken before this one, with shape (size,)."""
     earlier_actions: np.ndarray
@@ -105,13 +105,14 @@ class ComposedRobot(Robot):
             vars(self).pop(stale, None)
         self.anatomy = Anatomy(self.model, self.home)
         self.joints = Joints(self)
-        self.terrain = terrain.Terrain(self, self._tiling) if self._tiling else None
+        self.terrain = terrain.Terrain(self, self._tiling) if self._tiling else terrain.Floor(self.anatomy.ground)
         actions = ActionMap(self.action_space())
         self.action_scale, self._rest = np.maximum(actions.scale, 1e-9), actions.centre
         self.steps, self.ended = np.zeros(self.size, int), np.zeros(self.size, bool)
         self.earlier_actions = np.zeros((2, self.size, actions.size))
         is_hinge = self.model.jnt_type[self.anatomy.joints] == int(mujoco.mjtJoint.mjJNT_HINGE)
-        self._start_noise = self.start_noise * np.where(is_hinge, 1, self.anatomy.length)
+        widest = (self.joints.highest - self.joints.lowest) / 4  # a gripper's whole travel may be a centimetre
+        self._start_noise = np.minimum(self.start_noise * np.where(is_hinge, 1, self.anatomy.length), widest)
         self.command = copy.copy(self.command)
         self.command.prepare(self)
         self._metrics: dict[str, np.ndarray] = {}
@@ -164,8 +165,7 @@ class ComposedRobot(Robot):
         self.command.reset(row, rng)
         if self.gait:
             self.feet.reset(row)
-        if self.terrain:
-            self.terrain.reset(row, rng)
+        self.terrain.reset(row, rng)
 
     def steer(self, stick: np.ndarray) -> None:
         self.command.steer(stick)
@@ -198,8 +198,7 @@ class ComposedRobot(Robot):
         self.steps += 1
         if self.gait:
             self.feet.advance()
-        if self.terrain:
-            self.terrain.follow()
+        self.terrain.follow()
         self.command.advance()
 
     def success(self) -> np.ndarray | None:

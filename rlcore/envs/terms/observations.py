@@ -79,8 +79,6 @@ def foot_contact(robot: ComposedRobot) -> np.ndarray:
 
 def height_scan(robot: ComposedRobot) -> np.ndarray:
     """The ground's height relative to that under the base, at 5 by 3 points around it. It needs a map."""
-    if not robot.terrain:
-        return np.zeros((robot.size, 15))
     grid = robot.anatomy.length * np.mgrid[-1.5:1.5:5j, -1:1:3j, 0:1].reshape(3, -1).T
     points = robot.base.position[:, None] + grid @ (robot.base.axes @ robot.anatomy.level).transpose(0, 2, 1)
     return robot.terrain.height_at(points) - robot.terrain.height_around(robot.base.position)[:, None]

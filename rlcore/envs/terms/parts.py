@@ -73,5 +73,6 @@ class Base:
     @property
     def height(self) -> np.ndarray:
         """The height above the ground in m, with shape (size,)."""
-        terrain = self._robot.terrain
-        return self.position[:, 2] - (terrain.height_around(self.position) if terrain else self._robot.anatomy.ground)
+        robot = self._robot
+        height = self.position[:, 2] - robot.terrain.height_around(self.position)
+        return height - robot.anatomy.rise * self.down[:, 2] if robot.anatomy.rise else height

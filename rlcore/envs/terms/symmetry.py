@@ -75,6 +75,8 @@ def _is_small(differences: np.ndarray, variation: np.ndarray) -> np.ndarray:
 
 def _observed_reflection(name: str, ours: np.ndarray, theirs: np.ndarray) -> Reflection:
     """Return the reflection that turns the readings `ours` into `theirs`, both with shape (steps, entries)."""
+    if name != "command" and not np.ptp(ours, axis=0).all():
+        raise Asymmetric(f"its observation {name} does not vary enough on level ground to show its mirror image")
     if ours.ndim == 2:
         misses = np.array([np.abs(theirs[:, :, None] - sign * ours[:, None]).mean(0) for sign in (1, -1)])
         entries, order = linear_sum_assignment(misses.min(0) - 1e-12 * np.eye(ours.shape[1]))

@@ -63,7 +63,28 @@ def lay_tiles(spec: mujoco.MjSpec, anatomy: Anatomy) -> Tiling:
     return tiling
 
 
-class Terrain:
+class Floor:
+    """The model's own floor, which is taken to be level at `height`."""
+
+    def __init__(self, height: float) -> None:
+        self._height = height
+
+    def reset(self, row: int, rng: np.random.Generator) -> None:
+        """Draw the ground of a new episode."""
+
+    def follow(self) -> None:
+        """Keep ground under the robot."""
+
+    def height_at(self, points: np.ndarray) -> np.ndarray:
+        """Return the ground's z under `points`, which have the shape (size, points, 3), as (size, points)."""
+        return np.full(points.shape[:2], self._height)
+
+    def height_around(self, points: np.ndarray) -> np.ndarray:
+        """Return the ground's mean z near `points`, of shape (size, 3), as (size,)."""
+        return self.height_at(points[:, None])[:, 0]
+
+
+class Terrain(Floor):
     """The ground of each simulation. The robot begins on a pad of four tiles, from which stairs rise on all sides."""
 
     def __init__(self, robot: "ComposedRobot", tiling: Tiling) -> None:
@@ -115,13 +136,11 @@ class Terrain:
         return self._step_height[rows, None] * steps + self._roughness[rows, None] * bumps
 
     def height_at(self, points: np.ndarray) -> np.ndarray:
-        """Return the ground's z under `points`, which have the shape (size, points, 3), as (size, points)."""
         tiles = np.floor(np.nan_to_num(self._in_tiles(points)).clip(-1e9, 1e9)).astype(int)
         normals = self._axes[:, :, 2:]
         above = ((points - self._tiling.origin) @ normals)[..., 0] - self._tops(np.arange(len(points)), tiles)
         return points[..., 2] - above / normals[:, 2]
 
     def height_around(self, points: np.ndarray) -> np.ndarray:
-        """Return the ground's mean z within half a tile of `points`, of shape (size, 3), as (size,)."""
         around = self._tiling.width / 3 * np.mgrid[-1:2, -1:2, 0:1].reshape(3, -1).T
         return self.height_at(points[:, None] + around).mean(1)

@@ -52,6 +52,11 @@ def choose_edits(path: Path, fixed_base: bool, kp: float | None, kv: float | Non
     walks_on_torques = anatomy.feet and has_plain_motors(model) and not len(servo_stiffnesses(model))
     if kp is None and not walks_on_torques and (actuators.count(model) or not joints):
         return Edits(free_base, None, tuple(assumptions))
+    if anatomy.has_wheels:
+        raise InputError(
+            f"{path} stands on wheels, which position servos cannot keep turning. "
+            "Use an MJCF file that drives them with <velocity> or <motor> actuators, without --kp."
+        )
     inertia = float(model.dof_M0[model.jnt_dofadr[joints]].max(initial=0))
     carrying = anatomy.weight * anatomy.length * bool(anatomy.feet)  # the stiffness under which legs hardly sag
     stiffness = rounded(max(inertia * (2 * np.pi * SERVO_HERTZ) ** 2, carrying)) if kp is None else kp

@@ -23,7 +23,7 @@ def robot_config(env: EnvConfig, import_from: str | None) -> str | None:
         robot: ComposedRobot = member.adapter.env.robot
     anatomy, catalogue, sensors = robot.anatomy, Catalogue(robot.model), {x.__name__ for x in robot.actor_sees}
     if robot.gait and sensors >= WALKERS_SENSORS:
-        template, body = "walker.yaml", anatomy.base
+        template, body = "walker.yaml", anatomy.trunk
     elif isinstance(robot.command, ObjectGoal) and sensors >= PUSHERS_SENSORS:
         template, body = "pusher.yaml", robot.command.body
     else:
@@ -39,6 +39,7 @@ def robot_config(env: EnvConfig, import_from: str | None) -> str | None:
         path=lambda what: yaml_key(f"body.{list(catalogue.names['body'])[body]}.{what}"),
         size_path=can_resize and f"geom.{list(catalogue.names['geom'])[geoms[0]]}.size",
         mass=anatomy.mass,
+        shed=min(anatomy.mass / 20, robot.model.body_mass[body] / 2),
         length=anatomy.length,
         kick=KICK * anatomy.speed,
         has_friction=len(catalogue.contacts.rules) or robot.model.npair,

@@ -67,7 +67,8 @@ def _crouched(anatomy: Anatomy) -> Anatomy:
     """Return a pose within the joints' limits in which each foot has risen straight up, as the zero of a URDF needs."""
     model, data, (lowest, highest) = anatomy.model, copy.copy(anatomy.data), _ranges(anatomy)
     places, soles = model.jnt_qposadr[anatomy.joints], np.concatenate([anatomy.sole(foot) for foot in anatomy.feet])
-    goals, start = anatomy.tips(soles) + [0, 0, CROUCH * anatomy.length], data.qpos[places].clip(lowest, highest)
+    goals = anatomy.tips(soles) + np.array([0, 0, CROUCH * anatomy.length])
+    start = data.qpos[places].clip(lowest, highest)
 
     def misses(angles: np.ndarray) -> np.ndarray:
         data.qpos[places] = angles

@@ -70,13 +70,14 @@ def _following(anatomy: Anatomy, stiffnesses: np.ndarray) -> dict[str, Any]:
     speed = min(0.67 * anatomy.speed, 1.2) * (0.7 if len(anatomy.feet) == 2 else 1)
     # At the end of its reach, a servo pulls with the robot's weight on a lever as long as the robot is high.
     reach = anatomy.weight * anatomy.length / np.median(stiffnesses) if len(stiffnesses) else None
+    gear = np.median(np.abs(anatomy.model.actuator_gear[:, 0]))  # a set point is the joint's position times this
     return {
         "speed": speed,
         "has_joints": len(anatomy.joints),
         "feet": {anatomy.model.body(foot).name or foot: lead for foot, lead in _leads(anatomy).items()},
         "hertz": 0.37 * anatomy.speed / anatomy.length,
         "lift": min(0.25 * anatomy.length, 0.1),
-        "reach": None if reach is None else np.clip(reach, 0.4, 1.2),
+        "reach": None if reach is None else np.clip(reach, 0.4, 1.2) * gear,
     }
 
 

@@ -17,12 +17,21 @@ from rlcore.envs.robots.model_edits import root_of
 from rlcore.envs.robots.robot import Robot, flat_observations
 from rlcore.envs.terms import ComposedRobot, Joystick
 from rlcore.envs.terms.symmetry import Asymmetric, find_mirror
+from rlcore.envs.terms.terrain import Floor
 
 ALOFT = 10.0  # in m, which is clear of the floor
+_FREE = int(mujoco.mjtJoint.mjJNT_FREE)
+
+
+class _Ramp(Floor):
+    def height_at(self, points: np.ndarray) -> np.ndarray:
+        return 0.1 * points[..., :2].sum(2)
 
 
 def deployment_notes(config: EnvConfig) -> list[str]:
     """Return sentences on what a real machine would need in order to run a policy for this `Robot`."""
+    if config.wrappers:
+        return ["Wrappers may change what the policy sees, so rlcore cannot tell which sensors it needs."]
     with closing(make_env(config)) as env:
         robot: Robot = env.unwrapped.robot  # type: ignore[attr-defined]
         env.reset(seed=0)
@@ -32,14 +41,21 @@ def deployment_notes(config: EnvConfig) -> list[str]:
         "robot needs an estimator or a tracker for it, unless you show it only to the critic."
         for name, causes in inputs.items()
     ]
-    notes = notes or ["None of the policy's inputs needs the robot's place, heading or velocity, or another object's."]
+    if not notes and not _is_on_rails(robot.model):
+        notes = ["None of the policy's inputs needs the robot's place, heading or velocity, or another object's."]
     if isinstance(robot, ComposedRobot) and isinstance(robot.command, Joystick):
         try:
             find_mirror(config)
-            notes.append("Simulation shows that the task is the same on its left and right, which PPO makes use of.")
+            notes.append("Simulation shows that the task is the same on its left and right.")
         except Asymmetric as reason:
             notes.append(f"Left and right have to be learned separately, since {reason}.")
     return notes
+
+
+def _is_on_rails(model: mujoco.MjModel) -> bool:
+    """Return whether hinges or slides move the base. The model does not say whether those have encoders."""
+    joint = model.body_jntadr[root_of(model)]
+    return bool(joint >= 0 and model.jnt_type[joint] != _FREE)
 
 
 def _off_board_inputs(robot: Robot, space: Space, config: EnvConfig) -> dict[str, list[str]]:
@@ -60,7 +76,7 @@ def _off_board_inputs(robot: Robot, space: Space, config: EnvConfig) -> dict[str
 def _changes(robot: Robot, space: Space) -> Iterator[tuple[str, np.ndarray]]:
     """Yield each change of state that a robot cannot sense, with a mask of the observation's entries that show it."""
     model, sim = robot.model, robot.sim
-    free = np.flatnonzero(model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE))
+    free = np.flatnonzero(model.jnt_type == _FREE)
     places, dofs = model.jnt_qposadr[free], model.jnt_dofadr[free]
     sim.qpos[0, places + 2] += ALOFT * (1 + np.arange(len(free)))
     sim.qvel[:] = 0
@@ -81,3 +97,6 @@ def _changes(robot: Robot, space: Space) -> Iterator[tuple[str, np.ndarray]]:
         yield f"{whose} heading", ~np.isclose(observed(), still, atol=1e-6)
         sim.qvel[0, dof : dof + 3] = [0.3, 0.2, 0.1]
         yield f"{whose} velocity", ~np.isclose(observed(), still, atol=1e-6)
+    if isinstance(robot, ComposedRobot):
+        robot.terrain = _Ramp(0)
+        yield "the ground's shape", ~np.isclose(observed(), still, atol=1e-6)
