@@ -9,7 +9,18 @@ from typing import Annotated, Any
 import typer
 
 from rlcore.support.home import collect_garbage_rarely
-from rlcore_flows.commands import fits, housekeeping, results, rewards, schedule, setup, studies, training, ui
+from rlcore_flows.commands import (
+    diagnosis,
+    fits,
+    housekeeping,
+    results,
+    rewards,
+    schedule,
+    setup,
+    studies,
+    training,
+    ui,
+)
 from rlcore_flows.commands.terminal import exit_after, out, reporting_errors
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -55,6 +66,7 @@ for command in (
     results.view,
     results.report,
     results.export,
+    diagnosis.diagnose,
     studies.compare,
     studies.sweep,
     studies.tune,

@@ -112,6 +112,7 @@ def assess_policy(
         cells = [row for grid in grids for row in grid.rows]
         found: dict[str, Any] = {}
         searched, failures = None, None
+        steered = _joystick(evaluator) if request.points and not exact else {}
         if request.search:
             found, searched, failures = search_failures(evaluator, played[0], [*cells, *earlier_rows], arguments)
     # These are judged last, since any of the later episodes may have shown that the environment reports success.
@@ -121,7 +122,7 @@ def assess_policy(
     found = ({} if exact else failure_rate(evaluator, played[0], request.require_success)) | found
     bound = evaluator.bound
     holds = {} if bound is None else {name: held_range(curve, bound) for name, curve in curves.items()}
-    results = {**subject, **_axes(evaluator), "bound": bound, **found, "holds": holds, "videos": videos}
+    results = {**subject, **_axes(evaluator), "bound": bound, **found, "holds": holds, "videos": videos} | steered
     results["other_episodes"] = other_episodes(request, evaluator.config.evaluation)
     results = amend(results | {"dependence": [test for grid in grids for test in grid.dependence], "rows": rows})
     flat = [
@@ -132,6 +133,14 @@ def assess_policy(
     files["episodes.csv"] = csv_text(table_of(episode_rows(evaluator, played)))
     write_evaluation(out, results, files | films | ({"failures.csv": failures} if failures else {}))
     return Assessment(results, played, [*map(evaluator.failed, played)], searched, evaluator.reports_success)
+
+
+def _joystick(evaluator: Evaluator) -> dict[str, Any]:
+    if not evaluator.config.env.is_composed():
+        return {}
+    from rlcore.evaluation.joystick import joystick_results
+
+    return joystick_results(evaluator)
 
 
 def _axes(evaluator: Evaluator) -> dict[str, Any]:

@@ -253,10 +253,14 @@ class Evaluator:
                 value = self.config.parameters[name].value_of(given)
             except ValueError as error:
                 raise InputError(f"--at: {name}: {error}. Give name=number, or several with commas.") from None
-            if not self._possible[name].holds(value):
+            if not self.is_possible(name, value):
                 raise InputError(f"--at: {name} = {value:g} is impossible; it must stay {self._possible[name]}.")
             values[self.context_space.names.index(name)] = value
         return self._as_they_act(values)
+
+    def is_possible(self, name: str, value: float) -> bool:
+        """Return whether a parameter can physically have this value."""
+        return bool(self._possible[name].holds(value))
 
     def axis(self, name: str, points: int, beyond: float) -> np.ndarray:
         """Return up to `points` rising physical values at which to test the parameter `name`.

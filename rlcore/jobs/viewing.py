@@ -42,13 +42,19 @@ class Joystick:
             self._tell("Forward {:+.0%}, left {:+.0%}, turn left {:+.0%}".format(*self.stick))
 
 
-def view(source: str | Path, at: Mapping[str, float | str], overrides: Overrides, tell: Callable[[str], None]) -> None:
+def view(
+    source: str | Path,
+    at: Mapping[str, float | str],
+    overrides: Overrides,
+    tell: Callable[[str], None],
+    policy: str | None = None,
+) -> None:
     """Play episodes in a window until the user closes it, and `tell` the keys, the commands and the returns.
 
-    `source` is a run, whose policy acts, or a config, whose actions stay at the middle of their range. The parameters
-    have the values in `at`, and otherwise their nominal ones.
+    `source` is a run, whose policy acts, or a config, whose actions stay at the middle of their range unless
+    `policy` names one. The parameters have the values in `at`, and otherwise their nominal ones.
     """
-    evaluator = _evaluator(source, overrides)
+    evaluator = _evaluator(source, overrides, policy)
     values, joystick, window = evaluator.exact_values(at)[None], Joystick(tell), None
     with evaluator, ExitStack() as cleanup:
         for seed in itertools.count():
@@ -75,9 +81,11 @@ def _is_steerable(robot: Robot) -> bool:
     return type(robot).steer is not Robot.steer
 
 
-def _evaluator(source: str | Path, overrides: Overrides) -> Evaluator:
+def _evaluator(source: str | Path, overrides: Overrides, policy: str | None) -> Evaluator:
     one_simulation = {"env.backend": "gymnasium", "env.workers": 0}
     config = EvaluationSetup.of(source, parse_overrides(overrides) | one_simulation, Request()).config
+    if policy:
+        return Evaluator(config, policy=policy)
     if (run := RunFolder(source)).exists:
         return Evaluator(config, run=run)
     actions = ActionMap(resolve(config)[1].action)

@@ -8,7 +8,7 @@ from rlcore.policies.actors import Actor, as_actor
 from rlcore.policies.foreign.environment import Environment
 from rlcore.policies.foreign.function import CallableActor
 from rlcore.policies.foreign.normalisation import NormalisedActor, Statistics
-from rlcore.policies.foreign.onnx_file import OnnxActor
+from rlcore.policies.foreign.onnx_file import OnnxActor, is_own_export
 from rlcore.policies.foreign.reference import PolicyReference
 from rlcore.policies.policy import Policy
 from rlcore.policies.trained import TrainedActor
@@ -99,6 +99,10 @@ def _read_foreign(
 
         return read_sb3(reference, environment)
     if path.is_file() and path.suffix.lower() == ".onnx":
+        if environment and environment.robot_with_runner and not is_own_export(path):
+            from rlcore.policies.foreign.runner_actor import RunnerActor
+
+            return RunnerActor(reference, environment, environment.robot_with_runner), environment
         actor = OnnxActor(reference, environment)
         return actor, actor.environment
     if ":" in reference.name and not path.exists():

@@ -37,6 +37,7 @@ KINDS = {
         ("evaluation.csv", "episodes.csv", "trajectories.csv", "failures.csv"),
     ),
     "validation": Kind("validation.json", ({"net", "failures", "passed"},), ("report.html",)),
+    "diagnosis": Kind("diagnosis.json", ({"log", "faults", "sound"},), ("report.html",)),
     "refit": Kind("refit.json", ({"format", "watched", "history"},), ()),
 }
 

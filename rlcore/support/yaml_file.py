@@ -50,21 +50,21 @@ class Document:
         return self.source
 
 
-def read_yaml(path: Path) -> Document:
+def read_yaml(path: Path, *, ignore_tags: bool = False) -> Document:
     """Parse a YAML file as `parse_yaml` does, or raise InputError if it cannot be read."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    return parse_yaml(content, str(path))
+    return parse_yaml(content, str(path), ignore_tags=ignore_tags)
 
 
-def parse_yaml(content: bytes | str, source: str) -> Document:
+def parse_yaml(content: bytes | str, source: str, *, ignore_tags: bool = False) -> Document:
     """Parse YAML into plain dicts, lists and scalars, or raise InputError with the line of the fault.
 
-    `source` names the text in messages. YAML tags are refused, as are documents beyond `MAX_BYTES`, `MAX_DEPTH` or
-    `MAX_VALUES`.
+    `source` names the text in messages. Documents beyond `MAX_BYTES`, `MAX_DEPTH` or `MAX_VALUES` are refused. So are
+    YAML tags, unless `ignore_tags` is set: a tagged list or mapping is then read as a plain one, and nothing is built.
     """
     if len(content) > MAX_BYTES:
         raise InputError(f"{source} is larger than the limit of {MAX_BYTES // 1024} KiB.")
@@ -72,7 +72,7 @@ def parse_yaml(content: bytes | str, source: str) -> Document:
     try:
         text = content if isinstance(content, str) else decode(content)
         text = _PASTED_SPACES.sub(lambda found: " " * len(found[0]), text)
-        _check_limits(text, source)
+        _check_limits(text, source, ignore_tags)
         reader = YAML()
         reader.preserve_quotes = True
         return Document(_plain(reader.load(text), (), lines), source, lines)
@@ -106,7 +106,7 @@ def dump_yaml(data: Any) -> str:
     return text.getvalue()
 
 
-def _check_limits(text: str, source: str) -> None:
+def _check_limits(text: str, source: str, ignore_tags: bool) -> None:
     """Refuse YAML that is too large or too deep, by walking the parser's events before any object is built."""
     values = 0
     sizes: dict[str, int] = {}
@@ -118,7 +118,7 @@ def _check_limits(text: str, source: str) -> None:
                 raise InputError(f"{where}: the alias *{event.anchor} contains itself.")
             values += sizes.get(event.anchor, 1)
         elif isinstance(event, events.ScalarEvent | events.CollectionStartEvent):
-            if event.tag is not None:
+            if event.tag is not None and not (ignore_tags and isinstance(event, events.CollectionStartEvent)):
                 raise InputError(f"{where}: YAML tags ({event.tag}) are not supported. Remove the tag.")
             if isinstance(event, events.CollectionStartEvent):
                 open_collections.append((event.anchor, values))

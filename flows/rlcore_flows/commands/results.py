@@ -1,6 +1,5 @@
 """The commands that take a trained run: `rlcore evaluate`, `rlcore view`, `rlcore report` and `rlcore export`."""
 
-from contextlib import AbstractContextManager, nullcontext
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -19,6 +18,7 @@ from rlcore_flows.commands.shared import (
     RequireSuccess,
     RunDir,
     SavedCode,
+    code_of_run,
     flows,
     given_flags,
     refuse_given,
@@ -121,7 +121,7 @@ def evaluate(
     with (
         gating(None if policy else run, request, out),
         flows("evaluation", enabled=not no_prefect) as call_flow,
-        _code_of(Path(run), saved_code),
+        code_of_run(Path(run), saved_code),
     ):
         if policy:
             results = _evaluate_policies(run, policy, overrides or [], request, out, call_flow)
@@ -132,7 +132,10 @@ def evaluate(
 
 
 def view(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or a config to see without a policy.")],
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or a config.")],
+    policy: Annotated[
+        str | None, typer.Option(metavar="P", help="The policy to play under that config, as for `evaluate`.")
+    ] = None,
     at: Annotated[
         str | None, typer.Option(metavar="NAME=VALUE,...", help="Use these values, with other parameters nominal.")
     ] = None,
@@ -144,15 +147,8 @@ def view(
     from rlcore.support.plugins import import_extra
 
     viewing, source = import_extra("rlcore.jobs.viewing", "mujoco"), Path(run).expanduser()
-    with _code_of(source, saved_code):
-        viewing.view(source, parse_values(at) if at else {}, overrides or [], terminal.out.print)
-
-
-def _code_of(run: Path, saved: bool) -> AbstractContextManager[None]:
-    from rlcore.runs.folder import RunFolder
-    from rlcore.runs.hand_over import code_of
-
-    return code_of(folder, saved) if (folder := RunFolder(run)).exists or saved else nullcontext()
+    with code_of_run(source, saved_code):
+        viewing.view(source, parse_values(at) if at else {}, overrides or [], terminal.out.print, policy)
 
 
 def _evaluate_run(run: Path, request: Any, out: Path | None, promote: str | None, call_flow: Any) -> dict[str, Any]:
@@ -200,7 +196,7 @@ def _show(results: dict[str, Any]) -> None:
         if rows := table(results):
             terminal.show_table(rows)
     for each in results["policies"] if several else [results]:
-        for sentence in [*caveats(each), *(findings(each) if {"passed", "search"} & each.keys() else ())]:
+        for sentence in [*caveats(each), *(findings(each) if {"passed", "search", "joystick"} & each.keys() else ())]:
             terminal.out.print(f"{each['policy']}: {sentence}" if several else sentence)
     if promotion := results.get("promotion"):
         terminal.out.print(promotion["verdict"], style="bold")
@@ -225,7 +221,7 @@ def report(run: RunDir, saved_code: SavedCode = False) -> None:
     from rlcore.jobs.runs import refresh_report
     from rlcore.runs.folder import RunFolder
 
-    with _code_of(run, saved_code):
+    with code_of_run(run, saved_code):
         terminal.out.print(f"Wrote {refresh_report(RunFolder(run))}.")
 
 
@@ -237,22 +233,29 @@ def export(
     run: RunDir,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="PATH", help="Where to write. Default: RUN/policy.onnx, RUN/c or RUN/robot.onnx."),
+        typer.Option(metavar="PATH", help="Where to write. Default: into the run folder."),
     ] = None,
     kind: Annotated[
         Format, typer.Option("--format", case_sensitive=False, help="The format to write the policy in.")
     ] = _ONNX,
+    sdk_order: Annotated[
+        str | None,
+        typer.Option(
+            metavar="JOINT,...", help="For `unitree`: the joints in the SDK's order, or `model` for the actuators'."
+        ),
+    ] = None,
     saved_code: SavedCode = False,
 ) -> None:
     """Export a run's policy as ONNX, as C, or as a robot's controller.
 
     The ONNX file is checked against the original policy. The C code is for a microcontroller, and includes a self-test.
-    The format `robot` is an ONNX file that takes named sensors and gives joint targets.
+    The format `robot` is an ONNX file that takes named sensors and gives joint targets, and `unitree` is what Unitree's
+    runner reads. A robot's policy must drive it in plain MuJoCo before it is written.
     """
     from rlcore.jobs.export import export_run
 
-    with _code_of(run, saved_code):
-        written = export_run(run, kind, out)
+    with code_of_run(run, saved_code):
+        written = export_run(run, kind, out, sdk_order)
     terminal.out.print(f"Wrote {' and '.join(map(str, written.files))}. {written.remark}")
     if written.table:
         terminal.show_pairs(written.table)

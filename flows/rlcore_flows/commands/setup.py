@@ -11,6 +11,7 @@ import typer
 
 import rlcore
 from rlcore.support.files import require_new, write_new
+from rlcore.support.plugins import import_extra
 from rlcore_flows.commands import terminal
 from rlcore_flows.commands.shared import Config, Overrides
 
@@ -35,6 +36,15 @@ def init(
         float | None, typer.Option(metavar="K", help="Drive the model's joints by position servos of this stiffness.")
     ] = None,
     kv: Annotated[float | None, typer.Option(metavar="K", help="The damping of those servos.")] = None,
+    like: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Wire the model for another trainer's policy: its deploy.yaml, or mjlab's ONNX."
+        ),
+    ] = None,
+    rate: Annotated[
+        float | None, typer.Option(metavar="HZ", help="How often that policy runs, if its file does not say.")
+    ] = None,
 ) -> None:
     """Write a starter config for an environment.
 
@@ -47,11 +57,32 @@ def init(
     from rlcore.support.yaml_file import parse_yaml
 
     xml = Path(env).expanduser() if env.lower().endswith((".xml", ".mjcf", ".urdf")) else None
-    if not xml and (fixed_base or kp is not None or kv is not None):
-        raise rlcore.InputError("--fixed-base, --kp and --kv change a model, so ENV must be an MJCF or URDF file.")
+    changes_model = fixed_base or kp is not None or kv is not None
+    if not xml and (changes_model or like):
+        raise rlcore.InputError(
+            "--fixed-base, --kp, --kv and --like change a model, so ENV must be an MJCF or URDF file."
+        )
+    if like and changes_model:
+        raise rlcore.InputError(
+            "--like takes the gains from the policy's files. Leave out --fixed-base, --kp and --kv."
+        )
+    if rate is not None and not like:
+        raise rlcore.InputError("--rate is for --like.")
     path = out or Path(re.sub(r"\W+", "-", xml.stem if xml else re.split("[:/]", env)[-1]).lower() + ".yaml")
     require_new(path)
-    task, assumptions = _write_task(xml, path, fixed_base, kp, kv) if xml else (None, ())
+    task, assumptions, commands = None, [], [["check", str(path)], ["train", str(path)]]
+    if xml:
+        task, reference = _place_of_task(xml, path)
+        if like:
+            source, policy, assumptions = import_extra("rlcore.jobs.starter.like", "mujoco").task_like(
+                xml, reference, like, rate
+            )
+            commands = [[x, str(path), "--policy", str(policy or "POLICY.onnx")] for x in ("evaluate", "view")]
+        else:
+            edits = import_extra("rlcore.jobs.starter.edits", "mujoco").choose_edits(xml, fixed_base, kp, kv)
+            source = import_extra("rlcore.jobs.starter.task_file", "mujoco").starter_task(xml, reference, edits=edits)
+            assumptions = edits.assumptions
+        write_new(task, source)
     try:
         for folder in (path.resolve().parent, Path.cwd()):
             make_importable(folder)
@@ -76,25 +107,18 @@ def init(
     if task:
         terminal.out.print(f"Wrote {task}, which says what the robot observes and is paid for.")
     terminal.out.print(f"Wrote {path}. Look over its ranges, then run:")
-    for command in ("check", "train"):
-        terminal.out.print(f"  rlcore {command} {shlex.quote(str(path))}")
+    for command in commands:
+        terminal.out.print(f"  rlcore {shlex.join(command)}")
 
 
-def _write_task(
-    xml: Path, config: Path, fixed_base: bool, kp: float | None, kv: float | None
-) -> tuple[Path, tuple[str, ...]]:
-    """Write the starter task beside the config. Return its path, and what was assumed about the model."""
-    from rlcore.support.plugins import import_extra
-
+def _place_of_task(xml: Path, config: Path) -> tuple[Path, str]:
+    """Return the path for a starter task beside the config, and the path by which that task finds the model."""
     if not xml.is_file():
         raise rlcore.InputError(f"There is no file {xml}.")
     path = config.with_name(re.sub(r"\W|^(?=\d)", "_", config.stem) + "_task.py")
     if path.exists():
         raise rlcore.InputError(f"{path} already exists. Choose another --out, or run: rlcore init {path.stem}:Task")
-    reference = os.path.relpath(xml.resolve(), path.resolve().parent)
-    edits = import_extra("rlcore.jobs.starter.edits", "mujoco").choose_edits(xml, fixed_base, kp, kv)
-    write_new(path, import_extra("rlcore.jobs.starter.task_file", "mujoco").starter_task(xml, reference, edits=edits))
-    return path, edits.assumptions
+    return path, os.path.relpath(xml.resolve(), path.resolve().parent)
 
 
 def check(config: Config, overrides: Overrides = None) -> None:

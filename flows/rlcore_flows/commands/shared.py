@@ -1,7 +1,7 @@
 """The options that several commands share, and the way in which a command calls its Prefect flow."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -96,3 +96,11 @@ def flows(module: str, *, enabled: bool = True) -> Iterator[Any]:
         if not server.local:
             server.wait()  # one that does not answer is refused before any folder is made
         yield FlowCaller(module, server)
+
+
+def code_of_run(run: Path, saved: bool) -> AbstractContextManager[None]:
+    """Return the context in which to use the code of `run`, if that is a run folder. `saved` is --saved-code."""
+    from rlcore.runs.folder import RunFolder
+    from rlcore.runs.hand_over import code_of
+
+    return code_of(folder, saved) if (folder := RunFolder(run)).exists or saved else nullcontext()

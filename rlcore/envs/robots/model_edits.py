@@ -1,5 +1,7 @@
 """Edits that prepare a maker's model for training: freeing or fixing its base, and giving it position servos."""
 
+from collections.abc import Sequence
+
 import mujoco
 import numpy as np
 
@@ -7,6 +9,8 @@ from rlcore.envs.physics.mjcf import actuators, bodies
 from rlcore.errors import InputError
 
 _FREE = int(mujoco.mjtJoint.mjJNT_FREE)
+Gain = float | Sequence[float]
+"""One gain for all servos, or one for each in the order of the actuators."""
 
 
 def root_of(model: mujoco.MjModel) -> int:
@@ -79,10 +83,10 @@ def has_plain_motors(model: mujoco.MjModel) -> bool:
     return is_plain and len(set(joints)) == len(joints) == model.nu
 
 
-def set_servos(spec: mujoco.MjSpec, kp: float, kv: float) -> None:
+def set_servos(spec: mujoco.MjSpec, kp: Gain, kv: Gain) -> None:
     """Drive each of `servo_joints` by a position servo with these gains, which keeps the motor's torque limit."""
-    if not (0 < kp < np.inf and 0 <= kv < np.inf):
-        raise InputError(f"servo_gains: kp must be above 0 and kv at least 0, but they are {kp:g} and {kv:g}.")
+    if not (np.min(kp) > 0 and np.min(kv) >= 0 and np.isfinite(np.append(kp, kv)).all()):
+        raise InputError(f"servo_gains: kp must be above 0 and kv at least 0, but they are {kp} and {kv}.")
     if not spec.actuators:
         for index in servo_joints(spec.compile()):
             joint = spec.joints[index]
@@ -95,9 +99,11 @@ def set_servos(spec: mujoco.MjSpec, kp: float, kv: float) -> None:
             "servo_gains: only a model with one plain motor or servo on each driven hinge or slide can be converted. "
             "Write <position> actuators into the MJCF instead."
         )
+    if {np.size(kp), np.size(kv)} - {1, model.nu}:
+        raise InputError(f"servo_gains: give kp and kv as one number each, or as one for each of {model.nu} actuators.")
     for index, (actuator, joint) in enumerate(zip(spec.actuators, joints, strict=True)):
-        limits = _torque_limits(model, index)
-        actuator.gear[0], actuator.gainprm[0], actuator.biasprm[:3] = 1, kp, [0, -kp, -kv]
+        limits, (stiffness, damping) = _torque_limits(model, index), (np.resize(x, model.nu)[index] for x in (kp, kv))
+        actuator.gear[0], actuator.gainprm[0], actuator.biasprm[:3] = 1, stiffness, [0, -stiffness, -damping]
         actuator.biastype, actuator.inheritrange = mujoco.mjtBias.mjBIAS_AFFINE, 0
         actuator.forcelimited = int(np.isfinite(limits).all())
         actuator.forcerange = limits if actuator.forcelimited else [0, 0]

@@ -15,7 +15,7 @@ from gymnasium.wrappers import TimeLimit
 from rlcore.envs.allowed import Allowed
 from rlcore.envs.physics.mjcf import actuators, bodies
 from rlcore.envs.robots.fields import add_demanding_sensors, explaining_refused_writes
-from rlcore.envs.robots.model_edits import set_base, set_servos
+from rlcore.envs.robots.model_edits import Gain, set_base, set_servos
 from rlcore.errors import InputError
 
 
@@ -47,8 +47,11 @@ class Robot(ABC):
     """The keyframe in which episodes begin. With None, or in a model without keyframes, they begin at `qpos0`."""
     free_base: bool | None = None
     """True gives the robot's base a free joint, and False fixes it to the world. None leaves the model as it is."""
-    servo_gains: tuple[float, float] | None = None
-    """The gains (kp, kv) of position servos that replace the model's motors, or that are added if it has none."""
+    servo_gains: tuple[Gain, Gain] | None = None
+    """The gains (kp, kv) of position servos that replace the model's motors, or that are added if it has none.
+
+    Each is one number, or one for each actuator.
+    """
     servo_reach: float | None = None
     """How far a position servo's set point may lie from the first pose, in the control's units. None sets no limit."""
     fresh_kinematics = True
@@ -194,7 +197,7 @@ def read_spec(path: Path) -> mujoco.MjSpec:
         raise InputError(f"Cannot read {path} as MJCF or URDF: {str(error).strip()}") from error
 
 
-def edited_spec(path: Path, free_base: bool | None, servo_gains: tuple[float, float] | None) -> mujoco.MjSpec:
+def edited_spec(path: Path, free_base: bool | None, servo_gains: tuple[Gain, Gain] | None) -> mujoco.MjSpec:
     """Return the specification in a file, as a `Robot` with these two attributes changes it."""
     spec = read_spec(path)
     if free_base is not None:

@@ -8,5 +8,17 @@ from rlcore.envs.terms import endings, observations, rewards
 from rlcore.envs.terms.commands import Command, Joystick, ObjectGoal
 from rlcore.envs.terms.composed import ComposedRobot
 from rlcore.envs.terms.gait import Gait
+from rlcore.envs.terms.runner import Runner, RunnerTerm
 
-__all__ = ["Command", "ComposedRobot", "Gait", "Joystick", "ObjectGoal", "endings", "observations", "rewards"]
+__all__ = [
+    "Command",
+    "ComposedRobot",
+    "Gait",
+    "Joystick",
+    "ObjectGoal",
+    "Runner",
+    "RunnerTerm",
+    "endings",
+    "observations",
+    "rewards",
+]

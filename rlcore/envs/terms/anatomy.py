@@ -150,6 +150,25 @@ class Anatomy:
         """The indices of the links on which the robot stands. A robot on wheels, or on its belly, has none."""
         return self._supports if len(self._supports) > 1 and not self.has_wheels else []
 
+    def joint_name(self, joint: int) -> str:
+        """Return a joint's name, or its index if it has none."""
+        return self.model.joint(joint).name or str(joint)
+
+    @cached_property
+    def limbs(self) -> list[list[int]]:
+        """The driven joints, divided into chains that do not branch. Each chain is listed from the base outward."""
+        bodies_of, parents = self.model.jnt_bodyid, {}
+        for joint in (joints := sorted(self.joints.tolist())):  # MuJoCo numbers a joint after those that carry it
+            carriers = {bodies_of[joint], *self.ancestors(bodies_of[joint])}
+            parents[joint] = max((x for x in joints if x < joint and bodies_of[x] in carriers), default=None)
+        limbs: list[list[int]] = []
+        for joint, parent in parents.items():
+            if parent is not None and list(parents.values()).count(parent) == 1:
+                next(limb for limb in limbs if parent in limb).append(joint)
+            else:
+                limbs.append([joint])
+        return limbs
+
     def ancestors(self, body: int) -> list[int]:
         """Return the bodies between `body` and the world, nearest first."""
         parent = int(self.model.body_parentid[body])

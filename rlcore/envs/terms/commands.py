@@ -1,6 +1,7 @@
 """Commands, which tell a robot what to do in each episode, and judge whether it did."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,12 +11,18 @@ from rlcore.errors import InputError
 if TYPE_CHECKING:
     from rlcore.envs.terms.composed import ComposedRobot
 
+Limit = float | tuple[float, float]
+
 
 class Command(ABC):
     """The base class of commands. Each robot gets its own copy of the one that its class names."""
 
     value: np.ndarray
     """What each simulation is told to do, with shape (size, entries)."""
+    unit: str | None = None
+    frame: str | None = None
+    entries: Sequence[str] = ()
+    """What an export says about `value`: its unit, its frame, and a name for each entry."""
 
     @abstractmethod
     def prepare(self, robot: "ComposedRobot") -> None:
@@ -47,15 +54,25 @@ class Command(ABC):
 class Joystick(Command):
     """A velocity for the base: forward and left in m/s, and turning left in rad/s. The arguments are its limits.
 
-    It changes every few seconds. Often one axis is zero, and sometimes all are, as with a person at the stick.
+    A limit is one number for both directions, or the lowest and the highest value.
+    The command changes every few seconds. Often one axis is zero, and sometimes all are, as with a person at the stick.
     """
 
     HOLD_SECONDS = (1.0, 5.0)
     STANDING_SHARE, AXIS_SHARES = 0.1, (0.9, 0.75, 0.8)
     DRAWS = 16  # the commands drawn at a reset, which a longer episode repeats
 
-    def __init__(self, forward: float, sideways: float, turn: float) -> None:
-        self.limits = np.array([forward, sideways, turn], float)
+    unit, frame, entries = "m/s, m/s, rad/s", "base", ("forward", "left", "turn")
+
+    def __init__(self, forward: Limit, sideways: Limit, turn: Limit) -> None:
+        self.ranges = np.array([(-x, x) if np.isscalar(x) else x for x in (forward, sideways, turn)], float)  # type: ignore[operator]
+        if self.ranges.shape != (3, 2) or not (self.ranges * [-1, 1] >= 0).all():
+            raise InputError("env: each of a Joystick's limits must be a number from 0 up, or a range that holds 0.")
+        self.limits = np.abs(self.ranges).max(1)
+
+    def command_for(self, stick: np.ndarray) -> np.ndarray:
+        """Return the command for a stick whose axes lie within ±1, with shape (..., 3)."""
+        return stick * np.where(stick < 0, -self.ranges[:, 0], self.ranges[:, 1])
 
     def prepare(self, robot: "ComposedRobot") -> None:
         self._robot, self._base, size = robot, robot.base, robot.size
@@ -67,7 +84,7 @@ class Joystick(Command):
 
     def reset(self, row: int, rng: np.random.Generator) -> None:
         is_used = (rng.random((self.DRAWS, 3)) < self.AXIS_SHARES) & (rng.random((self.DRAWS, 1)) > self.STANDING_SHARE)
-        self._draws[row] = rng.uniform(-1, 1, (self.DRAWS, 3)) * self.limits * is_used
+        self._draws[row] = self.command_for(rng.uniform(-1, 1, (self.DRAWS, 3))) * is_used
         self._holds[row] = rng.uniform(*self.HOLD_SECONDS, self.DRAWS)
         self.value[row], self._seconds_left[row] = self._draws[row, 0], self._holds[row, 0]
         self._number[row] = self._missed[row] = self._allowed[row] = 0
@@ -86,7 +103,7 @@ class Joystick(Command):
         self.value[due], self._seconds_left[due] = self._draws[due, number], self._holds[due, number]
 
     def steer(self, stick: np.ndarray) -> None:
-        self.value[:], self._seconds_left[:] = stick * self.limits, np.inf
+        self.value[:], self._seconds_left[:] = self.command_for(stick), np.inf
 
     def success(self) -> np.ndarray:
         """The errors so far are, in mean square, within half of the command plus a fifth of its limits."""
@@ -107,6 +124,8 @@ class ObjectGoal(Command):
     `body` is the object, and `hand` is the geom that pushes it, each by name or index. The object and the goal both
     begin within `spread` metres of the object's first place. It has arrived within `tolerance` metres of the goal.
     """
+
+    unit, frame = "m", "world"
 
     def __init__(self, body: str | int, hand: str | int, spread: float, tolerance: float) -> None:
         self._names, self.spread, self.tolerance = (body, hand), spread, tolerance

@@ -18,6 +18,7 @@ from rlcore.envs.terms.anatomy import Anatomy
 from rlcore.envs.terms.commands import Command
 from rlcore.envs.terms.gait import Feet, Gait
 from rlcore.envs.terms.parts import Base, Joints
+from rlcore.envs.terms.runner import Runner
 from rlcore.errors import InputError, suggest
 
 Term = Callable[[Any], np.ndarray]
@@ -59,6 +60,8 @@ class ComposedRobot(Robot):
     """The endings. If there are any, only a step that ends an episode can earn less than 0, so ending never pays."""
     start_noise = 0.1
     """How far from the first pose each joint may begin an episode, in rad. A slide moves by that share of the size."""
+    runner: Runner | None = None
+    """How an ONNX file from another trainer is wired to this task's sensors and servos, if one is to be tested."""
 
     anatomy: Anatomy
     """The robot's size, weight and parts in its first pose."""

@@ -83,9 +83,8 @@ class Feet:
     @property
     def height(self) -> np.ndarray:
         """How far the soles are above the ground, in m."""
-        position, terrain = self.position, self._robot.terrain
-        ground = terrain.height_at(position) if terrain else self._robot.anatomy.ground
-        return np.maximum(position[..., 2] - self._thickness - ground, 0)
+        position = self.position
+        return np.maximum(position[..., 2] - self._thickness - self._robot.terrain.height_at(position), 0)
 
     @property
     def touching(self) -> np.ndarray:

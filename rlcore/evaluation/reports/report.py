@@ -7,6 +7,7 @@ from typing import Any
 
 from rlcore.config.run_config import RunConfig
 from rlcore.evaluation.assessment import Assessment
+from rlcore.evaluation.reports.joystick import joystick_sentences
 from rlcore.evaluation.reports.metrics import difference_rows, difference_sentence, metric_names
 from rlcore.evaluation.reports.robustness import measures_table, parameter_title, robustness_sections, value_text
 from rlcore.runs.code_snapshot import listed
@@ -77,6 +78,7 @@ def findings(results: Mapping[str, Any]) -> list[str]:
     if "passed" in results:
         shows = "shows" if results["passed"] else "does not show"
         sentences.append(f"That {shows} the required success rate of {results['require_success'] * 100:g}%.")
+    sentences += joystick_sentences(results)
     if not (worst := results.get("worst_case")):
         return sentences
     for number, rule in enumerate((results["explanation"] or {}).get("rules", ())):

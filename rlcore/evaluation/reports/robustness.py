@@ -12,6 +12,7 @@ from typing import Any
 from rlcore.contexts.screening import MANY, SHOWN
 from rlcore.evaluation.assessment import tested_range
 from rlcore.evaluation.headline import FOR_THE_RATE
+from rlcore.evaluation.reports.joystick import joystick_sections
 from rlcore.evaluation.reports.metrics import MOST_PLOTTED, estimate_in, estimate_text, metric_names
 from rlcore.evaluation.robustness import NO_SUCCESS
 from rlcore.support.page import Section, cell_text
@@ -137,6 +138,7 @@ def robustness_sections(
     yield Section(
         "On the target" if rows[0]["kind"] == "target" else "At exact values", note, measures_table(assessment)
     )
+    yield from joystick_sections(assessment)
     if table := metrics_table(assessment):
         note = "Each episode's mean, maximum and last value, averaged over the episodes. episodes.csv has each."
         yield Section("Your metrics", note, table)

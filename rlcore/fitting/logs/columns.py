@@ -20,6 +20,15 @@ MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none"}
 _EPISODE = "episode_index"  # as LeRobot names it
 
 
+class MissingColumn(InputError):
+    """The error for a column that a log lacks."""
+
+    def __init__(self, message: str, titles: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.titles = list(titles)
+        """The titles that the log does have."""
+
+
 class Columns(NamedTuple):
     """The columns that the config's `logs:` section names, as a reader found them in one file.
 
@@ -91,7 +100,7 @@ def matching_titles(name: str, titles: Sequence[str]) -> list[int]:
 
 def _place(path: Path, titles: Sequence[str], name: str, cure: str = "") -> int:
     if not (places := matching_titles(name, titles)):
-        raise InputError(f"{path} has no column '{name}' in its header row. {suggest(name, titles)}{cure}")
+        raise MissingColumn(f"{path} has no column '{name}' in its header row. {suggest(name, titles)}{cure}", titles)
     if len(places) > 1:
         raise InputError(f"{path} has the column '{name}' twice. Keep one.")
     return places[0]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rlcore.config.logs import LogsConfig
 from rlcore.errors import InputError, describe
-from rlcore.fitting.logs.columns import Columns, require_small
+from rlcore.fitting.logs.columns import Columns, MissingColumn, require_small
 from rlcore.support.plugins import import_object
 
 READERS = {
@@ -38,6 +38,15 @@ def log_files(paths: Sequence[str | Path]) -> list[Path]:
             raise InputError(f"{path} is neither a file nor a folder with {', '.join(READERS)} files.")
         files += found
     return files
+
+
+def titles_in(path: Path, likely: str) -> list[str]:
+    """Return the titles of a log's columns. `likely` is one that it probably has, which marks a CSV file's header."""
+    try:
+        read_columns(path, LogsConfig(time=likely, state=("\0",)))  # which no column is called
+    except MissingColumn as error:
+        return error.titles
+    raise InputError(f"{path} has a column without a name.")
 
 
 def read_columns(path: Path, config: LogsConfig) -> Columns:

@@ -18,7 +18,7 @@ from rlcore.support.files import read_object
 from rlcore.support.folder_lock import is_locked
 
 DEPTH = 3
-NOT_STUDIES = ("run", "fit", "evaluation")
+NOT_STUDIES = ("run", "fit", "evaluation", "diagnosis")
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Entry:
 
     path: Path
     kind: str
-    """One of `run`, `fit`, `evaluation`, `compare`, `sweep` and `tune`."""
+    """One of `run`, `fit`, `evaluation`, `diagnosis`, `compare`, `sweep` and `tune`."""
     name: str
     began: float
     """The time at which the work began, in seconds since 1970."""
@@ -92,7 +92,7 @@ def study_runs(study: Path) -> list[Path]:
 
 
 def _read(folder: Path) -> Entry | None:
-    for key, describe in {"run": _run, "study": _study, "fit": _fit}.items():
+    for key, describe in {"run": _run, "study": _study, "fit": _fit, "diagnosis": _diagnosis}.items():
         if manifest := read_manifest(folder, key):
             began = manifest.get("created") or (folder / KINDS[key].manifest).stat().st_mtime
             kind, name, status, result = describe(folder, manifest)
@@ -117,6 +117,11 @@ def _read_evaluation(folder: Path) -> Entry | None:
     return Entry(
         folder, "evaluation", name, began, "finished" if results.get("passed", True) else "failed", result, Labels()
     )
+
+
+def _diagnosis(folder: Path, manifest: dict[str, Any]) -> tuple[str, str, str, str]:
+    kinds = dict.fromkeys(str(fault.get("kind")) for fault in manifest["faults"])
+    return "diagnosis", str(manifest["log"]), "finished", ", ".join(kinds) or "no fault"
 
 
 def _run(folder: Path, manifest: dict[str, Any]) -> tuple[str, str, str, str]:

@@ -22,7 +22,7 @@ def robot_config(env: EnvConfig, import_from: str | None) -> str | None:
     with closing(member.env):
         robot: ComposedRobot = member.adapter.env.robot
     anatomy, catalogue, sensors = robot.anatomy, Catalogue(robot.model), {x.__name__ for x in robot.actor_sees}
-    if robot.gait and sensors >= WALKERS_SENSORS:
+    if (robot.gait or robot.runner) and sensors >= WALKERS_SENSORS:
         template, body = "walker.yaml", anatomy.trunk
     elif isinstance(robot.command, ObjectGoal) and sensors >= PUSHERS_SENSORS:
         template, body = "pusher.yaml", robot.command.body
@@ -35,7 +35,8 @@ def robot_config(env: EnvConfig, import_from: str | None) -> str | None:
     return render(
         template,
         is_walker=template == "walker.yaml",
-        header="\n".join(header_lines(section, import_from)),
+        is_for_training=robot.runner is None,
+        header="\n".join(header_lines(section, import_from)[bool(robot.runner) :]),
         path=lambda what: yaml_key(f"body.{list(catalogue.names['body'])[body]}.{what}"),
         size_path=can_resize and f"geom.{list(catalogue.names['geom'])[geoms[0]]}.size",
         mass=anatomy.mass,

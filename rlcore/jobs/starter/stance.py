@@ -33,10 +33,10 @@ def stance_of(spec: mujoco.MjSpec) -> Stance:
         anatomy = _in_first_pose(spec)
     if anatomy.free_joint is None:
         return Stance(anatomy, needs_floor, None)
-    standing = _moved_onto_floor(anatomy)
+    standing = moved_onto_floor(anatomy)
     is_sunk, is_dropped = anatomy.clearance < -0.15 * standing.length, anatomy.clearance > 0.2 * standing.length
     if standing.feet and not anatomy.model.nkey and _is_beyond_limits(standing):
-        standing = _moved_onto_floor(_crouched(standing))
+        standing = moved_onto_floor(_crouched(standing))
     elif not (is_sunk or (is_dropped and standing.feet)):
         return Stance(anatomy, needs_floor, None)
     return Stance(standing, needs_floor, standing.data.qpos.copy())
@@ -47,7 +47,8 @@ def _in_first_pose(spec: mujoco.MjSpec) -> Anatomy:
     return Anatomy(model, model.key_qpos[0] if model.nkey else model.qpos0)
 
 
-def _moved_onto_floor(anatomy: Anatomy) -> Anatomy:
+def moved_onto_floor(anatomy: Anatomy) -> Anatomy:
+    """Return the robot raised or lowered so that it just touches the floor."""
     pose = anatomy.data.qpos.copy()
     pose[anatomy.model.jnt_qposadr[anatomy.free_joint] + 2] -= anatomy.clearance
     return Anatomy(anatomy.model, pose)

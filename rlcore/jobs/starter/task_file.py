@@ -65,14 +65,18 @@ def starter_task(xml: Path, reference: str, control_seconds: float | None = None
     )
 
 
+def top_speed(anatomy: Anatomy) -> float:
+    """Return the fastest that a robot of this size is asked to walk, in m/s."""
+    return min(0.67 * anatomy.speed, 1.2) * (0.7 if len(anatomy.feet) == 2 else 1)
+
+
 def _following(anatomy: Anatomy, stiffnesses: np.ndarray) -> dict[str, Any]:
     """Return the commands' limits, the gait and the servos' reach, which scale as those of animals do with size."""
-    speed = min(0.67 * anatomy.speed, 1.2) * (0.7 if len(anatomy.feet) == 2 else 1)
     # At the end of its reach, a servo pulls with the robot's weight on a lever as long as the robot is high.
     reach = anatomy.weight * anatomy.length / np.median(stiffnesses) if len(stiffnesses) else None
     gear = np.median(np.abs(anatomy.model.actuator_gear[:, 0]))  # a set point is the joint's position times this
     return {
-        "speed": speed,
+        "speed": top_speed(anatomy),
         "has_joints": len(anatomy.joints),
         "feet": {anatomy.model.body(foot).name or foot: lead for foot, lead in _leads(anatomy).items()},
         "hertz": 0.37 * anatomy.speed / anatomy.length,
@@ -99,7 +103,13 @@ def _pushing(anatomy: Anatomy) -> dict[str, Any]:
     return {"body": model.body(body).name or body, "hand": model.geom(hand).name or hand, "spread": spread}
 
 
-def _literal(value: object) -> str:
+def _literal(value: object, indent: int = 4) -> str:
     """Return a string, a number or a list of them as source. For these types, JSON is valid Python and YAML."""
     text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) < 100 or not isinstance(value, list) else json.dumps(value, ensure_ascii=False, indent=4)
+    if len(text) < 100 - indent or not isinstance(value, list):
+        return text
+    lines, margin = [""], " " * indent
+    for item in (f"{_literal(item)}, " for item in value):
+        lines += [""] * (len(lines[-1] + item) > 112 - indent and bool(lines[-1]))
+        lines[-1] += item
+    return "[\n" + "".join(f"{margin}    {line.rstrip()}\n" for line in lines) + f"{margin}]"

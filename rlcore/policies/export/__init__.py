@@ -20,5 +20,6 @@ FORMATS = {
     "onnx": Format("rlcore.policies.export.onnx", "policy.onnx"),
     "c": Format("rlcore.policies.export.c", "c"),
     "robot": Format("rlcore.policies.export.robot", "robot.onnx"),
+    "unitree": Format("rlcore.policies.export.unitree", "unitree"),
 }
 """The export formats, by the name that `--format` takes."""

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from rlcore.envs.spaces import NO_BOUND, leaves
 from rlcore.errors import InputError
-from rlcore.policies.export.subject import Export, Subject
+from rlcore.policies.export.c_robot import c_names, comment, compiled
+from rlcore.policies.export.subject import Export, Subject, wiring_file
 from rlcore.policies.spec import PolicySpec, Scaling
 
 SELF_TEST_STEPS = 16
@@ -35,12 +36,14 @@ def export(subject: Subject, out: Path) -> Export:
             "This policy is no plain MLP, with or without a memory, so it cannot be written as C. Export it as ONNX."
         )
     constants, recorded = _constants(spec), _recorded(subject)
-    memory = spec.memory
+    memory, (wiring, unwired) = spec.memory, subject.wiring_if_known()
     gates, remembered = (len(memory.from_state.bias), memory.state_size) if memory else (0, 0)
     dense = (*spec.layers, *memory[1:]) if memory else spec.layers
     widest = max(spec.inputs + (memory.units if memory else 0), *(len(layer.bias) for layer in spec.layers))
     facts = {
         "spec": spec,
+        "wiring": wiring,
+        "fields": c_names([x.name for x in wiring.inputs]) if wiring else [],
         "layout": spec.action_map,
         "constants": constants,
         "recorded": recorded,
@@ -54,19 +57,25 @@ def export(subject: Subject, out: Path) -> Export:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters["table"] = _table
+    templates.filters |= {"table": _table, "comment": comment, "float": _literal}
     sizes: dict[str, float] = {
         "constants": sum(array.nbytes for array in constants.values()),
         "self_test": sum(array.nbytes for array in recorded.values()),
-        "state": 4 * (max(spec.history_width, 1) + remembered),
-        "stack": 4 * (2 * widest + 2 * gates + len(spec.observation.columns)) + SAVED_REGISTERS,
+        "state": 4 * (max(spec.history_width, 1) + remembered + bool(wiring and wiring.clock)),
+        "stack": 4 * (2 * widest + 2 * gates + len(spec.observation.columns) * (1 + bool(wiring))) + SAVED_REGISTERS,
         "multiplications": sum(layer.weight.size for layer in dense),
     }
+    sources = {name: templates.get_template(f"{name}.jinja").render(facts) for name in ("policy.h", "policy.c")}
+    start = wiring and compiled(sources, wiring, int(sizes["state"]))
+    undriven = " There is no C compiler `cc` here, so the code did not drive the robot." if wiring and not start else ""
+    files: dict[Path, bytes | str] = {out / name: text for name, text in sources.items()}
     return Export(
-        {out / name: templates.get_template(f"{name}.jinja").render(facts) for name in ("policy.h", "policy.c")},
-        "Call policy_self_test() on the device.",
+        files | wiring_file(out / "policy.h", wiring),
+        f"Call policy_self_test() on the device.{unwired}{undriven}",
         {heading: line.format(**sizes) for heading, line in _SIZES.items()},
         sizes,
+        wiring,
+        start,
     )
 
 
@@ -120,10 +129,15 @@ def _recorded(subject: Subject) -> dict[str, np.ndarray]:
     return {"recorded_observations": _floats(np.array(inputs)), "recorded_actions": _floats(np.array(actions))}
 
 
+def _literal(value: float) -> str:
+    """Return the C literal with the fewest digits that gives a float back exactly."""
+    return f"{np.format_float_scientific(np.float32(value), trim='0')}f"
+
+
 def _table(array: np.ndarray, name: str) -> str:
-    """Return the C definition of a constant array, with the fewest digits that give each float back exactly."""
+    """Return the C definition of a constant array."""
     is_float: Any = array.dtype.kind == "f"
-    numbers = (f"{np.format_float_scientific(x, trim='0')}f" if is_float else str(x) for x in array)
+    numbers = (_literal(x) if is_float else str(x) for x in array)
     body = textwrap.fill(
         ", ".join(numbers), 116, initial_indent="    ", subsequent_indent="    ", break_on_hyphens=False
     )

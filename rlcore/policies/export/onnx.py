@@ -1,6 +1,8 @@
 """The ONNX exporter, which builds the graph and checks it against the policy with onnxruntime."""
 
 import json
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,8 @@ from gymnasium.spaces import Box
 from rlcore.envs.spaces import leaves, stack
 from rlcore.errors import RunError
 from rlcore.policies.actors import raw_view
-from rlcore.policies.export.subject import Export, Subject
+from rlcore.policies.export.subject import Control, Export, Subject, wiring_file
+from rlcore.policies.wiring import METADATA_KEY, PARAMETERS, Wiring
 from rlcore.support.plugins import import_extra
 
 TOLERANCE = 1e-4
@@ -26,25 +29,50 @@ def export(subject: Subject, out: Path) -> Export:
     Raise RunError if onnxruntime's actions differ from the policy's by more than `TOLERANCE` on random observations.
     The largest difference is returned as the figure `difference`.
     """
-    onnx = import_extra("onnx", "onnx")
+    import_extra("onnx", "onnx")
     from rlcore.policies.export.onnx_graph import onnx_model
 
+    wiring, unwired = subject.wiring_if_known()
+    wiring = wiring and wiring.of_bare_policy()
     takes_masks = subject.spec.obeys_masks and subject.play(1)[0][0].action_mask is not None
-    model = onnx_model(subject.spec, takes_masks)
-    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in subject.metadata.items()})
-    content = model.SerializeToString()
-    difference = _largest_difference(open_session(content), subject, _trial_inputs(subject, takes_masks))
+    content = with_metadata(onnx_model(subject.spec, takes_masks), subject.metadata, wiring)
+    session = open_session(content)
+    difference = _largest_difference(session, subject, _trial_inputs(subject, takes_masks))
     if not difference <= TOLERANCE:
         raise RunError(f"The ONNX graph's actions differ from the policy's by {difference:.2g}. Nothing was written.")
-    remark = f"Its actions match the policy's to {difference:.1g}."
-    return Export({out: content}, remark, {}, {"difference": difference})
+    remark = f"Its actions match the policy's to {difference:.1g}.{unwired}"
+    start = partial(_start, session) if wiring else None
+    return Export({out: content} | wiring_file(out, wiring), remark, {}, {"difference": difference}, wiring, start)
+
+
+def _start(session: Any) -> Control:
+    kept = {x.name.removeprefix("next_"): np.zeros((1, x.shape[1]), np.float32) for x in session.get_outputs()[1:]}
+
+    def control(readings: dict[str, np.ndarray]) -> np.ndarray:
+        feed = {"observations": np.hstack([x for name, x in readings.items() if name != PARAMETERS])}
+        feed |= {PARAMETERS: readings[PARAMETERS]} if PARAMETERS in readings else {}
+        actions, *following = session.run(None, {name: np.float32([x]) for name, x in feed.items()} | kept)
+        kept.update(zip(kept, following, strict=True))
+        return actions[0]
+
+    return control
+
+
+def with_metadata(model: Any, metadata: Mapping[str, Any], wiring: Wiring | None) -> bytes:
+    """Return an ONNX model as bytes, with each value of `metadata`, and any wiring, as JSON in its metadata."""
+    facts = {key: json.dumps(value) for key, value in metadata.items()}
+    facts |= {METADATA_KEY: wiring.model_dump_json()} if wiring else {}
+    import_extra("onnx", "onnx").helper.set_model_props(model, facts)
+    return bytes(model.SerializeToString())
 
 
 def open_session(content: bytes) -> Any:
     """Return an onnxruntime session that runs a serialised model on the CPU."""
     runtime = import_extra("onnxruntime", "onnx")
     runtime.disable_telemetry_events()
-    return runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    return runtime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
 
 def _trial_inputs(subject: Subject, with_masks: bool) -> Trial:

@@ -15,6 +15,8 @@ from rlcore.policies.spec import Encoding, PolicySpec, Scaling
 
 OPSET = 17
 IR_VERSION = 8  # the oldest that has this opset, for the sake of old runtimes
+INSIDE = "policy/"
+"""The prefix of the policy's own inputs and outputs in a graph that adapts it to a robot."""
 
 Port = onnx.ValueInfoProto
 
@@ -27,6 +29,7 @@ class Graph:
         self.prefix = prefix
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
+        self._inner_ports: list[Port] = []
 
     def add(self, operator: str, *inputs: str, output: str = "", **attributes: Any) -> str:
         output = output or f"{operator}_{len(self.nodes)}"
@@ -45,6 +48,10 @@ class Graph:
 
     def clip(self, x: str, low: ArrayLike, high: ArrayLike) -> str:
         return self.add("Min", self.add("Max", x, self.constant(low)), self.constant(high))
+
+    def is_nonzero(self, x: str) -> str:
+        """Return 1 for each row of `x` that has an entry other than 0, and else 0, with shape (batch, 1)."""
+        return self.add("Sign", self.add("ReduceMax", self.add("Abs", x), axes=[1]))
 
     def encode(self, x: str, encoding: Encoding) -> str:
         numbers = self.columns(self.reshape(x, (int(np.prod(encoding.shape)),)), encoding.columns)
@@ -153,11 +160,12 @@ class Graph:
         if spec.memory:
             inputs.append(tensor(f"{self.prefix}memory", (spec.memory.state_size,)))
             outputs.append(tensor(f"{self.prefix}next_memory", (spec.memory.state_size,)))
+        self._inner_ports = [*inputs, *outputs] if self.prefix else []  # by which `diagnose` finds the policy
         return inputs, outputs
 
     def model(self, inputs: list[Port], outputs: list[Port]) -> onnx.ModelProto:
         """Return the finished graph as a model."""
-        whole = helper.make_graph(self.nodes, "policy", inputs, outputs, self.constants)
+        whole = helper.make_graph(self.nodes, "policy", inputs, outputs, self.constants, value_info=self._inner_ports)
         return helper.make_model(
             whole, ir_version=IR_VERSION, opset_imports=[helper.make_opsetid("", OPSET)], producer_name="rlcore"
         )
@@ -173,9 +181,9 @@ def onnx_model(spec: PolicySpec, takes_masks: bool = False) -> onnx.ModelProto:
     return graph.model(*graph.policy(spec, takes_masks))
 
 
-def tensor(name: str, shape: tuple[int, ...], kind: int = TensorProto.FLOAT) -> Port:
+def tensor(name: str, shape: tuple[int, ...], kind: int = TensorProto.FLOAT, batch: int | str = "batch") -> Port:
     """Return the declaration of an input or an output that has `shape` for each member of a batch."""
-    return helper.make_tensor_value_info(name, kind, ["batch", *map(int, shape)])
+    return helper.make_tensor_value_info(name, kind, [batch, *map(int, shape)])
 
 
 def _traced(module: Any, inputs: int) -> onnx.ModelProto:

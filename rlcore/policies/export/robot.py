@@ -3,94 +3,92 @@
 docs/policy-formats.md describes the graph's inputs and outputs.
 """
 
-import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, Dict
 
-from rlcore.errors import InputError, RunError
-from rlcore.policies.actors import raw_view
-from rlcore.policies.export.onnx import TOLERANCE, TRIAL_ENVS, open_session
-from rlcore.policies.export.subject import Export, Subject, Wiring
+from rlcore.errors import InputError
+from rlcore.policies.export.onnx import open_session, with_metadata
+from rlcore.policies.export.subject import Control, Export, Subject, wiring_file
+from rlcore.policies.spec import PolicySpec
+from rlcore.policies.wiring import CLOCK, COMMAND, TARGET, Wiring
 from rlcore.support.plugins import import_extra
 
-CLOCK, COMMAND, STATE, TARGET = "clock", "command", "state", "joint_target"
+STATE = "state"
 
 
 def export(subject: Subject, out: Path) -> Export:
-    """Return the policy as one ONNX file that holds all scaling, history and clocks.
-
-    Raise RunError if its joint targets differ from the policy's by more than `TOLERANCE` on random readings.
-    """
-    space = subject.spaces.observation
-    if not (isinstance(space, Dict) and all(isinstance(x, Box) and len(x.shape) == 1 for x in space.values())):
-        raise InputError("--format robot needs named sensors, so the task must observe a dict of vectors, not nested.")
-    if subject.spec.parameters:
-        raise InputError("--format robot: this policy sees the physical parameters, which no robot can measure.")
-    if taken := {STATE, f"next_{STATE}", TARGET} & set(space):
+    """Return the policy as one ONNX file that holds all scaling, history and clocks, and its wiring as JSON."""
+    wiring = controller_wiring(subject, "robot")
+    if taken := {STATE, f"next_{STATE}", TARGET} & {x.name for x in wiring.inputs}:
         raise InputError(f"--format robot: a sensor cannot be called '{min(taken)}'. Use --format onnx.")
-    wiring, onnx = subject.wiring(), import_extra("onnx", "onnx")
-    widths = {name: part.shape[0] for name, part in space.items()}  # type: ignore[index]
-    model = _controller(subject, wiring, widths)
-    facts = {"rlcore.control_seconds": wiring.seconds, "rlcore.servos": wiring.servos}
-    onnx.helper.set_model_props(model, {key: json.dumps(x) for key, x in (subject.metadata | facts).items()})
-    content = model.SerializeToString()
+    content = with_metadata(_controller(subject.spec, wiring), subject.metadata, wiring)
     session = open_session(content)
-    if not (difference := _largest_difference(session, subject, wiring, widths)) <= TOLERANCE:
-        raise RunError(f"The graph's joint targets differ from the policy's by {difference:.2g}. Nothing was written.")
+
+    def start() -> Control:
+        feed = {x.name: np.zeros((1, x.shape[1]), np.float32) for x in session.get_inputs()}
+
+        def control(readings: dict[str, np.ndarray]) -> np.ndarray:
+            targets, *following = session.run(None, feed | {name: np.float32([x]) for name, x in readings.items()})
+            feed.update(zip([STATE], following, strict=False))
+            return targets[0]
+
+        return control
+
     table = {
         "inputs": ", ".join(f"{x.name} ({x.shape[1]})" for x in session.get_inputs()),
         "outputs": ", ".join(f"{x.name} ({x.shape[1]})" for x in session.get_outputs()),
-        "rate": f"{1 / wiring.seconds:g} Hz",
-        "joints": ", ".join(str(servo["joint"]) for servo in wiring.servos),
+        "rate": f"{1 / wiring.control_seconds:g} Hz",
+        "joints": ", ".join(wiring.of_actions("joint")),
     }
-    return Export({out: content}, f"It matches the policy to {difference:.1g}.", table, {"difference": difference})
+    return Export({out: content} | wiring_file(out, wiring), "", table, {}, wiring, start)
 
 
-def _controller(subject: Subject, wiring: Wiring, widths: dict[str, int]) -> Any:
-    from rlcore.policies.export.onnx_graph import Graph, tensor
+def controller_wiring(subject: Subject, kind: str) -> Wiring:
+    """Return the wiring, or raise `InputError` unless the policy maps named sensors to position servos' targets."""
+    import_extra("onnx", "onnx")
+    space = subject.spaces.observation
+    if not (isinstance(space, Dict) and all(isinstance(x, Box) and len(x.shape) == 1 for x in space.values())):
+        raise InputError(f"--format {kind} needs named sensors, so the task must observe a flat dict of vectors.")
+    if subject.spec.parameters:
+        raise InputError(f"--format {kind}: this policy sees the physical parameters, which no robot can measure.")
+    if (wiring := subject.wiring()) is None:
+        raise InputError(f"--format {kind} needs a task that is a Robot. Use --format onnx.")
+    if not wiring.has_servos:
+        raise InputError(
+            f"--format {kind} needs every action to be a position servo's set point, with no `control` of the task's "
+            "own in between. `rlcore init --kp` adds such servos."
+        )
+    if (clock := wiring.input(CLOCK)) and clock.is_standard:
+        raise InputError(
+            f"--format {kind}: the clock inside the file stops while the input `command` is zero. The policy must "
+            "see that input, and the command must have no `asks_for_motion` of its own. Use --format onnx."
+        )
+    return wiring
 
-    spec, graph, inside = subject.spec, Graph(prefix="policy/"), "policy/"
-    kept = {"phase": int(bool(wiring.cycles)), "history": spec.history_width}
+
+def _controller(spec: PolicySpec, wiring: Wiring) -> Any:
+    from rlcore.policies.export.onnx_graph import INSIDE, Graph, tensor
+
+    graph, starts = Graph(prefix=INSIDE), {x.name: x.start for x in wiring.inputs}
+    kept = {"phase": int(bool(wiring.clock)), "history": spec.history_width}
     kept = {name: n for name, n in (kept | {"memory": spec.memory.state_size if spec.memory else 0}).items() if n}
     for (name, width), end in zip(kept.items(), np.cumsum(list(kept.values())), strict=True):
-        graph.columns(STATE, np.arange(end - width, end), output=inside + name)
-    sensors = {name: width for name, width in widths.items() if not (name == CLOCK and wiring.cycles)}
-    if wiring.cycles:
-        angle = graph.add("Mul", f"{inside}phase", graph.constant(2 * np.pi))
-        is_moving = graph.add("Sign", graph.add("ReduceMax", graph.add("Abs", COMMAND), axes=[1]))
+        graph.columns(STATE, np.arange(end - width, end), output=INSIDE + name)
+    if wiring.clock:
+        angle = graph.add("Mul", f"{INSIDE}phase", graph.constant(2 * np.pi))
         wave = graph.add("Concat", graph.add("Sin", angle), graph.add("Cos", angle), axis=1)
-        graph.add("Mul", wave, is_moving, output=CLOCK)
-        later = graph.add("Add", f"{inside}phase", graph.constant(wiring.cycles))
-        graph.add("Sub", later, graph.add("Floor", later), output=f"{inside}next_phase")
-    graph.add("Concat", *widths, axis=1, output=f"{inside}observations")
+        starts[graph.add("Mul", wave, graph.is_nonzero(COMMAND))] = wiring.clock.start
+        later = graph.add("Add", f"{INSIDE}phase", graph.constant(wiring.clock.hertz * wiring.control_seconds))
+        graph.add("Sub", later, graph.add("Floor", later), output=f"{INSIDE}next_phase")
+    graph.add("Concat", *sorted(starts, key=starts.__getitem__), axis=1, output=f"{INSIDE}observations")
     graph.policy(spec)
-    graph.add("Div", f"{inside}actions", graph.constant(wiring.gears), output=TARGET)
-    inputs, outputs = [tensor(name, (n,)) for name, n in sensors.items()], [tensor(TARGET, wiring.gears.shape)]
+    graph.add("Div", f"{INSIDE}actions", graph.constant(wiring.of_actions("gear")), output=TARGET)
+    inputs, outputs = [tensor(x.name, (x.size,)) for x in wiring.inputs], [tensor(TARGET, (len(wiring.actions),))]
     if kept:
-        graph.add("Concat", *(f"{inside}next_{name}" for name in kept), axis=1, output=f"next_{STATE}")
+        graph.add("Concat", *(f"{INSIDE}next_{name}" for name in kept), axis=1, output=f"next_{STATE}")
         inputs.append(tensor(STATE, (sum(kept.values()),)))
         outputs.append(tensor(f"next_{STATE}", (sum(kept.values()),)))
     return graph.model(inputs, outputs)
-
-
-def _largest_difference(session: Any, subject: Subject, wiring: Wiring, widths: dict[str, int]) -> float:
-    """Return the largest difference between the graph's targets and the actor's, as a share of the action scale."""
-    rng, state, differences = np.random.default_rng(0), subject.actor.initial_state(TRIAL_ENVS), []
-    feed = {x.name: np.zeros((TRIAL_ENVS, x.shape[1]), np.float32) for x in session.get_inputs()}
-    scaling, ends = subject.spec.normaliser, np.cumsum(list(widths.values()))
-    usual = dict(zip(widths, np.split(scaling.centre if scaling else np.zeros(ends[-1]), ends), strict=False))
-    for step in range(subject.spaces.history + 5):
-        seen = {name: rng.normal(usual[name], 0.1, (TRIAL_ENVS, n)).astype(np.float32) for name, n in widths.items()}
-        if wiring.cycles:
-            seen[COMMAND][::4], angle = 0, 2 * np.pi * wiring.cycles * step
-            seen[CLOCK][:] = np.outer(seen[COMMAND].any(1), [np.sin(angle), np.cos(angle)])
-        feed |= {name: seen[name] for name in feed.keys() & seen.keys()}
-        targets, *following = session.run(None, feed)
-        feed |= dict(zip([STATE], following, strict=False))
-        view = raw_view(subject.spaces.observation, seen, np.full(TRIAL_ENVS, step == 0), None, None)
-        expected, state = subject.actor.act(view, state, None)
-        differences.append(np.abs(targets * wiring.gears - expected) / np.maximum(subject.spec.action_map.scale, 1e-12))
-    return float(np.max(differences))

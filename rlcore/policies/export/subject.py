@@ -6,22 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlcore.errors import InputError
 from rlcore.policies.actors import Actor
 from rlcore.policies.observer import PolicyInput, Spaces
 from rlcore.policies.spec import PolicySpec
+from rlcore.policies.wiring import Wiring
+from rlcore.support.files import json_text
 
-
-class Wiring(NamedTuple):
-    """How a policy is connected to a robot whose actions are the set points of position servos."""
-
-    seconds: float
-    """The control period."""
-    servos: list[dict[str, Any]]
-    """Each action's `joint`, with the gains `kp` and `kv` that its servo has at that joint."""
-    gears: np.ndarray
-    """The action that stands for a joint position of 1, with shape (actions,)."""
-    cycles: float | None
-    """The share of a cycle by which the gait's clock moves in a step, or None if the policy sees no such clock."""
+Control = Callable[[dict[str, np.ndarray]], np.ndarray]
+"""An exported file at work on one robot. It takes one step's readings by name, and returns the outputs."""
 
 
 class Subject(NamedTuple):
@@ -42,8 +35,17 @@ class Subject(NamedTuple):
 
     Each has a batch of one environment. Calling this builds the simulator, which an export otherwise does not need.
     """
-    wiring: Callable[[], Wiring]
-    """Builds the task and returns its wiring, or raises `InputError` if it is no robot on position servos."""
+    wiring: Callable[[], Wiring | None]
+    """Builds the task and returns its wiring, or None if it is no `Robot`. Raises `InputError` if it cannot tell."""
+    sdk_order: str | None = None
+    """The option --sdk-order."""
+
+    def wiring_if_known(self) -> tuple[Wiring | None, str]:
+        """Return the wiring for a format that can do without one, and a sentence if it could not be read."""
+        try:
+            return self.wiring(), ""
+        except InputError as error:
+            return None, f" It holds no wiring, and did not drive a robot. {error}"
 
 
 class Export(NamedTuple):
@@ -57,3 +59,16 @@ class Export(NamedTuple):
     """Further lines to print, by their headings."""
     figures: dict[str, float]
     """The numbers behind `remark` and `table`, for programs."""
+    wiring: Wiring | None = None
+    """The wiring of the files, if they are for a robot."""
+    start: Callable[[], Control] | None = None
+    """Begins an episode of the files themselves, which have to drive the robot before they are written."""
+
+
+def wiring_file(policy: Path, wiring: Wiring | None) -> dict[Path, bytes | str]:
+    """Return the JSON file that goes beside the file `policy`, by its path. Without a wiring there is none."""
+    if wiring is None:
+        return {}
+    if policy.suffix.lower() == ".json":
+        raise InputError(f"{policy} is the name of the wiring that goes beside the policy. Choose another --out.")
+    return {policy.with_suffix(".json"): json_text(wiring.model_dump(exclude={"motion"}))}

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from gymnasium import ActionWrapper, RewardWrapper, Space
@@ -49,6 +49,8 @@ class Environment:
 
     The list is empty if the environment has no such wrapper.
     """
+    robot_with_runner: Any = None
+    """The task, if it is a `ComposedRobot` whose `runner` says how to wire a foreign ONNX file."""
 
     @classmethod
     def of(cls, env: EnvConfig, parameters: Mapping[str, ParameterConfig], greedy: bool) -> Self:
@@ -65,7 +67,8 @@ class Environment:
                 else []
             )
             declared = Spaces(Groups.of(made.observation_space, env.critic_only).actor, made.action_space, 0, 0)
-        return cls(env, parameters, greedy, spaces, declared, after)
+            robot = getattr(made.unwrapped, "robot", None) if env.is_composed() else None
+        return cls(env, parameters, greedy, spaces, declared, after, robot if robot and robot.runner else None)
 
     @classmethod
     def recorded(cls, spaces: Spaces, parameters: Mapping[str, ParameterConfig]) -> Self:

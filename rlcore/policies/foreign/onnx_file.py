@@ -1,6 +1,7 @@
 """The actor that runs an ONNX file with onnxruntime."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,11 @@ from rlcore.policies.observer import PolicyInput, Spaces
 from rlcore.support.plugins import import_extra
 
 _SPACES = ("rlcore.observation_space", "rlcore.action_space")  # in the metadata of every export of rlcore's
+
+
+def is_own_export(path: Path) -> bool:
+    """Return whether an ONNX file records the spaces of an rlcore run, and so needs no wiring from outside."""
+    return _SPACES[0].encode() in path.read_bytes()
 
 
 class OnnxActor(Actor):
