@@ -61,6 +61,7 @@ nav:
       - docs/failures.md
       - docs/other-policies.md
       - docs/exporting.md
+      - docs/diagnosing.md
       - docs/studies.md
       - docs/runs.md
       - docs/sharing.md

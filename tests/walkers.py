@@ -1,5 +1,9 @@
 """Tasks made of terms, on the example quadruped and arm."""
 
+import sys
+from importlib import import_module
+from unittest import mock
+
 import numpy as np
 from helpers import ROOT
 
@@ -8,6 +12,14 @@ from rlcore.envs.terms import ComposedRobot, Gait, Joystick, ObjectGoal, endings
 QUADRUPED = ROOT / "examples" / "quadruped" / "quadruped.xml"
 SENSORS = (observations.gyro, observations.gravity, observations.joint_position, observations.joint_velocity)
 LEADS = {"front_left_shin": 0.5, "front_right_shin": 0, "rear_left_shin": 0, "rear_right_shin": 0.5}
+BRIEF_RUN = {"env": "walkers:Walker", "parameters": {}, "curriculum": "auto", "iterations": 1}
+BRIEF_RUN |= {"learner": {"envs": 4, "learning_rate": 0.01}, "steps_per_iteration": 256}
+
+
+def benchmark(name):
+    """A module of benchmarks/, whose players and planted faults share no code with rlcore's own."""
+    with mock.patch.object(sys, "path", [str(ROOT / "benchmarks"), *sys.path]):
+        return import_module(name)
 
 
 class Walker(ComposedRobot):
