@@ -41,9 +41,19 @@ class LogsConfig(Settings):
     """Set this to true if an action is logged only when it changes. Otherwise a long run of empty cells counts as lost
     actions.
     """
+    values: dict[str, str] = Field(default_factory=dict)
+    """Maps a parameter's name to the column that gives its value, such as a gain or a payload that differs from log to
+    log. Such a parameter is not fitted.
+    """
+    enabled: str | None = None
+    """The name of a column that is 0 or false while the motors are switched off."""
+    optional: tuple[str, ...] = ()
+    """The names of parameters that the fit keeps only if they improve its predictions. The parameters of an actuator
+    model are always treated so.
+    """
     horizon: float | None = Field(None, gt=0)
     """The length in seconds of each replayed segment of a log. The default is 0.25, or five steps or rows if those take
-    longer.
+    longer. For a mounted machine on position servos it is up to 1.
     """
     dt: float | None = Field(None, gt=0)
     """The duration of one simulator step in seconds, for an environment that does not report it."""
@@ -60,7 +70,7 @@ class LogsConfig(Settings):
     is the attribute `state`, or else the observation.
     """
 
-    @field_validator("state", "actions", mode="before")
+    @field_validator("state", "actions", "optional", mode="before")
     @classmethod
     def _one_column_alone(cls, columns: Any) -> Any:
         return [columns] if isinstance(columns, str) else () if columns is None else columns
@@ -86,8 +96,8 @@ class LogsConfig(Settings):
 
     @property
     def columns(self) -> list[str]:
-        """The names of all numeric columns to read: the time, then the state, then the actions."""
-        return [name for name in (self.clock, *self.state, *self.actions) if name]
+        """The names of all numeric columns to read: the time, the state, the actions, and then the others."""
+        return [name for name in (self.clock, *self.state, *self.actions, *self.values.values(), self.enabled) if name]
 
     def factor(self, name: str) -> float | None:
         """Return the factor that converts the column `name` to the simulator's unit, or None if `units` gives none."""

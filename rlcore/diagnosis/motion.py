@@ -3,7 +3,7 @@
 A replay cannot see such a fault, since the policy really was given what the log holds.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from rlcore.diagnosis.trace import Trace
 from rlcore.policies.wiring import CLOCK, COMMAND, PARAMETERS, Wiring
 
 SENSOR_LAGS, ACTION_LAGS = 2, 4
-MOST_ROWS = 300
+MOST_ROWS, LEADERS = 300, 5
 FALLEN = np.radians(50)
 DEGREES_OF_FREEDOM = 4  # of Student's t, whose heavy tails forgive a kick or a fall
 EVIDENCE = 0.5  # the gain in log-likelihood for each step that it takes to accuse a wiring
@@ -55,14 +55,22 @@ def implausible_wiring(wiring: Wiring, trace: Trace) -> Rewiring | None:
     columns, signals = _sensor_columns(wiring), trace.signals[: rows[-1] + 1]
     weights, whitening = np.array(wiring.motion["weights"]), np.array(wiring.motion["whitening"])
 
-    def surprise(signals: np.ndarray) -> float:
+    def errors(signals: np.ndarray) -> np.ndarray:
         sensors = signals[:, columns]
-        errors = (sensors[rows] - _past(sensors, signals[:, wiring.width :], rows) @ weights) @ whitening
-        squares = np.square(errors).sum(1) / DEGREES_OF_FREEDOM
+        return np.asarray(sensors[rows] - _past(sensors, signals[:, wiring.width :], rows) @ weights)
+
+    def misfit(signals: np.ndarray) -> float:
+        return float(np.log(np.abs(errors(signals)).mean(0) + 1e-12).sum())
+
+    def surprise(signals: np.ndarray) -> float:
+        squares = np.square(errors(signals) @ whitening).sum(1) / DEGREES_OF_FREEDOM
         return float((DEGREES_OF_FREEDOM + len(columns)) / 2 * np.log1p(squares).mean())
 
-    def cost(rewiring: Rewiring) -> float:
-        return surprise(rewiring.undo(signals)) + float(np.log(np.abs(rewiring.factor[columns])).sum())
+    def cost(rewiring: Rewiring, measure: Callable[[np.ndarray], float] = surprise) -> float:
+        return measure(rewiring.undo(signals)) + float(np.log(np.abs(rewiring.factor[columns])).sum())
 
-    least, best = ranked(wiring, cost, LEAST_FACTOR)[0]
-    return best if surprise(signals) - least > EVIDENCE else None
+    # On a quiet robot, any signal is likelier if it is made larger. The misfit gains only from better predictions.
+    for least, suspect in ranked(wiring, cost, LEAST_FACTOR)[:LEADERS]:
+        if min(surprise(signals) - least, misfit(signals) - cost(suspect, misfit)) > EVIDENCE:
+            return suspect
+    return None

@@ -70,7 +70,7 @@ def read_trace(path: Path, wiring: Wiring) -> Trace:
 
 def _titles_of(name: str, entries: list[str], titles: list[str], path: Path) -> list[str]:
     """Return a signal's titles: one for all its entries, or one for each, as in `gyro_x`, `gyro.0` or `gyro[0]`."""
-    if matching_titles(name, titles):
+    if len(matching_titles(name, titles)) == 1:
         return [name]
     for labels in (entries, range(len(entries))):
         for form in ("{}_{}", "{}.{}", "{}[{}]", "{}/{}", "{}{}"):

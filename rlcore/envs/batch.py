@@ -161,6 +161,10 @@ class Batch(ABC):
         """
         return None
 
+    def power_motors(self, powered: np.ndarray) -> bool:
+        """Switch off the motors of the environments that are not `powered`, as a log may ask. Return False if unable."""
+        return False
+
     def go_on(self, mask: np.ndarray) -> bool:
         """Let the terminated environments in `mask` continue from their state, as the replay of a log requires.
 

@@ -43,6 +43,12 @@ def part_paths(space: Space) -> dict[str, KeyPath]:
     return paths
 
 
+def leaf_columns(space: Space) -> dict[str, range]:
+    """Return those of `part_columns` that have no parts of their own."""
+    parts = part_columns(space)
+    return {name: x for name, x in parts.items() if not any(other.startswith(f"{name}.") for other in parts)}
+
+
 def part_columns(space: Space) -> dict[str, range]:
     """Return the columns that each named part of `space` occupies in a flattened observation."""
     columns = {}

@@ -15,7 +15,8 @@ from rlcore.envs.terms import endings, observations, rewards
 
 
 def shipped(module):
-    return {name: x for name, x in vars(module).items() if getattr(x, "__module__", "") == module.__name__}
+    own = {name: x for name, x in vars(module).items() if getattr(x, "__module__", "") == module.__name__}
+    return {name: x for name, x in own.items() if x is not observations.measured_in}
 
 
 def moving(steps=25):

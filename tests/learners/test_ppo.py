@@ -294,7 +294,7 @@ EFFECTS = {
 FAR = np.float32([[1e4, 1e4, 1e4]])
 
 
-ELSEWHERE = {"kind", "device", "horizon_seconds"}
+ELSEWHERE = {"kind", "device", "horizon_seconds", "symmetric", "input_gain", "weight_decay"}
 ELSEWHERE |= {"memory", "memory_size", "memory_steps", "encoder"}  # in test_memory.py
 
 

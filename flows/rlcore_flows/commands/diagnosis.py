@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from rlcore.support.plugins import import_extra
 from rlcore_flows.commands import terminal
 from rlcore_flows.commands.shared import SavedCode, code_of_run
 
@@ -23,6 +22,8 @@ def diagnose(
     This names swapped or mirrored joints, flipped signs, wrong units, scales, rates and histories. It also says which
     inputs left the range that they had in training, and estimates the latency. The exit code is 1 if it finds a fault.
     """
+    from rlcore.support.plugins import import_extra
+
     with code_of_run(policy, saved_code):
         results = import_extra("rlcore.jobs.diagnosis", "onnx").diagnose_log(policy, log, out)
     for sentence in results["verdict"]:

@@ -11,7 +11,6 @@ import typer
 
 import rlcore
 from rlcore.support.files import require_new, write_new
-from rlcore.support.plugins import import_extra
 from rlcore_flows.commands import terminal
 from rlcore_flows.commands.shared import Config, Overrides
 
@@ -54,6 +53,7 @@ def init(
     from rlcore.config.run_config import load_config, parse_overrides
     from rlcore.jobs.starter.config_file import starter_config
     from rlcore.support.own_modules import make_importable
+    from rlcore.support.plugins import import_extra
     from rlcore.support.yaml_file import parse_yaml
 
     xml = Path(env).expanduser() if env.lower().endswith((".xml", ".mjcf", ".urdf")) else None

@@ -145,6 +145,8 @@ def _batched_mujoco(config: EnvConfig, parameters: Parameters, size: int) -> Bat
     for name, binding in zip(parameters, getattr(original.adapter, "bindings", ()), strict=True):
         if binding is None:
             return f"only sets paths of the model, and '{name}' is none"
+    if not is_robot and getattr(original.adapter, "drives", None):
+        return "gives only a Robot its actuators' friction, backlash and torque drop"
     bare = original.adapter.env
     return MujocoBatch(config, original, bare.robot if is_robot else REIMPLEMENTATIONS[config.id](bare), size)
 

@@ -13,6 +13,7 @@ from rlcore.envs.backends.simulations import Simulations
 from rlcore.envs.batch import Batch, EnvironmentFault, RawObservation, StepResult
 from rlcore.envs.make import EnvConfig, time_limit
 from rlcore.envs.physics.mjcf.adapter import Mujoco
+from rlcore.envs.physics.mjcf.drives import WRITTEN, Drives
 from rlcore.envs.physics.randomized import RandomizedEnv
 from rlcore.envs.robots.fields import ReadOnlyModel, explain_refused_write
 from rlcore.envs.robots.reimplementations import Reimplementation
@@ -24,6 +25,7 @@ from rlcore.support.settings import canonical
 from rlcore.support.threads import cores
 
 _NO_STAGE, _VELOCITIES = int(mujoco.mjtStage.mjSTAGE_NONE), int(mujoco.mjtStage.mjSTAGE_VEL)
+_NO_ACTUATION = int(mujoco.mjtDisableBit.mjDSBL_ACTUATION)
 
 
 class MujocoBatch(Batch):
@@ -54,6 +56,8 @@ class MujocoBatch(Batch):
         self._own, self._key = self._editor.read(adapter.model), first_key(robot, adapter.model)
         self._fields = [(self.sim.vary(name), *where) for name, where in self._editor.fields.items()]
         self._fields = [(array.reshape(size, -1, copy=False), at, span) for array, at, span in self._fields]
+        self._drives = Drives(adapter.model, size) if adapter.drives else None
+        self._driven = [self.sim.vary(name) for name in WRITTEN if self._drives]
         self._stage = _VELOCITIES if robot.fresh_kinematics else _NO_STAGE
         self._health, self._applied = (self.sim.status, self.sim.warning, self.sim.qvel), self.sim.xfrc_applied
         self.sim.reset(None, self._key, _NO_STAGE)
@@ -78,8 +82,12 @@ class MujocoBatch(Batch):
 
     def _reset(self, envs: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> None:
         sim, robot, slots = self.sim, self.robot, self._editor.edited(self._own, values)
+        for name, array in zip(WRITTEN, self._driven, strict=False):
+            array[envs] = getattr(sim.model, name)
         for array, places, span in self._fields:
             array[envs[:, None], places] = slots[:, span]
+        if self._drives:
+            self._drives.begin(envs, self._editor.drive_levels(slots), self._driven)
         if self._editor.moves_constants:
             sim.set_const(envs)
         sim.reset(envs, self._key, _NO_STAGE)
@@ -114,10 +122,7 @@ class MujocoBatch(Batch):
             own = self._applied[:, pushes.bodies, :3]
             pushed = own + pushes.forces(self._values, self._seeds, self._elapsed)
             self._applied[:, pushes.bodies, :3] = pushed
-        try:  # noqa: SIM105  (a context manager costs too much here)
-            self.sim.step(None if len(envs) == self.size else envs, robot.substeps, self._stage)
-        except mujoco.batch.SimulationError:
-            pass  # the others have stepped, and `status` tells which did not
+        self._step_physics(None if len(envs) == self.size else envs)
         terminated = checked_array(robot, "terminated", robot.terminated(), bool)
         rewards, flags = checked_array(robot, "reward", robot.reward(chosen), float), robot.success()
         observations, success = flat_observations(robot, self.observation_space), self._unreported.copy()
@@ -135,6 +140,24 @@ class MujocoBatch(Batch):
             success[envs] = (checked_array(robot, "success", flags, bool) & ~diverged)[envs]
         return StepResult(self._seen(observations), rewards, terminated, truncated, success, diverged, info)
 
+    def _step_physics(self, envs: np.ndarray | None) -> None:
+        sim, substeps = self.sim, self.robot.substeps
+        drives = self._drives if self._drives and self._drives.act else None
+        for steps, stage in [(1, _NO_STAGE)] * (substeps - 1) + [(1, self._stage)] if drives else [(substeps, self._stage)]:
+            if drives:
+                drives.update(self._driven, sim.bind)
+                sim.note_new_parameters()
+            try:  # noqa: SIM105  (a context manager costs too much here)
+                sim.step(envs, steps, stage)
+            except mujoco.batch.SimulationError:
+                pass  # the others have stepped, and `status` tells which did not
+
+    def power_motors(self, powered: np.ndarray) -> bool:
+        if type(self.sim) is not Simulations:
+            return False
+        self.sim.vary("opt.disableflags")[:] = self.sim.model.opt.disableflags | ~powered * _NO_ACTUATION
+        return True
+
     def halt(self) -> None:
         self._running[:] = False
 
@@ -146,7 +169,8 @@ class MujocoBatch(Batch):
         self.sim.forward(mask.nonzero()[0])
 
     def roll_out(self, mask: np.ndarray, actions: np.ndarray) -> np.ndarray | None:
-        if self._pushes or type(self.robot).control is not Robot.control or not mask.any():
+        steps_in_python = self._pushes or (self._drives and self._drives.act)
+        if steps_in_python or type(self.robot).control is not Robot.control or not mask.any():
             return None
         envs, substeps = mask.nonzero()[0], self.robot.substeps
         controls = actions[envs].repeat(substeps, 1)

@@ -45,6 +45,9 @@ class Simulations(mujoco.batch.Batch):
         """Return a field of the model with one entry for each simulation, which the backend may write."""
         return super().expand(name)
 
+    def note_new_parameters(self) -> None:
+        """Call this after writing to an array from `vary` in the midst of an episode."""
+
     def expand(self, name: str) -> np.ndarray:
         """Return a field of the model with one entry for each simulation, which the task may only read.
 

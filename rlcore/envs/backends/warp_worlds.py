@@ -54,6 +54,9 @@ class WarpWorlds(Simulations):
             self._geom_places = mujoco.batch.Batch.bind(self, "geom_xpos")
         return super().vary(name)
 
+    def note_new_parameters(self) -> None:
+        self._has_new_parameters = True
+
     def _begin_computing(self, name: str) -> None:
         own = mujoco.batch.Batch.bind(self, name)
         if name in _SOLVERS_OWN or _AS_QUATERNIONS.get(name, name) not in mujoco_warp.Data.__dataclass_fields__:

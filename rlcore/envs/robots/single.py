@@ -49,6 +49,8 @@ class RobotEnv(gymnasium.Env):
         self._window: Window | None = None
         self.after_control: Callable[[], None] | None = None
         """A hook that adds pushes. It runs after the task's `control`, which may overwrite the applied forces."""
+        self.before_physics: Callable[[], None] | None = None
+        """A hook that runs before each step of the physics."""
         self.announced: tuple[np.ndarray, np.ndarray] | None = None
         """The next step's action after the effects and before them, which a batch with effects sets."""
         super().reset(seed=0)
@@ -83,7 +85,7 @@ class RobotEnv(gymnasium.Env):
             robot.control(actions)
             if self.after_control:
                 self.after_control()
-            self._sim.call(mujoco.mj_step, robot.substeps)
+            self.step_physics(robot.substeps)
             if robot.fresh_kinematics:
                 self._sim.call(mujoco.mj_step1)
             terminated = checked_array(robot, "terminated", robot.terminated(), bool)[0]
@@ -92,6 +94,13 @@ class RobotEnv(gymnasium.Env):
             info |= {} if success is None else {"is_success": checked_array(robot, "success", success, bool)[0]}
             self._show_if_watched()
             return self._observation(), float(reward), bool(terminated), False, info
+
+    def step_physics(self, steps: int) -> None:
+        """Take so many steps of the physics, under the controls that are set."""
+        for count in [1] * steps if self.before_physics else [steps]:
+            if self.before_physics:
+                self.before_physics()
+            self._sim.call(mujoco.mj_step, count)
 
     def _show_if_watched(self) -> None:
         if self.render_mode == "human":

@@ -35,19 +35,19 @@ def gravity(robot: ComposedRobot) -> np.ndarray:
     return -robot.base.axes[:, 2]
 
 
-@measured_in("rad, or m for a slide", "joints")
+@measured_in("rad", "joints")
 def joint_position(robot: ComposedRobot) -> np.ndarray:
     """The driven joints' positions, in the order of their actuators."""
     return robot.joints.position
 
 
-@measured_in("rad/s, or m/s for a slide", "joints")
+@measured_in("rad/s", "joints")
 def joint_velocity(robot: ComposedRobot) -> np.ndarray:
     """The driven joints' velocities."""
     return robot.joints.velocity
 
 
-@measured_in("N m, or N for a slide", "joints")
+@measured_in("N m", "joints")
 def joint_torque(robot: ComposedRobot) -> np.ndarray:
     """The torques that the actuators put on those joints."""
     return robot.joints.torque

@@ -6,6 +6,8 @@ mirrored, so a term of the user's own needs no declaration.
 """
 
 from contextlib import closing
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import mujoco
@@ -13,7 +15,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from rlcore.envs.build import own_parameters
-from rlcore.envs.groups import Groups
+from rlcore.envs.groups import Groups, leaf_columns
 from rlcore.envs.make import EnvConfig
 from rlcore.envs.mirror import Mirror, Reflection, joined
 from rlcore.envs.physics.mjcf import actuators
@@ -64,7 +66,10 @@ def find_mirror(config: EnvConfig) -> Mirror:
     if not _is_small(rewards[0] - rewards[1], np.abs(rewards[0] - rewards[0].mean())):
         raise Asymmetric("its reward differs between left and right")
     parts = Groups.of(left.env.observation_space, config.critic_only).actor
-    seen = {name: [np.array([step[0][name] for step in side]) for side in (ours, theirs)] for name in parts}  # type: ignore[attr-defined]
+    seen = {
+        name: [np.array([reduce(getitem, name.split("."), step[0]) for step in side]) for side in (ours, theirs)]
+        for name in leaf_columns(parts)
+    }
     return Mirror(joined(_observed_reflection(name, *pair) for name, pair in seen.items()), on_actions)
 
 

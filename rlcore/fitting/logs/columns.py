@@ -17,6 +17,7 @@ from rlcore.support.csv_table import marks_by_column, number
 MAX_BYTES = 128 * 2**20
 MISSING = {"", "nan", "-nan", "na", "n/a", "#n/a", "null", "none"}
 """The texts, in lower case, that stand for a missing value in a cell."""
+_TRUTHS = {"true": "1", "false": "0"}
 _EPISODE = "episode_index"  # as LeRobot names it
 
 
@@ -45,6 +46,8 @@ class Columns(NamedTuple):
     """The label of each row's episode, with shape (rows,), or None if the file has no such column."""
     where: Callable[[int], str]
     """Describes a row index for error messages, as in `log.csv, row 12`."""
+    notes: tuple[str, ...] = ()
+    """Sentences for the report on how the file was read."""
 
 
 def columns_of_arrays(path: Path, titles: list[str], read: Callable[[str], np.ndarray], config: LogsConfig) -> Columns:
@@ -142,7 +145,7 @@ def parse_cells(
             if "." in marks[name]:
                 values[name] = np.array(cells, float)[:, None]
                 continue
-        cells = ["" if cell.lower() in MISSING else cell for cell in cells]
+        cells = ["" if cell.lower() in MISSING else _TRUTHS.get(cell.lower(), cell) for cell in cells]
         if name == clock and any(":" in cell for cell in cells):
             values[name] = seconds_of_dates(cells, lambda row: f"{where(row)}, column '{clock}'")[:, None]
             has_dates = True

@@ -8,7 +8,7 @@ import numpy as np
 from rlcore.config.log_units import NamedUnit, factor_of
 from rlcore.config.logs import LogsConfig
 from rlcore.errors import InputError
-from rlcore.fitting.logs.columns import MISSING, Columns, find_columns, matching_titles, parse_cells, units_in_titles
+from rlcore.fitting.logs.columns import MISSING, Columns, find_columns, matching_titles, parse_cells, require_small, units_in_titles
 from rlcore.support.csv_table import read_table
 
 
@@ -17,6 +17,7 @@ def read_csv(path: Path, config: LogsConfig) -> Columns:
 
     A row of units below the header is read as such. A last line that the logger left incomplete is dropped.
     """
+    require_small(path, path.stat().st_size)
     header, rows, delimiter = read_table(
         path.read_bytes(), lambda titles: sum(bool(matching_titles(name, titles)) for name in config.columns)
     )

@@ -1,7 +1,7 @@
 """The `Log` record, and `read_log`, which converts a log file of any format to seconds and the simulator's units."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -41,6 +41,15 @@ class Log:
     """Describes a row index for error messages, as in `log.csv, row 12`."""
     notes: tuple[str, ...]
     """Sentences for the report on how the file was interpreted."""
+    values: np.ndarray
+    """The parameters' values that the log itself gives, in the order of `logs.values`, with shape (rows, values)."""
+    powered: np.ndarray
+    """Whether the motors were on, with shape (rows,)."""
+
+    def only(self, rows: slice) -> "Log":
+        """Return the log of these consecutive rows."""
+        arrays = {name: getattr(self, name)[rows] for name in ("time", "states", "actions", "episode", "values", "powered")}
+        return replace(self, **arrays | {name: arrays[name] - arrays[name][0] for name in ("time", "episode")})
 
     def episodes(self) -> list[slice]:
         """Return a slice of the rows for each episode."""
@@ -56,7 +65,7 @@ def read_log(path: Path, config: LogsConfig, step_seconds: float) -> Log:
     """
     columns, episode = _by_episode(read_columns(path, config))
     values, where, rows = dict(columns.values), columns.where, len(episode)
-    notes, stated = [], set()
+    notes, stated = list(columns.notes), set()
     header_factors: dict[str, float] = {}
     for name, column in columns.values.items():
         if np.isinf(column).any():
@@ -104,7 +113,14 @@ def read_log(path: Path, config: LogsConfig, step_seconds: float) -> Log:
     if config.actions_on_change:
         actions = _held(actions, episode)
     names = state_names, action_names, frozenset(stated)
-    return Log(path, time, states, actions, episode, *names, header_factors, units, where, tuple(notes))
+    given, titles = side_by_side([*config.values.values(), *filter(None, [config.enabled])])
+    if len(titles) != len(config.values) + bool(config.enabled):
+        raise InputError(f"{path}: a column of logs.values or logs.enabled must have one number in each row.")
+    whole = np.zeros(rows, int)
+    given = _held(_held(given, whole)[::-1], whole)[::-1]  # the first value also holds before it was logged
+    powered = given[:, -1] != 0 if config.enabled else np.ones(rows, bool)
+    reading = header_factors, units, where, tuple(notes)
+    return Log(path, time, states, actions, episode, *names, *reading, given[:, : len(config.values)], powered)
 
 
 def _unit_as_read(stated: float | str | None, in_file: NamedUnit | None) -> str | None:

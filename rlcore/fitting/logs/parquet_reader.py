@@ -16,11 +16,11 @@ def read_parquet(path: Path, config: LogsConfig) -> Columns:
     with parquet.ParquetFile(path) as file:
         require_small(path, 8 * file.metadata.num_rows * len(config.columns))
         return columns_of_arrays(
-            path, file.schema_arrow.names, lambda x: _array(file.read([x]).column(0), path, x), config
+            path, file.schema_arrow.names, lambda x: array_of(file.read([x]).column(0), path, x), config
         )
 
 
-def _array(column: Any, path: Path, title: str) -> np.ndarray:
+def array_of(column: Any, path: Path, title: str) -> np.ndarray:
     """Return an Arrow column as a NumPy array. In a column of lists, a null or an empty list becomes a row of NaN."""
     if not hasattr(column.type, "value_field"):
         return np.asarray(column.to_numpy())

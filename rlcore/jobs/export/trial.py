@@ -69,7 +69,7 @@ class Bench:
             actions = control({x.name: sensed.get(x.name, flat[x.columns]) for x in wiring.inputs})
             robot.policy_actions[:] = actions * wiring.of_actions("gear")
             robot.control(robot.policy_actions.copy())
-            mujoco.mj_step(model, data, round(wiring.control_seconds / model.opt.timestep))
+            self._env.step_physics(round(wiring.control_seconds / model.opt.timestep))
             if robot.fresh_kinematics:
                 mujoco.mj_step1(model, data)
             has_ended = robot.terminated()[0]

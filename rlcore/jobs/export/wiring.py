@@ -8,7 +8,7 @@ import numpy as np
 
 from rlcore.config.run_config import RunConfig
 from rlcore.diagnosis.motion import fit_motion
-from rlcore.envs.groups import part_columns, width_of
+from rlcore.envs.groups import leaf_columns, width_of
 from rlcore.envs.physics.mjcf import actuators, bodies
 from rlcore.envs.robots.robot import Robot, servo_stiffnesses
 from rlcore.envs.spaces import ActionMap, flatten
@@ -21,14 +21,14 @@ from rlcore.support.seeds import stage_rng
 
 SURVEYED_EPISODES, SURVEYED_STEPS = 32, 400
 SHAKE = 0.5  # the most noise on the actions of the episodes that show a robot in trouble, in halves of their range
+_OF_A_SLIDE = {"rad": "m", "rad/s": "m/s", "N m": "N"}
 
 
 def wiring_of(robot: Robot, model: mujoco.MjModel, spaces: Spaces, parameters: list[str]) -> Wiring:
     """Return the wiring of a policy that acts in `spaces` and sees `parameters`. `model` has the config's constants."""
     anatomy = Anatomy(model, robot.home)
     terms = {term.__name__: term for term in robot.actor_sees} if isinstance(robot, ComposedRobot) else {}
-    parts = part_columns(spaces.observation) or {"observations": range(width_of(spaces.observation))}
-    leaves = {name: x for name, x in parts.items() if not any(other.startswith(f"{name}.") for other in parts)}
+    leaves = leaf_columns(spaces.observation) or {"observations": range(width_of(spaces.observation))}
     inputs = [_input(name, columns, terms.get(name), robot, anatomy) for name, columns in leaves.items()]
     if parameters:
         start = width_of(spaces.observation)
@@ -53,6 +53,10 @@ def _input(name: str, columns: range, term: Any, robot: Any, anatomy: Anatomy) -
     stating = robot.command if term is observations.command else term
     unit, frame = getattr(stating, "unit", None), getattr(stating, "frame", None)
     joints = [anatomy.joint_name(joint) for joint in anatomy.joints]
+    if frame == "joints" and unit in _OF_A_SLIDE:
+        slides = anatomy.model.jnt_type[anatomy.joints] == int(mujoco.mjtJoint.mjJNT_SLIDE)
+        units = [_OF_A_SLIDE[unit] if is_slide else unit for is_slide in slides]
+        unit = ", ".join(units if len(set(units)) > 1 else units[:1])
     named = getattr(stating, "entries", None) or {"joints": joints, "base": "xyz", "world": "xyz"}.get(frame or "", ())
     return Input(
         name=name,
@@ -106,6 +110,8 @@ def surveyed(wiring: Wiring, config: RunConfig, actor: Actor) -> Wiring:
         usual, shaken = (_episodes(simulator, actor, shake) for shake in (0.0, SHAKE))
     seen = np.vstack([flat for flat, _ in usual])
     ends = np.column_stack([seen.min(0), seen.max(0)]).round(4)
+    if wiring.joystick and (command := wiring.input(COMMAND)):
+        ends[command.columns] = wiring.joystick
     inputs = [x.model_copy(update={"seen": [*map(tuple, ends[x.columns].tolist())]}) for x in wiring.inputs]
     motion: Mapping[str, np.ndarray] = fit_motion(
         wiring, [(flat, actions / wiring.of_actions("gear")) for flat, actions in (*usual, *shaken)]

@@ -11,7 +11,7 @@ import mujoco
 import numpy as np
 from gymnasium import Space
 
-from rlcore.envs.groups import Groups, part_columns
+from rlcore.envs.groups import Groups, leaf_columns, part_columns
 from rlcore.envs.make import EnvConfig, make_env
 from rlcore.envs.robots.model_edits import root_of
 from rlcore.envs.robots.robot import Robot, flat_observations
@@ -61,8 +61,7 @@ def _is_on_rails(model: mujoco.MjModel) -> bool:
 def _off_board_inputs(robot: Robot, space: Space, config: EnvConfig) -> dict[str, list[str]]:
     """Return the actor's inputs that no on-board sensor gives, by name, each with what it depends on."""
     actor = Groups.of(space, config.critic_only).actor
-    whole, own = part_columns(space), part_columns(actor)
-    leaves = [name for name in own if not any(other.startswith(f"{name}.") for other in own)]
+    whole, leaves = part_columns(space), leaf_columns(actor)
     found: dict[str, list[str]] = {}
     for cause, differs in _changes(robot, space):
         names = [name for name in leaves if differs[whole[name]].any()]

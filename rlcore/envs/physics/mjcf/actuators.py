@@ -123,4 +123,18 @@ def strength(model: mujoco.MjModel, actuator: int) -> Quantity | None:
     return replace(quantity, divided=(_gains(model, actuator, 0),)) if gain_type == "dcmotor" else quantity
 
 
-ACTUATOR: dict[str, Property] = {"strength": strength, "kp": kp, "kv": kv, "forcerange": forcerange, "gear": gear}
+def is_affine(model: mujoco.MjModel, actuator: int) -> bool:
+    """Return whether an actuator is a motor or a servo with a fixed gain, and so has no physics of its own."""
+    is_built_in = model.actuator_plugin[actuator] < 0
+    return is_built_in and _gain_type(model, actuator) == "fixed" and _bias_type(model, actuator) in ("none", "affine")
+
+
+def bias(model: mujoco.MjModel, actuator: int) -> Quantity | None:
+    """Return a constant that is added to an actuator's force as a quantity, or None unless it `is_affine`."""
+    if not is_affine(model, actuator):
+        return None
+    affine = entries(model, "actuator_biastype", actuator, sign=int(mujoco.mjtBias.mjBIAS_AFFINE))
+    return Quantity(0.0, (_biases(model, actuator, 0),), kind="shift", switches=(affine,))
+
+
+ACTUATOR: dict[str, Property] = {x.__name__: x for x in (strength, kp, kv, forcerange, gear, bias)}

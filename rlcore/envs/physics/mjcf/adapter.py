@@ -18,6 +18,7 @@ from rlcore.envs.physics.adapters import EnvAdapter
 from rlcore.envs.physics.finding import follow, route_to_data
 from rlcore.envs.physics.mjcf import actuators
 from rlcore.envs.physics.mjcf.catalogue import Binding, Catalogue
+from rlcore.envs.physics.mjcf.drives import WRITTEN, Drives, state_limits
 from rlcore.envs.physics.mjcf.pushes import Pushes
 from rlcore.envs.physics.mjcf.suggestions import suggestions
 from rlcore.envs.physics.setters import ParameterSetter, scaled_setter
@@ -152,8 +153,10 @@ class Mujoco(EnvAdapter):
         """Each parameter's binding to the model, or None for a user's setter or a plain attribute."""
         self._order, self.editor = [path or "" for path in paths], self.catalogue.editor(self.bindings)
         self.editor.set_switches(self.model)
+        self.drives = self._install_drives() if self.editor.has_drives else None
         self._own = self.editor.read(self.model)
-        self._whole = {name: getattr(self.model, name).copy() for name in _RESTORED_FOR_SETTERS if None in paths}
+        restored = (*_RESTORED_FOR_SETTERS * (None in paths), *WRITTEN * bool(self.drives))
+        self._whole = {name: getattr(self.model, name).copy() for name in restored}
         self._first_pose = self.model.qpos0.copy(), np.copy(getattr(self.env, "init_qpos", ()))
         self._recomputes = self.editor.moves_constants or None in self.bindings
         pushes = [binding.push if binding else None for binding in self.bindings]
@@ -164,6 +167,30 @@ class Mujoco(EnvAdapter):
             self._compiled_welds = compiled.eq_data.copy()
         if "body_ipos" in self.editor.fields:
             self._require_movable_centres()
+
+    def _install_drives(self) -> Drives:
+        """Make the environment update its drives before each step of the physics."""
+        state_limits(self.model)
+        drives, env = Drives(self.model, 1), self.env
+        arrays = [getattr(self.model, name)[None] for name in WRITTEN]
+        update = partial(drives.update, arrays, lambda name: getattr(self.data, name)[None])
+        if self.robot:
+            env.before_physics = update
+        elif simulate := getattr(env, "do_simulation", None):  # as Gymnasium's MujocoEnv has
+
+            def in_single_steps(controls: np.ndarray, steps: int) -> None:
+                for _ in range(steps):
+                    self.data.ctrl[:] = controls
+                    update()
+                    simulate(controls, 1)
+
+            env.do_simulation = in_single_steps
+        else:
+            raise InputError(
+                "parameters: an actuator's friction, backlash and torque drop change between the steps of the physics, "
+                "which rlcore can only reach in a Robot or in one of Gymnasium's MuJoCo environments."
+            )
+        return drives
 
     def _require_movable_centres(self) -> None:
         for body in set(self.editor.fields["body_ipos"][0] // 3):
@@ -184,7 +211,9 @@ class Mujoco(EnvAdapter):
         self._episode_values = np.array([[self._values.get(path, 0.0) for path in self._order]])
         self.set_task_values(np.zeros(1, int), self._episode_values)
         model, editor = self.model, self.editor
-        editor.write(model, editor.edited(editor.read(model), self._episode_values)[0])
+        editor.write(model, (slots := editor.edited(editor.read(model), self._episode_values))[0])
+        if self.drives:
+            self.drives.begin([0], editor.drive_levels(slots), [getattr(model, name)[None] for name in WRITTEN])
         if self._recomputes:
             # mj_setConst derives every weld's pose anew, and would undo those that the environment has set.
             theirs = (model.eq_data != self._compiled_welds).any(1)

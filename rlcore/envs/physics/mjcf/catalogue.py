@@ -10,7 +10,7 @@ import numpy as np
 
 from rlcore.contexts.parameters import ParameterConfig
 from rlcore.envs.allowed import NOT_NEGATIVE, Allowed
-from rlcore.envs.physics.mjcf import actuators, bodies, geometry, pushes
+from rlcore.envs.physics.mjcf import actuators, bodies, drives, geometry, pushes
 from rlcore.envs.physics.mjcf.editor import Edit, Editor
 from rlcore.envs.physics.mjcf.friction import CONTACT, Contacts
 from rlcore.envs.physics.mjcf.quantity import Quantity, entries, plain
@@ -20,7 +20,7 @@ from rlcore.errors import InputError
 _QUANTITIES = {
     "body": bodies.BODY | geometry.BODY,
     "joint": bodies.JOINT,
-    "actuator": actuators.ACTUATOR,
+    "actuator": actuators.ACTUATOR | drives.DRIVE,
     "geom": geometry.GEOM,
 }
 _PROPERTIES = {element: list(quantities) for element, quantities in _QUANTITIES.items()}
@@ -31,6 +31,10 @@ _LACKS = {
     "kp": "is no position servo. Use `strength`",
     "kv": "is no servo or damper. Use `strength`",
     "strength": "gets its force from a plug-in or a callback. Use a `setter`",
+    "bias": "is no plain motor or servo",
+    **dict.fromkeys(drives.DRIVE, "is not the only actuator of a hinge or a slide"),
+    "torque_drop": "is no plain motor or servo with a force limit. A <dcmotor> has such a drop of its own",
+    "backlash": "is no position servo, and its joint has no limited twin on the same axis",
     "offset": "is neither a hinge nor a slide",
     "friction": "can touch nothing with friction: it is only visual, or its contacts have condim 1",
     "added_mass": "is fixed to the world",

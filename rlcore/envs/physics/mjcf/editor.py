@@ -6,7 +6,7 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
-from rlcore.envs.physics.mjcf import geometry
+from rlcore.envs.physics.mjcf import drives, geometry
 from rlcore.envs.physics.mjcf.friction import CONTACT, Contacts, settle
 from rlcore.envs.physics.mjcf.quantity import Entries, Quantity, array_of
 from rlcore.support.jit import kernel
@@ -106,8 +106,11 @@ class Editor:
         }
         ends = np.cumsum([0, *map(len, self._indices.values())])
         self._spans = dict(zip(self._indices, map(slice, ends, ends[1:]), strict=True))
-        self.fields = {field: (self._indices[field], self._spans[field]) for field in self._indices if field != CONTACT}
+        self.fields = {x: (self._indices[x], self._spans[x]) for x in self._indices if x not in (CONTACT, drives.LEVELS)}
         """Maps each edited model array's name to the edited flat indices and the slice of the slots that holds them."""
+        self.has_drives = drives.LEVELS in self._indices
+        """Whether a parameter needs `Drives`."""
+        self._levels = drives.nominal_levels(model)
         self.moves_constants = bool(_READ_BY_SET_CONST & self.fields.keys())
         """Whether `mj_setConst` must be called after `write`, to update the model's derived constants."""
 
@@ -131,7 +134,9 @@ class Editor:
     def read(self, model: mujoco.MjModel) -> np.ndarray:
         """Return the current values of the slots in `model`, with shape (slots,)."""
         parts = [
-            self._contacts.frictions(model) if field == CONTACT and self._contacts else array_of(model, field).take(at)
+            self._contacts.frictions(model)
+            if field == CONTACT and self._contacts
+            else (self._levels if field == drives.LEVELS else array_of(model, field)).take(at)
             for field, at in self._indices.items()
         ]
         return np.concatenate([np.zeros(0), *parts])
@@ -149,6 +154,12 @@ class Editor:
             for env_slots in slots:
                 settle(self._contacts.ends, self._contacts.rules, self._named, env_slots[wanted], env_slots[geoms])
         return slots
+
+    def drive_levels(self, slots: np.ndarray) -> np.ndarray:
+        """Return the levels for `Drives.begin`, from `slots` with shape (envs, slots)."""
+        levels = np.tile(self._levels.ravel(), (len(slots), 1))
+        levels[:, self._indices[drives.LEVELS]] = slots[:, self._spans[drives.LEVELS]]
+        return levels.reshape(len(slots), *self._levels.shape)
 
     def write(self, model: mujoco.MjModel, slots: np.ndarray) -> None:
         """Write one env's `slots`, with shape (slots,), into the arrays of `model`."""
