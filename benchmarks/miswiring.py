@@ -9,6 +9,7 @@ import copy
 import tempfile
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import course
@@ -41,7 +42,7 @@ class Controller:
 
     def _reorder(self, order: np.ndarray, rng: np.random.Generator) -> None:
         for name in [JOINTS, ("joint_target",), (*JOINTS, "joint_target")][rng.integers(3)]:
-            self.changes[name] = lambda x, order=np.argsort(order) if name == "joint_target" else order: x[order]
+            self.changes[name] = partial(np.take, indices=np.argsort(order) if name == "joint_target" else order)
 
     def swapped(self, rng: np.random.Generator, home: np.ndarray) -> None:
         order, pair = np.arange(12), rng.choice(12, 2, replace=False)
@@ -95,7 +96,9 @@ def down(quaternion: np.ndarray) -> np.ndarray:
     return -axes[6:]
 
 
-def write_log(path: Path, nominal: mujoco.MjModel, controller: Controller, side: int, rng: np.random.Generator) -> float:
+def write_log(
+    path: Path, nominal: mujoco.MjModel, controller: Controller, side: int, rng: np.random.Generator
+) -> float:
     """Play and log one episode, and return its latency in s."""
     model, drawn = copy.copy(nominal), {name: rng.uniform(*x) for name, x in course.CONDITIONS["wide"].items()}
     model.body_mass[model.jnt_bodyid[0]] += drawn["payload"]
@@ -142,14 +145,14 @@ def main() -> None:
         right[kind, side] += (is_right := [x.kind for x in found.faults[:1]] == [kind] * bool(kind))
         misses += [found.latency.seconds - latency] if found.latency and not kind else []
         if not is_right:
-            print(f"Log {number} has {kind} in {list(controller.changes)}, side {side}, but got {found.faults}", flush=True)
+            print(f"Log {number} has {kind} in {list(controller.changes)}, side {side}, but got {found.faults}")
     sides = {"Logged on the robot's side": 0, "Logged on the policy's side": 1}
     rows = [
         {"Fault": kind or "none"} | {title: f"{right[kind, x]} of {tried[kind, x]}" for title, x in sides.items()}
         for kind in (*KINDS, None)
     ]
     print(markdown(rows), f"\nRight in {right.total()} of {tried.total()}.")
-    print(f"The latency's error has the mean {1000 * np.mean(misses):.1f} ms and the deviation {1000 * np.std(misses):.1f} ms.")
+    print(f"The latency's error is {1000 * np.mean(misses):.1f} ± {1000 * np.std(misses):.1f} ms.")
 
 
 if __name__ == "__main__":

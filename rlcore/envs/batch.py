@@ -153,18 +153,6 @@ class Batch(ABC):
         """Put each running environment in `mask` into its state in `states`, of shape (envs, entries)."""
         raise InputError(f"env.backend: {type(self).__name__} needs `set_state` to replay logs.")
 
-    def roll_out(self, mask: np.ndarray, actions: np.ndarray) -> np.ndarray | None:
-        """Play `actions`, of shape (envs, steps, actions), in one call as a shortcut for replaying logs.
-
-        Return the state after each step for the environments in `mask`, with shape (masked envs, steps, entries).
-        Return None if the batch has no such shortcut, and the caller will use `step`.
-        """
-        return None
-
-    def power_motors(self, powered: np.ndarray) -> bool:
-        """Switch off the motors of the environments that are not `powered`, as a log may ask. Return False if unable."""
-        return False
-
     def go_on(self, mask: np.ndarray) -> bool:
         """Let the terminated environments in `mask` continue from their state, as the replay of a log requires.
 

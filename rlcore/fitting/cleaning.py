@@ -38,7 +38,12 @@ def aligned(log: Log, replayer: Replayer, state_layout: StateLayout) -> Log:
     log = replace(log, states=states, state_names=list(map(names.get, range(width))), notes=notes)
     log = _in_the_models_order(log, replayer)
     _require_possible_actions(log, replayer)
-    return log if log.action_names else replace(log, actions=np.tile(idle_action(replayer), (len(log.time), 1)))
+    if not log.action_names:
+        log = replace(log, actions=np.tile(idle_action(replayer), (len(log.time), 1)))
+    if log.powered.all() or replayer.model is not None:
+        return log
+    note = f"{log.path.name}: this simulator cannot switch its motors off, so the rows without power are left out."
+    return replace(log, actions=np.where(log.powered[:, None], log.actions, np.nan), notes=(*log.notes, note))
 
 
 def _has_a_velocity(log: Log) -> bool:

@@ -29,7 +29,7 @@ class Distribution(NamedTuple):
     """Sentences that give reasons not to use the fit."""
 
 
-def _amid_the_valley(best: Estimate, rng: np.random.Generator) -> tuple[Estimate, Evidence]:
+def _amid_the_valley(best: Estimate, rng: np.random.Generator, least_gain: float) -> tuple[Estimate, Evidence]:
     """Move the estimate to the middle of the points that fit equally well, and return it with its uncertainty.
 
     Otherwise the reported values would depend on where the search happened to stop.
@@ -39,7 +39,7 @@ def _amid_the_valley(best: Estimate, rng: np.random.Generator) -> tuple[Estimate
         return best, evidence
     scale = Scale(best, evidence, logarithmic=True)
     middle = free.points(scale.values(scale.draw(rng).mean(0, keepdims=True)))[0]
-    if (central := refined(best.mismatch, middle, best.starts)).cost > best.cost + 0.005:
+    if (central := refined(best.mismatch, middle, best.starts, least_gain=least_gain)).cost > best.cost + 0.005:
         return best, evidence
     return central, weigh(central)
 
@@ -53,8 +53,8 @@ def distribution(
     names the fitted logs, in order.
     """
     free, rng = best.mismatch.free_parameters, stage_rng(config.seed, "fit samples")
-    best, evidence = _amid_the_valley(best, rng)
-    smooth, alone = free.smooth, _each_log_alone(best, log_names)
+    best, evidence = _amid_the_valley(best, rng, problem.least_gain)
+    smooth, alone = free.smooth, _each_log_alone(best, log_names, problem.least_gain)
     identified, disputed, beyond = np.zeros((3, len(smooth)), bool)
     evidence, disputed[smooth] = with_disagreement(evidence, best, [(x, weigh(x)) for x in alone.values()])
     choices = {column: plausible_choices(best, column) for column in free.choices}
@@ -97,13 +97,16 @@ def distribution(
     return Distribution(samples, parameters, combinations, warnings, unsound)
 
 
-def _each_log_alone(best: Estimate, names: Sequence[str]) -> dict[str, Estimate]:
+def _each_log_alone(best: Estimate, names: Sequence[str], least_gain: float) -> dict[str, Estimate]:
     """Refit each sufficiently long log by itself, and return the estimates by log name, or {} if under two qualify."""
     own = {name: best.mismatch.segments.log == number for number, name in enumerate(names)}
     own = {name: chosen for name, chosen in own.items() if chosen.sum() >= FEWEST_SEGMENTS}
     if len(own) < 2:
         return {}
-    return {name: refined(best.mismatch.only(chosen), best.point, best.starts[chosen]) for name, chosen in own.items()}
+    return {
+        name: refined(best.mismatch.only(chosen), best.point, best.starts[chosen], least_gain=least_gain)
+        for name, chosen in own.items()
+    }
 
 
 def _interval(

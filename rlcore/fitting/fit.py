@@ -11,13 +11,17 @@ import numpy as np
 from rlcore.config.run_config import RunConfig
 from rlcore.errors import InputError
 from rlcore.fitting.distribution import distribution
-from rlcore.fitting.fit_warnings import all_warnings, reasons_to_distrust, summary
+from rlcore.fitting.fit_warnings import all_warnings, reasons_to_distrust, summary, worse_than_nominal
+from rlcore.fitting.logs.log import Log
 from rlcore.fitting.mjcf import replayable
+from rlcore.fitting.models import compared, comparison, optional_effects, simplest_good
 from rlcore.fitting.prediction import Prediction, missed_columns, predict, scores
 from rlcore.fitting.problem import IdentificationProblem
+from rlcore.fitting.progress import Progress
 from rlcore.fitting.replay import Replayer
 from rlcore.fitting.search import best_fit
 from rlcore.fitting.units import parameter_unit
+from rlcore.fitting.whole_log import whole_log_errors
 from rlcore.support.own_modules import make_importable
 from rlcore.support.threads import limited_threads
 
@@ -38,7 +42,10 @@ class Fit(NamedTuple):
 
 
 def checksum(path: Path) -> str:
-    """Return the SHA-256 of a file in hexadecimal, or raise `InputError` if it cannot be read."""
+    """Return the SHA-256 of a file or a folder in hexadecimal, or raise `InputError` if it cannot be read."""
+    if path.is_dir():
+        files = sorted(x for x in path.rglob("*") if x.is_file() and x.relative_to(path).parts[0] != "videos")
+        return hashlib.sha256("".join(map(checksum, files)).encode()).hexdigest()
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
@@ -69,37 +76,67 @@ def fit_logs(config: RunConfig, fitted: Sequence[Path], held_out: Sequence[Path]
     with limited_threads(config.threads), Replayer(replayed.env, replayed.parameters, config.logs) as replayer:
         problem = IdentificationProblem(replayer, config.logs, fitted, held_out)
         names, checksums = _names(paths), _distinct_checksums(paths)
-        point = problem.scout().point
-        best = best_fit(problem.mismatch(problem.fitted), point)
+        free = replayer.free_parameters
+        effects = optional_effects(dict(zip(free.names, free.parameters, strict=True)), config.logs)
+        if effects and not problem.last_fifths:
+            raise InputError(
+                f"The logs are too short to tell whether they need {', '.join(effects)}. A fifth of a log must hold a "
+                f"segment of {problem.cutter.horizon:g} s. Give longer logs, or shorten logs.horizon."
+            )
+        progress = Progress(len(effects) + 9)
+        progress.begin("Searching the ranges", 2)
+        values = _rough_fit(problem, effects)
+        tests_itself = problem.last_fifths and (effects or not held_out)
+        models = compared(problem, effects, values, progress) if tests_itself else []
+        if effects:
+            kept = simplest_good(models)
+            problem, values = kept.problem, kept.values
+        free = problem.replayer.free_parameters
+        left_out = set(replayer.free_parameters.names) - set(free.names)
+        replayed = replayed.with_parameters({x: p for x, p in replayed.parameters.items() if x not in left_out})
+        progress.begin("Fitting all the data", 2)
+        best = best_fit(problem.mismatch(problem.fitted), free.point_near(values), problem.least_gain)
         problem.require_right_signs(best)
+        progress.begin("Measuring the uncertainty", 2)
         drawn = distribution(replayed, problem, best, names[: len(fitted)])
-        values = np.array([drawn.parameters[name]["value"] for name in replayer.free_parameters.names])
+        progress.begin("Testing the predictions")
+        found = np.array([drawn.parameters[name]["value"] for name in free.names])
         predictions = [
-            predict(problem, log, names[number], values, number >= len(fitted))
+            predict(problem, log, names[number], found, number >= len(fitted))
             for number, log in enumerate(problem.logs)
         ]
+        holdout = None
+        if held_out:
+            holdout = _tested(problem, problem.logs[len(fitted) :], found, predictions[len(fitted) :])
+        elif models:
+            found = np.array([*simplest_good(models).values.values()])
+            fifths = [predict(problem, log, log.path.name, found, False) for log in problem.last_fifths]
+            holdout = _tested(problem, problem.last_fifths, found, fifths)
     result: dict[str, Any] = {
         "parameters": {
             name: entry | {"unit": parameter_unit(name, replayed.parameters[name], replayer.names)}
             for name, entry in drawn.parameters.items()
         },
         "combinations": drawn.combinations,
+        "models": comparison(models) if effects else [],
+        "given_by_logs": list(config.logs.values),
         "horizon": problem.cutter.horizon,
         "dt": replayer.dt,
         "units": problem.units,
         # Stored fits call the segments "pieces".
         "pieces": {"fitted": len(best.starts), "available": problem.available},
         "fitted_logs": scores(predictions[: len(fitted)]),
-        "holdout": scores(predictions[len(fitted) :]) if held_out else None,
+        "holdout": holdout,
         "logs": [
             {"name": x.name, "held_out": x.held_out, "sha256": digest, "seconds": float(x.log_time[-1])} | scores([x])
             for x, digest in zip(predictions, checksums, strict=True)
         ],
     }
     notes = list(dict.fromkeys(note for log in problem.logs for note in log.notes))
-    if guessed := replayer.free_parameters.without_nominal:
+    if guessed := free.without_nominal:
         notes.append(f"The nominal model has {', '.join(guessed)} in mid-range, since no `nominal` is given.")
     result["unsound"] = [*problem.unsound, *drawn.unsound, *reasons_to_distrust(result)]
+    result["worse_than_nominal"] = any(worse_than_nominal(result))
     result["missed"] = missed_columns(predictions)
     warnings = [*all_warnings(result), *problem.warnings, *drawn.warnings]
     result = {"summary": " ".join(summary(result)), "warnings": warnings, "notes": notes} | result
@@ -108,6 +145,19 @@ def fit_logs(config: RunConfig, fitted: Sequence[Path], held_out: Sequence[Path]
         for name, p in replayed.parameters.items()
     }
     return Fit(config.with_parameters(parameters), result, drawn.samples, predictions)
+
+
+def _rough_fit(problem: IdentificationProblem, effects: dict[str, list[str]]) -> dict[str, float]:
+    """Return the simple model's values from a global search, by name."""
+    simple = problem.without([name for names in effects.values() for name in names])
+    free = simple.replayer.free_parameters
+    return dict(zip(free.names, free.values(simple.scout().point).tolist(), strict=True))
+
+
+def _tested(
+    problem: IdentificationProblem, logs: list[Log], values: np.ndarray, predictions: list[Prediction]
+) -> dict[str, Any]:
+    return scores(predictions) | {"whole_log": whole_log_errors(problem, logs, values)}
 
 
 def _names(paths: Sequence[Path]) -> list[str]:

@@ -1,5 +1,6 @@
 """Words a fit's summary and warnings for the user. The functions take the content of fit.json as `result`."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import geometric_mean
 from typing import Any
@@ -33,13 +34,25 @@ def summary(result: Mapping[str, Any]) -> list[str]:
     """
     parameters, scores = result["parameters"].values(), result["holdout"] or result["fitted_logs"]
     column, error = next(iter(scores["rmse"].items()))
+    tested_on = "a held-out fifth of the logs" if result["holdout"] else "the fitted logs"
+    tested_on = "the held-out logs" if any(log["held_out"] for log in result["logs"]) else tested_on
     return [
         *_about_misses(result),
         *["This fit is unsound, so do not train on it."] * bool(result["unsound"]),
+        *["It predicts worse than the nominal model, so no config is written."] * result["worse_than_nominal"],
         f"The logs determine {sum(x['identified'] for x in parameters)} of {len(parameters)} parameters. "
         f"{result['horizon']:g} s ahead, '{column}' is predicted with an RMSE of {_amount(result, column, error)} on "
-        f"the {'held-out' if result['holdout'] else 'fitted'} logs; the nominal model has "
-        f"{_amount(result, column, scores['nominal_rmse'][column])}.",
+        f"{tested_on}; the nominal model has {_amount(result, column, scores['nominal_rmse'][column])}.",
+        *(
+            "Replayed whole from the first row, the held-out positions have an RMSE of {rmse:.3g}; the nominal model "
+            "has {nominal_rmse:.3g}.".format(**whole)
+            for whole in filter(None, [scores.get("whole_log")])
+        ),
+        *(
+            f"The simplest model that predicts as well as any has {_listed(x['effects'] or ['no optional effect'])}."
+            for x in result["models"]
+            if x["kept"]
+        ),
     ]
 
 
@@ -86,6 +99,17 @@ def _about_predictions(result: Mapping[str, Any]) -> Iterator[str]:
             f"{_compared(unexplained or own['rmse'], own['rms_motion'])}. Check the ranges, and the columns' order, "
             "signs, zeros and units. If the logs are just noisy, lengthen logs.horizon."
         )
+    yield from worse_than_nominal(result)
+
+
+def worse_than_nominal(result: Mapping[str, Any]) -> Iterator[str]:
+    """Yield a sentence for each test in which the fit predicts clearly worse than the nominal model."""
+    own, fifths = result["fitted_logs"], not any(log["held_out"] for log in result["logs"]) and result["holdout"]
+    if fifths and _ratio(fifths["rmse"], fifths["nominal_rmse"]) > WORSE_ON_FITTED_LOGS:
+        yield (
+            "Fitted to the rest, the model predicts the last fifth of the logs worse than the nominal model does: "
+            f"{_compared(fifths['rmse'], fifths['nominal_rmse'])}. It may lack an effect, or the machine has changed."
+        )
     if _ratio(own["rmse"], own["nominal_rmse"]) > WORSE_ON_FITTED_LOGS:
         yield (
             f"The fit predicts its own logs worse than the nominal model does: "
@@ -121,6 +145,11 @@ def _about_transfer(result: Mapping[str, Any]) -> Iterator[str]:
             )
 
 
+def _is_as_low_as_possible(name: str, entry: Mapping[str, Any]) -> bool:
+    is_at_zero = entry["range"][0] == 0 and entry["value"] < entry["range"][1] / 2
+    return is_at_zero and bool(re.fullmatch(r"(joint|actuator)\..*(?<!offset)(?<!bias)|action_delay", name))
+
+
 def _about_parameters(result: Mapping[str, Any]) -> Iterator[str]:
     parameters, tied = result["parameters"], {name for x in result["combinations"] for name in x["parameters"]}
     for x in result["combinations"]:
@@ -135,10 +164,10 @@ def _about_parameters(result: Mapping[str, Any]) -> Iterator[str]:
     explained = tied | {name for name, x in parameters.items() if x["identified"] or x.get("beyond_range")}
     if loose := [name for name, x in parameters.items() if x["fitted"] and name not in explained]:
         yield f"The logs do not determine {_listed(loose)}, so the samples stay wide there."
-    if unfitted := [name for name, x in parameters.items() if not x["fitted"]]:
+    if unfitted := [name for name, x in parameters.items() if not (x["fitted"] or name in result["given_by_logs"])]:
         yield f"Noise, pushes and sensors' faults are not fitted, and keep their ranges: {_listed(unfitted)}."
     for name, x in parameters.items():
-        if x["on_bound"] and not x.get("beyond_range"):
+        if x["on_bound"] and not x.get("beyond_range") and not _is_as_low_as_possible(name, x):
             yield f"{name} ends on its {_bound(x)}. Widen its range if you can."
     if disputed := [name for name, x in parameters.items() if x.get("logs_disagree")]:
         yield f"The logs disagree about {_listed(disputed)} by more than their noise. The samples cover the difference."

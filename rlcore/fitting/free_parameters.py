@@ -7,7 +7,7 @@ import numpy as np
 from rlcore.contexts.parameters import ParameterConfig
 from rlcore.errors import InputError
 
-MAX_FREE_PARAMETERS = 100
+MAX_FREE_PARAMETERS = 250
 MAX_CHOICES = 32
 
 
@@ -68,6 +68,12 @@ class FreeParameters:
         for column, choices in self.choices.items():
             points[..., column] = (np.abs(values[..., column, None] - choices).argmin(-1) + 0.5) / len(choices)
         return np.asarray(points)
+
+    def point_near(self, values: Mapping[str, float]) -> np.ndarray:
+        """Return the point with these `values` by name. Any other parameter is nominal, but kept off its bounds."""
+        nominal = self.points(self.nominal)
+        given = self.points(np.array([values.get(name, 0.0) for name in self.names]))
+        return np.where([name in values for name in self.names], given, nominal.clip(0.05, 0.95))
 
     def slopes(self, values: np.ndarray) -> np.ndarray:
         """Return the derivative of each physical value by its unit coordinate, with shape (parameters,)."""

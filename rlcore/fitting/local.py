@@ -17,6 +17,7 @@ CAUCHY_WIDTH = 3.0  # in standard deviations of the noise
 STEP = 5e-4
 PULL = 0.3  # the weight of a weak prior at the initial point, which decides only what the logs leave open
 LEAST_NOISE = 1e-5
+LEAST_GAIN, ROUGH_GAIN = 1e-4, 1e-2  # the first is within the uncertainty, and the second enough to compare models
 COLLINEAR = 2e-3  # the smallest singular value that a finite-difference Jacobian can resolve
 
 
@@ -129,16 +130,18 @@ def _noise(mismatch: Mismatch, errors: np.ndarray) -> np.ndarray:
     return np.maximum([np.quantile(x, 0.75) / 1.15 if len(x) else 1.0 for x in sizes], LEAST_NOISE)
 
 
-def refined(mismatch: Mismatch, point: np.ndarray, starts: np.ndarray, rounds: int = 10) -> Estimate:
+def refined(
+    mismatch: Mismatch, point: np.ndarray, starts: np.ndarray, rounds: int = 10, least_gain: float = LEAST_GAIN
+) -> Estimate:
     """Optimise the continuous parameters from `point` (parameters,) and the start states `starts` (segments, entries).
 
     Each of up to `rounds` rounds runs least squares on the parameters, and then updates the start states and the
-    weights.
+    weights. The rounds end when one lowers the mean square of the residuals by less than `least_gain`.
     """
     estimate = settled(mismatch, point, starts)
     for _ in range(rounds if mismatch.free_parameters.smooth.any() else 1):
         moved, gain = _optimised(estimate, point)
-        if gain < 0.1 + 1e-4 * mismatch.present.sum():  # an improvement this small is within the uncertainty
+        if gain < 0.1 + least_gain * mismatch.present.sum():
             return moved
         estimate = settled(mismatch, moved.point, moved.starts)
     return estimate

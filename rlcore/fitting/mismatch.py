@@ -5,12 +5,14 @@ from typing import Self
 
 import numpy as np
 
-from rlcore.fitting.replay import Replayer
+from rlcore.fitting.limbs import packed
+from rlcore.fitting.replay import Replayer, Replays
 from rlcore.fitting.segments import Segments
-from rlcore.fitting.state_layout import wrapped
+from rlcore.fitting.state_layout import StateLayout, wrapped
 
 LOST = 30  # the error assigned to a replay that diverged, in units of `Mismatch.motion`
 NUDGE = 1e-3
+GLANCE_SECONDS = 0.1
 REPLAYS_AT_ONCE = 1000
 
 
@@ -20,15 +22,14 @@ class Mismatch:
     Errors have shape (..., segments, samples, entries), where an entry is one number of the state. They are divided by
     `motion`, each entry's typical change over a segment, and are 0 where nothing was measured.
 
-    `lead` is the number of earlier actions that are played before each segment to fill delays and filters. `angles` is
-    a mask of the entries that are angles. `present` is a mask of the measured samples, and `logged` of the entries that
-    are measured at all.
+    `lead` is the number of earlier actions that are played before each segment to fill delays and filters. `present` is
+    a mask of the measured samples, and `logged` of the entries that are measured at all.
     """
 
     def __init__(
-        self, replayer: Replayer, segments: Segments, lead: int, angles: np.ndarray, motion: np.ndarray | None = None
+        self, replayer: Replayer, segments: Segments, lead: int, layout: StateLayout, motion: np.ndarray | None = None
     ) -> None:
-        self.replayer, self.segments, self._lead, self._angles = replayer, segments, lead, angles
+        self.replayer, self.segments, self._lead, self._layout = replayer, segments, lead, layout
         self.free_parameters, self.present = replayer.free_parameters, ~np.isnan(segments.seen)
         self.logged = self.present.any((0, 1))
         squares = np.nan_to_num(segments.seen - segments.starts[:, None]) ** 2
@@ -41,17 +42,17 @@ class Mismatch:
 
     def only(self, chosen: np.ndarray) -> Self:
         """Return the same objective for only the segments that the indices or mask `chosen` select."""
-        return type(self)(self.replayer, self.segments[chosen], self._lead, self._angles, self.motion)
+        return type(self)(self.replayer, self.segments[chosen], self._lead, self._layout, self.motion)
 
     def with_actions(self, actions: np.ndarray) -> Self:
         """Return the same objective with other actions, with shape (segments, lead + steps, action entries)."""
-        return type(self)(self.replayer, replace(self.segments, actions=actions), self._lead, self._angles, self.motion)
+        return type(self)(self.replayer, replace(self.segments, actions=actions), self._lead, self._layout, self.motion)
 
     def with_noise(self, noise: np.ndarray, rng: np.random.Generator) -> Self:
         """Return the same objective with white noise on all readings, of deviations `noise` with shape (entries,)."""
         starts, seen = (x + noise * rng.standard_normal(x.shape) for x in (self.segments.starts, self.segments.seen))
         noisier = replace(self.segments, starts=starts, seen=seen)
-        return type(self)(self.replayer, noisier, self._lead, self._angles, self.motion)
+        return type(self)(self.replayer, noisier, self._lead, self._layout, self.motion)
 
     def telling(self, count: int) -> np.ndarray:
         """Return the indices of about `count` segments from all over the logs, favouring those with much motion."""
@@ -67,9 +68,15 @@ class Mismatch:
         (cases, segments, entries). Either may have a single case, which is broadcast. If `steps` is given, only that
         many steps are simulated, and later samples are NaN.
         """
-        segments, count = self.segments, len(self.segments)
-        cases = max(len(values), len(starts))
+        cases, limbs = max(len(values), len(starts)), self.replayer.limbs
         values, starts = (np.broadcast_to(x, (cases, *x.shape[1:])) for x in (values, starts))
+        if limbs is None or cases == 1:
+            return self._replayed(values, starts, steps)
+        values, starts, sources = packed(limbs.of_entries, self.replayer.limbs_of_columns(), values, starts)
+        return np.take_along_axis(self._replayed(values, starts, steps), sources[:, None, None], 0)
+
+    def _replayed(self, values: np.ndarray, starts: np.ndarray, steps: int | None) -> np.ndarray:
+        segments, count, cases = self.segments, len(self.segments), len(values)
         actions = segments.actions[:, : steps and self._lead + steps]
         last = actions.shape[1] - self._lead - 1
         before = np.minimum(segments.at, last).astype(int)
@@ -78,9 +85,15 @@ class Mismatch:
         for replays in np.array_split(np.arange(cases * count), -(-cases * count // REPLAYS_AT_ONCE)):
             case, segment = np.divmod(replays, count)
             seeds = (segments.begins[segment] / self.replayer.dt).astype(np.int64)
-            states = self.replayer.run(values[case], starts[case, segment], actions[segment], self._lead, seeds)
-            moves = np.diff(states[..., self._angles], axis=1)  # unwrap angles, which the simulator may have wrapped
-            states[:, 1:, self._angles] += np.cumsum(np.where(np.abs(moves) > np.pi, wrapped(moves) - moves, 0), 1)
+            logged = segments.logged_values[segment], segments.powered[segment, : actions.shape[1]]
+            chosen = Replays(values[case], starts[case, segment], actions[segment], seeds, *logged)
+            states = self.replayer.run(chosen, self._lead)
+            moves = np.diff(
+                states[..., self._layout.angles], axis=1
+            )  # unwrap angles, which the simulator may have wrapped
+            states[:, 1:, self._layout.angles] += np.cumsum(
+                np.where(np.abs(moves) > np.pi, wrapped(moves) - moves, 0), 1
+            )
             first, second = (states[np.arange(len(replays))[:, None], before[segment] + x] for x in (0, 1))
             result[replays] = first + share[segment] * (second - first)
         return result.reshape(cases, *segments.seen.shape)
@@ -111,11 +124,11 @@ class Mismatch:
         """
         return starts + np.vstack([np.zeros_like(self.motion), np.diag(NUDGE * self.motion)[entries]])[:, None]
 
-    def logged_starts(self, values: np.ndarray) -> np.ndarray:
+    def logged_starts(self, values: np.ndarray, horizon: int | None = None) -> np.ndarray:
         """Return each segment's logged start state, with shape (segments, entries).
 
-        Entries that no log has, such as velocities, are estimated from the first fifth of each segment, by replays with
-        the physical parameters `values`.
+        Entries that no log has, such as velocities, are estimated by replays with the physical parameters `values`,
+        from the first fifth of each segment or of `horizon` steps, but from at most `GLANCE_SECONDS`.
         """
         segments = self.segments
         starts = np.where(np.isnan(segments.starts), self.replayer.home, segments.starts)
@@ -123,13 +136,26 @@ class Mismatch:
         if not len(hidden):
             return starts
         third_sample = np.quantile(segments.at[:, min(2, segments.at.shape[1] - 1)], 0.9)
-        steps = max(int(np.ceil(max(segments.at.max() / 5, third_sample) - 0.1)), 1)
-        for _ in range(2):
-            predicted = self.predictions(values[None], self.nudged(starts, hidden), steps) / self.motion
+        glance = min((horizon or segments.at.max()) / 5, GLANCE_SECONDS / self.replayer.dt)
+        steps = max(int(np.ceil(max(glance, third_sample) - 0.1)), 1)
+        within = np.where((segments.at <= steps + 0.5)[..., None], segments.seen - starts[:, None], np.nan)
+        seconds = segments.at[..., None] * self.replayer.dt * ~np.isnan(within)
+        rates = np.nansum(within * seconds, 1) / np.maximum(np.square(seconds).sum(1), 1e-12)
+        for position, velocity in self._layout.rate_of.items():
+            if self.logged[position] and not self.logged[velocity]:
+                starts[:, velocity] = rates[:, position]
+        best, least = starts.copy(), np.full(len(starts), np.inf)
+        for is_last in (False, False, True):
+            tried = starts[None] if is_last else self.nudged(starts, hidden)
+            predicted = self.predictions(values[None], tried, steps) / self.motion
             errors = (predicted[0] - segments.seen / self.motion).reshape(len(segments), -1, 1)
-            slopes = ((predicted[1:] - predicted[0]) / NUDGE).reshape(len(hidden), len(segments), -1).transpose(1, 2, 0)
-            slopes = np.nan_to_num(slopes) * ~np.isnan(errors)
-            gram = slopes.mT @ slopes
-            damping = (1e-4 * np.trace(gram, axis1=1, axis2=2) + 1e-12)[:, None, None] * np.eye(len(hidden))
-            starts[:, hidden] -= np.linalg.solve(gram + damping, slopes.mT @ np.nan_to_num(errors))[..., 0]
-        return starts
+            # Where friction holds a joint, its velocity seems to have no effect, and a step would be far too long.
+            better = (losses := np.where(np.isnan(errors).all((1, 2)), np.inf, np.nansum(errors**2, (1, 2)))) < least
+            best[better], least[better] = starts[better], losses[better]
+            if not is_last:
+                slopes = ((predicted[1:] - predicted[0]) / NUDGE).reshape(len(hidden), len(segments), -1)
+                slopes = np.nan_to_num(slopes.transpose(1, 2, 0)) * ~np.isnan(errors)
+                gram = slopes.mT @ slopes
+                damping = (1e-4 * np.trace(gram, axis1=1, axis2=2) + 1e-12)[:, None, None] * np.eye(len(hidden))
+                starts[:, hidden] -= np.linalg.solve(gram + damping, slopes.mT @ np.nan_to_num(errors))[..., 0]
+        return best

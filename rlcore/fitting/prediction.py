@@ -48,7 +48,7 @@ def predict(problem: IdentificationProblem, log: Log, name: str, values: np.ndar
     held-out log is covered with more segments.
     """
     steps = STEPS_ON_A_HELD_OUT_LOG if held_out else STEPS_ON_A_FITTED_LOG
-    mismatch = problem.mismatch([log], int(np.clip(steps // problem.cutter.steps, 64, 2000)), from_any_row=True)
+    mismatch = problem.mismatch([log], int(np.clip(steps // problem.cutter.steps, 64, 2000)), stride=0)
     segments, logged = mismatch.segments, mismatch.logged
     models = np.array([mismatch.free_parameters.nominal, values])
     states = mismatch.predictions(models, np.array([mismatch.logged_starts(model) for model in models]))

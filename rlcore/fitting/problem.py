@@ -1,18 +1,22 @@
 """Sets up system identification: reads and cleans the logs, cuts them into segments, and checks units and signs."""
 
+import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from rlcore.config.logs import LogsConfig
 from rlcore.errors import InputError, RunError
 from rlcore.fitting.cleaning import aligned, cleaned, open_entries
 from rlcore.fitting.evidence import FEWEST_SEGMENTS
-from rlcore.fitting.local import Estimate, settled
+from rlcore.fitting.limbs import find_limbs, is_held_by_servos, touching_trees
+from rlcore.fitting.local import LEAST_GAIN, ROUGH_GAIN, Estimate, settled
 from rlcore.fitting.logs.log import Log, read_log
 from rlcore.fitting.mismatch import Mismatch
 from rlcore.fitting.replay import Replayer
@@ -23,6 +27,8 @@ from rlcore.fitting.units import column_units
 
 MOST_SEGMENTS = 256
 STEPS_IN_A_PASS = 32_000
+MOST_NUMBERS, MOST_SLOPES = 400_000, 2_000_000  # of the measurements, and of their Jacobian; denser logs are thinned
+SERVOS_HORIZON = 1.0
 DOUBTFUL = math.log(0.05)  # the cost of errors of 5% of the motion; above it, the logs' units are questioned
 
 
@@ -46,7 +52,15 @@ class IdentificationProblem:
             cleaned(aligned(log, replayer, self._state_layout), self._state_layout, replayer.home, horizon)
             for log in read
         ]
+        self.positions = ~self._state_layout.velocities
+        """A mask of the state's entries that are positions."""
         self.cutter = Cutter(self.logs, config.horizon, replayer.dt, replayer.actions.continuous)
+        self.least_gain = LEAST_GAIN
+        """The gain at which a refinement of all the logs ends."""
+        if (model := replayer.model) is not None:
+            self._spare_what_never_touches(model)
+            if not config.horizon and is_held_by_servos(model):
+                self._lengthen_horizon()
         counts = [self.cutter.count(log) for log in self.logs]
         self.cutter.lead = find_memory(replayer, np.vstack([log.actions for log in self.logs]), self.cutter.steps)
         self.available = sum(map(self.cutter.count, self.fitted)) if self.cutter.lead else sum(counts[: len(fitted)])
@@ -61,6 +75,46 @@ class IdentificationProblem:
                 + (self.warnings[0] if self.warnings else "Give more logs, or shorten logs.horizon.")
             )
 
+        self.earlier_parts, self.last_fifths = self._split()
+        """The logs to fit without their last fifths, and those fifths. There are none if the logs are too short."""
+
+    def _spare_what_never_touches(self, model: Any) -> None:
+        poses = pd.DataFrame(np.vstack([log.states for log in self.logs])[:, : model.nq]).ffill().bfill().to_numpy()
+        if not np.isnan(poses).any():
+            touching, replayer = touching_trees(model, poses), self.replayer
+            replayer.limbs = find_limbs(model, replayer.parameters, touching)
+            # Only servos keep a replay so near the log. A ball may bounce between two of its rows.
+            replayer.skips_contacts = is_held_by_servos(model) and not touching.any()
+
+    def _lengthen_horizon(self) -> None:
+        """Servos pull a replay back to the log. In a short segment, the estimated start hides the model's error."""
+        lengths = [[np.ptp(log.time[rows]) for rows in self.cutter.stretches(log)] for log in self.logs]
+        shortest, total = min(map(max, lengths)), sum(map(sum, lengths[: self._fitted]))
+        if (horizon := np.floor(20 * min(SERVOS_HORIZON, shortest / 2, total / 16)) / 20) > self.cutter.horizon:
+            self.cutter = Cutter(self.logs, float(horizon), self.replayer.dt, self.replayer.actions.continuous)
+            self.least_gain = ROUGH_GAIN / 3  # the errors within so long a segment are far from independent
+
+    def _split(self) -> tuple[list[Log], list[Log]]:
+        earlier, last = [], []
+        for log in self.fitted:
+            cut = 4 * len(log.time) // 5
+            parts = log.only(slice(0, cut + 1)), log.only(slice(cut, None))
+            try:
+                for part in parts:
+                    self.cutter.count(part)
+            except InputError:
+                earlier.append(log)
+            else:
+                earlier.append(parts[0])
+                last.append(parts[1])
+        return (earlier, last) if sum(map(self.cutter.count, earlier)) >= FEWEST_SEGMENTS else (self.fitted, [])
+
+    def without(self, names: Collection[str]) -> Self:
+        """Return the same problem, in which the parameters `names` stay nominal."""
+        other = copy.copy(self)
+        other.replayer = self.replayer.without(names)
+        return other
+
     @property
     def fitted(self) -> list[Log]:
         """The logs to fit, without the held-out ones."""
@@ -71,14 +125,20 @@ class IdentificationProblem:
         """The simulator's unit for each state column, by name, where the logs, the config or the model give it."""
         return column_units(self.logs[0], self.replayer.names, self._state_layout)
 
-    def mismatch(self, logs: Sequence[Log], most: int | None = None, *, from_any_row: bool = False) -> Mismatch:
+    def mismatch(self, logs: Sequence[Log], most: int | None = None, stride: float = 0.5) -> Mismatch:
         """Cut `logs` into about `most` segments, and return the objective that replays them.
 
-        Segments overlap by half, unless `from_any_row` lets one start at every row.
+        By default segments overlap by half, because one whose start state is estimated says little about its two ends.
+        With a `stride` of 1 they do not overlap, and with 0 one may start at every row.
         """
         most = most or int(np.clip(STEPS_IN_A_PASS // self.cutter.steps, 48, MOST_SEGMENTS))
-        segments = self.cutter.cut(logs, most, from_any_row=from_any_row)
-        return Mismatch(self.replayer, segments, self.cutter.lead, self._state_layout.angles)
+        numbers = min(MOST_NUMBERS, MOST_SLOPES // len(self.replayer.free_parameters.names)) if stride else MOST_NUMBERS
+        segments = self.cutter.cut(logs, most, stride, numbers)
+        return Mismatch(self.replayer, segments, self.cutter.lead, self._state_layout)
+
+    def whole(self, stretch: Log) -> Mismatch:
+        """Return the objective that replays one of the cutter's `stretches` from its first row to its last."""
+        return Mismatch(self.replayer, self.cutter.whole(stretch), self.cutter.lead, self._state_layout)
 
     def scout(self) -> Estimate:
         """Return a first estimate from a global search.

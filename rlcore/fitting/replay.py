@@ -1,10 +1,11 @@
 """Plays logged actions in the simulator from chosen start states, on any backend."""
 
+import copy
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import closing
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -18,11 +19,31 @@ from rlcore.envs.effects.batch import EffectsBatch
 from rlcore.envs.effects.kinds import steps_per_unit
 from rlcore.envs.make import MAX_EPISODE_STEPS, EnvConfig, WrapperConfig
 from rlcore.envs.spaces import ActionMap
-from rlcore.errors import InputError, RunError
+from rlcore.errors import InputError, RunError, suggest
 from rlcore.fitting.free_parameters import FreeParameters
+from rlcore.fitting.limbs import SHARED, Limbs
 from rlcore.fitting.model_names import find_names
 
 ENVS, ENVS_PER_PROCESS = 250, 24  # batch sizes for a vectorised backend, and for one that steps its envs in turn
+
+
+class Replays(NamedTuple):
+    """Replays to simulate. The first axis of every array runs over them."""
+
+    values: np.ndarray
+    """The physical values of the free parameters."""
+    starts: np.ndarray
+    actions: np.ndarray
+    """With shape (replays, lead + steps, action entries)."""
+    seeds: np.ndarray
+    logged_values: np.ndarray | None = None
+    """The values of the parameters in `logs.values`. Without them, those are nominal."""
+    powered: np.ndarray | None = None
+    """Whether the motors are on, with shape (replays, lead + steps). Without this they always are."""
+
+    def only(self, rows: np.ndarray | slice) -> "Replays":
+        """Return the replays in these `rows`."""
+        return Replays(*(x if x is None else x[rows] for x in self))  # type: ignore[arg-type]
 
 
 class _Unending(Batch):
@@ -94,15 +115,24 @@ class Replayer:
         self.names = find_names(env, logs, len(self.home))
         self._backend = _Unending(make_backend(env, own, envs))
         self._backend.dt = self.dt
+        inner: Any = self._backend.inner
+        self.model = inner.robot.model if getattr(inner, "is_bare", False) else None
+        """The MuJoCo model, if the actions are its controls and nothing else acts on it, or else None."""
+        self.skips_contacts = False
+        """Set this if that model touches nothing in the logs."""
+        self.limbs: Limbs | None = None
+        """Set this if the machine has limbs that do not affect each other."""
         try:
-            self._add_effects(acting, own, env)
+            self._add_effects(acting, own, env, list(logs.values))
         except BaseException:
             self._backend.inner.close()
             raise
 
     def _add_effects(
-        self, acting: dict[str, ParameterConfig], own: Mapping[str, ParameterConfig], env: EnvConfig
+        self, acting: dict[str, ParameterConfig], own: Mapping[str, ParameterConfig], env: EnvConfig, logged: list[str]
     ) -> None:
+        for name in set(logged) - acting.keys():
+            raise InputError(f"logs.values: '{name}' is no parameter of the motion. {suggest(name, list(acting))}")
         delays = {name: p for name, p in acting.items() if name not in own and (p.path or name) == "action_delay"}
         blends = self.actions.continuous
         free = {name: p for name, p in delays.items() if p.value is None}
@@ -112,15 +142,34 @@ class Replayer:
         self._batch: Batch = self._backend
         if len(own) < len(acting):
             self._batch = EffectsBatch(self._backend, acting, env.delay_padding == "zero")
-        whole = {
+        self._whole_steps = {
             name: 1 / steps_per_unit(p, self._batch) for name, p in free.items() if not blends or p.unit == "steps"
         }
-        self._constants = [p.choices[0] for p in acting.values() if p.value is not None]
-        """The values of the constant parameters, which follow the free ones in the batch's parameter vector."""
-        self.free_parameters = FreeParameters(
-            {name: p for name, p in acting.items() if p.value is None}, self._batch.nominal, whole
+        self.parameters, self._logged = acting, [list(acting).index(name) for name in logged]
+        varying = FreeParameters(
+            {name: p for name, p in acting.items() if p.value is None}, self._batch.nominal, self._whole_steps
         )
+        nominal = dict(zip(varying.names, varying.nominal, strict=True))
+        self._held = np.array([nominal[name] if name in nominal else p.choices[0] for name, p in acting.items()])
+        """The value of each of the batch's parameters while it is not fitted."""
+        self._set_free([name for name in varying.names if name not in logged])
         self.longest_delay = math.ceil(sum(p.reach()[1] * steps_per_unit(p, self._batch) for p in delays.values()))
+
+    def _set_free(self, names: list[str]) -> None:
+        chosen = {name: self.parameters[name] for name in names}
+        self.free_parameters = FreeParameters(chosen, self._batch.nominal, self._whole_steps)
+        self._free = [list(self.parameters).index(name) for name in names]
+
+    def without(self, names: Collection[str]) -> Self:
+        """Return a replayer on the same environments, in which the parameters `names` stay nominal."""
+        other = copy.copy(self)
+        other._set_free([name for name in self.free_parameters.names if name not in names])
+        return other
+
+    def limbs_of_columns(self) -> np.ndarray:
+        """Return the limb of each free parameter."""
+        known = self.limbs.of_parameters if self.limbs else {}
+        return np.array([known.get(name, SHARED) for name in self.free_parameters.names])
 
     def __enter__(self) -> Self:
         return self
@@ -128,37 +177,30 @@ class Replayer:
     def __exit__(self, *_: object) -> None:
         self._backend.inner.close()
 
-    def run(
-        self, values: np.ndarray, starts: np.ndarray, actions: np.ndarray, lead: int, seeds: np.ndarray
-    ) -> np.ndarray:
+    def run(self, replays: Replays, lead: int) -> np.ndarray:
         """Simulate each replay, and return the states with shape (replays, steps + 1, state entries).
 
-        States are NaN where the simulation diverged.
-
-        `values` holds physical parameters, with shape (replays, free parameters). `starts` has shape (replays, state
-        entries), `actions` (replays, lead + steps, action entries) and `seeds` (replays,). The first `lead` actions
-        only fill delays and filters, while the state is held at its start.
+        States are NaN where the simulation diverged. The first `lead` actions only fill delays and filters, while the
+        state is held at its start.
         """
-        size, parts = self._batch.size, []
+        size = self._batch.size
         with warnings.catch_warnings(action="ignore"):  # far from the truth, simulators overflow
-            for chunk in (slice(first, first + size) for first in range(0, len(values), size)):
-                parts.append(self._surviving(values[chunk], starts[chunk], actions[chunk], lead, seeds[chunk]))
-        states = np.concatenate(parts)
+            chunks = (replays.only(slice(first, first + size)) for first in range(0, len(replays.values), size))
+            states = np.concatenate([self._surviving(chunk, lead) for chunk in chunks])
         return np.where(np.abs(states) < 1e12, states, np.nan)
 
-    def _surviving(
-        self, values: np.ndarray, starts: np.ndarray, actions: np.ndarray, lead: int, seeds: np.ndarray
-    ) -> np.ndarray:
+    def _surviving(self, replays: Replays, lead: int) -> np.ndarray:
         """Play one batch of replays, and repeat it without any replay that raises a numerical error."""
-        count, size = len(values), self._batch.size
-        mask, padded = np.arange(size) < count, np.minimum(np.arange(size), count - 1)
+        count, size = len(replays.values), self._batch.size
+        mask = np.arange(size) < count
         while True:
             try:
-                return self._play(mask, values[padded], starts[padded], actions[padded], lead, seeds[padded])[:count]
+                return self._play(mask, replays, lead)
             except EnvironmentFault as fault:
+                blamed = self.blame(fault.what, replays.values[min(fault.row, count - 1)])
                 if not (isinstance(fault.__cause__, ArithmeticError | ValueError) and mask[fault.row]):
-                    raise RunError(self.blame(fault.what, values[padded][fault.row])) from fault
-                mask[fault.row], self.last_fault = False, self.blame(fault.what, values[fault.row])
+                    raise RunError(blamed) from fault
+                mask[fault.row], self.last_fault = False, blamed
 
     last_fault = "The simulation diverges."
 
@@ -169,34 +211,41 @@ class Replayer:
         )
         return f"{what} while a log was replayed at {settings}."
 
-    def _play(
-        self,
-        mask: np.ndarray,
-        values: np.ndarray,
-        starts: np.ndarray,
-        actions: np.ndarray,
-        lead: int,
-        seeds: np.ndarray,
-    ) -> np.ndarray:
-        batch, backend = self._batch, self._backend
+    def _play(self, mask: np.ndarray, replays: Replays, lead: int) -> np.ndarray:
+        batch, backend, count = self._batch, self._backend, len(replays.values)
+        padded, actions = np.minimum(np.arange(len(mask)), count - 1), replays.actions
+        values, starts = np.tile(self._held, (count, 1)), replays.starts[padded]
+        values[:, self._free] = replays.values
+        if replays.logged_values is not None:
+            values[:, self._logged] = replays.logged_values
         backend.avoids_resets = bool(lead or backend.inner.preferred_size)
         batch.halt()
-        batch.reset(mask, np.hstack([values, np.tile(self._constants, (len(values), 1))]), seeds)
-        states = np.empty((len(mask), actions.shape[1] - lead + 1, starts.shape[1]))
-        states[:, 0] = starts
+        batch.reset(mask, values[padded], replays.seeds[padded])
+        states = np.empty((count, actions.shape[1] - lead + 1, starts.shape[1]))
+        states[:, 0] = replays.starts
+        if self.model is not None and mask[:count].all():
+            states[:, 1:] = self._play_model(replays, padded, lead)
+            return states
         for step in range(actions.shape[1]):
             if step <= lead:
                 backend.inner.set_state(mask & ~backend.diverged, starts)
-            if step == lead and batch is backend:
-                alive = mask & ~backend.diverged
-                if (rolled := backend.inner.roll_out(alive, actions[:, lead:])) is not None:
-                    states[alive, 1:] = rolled
-                    break
-            batch.step(self.actions.cast(actions[:, step]))
+            batch.step(self.actions.cast(actions[padded, step]))
             if step >= lead:
-                states[:, step - lead + 1] = backend.states
-        states[~mask | backend.diverged, 1:] = np.nan
+                states[:, step - lead + 1] = backend.states[:count]
+        states[(~mask | backend.diverged)[:count], 1:] = np.nan
         return states
+
+    def _play_model(self, replays: Replays, padded: np.ndarray, lead: int) -> np.ndarray:
+        """Play the replays in MuJoCo alone, which spares the task's own work in every step."""
+        from mujoco import mjtDisableBit
+
+        controls, powered = replays.actions, True if replays.powered is None else replays.powered
+        if isinstance(self._batch, EffectsBatch):
+            controls = self._batch.arriving(controls[padded])[: len(controls)]
+        flags = np.full(controls.shape[:2], int(mjtDisableBit.mjDSBL_CONTACT) * self.skips_contacts)
+        flags |= np.where(powered, 0, int(mjtDisableBit.mjDSBL_ACTUATION))
+        inner: Any = self._backend.inner
+        return np.asarray(inner.replay(replays.starts, controls, flags, lead))
 
 
 def _is_push(name: str, parameter: ParameterConfig) -> bool:

@@ -1,7 +1,7 @@
 """Draws a fit's parameter samples, which follow the logs where those are informative and fill the ranges elsewhere."""
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from rlcore.fitting.evidence import Evidence
 from rlcore.fitting.local import Estimate
@@ -59,16 +59,17 @@ class Scale:
         firmness = np.maximum(np.linalg.norm(self.sharp @ axes.T, axis=0), 1e-3)
         tails = np.sqrt(freedom / rng.chisquare(freedom, SAMPLES))
         offsets = np.zeros((SAMPLES, len(widths)))
+        priors = self._log_prior(offsets)
         for axis, firm in [*zip(axes, firmness, strict=True)] * SWEEPS:
             moving = np.abs(axis) > 1e-12 * widths
             ends = (np.array([self._low, self._high])[:, None] - offsets)[..., moving] / axis[moving]
             back, ahead = ends.min(0).max(1), ends.max(0).min(1)
             centre, deviation = -offsets @ (self.sharp.T @ (self.sharp @ axis)) / firm**2, tails / firm
-            chance = rng.uniform(*np.sort(stats.norm.cdf((np.array([back, ahead]) - centre) / deviation), 0))
-            move = (centre + deviation * stats.norm.ppf(chance)).clip(back, ahead)
+            chance = rng.uniform(*np.sort(special.ndtr((np.array([back, ahead]) - centre) / deviation), 0))
+            move = (centre + deviation * special.ndtri(chance)).clip(back, ahead)
             proposed = (offsets + move[:, None] * axis).clip(self._low, self._high)
-            accepted = np.log(rng.random(SAMPLES)) < self._log_prior(proposed) - self._log_prior(offsets)
-            offsets[accepted] = proposed[accepted]
+            accepted = np.log(rng.random(SAMPLES)) < (prior := self._log_prior(proposed)) - priors
+            offsets[accepted], priors[accepted] = proposed[accepted], prior[accepted]
         return offsets
 
     def _log_prior(self, offsets: np.ndarray) -> np.ndarray:

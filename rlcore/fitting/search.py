@@ -6,11 +6,12 @@ import numpy as np
 from scipy import stats
 
 from rlcore.errors import RunError
-from rlcore.fitting.local import Estimate, refined
+from rlcore.fitting.local import LEAST_GAIN, Estimate, refined
 from rlcore.fitting.mismatch import LOST, Mismatch
 
 SCOUTED_SEGMENTS = 8
 FINALISTS = 3
+MOST_SAMPLED = 24
 SCAN_POINTS = 12
 
 
@@ -23,7 +24,9 @@ def scouted(mismatch: Mismatch) -> Estimate:
     few, free_parameters = mismatch.only(mismatch.telling(SCOUTED_SEGMENTS)), mismatch.free_parameters
     nominal, count = free_parameters.points(free_parameters.nominal), len(free_parameters.names)
     starts = few.logged_starts(free_parameters.values(nominal))
-    sample = stats.qmc.Sobol(count, rng=0).random_base2(int(np.clip(math.log2(count) + 4, 5, 8)))
+    # No sample can cover very many dimensions, so there the nominal values have to lead.
+    doublings = 4 if count > MOST_SAMPLED else int(np.clip(math.log2(count) + 4, 5, 8))
+    sample = stats.qmc.Sobol(count, rng=0).random_base2(doublings)
     points = np.vstack([nominal, sample])
     costs = few.cost(few.errors(points, starts[None]))
     if costs.min() > math.log(LOST / 2):
@@ -48,12 +51,13 @@ def _rescanned(estimate: Estimate) -> Estimate:
     return min(estimate, other, key=lambda estimate: estimate.cost)
 
 
-def best_fit(mismatch: Mismatch, point: np.ndarray) -> Estimate:
+def best_fit(mismatch: Mismatch, point: np.ndarray, least_gain: float = LEAST_GAIN) -> Estimate:
     """Return the best estimate on all segments of `mismatch`, starting from `point`.
 
     `point` holds the parameters scaled to [0, 1], with shape (parameters,).
     """
-    return _with_best_choices(refined(mismatch, point, mismatch.logged_starts(mismatch.free_parameters.values(point))))
+    starts = mismatch.logged_starts(mismatch.free_parameters.values(point))
+    return _with_best_choices(refined(mismatch, point, starts, least_gain=least_gain))
 
 
 def choice_losses(estimate: Estimate, column: int) -> tuple[np.ndarray, np.ndarray]:

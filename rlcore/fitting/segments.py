@@ -1,5 +1,6 @@
 """Cuts logs into segments of one horizon each, and resamples their actions to the simulator's steps."""
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -14,7 +15,6 @@ from rlcore.fitting.logs.log import Log
 DEFAULT_HORIZON = 0.25
 MAX_STEPS = 10_000
 FEWEST_SAMPLES = 3
-MOST_NUMBERS = 400_000  # the most measurements in one fit; denser logs are thinned
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,10 @@ class Segments:
     """
     seen: np.ndarray
     """The measured states, with shape (segments, samples, state entries), and NaN where nothing was measured."""
+    logged_values: np.ndarray
+    """The mean over each segment of the parameters' values that the log gives, with shape (segments, values)."""
+    powered: np.ndarray
+    """Whether the motors are on at each simulator step, with shape (segments, lead + steps)."""
 
     def __len__(self) -> int:
         return len(self.log)
@@ -126,8 +130,11 @@ class Cutter:
             "when it changes, set logs.actions_on_change: true."
         )
 
-    def _windows(self, log: Log, from_any_row: bool) -> np.ndarray:
-        """Return each segment's first and last index among the measured rows, with shape (segments, 2)."""
+    def _windows(self, log: Log, stride: float) -> np.ndarray:
+        """Return each segment's first and last index among the measured rows, with shape (segments, 2).
+
+        A segment begins `stride` of the way through the one before it.
+        """
         ends = self._ends(log)
         possible = np.flatnonzero(ends >= 0)
         if not len(possible):
@@ -138,31 +145,43 @@ class Cutter:
                 f"{len(log.time):,} rows are {spacing(log.time):.3g} s apart, and span {log.time[-1]:.3g} s{episodes}. "
                 "Change logs.horizon or, if its times are not in seconds, give their unit in logs.units."
             )
-        firsts, place = possible.tolist() if from_any_row else [], 0
-        while not from_any_row and place < len(possible):
+        firsts, place = [] if stride else possible.tolist(), 0
+        while stride and place < len(possible):
             firsts.append(first := possible[place])
-            place = int(possible.searchsorted((first + ends[first] + 1) // 2))
+            place = int(possible.searchsorted(math.ceil(first + stride * (ends[first] - first))))
         return np.column_stack([firsts, ends[firsts]])
 
     def count(self, log: Log) -> int:
         """Return how many half-overlapping segments `log` holds. Raises `InputError` if it holds none."""
-        return len(self._windows(log, False))
+        return len(self._windows(log, 0.5))
 
-    def cut(self, logs: Sequence[Log], most: int, *, from_any_row: bool = False) -> Segments:
+    def cut(self, logs: Sequence[Log], most: int, stride: float, most_numbers: int) -> Segments:
         """Return about `most` segments, divided among `logs` in proportion to their lengths.
 
-        Segments overlap by half, because a segment whose start state is estimated says little about its two ends. With
-        `from_any_row`, a segment may start at any row.
+        A segment begins `stride` of the way through the one before it, or at any row if that is 0. The rows are thinned
+        so that the segments hold about `most_numbers` measurements at most.
         """
-        windows = [self._windows(log, from_any_row) for log in logs]
+        windows = [self._windows(log, stride) for log in logs]
         total = sum(map(len, windows))
         windows = [each[evenly(len(each), max(most * len(each) // total, 8))] for each in windows]
-        affordable = MOST_NUMBERS // (sum(map(len, windows)) * logs[0].states.shape[1])
+        affordable = most_numbers // (sum(map(len, windows)) * logs[0].states.shape[1])
         samples = min(max(np.diff(each).max() + 1 for each in windows), max(affordable, 16), 256)
         parts = [
             self._cut(log, number, each, samples) for number, (log, each) in enumerate(zip(logs, windows, strict=True))
         ]
         return Segments(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def stretches(self, log: Log) -> list[slice]:
+        """Return the rows of each longest stretch that segments cover without a break."""
+        windows = _measured(log)[self._windows(log, 0)]
+        breaks = np.flatnonzero(windows[1:, 0] > windows[:-1, 1]) + 1
+        return [slice(run[0, 0], run[-1, 1] + 1) for run in np.split(windows, breaks)]
+
+    def whole(self, log: Log) -> Segments:
+        """Return one of `stretches` as a single segment, with all of its rows."""
+        longer, count = copy.copy(self), len(_measured(log))
+        longer.steps = math.ceil(log.time[-1] / self.dt)
+        return Segments(*longer._cut(log, 0, np.array([[0, count - 1]]), count))
 
     def _cut(self, log: Log, number: int, windows: np.ndarray, samples: int) -> tuple[np.ndarray, ...]:
         first, spans = windows[:, :1], np.diff(windows)
@@ -180,7 +199,8 @@ class Cutter:
             own, time = of_segment == episode, log.time[span := episodes[episode]]
             starts[own] = np.column_stack([_between(begins[own], time, column) for column in log.states[span].T])
             actions[own] = np.stack([self._held(time, column, edges[own]) for column in log.actions[span].T], -1)
-        return np.full(len(begins), number), begins, starts, actions, at, seen
+        powered = log.powered[np.maximum(log.time.searchsorted(edges[:, 1:] - self.dt / 2, "right") - 1, 0)]
+        return np.full(len(begins), number), begins, starts, actions, at, seen, log.values[rows].mean(1), powered
 
     def _held(self, time: np.ndarray, actions: np.ndarray, edges: np.ndarray) -> np.ndarray:
         """Return the action for each simulator step between consecutive `edges`, which are in seconds.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rlcore.errors import InputError, RunError
-from rlcore.fitting.replay import Replayer
+from rlcore.fitting.replay import Replayer, Replays
 
 TURN = 2 * np.pi
 NUDGE = 0.01
@@ -32,7 +32,7 @@ def _replay(replayer: Replayer, values: np.ndarray, starts: np.ndarray, actions:
     """Return each replay's state after its last action. The earlier actions only fill delays and filters."""
     count = len(actions)
     values, starts = (np.broadcast_to(x, (count, x.shape[-1])) for x in (values, starts))
-    return replayer.run(values, starts, actions, actions.shape[1] - 1, np.zeros(count, np.int64))[:, 1]
+    return replayer.run(Replays(values, starts, actions, np.zeros(count, np.int64)), actions.shape[1] - 1)[:, 1]
 
 
 def idle_action(replayer: Replayer) -> np.ndarray:

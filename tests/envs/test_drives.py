@@ -12,7 +12,8 @@ from rlcore.envs.backends.choice import make_backend
 
 WHEEL = """<mujoco><option timestep="0.001" gravity="0 0 {gravity}" integrator="implicitfast"/><worldbody><body>
 <joint name="j" {joint} solreffriction="0.002 1" solimpfriction="0.999 0.9999 0.001"/>{twin}
-<inertial pos="0 0 0" mass="1" diaginertia="0.01 0.01 0.01"/></body></worldbody><actuator>{actuator}</actuator></mujoco>"""
+<inertial pos="0 0 0" mass="1" diaginertia="0.01 0.01 0.01"/></body></worldbody>
+<actuator>{actuator}</actuator></mujoco>"""
 MOTOR = '<motor name="m" joint="j" ctrlrange="-20 20"/>'
 
 
@@ -31,7 +32,10 @@ def played(env, values, actions, states=None):
 
 def wheel(values, actions, states=None, actuator=MOTOR, joint="", twin="", gravity=0):
     Path("wheel.xml").write_text(WHEEL.format(actuator=actuator, joint=joint, twin=twin, gravity=gravity))
-    env = {"id": "rlcore.envs.robots.bare:BareModel", "kwargs": {"xml": str(Path("wheel.xml").resolve()), "substeps": 10}}
+    env = {
+        "id": "rlcore.envs.robots.bare:BareModel",
+        "kwargs": {"xml": str(Path("wheel.xml").resolve()), "substeps": 10},
+    }
     return played(env, {f"actuator.m.{name}": x for name, x in values.items()}, np.c_[actions], states)
 
 

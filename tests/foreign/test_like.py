@@ -76,7 +76,8 @@ def test_the_audit_shows_a_policy_that_only_stands():
     init("standing")
     options = ["--points", 2, "--point-episodes", 1, "--episodes", 2, "--no-prefect", "--out", "audit"]
     config = yaml.safe_load(Path("standing.yaml").read_text())
-    config["env"]["max_episode_steps"], config["parameters"] = 30, {"action_delay": config["parameters"]["action_delay"]}
+    config["env"]["max_episode_steps"] = 30
+    config["parameters"] = {"action_delay": config["parameters"]["action_delay"]}
     Path("standing.yaml").write_text(yaml.safe_dump(config))
     result = cli("evaluate", "standing.yaml", "--policy", "exported/policy.onnx", *options)
     assert "It ignores the command 'turn on the spot'" in " ".join(result.output.split()), result.output

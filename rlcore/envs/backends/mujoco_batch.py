@@ -25,7 +25,6 @@ from rlcore.support.settings import canonical
 from rlcore.support.threads import cores
 
 _NO_STAGE, _VELOCITIES = int(mujoco.mjtStage.mjSTAGE_NONE), int(mujoco.mjtStage.mjSTAGE_VEL)
-_NO_ACTUATION = int(mujoco.mjtDisableBit.mjDSBL_ACTUATION)
 
 
 class MujocoBatch(Batch):
@@ -122,7 +121,7 @@ class MujocoBatch(Batch):
             own = self._applied[:, pushes.bodies, :3]
             pushed = own + pushes.forces(self._values, self._seeds, self._elapsed)
             self._applied[:, pushes.bodies, :3] = pushed
-        self._step_physics(None if len(envs) == self.size else envs)
+        self._step_physics(None if len(envs) == self.size else envs, self._stage)
         terminated = checked_array(robot, "terminated", robot.terminated(), bool)
         rewards, flags = checked_array(robot, "reward", robot.reward(chosen), float), robot.success()
         observations, success = flat_observations(robot, self.observation_space), self._unreported.copy()
@@ -140,23 +139,18 @@ class MujocoBatch(Batch):
             success[envs] = (checked_array(robot, "success", flags, bool) & ~diverged)[envs]
         return StepResult(self._seen(observations), rewards, terminated, truncated, success, diverged, info)
 
-    def _step_physics(self, envs: np.ndarray | None) -> None:
-        sim, substeps = self.sim, self.robot.substeps
-        drives = self._drives if self._drives and self._drives.act else None
-        for steps, stage in [(1, _NO_STAGE)] * (substeps - 1) + [(1, self._stage)] if drives else [(substeps, self._stage)]:
+    def _step_physics(self, envs: np.ndarray | None, stage: int) -> None:
+        sim, calls = self.sim, [(self.robot.substeps, stage)]
+        if drives := self._drives if self._drives and self._drives.act else None:
+            calls = [(1, _NO_STAGE)] * (self.robot.substeps - 1) + [(1, stage)]
+        for steps, last_stage in calls:
             if drives:
                 drives.update(self._driven, sim.bind)
                 sim.note_new_parameters()
             try:  # noqa: SIM105  (a context manager costs too much here)
-                sim.step(envs, steps, stage)
+                sim.step(envs, steps, last_stage)
             except mujoco.batch.SimulationError:
                 pass  # the others have stepped, and `status` tells which did not
-
-    def power_motors(self, powered: np.ndarray) -> bool:
-        if type(self.sim) is not Simulations:
-            return False
-        self.sim.vary("opt.disableflags")[:] = self.sim.model.opt.disableflags | ~powered * _NO_ACTUATION
-        return True
 
     def halt(self) -> None:
         self._running[:] = False
@@ -168,18 +162,47 @@ class MujocoBatch(Batch):
         self.sim.qpos[mask], self.sim.qvel[mask] = np.split(states[mask], [self.sim.model.nq], axis=1)
         self.sim.forward(mask.nonzero()[0])
 
-    def roll_out(self, mask: np.ndarray, actions: np.ndarray) -> np.ndarray | None:
-        steps_in_python = self._pushes or (self._drives and self._drives.act)
-        if steps_in_python or type(self.robot).control is not Robot.control or not mask.any():
-            return None
-        envs, substeps = mask.nonzero()[0], self.robot.substeps
-        controls = actions[envs].repeat(substeps, 1)
+    @property
+    def is_bare(self) -> bool:
+        """Whether the actions are the model's controls, and nothing else acts on it. `replay` needs that."""
+        return type(self.robot).control is Robot.control and not self._pushes and type(self.sim) is Simulations
+
+    def replay(self, starts: np.ndarray, controls: np.ndarray, flags: np.ndarray, lead: int) -> np.ndarray:
+        """Play `controls`, of shape (envs, lead + steps, controls), in the first envs without calling the task.
+
+        The first `lead` steps only fill the actuators' own states. `flags` are added to MuJoCo's `disableflags`, with
+        shape (envs, lead + steps). Return the state after each later step, which is NaN in an env that diverged.
+        """
+        sim, envs, steps = self.sim, np.arange(len(starts)), range(lead, controls.shape[1])
+        disabled, drives = sim.vary("opt.disableflags"), self._drives if self._drives and self._drives.act else None
+        own, (qpos, qvel) = sim.model.opt.disableflags, np.split(starts, [sim.model.nq], axis=1)
+        sim.demand(bool(drives and drives.feel_torques))
+        for step in range(0 if sim.act.size or sim.history.size else lead, lead + 1):
+            sim.qpos[envs], sim.qvel[envs], sim.ctrl[envs], disabled[envs] = (
+                qpos,
+                qvel,
+                controls[:, step],
+                own | flags[:, step],
+            )
+            if step < lead:
+                self._step_physics(envs, _NO_STAGE)
         try:
-            record = self.sim.rollout(controls.shape[1], controls, record=("qpos", "qvel"), ids=envs)
+            if drives or np.ptp(flags, axis=1).any():
+                sim.forward(envs)
+                states = np.empty((len(envs), len(steps), starts.shape[1]))
+                for step in steps:
+                    sim.ctrl[envs], disabled[envs] = controls[:, step], own | flags[:, step]
+                    self._step_physics(envs, _NO_STAGE)
+                    states[:, step - lead] = np.hstack([sim.qpos[envs], sim.qvel[envs]])
+            else:
+                count = self.robot.substeps
+                record = sim.rollout(
+                    len(steps) * count, controls[:, lead:].repeat(count, 1), record=("qpos", "qvel"), ids=envs
+                )
+                states = np.concatenate([record["qpos"], record["qvel"]], axis=2)[:, count - 1 :: count]
         except mujoco.batch.SimulationError as error:
             raise EnvironmentFault(f"MuJoCo raised {describe(error)!r}", int(error.ids[0])) from ValueError(error)
-        states = np.concatenate([record["qpos"], record["qvel"]], axis=2)[:, substeps - 1 :: substeps]
-        states[self.sim.warning[envs, :, 1].any(1)] = np.nan  # a warning stops its simulation
+        states[sim.warning[envs, :, 1].any(1) | (sim.status[envs] != 0)] = np.nan
         return states
 
     def go_on(self, mask: np.ndarray) -> bool:

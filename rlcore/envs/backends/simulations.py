@@ -32,9 +32,10 @@ class Simulations(mujoco.batch.Batch):
         self._last_step = 1, 0
         self._sensors = [] if legacy else [model.sensor(name).id for name in DEMANDING_SENSORS]
         # Sleep is not part of the state, so a step could not be repeated.
-        self._demand(bool(model.opt.enableflags & int(getattr(mujoco.mjtEnableBit, "mjENBL_SLEEP", 0))))
+        self.demand(bool(model.opt.enableflags & int(getattr(mujoco.mjtEnableBit, "mjENBL_SLEEP", 0))))
 
-    def _demand(self, wanted: bool) -> None:
+    def demand(self, wanted: bool) -> None:
+        """Begin or cease to compute the `ON_DEMAND` fields."""
         self.demands = wanted and not self.legacy
         """Whether the `ON_DEMAND` fields are computed."""
         if self._sensors:
@@ -70,7 +71,7 @@ class Simulations(mujoco.batch.Batch):
     def _begin_computing(self, name: str) -> None:
         self.computed[name] = super().bind(name)
         if name in ON_DEMAND and not (self.demands or self.legacy):
-            self._demand(True)
+            self.demand(True)
             self._repeat_last_calls()
 
     def _repeat_last_calls(self) -> None:

@@ -64,7 +64,7 @@ class WarpWorlds(Simulations):
         self._outputs[name] = own.copy()
         self.computed[name] = read_only(self._outputs[name])
         if name in ON_DEMAND:
-            self._demand(True)
+            self.demand(True)
             self._graphs.clear()
         self._repeat_last_calls()
 

@@ -95,6 +95,17 @@ class EffectsBatch(BatchWrapper):
         self._running &= ~(outcome.terminated | outcome.truncated)
         return outcome
 
+    def arriving(self, actions: np.ndarray) -> np.ndarray:
+        """Return the continuous actions that would reach the actuators in the first steps of episodes that have begun.
+
+        Both arrays have the shape (envs, steps, actions).
+        """
+        applied = np.empty(actions.shape)
+        for step in range(actions.shape[1]):
+            applied[:, step] = actuate(self.actuators, _floats(actions[:, step]), self.clock, self._running)
+            self.clock.elapsed[:] += self._running
+        return applied
+
     def halt(self) -> None:
         self._running[:] = False
         self.inner.halt()

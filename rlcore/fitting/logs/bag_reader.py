@@ -46,7 +46,7 @@ def read_bag(path: Path, config: LogsConfig) -> Columns:
 
 
 def _titles(bag: Bag, topics: list[str], path: Path | None = None) -> dict[str, str]:
-    """Return the topic of each number's title. A topic that cannot be decoded is passed over, unless `path` is given."""
+    """Return the topic of each number's title. Without `path`, a topic that cannot be decoded is passed over."""
     titles = {}
     for topic in topics:
         try:

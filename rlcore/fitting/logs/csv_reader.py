@@ -8,7 +8,15 @@ import numpy as np
 from rlcore.config.log_units import NamedUnit, factor_of
 from rlcore.config.logs import LogsConfig
 from rlcore.errors import InputError
-from rlcore.fitting.logs.columns import MISSING, Columns, find_columns, matching_titles, parse_cells, require_small, units_in_titles
+from rlcore.fitting.logs.columns import (
+    MISSING,
+    Columns,
+    find_columns,
+    matching_titles,
+    parse_cells,
+    require_small,
+    units_in_titles,
+)
 from rlcore.support.csv_table import read_table
 
 

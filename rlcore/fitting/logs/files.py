@@ -2,7 +2,8 @@
 
 To support another format, write its reader in a new file of this package and add one line to `READERS`. A reader is a
 function `read(path, config) -> Columns`. If its format holds named arrays, `columns.columns_of_arrays` does the rest,
-as in npz_reader.py. If its signals have their own clocks, `signals.py` does. `log.read_log` then converts units and checks times in the same way for every format.
+as in npz_reader.py. If its signals have their own clocks, `signals.py` does. `log.read_log` then converts units and
+checks times in the same way for every format.
 """
 
 from collections.abc import Sequence

@@ -48,8 +48,9 @@ class Log:
 
     def only(self, rows: slice) -> "Log":
         """Return the log of these consecutive rows."""
-        arrays = {name: getattr(self, name)[rows] for name in ("time", "states", "actions", "episode", "values", "powered")}
-        return replace(self, **arrays | {name: arrays[name] - arrays[name][0] for name in ("time", "episode")})
+        arrays = {name: getattr(self, name)[rows] for name in ("states", "actions", "values", "powered")}
+        time, episode = self.time[rows], self.episode[rows]
+        return replace(self, time=time - time[0], episode=episode - episode[0], **arrays)
 
     def episodes(self) -> list[slice]:
         """Return a slice of the rows for each episode."""

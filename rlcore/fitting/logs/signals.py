@@ -1,4 +1,4 @@
-"""Lays signals that have their own clocks and rates into one table, with a row for each moment at which any has a value."""
+"""Lays signals with their own clocks and rates into one table, with a row for each moment at which any has a value."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -24,7 +24,7 @@ class Signal(NamedTuple):
 
 
 def wanted_signals(path: Path, titles: Sequence[str], config: LogsConfig) -> list[str]:
-    """Return those of a log's `titles` that `config` names, singly or as an array. Raise `InputError` if it lacks one."""
+    """Return those `titles` that `config` names, singly or as an array. Raise `InputError` if the log lacks one."""
     entries = with_arrays([TIME, *titles])
     places, episode = find_columns(path, known := list(entries), config)
     chosen = [*places.values(), *([] if episode is None else [episode])]

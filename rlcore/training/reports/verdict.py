@@ -40,6 +40,8 @@ def summarise_outcome(
         verdict += f", which {'meets' if reached else 'does not reach'} the performance bound of {bound:.4g}"
     elif _has_comparable_baseline(config, folder):
         verdict += f". A random policy returns {folder.manifest['random_return']:.4g}{_where_it_played(config)}"
+    if config.env.is_composed() and (rate := final.get("target/success_rate")) is not None:
+        verdict += f". It succeeds in {rate:.0%} of its episodes"
     if (began := final.get("target/untrained_return")) is not None:
         first = "The warm start" if config.warm_start else "The untrained policy"
         verdict += f". Training brought no clear gain. {first} returns {began:.4g} on the same episodes"

@@ -133,7 +133,7 @@ def _update(
 
 
 class Drives:
-    """The drives of `size` simulations. Every `arrays` holds the model's `WRITTEN` fields, with the simulation first."""
+    """The drives of `size` simulations. `arrays` are the model's `WRITTEN` fields, with the simulation first."""
 
     def __init__(self, model: mujoco.MjModel, size: int) -> None:
         driven = {x: joint for x in range(actuators.count(model)) if (joint := _own_joint(model, x)) is not None}
@@ -147,7 +147,8 @@ class Drives:
         self._own = tuple(np.array([getattr(model, name)] * size) for name in WRITTEN)
         self.act = False
         """Whether any simulation needs `update`."""
-        self._feel_torques = False
+        self.feel_torques = False
+        """Whether `update` reads the motors' torques and the loads."""
 
     def begin(self, envs: ArrayLike, levels: np.ndarray, arrays: Sequence[np.ndarray]) -> None:
         """Begin episodes in `envs` with these `levels`, after the other parameters have been written to `arrays`."""
@@ -155,11 +156,11 @@ class Drives:
         for own, array in zip(self._own, arrays, strict=True):
             own[envs] = array[envs]
         in_use = self._levels.any((0, 1))
-        self.act, self._feel_torques = bool(np.delete(in_use, STRIBECK_SPEED).any()), in_use[MOTOR] or in_use[LOAD]
+        self.act, self.feel_torques = bool(np.delete(in_use, STRIBECK_SPEED).any()), in_use[MOTOR] or in_use[LOAD]
 
     def update(self, arrays: Sequence[np.ndarray], read: Callable[[str], np.ndarray]) -> None:
-        """Write `arrays` for the next step of the physics. `read` gives a field of MjData, with the simulation first."""
-        if self._feel_torques:  # those of the last step, since the next one's depend on the friction
+        """Write `arrays` for the next physics step. `read` gives a field of MjData, with the simulation first."""
+        if self.feel_torques:  # those of the last step, since the next one's depend on the friction
             self._torques[0] = read("qfrc_actuator")[:, self._dofs]
             self._torques[1] = np.einsum("eji,eji->ej", read("cfrc_int")[:, self._bodies], read("cdof")[:, self._dofs])
         state = read("qpos"), read("qvel"), read("ctrl")

@@ -106,7 +106,7 @@ class Editor:
         }
         ends = np.cumsum([0, *map(len, self._indices.values())])
         self._spans = dict(zip(self._indices, map(slice, ends, ends[1:]), strict=True))
-        self.fields = {x: (self._indices[x], self._spans[x]) for x in self._indices if x not in (CONTACT, drives.LEVELS)}
+        self.fields = {x: (at, self._spans[x]) for x, at in self._indices.items() if x not in (CONTACT, drives.LEVELS)}
         """Maps each edited model array's name to the edited flat indices and the slice of the slots that holds them."""
         self.has_drives = drives.LEVELS in self._indices
         """Whether a parameter needs `Drives`."""
