@@ -58,6 +58,7 @@ for command in (
     setup.init,
     setup.check,
     fits.fit,
+    fits.excite,
     training.train,
     training.resume,
     training.trust,

@@ -7,7 +7,7 @@ from rlcore.config.run_config import RunConfig
 from rlcore.errors import InputError
 from rlcore.support.plugins import import_extra
 
-EDITS = ("free_base", "servo_gains", "timestep")
+EDITS = ("free_base", "lift", "servo_gains", "timestep")
 """The `env.kwargs` that change such a file."""
 
 

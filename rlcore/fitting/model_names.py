@@ -111,20 +111,25 @@ def _controls(env: gymnasium.Env, route: Any) -> list[int | None]:
     return [int(x.argmax()) if x.size and x.max() > 0.75 * x.sum() else None for x in changes]
 
 
+def words_of(name: str) -> list[str]:
+    """Return the words and numbers in a name, in lower case."""
+    return [word.lower() for word in _WORD.findall(name)]
+
+
 def _words(name: str) -> Counter[str]:
     """Count the words of a model's name that a column title must contain to refer to it.
 
     Generic words are dropped unless only digits would remain. So `FL_hip.pos` matches `FL_hip_joint`, but `q1` does not
     match `joint1`.
     """
-    words = [word.lower() for word in _WORD.findall(name)]
+    words = words_of(name)
     telling = [word for word in words if word not in ("joint", "motor", "actuator")]
     return Counter(words if all(map(str.isdigit, telling)) else telling)
 
 
-def _named_part(title: str | None, parts: Sequence[Part]) -> Part | None:
+def named_part(title: str | None, parts: Sequence[Part]) -> Part | None:
     """Return the part with the longest name whose words all occur in `title`, or None if that is not unique."""
-    words = Counter(word.lower() for word in _WORD.findall(title or ""))
+    words = Counter(words_of(title or ""))
     lengths = {
         part: max((own.total() for own in map(_words, part) if own <= words), default=0)
         for part in dict.fromkeys(parts)
@@ -141,7 +146,7 @@ def model_order(titles: Sequence[str | None], parts: Sequence[Part], key: str) -
     """
     order = list(range(len(titles)))
     placed = {place: titles[place] for place in range(min(len(titles), len(parts))) if parts[place]}
-    named = {place: part for place, title in placed.items() if (part := _named_part(title, parts))}
+    named = {place: part for place, title in placed.items() if (part := named_part(title, parts))}
     if not (misplaced := [place for place, part in named.items() if part != parts[place]]):
         return order
     if Counter(named.values()) == Counter(parts[place] for place in named):

@@ -12,6 +12,23 @@ from rlcore.runs.labels import Labels
 from rlcore.support.page import Section, write_page
 
 MOST_LOGS_DRAWN = 8
+_ABOUT_MODELS = (
+    "Each was fitted without the last fifth of every log. Its error is the mean on those fifths, as a share of the "
+    "motion. The fit keeps the simplest whose error is within 5% of the least."
+)
+
+
+def models_table(result: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return a table row for each model that a fit compared. `result` is the content of fit.json."""
+    return [
+        {
+            "Optional effects": ", ".join(x["effects"]) or "none",
+            "Parameters": x["parameters"],
+            "Error": f"{x['error']:.2%}",
+            "Kept": x["kept"],
+        }
+        for x in result["models"]
+    ]
 
 
 def parameters_table(result: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -49,6 +66,7 @@ def write_fit_report(fit: Fit, folder: Path) -> Path:
     """Write the fit's report.html into `folder`, and return its path."""
     result, errors = fit.result, errors_table(fit.result)
     values = [
+        *([Section("Models", _ABOUT_MODELS, models_table(result))] if result["models"] else []),
         Section("Parameters", table=parameters_table(result)),
         Section(
             "Samples",

@@ -6,6 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rlcore.contexts.samples_file import samples_text
 from rlcore.errors import InputError
 from rlcore.fitting.fit import Fit, checksum
@@ -21,7 +23,8 @@ from rlcore.support.written import remove_written
 from rlcore.support.yaml_file import dump_yaml
 
 FORMAT = 1
-FILES = ("fit.json", "samples.csv", "config.yaml", "report.html")
+RIG = "rig.yaml"
+FILES = ("fit.json", "samples.csv", "config.yaml", RIG, "report.html")
 
 
 def write_fit(fit: Fit, folder: Path, labels: Labels | None = None) -> dict[str, Any]:
@@ -29,7 +32,8 @@ def write_fit(fit: Fit, folder: Path, labels: Labels | None = None) -> dict[str,
 
     An earlier fit in the folder is replaced, unless the user has edited its files.
     """
-    texts = {"samples.csv": samples_text(fit.config.parameters, fit.samples), **_training_files(fit, folder)}
+    texts = {"samples.csv": samples_text(fit.config.parameters, fit.samples)}
+    texts |= {} if fit.result["worse_than_nominal"] else _training_files(fit, folder)
     open_output(folder, "fit", *texts)
     with locked(folder):
         for name in ("fit.json", *read_manifest(folder, "fit").get("written", ())):
@@ -47,7 +51,8 @@ def _training_files(fit: Fit, folder: Path) -> dict[str, str]:
     """Return the text of the files needed to train on the fit, by file name. config.yaml is the user's config with the
     samples as its target and the ranges as its bounds.
 
-    A bare MJCF model also gets a module with a starter task.
+    A bare model also gets a module with a starter task, and `RIG`, which is the same config on the model as it was
+    logged.
     """
     config, files = fit.config, {}
     data = {key: x for key, x in config.given().items() if x != {} and key not in ("target", "import_from")}
@@ -58,15 +63,42 @@ def _training_files(fit: Fit, folder: Path) -> dict[str, str]:
         }
         data["parameters"][name] = own if parameter.values else {"bounds": list(parameter.reach())} | own
     data["target"] = {"samples": "samples.csv"}
+    if "logs" in data:
+        data["logs"].pop("optional", None)  # the fit has decided
     if xml := model_file(config):
+        reference = os.path.relpath(xml, folder.resolve())
+        files[RIG] = dump_yaml(data | {"env": data["env"] | {"id": reference}})
         module = re.sub(r"\W|^(?=\d)", "_", xml.stem) + "_fitted_task"
-        starter = import_extra("rlcore.jobs.starter.task_file", "mujoco")
+        starter = import_extra("rlcore.jobs.starter.fitted_task", "mujoco")
         with suppress(InputError):  # a model without actuators can still be fitted
-            files[f"{module}.py"] = starter.starter_task(
-                xml, os.path.relpath(xml, folder.resolve()), stated_step(config)
+            files[f"{module}.py"], usual, is_freed = starter.fitted_task(
+                xml, reference, config.env, stated_step(config)
             )
-            data["env"]["id"] = f"{module}:Task"
+            data["env"] = usual.get("env", {}) | data["env"] | {"id": f"{module}:Task"}
+            data["env"].pop("kwargs", None)
+            data = _on_top_of(usual, {key: x for key, x in data.items() if not (is_freed and key == "logs")}, fit)
     else:
         data["import_from"] = os.path.relpath(config.folder, folder.resolve())
         data["env"] |= {"dt": step} if (step := stated_step(config)) else {}
     return files | {"config.yaml": dump_yaml(data)}
+
+
+def _on_top_of(starter: dict[str, Any], fitted: dict[str, Any], fit: Fit) -> dict[str, Any]:
+    """Return a `starter` config in which the `fitted` one's settings and parameters replace those of their kind."""
+    if not starter:
+        return fitted
+
+    def kind_of(name: str, parameter: dict[str, Any]) -> tuple[str, str]:
+        path = parameter.get("path") or name
+        return path.partition(".")[0], path.rpartition(".")[2]
+
+    parameters, covered = dict(fitted["parameters"]), {kind_of(*item) for item in fitted["parameters"].items()}
+    for name, column in zip(fit.config.parameters, fit.samples.T, strict=True):
+        if np.ptp(column) and "values" not in parameters[name]:  # no curriculum need find what has been measured
+            parameters[name] = {"start": {"range": np.quantile(column, [0.02, 0.98]).tolist()}} | parameters[name]
+    for name, parameter in starter["parameters"].items():
+        if name not in parameters and (kind_of(name, parameter) not in covered or name.startswith("body.")):
+            parameters[name] = parameter | {"target": {"range": parameter["range"]}}
+            parameters[name].setdefault("bounds", parameters[name]["range"])
+            del parameters[name]["range"]
+    return starter | fitted | {"parameters": parameters}

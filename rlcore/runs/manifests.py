@@ -30,7 +30,7 @@ KINDS = {
     "study": Kind(
         "study.json", ({"format", "kind"},), ("results.json", "results.csv", "report.html", "best.yaml", "trials.csv")
     ),
-    "fit": Kind("fit.json", ({"format", "written"},), ("samples.csv", "config.yaml", "report.html")),
+    "fit": Kind("fit.json", ({"format", "written"},), ("samples.csv", "config.yaml", "rig.yaml", "report.html")),
     "evaluation": Kind(
         "evaluation.json",
         ({"rows", "holds", "bound"}, {"policies", "differences"}),

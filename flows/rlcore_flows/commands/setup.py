@@ -44,6 +44,9 @@ def init(
     rate: Annotated[
         float | None, typer.Option(metavar="HZ", help="How often that policy runs, if its file does not say.")
     ] = None,
+    logs: Annotated[
+        Path | None, typer.Option(metavar="LOG", help="Write a config that fits the model to logs like this one.")
+    ] = None,
 ) -> None:
     """Write a starter config for an environment.
 
@@ -58,9 +61,9 @@ def init(
 
     xml = Path(env).expanduser() if env.lower().endswith((".xml", ".mjcf", ".urdf")) else None
     changes_model = fixed_base or kp is not None or kv is not None
-    if not xml and (changes_model or like):
+    if not xml and (changes_model or like or logs):
         raise rlcore.InputError(
-            "--fixed-base, --kp, --kv and --like change a model, so ENV must be an MJCF or URDF file."
+            "--fixed-base, --kp, --kv, --like and --logs are for a model, so ENV must be an MJCF or URDF file."
         )
     if like and changes_model:
         raise rlcore.InputError(
@@ -68,8 +71,13 @@ def init(
         )
     if rate is not None and not like:
         raise rlcore.InputError("--rate is for --like.")
-    path = out or Path(re.sub(r"\W+", "-", xml.stem if xml else re.split("[:/]", env)[-1]).lower() + ".yaml")
-    require_new(path)
+    if logs and (like or kwarg or wrapper):
+        raise rlcore.InputError("--logs fits the bare model. Leave out --like, --kwarg and --wrapper.")
+    stem = re.sub(r"\W+", "-", xml.stem if xml else re.split("[:/]", env)[-1]).lower()
+    require_new(path := out or Path(f"{stem}.yaml"))
+    if xml and logs:
+        _init_fit(xml, path, logs, fixed_base, kp, kv)
+        return
     task, assumptions, commands = None, [], [["check", str(path)], ["train", str(path)]]
     if xml:
         task, reference = _place_of_task(xml, path)
@@ -109,6 +117,25 @@ def init(
     terminal.out.print(f"Wrote {path}. Look over its ranges, then run:")
     for command in commands:
         terminal.out.print(f"  rlcore {shlex.join(command)}")
+
+
+def _init_fit(xml: Path, path: Path, logs: Path, fixed_base: bool, kp: float | None, kv: float | None) -> None:
+    from rlcore.support.page import cell_text
+    from rlcore.support.plugins import import_extra
+
+    if not xml.is_file():
+        raise rlcore.InputError(f"There is no file {xml}.")
+    reference = os.path.relpath(xml.resolve(), path.resolve().parent)
+    starter = import_extra("rlcore.jobs.starter.fit_config", "mujoco").fit_config(
+        xml, reference, logs, fixed_base, kp, kv
+    )
+    write_new(path, starter.text)
+    if starter.table:
+        terminal.show_table(starter.table, cell_text)
+    for sentence in starter.sentences:
+        terminal.out.print(sentence)
+    terminal.out.print(f"Wrote {path}. Look over its columns and ranges, then run:")
+    terminal.out.print(f"  rlcore {shlex.join(['fit', str(path), str(logs)])}")
 
 
 def _place_of_task(xml: Path, config: Path) -> tuple[Path, str]:

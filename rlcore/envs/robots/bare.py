@@ -4,7 +4,7 @@ import mujoco
 import numpy as np
 from gymnasium.spaces import Box
 
-from rlcore.envs.robots.model_edits import Gain
+from rlcore.envs.robots.model_edits import Gain, compiled_whole, root_of
 from rlcore.envs.robots.robot import Robot
 
 
@@ -20,11 +20,15 @@ class BareModel(Robot):
         free_base: bool | None = None,
         servo_gains: tuple[Gain, Gain] | None = None,
         timestep: float | None = None,
+        lift: float = 0.0,
     ) -> None:
+        """`timestep` replaces the model's own. `lift` raises the base by so many metres, clear of any floor."""
         self.xml, self.substeps, self.free_base, self.servo_gains = xml, substeps, free_base, servo_gains
-        self._timestep = timestep
+        self._timestep, self._lift = timestep, lift
 
     def edit(self, spec: mujoco.MjSpec) -> None:
+        if self._lift:
+            spec.bodies[root_of(compiled_whole(spec))].pos[2] += self._lift
         if self._timestep:
             spec.option.timestep, spec.option.integrator = self._timestep, mujoco.mjtIntegrator.mjINT_IMPLICITFAST
         if self.servo_gains:  # a real controller takes a target beyond its joint's range

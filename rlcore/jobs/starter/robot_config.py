@@ -21,6 +21,11 @@ def robot_config(env: EnvConfig, import_from: str | None) -> str | None:
     member = RandomizedEnv(env, {})
     with closing(member.env):
         robot: ComposedRobot = member.adapter.env.robot
+    return config_for(robot, env, import_from)
+
+
+def config_for(robot: ComposedRobot, env: EnvConfig, import_from: str | None) -> str | None:
+    """Return `robot_config` for the task that `env` names, given an instance that has its model."""
     anatomy, catalogue, sensors = robot.anatomy, Catalogue(robot.model), {x.__name__ for x in robot.actor_sees}
     if (robot.gait or robot.runner) and sensors >= WALKERS_SENSORS:
         template, body = "walker.yaml", anatomy.trunk
