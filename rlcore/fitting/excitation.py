@@ -73,8 +73,7 @@ class Designer:
                 chosen[:, self._of_actions == limb] = pieces[best][:, self._of_actions == limb]
                 state[self._of_entries == limb] = states[0, best, -1, self._of_entries == limb]
             actions = np.vstack([actions, chosen])
-        self._require_safe(actions := actions[self._lead :])
-        return actions
+        return self._made_safe(actions[self._lead :])
 
     def _noise(self, slopes: np.ndarray, pieces: int) -> np.ndarray:
         """Return each entry's noise, taken as such that a typical motion would shrink the present doubt tenfold."""
@@ -122,14 +121,19 @@ class Designer:
         model = self._replayer.model
         return model is None or not (touching_trees(model, states[::4, : model.nq]) & ~self._touching).any()
 
-    def _require_safe(self, actions: np.ndarray) -> None:
+    def _made_safe(self, actions: np.ndarray) -> np.ndarray:
+        """Return the motion, shrunk until it is safe as a whole. Its pieces were only tried from the likeliest state."""
         values, home = self._values[np.r_[0, -DOUBTED:0]], self._replayer.home
-        given = np.tile(home, (len(values), 1)), np.tile(actions, (len(values), 1, 1)), np.zeros(len(values), np.int64)
-        if not self._is_safe(self._replayer.run(Replays(values, *given), 0).reshape(-1, len(home))):
-            raise InputError(
-                "In simulation the motion comes near a joint's limit, or a limb touches something, under some of the "
-                "possible parameters. Nothing was written. Give a smaller --size, or narrower ranges."
-            )
+        starts, seeds = np.tile(home, (len(values), 1)), np.zeros(len(values), np.int64)
+        for share in (1, 0.9, 0.75, 0.5):
+            smaller = self._centre + share * (actions - self._centre)
+            states = self._replayer.run(Replays(values, starts, np.tile(smaller, (len(values), 1, 1)), seeds), 0)
+            if self._is_safe(states.reshape(-1, len(home))):
+                return np.asarray(smaller)
+        raise InputError(
+            "In simulation the motion comes near a joint's limit, or a limb touches something, under some of the "
+            "possible parameters. Nothing was written. Give a smaller --size, or narrower ranges."
+        )
 
 
 def _eased(share: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import logging
 import time
 
-log = logging.getLogger("rlcore")
+log = logging.getLogger("rlcore.progress")
 QUIET_SECONDS = 2.0
 
 

@@ -71,4 +71,6 @@ def _as_logged(path: Path) -> Path | None:
     folder = path.parent if path.name == "config.yaml" else path
     if not (folder.is_dir() and read_manifest(folder, "fit")):
         return None
-    return folder / RIG if (folder / RIG).exists() else folder / "config.yaml"
+    if not (folder / RIG).exists():
+        raise InputError(f"The fit in {folder} has no {RIG}. Fit again, or give the config that was fitted.")
+    return folder / RIG

@@ -51,8 +51,7 @@ def _training_files(fit: Fit, folder: Path) -> dict[str, str]:
     """Return the text of the files needed to train on the fit, by file name. config.yaml is the user's config with the
     samples as its target and the ranges as its bounds.
 
-    A bare model also gets a module with a starter task, and `RIG`, which is the same config on the model as it was
-    logged.
+    `RIG` is the same with the `logs` section, on the machine as it was logged. A bare model also gets a starter task.
     """
     config, files = fit.config, {}
     data = {key: x for key, x in config.given().items() if x != {} and key not in ("target", "import_from")}
@@ -63,23 +62,22 @@ def _training_files(fit: Fit, folder: Path) -> dict[str, str]:
         }
         data["parameters"][name] = own if parameter.values else {"bounds": list(parameter.reach())} | own
     data["target"] = {"samples": "samples.csv"}
-    if "logs" in data:
-        data["logs"].pop("optional", None)  # the fit has decided
+    assert config.logs
+    logs = {"logs": config.logs.model_dump(mode="json", exclude_defaults=True, exclude={"optional"})}
     if xml := model_file(config):
         reference = os.path.relpath(xml, folder.resolve())
-        files[RIG] = dump_yaml(data | {"env": data["env"] | {"id": reference}})
+        files[RIG] = dump_yaml(data | logs | {"env": data["env"] | {"id": reference}})
         module = re.sub(r"\W|^(?=\d)", "_", xml.stem) + "_fitted_task"
         starter = import_extra("rlcore.jobs.starter.fitted_task", "mujoco")
         with suppress(InputError):  # a model without actuators can still be fitted
-            files[f"{module}.py"], usual, is_freed = starter.fitted_task(
-                xml, reference, config.env, stated_step(config)
-            )
+            files[f"{module}.py"], usual = starter.fitted_task(xml, reference, config.env, stated_step(config))
             data["env"] = usual.get("env", {}) | data["env"] | {"id": f"{module}:Task"}
             data["env"].pop("kwargs", None)
-            data = _on_top_of(usual, {key: x for key, x in data.items() if not (is_freed and key == "logs")}, fit)
+            data = _on_top_of(usual, data, fit)
     else:
         data["import_from"] = os.path.relpath(config.folder, folder.resolve())
         data["env"] |= {"dt": step} if (step := stated_step(config)) else {}
+        files[RIG] = dump_yaml(data | logs)
     return files | {"config.yaml": dump_yaml(data)}
 
 

@@ -144,14 +144,14 @@ def read_json(path, section):
 
 
 def test_a_new_format_takes_one_function_and_one_line_of_the_table(monkeypatch):
-    monkeypatch.setitem(files.READERS, ".json", ("JSON", f"{__name__}:read_json"))
+    monkeypatch.setitem(files.READERS, ".own", files.Reader("JSON", f"{__name__}:read_json"))
     in_degrees = FRAME.assign(angle=np.degrees(FRAME.angle)).rename(columns={"angle": "angle (deg)"})
     Path("logs").mkdir()
-    Path("logs/a.json").write_text(json.dumps(in_degrees.to_dict("list")))
+    Path("logs/a.own").write_text(json.dumps(in_degrees.to_dict("list")))
     (found,) = files.log_files(["logs"])
     assert numbers(found) == pytest.approx(TABLE)
     found.write_text("{")
-    with pytest.raises(InputError, match=r"Cannot read logs/a\.json as JSON"):
+    with pytest.raises(InputError, match=r"Cannot read logs/a\.own as JSON"):
         numbers(found)
 
 

@@ -58,9 +58,12 @@ def _on_signal(number: int, _: FrameType | None) -> None:
     raise KeyboardInterrupt
 
 
-class _Warnings(logging.Handler):
+class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        err.print(f"Warning: {redact(record.getMessage())}", style="yellow")
+        if record.name == "rlcore.progress":
+            err.print(redact(record.getMessage()), style="dim")
+        else:
+            err.print(f"Warning: {redact(record.getMessage())}", style="yellow")
 
 
 def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
@@ -76,7 +79,8 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
             if number == signal.SIGINT or signal.getsignal(number) != signal.SIG_IGN:  # keep nohup working
                 signal.signal(number, _on_signal)
         log = logging.getLogger("rlcore")
-        log.handlers, log.propagate = [_Warnings()], False
+        log.handlers, log.propagate = [_Messages()], False
+        log.getChild("progress").setLevel(logging.INFO)
         try:
             command(**arguments)
         except typer.Exit:

@@ -14,16 +14,16 @@ from rlcore.jobs.starter.task_file import starter_task
 from rlcore.support.yaml_file import parse_yaml
 
 
-def fitted_task(xml: Path, reference: str, env: EnvConfig, step: float | None) -> tuple[str, dict[str, Any], bool]:
-    """Return a task's source, the starter config for it if it walks or pushes, and whether its base was set free.
+def fitted_task(xml: Path, reference: str, env: EnvConfig, step: float | None) -> tuple[str, dict[str, Any]]:
+    """Return a task's source and, if it walks or pushes, the starter config for it.
 
     `env` is the model as it was fitted. A robot that was held for its logs is set free if it has feet.
     """
     gains = tuple(gains) if (gains := env.kwargs.get("servo_gains")) else None
-    edits, is_freed = Edits(env.kwargs.get("free_base"), gains), False
+    edits = Edits(env.kwargs.get("free_base"), gains)
     if edits.free_base is False:
         own = choose_edits(xml, False, None, None).free_base
-        if is_freed := bool(stance_of(edited_spec(xml, own, gains)).anatomy.feet):
+        if stance_of(edited_spec(xml, own, gains)).anatomy.feet:
             edits = Edits(own, gains)
     names: dict[str, Any] = {"__name__": __name__}
     exec(starter_task(xml, str(xml), step, edits), names)  # rlcore's own template, in which names are literals
@@ -31,4 +31,4 @@ def fitted_task(xml: Path, reference: str, env: EnvConfig, step: float | None) -
     if issubclass(names["Task"], ComposedRobot):
         with closing(names["Task"].as_env()) as task:
             text = config_for(task.unwrapped.robot, EnvConfig(id="task:Task"), None)
-    return starter_task(xml, reference, step, edits), parse_yaml(text, "the starter").data if text else {}, is_freed
+    return starter_task(xml, reference, step, edits), parse_yaml(text, "the starter").data if text else {}
