@@ -56,7 +56,7 @@ def ranked(wiring: Wiring, cost: Cost, least_factor: float = 1.0) -> list[tuple[
 
         best = min([*logarithms, *-logarithms], key=scaled)
         side = [np.log(least_factor), np.inf] if best > 0 else [-np.inf, -np.log(least_factor)]
-        bounds = np.clip([best - 0.8, best + 0.8], *side) if least_factor > 1 else [best - 0.8, best + 0.8]
+        bounds = np.clip([best - 0.8, best + 0.8], side[0], side[1]) if least_factor > 1 else [best - 0.8, best + 0.8]
         found = minimize_scalar(scaled, bounds=bounds, options={"xatol": 1e-4})
         is_degrees = abs(abs(found.x) - np.log(np.degrees(1))) < 0.35 and set(names) <= suspects.angles
         costs += [] if is_degrees else [(found.fun, suspects.scaled(names, np.exp(found.x)))]

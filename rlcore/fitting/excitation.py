@@ -15,8 +15,8 @@ from rlcore.fitting.replay import Replayer, Replays
 from rlcore.fitting.state_layout import idle_action
 
 PIECE_SECONDS, CANDIDATES = 1.0, 12
-HERTZ = 0.15, 4.0
-FASTEST = 12.0  # a servo's target moves by at most this many amplitudes in a second
+SLOWEST, FASTEST = 0.15, 4.0  # in Hz
+STEEPEST = 12.0  # an action moves by at most this many amplitudes in a second
 MARGIN = 0.05  # the share of a joint's range that is kept clear at each end
 DOUBTED = 4  # draws of the parameters under which a piece must be safe too
 STEP, SAMPLES = 0.01, 25
@@ -84,8 +84,8 @@ class Designer:
         """Return random waves that go on from the action `last`. Gentler ones follow, and finally the first pose."""
         rng, shape = self._rng, (count, 1, len(last))
         time = np.arange(1, self._steps + 1)[:, None] * self._replayer.dt
-        hertz, phase = np.exp(rng.uniform(*np.log(HERTZ), (2, *shape))), rng.uniform(0, 2 * np.pi, (2, *shape))
-        waves = np.sin(2 * np.pi * hertz * time + phase) * np.minimum(FASTEST / (2 * np.pi * hertz), 1)
+        hertz, phase = SLOWEST * (FASTEST / SLOWEST) ** rng.random((2, *shape)), rng.uniform(0, 2 * np.pi, (2, *shape))
+        waves = np.sin(2 * np.pi * hertz * time + phase) * np.minimum(STEEPEST / (2 * np.pi * hertz), 1)
         share = rng.random(shape)
         waves = share * waves[0] + (1 - share) * waves[1]
         waves = np.concatenate([waves, waves[:1] / 2, waves[:1] / 5, 0 * waves[:1]])
@@ -122,7 +122,7 @@ class Designer:
         return model is None or not (touching_trees(model, states[::4, : model.nq]) & ~self._touching).any()
 
     def _made_safe(self, actions: np.ndarray) -> np.ndarray:
-        """Return the motion, shrunk until it is safe as a whole. Its pieces were only tried from the likeliest state."""
+        """Return the motion, shrunk until it is safe as a whole. Its pieces were tried from one state only."""
         values, home = self._values[np.r_[0, -DOUBTED:0]], self._replayer.home
         starts, seeds = np.tile(home, (len(values), 1)), np.zeros(len(values), np.int64)
         for share in (1, 0.9, 0.75, 0.5):
@@ -142,7 +142,8 @@ def _eased(share: np.ndarray) -> np.ndarray:
 
 def _room(replayer: Replayer, size: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Return the action that holds the first pose, the lowest and the highest action, and the state's limits."""
-    layout, model, home = replayer.actions, replayer.model, replayer.home
+    layout, home = replayer.actions, replayer.home
+    model: Any = replayer.model
     centre, low, high = idle_action(replayer), np.array(layout.low, float), np.array(layout.high, float)
     limits = np.outer([-1, 1], np.full(len(home), np.inf))
     for joint in np.flatnonzero(model.jnt_limited & (model.jnt_type >= 2)) if model is not None else ():

@@ -36,7 +36,8 @@ def packed(of_entries: np.ndarray, of_columns: np.ndarray, values: np.ndarray, s
 
     `of_entries` and `of_columns` give the limbs of the entries and of the parameters.
     """
-    alike, sources, rows = defaultdict(list), np.zeros((len(values), len(of_entries)), int), []
+    alike, sources = defaultdict(list), np.zeros((len(values), len(of_entries)), int)
+    rows: list[tuple[np.ndarray, np.ndarray]] = []
     for case, shared in enumerate(values[:, of_columns == SHARED]):
         alike[shared.tobytes()].append(case)
     for cases in alike.values():

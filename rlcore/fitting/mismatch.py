@@ -151,7 +151,7 @@ class Mismatch:
             errors = (predicted[0] - segments.seen / self.motion).reshape(len(segments), -1, 1)
             # Where friction holds a joint, its velocity seems to have no effect, and a step would be far too long.
             losses = np.where(np.isnan(errors).all((1, 2)), np.inf, np.nansum(errors**2, (1, 2)))
-            is_sound = losses < 10 * least + 1e-4
+            is_sound = losses < least + 1  # an error as large as the whole motion
             best[is_sound], least = starts[is_sound], np.minimum(least, losses)
             if not is_last:
                 slopes = ((predicted[1:] - predicted[0]) / NUDGE).reshape(len(hidden), len(segments), -1)

@@ -47,6 +47,8 @@ class ModelNames:
     """The unit of each entry of the state, which is empty for those of a quaternion."""
     joints: dict[str, str] = field(default_factory=dict)
     """The unit in which each joint moves, `rad` or `m`, by name. It is empty for a free joint, which does both."""
+    rates: dict[int, int] = field(default_factory=dict)
+    """Maps the index in the state of each hinge's or slide's position to that of its velocity."""
 
     def position_unit(self, pattern: str) -> str | None:
         """Return the unit in which all the joints that match a name or a wildcard move, or None if they differ."""
@@ -81,7 +83,8 @@ def find_names(config: EnvConfig, logs: LogsConfig, width: int) -> ModelNames:
     state = [parts[joint] for joint in (*_owners(model.jnt_qposadr, model.nq), *model.dof_jntid)]
     ends, sizes = np.r_[model.jnt_qposadr[1:], model.nq], np.diff(model.jnt_qposadr, append=model.nq)
     units = [unit for _, qpos, _ in kinds for unit in qpos] + [unit for _, _, qvel in kinds for unit in qvel]
-    return ModelNames(state, actions, (ends[sizes >= 4] - 4).tolist(), units, by_joint)
+    rates = dict(np.column_stack([model.jnt_qposadr, model.nq + model.jnt_dofadr])[sizes == 1].tolist())
+    return ModelNames(state, actions, (ends[sizes >= 4] - 4).tolist(), units, by_joint, rates)
 
 
 def _owners(addresses: np.ndarray, size: int) -> np.ndarray:

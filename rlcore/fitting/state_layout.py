@@ -78,6 +78,9 @@ def find_state_layout(replayer: Replayer) -> StateLayout:
             velocities[velocity] = True
             if moves[velocity, position] > 0.7:
                 rate_of[position] = velocity
+    if units := replayer.names.units:  # a stiff servo would fool the test above
+        velocities = np.array([unit.endswith("/s") for unit in units])
+        rate_of = {x: y for x, y in rate_of.items() if velocities[y] and not velocities[x]} | replayer.names.rates
     return StateLayout(angles & ~velocities, rate_of, velocities)
 
 

@@ -65,7 +65,8 @@ class Joystick(Command):
     unit, frame, entries = "m/s, m/s, rad/s", "base", ("forward", "left", "turn")
 
     def __init__(self, forward: Limit, sideways: Limit, turn: Limit) -> None:
-        self.ranges = np.array([(-x, x) if np.isscalar(x) else x for x in (forward, sideways, turn)], float)  # type: ignore[operator]
+        pairs = [x if np.ndim(x) else np.multiply([-1, 1], x) for x in (forward, sideways, turn)]
+        self.ranges: np.ndarray = np.array(pairs, float)
         if self.ranges.shape != (3, 2) or not (self.ranges * [-1, 1] >= 0).all():
             raise InputError("env: each of a Joystick's limits must be a number from 0 up, or a range that holds 0.")
         self.limits = np.abs(self.ranges).max(1)

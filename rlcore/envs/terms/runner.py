@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from rlcore.errors import InputError, suggest
 
@@ -23,6 +22,7 @@ READS = {
 }
 """The runner's terms, each with the observation term of rlcore's from which it is made."""
 DEAD_ZONE = 0.1  # the size of command under which `gait_phase` is zero
+Numbers = float | Sequence[float]
 
 
 class RunnerTerm(NamedTuple):
@@ -30,7 +30,7 @@ class RunnerTerm(NamedTuple):
 
     name: str
     """A key of `READS`."""
-    scale: ArrayLike = 1.0
+    scale: Numbers = 1.0
     clip: Sequence[float] | None = None
     """The lowest and the highest value."""
     history: int = 1
@@ -50,8 +50,8 @@ class Runner(NamedTuple):
     default: Sequence[float]
     """The pose from which `joint_pos_rel` is measured, in rad."""
     terms: Sequence[RunnerTerm]
-    action_scale: ArrayLike
-    action_offset: ArrayLike
+    action_scale: Numbers
+    action_offset: Numbers
     """A joint's target is the network's output times `action_scale`, plus this."""
     action_clip: Sequence[Sequence[float]] | None = None
     """The lowest and the highest target of each joint."""
@@ -88,8 +88,10 @@ class RunnerLoop:
         self._steps[first], self._last[first] = 0, 0
         self._steps += 1
         for term, history in zip(self._runner.terms, self._histories, strict=True):
-            value, ends = self._value(term, readings), term.clip or (-np.inf, np.inf)
-            value = (value * term.scale).clip(*ends) if self._runner.scale_first else value.clip(*ends) * term.scale
+            value, (low, high) = self._value(term, readings), term.clip or (-np.inf, np.inf)
+            value = (
+                (value * term.scale).clip(low, high) if self._runner.scale_first else value.clip(low, high) * term.scale
+            )
             history[:] = np.concatenate([history[:, 1:], value[:, None]], axis=1)
             history[first] = value[first, None]
         if self._runner.frame_by_frame:

@@ -47,7 +47,7 @@ def read_bag(path: Path, config: LogsConfig) -> Columns:
 
 def _titles(bag: Bag, topics: list[str], path: Path | None = None) -> dict[str, str]:
     """Return the topic of each number's title. Without `path`, a topic that cannot be decoded is passed over."""
-    titles = {}
+    titles: dict[str, str] = {}
     for topic in topics:
         try:
             with closing(bag.messages([topic])) as messages:  # type: ignore[type-var]

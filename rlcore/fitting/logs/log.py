@@ -120,8 +120,8 @@ def read_log(path: Path, config: LogsConfig, step_seconds: float) -> Log:
     whole = np.zeros(rows, int)
     given = _held(_held(given, whole)[::-1], whole)[::-1]  # the first value also holds before it was logged
     powered = given[:, -1] != 0 if config.enabled else np.ones(rows, bool)
-    reading = header_factors, units, where, tuple(notes)
-    return Log(path, time, states, actions, episode, *names, *reading, given[:, : len(config.values)], powered)
+    own = given[:, : len(config.values)]
+    return Log(path, time, states, actions, episode, *names, header_factors, units, where, tuple(notes), own, powered)
 
 
 def _unit_as_read(stated: float | str | None, in_file: NamedUnit | None) -> str | None:

@@ -20,8 +20,8 @@ def flattened(record: Any, title: str = "", names: Sequence[str] = ()) -> dict[s
     if isinstance(record, list | np.ndarray):
         items = enumerate(record) if len(record) <= LONGEST_ARRAY else ()
         return {key: x for i, item in items for key, x in flattened(item, f"{title}[{i}]", names).items()}
-    fields, flat = fields_of(record), {}
-    names = next((x for key in _NAME_LISTS if _is_list_of(str, x := fields.get(key))), names)
+    fields, flat = fields_of(record), dict[str, Any]()
+    names = next((fields[key] for key in _NAME_LISTS if _is_list_of(str, fields.get(key))), names)
     above = f"{title}/" if title else ""
     for key, value in fields.items():
         if names and isinstance(value, list | np.ndarray) and len(value) == len(names) and _holds_numbers(value):

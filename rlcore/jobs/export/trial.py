@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from typing import Any
+from typing import cast
 
 import mujoco
 import numpy as np
@@ -13,6 +13,7 @@ from rlcore.envs.groups import width_of
 from rlcore.envs.make import time_limit
 from rlcore.envs.physics.randomized import RandomizedEnv
 from rlcore.envs.robots.robot import Robot, flat_observations
+from rlcore.envs.robots.single import RobotEnv
 from rlcore.envs.spaces import flatten, unflatten
 from rlcore.errors import RunError
 from rlcore.policies.actors import Actor, raw_view
@@ -30,7 +31,7 @@ class Bench:
 
     def __init__(self, member: RandomizedEnv, constants: list[float], parameters: np.ndarray, spaces: Spaces) -> None:
         self._member, self._constants, self._parameters, self._spaces = member, constants, parameters, spaces
-        self._env: Any = member.env.unwrapped
+        self._env = cast(RobotEnv, member.env.unwrapped)
         self._steps = min(time_limit(member.env) or MOST_STEPS, MOST_STEPS)
         member.apply_values(constants)
         self.robot: Robot = self._env.robot

@@ -66,7 +66,7 @@ def fit_config(
     time = next((x for x in titles if re.fullmatch(r"(?i)(t|time|timestamp|stamp)([ _(\[]+\w+[)\]]?)?", x)), MISSING)
     state = [*positions, *(velocities if any(velocities) else ())]
     gears = zip(actions, _action_factors(model), strict=True)
-    section = {
+    section: dict[str, Any] = {
         "time": time,
         "state": state,
         "actions": actions,

@@ -137,7 +137,7 @@ def _standing_pose(anatomy: Anatomy, default: dict[str, float], like: Path) -> l
                 "another robot, or the model's actuators are not in the order of the robot's SDK. Reorder them."
             )
         pose[model.jnt_qposadr[joint]] = angle
-    return (moved_onto_floor(Anatomy(model, pose)).data.qpos.round(4) + 0).tolist()  # type: ignore[no-any-return]
+    return (moved_onto_floor(Anatomy(model, pose)).data.qpos.round(4) + 0).tolist()
 
 
 def _unusual_settings(term: RunnerTerm) -> dict[str, object]:

@@ -66,7 +66,7 @@ def export(subject: Subject, out: Path) -> Export:
         "multiplications": sum(layer.weight.size for layer in dense),
     }
     sources = {name: templates.get_template(f"{name}.jinja").render(facts) for name in ("policy.h", "policy.c")}
-    start = wiring and compiled(sources, wiring, int(sizes["state"]))
+    start = compiled(sources, wiring, int(sizes["state"])) if wiring else None
     undriven = " There is no C compiler `cc` here, so the code did not drive the robot." if wiring and not start else ""
     files: dict[Path, bytes | str] = {out / name: text for name, text in sources.items()}
     return Export(

@@ -51,7 +51,7 @@ def _start(session: Any) -> Control:
     def control(readings: dict[str, np.ndarray]) -> np.ndarray:
         feed = {"observations": np.hstack([x for name, x in readings.items() if name != PARAMETERS])}
         feed |= {PARAMETERS: readings[PARAMETERS]} if PARAMETERS in readings else {}
-        actions, *following = session.run(None, {name: np.float32([x]) for name, x in feed.items()} | kept)
+        actions, *following = session.run(None, {name: np.array([x], np.float32) for name, x in feed.items()} | kept)
         kept.update(zip(kept, following, strict=True))
         return actions[0]
 

@@ -31,7 +31,9 @@ def export(subject: Subject, out: Path) -> Export:
         feed = {x.name: np.zeros((1, x.shape[1]), np.float32) for x in session.get_inputs()}
 
         def control(readings: dict[str, np.ndarray]) -> np.ndarray:
-            targets, *following = session.run(None, feed | {name: np.float32([x]) for name, x in readings.items()})
+            targets, *following = session.run(
+                None, feed | {name: np.array([x], np.float32) for name, x in readings.items()}
+            )
             feed.update(zip([STATE], following, strict=False))
             return targets[0]
 

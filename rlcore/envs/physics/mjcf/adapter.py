@@ -213,7 +213,9 @@ class Mujoco(EnvAdapter):
         model, editor = self.model, self.editor
         editor.write(model, (slots := editor.edited(editor.read(model), self._episode_values))[0])
         if self.drives:
-            self.drives.begin([0], editor.drive_levels(slots), [getattr(model, name)[None] for name in WRITTEN])
+            self.drives.begin(
+                np.zeros(1, int), editor.drive_levels(slots), [getattr(model, name)[None] for name in WRITTEN]
+            )
         if self._recomputes:
             # mj_setConst derives every weld's pose anew, and would undo those that the environment has set.
             theirs = (model.eq_data != self._compiled_welds).any(1)

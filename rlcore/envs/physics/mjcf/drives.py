@@ -10,7 +10,6 @@ from functools import partial
 
 import mujoco
 import numpy as np
-from numpy.typing import ArrayLike
 
 from rlcore.envs.allowed import NOT_NEGATIVE, POSITIVE, Allowed
 from rlcore.envs.physics.mjcf import actuators
@@ -106,8 +105,8 @@ def _update(
     places: np.ndarray,
     numbers: np.ndarray,
     levels: np.ndarray,
-    own: tuple[np.ndarray, np.ndarray, np.ndarray],
-    written: tuple[np.ndarray, np.ndarray, np.ndarray],
+    own: tuple[np.ndarray, ...],
+    written: tuple[np.ndarray, ...],
     qpos: np.ndarray,
     qvel: np.ndarray,
     ctrl: np.ndarray,
@@ -142,7 +141,7 @@ class Drives:
         self._places = np.column_stack([list(driven), model.jnt_qposadr[joints], self._dofs, controls]).astype(np.int64)
         limited = model.actuator_ctrllimited[controls].astype(bool)[:, None]
         ends = np.where(limited, model.actuator_ctrlrange[controls], [-np.inf, np.inf])
-        self._numbers = np.column_stack([[actuators.gear(model, x).own for x in driven], ends])
+        self._numbers = np.column_stack([np.array([actuators.gear(model, x).own for x in driven]), ends])
         self._levels, self._torques = np.tile(nominal_levels(model), (size, 1, 1)), np.zeros((2, size, len(driven)))
         self._own = tuple(np.array([getattr(model, name)] * size) for name in WRITTEN)
         self.act = False
@@ -150,12 +149,12 @@ class Drives:
         self.feel_torques = False
         """Whether `update` reads the motors' torques and the loads."""
 
-    def begin(self, envs: ArrayLike, levels: np.ndarray, arrays: Sequence[np.ndarray]) -> None:
+    def begin(self, envs: np.ndarray, levels: np.ndarray, arrays: Sequence[np.ndarray]) -> None:
         """Begin episodes in `envs` with these `levels`, after the other parameters have been written to `arrays`."""
         self._levels[envs] = levels
         for own, array in zip(self._own, arrays, strict=True):
             own[envs] = array[envs]
-        in_use = self._levels.any((0, 1))
+        in_use = np.asarray(self._levels.any((0, 1)))
         self.act, self.feel_torques = bool(np.delete(in_use, STRIBECK_SPEED).any()), in_use[MOTOR] or in_use[LOAD]
 
     def update(self, arrays: Sequence[np.ndarray], read: Callable[[str], np.ndarray]) -> None:
