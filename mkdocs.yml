@@ -54,6 +54,7 @@ nav:
       - docs/environments.md
       - docs/robots.md
       - docs/fitting.md
+      - docs/actuators.md
       - docs/training.md
       - docs/speed.md
       - docs/devices.md

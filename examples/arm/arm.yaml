@@ -23,13 +23,13 @@ learner:
   epochs: 3
   learning_rate: 0.001
   adaptive_kl: 0.03
-  gamma: 0.97
-  gae_lambda: 0.75
+  gamma: 0.98
+  gae_lambda: 0.9
   entropy_weight: 0.003
   initial_log_std: -1.7
   input_gain: 0.5
-  weight_decay: 0.2
+  weight_decay: 0.03
   history_differences: false # differences would amplify the noise
 evaluation: {every: 5, maps: false} # `rlcore evaluate` draws the maps
 steps_per_iteration: 102400
-max_steps: 5000000 # the budget
+max_steps: 16000000 # the budget

@@ -45,9 +45,9 @@ learner:
   entropy_weight: 0.003
   initial_log_std: -1.7
   input_gain: 0.5
-  weight_decay: 0.2
+  weight_decay: 0.1
   history_differences: false # differences would amplify the noise
   normalise_epsilon: 0.04 # so would scaling up a reading that hardly varies
 evaluation: {every: 5, maps: false} # `rlcore evaluate` draws the maps
 steps_per_iteration: 102400
-max_steps: 10000000 # the budget
+max_steps: 12000000 # the budget

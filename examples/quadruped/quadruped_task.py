@@ -16,8 +16,8 @@ class Task(ComposedRobot):
             "rear_left_shin": 0.0,
             "rear_right_shin": 0.5,
         },
-        hertz=2.1,
-        lift=0.075,  # in m
+        hertz=2.7,
+        lift=0.057,  # in m
     )
     actor_sees = (
         observations.gyro,
@@ -37,20 +37,20 @@ class Task(ComposedRobot):
         observations.joint_velocity,
     )
     reward_weights = {
-        rewards.speed_tracking: 5.0,
-        rewards.turn_tracking: 2.5,
+        rewards.speed_tracking: 7.0,
+        rewards.turn_tracking: 4.0,
         rewards.stepping: 1.5,
         rewards.striding: 1.0,
         rewards.alive: 1.0,
-        rewards.falling: -100.0,
+        rewards.falling: -200.0,
         rewards.tilt: -5.0,
         rewards.bounce: -1.4,
         rewards.wobble: -1.8,
         rewards.height_error: -1.5,
         rewards.posture: -6.0,
-        rewards.action_rate: -1.3,
-        rewards.jitter: -2.0,
-        rewards.power: -0.5,
+        rewards.action_rate: -1.0,
+        rewards.jitter: -1.0,
+        rewards.power: -1.0,
         rewards.restlessness: -2.0,
     }
     ends_when = (endings.tipped_over, endings.collapsed)
