@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from rlcore.diagnosis.faults import Fault, Rewiring, ranked
+from rlcore.diagnosis.motion import FALLEN
 from rlcore.diagnosis.quaternion import best_misreading, turned_by, with_tilt_of
 from rlcore.diagnosis.trace import FEWEST_STEPS, Trace
 from rlcore.policies.export.onnx import open_session
@@ -174,20 +175,30 @@ def _explanation(replayer: Replayer, signals: np.ndarray, phases: list[float], d
     for phase in phases:
         if min(found, default=(np.inf,))[0] > EXACT:
             found += _miswirings(replayer, signals, phase, difference)
-    gyro, gravity = replayer.wiring.input("gyro"), replayer.wiring.input("gravity")
-    if gyro and gravity and min(found)[0] > EXACT:
-        turned = turned_by(signals[:, gyro.columns], replayer.wiring.control_seconds)
-
-        def cost(phase: float, misread: np.ndarray) -> float:
-            changed = signals.copy()
-            changed[:, gravity.columns] = misread
-            return replayer.difference(changed, phase, Habit())
-
+    if min(found)[0] > EXACT:
         for phase in phases:
-            least, fault, _ = best_misreading(with_tilt_of(turned, signals[:, gravity.columns]), partial(cost, phase))
-            found.append((least, [fault]))
+            found += [(share * difference, [fault]) for share, fault in _misreading(replayer, signals, phase)]
     least, faults = min(found, key=lambda pair: pair[0])
     return faults if least < EXPLAINED * difference else []
+
+
+def _misreading(replayer: Replayer, signals: np.ndarray, phase: float) -> Iterator[tuple[float, Fault]]:
+    """Yield the likelier wrong order of a quaternion, with the share of the difference that it leaves."""
+    gyro, gravity = replayer.wiring.input("gyro"), replayer.wiring.input("gravity")
+    if not (gyro and gravity):
+        return
+    down = signals[:, gravity.columns]
+    upright = np.logical_and.accumulate(down @ down[0] > np.cos(FALLEN)).sum()  # a tumble would lose the heading
+    signals = signals[: max(upright, replayer.settling + FEWEST_STEPS // 2)]
+
+    def cost(misread: np.ndarray) -> float:
+        changed = signals.copy()
+        changed[:, gravity.columns] = misread
+        return replayer.difference(changed, phase, Habit())
+
+    turned = turned_by(signals[:, gyro.columns], replayer.wiring.control_seconds)
+    least, fault, _ = best_misreading(with_tilt_of(turned, down[: len(signals)]), cost)
+    yield least / max(cost(down[: len(signals)]), EXACT), fault
 
 
 def _miswirings(

@@ -70,6 +70,9 @@ def read_trace(path: Path, wiring: Wiring) -> Trace:
 
 def _titles_of(name: str, entries: list[str], titles: list[str], path: Path) -> list[str]:
     """Return a signal's titles: one for all its entries, or one for each, as in `gyro_x`, `gyro.0` or `gyro[0]`."""
+    nested = (re.fullmatch(rf"(.*/){re.escape(name)}(\[\d+\]|/\w+)?", title) for title in titles)
+    if len(prefixes := {found[1] for found in nested if found}) == 1:  # such as a bag's topic
+        name = prefixes.pop() + name
     if len(matching_titles(name, titles)) == 1:
         return [name]
     for labels in (entries, range(len(entries))):

@@ -32,7 +32,8 @@ def summary(result: Mapping[str, Any]) -> list[str]:
 
     They begin with what is wrong, if the fit misses a log or is unsound.
     """
-    parameters, scores = result["parameters"].values(), result["holdout"] or result["fitted_logs"]
+    parameters = [x for name, x in result["parameters"].items() if name not in result["given_by_logs"]]
+    scores = result["holdout"] or result["fitted_logs"]
     column, error = next(iter(scores["rmse"].items()))
     tested_on = "a held-out fifth of the logs" if result["holdout"] else "the fitted logs"
     tested_on = "the held-out logs" if any(log["held_out"] for log in result["logs"]) else tested_on

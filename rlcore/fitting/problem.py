@@ -89,8 +89,9 @@ class IdentificationProblem:
     def _lengthen_horizon(self) -> None:
         """Servos pull a replay back to the log. In a short segment, the estimated start hides the model's error."""
         lengths = [[np.ptp(log.time[rows]) for rows in self.cutter.stretches(log)] for log in self.logs]
-        shortest, total = min(map(max, lengths)), sum(map(sum, lengths[: self._fitted]))
-        if (horizon := np.floor(20 * min(SERVOS_HORIZON, shortest / 2, total / 16)) / 20) > self.cutter.horizon:
+        fitted = list(map(sum, lengths[: self._fitted]))  # each one's last fifth must hold a segment
+        longest = min(SERVOS_HORIZON, min(map(max, lengths)) / 2, min(fitted) / 5.5, sum(fitted) / 16)
+        if (horizon := np.floor(20 * longest) / 20) > self.cutter.horizon:
             self.cutter = Cutter(self.logs, float(horizon), self.replayer.dt, self.replayer.actions.continuous)
             self.least_gain = ROUGH_GAIN / 3  # the errors within so long a segment are far from independent
 

@@ -43,6 +43,7 @@ def parameters_table(result: Mapping[str, Any]) -> list[dict[str, Any]]:
             "Range": None if "label" in x else "{:g} to {:g}".format(*x["range"]),
         }
         for name, x in result["parameters"].items()
+        if name not in result["given_by_logs"]
     ]
 
 

@@ -24,6 +24,7 @@ from rlcore.support.yaml_file import dump_yaml
 
 FORMAT = 1
 RIG = "rig.yaml"
+CONTROLLER_SECONDS = 0.01
 FILES = ("fit.json", "samples.csv", "config.yaml", RIG, "report.html")
 
 
@@ -94,8 +95,15 @@ def _on_top_of(starter: dict[str, Any], fitted: dict[str, Any], fit: Fit) -> dic
     for name, column in zip(fit.config.parameters, fit.samples.T, strict=True):
         if np.ptp(column) and "values" not in parameters[name]:  # no curriculum need find what has been measured
             parameters[name] = {"start": {"range": np.quantile(column, [0.02, 0.98]).tolist()}} | parameters[name]
-    for name, parameter in starter["parameters"].items():
-        if name not in parameters and (kind_of(name, parameter) not in covered or name.startswith("body.")):
+    guessed = dict(starter["parameters"])
+    if ("actuator", "strength") in covered:
+        covered.add(("actuator", "kp"))
+    if ("action_delay", "action_delay") in covered:  # a log cannot show how long the controller will take to compute
+        guessed["controller_delay"] = {"path": "action_delay", "range": [0, CONTROLLER_SECONDS], "unit": "seconds"}
+    for name, parameter in guessed.items():
+        if name not in parameters and (
+            kind_of(name, parameter) not in covered or name.startswith(("body.", "controller_"))
+        ):
             parameters[name] = parameter | {"target": {"range": parameter["range"]}}
             parameters[name].setdefault("bounds", parameters[name]["range"])
             del parameters[name]["range"]

@@ -84,6 +84,8 @@ def test_a_cart_has_no_feet():
         <actuator><motor joint="w0" ctrlrange="-1 1"/></actuator></mujoco>"""
     )
     assert task_for(Path("cart.xml").resolve()).gait is None
+    with pytest.raises(rlcore.InputError, match="position servos cannot keep turning"):
+        choose_edits(Path("cart.xml"), False, 20, 1)
 
 
 @pytest.mark.parametrize("name", ["quadruped", "arm"])

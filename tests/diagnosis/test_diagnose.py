@@ -9,11 +9,12 @@ import mujoco
 import numpy as np
 import pytest
 from helpers import cli, train
+from mcap.writer import Writer
 from walkers import BRIEF_RUN, QUADRUPED, benchmark
 
 from rlcore.diagnosis.findings import diagnose
 from rlcore.diagnosis.latency import estimate_latency
-from rlcore.diagnosis.trace import Trace, read_trace
+from rlcore.diagnosis.trace import Trace, read_trace, signal_names
 from rlcore.errors import InputError
 from rlcore.jobs.diagnosis import replayer_of
 from rlcore.jobs.export import export_run
@@ -79,6 +80,18 @@ def test_a_log_that_begins_late_has_gaps_and_names_its_joints_is_sound(run, repl
     assert (found.faults, found.replay.difference < 1e-3) == ([], True)
 
 
+def test_a_bag_has_the_signals_as_fields_of_one_topic(run, replayer):
+    trace = read_trace(log_with(run), replayer.wiring)
+    with Path("log.mcap").open("wb") as file:
+        (writer := Writer(file)).start()
+        channel = writer.register_channel("/policy/step", "json", 0)
+        for seconds, row in zip(trace.time, trace.signals, strict=True):
+            fields = {name: row[columns].tolist() for name, (columns, _) in signal_names(replayer.wiring).items()}
+            writer.add_message(channel, moment := round(1e9 * (1 + seconds)), json.dumps(fields).encode(), moment)
+        writer.finish()
+    assert read_trace(Path("log.mcap"), replayer.wiring).signals == pytest.approx(trace.signals)
+
+
 def test_an_input_that_leaves_its_range_is_reported_with_its_time(run, replayer):
     trace = read_trace(log_with(run), replayer.wiring)
     trace.signals[200:210, replayer.wiring.input("command").start] = 9
@@ -106,6 +119,7 @@ def test_the_latency_of_a_hanging_robots_servos_is_measured(replayer, late):
     assert latency.seconds == pytest.approx(0.005 * late, abs=0.005)
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_page_tracks_it_and_exits_by_its_finding(run):
     result = cli("diagnose", run, log_with(run), "--out", "sound")
     assert (result.exit_code, "No wiring fault was found" in result.output) == (0, True), result.output

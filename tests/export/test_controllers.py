@@ -46,7 +46,11 @@ def assert_drives_plain_mujoco_as_the_policy_drives_its_task(control):
 
 
 @needs_compiler
-@pytest.mark.parametrize("changes", [{}, {"observation.history": 2}, {"learner.memory": "lstm"}], ids=str)
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"observation.history": 2}, pytest.param({"learner.memory": "lstm"}, marks=pytest.mark.slow)],
+    ids=str,
+)
 def test_every_format_drives_plain_mujoco_as_the_policy_drives_its_task(changes):
     train(changes, **BRIEF_RUN)
     assert "It drove the robot in plain MuJoCo" in export("robot")

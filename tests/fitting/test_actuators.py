@@ -116,7 +116,9 @@ def test_a_hanging_quadruped_goes_from_its_log_to_a_walkers_config():
     assert cli("init", QUADRUPED, "--logs", "log.csv", "--fixed-base", "--out", "hung.yaml").exit_code == 0
     result = rlcore.fit("hung.yaml", "log.csv", "fit", track=False)
     assert result["holdout"]["whole_log"]["rmse"] < result["holdout"]["whole_log"]["nominal_rmse"] / 10
-    assert {"friction", "gyro_noise"} < rlcore.load_config("fit/config.yaml").parameters.keys()
+    assert {"friction", "gyro_noise", "action_delay", "controller_delay"} < rlcore.load_config(
+        "fit/config.yaml"
+    ).parameters.keys()
     assert "The config works" in cli("check", "fit/config.yaml").output
     assert cli("excite", "fit/config.yaml", "--seconds", 2).exit_code == 0
 

@@ -256,6 +256,6 @@ def export(
 
     with code_of_run(run, saved_code):
         written = export_run(run, kind, out, sdk_order)
-    terminal.out.print(f"Wrote {' and '.join(map(str, written.files))}. {written.remark}")
+    terminal.out.print(f"Wrote {', '.join(map(str, written.files))}. {written.remark}")
     if written.table:
         terminal.show_pairs(written.table)
