@@ -14,7 +14,7 @@ from rlcore.fitting.distribution import distribution
 from rlcore.fitting.fit_warnings import all_warnings, reasons_to_distrust, summary, worse_than_nominal
 from rlcore.fitting.logs.log import Log
 from rlcore.fitting.mjcf import replayable
-from rlcore.fitting.models import compared, comparison, optional_effects, simplest_good
+from rlcore.fitting.models import chosen_model, comparison, optional_effects, simplest_good
 from rlcore.fitting.prediction import Prediction, missed_columns, predict, scores
 from rlcore.fitting.problem import IdentificationProblem
 from rlcore.fitting.progress import Progress
@@ -76,21 +76,9 @@ def fit_logs(config: RunConfig, fitted: Sequence[Path], held_out: Sequence[Path]
     with limited_threads(config.threads), Replayer(replayed.env, replayed.parameters, config.logs) as replayer:
         problem = IdentificationProblem(replayer, config.logs, fitted, held_out)
         names, checksums = _names(paths), _distinct_checksums(paths)
-        free = replayer.free_parameters
-        effects = optional_effects(dict(zip(free.names, free.parameters, strict=True)), config.logs)
-        if effects and not problem.last_fifths:
-            raise InputError(
-                f"The logs are too short to tell whether they need {', '.join(effects)}. A fifth of a log must hold a "
-                f"segment of {problem.cutter.horizon:g} s. Give longer logs, or shorten logs.horizon."
-            )
+        effects = optional_effects(replayer.free_parameters, config.logs)
         progress = Progress(len(effects) + 9)
-        progress.begin("Searching the ranges", 2)
-        values = _rough_fit(problem, effects)
-        tests_itself = problem.last_fifths and (effects or not held_out)
-        models = compared(problem, effects, values, progress) if tests_itself else []
-        if effects:
-            kept = simplest_good(models)
-            problem, values = kept.problem, kept.values
+        problem, values, models = chosen_model(problem, effects, progress, tests_itself=not held_out)
         free = problem.replayer.free_parameters
         left_out = set(replayer.free_parameters.names) - set(free.names)
         replayed = replayed.with_parameters({x: p for x, p in replayed.parameters.items() if x not in left_out})
@@ -145,13 +133,6 @@ def fit_logs(config: RunConfig, fitted: Sequence[Path], held_out: Sequence[Path]
         for name, p in replayed.parameters.items()
     }
     return Fit(config.with_parameters(parameters), result, drawn.samples, predictions)
-
-
-def _rough_fit(problem: IdentificationProblem, effects: dict[str, list[str]]) -> dict[str, float]:
-    """Return the simple model's values from a global search, by name."""
-    simple = problem.without([name for names in effects.values() for name in names])
-    free = simple.replayer.free_parameters
-    return dict(zip(free.names, free.values(simple.scout().point).tolist(), strict=True))
 
 
 def _tested(

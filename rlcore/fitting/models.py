@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlcore.config.logs import LogsConfig
-from rlcore.contexts.parameters import ParameterConfig
 from rlcore.errors import InputError, suggest
+from rlcore.fitting.free_parameters import FreeParameters
 from rlcore.fitting.local import ROUGH_GAIN, settled
 from rlcore.fitting.problem import IdentificationProblem
 from rlcore.fitting.progress import Progress
@@ -37,8 +37,9 @@ class Model(NamedTuple):
     """Its mean error on those last fifths, as a share of the motion."""
 
 
-def optional_effects(parameters: Mapping[str, ParameterConfig], logs: LogsConfig) -> dict[str, list[str]]:
-    """Return the names of each optional effect's parameters, among the free `parameters`."""
+def optional_effects(free: FreeParameters, logs: LogsConfig) -> dict[str, list[str]]:
+    """Return the names of each optional effect's parameters."""
+    parameters = dict(zip(free.names, free.parameters, strict=True))
     known = {*parameters, *(x.match_of for x in parameters.values() if x.match_of)}
     for name in set(logs.optional) - known:
         raise InputError(f"logs.optional: '{name}' is no parameter that is fitted. {suggest(name, sorted(known))}")
@@ -52,7 +53,29 @@ def optional_effects(parameters: Mapping[str, ParameterConfig], logs: LogsConfig
     return effects if sum(map(len, effects.values())) < len(parameters) else {}
 
 
-def compared(
+def chosen_model(
+    problem: IdentificationProblem, effects: dict[str, list[str]], progress: Progress, tests_itself: bool
+) -> tuple[IdentificationProblem, dict[str, float], list[Model]]:
+    """Return the problem without the `effects` that it does not need, rough values for it, and the models tried.
+
+    If there are no effects, the simple model is only tried if the fit `tests_itself`.
+    """
+    if effects and not problem.last_fifths:
+        raise InputError(
+            f"The logs are too short to tell whether they need {', '.join(effects)}. A fifth of a log must hold a "
+            f"segment of {problem.cutter.horizon:g} s. Give longer logs, or shorten logs.horizon."
+        )
+    progress.begin("Searching the ranges", 2)
+    simple = problem.without([name for names in effects.values() for name in names])
+    free = simple.replayer.free_parameters
+    rough = dict(zip(free.names, free.values(simple.scout().point).tolist(), strict=True))
+    models = _compared(problem, effects, rough, progress) if problem.last_fifths and (effects or tests_itself) else []
+    if not effects:
+        return problem, rough, models
+    return (kept := simplest_good(models)).problem, kept.values, models
+
+
+def _compared(
     problem: IdentificationProblem, effects: dict[str, list[str]], rough: dict[str, float], progress: Progress
 ) -> list[Model]:
     """Fit the simple model from its `rough` values, and then add each effect in turn, keeping those that help.

@@ -28,6 +28,7 @@ from rlcore.jobs.starter.task_file import render
 MISSING = "FILL IN"
 ALIKE = 10  # joints whose ranges differ by less than this factor share the widest
 MOST_LISTED = 40
+_TIME, _ENABLED = r"(?i)(t|time|timestamp|stamp)([ _(\[]+\w+[)\]]?)?", r"(?i)(torque|motors?)_?enabled?$"
 
 
 class FitStarter(NamedTuple):
@@ -45,44 +46,50 @@ def fit_config(
     """Return the config that fits the model in `xml`, which it finds at `reference`, to a log like `logs`."""
     if kp is None and kv is not None:
         raise InputError("--kv: give --kp too.")
-    log, sentences = (
-        log_files([logs])[0],
-        ["Without --kv, the fitted damping includes the servos'."] * bool(kp and kv is None),
-    )
+    log = log_files([logs])[0]
     model, edits = _as_logged(xml, fixed_base, None if kp is None else (kp, kv or 0.0))
     titles, joints = titles_in(log, "time"), [x for x in range(model.njnt) if model.jnt_type[x] in bodies.ONE_AXIS]
     driven = [actuators.driven_joint(model, x) for x in range(actuators.count(model))]
-    parts = {
-        x: (model.joint(x).name, *(model.actuator(i).name for i, y in enumerate(driven) if y == x)) for x in joints
-    }
-    found = log_columns.columns_by_joint(titles, list(parts.values()))
-    actions = _action_columns(model, [parts.get(-1 if x is None else x, ()) for x in driven], found, xml)
-    owners = [*np.arange(model.njnt).repeat(np.diff(model.jnt_qposadr, append=model.nq))], model.dof_jntid.tolist()
-    positions, velocities = (
-        [found.get((parts.get(x, ()), kind)) for x in own]
-        for own, kind in zip(owners, (POSITION, VELOCITY), strict=True)
-    )
-    positions = [title or (MISSING if x in driven else None) for title, x in zip(positions, owners[0], strict=True)]
-    time = next((x for x in titles if re.fullmatch(r"(?i)(t|time|timestamp|stamp)([ _(\[]+\w+[)\]]?)?", x)), MISSING)
-    state = [*positions, *(velocities if any(velocities) else ())]
-    gears = zip(actions, _action_factors(model), strict=True)
-    section: dict[str, Any] = {
-        "time": time,
-        "state": state,
-        "actions": actions,
-        "units": {x: y for x, y in gears if y != 1 and x != MISSING},
-    }
-    section["enabled"] = next((x for x in titles if re.search(r"(?i)(torque|motors?)_?enabled?$", x)), None)
-    used = [x for x in (*state, *actions) if x and x != MISSING]
+    section = _logs_section(model, joints, driven, titles, xml)
+    time, named = section["time"], [*filter(None, section["state"]), *section["actions"]]
+    used, sentences = [x for x in named if x != MISSING], []
     if unused := [x for x in titles if x not in (*used, time, section["enabled"])]:
         more = f", and {len(unused) - MOST_LISTED:,} more" * (len(unused) > MOST_LISTED)
         sentences.append(f"{log.name} also holds {', '.join(unused[:MOST_LISTED])}{more}.")
-    if MISSING in (time, *state, *actions):
+    if MISSING in (time, *named):
         sentences.append(f"Some columns could not be told by their titles. Replace each '{MISSING}' in the config.")
     if edits.get("free_base") is False:
         sentences.append("The base is taken to have been held as the model's first pose has it, with nothing touching.")
+    if kp and kv is None:
+        sentences.append("Without --kv, the fitted damping includes that of the servos.")
     text = render("fit.yaml", xml=reference, edits=edits, logs=section, **_unknowns(model, joints, driven))
     return FitStarter(text, _table(log, time, used, model) if used and time != MISSING else [], sentences)
+
+
+def _logs_section(
+    model: mujoco.MjModel, joints: list[int], driven: list[int | None], titles: list[str], xml: Path
+) -> dict[str, Any]:
+    """Return the config's `logs`. `joints` are the hinges and slides, and `driven` has each actuator's joint."""
+    parts: dict[int | None, Part] = {
+        joint: (model.joint(joint).name, *(model.actuator(i).name for i, x in enumerate(driven) if x == joint))
+        for joint in joints
+    }
+    found = log_columns.columns_by_joint(titles, list(parts.values()))
+    if any(joint in parts and (parts[joint], POSITION) not in found for joint in driven):
+        # The log may count from 0 where the model counts from 1.
+        found = {key: title for key, title in found.items() if not re.search(r"\d", key[0][0])}
+    of_qpos = np.arange(model.njnt).repeat(np.diff(model.jnt_qposadr, append=model.nq)).tolist()
+    positions = [found.get((parts.get(x, ()), POSITION), MISSING if x in driven else None) for x in of_qpos]
+    velocities = [found.get((parts.get(x, ()), VELOCITY)) for x in model.dof_jntid.tolist()]
+    actions = _action_columns(model, [parts.get(joint, ()) for joint in driven], found, xml)
+    factors = zip(actions, _action_factors(model), strict=True)
+    return {
+        "time": next((x for x in titles if re.fullmatch(_TIME, x)), MISSING),
+        "state": [*positions, *(velocities if any(velocities) else ())],
+        "actions": actions,
+        "enabled": next((x for x in titles if re.search(_ENABLED, x)), None),
+        "units": {title: factor for title, factor in factors if factor != 1 and title != MISSING},
+    }
 
 
 def _as_logged(xml: Path, fixed_base: bool, gains: tuple[float, float] | None) -> tuple[mujoco.MjModel, dict[str, Any]]:
