@@ -124,7 +124,8 @@ def test_the_run_keeps_its_own_copy(nets):
 @pytest.mark.parametrize("paces", ["environment", "learned"])
 def test_both_returns_are_logged_and_reward_hacking_is_reported(paces):
     reward = scripted("away", min_rank_correlation=-1, paces=paces)
-    result = train({"learner.learning_rate": 0.003, "iterations": 8, "attempts": 1}, reward=reward)
+    changes = {"learner.learning_rate": 0.003, "iterations": 8, "attempts": 1, "curriculum.target_from": None}
+    result = train(changes, reward=reward)
     last = {name: float(value) for name, value in table("run/metrics.csv")[-1].items() if value}
     assert last["sample/learned_return"] == pytest.approx(-last["sample/return"], rel=1e-5)
     assert last["curriculum/performance"] == last["sample/learned_return" if paces == "learned" else "sample/return"]
