@@ -126,6 +126,7 @@ class Unseeded(Slider):
 
 
 @pytest.mark.parametrize("only_knocks", [False, True])
+@pytest.mark.slow
 def test_chance_does_not_pass_for_an_effect(only_knocks):
     with pytest.raises(InputError, match=r"^parameters\.paint: it has no effect that can be measured[^\n]*$"):
         check(config(**task("Unseeded", PAINT | MASS, only_knocks=only_knocks)))

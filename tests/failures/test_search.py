@@ -80,6 +80,7 @@ def test_the_rate_is_the_targets_and_the_search_covers_the_bounds():
     assert results["failure_rate"]["value"] == 0 and results["worst_case"]["fails"]
 
 
+@pytest.mark.slow
 def test_the_worst_episode_is_replayed_by_its_command():
     task = planted.config(noise=5)
     task["parameters"] |= {"p0": {"values": [0, 0.5, 1]}, "shape": {"values": ["corner", "ball"]}}

@@ -38,6 +38,7 @@ def test_the_whole_logs_error_is_that_of_one_replay_from_its_first_row(monkeypat
     assert fit.result["holdout"]["whole_log"]["nominal_rmse"] == pytest.approx(nominal, rel=0.02)
 
 
+@pytest.mark.slow
 def test_a_log_gives_its_own_gain_and_switches_its_motors_off():
     powered = np.arange(600) % 300 < 200
     logs = [
@@ -50,6 +51,7 @@ def test_a_log_gives_its_own_gain_and_switches_its_motors_off():
     assert not fit.result["parameters"]["gain"]["fitted"] and np.ptp(fit.samples[:, -1]) > 13
 
 
+@pytest.mark.slow
 def test_a_fit_that_predicts_worse_than_the_nominal_model_is_not_handed_on(monkeypatch):
     save("a.csv", benches.columns(benches.waves(3)))
     monkeypatch.setattr(benches, "TRUTH", {"armature": 0.01, "damping": 0.1, "frictionloss": 0})

@@ -136,6 +136,7 @@ def remove(out):
 
 
 @pytest.mark.parametrize("kind", WORK)
+@pytest.mark.slow
 def test_every_command_leaves_strangers_alone(kind):
     first = Path("first/out").resolve()
     for work in WORK[kind]:

@@ -72,6 +72,7 @@ def test_trials_share_one_meaning_of_success_and_may_not_be_trained_on_by_hand()
         study.open()
 
 
+@pytest.mark.slow
 def test_a_sweep_survives_a_failed_run_and_the_same_command_finishes_it(prefect_client):
     arguments = "sweep", config_file(), "--grid", "learner.learning_rate=1e-6,0.01", "--seeds", 2, "--out", "out"
     arguments += "--workers", 1
