@@ -9,6 +9,7 @@ from scipy.optimize import minimize_scalar
 
 from rlcore.diagnosis.trace import signal_names
 from rlcore.policies.wiring import TARGET, Wiring
+from rlcore.support.text import in_words
 
 POSITION, VELOCITY = "joint_position", "joint_velocity"
 _IMU = ("gyro", "gravity")
@@ -63,10 +64,6 @@ def ranked(wiring: Wiring, cost: Cost, least_factor: float = 1.0) -> list[tuple[
     return sorted(costs, key=lambda pair: np.nan_to_num(pair[0], nan=np.inf))
 
 
-def _listed(names: Sequence[str]) -> str:
-    return " and ".join([", ".join(names[:-1]), names[-1]] if len(names) > 1 else names)
-
-
 class Suspects:
     """Makes the miswirings that are possible for one policy."""
 
@@ -104,7 +101,7 @@ class Suspects:
         """Yield joints that are swapped or mirrored, and swapped axes."""
         joints, limbs = self._joints, self._wiring.limbs()
         for names in self._joint_groups:
-            where = f"in {_listed(names)}"
+            where = f"in {in_words(names)}"
             for fault, order, signs in self._orders(limbs):
                 fault = fault._replace(sentence=f"{fault.sentence} {where}.")
                 yield self._change(fault, names, order, signs)
@@ -159,9 +156,9 @@ class Suspects:
             flipped = {entry: 1 - 2 * row for entry, row in zip(entries, np.eye(len(entries)), strict=True)}
             flipped |= {"every entry": -np.ones(len(entries))}
             if names[0] in _IMU:  # as when the IMU is mounted the other way round
-                flipped |= {_listed([x for x in entries if x != kept]): -flipped[kept] for kept in entries}
+                flipped |= {in_words([x for x in entries if x != kept]): -flipped[kept] for kept in entries}
             for entry, signs in flipped.items():
-                fault = Fault("flipped sign", f"The sign of {entry} is flipped in {_listed(names)}.")
+                fault = Fault("flipped sign", f"The sign of {entry} is flipped in {in_words(names)}.")
                 yield self._change(fault, names, factor=signs)
                 if {POSITION, TARGET} & set(names) and self._default[signs < 0].any():
                     yield self._change(fault, names, factor=signs, about_default=True)
@@ -171,7 +168,7 @@ class Suspects:
         read = tuple(name for name in self._signals if name in self.angles - {TARGET})
         for names in dict.fromkeys([*self._joint_groups, *((name,) for name in read), read]):
             for factor in (np.degrees(1), np.radians(1)) if names and set(names) <= self.angles else ():
-                sentence = f"Degrees are confused with radians in {_listed(names)}: {_too(names, factor)}."
+                sentence = f"Degrees are confused with radians in {in_words(names)}: {_too(names, factor)}."
                 yield self._change(Fault("degrees", sentence), names, factor=factor)
                 if {POSITION, TARGET} & set(names):
                     yield self._change(Fault("degrees", sentence), names, factor=factor, about_default=True)

@@ -1,17 +1,15 @@
 """Words a fit's summary and warnings for the user. The functions take the content of fit.json as `result`."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from statistics import geometric_mean
 from typing import Any
+
+from rlcore.support.text import in_words
 
 WORSE, WORSE_IN_ONE_COLUMN = 1.02, 1.2  # RMSE ratios to the nominal model; smaller ones can be chance
 WORSE_ON_FITTED_LOGS = 1.1  # looser, because fitted logs are scored on fewer segments
 POOR_TRANSFER = 1.75
-
-
-def _listed(names: Sequence[str]) -> str:
-    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
 
 
 def _ratio(errors: Mapping[str, float], others: Mapping[str, float]) -> float:
@@ -50,7 +48,7 @@ def summary(result: Mapping[str, Any]) -> list[str]:
             for whole in filter(None, [scores.get("whole_log")])
         ),
         *(
-            f"The simplest model that predicts as well as any has {_listed(x['effects'] or ['no optional effect'])}."
+            f"The simplest model that predicts as well as any has {in_words(x['effects'] or ['no optional effect'])}."
             for x in result["models"]
             if x["kept"]
         ),
@@ -154,7 +152,7 @@ def _is_as_low_as_possible(name: str, entry: Mapping[str, Any]) -> bool:
 def _about_parameters(result: Mapping[str, Any]) -> Iterator[str]:
     parameters, tied = result["parameters"], {name for x in result["combinations"] for name in x["parameters"]}
     for x in result["combinations"]:
-        apart = f"The logs cannot tell {_listed(x['parameters'])} apart."
+        apart = f"The logs cannot tell {in_words(x['parameters'])} apart."
         if x["expression"]:
             what = "the ratio " * (x["expression"].count(" ") == 2 and " / " in x["expression"]) + x["expression"]
             yield "{} They determine only {}: {:.4g} ({:.4g} to {:.4g}).".format(
@@ -164,11 +162,12 @@ def _about_parameters(result: Mapping[str, Any]) -> Iterator[str]:
             yield f"{apart} They determine only a combination of them, along which the samples lie."
     explained = tied | {name for name, x in parameters.items() if x["identified"] or x.get("beyond_range")}
     if loose := [name for name, x in parameters.items() if x["fitted"] and name not in explained]:
-        yield f"The logs do not determine {_listed(loose)}, so the samples stay wide there."
+        yield f"The logs do not determine {in_words(loose)}, so the samples stay wide there."
     if unfitted := [name for name, x in parameters.items() if not (x["fitted"] or name in result["given_by_logs"])]:
-        yield f"Noise, pushes and sensors' faults are not fitted, and keep their ranges: {_listed(unfitted)}."
+        yield f"Noise, pushes and sensors' faults are not fitted, and keep their ranges: {in_words(unfitted)}."
     for name, x in parameters.items():
         if x["on_bound"] and not x.get("beyond_range") and not _is_as_low_as_possible(name, x):
             yield f"{name} ends on its {_bound(x)}. Widen its range if you can."
     if disputed := [name for name, x in parameters.items() if x.get("logs_disagree")]:
-        yield f"The logs disagree about {_listed(disputed)} by more than their noise. The samples cover the difference."
+        names = in_words(disputed)
+        yield f"The logs disagree about {names} by more than their noise. The samples cover the difference."

@@ -76,7 +76,7 @@ class Mismatch:
         return np.take_along_axis(self._replayed(values, starts, steps), sources[:, None, None], 0)
 
     def _replayed(self, values: np.ndarray, starts: np.ndarray, steps: int | None) -> np.ndarray:
-        segments, count, cases = self.segments, len(self.segments), len(values)
+        segments, count, cases, angles = self.segments, len(self.segments), len(values), self._layout.angles
         actions = segments.actions[:, : steps and self._lead + steps]
         last = actions.shape[1] - self._lead - 1
         before = np.minimum(segments.at, last).astype(int)
@@ -88,12 +88,8 @@ class Mismatch:
             logged = segments.logged_values[segment], segments.powered[segment, : actions.shape[1]]
             chosen = Replays(values[case], starts[case, segment], actions[segment], seeds, *logged)
             states = self.replayer.run(chosen, self._lead)
-            moves = np.diff(
-                states[..., self._layout.angles], axis=1
-            )  # unwrap angles, which the simulator may have wrapped
-            states[:, 1:, self._layout.angles] += np.cumsum(
-                np.where(np.abs(moves) > np.pi, wrapped(moves) - moves, 0), 1
-            )
+            moves = np.diff(states[..., angles], axis=1)  # unwrap angles, which the simulator may have wrapped
+            states[:, 1:, angles] += np.cumsum(np.where(np.abs(moves) > np.pi, wrapped(moves) - moves, 0), 1)
             first, second = (states[np.arange(len(replays))[:, None], before[segment] + x] for x in (0, 1))
             result[replays] = first + share[segment] * (second - first)
         return result.reshape(cases, *segments.seen.shape)

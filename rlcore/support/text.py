@@ -1,5 +1,7 @@
 """Decodes the bytes of a user's text file, whose encoding is not known."""
 
+from collections.abc import Sequence
+
 import chardet
 
 # A file of numbers has too few letters to tell one code page from another, so only Windows' usual one is offered.
@@ -13,3 +15,8 @@ def decode(content: bytes) -> str:
     """
     found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
     return content.decode(found["encoding"] or "utf-8")  # chardet names none for text with many control characters
+
+
+def in_words(names: Sequence[str]) -> str:
+    """Join one or more names for a sentence, as in `a, b and c`."""
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"

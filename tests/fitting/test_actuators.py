@@ -29,6 +29,13 @@ def test_the_fit_keeps_only_the_effect_that_the_machine_has_and_tests_itself():
     assert (fit.result["horizon"], fit.result["unsound"]) == (0.3, [])
 
 
+def test_a_parameter_that_is_called_optional_is_left_out_if_the_logs_do_not_need_it():
+    log, spring = benches.columns(benches.waves(3)), {"joint.*.stiffness": {"range": [0, 1]}}
+    fit = fitted(benches.config(spring, optional=["joint.*.stiffness"]), log)
+    assert [x["effects"] for x in fit.result["models"]] == [[], ["joint.*.stiffness"]]
+    assert values(fit).keys() == benches.true_values().keys()
+
+
 def test_the_whole_logs_error_is_that_of_one_replay_from_its_first_row(monkeypatch):
     held_out = benches.columns(targets := benches.waves(2, seed=1), noise=0)
     fit = fitted(benches.config(), benches.columns(benches.waves(3)), holdout=[held_out])
@@ -105,6 +112,8 @@ def test_a_designed_motion_keeps_the_joints_within_their_limits():
     assert 0.5 < np.abs(positions).max() < 1.9 and np.abs(targets[[0, -1]]).max() < 1e-6
     assert np.abs(np.diff(targets, axis=0)).max() < 0.2
     assert cli("excite", "bench.yaml").exit_code == 2  # which would replace the file
+    assert cli("excite", "bench.yaml", "--seconds", 2, "--size", 0.1, "--out", "small.csv").exit_code == 0
+    assert 0.05 < np.abs(pd.read_csv("small.csv").to_numpy()[:, 1:]).max() <= 0.1 * 1.8
 
 
 @pytest.mark.slow

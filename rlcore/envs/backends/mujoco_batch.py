@@ -139,9 +139,13 @@ class MujocoBatch(Batch):
             success[envs] = (checked_array(robot, "success", flags, bool) & ~diverged)[envs]
         return StepResult(self._seen(observations), rewards, terminated, truncated, success, diverged, info)
 
+    @property
+    def _acting_drives(self) -> Drives | None:
+        return self._drives if self._drives and self._drives.act else None
+
     def _step_physics(self, envs: np.ndarray | None, stage: int) -> None:
         sim, calls = self.sim, [(self.robot.substeps, stage)]
-        if drives := self._drives if self._drives and self._drives.act else None:
+        if drives := self._acting_drives:
             calls = [(1, _NO_STAGE)] * (self.robot.substeps - 1) + [(1, stage)]
         for steps, last_stage in calls:
             if drives:
@@ -174,16 +178,12 @@ class MujocoBatch(Batch):
         shape (envs, lead + steps). Return the state after each later step, which is NaN in an env that diverged.
         """
         sim, envs, steps = self.sim, np.arange(len(starts)), range(lead, controls.shape[1])
-        disabled, drives = sim.vary("opt.disableflags"), self._drives if self._drives and self._drives.act else None
+        disabled, drives = sim.vary("opt.disableflags"), self._acting_drives
         own, (qpos, qvel) = sim.model.opt.disableflags, np.split(starts, [sim.model.nq], axis=1)
         sim.demand(bool(drives and drives.feel_torques))
         for step in range(0 if sim.act.size or sim.history.size else lead, lead + 1):
-            sim.qpos[envs], sim.qvel[envs], sim.ctrl[envs], disabled[envs] = (
-                qpos,
-                qvel,
-                controls[:, step],
-                own | flags[:, step],
-            )
+            sim.qpos[envs], sim.qvel[envs] = qpos, qvel
+            sim.ctrl[envs], disabled[envs] = controls[:, step], own | flags[:, step]
             if step < lead:
                 self._step_physics(envs, _NO_STAGE)
         try:

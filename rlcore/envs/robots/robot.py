@@ -149,7 +149,7 @@ class Robot(ABC):
             joint = actuators.driven_joint(model, actuator)
             if joint is None or model.jnt_type[joint] not in bodies.ONE_AXIS or not _takes_a_position(model, actuator):
                 continue
-            place = model.actuator_ctrladr[actuator] if hasattr(model, "actuator_ctrladr") else actuator
+            place = actuators.control_of(model, actuator)
             gear = actuators.gear(model, actuator).own or 0
             home = gear * self.home[model.jnt_qposadr[joint]]
             if not limited[place]:

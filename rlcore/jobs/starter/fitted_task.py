@@ -26,9 +26,10 @@ def fitted_task(xml: Path, reference: str, env: EnvConfig, step: float | None) -
         if stance_of(edited_spec(xml, own, gains)).anatomy.feet:
             edits = Edits(own, gains)
     names: dict[str, Any] = {"__name__": __name__}
-    exec(starter_task(xml, str(xml), step, edits), names)  # rlcore's own template, in which names are literals
-    text = None
+    source, text = starter_task(xml, reference, step, edits), None
+    exec(source, names)  # rlcore's own template, in which names are literals
+    names["Task"].xml = xml  # `reference` leads there only from the fit's folder
     if issubclass(names["Task"], ComposedRobot):
         with closing(names["Task"].as_env()) as task:
             text = config_for(task.unwrapped.robot, EnvConfig(id="task:Task"), None)
-    return starter_task(xml, reference, step, edits), parse_yaml(text, "the starter").data if text else {}
+    return source, parse_yaml(text, "the starter").data if text else {}

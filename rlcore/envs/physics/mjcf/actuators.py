@@ -17,6 +17,11 @@ def count(model: mujoco.MjModel) -> int:
     return len(model.actuator_trntype)
 
 
+def control_of(model: mujoco.MjModel, actuator: int) -> int:
+    """Return the index in `ctrl` of an actuator's first control."""
+    return int(model.actuator_ctrladr[actuator]) if hasattr(model, "actuator_ctrladr") else actuator
+
+
 def _gain_type(model: mujoco.MjModel, actuator: int) -> str:
     return mujoco.mjtGain(model.actuator_gaintype[actuator]).name.removeprefix("mjGAIN_").lower()
 

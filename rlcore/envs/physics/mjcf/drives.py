@@ -44,17 +44,16 @@ def _own_joint(model: mujoco.MjModel, actuator: int) -> int | None:
     return joint if joint is not None and model.jnt_type[joint] in ONE_AXIS and driven.count(joint) == 1 else None
 
 
-def _control(model: mujoco.MjModel, actuator: int) -> int:
-    return int(model.actuator_ctrladr[actuator]) if hasattr(model, "actuator_ctrladr") else actuator
-
-
 def force_limits(model: mujoco.MjModel, actuator: int) -> np.ndarray | None:
     """Return a plain actuator's least and most force, whether it, its control or its joint has the limit, or None."""
     if (joint := _own_joint(model, actuator)) is None or not actuators.is_affine(model, actuator):
         return None
     if model.actuator_forcelimited[actuator]:
         return np.array(model.actuator_forcerange[actuator])
-    if model.actuator_ctrllimited[place := _control(model, actuator)] and not model.actuator_biasprm[actuator].any():
+    if (
+        model.actuator_ctrllimited[place := actuators.control_of(model, actuator)]
+        and not model.actuator_biasprm[actuator].any()
+    ):
         return np.sort(model.actuator_ctrlrange[place] * model.actuator_gainprm[actuator, 0])
     gear = actuators.gear(model, actuator).own
     return np.sort(model.jnt_actfrcrange[joint] / gear) if model.jnt_actfrclimited[joint] else None
@@ -136,7 +135,7 @@ class Drives:
 
     def __init__(self, model: mujoco.MjModel, size: int) -> None:
         driven = {x: joint for x in range(actuators.count(model)) if (joint := _own_joint(model, x)) is not None}
-        joints, controls = list(driven.values()), [_control(model, x) for x in driven]
+        joints, controls = list(driven.values()), [actuators.control_of(model, x) for x in driven]
         self._dofs, self._bodies = model.jnt_dofadr[joints], model.jnt_bodyid[joints]
         self._places = np.column_stack([list(driven), model.jnt_qposadr[joints], self._dofs, controls]).astype(np.int64)
         limited = model.actuator_ctrllimited[controls].astype(bool)[:, None]
