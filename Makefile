@@ -8,7 +8,7 @@ FOR_DEMO := $(VENV)/.installed-for-demo
 UV_INSTALL := $(BIN)/uv pip install --python $(BIN)/python --constraint constraints.txt \
 	$(addprefix --find-links ,$(PIP_FIND_LINKS)) $(addprefix --default-index ,$(PIP_INDEX_URL))
 
-.PHONY: install demo lint test test-slow test-ui test-install test-release bench bench-gpu bench-learning docs reference tutorial clean
+.PHONY: install demo lint test test-slow test-slurm test-ui test-install test-release bench bench-gpu bench-learning docs reference tutorial clean
 
 install: $(INSTALLED)
 
@@ -40,6 +40,10 @@ test: lint
 
 test-slow: install
 	$(BIN)/pytest -n 2 -m slow
+
+test-slurm: install
+	command -v slurmctld || (apt-get update && apt-get install --yes --no-install-recommends slurmctld slurmd slurm-client munge)
+	$(BIN)/pytest tests/distributed_runs/test_slurm.py
 
 test-ui: install
 	command -v chromium || command -v chromium-browser || (apt-get update && apt-get install --yes chromium)

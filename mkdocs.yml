@@ -64,6 +64,7 @@ nav:
       - docs/exporting.md
       - docs/diagnosing.md
       - docs/studies.md
+      - docs/clusters.md
       - docs/runs.md
       - docs/sharing.md
       - docs/operating.md
@@ -79,6 +80,7 @@ nav:
       - docs/curricula.md
       - Learners:
           - docs/learners/ppo.md
+          - docs/learners/sac.md
           - docs/learners/reinforce.md
           - docs/learners/zero-order.md
           - docs/learners/dqn.md

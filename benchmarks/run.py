@@ -18,12 +18,17 @@ SPEED = {
     "solver": ("solver", "measure"),
     "overhead": ("commands", "measure_overhead"),
     "growth": ("commands", "measure_growth"),
+    "sac-rivals": ("sac", "measure_rivals"),
+    "sac-checkpoints": ("sac", "measure_checkpoints"),
+    "ranks": ("ranks", "measure_speed"),
+    "messages": ("ranks", "measure_messages"),
 }
 LEARNING = {
     "point-mass": ("point_mass", "measure"),
     "presets": ("learners", "measure_ppo"),
     "learners": ("learners", "measure_others"),
     "memory": ("memory", "measure_learning"),
+    "rank-returns": ("ranks", "measure_returns"),
     "tuning": ("tuning", "measure"),
     "textworld": ("text_games", "measure"),
     "reward": ("learned_reward", "measure"),

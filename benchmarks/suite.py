@@ -7,6 +7,7 @@ there, and rewrites the tables in README.md and docs/benchmarks.md. After a chan
 import argparse
 import csv
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from typing import NamedTuple
@@ -43,14 +44,14 @@ class Run(NamedTuple):
 Results = dict[Run, tuple[float, float]]
 
 
-def read_results() -> Results:
-    with RESULTS.open(newline="") as file:
+def read_results(path: Path = RESULTS) -> Results:
+    with path.open(newline="") as file:
         _, *rows = csv.reader(file)
     return {Run(task, kind, int(seed)): (float(mean), float(worst)) for task, kind, seed, mean, worst in rows}
 
 
-def write_results(results: Results) -> None:
-    with RESULTS.open("w", newline="") as file:
+def write_results(results: Results, path: Path = RESULTS) -> None:
+    with path.open("w", newline="") as file:
         rows = ([*run, *(f"{x:.6g}" for x in results[run])] for run in sorted(results))
         csv.writer(file, lineterminator="\n").writerows([[*Run._fields, *MEASURES], *rows])
 
@@ -67,12 +68,16 @@ def kinds_of(name: str) -> list[str]:
 
 
 def measure(run: Run) -> tuple[float, float]:
+    return train_and_test(TASKS[run.task] | {"curriculum": run.kind}, run.seed, 200 if run.task in ROBOTS else 512)
+
+
+def train_and_test(settings: dict, seed: int, episodes: int) -> tuple[float, float]:
     # None of these changes training or the policy that it chooses.
     measuring = {
-        "evaluation": {"episodes": 200 if run.task in ROBOTS else 512, "maps": False},
+        "evaluation": {"episodes": episodes, "maps": False},
         "import_from": str(ROOT / "examples" / "own_environment"),
     }
-    config = rlcore.load_config(TASKS[run.task] | measuring | {"curriculum": run.kind}, seed=run.seed)
+    config = rlcore.load_config(settings | measuring, seed=seed)
     # Nobody reads the report, and drawing it takes a quarter of a small run's time.
     with tempfile.TemporaryDirectory() as folder, mock.patch("rlcore.training.loop.write_report"):
         summary = rlcore.run(config, folder, track=False)
@@ -136,6 +141,14 @@ def write_tables(results: Results) -> None:
         print(text, end="\n\n")
 
 
+def play(missing: set[Run], measure: Callable[[Run], tuple[float, float]], path: Path, workers: int) -> None:
+    with ProcessPoolExecutor(workers) as pool:
+        runs = {pool.submit(measure, run): run for run in sorted(missing, key=lambda run: (run.seed, run))}
+        for done in as_completed(runs):
+            write_results(read_results(path) | {runs[done]: done.result()}, path)
+            print(*runs[done], *done.result(), flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(TASKS), help=f"any of {', '.join(TASKS)}")
@@ -152,12 +165,7 @@ def main() -> None:
         for kind in kinds_of(task)
         for seed in range((ROBOT_SEEDS if task in ROBOTS else SEEDS) if arguments.seeds is None else arguments.seeds)
     }
-    missing = sorted(planned - read_results().keys(), key=lambda run: (run.seed, run))
-    with ProcessPoolExecutor(arguments.workers) as pool:
-        runs = {pool.submit(measure, run): run for run in missing}
-        for done in as_completed(runs):
-            write_results(read_results() | {runs[done]: done.result()})
-            print(*runs[done], *done.result(), flush=True)
+    play(planned - read_results().keys(), measure, RESULTS, arguments.workers)
     write_tables(read_results())
 
 

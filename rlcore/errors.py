@@ -54,6 +54,10 @@ class NonFiniteError(RunError):
     """
 
 
+class LostProcess(RunError):
+    """A process that did part of the work has died or hangs. That says nothing about the simulator."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return a sentence for an error message that offers the entry of `known` closest to the unknown `name`.
 

@@ -204,7 +204,11 @@ def test_a_word_that_is_only_mentioned_has_no_definition():
 def test_the_tutorial_runs_as_written_and_prints_what_it_shows(tmp_path):
     def wording(page):
         """Figures vary with the processor, and with them the iterations' outcomes and the verdict."""
-        steady = re.sub(r"(?m)^(iteration \d|The policy returns|The curriculum| +MLflow | [ml] +\S+ to ).*\n", "", page)
+        steady = re.sub(
+            r"(?m)^(iteration \d|The policy returns|The curriculum|The simulator takes| +MLflow | [ml] +\S+ to ).*\n",
+            "",
+            page,
+        )
         return re.sub(r"-?\d[\d,.e-]*", "", steady).split()
 
     followed = runpy.run_path(ROOT / "docs/make_tutorial.py")["follow"](tmp_path)

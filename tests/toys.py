@@ -163,6 +163,21 @@ class Match(gymnasium.Env):
         return self._observe(), self.pay * float(right), self._t == 4, False, {}
 
 
+class Aim(gymnasium.Env):
+    """One step, which pays `wage` less the distance of the action from the unseen `mark`."""
+
+    def __init__(self, terminates=True, wage=0.0, strictness=1.0):
+        self.observation_space, self.action_space = Box(0, 1, (1,), np.float32), Box(-1, 1, (1,), np.float32)
+        self.mark, self._terminates, self._wage, self._strictness = 0.0, terminates, wage, strictness
+
+    def reset(self, *, seed=None, options=None):
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        reward = self._wage - self._strictness * abs(float(action[0] - self.mark))
+        return np.ones(1, np.float32), reward, self._terminates, not self._terminates, {}
+
+
 class Echo(gymnasium.Env):
     """Shows the action that it was given, and never ends."""
 

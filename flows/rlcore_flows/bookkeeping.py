@@ -103,7 +103,7 @@ def rlcore_flow(name: str, **options: Any) -> Callable[[Callable[Parameters, Res
         @wraps(body)
         def accounted(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
             with errors_without_secrets():
-                return _run_accounted(lambda: body(*args, **kwargs))  # Dask pickles this, so it holds no state
+                return _run_accounted(lambda: body(*args, **kwargs))
 
         return _Flow(accounted, name=name, persist_result=False, **options)
 

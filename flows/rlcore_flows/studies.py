@@ -10,7 +10,7 @@ from rlcore.runs.output import open_output
 from rlcore.support.folder_lock import locked
 from rlcore_flows.artifacts import show_result
 from rlcore_flows.bookkeeping import PartlyFailed, rlcore_flow
-from rlcore_flows.commands import terminal  # as a module, since Dask cannot pickle its consoles with the flows
+from rlcore_flows.commands import terminal
 from rlcore_flows.commands.studies import require_usable_workers
 from rlcore_flows.going_on import own_folder
 from rlcore_flows.trial_runner import trial_runner

@@ -7,7 +7,6 @@ from typing import Any
 from prefect import get_run_logger
 
 import rlcore
-from rlcore.config.run_config import RunConfig
 from rlcore.evaluation.reports.report import findings
 from rlcore.evaluation.request import Request
 from rlcore.jobs.promotion import require_promotable
@@ -15,8 +14,8 @@ from rlcore.runs.folder import RunFolder
 from rlcore.runs.journal import Record
 from rlcore.runs.labels import Labels
 from rlcore.runs.overview import overview
-from rlcore.training.checks.check import resolve
 from rlcore.training.loop import Summary, Watcher
+from rlcore.training.opening import require_own_config, require_own_seed
 from rlcore_flows.artifacts import show_run, show_start
 from rlcore_flows.bookkeeping import prefect_tags, rlcore_flow
 from rlcore_flows.commands.progress import watcher
@@ -94,11 +93,11 @@ def _train(
         options: dict[str, Any] = {"stages": STAGES, "watch": watch, "progress": False}
         options |= {"tags": labels.tags | prefect_tags(), "note": labels.note}
         if config is None:
-            _require_own_seed(folder, seed)
+            require_own_seed(folder, seed)
             return dict(rlcore.resume(folder.path, overrides or (), require_same_code=require_same_code, **options))
         loaded = rlcore.load_config(config, overrides or (), seed=seed)
         if folder.exists and has_run_before():
-            _require_own_config(folder, loaded)
+            require_own_config(folder, loaded)
             return dict(rlcore.resume(folder.path, require_same_code=require_same_code, **options))
         return dict(rlcore.run(loaded, folder.path, **options))
 
@@ -124,20 +123,3 @@ def showing_run(folder: RunFolder) -> Iterator[Watcher]:
     finally:
         if opened:
             show_run(folder)
-
-
-def _require_own_seed(folder: RunFolder, seed: int | None) -> None:
-    if seed is not None and seed != (own := folder.first_config.seed):
-        raise rlcore.InputError(
-            f"seed: {folder.path} was begun with seed {own}, and cannot go on with {seed}. "
-            "Leave `seed` out, or start a new run."
-        )
-
-
-def _require_own_config(folder: RunFolder, config: RunConfig) -> None:
-    _require_own_seed(folder, config.seed)
-    if differences := folder.differences(resolve(config)[0]):
-        raise rlcore.InputError(
-            f"{folder.path} was begun with another {', '.join(differences)} than the config now has. "
-            "Continue it as it was with `rlcore resume`, or start a new run."
-        )

@@ -136,7 +136,7 @@ class RunConfig(Settings):
     then run over this budget.
     """
     carry_episodes: bool = True
-    """If true, episodes that are unfinished when an iteration ends continue in the next one, under PPO and SB3. If
+    """If true, episodes that are unfinished when an iteration ends continue in the next one, under PPO, SAC and SB3. If
     false, they are abandoned.
     """
     attempts: int = Field(3, ge=1, le=100)
@@ -149,6 +149,12 @@ class RunConfig(Settings):
     """
     threads: Annotated[int, Operational] = Field(1, ge=1, le=1024)
     """The number of threads that BLAS and torch may use. Changing it may change the last bits of the result."""
+    processes: Annotated[int, Operational] = Field(1, ge=1, le=1024)
+    """The number of processes on this machine that share the training and its evaluations. Each steps its part of
+    `learner.envs`, from seeds of its own. Changing it therefore changes the result, as another seed would.
+    """
+    rank_timeout: Annotated[float, Operational] = Field(600.0, ge=1, le=1e6)
+    """The seconds for which one of several processes waits for another, before it stops with an error."""
     import_from: FilePath | None = None
     """The folder from which `module:name` references are imported. By default it is the config's own folder."""
     name: Annotated[str, Fixed] = Field("run", min_length=1, max_length=100)
@@ -186,6 +192,11 @@ class RunConfig(Settings):
         """The folder in which the user's own modules and files are looked for."""
         return self._folder
 
+    @property
+    def samples_file(self) -> Path | None:
+        """The file from which the target's samples are read, if there is one. A stored run has a copy of its own."""
+        return Path(self._samples_copy or self.target.samples) if self.target else None
+
     def context_space(self) -> ContextSpace:
         """Return the run's randomized parameters, with their bounds and their start and target distributions."""
         return ContextSpace(
@@ -197,9 +208,9 @@ class RunConfig(Settings):
         )
 
     def _read_samples(self) -> dict[str, np.ndarray]:
-        assert self.target
+        assert self.samples_file
         if self._samples is None:
-            self._samples = read_samples(self._samples_copy or self.target.samples, self.parameters)
+            self._samples = read_samples(self.samples_file, self.parameters)
         return self._samples
 
     def with_target_checksum(self) -> Self:
@@ -287,11 +298,11 @@ class RunConfig(Settings):
             evaluation = evaluation.with_defaults(every=every)
         if max_episode_steps:
             share = COSTLY_EPISODES_SHARE if batch.preferred_size else EPISODES_SHARE
-            hundreds = int(share * self._budget() / max_episode_steps / 100)
+            hundreds = int(share * self.budget() / max_episode_steps / 100)
             evaluation = evaluation.with_defaults(episodes=min(max(100 * hundreds, FEWEST_EPISODES), MOST_EPISODES))
         return self.with_derived(learner=learner.with_defaults(**derived), evaluation=evaluation)
 
-    def _budget(self) -> float:
+    def budget(self) -> float:
         """Return the number of environment steps that the learner is to train on."""
         return min(self.max_steps or math.inf, self.iterations * self.steps_per_iteration)
 
@@ -304,7 +315,7 @@ class RunConfig(Settings):
         carries = self.carry_episodes and getattr(self.curriculum, "particles", "fresh") in ("fresh", "ended")
         if not (batch.preferred_size and carries) or self.learner.model_fields_set & {"envs", "rollout_steps"}:
             return None
-        affordable = min(self._budget() / LEAST_STEPS_PER_ENV, self.steps_per_iteration / 32, batch.preferred_size)
+        affordable = min(self.budget() / LEAST_STEPS_PER_ENV, self.steps_per_iteration / 32, batch.preferred_size)
         return 2 ** int(math.log2(affordable)) if affordable > self.learner.envs else None
 
     def with_parameters(self, parameters: dict[str, ParameterConfig]) -> Self:

@@ -12,6 +12,7 @@ import numpy as np
 
 from rlcore.contexts.screening import MANY, SHOWN
 from rlcore.errors import InputError
+from rlcore.evaluation.episodes import Helpers
 from rlcore.evaluation.failing import failure_rate, search_failures
 from rlcore.evaluation.headline import beside_run_result, other_episodes
 from rlcore.evaluation.request import Request
@@ -49,17 +50,24 @@ class Assessment(NamedTuple):
 
 
 def assess(
-    folder: RunFolder, request: Request, out: Path, changed_code: Sequence[str] = (), on_target: Episodes | None = None
+    folder: RunFolder,
+    request: Request,
+    out: Path,
+    changed_code: Sequence[str] = (),
+    on_target: Episodes | None = None,
+    helpers: Helpers | None = None,
 ) -> Assessment:
     """Evaluate a run's own policy under the run's own config, and write the results into `out`.
 
     `changed_code` lists the user's files that have changed since training, so that the results can say so.
     `on_target` holds the request's episodes on the target, if the run's final evaluation has just played them.
+    `helpers` are the run's other processes.
     """
     request.require_possible(sum("value" not in p for p in folder.manifest["config"]["parameters"].values()))
     iterations = folder.journal.latest()[1].iterations  # read first: training may be going on
     subject = subject_of(folder, iterations)
     evaluator = Evaluator(folder.read_config(prepare_rendering() if request.videos else {}), request, run=folder)
+    evaluator.helpers = helpers
     subject |= {"changed_code": changed_code} if changed_code else {}
     arguments = [str(folder.path), *["--saved-code"] * (folder.path in saved_code_in_use)]
     reason = "under the changed code" if changed_code else "with --video" if request.videos else None

@@ -56,6 +56,8 @@ class Request:
     """Whether to record each step of the best, the median and the worst episode."""
     pairs: bool = True
     """Whether the curves are followed by maps over pairs of parameters."""
+    dask: str | None = None
+    """The address of a Dask scheduler, whose workers play the episodes."""
 
     def require_possible(self, parameters: int) -> None:
         """Raise InputError if the options are invalid, or take too many episodes for this many `parameters`."""

@@ -12,18 +12,17 @@ from rlcore.config.run_config import RunConfig
 from rlcore.contexts.parameters import require_known
 from rlcore.contexts.screening import most_telling
 from rlcore.envs.build import possible_values
-from rlcore.errors import InputError, RunError
+from rlcore.errors import InputError, LostProcess, RunError
 from rlcore.evaluation import dependence, statistics
+from rlcore.evaluation.cluster import on_cluster
 from rlcore.evaluation.conditions import Condition
-from rlcore.evaluation.episodes import comparable_bound, evaluate_actor
+from rlcore.evaluation.episodes import Helpers, comparable_bound, evaluate_actor
 from rlcore.evaluation.reports.metrics import MOST_PLOTTED, metric_names
 from rlcore.evaluation.request import SCREENING_EPISODES, Request
 from rlcore.evaluation.target import episode_seeds, rounded_parameters, target_draws
-from rlcore.policies.actors import Actor
-from rlcore.policies.trained import TrainedActor
 from rlcore.rollout.episodes import Episodes
 from rlcore.runs.folder import RunFolder
-from rlcore.runs.loading import load_policy
+from rlcore.runs.loading import actor_under
 from rlcore.runs.policy_sources import PolicySource
 from rlcore.support.seeds import stage_rng
 from rlcore.support.threads import limited_threads
@@ -79,7 +78,7 @@ class Evaluator:
         self.config, self.request = config, request or Request()
         self.seed = (config.evaluation.seed or 0) if self.request.seed is None else self.request.seed
         """The seed from which all parameter values and episodes are drawn: the request's, or else the config's."""
-        self.actor = _own_actor(run) if policy is None else load_policy(policy, config).actor
+        self.actor = actor_under(config, run, policy)
         self.simulator = config.simulator()
         self.context_space = self.simulator.context_space
         self.bound_was_given = self.request.bound is not None
@@ -109,11 +108,18 @@ class Evaluator:
         ).context_space()
         """The parameter space for curves and searches. In it, a delay in steps takes only whole numbers."""
         self._possible = possible_values(self.config.env, self.config.parameters)
-        self._cleanup = ExitStack()
+        self._cleanup, self._source = ExitStack(), (run, policy)
+        self.helpers: Helpers | None = None
+        """Other processes that play the episodes in place of this one."""
 
     def __enter__(self) -> Self:
-        self._cleanup.enter_context(limited_threads(self.config.threads))
-        self._cleanup.enter_context(self.simulator)
+        with ExitStack() as stack:
+            stack.enter_context(limited_threads(self.config.threads))
+            stack.enter_context(self.simulator)
+            if address := self.request.dask:
+                cluster = on_cluster(address, self.simulator, self.actor, self.config, *self._source)
+                self.helpers = stack.enter_context(cluster)
+            self._cleanup = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -137,6 +143,7 @@ class Evaluator:
             len(values),
             stage_rng(self.seed, "test"),
             script=(values, seeds),
+            helpers=self.helpers,
         )
 
     def play_target(self, count: int) -> Episodes:
@@ -328,6 +335,8 @@ class Evaluator:
         cells, episodes, _ = values.shape
         try:
             played = self.play(values.reshape(cells * episodes, -1), np.tile(self.seeds(episodes), cells))
+        except LostProcess:
+            raise
         except RunError as error:
             if cells == 1:
                 return [({"error": str(error)}, {})]
@@ -340,14 +349,6 @@ class Evaluator:
             else (measures, {name: x[cell] for name, x in scores.items()})
             for cell, measures in enumerate(self._measures(played, cells))
         ]
-
-
-def _own_actor(run: RunFolder | None) -> Actor:
-    """Return the learner's bare actor. Under its own run's config, the collector already builds its inputs."""
-    assert run, "an evaluator needs a run or a policy"
-    actor = load_policy(run.path, trusted=True).actor
-    assert isinstance(actor, TrainedActor)
-    return actor.inner
 
 
 def _logged_success(run: RunFolder) -> bool:

@@ -10,7 +10,7 @@ from rlcore.config.run_config import RunConfig
 from rlcore.contexts.space import ContextSpace
 from rlcore.envs.build import own_parameters
 from rlcore.envs.effects.kinds import is_rounded
-from rlcore.evaluation.episodes import evaluate_actor
+from rlcore.evaluation.episodes import Helpers, evaluate_actor
 from rlcore.policies.actors import Actor
 from rlcore.rollout.episodes import Episodes
 from rlcore.rollout.scoring import LearnedReward
@@ -35,7 +35,11 @@ def rounded_parameters(config: RunConfig) -> np.ndarray:
 
 
 def play_on_target(
-    simulator: Simulator, config: RunConfig, actor: Actor, learned_reward: LearnedReward | None = None
+    simulator: Simulator,
+    config: RunConfig,
+    actor: Actor,
+    learned_reward: LearnedReward | None = None,
+    helpers: Helpers | None = None,
 ) -> Episodes:
     """Play the episodes that the config's `evaluation:` section asks for. Every actor gets the same ones."""
     settings, count = config.evaluation, config.evaluation.episodes
@@ -45,4 +49,6 @@ def play_on_target(
         drawn = target_draws(simulator.context_space, count, settings.seed)
         values = np.where(rounded_parameters(config), np.rint(drawn), drawn)
         rng, script = stage_rng(settings.seed, "test"), (values, episode_seeds(count, settings.seed))
-    return evaluate_actor(simulator, settings, actor, count, rng, script=script, learned_reward=learned_reward)
+    return evaluate_actor(
+        simulator, settings, actor, count, rng, script=script, learned_reward=learned_reward, helpers=helpers
+    )

@@ -75,6 +75,7 @@ def evaluate(
     - `require_success`: the success rate that must be shown with 95% confidence for `passed` to be true.
     - `seed`, `episode_seed`: the seed of all draws, and the first episode's own seed, to replay an episode.
     - `videos`: how many of the worst episodes to film.
+    - `dask`: the address of a Dask scheduler, whose workers play the episodes.
 
     `track=False` leaves MLflow out. With `saved_code`, the simulator is built from the run folder's own copy of its
     code.

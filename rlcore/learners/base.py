@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Protocol, Self
 
 import numpy as np
 from gymnasium import Space
@@ -21,6 +21,7 @@ from rlcore.support.tensor_file import Arrays
 
 KINDS = {
     "ppo": "rlcore.learners.ppo.learner:Ppo",
+    "sac": "rlcore.learners.sac.learner:Sac",
     "reinforce": "rlcore.learners.reinforce:Reinforce",
     "zero-order": "rlcore.learners.zero_order:ZeroOrder",
     "dqn": "rlcore.learners.dqn.learner:Dqn",
@@ -39,13 +40,24 @@ def scheduled(start: float, schedule: Schedule, progress: float) -> float:
     return start * (1.0 - progress) if schedule == "linear" else start
 
 
+def default_horizon(max_episode_steps: int | None, longest: float = 100) -> int:
+    """Return the steps by which the default `gamma` looks ahead: a quarter of the time limit, from 50 to `longest`."""
+    return min(max((max_episode_steps or 400) // 4, 50), round(longest))
+
+
+def rewired_columns(spaces: Spaces, sources: Sequence[int | None]) -> list[int]:
+    """Return where an earlier critic had each of this one's inputs, once a blank column is put after its own."""
+    columns = [*range(spaces.inputs), *(-1 if place is None else spaces.inputs + place for place in sources)]
+    return [*columns, *range(-1 - spaces.critic_width, -1)]
+
+
 def refuse_informed_critic(kind: str, spaces: Spaces) -> None:
     """Raise `InputError` if the config shows the physical parameters to the critic but not to the policy.
 
     Learners that never read `PolicyInput.critic_inputs` call this, because they would silently ignore that setting.
     """
     if spaces.critic_inputs - spaces.critic_width != spaces.inputs:
-        raise InputError(f"observation.parameters: {kind} cannot show them to a critic alone. Use ppo, or `both`.")
+        raise InputError(f"observation.parameters: {kind} cannot show them to a critic alone. Use ppo, sac or `both`.")
 
 
 class LearnerConfig(Settings):
@@ -109,6 +121,20 @@ class Budget:
         return self.start + (self.end - self.start) * min(steps_taken / self.steps, 1.0)
 
 
+class ReplayBuffer(Protocol):
+    """Stored steps that are too many to save in every checkpoint. Each call of `Learner.train` adds one block."""
+
+    @property
+    def blocks(self) -> int:
+        """The number of the newest blocks that the buffer still holds."""
+
+    def newest_block(self) -> Arrays:
+        """Return the block that the last call of `train` has added."""
+
+    def load_block(self, arrays: Arrays) -> None:
+        """Append a block that `newest_block` returned."""
+
+
 class Learner(ABC):
     """The base class of an RL algorithm. Subclass it, and name the subclass as `learner.kind: module:Class`.
 
@@ -144,6 +170,10 @@ class Learner(ABC):
     """The class that validates the config's `learner:` section."""
     critic_can_see_parameters: ClassVar[bool] = False
     """Set this if the learner's critic reads `critic_inputs`. It then sees the physical parameters by default."""
+    trains_on_ranks: ClassVar[bool] = False
+    """Set this if `train` keeps the learners of several processes equal, through `collector.team`."""
+    arrays_by_env: ClassVar[tuple[str, ...]] = ()
+    """The names of the saved arrays that have a row for each environment. Each process gets the rows of its own."""
 
     @abstractmethod
     def __init__(self, config: Any, spaces: Spaces, rng: np.random.Generator) -> None:
@@ -204,6 +234,10 @@ class Learner(ABC):
         The module maps inputs of shape (n, inputs) to unscaled action means or logits. The moments have shape (3,
         inputs) and hold each input's count, mean and variance. They are None if inputs are not normalised.
         """
+        return None
+
+    def replay_blocks(self) -> ReplayBuffer | None:
+        """Return a buffer for the run to store block by block, apart from `save`. It is only filled for `train`."""
         return None
 
     def can_stay_in_memory(self) -> bool:

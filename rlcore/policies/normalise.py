@@ -56,12 +56,14 @@ def normalise(moments: np.ndarray, batch: np.ndarray, epsilon: float) -> np.ndar
     `batch` may have only the leading columns of `moments`, as the actor's inputs do. Nothing is clipped before the
     first update of the moments.
     """
-    result = np.empty(batch.shape, np.float32)
-    for column in range(batch.shape[1]):
-        mean, scale = moments[1, column], inverse_deviation(moments[1, column], moments[2, column], epsilon)
-        limit = CLIP if moments[0, column] else math.inf
-        for sample in range(len(batch)):
-            result[sample, column] = min(max((batch[sample, column] - mean) * scale, -limit), limit)
+    result, (samples, columns) = np.empty(batch.shape, np.float32), batch.shape
+    means, scales, limits = moments[1].copy(), np.empty(columns), np.where(moments[0] > 0, CLIP, math.inf)
+    for column in range(columns):
+        scales[column] = inverse_deviation(means[column], moments[2, column], epsilon)
+    for sample in range(samples):
+        for column in range(columns):
+            standard = (batch[sample, column] - means[column]) * scales[column]
+            result[sample, column] = min(max(standard, -limits[column]), limits[column])
     return result
 
 

@@ -25,8 +25,8 @@ class ObservationConfig(Settings):
     """The `observation:` section, which says what the networks see besides the current observation."""
 
     parameters: Literal["hidden", "critic", "both"] = "hidden"
-    """The randomized parameters are shown to nobody, to the critic only, or to both networks. With ppo, the default
-    is `critic`."""
+    """The randomized parameters are shown to nobody, to the critic only, or to both networks. With ppo and sac, the
+    default is `critic`."""
     history: int = Field(0, ge=0, le=100)
     """The policy also sees this many earlier (observation, action) pairs, from which it can infer the physics."""
 

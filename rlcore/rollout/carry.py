@@ -3,6 +3,7 @@
 A simulator's state is never saved. An episode is restored by replaying its actions from its seed.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,21 @@ class PartialEpisodes(NamedTuple):
     def fingerprint(self) -> bytes:
         """Return bytes that are equal for two instances only if they describe the same episodes."""
         return b"".join(array.tobytes() for array in self)
+
+    def of(self, envs: slice) -> "PartialEpisodes":
+        """Return the episodes of some of the environments."""
+        begins = len(self.actions) - int(self.totals[envs, 2].max())
+        return PartialEpisodes(self.contexts[envs], self.seeds[envs], self.totals[envs], self.actions[begins:, envs])
+
+    @staticmethod
+    def join(parts: Sequence["PartialEpisodes"]) -> "PartialEpisodes":
+        """Return the episodes of all `parts`, one after another."""
+        longest = max(len(part.actions) for part in parts)
+        # A shorter episode has not begun at the earlier steps, but its environment needs a valid action all the same.
+        actions = [part.actions[np.maximum(np.arange(-longest, 0) + len(part.actions), 0)] for part in parts]
+        columns = zip(*(part[:3] for part in parts), strict=True)
+        contexts, seeds, totals = map(np.concatenate, columns)
+        return PartialEpisodes(contexts, seeds, totals, np.concatenate(actions, axis=1))
 
 
 class EnvSnapshot(NamedTuple):

@@ -29,6 +29,7 @@ from rlcore.rollout.episodes import (
 from rlcore.rollout.info_metrics import InfoAccumulator
 from rlcore.rollout.rollouts import CompiledActor, Decision, DeviceActor, Rollout
 from rlcore.rollout.scoring import LearnedReward, RewardBuffer
+from rlcore.support.team import ALONE, Team
 
 if TYPE_CHECKING:
     from rlcore.rollout.compiled_loop import CompiledLoop
@@ -108,7 +109,9 @@ class Collector:
         self.size, self.spaces = batch.size, observer.spaces
         self.find_mirror = find_mirror
         """Returns the task's proven left-right symmetry, or None if it has none."""
-        self.steps = 0
+        self.team: Team = ALONE
+        """The processes that train the run. Each has a collector with its share of the environments."""
+        self.steps, self._draw = 0, draw
         self.running = np.zeros(self.size, bool)
         """True for each environment that is in an episode, with shape (envs,). The others ignore their actions."""
         upcoming = ResetQueue(context_space, draw, rng, script)
@@ -143,13 +146,19 @@ class Collector:
         return self._view
 
     def start(
-        self, episodes: float = math.inf, *, paired: bool = False, step_cap: int | None = None, recorded: bool = True
+        self,
+        episodes: float = math.inf,
+        *,
+        paired: bool = False,
+        step_cap: int | None = None,
+        recorded: bool = True,
+        first_env: int = 0,
     ) -> None:
         """Abandon the episodes under way and begin new ones, until `episodes` have begun. The default is no limit.
 
         With `paired`, episodes 2k and 2k + 1 share their context and seed. `step_cap` truncates each episode after that
         many steps. If `recorded` is False, the episodes are left out of `episodes()`, so neither the logs nor the
-        curriculum see them.
+        curriculum see them. The environments before `first_env` stay idle.
         """
         self._leave_device()
         self._acting = None
@@ -161,7 +170,7 @@ class Collector:
         self.running[:], self._taken, self.carried = False, None, None
         self._quota, self._paired, self._step_cap = episodes, paired, step_cap
         self.tracker.offset, self._recorded = self.tracker.begun, recorded
-        self._refill(np.arange(self.size))
+        self._refill(np.arange(first_env, self.size))
 
     def carry_on(self) -> None:
         """Continue the episodes that the last training iteration left unfinished, and begin new ones without limit.
@@ -411,6 +420,11 @@ class Collector:
         while self.running.any():
             actions, state = actor.act(self.view, state, rng)
             yield self.step(actions)
+
+    def sample_contexts(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Return contexts like those that new episodes get, with shape (count, parameters). No episode is affected."""
+        assert self._draw, "a script has no distribution"
+        return self._draw(count, rng)
 
     def episodes(self) -> Episodes:
         """Return the results of all recorded episodes that have ended, in the order in which they began."""

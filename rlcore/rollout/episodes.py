@@ -87,6 +87,18 @@ class Episodes:
         """Return all arrays by name, except for the user's metrics."""
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
+    @staticmethod
+    def join(parts: Sequence["Episodes"]) -> "Episodes":
+        """Return the episodes of all `parts`, one after another."""
+
+        def metrics(field: str, missing: float) -> dict[str, np.ndarray]:
+            tables = [(getattr(part, field), np.full(len(part), missing)) for part in parts]
+            names = dict.fromkeys(name for table, _ in tables for name in table)
+            return {name: np.concatenate([table.get(name, blank) for table, blank in tables]) for name in names}
+
+        arrays = {name: np.concatenate([part.arrays()[name] for part in parts]) for name in parts[0].arrays()}
+        return Episodes(**arrays, info=metrics("info", np.nan), unreadable=metrics("unreadable", False))
+
     def info_means(self) -> dict[str, float]:
         """Return the mean of each of the user's metrics over the episodes that have it."""
         return {name: float(np.nanmean(values)) for name, values in self.info.items()}

@@ -72,6 +72,12 @@ class Simulator:
             return collector.batch.preferred_size is not None
 
     @cached_property
+    def has_independent_rows(self) -> bool:
+        """Whether an episode depends only on its own seed, values and actions, wherever it is played."""
+        with self.collector(1, self.context_space.draw_target, np.random.default_rng(0)) as collector:
+            return collector.batch.independent_rows
+
+    @cached_property
     def mirror(self) -> Mirror | None:
         """The task's left-right symmetry, if it is made of terms and simulation proves one."""
         if not self.env.is_composed():

@@ -25,7 +25,7 @@ from rlcore.policies.observer import Observer, Spaces
 from rlcore.runs.code import CodeRecord
 from rlcore.runs.code_snapshot import CodeSnapshot
 from rlcore.runs.copies import InputFile, require_intact_inputs
-from rlcore.runs.journal import Journal, Position, without_episodes
+from rlcore.runs.journal import Journal, Position, learner_arrays
 from rlcore.runs.manifests import kind_of
 from rlcore.runs.migrate import FORMAT
 from rlcore.runs.migrate.adoption import adopt
@@ -45,7 +45,7 @@ from rlcore.support.yaml_file import Document, dump_yaml, read_yaml
 
 _OWN_NAMES = (
     *("config.yaml", "history.jsonl", "summary.json"),
-    *("checkpoints", "best", "attempts", "reward-validation", "evaluation", "findings", "plots"),
+    *("checkpoints", "best", "attempts", "replay", "reward-validation", "evaluation", "findings", "plots"),
 )
 """The files and folders that a run writes, besides those listed in `manifests.KINDS`."""
 
@@ -288,7 +288,7 @@ def load_learner(
 ) -> Learner:
     # Read first: building a learner can take seconds, in which a run under way drops this checkpoint.
     saved = weights if isinstance(weights, dict) else read_tensors(weights)[0] if weights else {}
-    arrays = without_episodes(saved)
+    arrays = learner_arrays(saved)
     learner = config.learner_class()(
         config.learner.with_variables(), spaces, rng or stage_rng(config.seed, "initialise")
     )

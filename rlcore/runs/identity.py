@@ -27,6 +27,7 @@ _TRAINING_ONLY = (
     *("learner.epochs", "learner.minibatch", "learner.rollout_steps", "learner.episodes_per_update", "learner.envs"),
     *("learner.clip", "learner.gae_lambda", "learner.entropy_weight", "learner.value_weight", "learner.target_kl"),
     *("learner.memory_steps", "learner.adaptive_kl"),
+    *("learner.updates_per_step", "learner.return_steps", "learner.replay_steps"),
 )
 
 

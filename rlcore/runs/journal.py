@@ -12,7 +12,9 @@ from rlcore.support.written import remove_written, require_replaceable
 
 KEPT_CHECKPOINTS = 2
 EPISODES = "episodes_under_way"
-"""The prefix of the arrays in a checkpoint that hold unfinished episodes. All other arrays are the learner's."""
+"""The prefix of the arrays in a checkpoint that hold unfinished episodes."""
+REPLAY = "replay_files"
+"""The prefix of those that list the files of a replay buffer. All other arrays are the learner's."""
 
 Record = dict[str, Any]
 """One line of history.jsonl: everything logged about one iteration."""
@@ -30,9 +32,9 @@ class Position:
     """The curriculum's saved state, or None before its first update."""
 
 
-def without_episodes(arrays: Arrays) -> Arrays:
-    """Return the learner's arrays from a checkpoint, leaving out those of the unfinished episodes."""
-    return {name: array for name, array in arrays.items() if not name.startswith(f"{EPISODES}.")}
+def learner_arrays(arrays: Arrays) -> Arrays:
+    """Return the learner's arrays from a checkpoint, leaving out those that the training loop has added."""
+    return {name: array for name, array in arrays.items() if not name.startswith((f"{EPISODES}.", f"{REPLAY}."))}
 
 
 class Journal:

@@ -63,6 +63,19 @@ def load_policy(
     return Policy(_adapt(source, environment), environment.spaces, environment.parameters, seed)
 
 
+def actor_under(config: RunConfig, run: RunFolder | None, policy: PolicySource | None, trusted: bool = True) -> Actor:
+    """Return the actor of `policy` for the simulator of `config`, or else that of the `run` whose config it is.
+
+    A run's own actor is its learner's bare one, since the collector already builds its inputs.
+    """
+    if policy is not None:
+        return load_policy(policy, config).actor
+    assert run, "an evaluation needs a run or a policy"
+    actor = load_policy(run.path, trusted=trusted).actor
+    assert isinstance(actor, TrainedActor)
+    return actor.inner
+
+
 def _expanded(config: RunConfig) -> RunConfig:
     make_importable(config.folder)
     return config.with_each_expanded()

@@ -12,8 +12,9 @@ import threading
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cache
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 from rlcore.errors import InputError, RunError, describe
 from rlcore.support.opened_files import report_to, reports_file
@@ -55,8 +56,37 @@ class Child:
         self.connection.close()
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(2)
+        self.kill()
+
+    def kill(self) -> None:
+        """End the child at once."""
+        self.connection.close()
         self.process.kill()
         self.process.communicate()
+
+
+class Notice(NamedTuple):
+    """What a child sends in the midst of answering a message. It then waits for the parent's reply."""
+
+    content: Any
+
+
+@cache
+def _parent() -> Connection:
+    return Connection(int(sys.argv[1]))
+
+
+def tell_parent(content: Any) -> tuple:
+    """In a `Child`'s process, send the parent a `Notice`, and return the arguments with which it calls `send`."""
+    _parent().send(Notice(content))
+    return _parent().recv()
+
+
+def sendable(error: Exception) -> Exception:
+    """Return the error that is being handled in a form that survives pickling, with its traceback as a note."""
+    copy = error if isinstance(error, InputError | RunError) else RunError(describe(error))
+    copy.add_note("In the worker:\n" + traceback.format_exc())
+    return copy
 
 
 def serve_parent(answer: Callable[..., Any], idle_seconds: float | None = None) -> None:
@@ -70,7 +100,7 @@ def serve_parent(answer: Callable[..., Any], idle_seconds: float | None = None) 
         os._exit(1)
 
     threading.Thread(target=die_with_parent, daemon=True).start()
-    connection = Connection(int(sys.argv[1]))
+    connection = _parent()
     with suppress(EOFError, OSError):
         reports, *sys.path[:] = connection.recv()
         report_to(reports)
@@ -79,7 +109,5 @@ def serve_parent(answer: Callable[..., Any], idle_seconds: float | None = None) 
             try:
                 reply = answer(*message)
             except Exception as error:
-                # Only our own errors are sure to survive pickling; a note carries the traceback over.
-                reply = error if isinstance(error, InputError | RunError) else RunError(describe(error))
-                reply.add_note("In the worker:\n" + traceback.format_exc())
+                reply = sendable(error)
             connection.send(reply)

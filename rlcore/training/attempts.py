@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from rlcore.errors import NonFiniteError
 from rlcore.learners import Budget
-from rlcore.training.stages import Attempt, Job, Stages
+from rlcore.training.job import Job
+from rlcore.training.stages import Attempt, Stages
 
 
 def train_until_accepted(job: Job, stages: Stages) -> tuple[list[Attempt], Attempt, int]:

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,16 +20,18 @@ from rlcore.runs.journal import Position, Record
 from rlcore.runs.labels import Labels
 from rlcore.runs.output import require_room
 from rlcore.runs.records import Tables, make_record
+from rlcore.runs.replay_files import discard_unlisted
 from rlcore.support.files import write_json
 from rlcore.support.tensor_file import read_tensors, write_tensors
 from rlcore.support.threads import limited_threads
 from rlcore.tracking.mirror import Mirror
 from rlcore.training.attempts import train_until_accepted
+from rlcore.training.job import Job
 from rlcore.training.opening import least_steps, reopen
 from rlcore.training.reports.report import write_report
 from rlcore.training.reports.verdict import summarise_outcome
 from rlcore.training.selection import keep_candidate
-from rlcore.training.stages import Job, Stages
+from rlcore.training.stages import Stages
 
 Summary = dict[str, Any]
 """The content of summary.json."""
@@ -86,11 +88,11 @@ def accounting_for(folder: RunFolder) -> Iterator[None]:
         if not existed and folder.exists and not folder.read_summary() and not folder.is_busy():
             unbegun = {"target_return": None, "mlflow_run_id": None, "iterations": 0, "train_steps": 0, "progress": 0.0}
             with suppress(OSError):
-                write_json(folder.path / "summary.json", _stopped_by(error) | unbegun, is_state=True)
+                write_json(folder.path / "summary.json", stopped_by(error) | unbegun, is_state=True)
         raise
 
 
-def _stopped_by(error: BaseException) -> Summary:
+def stopped_by(error: BaseException) -> Summary:
     failed = isinstance(error, Exception)
     return {"status": "failed" if failed else "interrupted", "error": describe(error) if failed else None}
 
@@ -128,7 +130,7 @@ def _opened(
             session.summarise()
             if mirror:
                 mirror.open(will_train=_progress(job) < 1)
-            with limited_threads(job.config.threads), job.simulator:
+            with limited_threads(job.config.threads), job.simulator, closing(job.ranks) if job.ranks else nullcontext():
                 yield session
         except BaseException as error:
             with suppress(OSError, InputError):  # a full disk must not hide the first error
@@ -206,7 +208,7 @@ class _Session:
     def record_stop(self, error: BaseException) -> None:
         """Note that `error` stopped the session. A run that was finished, and has not changed since, stays finished."""
         if not self._already_finished:
-            self._state = _stopped_by(error)
+            self._state = stopped_by(error)
         # The stop may have come between a commit and its bookkeeping.
         journal = self.job.folder.journal
         checkpoint, position = journal.latest()
@@ -275,4 +277,5 @@ def _iterate(job: Job, stages: Stages, history: list[Record]) -> tuple[Job, Reco
     learner = job.resident.take(config, kept.weights)
     checkpoint = job.folder.journal.commit(read_tensors(kept.weights)[0], position, record)
     job.resident.keep(learner, config, checkpoint)
+    discard_unlisted(job.folder)
     return replace(job, position=position, checkpoint=checkpoint), record

@@ -21,7 +21,8 @@ from rlcore.training.checks.check import check, resolve
 from rlcore.training.checks.evidence import require_obeyed_by_run
 from rlcore.training.checks.wrappers import check_wrappers
 from rlcore.training.failures import with_failures
-from rlcore.training.stages import Job
+from rlcore.training.job import Job
+from rlcore.training.ranks.leader import Ranks, count_ranks, require_divisible
 
 
 def create(source: ConfigSource, out: str | Path, *, continues_a_study: bool = False) -> RunFolder:
@@ -36,6 +37,7 @@ def create(source: ConfigSource, out: str | Path, *, continues_a_study: bool = F
         raise InputError(f"own_files: nothing in {config.folder} matches '{pattern}'.")
     with limited_threads(config.threads):
         checked = check(config, continues_a_study=continues_a_study)
+    require_divisible(checked.config)
     if config.failures:
         with_failures(checked.config.context_space().draw_target, checked.config, config.failures.samples)
     sources = {
@@ -80,7 +82,9 @@ def reopen(out: str | Path, overrides: Overrides = (), require_same_code: bool =
     folder.learner(config, checkpoint)
     if changed or any(key.startswith("env.") for key in folder.changed_settings(config)):
         require_obeyed_by_run(folder, config)
-    job = Job(folder, config, config.simulator(), position, checkpoint)
+    require_divisible(config)
+    ranks = Ranks(count) if (count := count_ranks(config)) > 1 else None
+    job = Job(folder, config, config.simulator(), position, checkpoint, ranks=ranks)
     if "iterations" in changes and config.iterations > job.iteration and job.steps_left < least_steps(config):
         raise InputError(f"max_steps: the run has used up its {config.max_steps:,}. Raise that too, or set it to null.")
     if (
@@ -92,6 +96,25 @@ def reopen(out: str | Path, overrides: Overrides = (), require_same_code: bool =
     job.curriculum().draw(1, job.rng("check"))
     job.learned_reward()  # also imports torch, if a reward net needs it, before threads are limited
     return job
+
+
+def require_own_seed(folder: RunFolder, seed: int | None) -> None:
+    """Raise InputError if a `seed` is given that is not the run's."""
+    if seed is not None and seed != (own := folder.first_config.seed):
+        raise InputError(
+            f"seed: {folder.path} was begun with seed {own}, and cannot go on with {seed}. "
+            "Leave `seed` out, or start a new run."
+        )
+
+
+def require_own_config(folder: RunFolder, config: RunConfig) -> None:
+    """Raise InputError unless the run was begun from `config`. Call this when a command is started a second time."""
+    require_own_seed(folder, config.seed)
+    if differences := folder.differences(resolve(config)[0]):
+        raise InputError(
+            f"{folder.path} was begun with another {', '.join(differences)} than the config now has. "
+            "Continue it as it was with `rlcore resume`, or start a new run."
+        )
 
 
 def least_steps(config: RunConfig) -> int:

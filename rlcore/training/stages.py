@@ -5,11 +5,8 @@ any stage can be run again, directly or as a Prefect task, with the same result.
 used in place of its file, which gives the same result too.
 """
 
-import logging
-import math
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -18,92 +15,28 @@ import numpy as np
 
 from rlcore.config.run_config import RunConfig
 from rlcore.contexts.screening import MANY
-from rlcore.curricula import Curriculum, Outlook, Particles, SampledConfig, Update
+from rlcore.curricula import Outlook, Particles, SampledConfig, Update
 from rlcore.curricula.base import Reason
-from rlcore.errors import NonFiniteError
 from rlcore.evaluation import statistics
 from rlcore.evaluation.assessment import affordable_request, assess, read_assessment
 from rlcore.evaluation.episodes import evaluate_actor, paired_means
 from rlcore.evaluation.target import play_on_target
-from rlcore.learners import Budget, Learner
+from rlcore.learners import Budget
 from rlcore.policies.actors import as_actor
 from rlcore.rollout.carry import PartialEpisodes
-from rlcore.rollout.collector import Collector, OutOfSteps
-from rlcore.rollout.episodes import DrawContexts, Episodes
-from rlcore.rollout.scoring import LearnedReward
-from rlcore.rollout.simulator import Simulator
-from rlcore.runs.folder import RunFolder
+from rlcore.rollout.episodes import Episodes
 from rlcore.runs.identity import standing_result
-from rlcore.runs.journal import EPISODES, Position
+from rlcore.runs.journal import EPISODES
 from rlcore.runs.records import stored_cov, update_columns
+from rlcore.runs.replay_files import ReplayFiles
 from rlcore.support.seeds import stage_rng
 from rlcore.support.tensor_file import read_tensors, under_prefix, with_prefix, write_tensors
-from rlcore.training.failures import with_failures
-from rlcore.training.resident import ResidentLearner
+from rlcore.training.job import Job
+from rlcore.training.playing import helpers_for, particle_source, practise, sample
 from rlcore.training.selection import select_checkpoint
 from rlcore.training.untrained import against_untrained
 
 SHOWN_DRAWS = 32
-
-log = logging.getLogger("rlcore")
-
-
-@dataclass(frozen=True, eq=False)
-class Job:
-    """Tells a stage which run, iteration and attempt to work on, and gives it the run's simulator and generators."""
-
-    folder: RunFolder
-    config: RunConfig
-    simulator: Simulator
-    position: Position
-    checkpoint: Path | None
-    """The file of the last committed iteration, or None in a new run."""
-    attempt: int = 0
-    """The attempt's number within the iteration, from 1. It is 0 outside an attempt."""
-    steps_spent: int = 0
-    """The environment steps that this iteration has taken so far."""
-    resident: ResidentLearner = field(default_factory=ResidentLearner)
-    """Holds the learner in memory between stages. All jobs of a run share it, until the run is opened again."""
-
-    @property
-    def steps_left(self) -> float:
-        """The environment steps that remain until `max_steps`, or infinity if there is no such limit."""
-        return (self.config.max_steps or math.inf) - self.position.train_steps - self.steps_spent
-
-    @property
-    def iteration(self) -> int:
-        """The index of the current iteration, from 0."""
-        return self.position.iterations
-
-    def progress(self, iterations_ahead: int = 0) -> float:
-        """Return the share of the run that is done, from 0 to 1, by whichever of its two limits is nearer."""
-        steps = self.position.train_steps + self.steps_spent
-        by_iterations = (self.iteration + iterations_ahead) / self.config.iterations
-        return max(by_iterations, steps / (self.config.max_steps or math.inf))
-
-    def rng(self, stage: str) -> np.random.Generator:
-        """Return a new generator that depends only on the run's seed, the iteration, the attempt and `stage`."""
-        return stage_rng(self.config.seed, stage, self.iteration, self.attempt)
-
-    def file(self, content: str) -> Path:
-        """Return the path of this attempt's scratch file `content`, which goes when the iteration is committed."""
-        return self.folder.journal.attempts / f"{self.attempt}-{content}.safetensors"
-
-    def learner(self, weights: Path | None) -> Learner:
-        """Return the learner saved in `weights`, from memory if it is still there. The caller must not train it."""
-        return self.resident.get(self.config, weights) or self.folder.learner(self.config, weights)
-
-    def learned_reward(self) -> LearnedReward | None:
-        """Return the run's learned reward, or None if it has none.
-
-        The reward net is loaded each time, so that its running statistics never pass from one stage to the next.
-        """
-        reward = self.config.reward
-        return reward.load(self.folder.reward_net, self.folder.observer(self.config).spaces) if reward else None
-
-    def curriculum(self) -> Curriculum:
-        """Return a new copy of the curriculum as it stood at the start of this iteration."""
-        return self.folder.curriculum(self.config, self.position)
 
 
 @dataclass(frozen=True)
@@ -146,48 +79,34 @@ def train(job: Job, start: Path | None, budget: Budget) -> Attempt:
     If `start` is None, training begins from the warm start's weights or from new ones. Non-finite values give a failed
     attempt rather than an error, so that the iteration can be tried again.
     """
-    learner = job.resident.take(job.config, start) or job.folder.learner(job.config, start, job.rng("initialise"))
-    rng, metrics, out_of_steps = job.rng("train"), {}, False
-    source = _particle_source(job.config)
-    finishes = source in ("training", "both") or (source == "ended" and not job.config.carry_episodes)
-    carries = job.config.carry_episodes and not finishes
+    config, saved = job.config, read_tensors(start)[0] if start else {}
+    resident = job.resident.take(config, start)
+    learner = resident or job.folder.learner(config, start, job.rng("initialise"))
+    buffer = learner.replay_blocks()
+    replay_files = ReplayFiles(buffer, job.folder, config, saved) if buffer else None
+    if replay_files and not resident:
+        replay_files.load()
     # Episodes that began under other code would add its rewards to these.
     is_same_code = job.iteration not in (version.iteration for version in job.folder.code.versions())
-    left = under_prefix(EPISODES, read_tensors(start)[0]) if carries and start and is_same_code else {}
-    with _collecting(
-        job, job.config.learner.envs, "train", carries, PartialEpisodes(**left) if left else None
-    ) as collector:
-        try:
-            metrics = {f"learner/{name}": float(x) for name, x in learner.train(collector, budget, rng).items()}
-            if (job.iteration, job.attempt) == (0, 1) and not (
-                len(collector.episodes()) or (carries and collector.under_way())
-            ):
-                log.warning(
-                    "No training episode ended in the first iteration. Environments reset at each one, so the "
-                    "learner never sees an episode's end: raise steps_per_iteration or lower learner.envs."
-                )
-            if finishes or (source == "ended" and not (collector.batch.independent_rows or collector.batch.on_device)):
-                # Dropping the episodes that are still running would favour short ones.
-                collector.finish(learner.policy_under_way(), rng)
-            collector.require_few_divergences()
-        except OutOfSteps:
-            out_of_steps = True
-        except NonFiniteError as error:
-            return Attempt(None, collector.steps, fault=str(error))
+    left = under_prefix(EPISODES, saved) if is_same_code else {}
+    played = practise(job, learner, budget, PartialEpisodes(**left) if left else None)
+    if played.fault:
+        return Attempt(None, played.steps, fault=played.fault)
     arrays = learner.save()
     for name, array in arrays.items():
         if not np.isfinite(array).all():
             fault = f"The learner's {name} became non-finite. Lower its learning rate or the rewards' scale."
-            return Attempt(None, collector.steps, fault=fault)
-    if carries and (paused := collector.under_way()):
-        arrays |= with_prefix(EPISODES, paused[0]._asdict())
+            return Attempt(None, played.steps, fault=fault)
+    if played.under_way:
+        arrays |= with_prefix(EPISODES, played.under_way._asdict())
+    if replay_files:
+        arrays |= replay_files.extend(job.iteration, job.attempt)
     write_tensors(job.file("learner"), arrays, durable=False)
-    job.resident.keep(learner, job.config, job.file("learner"))
-    episodes = collector.episodes()
-    is_watched = source not in (None, "fresh") or job.curriculum().watches_training
-    files = (_write_episodes(job.file("training"), episodes),) if is_watched else ()
-    metrics |= _summarise(job.config, "train", episodes) | episodes.info_means()
-    return Attempt(job.file("learner"), collector.steps, files, metrics, out_of_steps=out_of_steps)
+    job.resident.keep(learner, config, job.file("learner"))
+    is_watched = particle_source(config) not in (None, "fresh") or job.curriculum().watches_training
+    files = (_write_episodes(job.file("training"), played.episodes),) if is_watched else ()
+    metrics = played.metrics | _summarise(config, "train", played.episodes) | played.episodes.info_means()
+    return Attempt(job.file("learner"), played.steps, files, metrics, out_of_steps=played.out_of_steps)
 
 
 def score_attempt(job: Job, attempt: Attempt) -> Attempt:
@@ -200,20 +119,15 @@ def score_attempt(job: Job, attempt: Attempt) -> Attempt:
     if not isinstance(settings, SampledConfig) or attempt.out_of_steps:
         return attempt
     if settings.particles in ("fresh", "both") or not attempt.episodes:
-        actor = job.learner(attempt.weights).policy()
-        with _collecting(job, job.simulator.rows_for(settings.episodes), "sample") as collector:
-            try:
-                collector.start(settings.episodes)
-                collector.finish(actor, job.rng("sample"))
-                collector.require_few_divergences()
-            except OutOfSteps:
-                return replace(attempt, steps=attempt.steps + collector.steps, out_of_steps=True)
-            except NonFiniteError as error:
-                return Attempt(None, attempt.steps + collector.steps, fault=str(error))
-        episodes = collector.episodes()
+        played = sample(job, job.learner(attempt.weights), settings.episodes)
+        if played.fault:
+            return Attempt(None, attempt.steps + played.steps, fault=played.fault)
+        if played.out_of_steps:
+            return replace(attempt, steps=attempt.steps + played.steps, out_of_steps=True)
+        episodes = played.episodes
         attempt = replace(
             attempt,
-            steps=attempt.steps + collector.steps,
+            steps=attempt.steps + played.steps,
             episodes=(*attempt.episodes, _write_episodes(job.file("fresh"), episodes)),
             metrics=attempt.metrics | _summarise(job.config, "sample", episodes),
         )
@@ -272,7 +186,9 @@ def measure_policy(job: Job, last: Path) -> tuple[dict[str, float], Episodes]:
     config, folder, journal = job.config, job.folder, job.folder.journal
 
     def on_target(weights: Path) -> Episodes:
-        return play_on_target(job.simulator, config, as_actor(job.learner(weights).policy()), job.learned_reward())
+        learner = job.learner(weights)
+        actor = as_actor(learner.policy())
+        return play_on_target(job.simulator, config, actor, job.learned_reward(), helpers_for(job, learner))
 
     chosen = None
     if config.evaluation.keep == "best":
@@ -280,11 +196,13 @@ def measure_policy(job: Job, last: Path) -> tuple[dict[str, float], Episodes]:
             journal, lambda path, count: _play(job, path, count, "choose").returns, job.simulator.is_costly
         )
     journal.choose(chosen)
-    episodes = on_target(last if chosen is None else journal.candidate(chosen))
+    kept = last if chosen is None else journal.candidate(chosen)
+    episodes = on_target(kept)
     request = affordable_request(len(config.parameters), episodes.lengths.mean(), job.position.train_steps)
     if config.evaluation.maps and request and not read_assessment(folder, job.iteration):
         shared = None if config.evaluation.seed is None else episodes
-        assess(folder, request, folder.path / "evaluation", on_target=shared)
+        helpers = helpers_for(job, job.learner(kept)) if job.ranks else None
+        assess(folder, request, folder.path / "evaluation", on_target=shared, helpers=helpers)
     metrics = _target_metrics(config, episodes)
     metrics["target/worst_tenth"] = float(statistics.worst_decile(episodes.returns))
     if len(episodes) > 1:
@@ -303,8 +221,11 @@ def measure_policy(job: Job, last: Path) -> tuple[dict[str, float], Episodes]:
 
 def _play(job: Job, weights: Path, count: int, stage: str) -> Episodes:
     """Play `count` episodes on the target distribution, which are the same in every call for this `stage` and run."""
-    actor, rng = as_actor(job.learner(weights).policy()), stage_rng(job.config.seed, stage)
-    return evaluate_actor(job.simulator, job.config.evaluation, actor, count, rng, learned_reward=job.learned_reward())
+    learner, rng = job.learner(weights), stage_rng(job.config.seed, stage)
+    actor, reward, helpers = as_actor(learner.policy()), job.learned_reward(), helpers_for(job, learner)
+    return evaluate_actor(
+        job.simulator, job.config.evaluation, actor, count, rng, learned_reward=reward, helpers=helpers
+    )
 
 
 def _target_metrics(config: RunConfig, episodes: Episodes) -> dict[str, float]:
@@ -333,28 +254,6 @@ class Stages:
     sample: Callable[[Job, Attempt], Attempt] = score_attempt
     solve: Callable[[Job, Attempt], Solution] = solve
     evaluate: Callable[[Job, Path, bool], dict[str, float]] = evaluate
-
-
-def _collecting(
-    job: Job, envs: int, stage: str, carries: bool = False, under_way: PartialEpisodes | None = None
-) -> AbstractContextManager[Collector]:
-    draw: DrawContexts = job.curriculum().draw
-    return job.simulator.collector(
-        envs,
-        with_failures(draw, job.config, job.folder.failure_samples)
-        if job.config.failures and stage == "train"
-        else draw,
-        job.rng(f"{stage} world"),
-        discount=job.config.curriculum.discount,
-        step_limit=job.steps_left,
-        learned_reward=job.learned_reward(),
-        carries=carries,
-        under_way=under_way,
-    )
-
-
-def _particle_source(config: RunConfig) -> str | None:
-    return config.curriculum.particles if isinstance(config.curriculum, SampledConfig) else None
 
 
 def _write_episodes(path: Path, episodes: Episodes) -> Path:

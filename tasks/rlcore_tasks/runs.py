@@ -1,5 +1,6 @@
 """The Prefect tasks that work on a whole run: training one trial of a study, evaluating and promoting."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from rlcore.jobs.policies import EvaluationSetup, assess_one
 from rlcore.jobs.promotion import promote_run
 from rlcore.jobs.runs import evaluate_run
 from rlcore.jobs.studies.plan import Trial
-from rlcore.jobs.studies.trial import Surroundings, run_isolated
+from rlcore.jobs.studies.trial import Surroundings
 from rlcore.runs.crashes import why_it_crashed
 from rlcore.runs.folder import RunFolder
 from rlcore.runs.policy_sources import PolicySource
@@ -17,12 +18,15 @@ from rlcore_tasks.retries import recording_crash, rlcore_task
 
 
 @rlcore_task("train-run", "train-run {trial.folder.name}")
-def train_run(trial: Trial, surroundings: Surroundings) -> dict[str, Any]:
-    """Train one trial of a study in a separate process, and return its result on the held-out episodes."""
+def train_run(trial: Trial, surroundings: Surroundings, run: Callable[..., dict[str, Any]]) -> dict[str, Any]:
+    """Train one trial of a study, and return its result on the held-out episodes.
+
+    `run(trial, surroundings)` does so in another process, on this machine or on a cluster.
+    """
     folder = RunFolder(trial.folder)
     # A crash that ended the run's training is recorded when the next try resumes the run.
     with recording_crash(folder, unless=lambda: why_it_crashed(folder)):
-        return run_isolated(trial, surroundings)
+        return run(trial, surroundings)
 
 
 @rlcore_task("evaluate-run")

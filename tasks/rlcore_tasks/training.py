@@ -11,7 +11,8 @@ from prefect.utilities.annotations import quote
 
 from rlcore.learners import Budget
 from rlcore.training import stages
-from rlcore.training.stages import Attempt, Job, Solution, Stages
+from rlcore.training.job import Job
+from rlcore.training.stages import Attempt, Solution, Stages
 from rlcore_tasks.retries import recording_crash, rlcore_task, unwrap
 
 

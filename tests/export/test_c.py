@@ -26,7 +26,8 @@ CASES = {
     "gru": PENDULUM | {"learner": {"memory": "gru", "memory_size": 9}},
     "lstm": CARTPOLE | {"learner": {"memory": "lstm"}, "observation": {"history": 0}},
     "reinforce": CARTPOLE | {"learner": {"kind": "reinforce"}},
-    "sac": PENDULUM | {"learner": {"kind": "sb3", "kwargs": {"learning_starts": 390}}},
+    "sac": PENDULUM | {"learner": {"kind": "sac", "random_steps": 360}, "observation": {"history": 2}},
+    "their sac": PENDULUM | {"learner": {"kind": "sb3", "kwargs": {"learning_starts": 390}}},
     "their ppo": PENDULUM | {"learner": {"kind": "sb3", "algorithm": "ppo", "kwargs": {"n_steps": 64}}},
 }
 

@@ -27,6 +27,7 @@ def match(observations, actions):
         match("box", "box") | {"learner": {"kind": "sb3", "kwargs": {"learning_starts": 999}}},
         match("box", "box") | {"learner": {"kind": "sb3", "algorithm": "a2c"}},
         match("count", "whole"),
+        match("dict", "box") | {"learner": {"kind": "sac", "random_steps": 360}, "observation": {"parameters": "both"}},
         match("count", "whole") | {"learner": {"kind": "sb3", "kwargs": {"learning_starts": 999}}},
     ],
 )

@@ -16,6 +16,8 @@ VAULT = MATCH | {"env": {"id": "toys:Vault"}}
 DQN = {"kind": "dqn", "learn_start": 40, "epsilon_steps": 400, "learning_rate": 0.005, "minibatch": 16, "gamma": 0.3}
 DQN |= {"target_period": 50, "memory": 500, "validation_size": 20, "best_episodes": 4, "vocabulary": 9, "max_tokens": 4}
 ZERO = {"kind": "zero-order", "delta": 0.01, "antithetic": True, "learning_rate": 3e-4, "hidden": [8]}
+SAC = {"kind": "sac", "envs": 4, "random_steps": 40, "minibatch": 32, "hidden": [16], "critic_hidden": [32]}
+SAC |= {"gamma": 0.3, "learning_rate": 0.01, "updates_per_step": 0.5, "return_steps": 1}
 SB3 = {"n_steps": 50, "batch_size": 50, "learning_rate": 0.01, "n_epochs": 4, "policy_kwargs": {"net_arch": [8]}}
 
 # The learner, its task, and that task's best return.
@@ -26,6 +28,7 @@ LEARNERS = {
         BOX,
         4,
     ),
+    "sac": (SAC, BOX, 4),
     "reinforce": (
         {"kind": "reinforce", "gamma": 0, "baseline": "mean", "episodes_per_update": 4, "dropout": 0.3},
         MULTI,
@@ -86,6 +89,8 @@ def test_saving_and_loading_changes_nothing(learner, task, best):
     original, other = trained(None, 0), trained(None, 1)
     restored = type(other)(settings.learner, resolve(settings)[1], np.random.default_rng(2))
     restored.load(original.save())
+    if buffer := restored.replay_blocks():
+        buffer.load_block(original.replay_blocks().newest_block())
     first, second = (trained(subject, 3).save() for subject in (original, restored))
     assert first.keys() == second.keys()
     assert all(np.array_equal(first[name], second[name]) for name in first)
@@ -100,7 +105,12 @@ def test_it_stops_at_max_steps(learner, task, best):
 
 @pytest.mark.parametrize(
     ("kind", "task", "fitting"),
-    [("ppo", VAULT, "dqn"), ("dqn", BOX, "ppo, reinforce, sb3"), ("zero-order", BOX, "ppo, reinforce, sb3")],
+    [
+        ("ppo", VAULT, "dqn"),
+        ("dqn", BOX, "ppo, sac, reinforce, sb3"),
+        ("zero-order", BOX, "ppo, sac, reinforce, sb3"),
+        ("sac", MATCH, "ppo, reinforce, zero-order, dqn, sb3"),
+    ],
 )
 def test_a_misfit_names_the_learners_that_fit(kind, task, fitting):
     with pytest.raises(rlcore.InputError, match=f"{kind} needs.*These fit: {fitting}\\."):

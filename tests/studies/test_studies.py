@@ -6,9 +6,9 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from helpers import TESTS, bits, command, config_file, finish, launch, summary, table, train, wait_for
+from helpers import TESTS, command, config_file, finish, launch, table, train, wait_for
 from inline_studies import carry_out
-from servers import free_port, mlflow_run, processes_of_home, running, through_prefect
+from servers import processes_of_home, through_prefect
 
 import rlcore
 from rlcore.jobs.studies.plan import plan_comparison, plan_sweep
@@ -91,9 +91,9 @@ def test_a_sweep_survives_a_failed_run_and_the_same_command_finishes_it(prefect_
 
 
 @pytest.mark.slow
-def test_a_comparison_on_dask_survives_a_workers_death_and_matches_a_serial_one(shared_server):
+def test_an_interrupted_comparison_leaves_no_process_and_goes_on(shared_server):
     Path("mine.py").write_text((TESTS / "toys.py").read_text())  # importable only as the config's neighbour
-    path = config_file({"env.id": "mine:Slider", "env.kwargs.pause": 5e-4, "iterations": 8, "name": "on dask"})
+    path = config_file({"env.id": "mine:Slider", "env.kwargs.pause": 5e-4, "iterations": 8, "name": "interrupted"})
     arguments = "compare", path, "--curricula", "spdr,uniform", "--seeds", 2
     interrupted = launch(*arguments, "--out", "serial", "--workers", 1)
     wait_for(lambda: RunFolder("serial/spdr-seed1").journal.checkpoints())
@@ -101,49 +101,6 @@ def test_a_comparison_on_dask_survives_a_workers_death_and_matches_a_serial_one(
     finish(interrupted, 130)
     wait_for(lambda: not processes_of_home(), 10)
     assert "3 of 4 runs to do" in command(*arguments, "--out", "serial", "--workers", 1)
-
-    address = f"tcp://127.0.0.1:{free_port()}"
-    local = "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"
-    worker = "dask", "worker", address, *local, "--nthreads", 1, "--no-nanny"
-    with (
-        running("dask", "scheduler", *local, "--port", address.rpartition(":")[2]),
-        running(*worker) as doomed,
-        running(*worker),
-    ):
-        wait_for(lambda: Path("servers.log").read_text().count("Registered to") == 2)
-        process = launch(*arguments, "--out", "dask", "--dask", address)
-        folders = [RunFolder(f"dask/{kind}-seed{seed}") for kind in ("spdr", "uniform") for seed in (0, 1)]
-        wait_for(
-            lambda: (
-                sum(x.is_busy() and bool(x.journal.checkpoints()) for x in folders) == 2 or process.poll() is not None
-            )
-        )
-        doomed.kill()
-        assert "Too few seeds to tell" in finish(process)
-
-    serial, dask = (json.loads(Path(name, "results.json").read_text()) for name in ("serial", "dask"))
-    assert dask == serial
-    for folder in folders:
-        assert bits(folder.path) == bits(Path("serial", folder.path.name))
-        assert 3200 - 64 < summary(folder.path)["train_steps"] <= 3200
-    assert len({mlflow_run(folder.path).data.tags["mlflow.parentRunId"] for folder in folders}) == 1
-    assert len(table("dask/results.csv")) == 4
-
-
-def test_a_worker_without_the_shared_folder_is_refused(tmp_path):
-    from importlib.metadata import version
-
-    from rlcore_flows.cluster import find_obstacle
-
-    expected = {
-        "probe": str(tmp_path / "probe"),
-        "config_folder": ".",
-        "version": version("rlcore"),
-        "host": "elsewhere",
-    }
-    assert "storage that every worker mounts" in find_obstacle(expected)
-    (tmp_path / "probe").touch()
-    assert "MLFLOW_TRACKING_URI" in find_obstacle(expected)
 
 
 def test_seeds_from_different_warm_starts_are_not_pooled():

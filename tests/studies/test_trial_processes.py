@@ -6,8 +6,9 @@ from helpers import config_file, summary, wait_for
 from servers import processes_of_home
 
 from rlcore.jobs.studies.plan import plan_sweep
-from rlcore.jobs.studies.trial import Stopped, Surroundings, run_isolated, stop_processes, tracking_variables
+from rlcore.jobs.studies.trial import Surroundings, run_isolated, tracking_variables
 from rlcore.runs.folder import RunFolder
+from rlcore.support.process_pool import Stopped, stop_processes
 
 
 @pytest.mark.slow

@@ -6,10 +6,11 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from clusters import dask_workers
 from helpers import SLIDER, finish, launch, table, train, wait_for
 from inline_studies import Here, searched
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
-from servers import free_port, mlflow_run, processes_of_home, running
+from servers import mlflow_run, processes_of_home
 
 import rlcore
 from rlcore.curricula.base import KINDS as CURRICULA
@@ -146,15 +147,7 @@ def test_a_study_that_is_killed_goes_on_on_dask_and_outlives_a_worker(shared_ser
     before, chosen = finished("out"), open_journal(Path("out")).trials[2].params
     assert len(before) == 2
 
-    address = f"tcp://127.0.0.1:{free_port()}"
-    local = "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"
-    worker = "dask", "worker", address, *local, "--nthreads", 1, "--no-nanny"
-    with (
-        running("dask", "scheduler", *local, "--port", address.rpartition(":")[2]),
-        running(*worker) as doomed,
-        running(*worker),
-    ):
-        wait_for(lambda: Path("servers.log").read_text().count("Registered to") == 2)
+    with dask_workers(2) as (address, (doomed, _)):
         process = launch(*arguments, "--dask", address)
         wait_for(
             lambda: sum(RunFolder(x).is_busy() for x in Path("out/trials").iterdir()) == 2 or process.poll() is not None

@@ -1,6 +1,6 @@
 """Shows the progress of training: a bar on a terminal, and one line for each iteration elsewhere."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -26,8 +26,11 @@ def _figures(metrics: dict[str, float]) -> str:
 
 
 @contextmanager
-def showing_progress() -> Iterator["Watcher"]:
-    """Yield a `watch(summary, record)` callback that shows training progress, and set `watcher` to it meanwhile."""
+def showing_progress(then: Callable[[], None] = lambda: None) -> Iterator["Watcher"]:
+    """Yield a `watch(summary, record)` callback that shows training progress, and set `watcher` to it meanwhile.
+
+    The callback ends by calling `then`.
+    """
     columns = (
         BarColumn(16),
         TaskProgressColumn(),
@@ -46,6 +49,7 @@ def showing_progress() -> Iterator["Watcher"]:
                 tries, figures = len(record["attempts"]), _figures(record["metrics"])
                 outcome = record["optimizer"]["outcome"] + (f", {tries} attempts" if tries > 1 else "")
                 err.print(f"iteration {record['iteration']}: {summary['train_steps']:,} steps, {figures}, {outcome}")
+            then()
 
         token = watcher.set(watch)
         try:

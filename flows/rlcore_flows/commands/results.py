@@ -12,6 +12,7 @@ from rlcore.policies.export import FORMATS
 from rlcore.support.files import new_folder
 from rlcore_flows.commands import terminal
 from rlcore_flows.commands.shared import (
+    Dask,
     NoPrefect,
     Overrides,
     Promote,
@@ -94,6 +95,7 @@ def evaluate(
         ),
     ] = None,
     overrides: Overrides = None,
+    dask: Dask = None,
     saved_code: SavedCode = False,
     no_prefect: NoPrefect = False,
 ) -> None:
@@ -117,7 +119,9 @@ def evaluate(
     from rlcore.jobs.runs import gating
 
     exact, grid = [*map(parse_values, at or ())], (points, point_episodes, beyond)
-    request = Request(exact, episodes, *grid, bound, video, search, require_success, seed, episode_seed, fail_if or ())
+    request = Request(
+        exact, episodes, *grid, bound, video, search, require_success, seed, episode_seed, fail_if or (), dask=dask
+    )
     with (
         gating(None if policy else run, request, out),
         flows("evaluation", enabled=not no_prefect) as call_flow,

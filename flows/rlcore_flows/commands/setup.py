@@ -151,11 +151,13 @@ def _place_of_task(xml: Path, config: Path) -> tuple[Path, str]:
 def check(config: Config, overrides: Overrides = None) -> None:
     """Check a config before training on it.
 
-    This plays a few episodes to show that the environment runs and that each parameter changes its behaviour.
+    This plays a few episodes to show that the environment runs and that each parameter changes its behaviour. It
+    also measures the simulator's speed, and says which learner will get further.
     """
     from rlcore.envs.make import factory_of
     from rlcore.support.page import cell_text
     from rlcore.training.checks.check import check as check_config
+    from rlcore.training.checks.pace import pace_advice, steps_per_second
 
     checked = check_config(rlcore.load_config(config, overrides or ()))
     rows = [asdict(finding) for finding in checked.findings]
@@ -175,4 +177,5 @@ def check(config: Config, overrides: Overrides = None) -> None:
 
         for note in deployment_notes(checked.config.env):
             terminal.out.print(note)
+    terminal.out.print(pace_advice(checked.config, checked.spaces, steps_per_second(checked.config)))
     terminal.out.print("The config works.")

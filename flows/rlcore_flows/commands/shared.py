@@ -43,6 +43,7 @@ SavedCode = Annotated[
         "--saved-code", help="Use the copy of your code that the run folder holds. Only do so for a run that you trust."
     ),
 ]
+Dask = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")]
 NoPrefect = Annotated[
     bool,
     typer.Option("--no-prefect", help="Run without Prefect, which starts faster but does not retry after a crash."),

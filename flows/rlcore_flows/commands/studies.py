@@ -10,7 +10,7 @@ from rlcore.errors import InputError
 from rlcore.runs.labels import Labels
 from rlcore.support.files import dated_folder
 from rlcore_flows.commands import terminal
-from rlcore_flows.commands.shared import Config, Note, Out, Overrides, Tags, flows
+from rlcore_flows.commands.shared import Config, Dask, Note, Out, Overrides, Tags, flows
 
 CURRICULA = "spdr,uniform,nominal"
 Curricula = Annotated[
@@ -18,7 +18,6 @@ Curricula = Annotated[
 ]
 Seeds = Annotated[int, typer.Option(min=1, metavar="N", help="Runs of each variant, with consecutive seeds.")]
 Workers = Annotated[int | None, typer.Option(min=1, metavar="N", help="Runs at a time. Default: one for each core.")]
-Dask = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")]
 
 
 def compare(

@@ -1,13 +1,7 @@
-"""Running one trial of a study, which is one training run and its test, in a child process.
-
-A process of its own keeps a crash from ending other trials. It also gives each trial a main thread and its own global
-random generators, even on a threaded Dask worker. Processes are reused, since starting one takes seconds.
-"""
+"""Running one trial of a study, which is one training run and its test."""
 
 import json
 import os
-import signal
-import threading
 import time
 import zlib
 from collections.abc import Mapping
@@ -19,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from rlcore.config.run_config import RunConfig, build_config
-from rlcore.errors import InputError, RunError
 from rlcore.evaluation.reports.metrics import metric_names
 from rlcore.evaluation.reports.robustness import MEASURES
 from rlcore.evaluation.request import Request
@@ -29,21 +22,20 @@ from rlcore.jobs.studies.plan import Trial, require_same_code
 from rlcore.jobs.studies.pruning import Pruned
 from rlcore.rollout.episodes import Episodes
 from rlcore.runs.folder import RunFolder
-from rlcore.support.child import Child, serve_parent
 from rlcore.support.files import write_json
 from rlcore.support.home import home
+from rlcore.support.process_pool import call_isolated
 from rlcore.support.yaml_file import Document
 from rlcore.tracking.results import publish
 from rlcore.training import loop
+from rlcore.training.job import Job
 from rlcore.training.opening import create
-from rlcore.training.stages import Job, Stages, evaluate, measure_policy
-
-IDLE_SECONDS = 20
+from rlcore.training.stages import Stages, evaluate, measure_policy
 
 
 @dataclass(frozen=True)
 class Surroundings:
-    """What a trial's process inherits from the command that started the study, on whichever machine it runs."""
+    """What a trial's process inherits from the command that started the study."""
 
     key: str
     """An identifier of the study's command. Trials with the same key may reuse one process."""
@@ -89,20 +81,35 @@ def run_trial(trial: Trial, tags: Mapping[str, str] | None) -> dict[str, Any]:
     returns only `train_steps`. If `tags` is None, MLflow is left out.
     """
     folder = RunFolder(trial.folder)
-    while folder.is_busy():  # a worker that was given up on may still be at it
+    while folder.is_busy():  # a process that was given up on may still be at it
         time.sleep(0.5)
     if result := finished_result(trial):
         return result
-    config = build_config(Document(trial.config, "config"), trial.config_folder, {})
+    prepare_run(trial)
+    try:
+        result = train_and_test(trial, tags, trial.pruning.watcher(folder) if trial.pruning else None)
+    except Pruned:
+        return record_pruning(trial, tags)
+    return record_result(trial, result, tags)
+
+
+def run_isolated(trial: Trial, surroundings: Surroundings) -> dict[str, Any]:
+    """Call `run_trial` in a process of its own, and return its result or raise its error."""
+    return call_isolated(surroundings.key, surroundings.environment, run_trial, trial, surroundings.tags)
+
+
+def prepare_run(trial: Trial) -> None:
+    """Create the trial's run folder, unless it exists."""
+    folder, config = RunFolder(trial.folder), build_config(Document(trial.config, "config"), trial.config_folder, {})
     require_same_code(trial.code, config)
     if not folder.exists:
         manifest = create(config, folder.path, continues_a_study=True).manifest
-        write_json(
-            folder.path / "run.json", manifest | {"variant": trial.variant}, is_state=True
-        )  # others may lie beside it
-    name = f"{trial.variant}, seed {trial.config['seed']}"
-    watch = trial.pruning.watcher(folder) if trial.pruning else None
-    measured: dict[str, Any] = {}
+        write_json(folder.path / "run.json", manifest | {"variant": trial.variant}, is_state=True)
+
+
+def train_and_test(trial: Trial, tags: Mapping[str, str] | None, watch: loop.Watcher | None) -> dict[str, Any]:
+    """Train the trial's run to its end, and return the content for its held-out.json."""
+    config, measured = RunFolder(trial.folder).read_config(), dict[str, Any]()
 
     def evaluate_and_test(job: Job, weights: Path, final: bool) -> dict[str, float]:
         if not final:
@@ -112,23 +119,38 @@ def run_trial(trial: Trial, tags: Mapping[str, str] | None) -> dict[str, Any]:
         measured.update(_test(trial, job.config, episodes))
         return metrics | {f"held_out/{key}": measured[key] for key in ("episodes", *_headline_keys(measured))}
 
-    try:
-        stages = Stages(evaluate=evaluate_and_test)
-        labels = {**(tags or {}), "mlflow.runName": name, "rlcore.variant": trial.variant}
-        summary = loop.resume(folder.path, stages=stages, track=tags is not None, tags=labels, watch=watch)
-    except Pruned:
-        if tags is not None:
-            verdict = {"rlcore.verdict": "Pruned: it was behind the other trials."}
-            publish(trial.config["name"], folder.manifest["id"], name, status="KILLED", tags=verdict)
-        return {"train_steps": folder.read_summary()["train_steps"]}
+    stages, labels = Stages(evaluate=evaluate_and_test), run_tags(trial, tags or {})
+    summary = loop.resume(trial.folder, stages=stages, track=tags is not None, tags=labels, watch=watch)
     require_same_code(trial.code, config)
     if not measured:  # a finished run that keeps its result skips the final evaluation
         measured.update(_test(trial, config, None))
-    result = {"test": _test_key(trial), "train_steps": summary["train_steps"]} | measured
-    metrics = {f"held_out/{key}": measured[key] for key in _headline_keys(measured)}
+    return {"test": _test_key(trial), "train_steps": summary["train_steps"]} | measured
+
+
+def run_tags(trial: Trial, tags: Mapping[str, str]) -> dict[str, str]:
+    """Return the tags of the trial's MLflow run, which include the study's `tags`."""
+    return {**tags, "mlflow.runName": _run_name(trial), "rlcore.variant": trial.variant}
+
+
+def _run_name(trial: Trial) -> str:
+    return f"{trial.variant}, seed {trial.config['seed']}"
+
+
+def record_pruning(trial: Trial, tags: Mapping[str, str] | None) -> dict[str, Any]:
+    """Tell MLflow that the trial was pruned, unless `tags` is None, and return the result of such a trial."""
+    folder = RunFolder(trial.folder)
     if tags is not None:
-        publish(trial.config["name"], folder.manifest["id"], name, metrics=metrics)
-    write_json(folder.path / "held-out.json", result)
+        verdict = {"rlcore.verdict": "Pruned: it was behind the other trials."}
+        publish(trial.config["name"], folder.manifest["id"], _run_name(trial), status="KILLED", tags=verdict)
+    return {"train_steps": folder.read_summary()["train_steps"]}
+
+
+def record_result(trial: Trial, result: dict[str, Any], tags: Mapping[str, str] | None) -> dict[str, Any]:
+    """Write `result` to the run's held-out.json and, unless `tags` is None, to MLflow. Return it."""
+    if tags is not None:
+        metrics = {f"held_out/{key}": result[key] for key in _headline_keys(result)}
+        publish(trial.config["name"], RunFolder(trial.folder).manifest["id"], _run_name(trial), metrics=metrics)
+    write_json(trial.folder / "held-out.json", result)
     return result
 
 
@@ -153,88 +175,3 @@ def _test(trial: Trial, config: RunConfig, own: Episodes | None) -> dict[str, An
         )
         measured = evaluator.summarise(own) if own and is_same_test else evaluator.measure(trial.held_out)
     return measured | {"reports_success": evaluator.reports_success}
-
-
-class Stopped(InputError):
-    """Raised for a trial whose study is being stopped. It is an InputError, so that nothing retries the trial."""
-
-
-_idle: dict[str, list[tuple[Child, float]]] = {}
-"""The processes that wait for another trial, by the key of their study, each with the time when it became idle."""
-_busy: dict[Child, str] = {}
-"""Each working process, with the key of the study that it works for."""
-_stopped: set[str] = set()
-_changing = threading.Lock()  # so that no process slips past `stop_processes` on its way to or from work
-
-
-def run_isolated(trial: Trial, surroundings: Surroundings) -> dict[str, Any]:
-    """Call `run_trial` in a child process, and return its result or raise its error. Raise RunError if the process
-    dies.
-    """
-    child = _take_child(surroundings)
-    reusable = False
-    try:
-        child.send(trial, surroundings.tags)
-        reply = child.connection.recv()
-        reusable = True
-    except (EOFError, OSError):
-        child.close()
-        _refuse_if_stopped(surroundings.key)
-        raise RunError(f"The run's process died (exit code {child.process.returncode}).") from None
-    finally:
-        _release(child, reusable)
-    if isinstance(reply, Exception):
-        raise reply
-    return reply
-
-
-def _refuse_if_stopped(key: str) -> None:
-    if key in _stopped:
-        raise Stopped("The command was stopped.") from None
-
-
-def _take_child(surroundings: Surroundings) -> Child:
-    with _changing:
-        _refuse_if_stopped(surroundings.key)
-        child = _recent_child(surroundings.key) or Child(__name__, environment=os.environ | surroundings.environment)
-        _busy[child] = surroundings.key
-        return child
-
-
-def _recent_child(key: str) -> Child | None:
-    """Return an idle process of this study, unless it has waited so long that it may be about to exit."""
-    with suppress(LookupError):
-        child, since = _idle[key].pop()
-        if time.monotonic() - since < IDLE_SECONDS / 2:
-            return child
-        child.close()
-    return None
-
-
-def _release(child: Child, reusable: bool) -> None:
-    with _changing:
-        key = _busy.pop(child)
-        if reusable and key not in _stopped:
-            _idle.setdefault(key, []).append((child, time.monotonic()))
-            return
-    if not child.connection.closed:
-        child.close()
-
-
-def stop_processes(key: str) -> None:
-    """Stop the study with this key. Its running trials record that they were interrupted, and no more start."""
-    with _changing:
-        _stopped.add(key)
-        for child, owner in _busy.items():
-            if owner == key:
-                child.process.terminate()
-        idle = _idle.pop(key, [])
-    for child, _ in idle:
-        child.close()
-
-
-if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt):
-        serve_parent(run_trial, IDLE_SECONDS)
-    os._exit(0)  # nothing is left to write, and unloading the libraries takes a second

@@ -11,8 +11,10 @@ import numpy as np
 from rlcore.envs.mirror import Reflection
 from rlcore.learners.ppo import mlp
 from rlcore.learners.ppo.config import ADAM_BETAS, ADAM_EPSILON, SATURATION, STATISTICS, Samples, UpdateSettings
+from rlcore.learners.ppo.ranks import minibatch_parts
 from rlcore.learners.sampling import HALF_LOG_TWO_PI, log_sum_exp
 from rlcore.support.jit import kernel
+from rlcore.support.team import ALONE, Team
 from rlcore.support.tensor_file import Arrays, copy_into
 
 f32 = np.float32
@@ -175,6 +177,24 @@ def _share(gradient: np.ndarray, partners: np.ndarray, signs: np.ndarray) -> Non
 
 
 @kernel
+def _descend(
+    state: np.ndarray,
+    step: int,
+    gradient: np.ndarray,
+    means: np.ndarray,
+    settings: UpdateSettings,
+    ties: tuple[np.ndarray, np.ndarray],
+    totals: np.ndarray,
+) -> None:
+    """Take Adam's step number `step`, and add a minibatch's mean statistics and its gradient's norm to `totals`."""
+    _share(gradient, *ties)
+    norm = math.sqrt(np.dot(gradient, gradient))
+    totals[:_GRADIENT_NORM] += means[:_GRADIENT_NORM]
+    totals[_GRADIENT_NORM] += norm
+    _adam(state, gradient, f32(min(settings.max_gradient_norm / (norm + 1e-6), 1.0)), settings.learning_rate, step)
+
+
+@kernel
 def _update(
     state: np.ndarray,
     step: int,
@@ -192,16 +212,10 @@ def _update(
             sums[:] = 0
             for side in range(CRITIC + 1):
                 add_gradient(state[0], layout, samples, picked, settings, side, gradient, sums)
-            _share(gradient, *ties)
-            norm = math.sqrt(np.dot(gradient, gradient))
             if taken and sums[_APPROX_KL] / len(picked) > settings.target_kl:
                 return totals, taken
-            for index in range(_GRADIENT_NORM):
-                totals[index] += sums[index] / len(picked)
-            totals[_GRADIENT_NORM] += norm
             taken += 1
-            scale = f32(min(settings.max_gradient_norm / (norm + 1e-6), 1.0))
-            _adam(state, gradient, scale, settings.learning_rate, step + taken)
+            _descend(state, step + taken, gradient, sums / len(picked), settings, ties, totals)
     return totals, taken
 
 
@@ -242,14 +256,44 @@ class CompiledPath:
         """Return the critic's values, with shape (n,), for normalised inputs of shape (n, critic inputs)."""
         return mlp.predict(self._critic, self.layout.critic_sizes, self.layout.relu, inputs)[:, 0]
 
-    def update(self, samples: Samples, orders: np.ndarray, settings: UpdateSettings) -> tuple[np.ndarray, int]:
+    def update(
+        self, samples: Samples, orders: np.ndarray, settings: UpdateSettings, team: Team = ALONE
+    ) -> tuple[np.ndarray, int]:
         """Train for one epoch on each row of `orders`, which has shape (epochs, samples).
 
         Return the `STATISTICS` summed over the gradient steps, and the number of those steps.
         """
         ties = (self.ties.order, self.ties.signs) if self.ties else (np.zeros(0, np.int64), np.zeros(0))
-        totals, taken = _update(self._state, int(self._step), self.layout, samples, orders, settings, ties)
+        if team.size > 1:
+            totals, taken = self._update_together(samples, orders, settings, ties, team)
+        else:
+            totals, taken = _update(self._state, int(self._step), self.layout, samples, orders, settings, ties)
         self._step += taken
+        return totals, taken
+
+    def _update_together(
+        self,
+        samples: Samples,
+        orders: np.ndarray,
+        settings: UpdateSettings,
+        ties: tuple[np.ndarray, np.ndarray],
+        team: Team,
+    ) -> tuple[np.ndarray, int]:
+        """Do what `_update` does, with each minibatch's gradient and statistics averaged over the ranks."""
+        totals, taken = np.zeros(_STATISTICS), 0
+        message = np.empty(len(self.parameters) + _STATISTICS, f32)  # one array, since each message costs a wait
+        gradient, means = np.split(message, [-_STATISTICS])
+        for picked, share in minibatch_parts(orders, settings.minibatch, team):
+            sums = np.zeros(_STATISTICS)
+            for side in (POLICY, CRITIC):
+                add_gradient(self.parameters, self.layout, samples, picked, settings, side, gradient, sums)
+            means[:] = sums / len(picked)
+            message *= share
+            team.sum(message)
+            if taken and means[_APPROX_KL] > settings.target_kl:
+                break
+            taken += 1
+            _descend(self._state, int(self._step) + taken, gradient, means.astype(float), settings, ties, totals)
         return totals, taken
 
     def shrink_policy(self, factor: float) -> None:

@@ -7,7 +7,7 @@ from gymnasium import Space
 from pydantic import Field, model_validator
 
 from rlcore.envs.spaces import ActionMap
-from rlcore.learners.base import MAX_ENVS, LearnerConfig, Schedule, Widths
+from rlcore.learners.base import MAX_ENVS, LearnerConfig, Schedule, Widths, default_horizon
 from rlcore.learners.images import has_images
 from rlcore.support.search_space import Axis, between, by_factors, one_of
 from rlcore.support.settings import Fixed, Initial, Operational
@@ -127,7 +127,7 @@ class PpoConfig(LearnerConfig):
 
     def for_task(self, actions: ActionMap, max_episode_steps: int | None, step_seconds: float | None) -> Self:
         longest = max(self.horizon_seconds / step_seconds, 100) if self.horizon_seconds and step_seconds else 100
-        horizon = min(max((max_episode_steps or 400) // 4, 50), round(longest))
+        horizon = default_horizon(max_episode_steps, longest)
         has_own_rate = self.model_fields_set & {"learning_rate", "learning_rate_schedule"}
         adapts = actions.continuous and actions.size > 2 and not has_own_rate
         return self.with_defaults(gamma=1 - 1 / horizon, adaptive_kl=ADAPTIVE_KL if adapts else None)

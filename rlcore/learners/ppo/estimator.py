@@ -7,8 +7,10 @@ import numpy as np
 
 from rlcore.learners.ppo import maths
 from rlcore.learners.ppo.config import Samples
+from rlcore.learners.ppo.ranks import pool_moments, pooled_mean_and_std
 from rlcore.policies.normalise import CLIP, inverse_deviation, scaled, update_moments
 from rlcore.rollout.rollouts import Rollout
+from rlcore.support.team import Team
 
 if TYPE_CHECKING:
     from rlcore.learners.ppo.learner import Ppo
@@ -21,8 +23,8 @@ class Estimator:
     methods do the arithmetic on NumPy arrays, and `on_device.DeviceEstimator` overrides them for tensors.
     """
 
-    def __init__(self, learner: "Ppo", envs: int, rng: np.random.Generator) -> None:
-        self._learner, self._config, self._rng = learner, learner.config, rng
+    def __init__(self, learner: "Ppo", envs: int, rng: np.random.Generator, team: Team) -> None:
+        self._learner, self._config, self._rng, self._team = learner, learner.config, rng, team
         self._returns: Any = np.zeros(envs)
         """The discounted return so far of each environment's episode."""
 
@@ -37,11 +39,15 @@ class Estimator:
         advantages = self._advantages(
             rewards, values, next_values, rollout.terminated, rollout.truncated, config.gamma, config.gae_lambda
         )
+        if self._team.size > 1:
+            mean, std = pooled_mean_and_std(advantages, self._team)
+        else:
+            mean, std = advantages.mean(), self._std(advantages)
         return Samples(
             inputs=inputs,
             actions=rollout.actions.reshape(count, -1),
             log_probabilities=rollout.extras["log_probabilities"].ravel(),
-            advantages=self._float32((advantages - advantages.mean()) / (self._std(advantages) + 1e-8)).ravel(),
+            advantages=self._float32((advantages - mean) / (std + 1e-8)).ravel(),
             value_targets=self._float32(advantages + values).ravel(),
         )
 
@@ -53,7 +59,9 @@ class Estimator:
         moments, epsilon = self._learner.return_moments, self._config.normalise_epsilon
         ended = rollout.terminated | rollout.truncated
         returns = maths.running_returns(rollout.rewards, ended, self._config.gamma, self._returns)
+        before = moments.copy()
         update_moments(moments, returns.reshape(-1, 1))
+        pool_moments(moments, before, self._team)
         _, mean, variance = moments[:, 0]
         varied = inverse_deviation(mean, variance, epsilon) > 0
         return np.clip(rollout.rewards / (math.sqrt(variance + epsilon) if varied else abs(mean) or 1), -CLIP, CLIP)

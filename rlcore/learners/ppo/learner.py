@@ -11,13 +11,14 @@ import numpy as np
 from rlcore.envs.mirror import Mirror, Reflection, joined
 from rlcore.envs.spaces import ActionMap
 from rlcore.learners import sampling
-from rlcore.learners.base import Budget, Learner, scheduled
+from rlcore.learners.base import Budget, Learner, rewired_columns, scheduled
 from rlcore.learners.images import fix_pixel_scales
 from rlcore.learners.ppo import symmetry
 from rlcore.learners.ppo.actor import CompiledPpoActor, PpoActor
 from rlcore.learners.ppo.compiled_path import CompiledPath
 from rlcore.learners.ppo.config import STATISTICS, PpoConfig, UpdateSettings
 from rlcore.learners.ppo.estimator import Estimator
+from rlcore.learners.ppo.ranks import pool_moments
 from rlcore.policies.actors import ActionFunction, Actor
 from rlcore.policies.history import cleared
 from rlcore.policies.network import PolicyNetwork, saved_mlp
@@ -25,6 +26,7 @@ from rlcore.policies.normalise import Scaler, new_moments, scaled
 from rlcore.policies.observer import PolicyInput, Spaces
 from rlcore.rollout.collector import Collector
 from rlcore.rollout.rollouts import Rollout
+from rlcore.support.team import ALONE, Team
 from rlcore.support.tensor_file import Arrays, copy_into
 
 if TYPE_CHECKING:
@@ -64,7 +66,8 @@ class Ppo(Learner):
     """
 
     Config = PpoConfig
-    critic_can_see_parameters = True
+    critic_can_see_parameters = trains_on_ranks = True
+    arrays_by_env = (_STATES,)
 
     def __init__(self, config: PpoConfig, spaces: Spaces, rng: np.random.Generator) -> None:
         self.config, self.spaces = config, spaces
@@ -107,8 +110,7 @@ class Ppo(Learner):
         """Reorder the critic's input weights and statistics to match `sources`. New parameters get weights of zero."""
         if "critic.0.weight" not in arrays or any(name.startswith("critic.trunk.") for name in arrays):
             return Learner.rewire_critic(arrays, spaces, sources)
-        columns = [*range(spaces.inputs), *(-1 if place is None else spaces.inputs + place for place in sources)]
-        columns += range(-1 - spaces.critic_width, -1)  # the critic's own parts come last, before the blank column
+        columns = rewired_columns(spaces, sources)
         index = sum(name.startswith("policy.") for name in arrays) - 1  # that layer's index in the optimiser
         blanks = dict.fromkeys(
             ("critic.0.weight", f"optimiser.{index}.exp_avg", f"optimiser.{index}.exp_avg_sq"), np.float32(0)
@@ -119,9 +121,10 @@ class Ppo(Learner):
         return rewired
 
     def train(self, collector: Collector, budget: Budget, rng: np.random.Generator) -> dict[str, float]:
-        config = self.config
-        steps = max(budget.steps // collector.size, 1)
-        rollouts = max(round(steps * collector.size / config.rollout_steps), 1)
+        config, team = self.config, collector.team
+        envs = config.envs if team.size > 1 else collector.size
+        steps = max(budget.steps // envs, 1)
+        rollouts = max(round(steps * envs / config.rollout_steps), 1)
         totals, gradient_steps = np.zeros(len(STATISTICS)), 0
         collector.carry_on()
         path: Any = self.path
@@ -132,18 +135,19 @@ class Ppo(Learner):
         mirrored_inputs = self._tie_weights(collector.find_mirror() if config.symmetric else None)
         actor, estimator = self.training_actor(math.ceil(steps / rollouts)), None
         for start, end in pairwise(steps * index // rollouts for index in range(rollouts + 1)):
-            settings = self.update_settings(budget.progress(collector.steps))
+            settings, moments = self.update_settings(budget.progress(start * envs)), self.input_moments.copy()
             rollout = collector.collect(actor, end - start, rng)
-            if mirrored_inputs:
-                symmetry.pool_with_mirror_image(self.input_moments, mirrored_inputs)
-            estimator = estimator or self.estimator(actor, rollout, rng)
-            samples = estimator.samples(rollout)
-            if config.memory:
-                summed, taken = path.update_in_sequences(
-                    samples, rollout.extras["states"], rollout.first, rng, settings
-                )
-            else:
-                summed, taken = path.update(samples, estimator.orders(len(samples.inputs)), settings)
+            with team.together():
+                pool_moments(self.input_moments, moments, team)
+                if mirrored_inputs:
+                    symmetry.pool_with_mirror_image(self.input_moments, mirrored_inputs)
+                estimator = estimator or self.estimator(actor, rollout, rng, team)
+                samples = estimator.samples(rollout)
+                if config.memory:
+                    states = rollout.extras["states"]
+                    summed, taken = path.update_in_sequences(samples, states, rollout.first, rng, settings, team)
+                else:
+                    summed, taken = path.update(samples, estimator.orders(len(samples.inputs)), settings, team)
             if config.weight_decay:
                 path.shrink_policy(math.exp(-config.weight_decay * settings.learning_rate * taken))
             totals += summed
@@ -185,15 +189,15 @@ class Ppo(Learner):
 
         return TorchPpoActor(self, longest)
 
-    def estimator(self, actor: PpoActor, rollout: Rollout, rng: np.random.Generator) -> Estimator:
+    def estimator(self, actor: PpoActor, rollout: Rollout, rng: np.random.Generator, team: Team = ALONE) -> Estimator:
         """Return an advantage estimator for rollouts like `rollout`, which holds either NumPy arrays or tensors."""
         envs = rollout.rewards.shape[1]
         if isinstance(rollout.rewards, np.ndarray):
-            return Estimator(self, envs, rng)
+            return Estimator(self, envs, rng, team)
         from rlcore.learners.ppo.on_device import DeviceEstimator, TorchPpoActor
 
         assert isinstance(actor, TorchPpoActor)
-        return DeviceEstimator(actor, envs, rng)
+        return DeviceEstimator(actor, envs, rng, team)
 
     def update_settings(self, progress: float) -> UpdateSettings:
         """Return the settings of an update that is made when the share `progress` of the run is done."""

@@ -8,9 +8,12 @@ from torch import Tensor
 
 from rlcore.learners.ppo import tensor_maths
 from rlcore.learners.ppo.actor import PpoActor
+from rlcore.learners.ppo.config import Samples
 from rlcore.learners.ppo.estimator import Estimator
+from rlcore.learners.ppo.ranks import pool_moments
 from rlcore.learners.ppo.torch_path import TorchPath
 from rlcore.rollout.rollouts import Decision, DeviceActor, Rollout
+from rlcore.support.team import Team
 
 if TYPE_CHECKING:
     from rlcore.learners.ppo.learner import Ppo
@@ -61,6 +64,10 @@ class TorchPpoActor(PpoActor, DeviceActor):
         extras = {"states": states, "next_states": next_states} if config.memory else {}
         return Decision(inputs, chosen, extras | {"log_probabilities": log_probabilities})
 
+    def adopt_moments(self) -> None:
+        """Copy the learner's running statistics to the device, after the host has changed them."""
+        self._moments.copy_(torch.as_tensor(self.learner.input_moments))
+
     def end_rollout(self) -> None:
         """Copy the running statistics and the hidden states back to the learner."""
         self.learner.input_moments[:] = self._moments.cpu().numpy()
@@ -71,12 +78,17 @@ class TorchPpoActor(PpoActor, DeviceActor):
 class DeviceEstimator(Estimator):
     """An `Estimator` for rollouts of tensors, whose samples stay on the device."""
 
-    def __init__(self, actor: TorchPpoActor, envs: int, rng: np.random.Generator) -> None:
-        super().__init__(actor.learner, envs, rng)
+    def __init__(self, actor: TorchPpoActor, envs: int, rng: np.random.Generator, team: Team) -> None:
+        super().__init__(actor.learner, envs, rng, team)
         self._actor = actor
         self._returns, self._moments = (
             torch.tensor(array, device=actor.device) for array in (self._returns, actor.learner.return_moments)
         )
+
+    def samples(self, rollout: Rollout) -> Samples:
+        if self._team.size > 1:
+            self._actor.adopt_moments()
+        return super().samples(rollout)
 
     def orders(self, samples: int) -> Tensor:
         """Return a random order of the samples for each epoch, with shape (epochs, samples)."""
@@ -89,7 +101,11 @@ class DeviceEstimator(Estimator):
         ended = rollout.terminated | rollout.truncated
         returns = tensor_maths.running_returns(rollout.rewards, ended, self._config.gamma, self._returns)
         tensor_maths.update_moments(self._moments, returns.reshape(-1, 1))
-        self._learner.return_moments[:] = self._moments.cpu().numpy()
+        moments, before = self._learner.return_moments, self._learner.return_moments.copy()
+        moments[:] = self._moments.cpu().numpy()
+        if self._team.size > 1:
+            pool_moments(moments, before, self._team)
+            self._moments.copy_(torch.as_tensor(moments))
         return tensor_maths.normalise_rewards(self._moments, rollout.rewards, self._config.normalise_epsilon)
 
     @torch.no_grad()

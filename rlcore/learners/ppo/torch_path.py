@@ -23,13 +23,21 @@ from rlcore.learners.ppo.config import (
     Samples,
     UpdateSettings,
 )
+from rlcore.learners.ppo.ranks import minibatch_parts
 from rlcore.learners.ppo.trunk import Sequences, Trunk
 from rlcore.policies.observer import Spaces
 from rlcore.support.graphs import Graphed
+from rlcore.support.team import ALONE, Team
 from rlcore.support.tensor_file import Arrays
 from rlcore.support.torch_steps import find_device, seeded_torch, set_learning_rate
 
 _APPROX_KL = STATISTICS.index("approx_kl")
+
+
+def _scatter(flat: Tensor, tensors: list[Tensor]) -> None:
+    """Overwrite `tensors` with the consecutive parts of `flat`."""
+    for tensor, part in zip(tensors, flat.split([tensor.numel() for tensor in tensors]), strict=True):
+        tensor.copy_(part.view_as(tensor))
 
 
 class ActorCritic(nn.Module):
@@ -157,17 +165,25 @@ class TorchPath:
     def _tensors(self, arrays: Iterable[Any]) -> list[Tensor]:
         return [torch.as_tensor(array, device=self.device) for array in arrays]
 
-    def update(self, samples: Samples, orders: Any, settings: UpdateSettings) -> tuple[np.ndarray, int]:
+    def update(
+        self, samples: Samples, orders: Any, settings: UpdateSettings, team: Team = ALONE
+    ) -> tuple[np.ndarray, int]:
         """Train feedforward networks for one epoch on each row of `orders`, which has shape (epochs, samples).
 
         Return the `STATISTICS` summed over the gradient steps, and the number of those steps.
         """
         epochs = torch.as_tensor(orders, device=self.device)
-        picks = ((picked, None) for order in epochs for picked in order.split(settings.minibatch))
-        return self._update(samples, picks, settings)
+        picks = ((picked, None, share) for picked, share in minibatch_parts(epochs, settings.minibatch, team))
+        return self._update(samples, picks, settings, team)
 
     def update_in_sequences(
-        self, samples: Samples, states: Any, first: Any, rng: np.random.Generator, settings: UpdateSettings
+        self,
+        samples: Samples,
+        states: Any,
+        first: Any,
+        rng: np.random.Generator,
+        settings: UpdateSettings,
+        team: Team = ALONE,
     ) -> tuple[np.ndarray, int]:
         """Train recurrent networks on minibatches of sequences, and return what `update` does.
 
@@ -176,15 +192,22 @@ class TorchPath:
         """
         config, states = self._config, torch.as_tensor(states, device=self.device).flatten(0, 1)
         first = torch.as_tensor(first).cpu().numpy()
-        batches = sequences.minibatches(first, config.memory_steps, settings.minibatch, config.epochs, rng)
+        size = settings.minibatch * first.size // sum(team.gather(first.size))
+        batches = list(sequences.minibatches(first, config.memory_steps, size, config.epochs, rng))
+        # Whole sequences may give one rank a few more minibatches than another, and those are left out.
+        sizes = zip(*team.gather([len(batch.picked) for batch in batches]), strict=False)
         picks = (
-            (picked, Sequences(slots, places, states[starts]))
-            for picked, slots, places, starts in map(self._tensors, batches)
+            (picked, Sequences(slots, places, states[starts]), len(picked) / sum(of_all))
+            for of_all, (picked, slots, places, starts) in zip(sizes, map(self._tensors, batches), strict=False)
         )
-        return self._update(samples, picks, settings)
+        return self._update(samples, picks, settings, team)
 
     def _update(
-        self, samples: Samples, picks: Iterable[tuple[Tensor, Sequences | None]], settings: UpdateSettings
+        self,
+        samples: Samples,
+        picks: Iterable[tuple[Tensor, Sequences | None, float]],
+        settings: UpdateSettings,
+        team: Team,
     ) -> tuple[np.ndarray, int]:
         set_learning_rate(self._optimiser, settings.learning_rate)
         self._settings = settings
@@ -195,24 +218,38 @@ class TorchPath:
             self._tie_tensors = self._tensors([self.ties.order, self.ties.signs.astype(np.float32)])
         tensors, taken = self._tensors(samples), 0
         self._totals.zero_()
-        for picked, order in picks:
+        for picked, order, share in picks:
             batch = [tensor[picked] for tensor in tensors]
-            if order or self._config.target_kl:
-                loss, statistics = self.model.loss(batch, settings, order)
+            if order or self._config.target_kl or team.size > 1:
+                statistics = self._find_gradient(batch, settings, order)
+                if team.size > 1:
+                    statistics = self._average_over_ranks(statistics, share, team)
                 if taken and self._config.target_kl and statistics[_APPROX_KL] > settings.target_kl:
                     break
-                self._step(loss, statistics)
+                self._step(statistics)
             else:
                 self._graphed(*batch)
             taken += 1
         return self._totals.cpu().numpy().copy(), taken
 
     def _descend(self, *batch: Tensor) -> None:
-        self._step(*self.model.loss(batch, self._settings))
+        self._step(self._find_gradient(batch, self._settings))
 
-    def _step(self, loss: Tensor, statistics: Tensor) -> None:
+    def _find_gradient(
+        self, batch: Iterable[Tensor], settings: UpdateSettings, order: Sequences | None = None
+    ) -> Tensor:
+        loss, statistics = self.model.loss(batch, settings, order)
         self._optimiser.zero_grad()
         loss.backward()
+        return statistics
+
+    def _average_over_ranks(self, statistics: Tensor, share: float, team: Team) -> Tensor:
+        """Replace the gradient by its mean over the ranks, and return that of `statistics`."""
+        parts = [statistics, *(parameter.grad for parameter in self.model.parameters() if parameter.grad is not None)]
+        _scatter(team.sum(torch.cat([part.ravel() for part in parts]) * share), parts)
+        return statistics
+
+    def _step(self, statistics: Tensor) -> None:
         if self.ties and self._tie_tensors:
             self._share_gradients(*self._tie_tensors)
         norm = nn.utils.clip_grad_norm_(self.model.parameters(), self._settings.max_gradient_norm)
@@ -223,9 +260,7 @@ class TorchPath:
         """Give the two weights of each tied pair the mean of their gradients."""
         gradients: list[Any] = [parameter.grad for parameter in self.model.policy.parameters()]
         flat = nn.utils.parameters_to_vector(gradients)
-        shared = ((flat + signs * flat[partners]) / 2).split([gradient.numel() for gradient in gradients])
-        for gradient, part in zip(gradients, shared, strict=True):
-            gradient.copy_(part.view_as(gradient))
+        _scatter((flat + signs * flat[partners]) / 2, gradients)
 
     def shrink_policy(self, factor: float) -> None:
         """Multiply the weight matrices of the policy's layers by `factor`."""

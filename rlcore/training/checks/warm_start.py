@@ -9,7 +9,7 @@ from rlcore.envs.spaces import ActionMap
 from rlcore.errors import InputError
 from rlcore.policies.observer import Observer, Spaces
 from rlcore.runs.folder import RunFolder, load_learner
-from rlcore.runs.journal import without_episodes
+from rlcore.runs.journal import learner_arrays
 from rlcore.runs.stored_config import aligned
 from rlcore.support.settings import Fixed, Initial
 from rlcore.support.tensor_file import Arrays, read_tensors
@@ -33,7 +33,7 @@ def adopt_warm_start(config: RunConfig, spaces: Spaces) -> tuple[RunConfig, Arra
         kind, checkpoint = earlier.manifest["config"]["learner"]["kind"], earlier.journal.policy()
         if checkpoint is None or kind != config.learner.kind:
             raise InputError(f"{earlier.path} has no checkpoint of a {config.learner.kind} learner.")
-        config, arrays = _inheriting(earlier.first_config, config), without_episodes(read_tensors(checkpoint)[0])
+        config, arrays = _inheriting(earlier.first_config, config), learner_arrays(read_tensors(checkpoint)[0])
         _require_same_settings(earlier, config)
         _require_same_spaces(earlier, spaces)
         before = earlier.first_config.parameters

@@ -1,0 +1,57 @@
+"""SAC's options."""
+
+from typing import Annotated, Self
+
+from pydantic import Field
+
+from rlcore.envs.spaces import ActionMap
+from rlcore.learners.base import MAX_ENVS, LearnerConfig, Widths, default_horizon
+from rlcore.learners.images import has_images
+from rlcore.policies.observer import Spaces
+from rlcore.support.search_space import Axis, by_factors, one_of
+from rlcore.support.settings import Fixed, Initial, Operational
+
+
+def sac_misfit(spaces: Spaces) -> str | None:
+    """Return why SAC cannot handle `spaces`, or None if it can. Asking here does not import torch."""
+    if spaces.text or has_images(spaces.observation):
+        return "needs numeric observations without images"
+    return None if ActionMap(spaces.action).bounded else "needs continuous actions with bounds"
+
+
+class SacConfig(LearnerConfig):
+    """The options of `learner.kind: sac`."""
+
+    envs: int = Field(16, ge=1, le=MAX_ENVS)
+    """The number of environments that step in parallel."""
+    updates_per_step: float = Field(0.125, gt=0, le=100)
+    """The gradient steps for each environment step. They take most of the time. Raise it for a very slow simulator."""
+    minibatch: int = Field(256, ge=1, le=65_536)
+    """The number of replayed steps in each gradient step."""
+    learning_rate: float = Field(1e-3, gt=0)
+    """Adam's learning rate at the start of the run. It falls linearly to 30% of that."""
+    gamma: float = Field(0.99, ge=0, lt=1)
+    """The discount factor. The default looks ahead by a quarter of the time limit, from 50 to 100 steps."""
+    return_steps: int = Field(3, ge=1, le=100)
+    """The number of real rewards in each of the critics' targets, before their own estimate takes over."""
+    replay_steps: int = Field(1_000_000, ge=1, le=100_000_000)
+    """The size of the replay buffer. When it is full, the steps of the oldest iterations are dropped."""
+    random_steps: Annotated[int, Initial] = Field(2500, ge=0)
+    """The steps with random actions that come before the first update."""
+    hidden: Annotated[Widths, Fixed] = (128, 128)
+    """The widths of the policy's hidden layers."""
+    critic_hidden: Annotated[Widths, Fixed] = (256, 256)
+    """The widths of the hidden layers of each of the two critics."""
+    device: Annotated[str, Operational] = "cpu"
+    """The torch device of the networks, such as `cuda`."""
+
+    def for_task(self, actions: ActionMap, max_episode_steps: int | None, step_seconds: float | None) -> Self:
+        # Looking further ahead, as PPO does where steps are short, teaches a walker to stand still.
+        return self.with_defaults(gamma=1 - 1 / default_horizon(max_episode_steps))
+
+    def search_space(self) -> dict[str, Axis]:
+        return {
+            "learning_rate": by_factors(2e-4, 4e-3),
+            "gamma": one_of(0.95, 0.98, 0.99, 0.995),
+            "return_steps": one_of(1, 3, 6),
+        }
