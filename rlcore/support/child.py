@@ -56,11 +56,6 @@ class Child:
         self.connection.close()
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(2)
-        self.kill()
-
-    def kill(self) -> None:
-        """End the child at once."""
-        self.connection.close()
         self.process.kill()
         self.process.communicate()
 

@@ -37,7 +37,6 @@ def create(source: ConfigSource, out: str | Path, *, continues_a_study: bool = F
         raise InputError(f"own_files: nothing in {config.folder} matches '{pattern}'.")
     with limited_threads(config.threads):
         checked = check(config, continues_a_study=continues_a_study)
-    require_divisible(checked.config)
     if config.failures:
         with_failures(checked.config.context_space().draw_target, checked.config, config.failures.samples)
     sources = {

@@ -4,9 +4,7 @@ The run's folder is made here and stays the authority. A worker asks for a copy,
 changed after every iteration. If it is lost, Dask gives the task to another worker, which asks for a copy in turn.
 """
 
-import pickle
 import threading
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -98,9 +96,10 @@ def _converse(client: Any, trial: Trial, key: str, folder: RunFolder, receive: C
     """Have a worker train the trial, answer its messages, and return its result."""
     from distributed import KilledWorker, Queue
 
-    inbox, current = Queue(client=client), None
+    inbox = Queue(client=client)
+    replies: list[Any] = []  # a queue for each worker that has begun. Only the last one is listened to.
     remote = replace(trial, pruning=None, code={})  # the worker's copy of the code is checked against the run's record
-    future = client.submit(_host, key, version("rlcore"), inbox.name, pickle.dumps(remote), pure=False)
+    future = client.submit(_host, key, version("rlcore"), inbox.name, remote, pure=False)
     try:
         while not future.done():
             refuse_if_stopped(key)
@@ -108,40 +107,42 @@ def _converse(client: Any, trial: Trial, key: str, folder: RunFolder, receive: C
                 sender, parcel = inbox.get(timeout=POLL_SECONDS)
             except TimeoutError:
                 continue
-            if parcel is None:  # a worker begins, so any earlier one is lost or has been given up
-                current, reply = sender, pack(folder.path, travelling_files(folder))
-                Queue(sender, client=client).put(reply)
-            elif sender == current:
+            if parcel is None:
+                if replies:  # Dask has given that worker up, but it may be alive
+                    replies[-1].put(False)
+                replies.append(Queue(sender, client=client))
+                replies[-1].put(pack(folder.path, travelling_files(folder)))
+            elif sender == replies[-1].name:
                 receive(parcel)
-                Queue(sender, client=client).put(True)
-            else:
-                Queue(sender, client=client).put(False)
+                replies[-1].put(True)
         return future.result()
     except KilledWorker as error:
         raise LostProcess("Every worker that took this run died.") from error
     finally:
         with suppress(Exception):  # the cluster may be what has failed
             future.cancel()
-            if current:
-                Queue(current, client=client).put(False)
-            inbox.close()
+            if replies:
+                replies[-1].put(False)
+            for queue in (inbox, *replies):
+                queue.close()
 
 
-def _host(key: str, rlcore_version: str, inbox: str, trial: bytes) -> dict[str, Any]:
+def _host(key: str, rlcore_version: str, inbox: str, trial: Trial) -> dict[str, Any]:
     """The Dask task. It trains in a process of its own, and passes that one's messages on to the command."""
     from distributed import Queue
 
-    replies = Queue(f"rlcore-{uuid.uuid4().hex}")
+    outbox, replies = Queue(inbox), Queue()
 
     def ask(parcel: Parcel | None) -> Any:
-        Queue(inbox).put([replies.name, parcel])
+        outbox.put([replies.name, parcel])
         if not (reply := replies.get(timeout=REPLY_SECONDS)):
             raise Stopped("The command no longer waits for this worker.")
         return reply
 
     try:
-        return call_on_this_worker(key, rlcore_version, _train_copy, ask(None), pickle.loads(trial), on_notice=ask)
+        return call_on_this_worker(key, rlcore_version, _train_copy, ask(None), trial, on_notice=ask)
     finally:
+        outbox.close()
         replies.close()
 
 
@@ -153,6 +154,6 @@ def _train_copy(parcel: Parcel, trial: Trial) -> dict[str, Any]:
             tell_parent(changes.take())
 
         try:
-            return train_and_test(replace(trial, folder=folder.path), None, send_home)
+            return train_and_test(replace(trial, folder=folder.path), folder.read_config(), None, send_home)
         finally:
             send_home()

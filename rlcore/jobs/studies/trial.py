@@ -87,7 +87,9 @@ def run_trial(trial: Trial, tags: Mapping[str, str] | None) -> dict[str, Any]:
         return result
     prepare_run(trial)
     try:
-        result = train_and_test(trial, tags, trial.pruning.watcher(folder) if trial.pruning else None)
+        result = train_and_test(
+            trial, _planned_config(trial), tags, trial.pruning.watcher(folder) if trial.pruning else None
+        )
     except Pruned:
         return record_pruning(trial, tags)
     return record_result(trial, result, tags)
@@ -98,18 +100,27 @@ def run_isolated(trial: Trial, surroundings: Surroundings) -> dict[str, Any]:
     return call_isolated(surroundings.key, surroundings.environment, run_trial, trial, surroundings.tags)
 
 
+def _planned_config(trial: Trial) -> RunConfig:
+    return build_config(Document(trial.config, "config"), trial.config_folder, {})
+
+
 def prepare_run(trial: Trial) -> None:
     """Create the trial's run folder, unless it exists."""
-    folder, config = RunFolder(trial.folder), build_config(Document(trial.config, "config"), trial.config_folder, {})
+    folder, config = RunFolder(trial.folder), _planned_config(trial)
     require_same_code(trial.code, config)
     if not folder.exists:
         manifest = create(config, folder.path, continues_a_study=True).manifest
         write_json(folder.path / "run.json", manifest | {"variant": trial.variant}, is_state=True)
 
 
-def train_and_test(trial: Trial, tags: Mapping[str, str] | None, watch: loop.Watcher | None) -> dict[str, Any]:
-    """Train the trial's run to its end, and return the content for its held-out.json."""
-    config, measured = RunFolder(trial.folder).read_config(), dict[str, Any]()
+def train_and_test(
+    trial: Trial, config: RunConfig, tags: Mapping[str, str] | None, watch: loop.Watcher | None
+) -> dict[str, Any]:
+    """Train the trial's run to its end, and return the content for its held-out.json.
+
+    The code of `config` must stay the trial's meanwhile.
+    """
+    measured: dict[str, Any] = {}
 
     def evaluate_and_test(job: Job, weights: Path, final: bool) -> dict[str, float]:
         if not final:

@@ -1,11 +1,12 @@
 """What a run's ranks share in a PPO update, so that it is the one that a single process would make on all the data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from rlcore.learners.ppo.sequences import Minibatch
 from rlcore.support.team import Team
 
 
@@ -40,3 +41,15 @@ def minibatch_parts(orders: Any, minibatch: int, team: Team) -> Iterator[tuple[A
         for start, end in pairwise(ends):
             sizes = end - start
             yield order[start[team.rank] : end[team.rank]], float(sizes[team.rank] / sizes.sum())
+
+
+def sequence_parts(batches: Iterable[Minibatch], team: Team) -> Iterator[tuple[Minibatch, float]]:
+    """Return this rank's minibatches of sequences, each with its share of the steps that all ranks take with it.
+
+    Whole sequences may give one rank a few more minibatches than another, and those are left out.
+    """
+    if team.size == 1:
+        return ((batch, 1.0) for batch in batches)
+    batches = list(batches)
+    sizes = zip(*team.gather([len(batch.picked) for batch in batches]), strict=False)
+    return ((batch, len(batch.picked) / sum(of_all)) for batch, of_all in zip(batches, sizes, strict=False))

@@ -23,7 +23,7 @@ from rlcore.learners.ppo.config import (
     Samples,
     UpdateSettings,
 )
-from rlcore.learners.ppo.ranks import minibatch_parts
+from rlcore.learners.ppo.ranks import minibatch_parts, sequence_parts
 from rlcore.learners.ppo.trunk import Sequences, Trunk
 from rlcore.policies.observer import Spaces
 from rlcore.support.graphs import Graphed
@@ -193,12 +193,11 @@ class TorchPath:
         config, states = self._config, torch.as_tensor(states, device=self.device).flatten(0, 1)
         first = torch.as_tensor(first).cpu().numpy()
         size = settings.minibatch * first.size // sum(team.gather(first.size))
-        batches = list(sequences.minibatches(first, config.memory_steps, size, config.epochs, rng))
-        # Whole sequences may give one rank a few more minibatches than another, and those are left out.
-        sizes = zip(*team.gather([len(batch.picked) for batch in batches]), strict=False)
+        batches = sequence_parts(sequences.minibatches(first, config.memory_steps, size, config.epochs, rng), team)
         picks = (
-            (picked, Sequences(slots, places, states[starts]), len(picked) / sum(of_all))
-            for of_all, (picked, slots, places, starts) in zip(sizes, map(self._tensors, batches), strict=False)
+            (picked, Sequences(slots, places, states[starts]), share)
+            for batch, share in batches
+            for picked, slots, places, starts in [self._tensors(batch)]
         )
         return self._update(samples, picks, settings, team)
 

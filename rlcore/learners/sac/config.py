@@ -1,7 +1,10 @@
 """SAC's options."""
 
+import math
 from typing import Annotated, Self
 
+from gymnasium import Space
+from gymnasium.spaces import Text, flatdim
 from pydantic import Field
 
 from rlcore.envs.spaces import ActionMap
@@ -10,6 +13,9 @@ from rlcore.learners.images import has_images
 from rlcore.policies.observer import Spaces
 from rlcore.support.search_space import Axis, by_factors, one_of
 from rlcore.support.settings import Fixed, Initial, Operational
+
+LEARNING_RATE, FEW_FEATURES = 1e-3, 30
+LONG_STEP_SECONDS = 0.04
 
 
 def sac_misfit(spaces: Spaces) -> str | None:
@@ -28,12 +34,16 @@ class SacConfig(LearnerConfig):
     """The gradient steps for each environment step. They take most of the time. Raise it for a very slow simulator."""
     minibatch: int = Field(256, ge=1, le=65_536)
     """The number of replayed steps in each gradient step."""
-    learning_rate: float = Field(1e-3, gt=0)
-    """Adam's learning rate at the start of the run. It falls linearly to 30% of that."""
+    learning_rate: float = Field(LEARNING_RATE, gt=0)
+    """Adam's learning rate at the start of the run. It falls linearly to 30% of that. The default is lower for
+    observations of over 30 numbers.
+    """
     gamma: float = Field(0.99, ge=0, lt=1)
     """The discount factor. The default looks ahead by a quarter of the time limit, from 50 to 100 steps."""
     return_steps: int = Field(3, ge=1, le=100)
-    """The number of real rewards in each of the critics' targets, before their own estimate takes over."""
+    """The number of real rewards in each of the critics' targets, before their own estimate takes over. The default
+    is 1 if a step simulates 0.04 seconds or more.
+    """
     replay_steps: int = Field(1_000_000, ge=1, le=100_000_000)
     """The size of the replay buffer. When it is full, the steps of the oldest iterations are dropped."""
     random_steps: Annotated[int, Initial] = Field(2500, ge=0)
@@ -47,7 +57,13 @@ class SacConfig(LearnerConfig):
 
     def for_task(self, actions: ActionMap, max_episode_steps: int | None, step_seconds: float | None) -> Self:
         # Looking further ahead, as PPO does where steps are short, teaches a walker to stand still.
-        return self.with_defaults(gamma=1 - 1 / default_horizon(max_episode_steps))
+        gamma = 1 - 1 / default_horizon(max_episode_steps)
+        return self.with_defaults(gamma=gamma, return_steps=1 if (step_seconds or 0) >= LONG_STEP_SECONDS else 3)
+
+    def for_observations(self, space: Space) -> Self:
+        # Adam moves every weight alike, so one step changes a unit the more, the more inputs it has.
+        width = FEW_FEATURES if isinstance(space, Text) else max(flatdim(space), FEW_FEATURES)
+        return self.with_defaults(learning_rate=float(f"{LEARNING_RATE * math.sqrt(FEW_FEATURES / width):.2g}"))
 
     def search_space(self) -> dict[str, Axis]:
         return {

@@ -22,6 +22,7 @@ from rlcore.support.torch_steps import descend
 ATOMS = 64
 LARGEST_VALUE = 5.0  # the histogram spans plus and minus this, in units of the scaled rewards
 TARGET_RATE = 0.1
+LOWER_SHARE = 0.75  # of the lower critic in a value. Alone it makes living look so bad that a robot learns to fall.
 POLICY_DELAY = 2  # the critics' gradient steps for each of the policy's
 ENTROPY_PER_ACTION = -0.5
 FIRST_TEMPERATURE = 0.01
@@ -119,15 +120,18 @@ class Networks:
             following, log_probabilities = self.policy(reached, noise, self.precision)
             histograms = self.target(reached, following, self.precision).softmax(2)
             first, second = histograms @ self._atoms
-            lower = torch.where((first < second)[:, None], histograms[0], histograms[1])
+            mixed = histograms[1].lerp(
+                histograms[0], torch.where(first < second, LOWER_SHARE, 1 - LOWER_SHARE)[:, None]
+            )
             soft_returns = returns - discounts * self.temperature["log"].exp() * log_probabilities
-            targets = project(lower, torch.addcmul(soft_returns[:, None], discounts[:, None], self._atoms))
+            targets = project(mixed, torch.addcmul(soft_returns[:, None], discounts[:, None], self._atoms))
         return -(self.critics(inputs, actions, self.precision).log_softmax(2) * targets).sum() / len(inputs)
 
     def policy_loss(self, inputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the sum of the policy's and the temperature's losses, the mean value, and the policy's entropy."""
         actions, log_probabilities = self.policy(inputs, noise, self.precision)
-        value = (self.critics(inputs, actions, self.precision).softmax(2) @ self._atoms).amin(0).mean()
+        first, second = self.critics(inputs, actions, self.precision).softmax(2) @ self._atoms
+        value = second.lerp(first, torch.where(first < second, LOWER_SHARE, 1 - LOWER_SHARE)).mean()
         entropy, log_temperature = -log_probabilities.mean(), self.temperature["log"]
         excess = entropy.detach() - ENTROPY_PER_ACTION * actions.shape[1]
         return log_temperature * excess - log_temperature.detach().exp() * entropy - value, value, entropy

@@ -29,6 +29,7 @@ from rlcore.training.checks.parameters import Finding, check_parameters
 from rlcore.training.checks.probing import ENVS
 from rlcore.training.checks.warm_start import adopt_warm_start
 from rlcore.training.checks.wrappers import check_wrappers, require_fixed_wrappers
+from rlcore.training.ranks.leader import require_divisible
 
 ENDLESS = 20_000  # steps of random play after which an episode without a time limit counts as endless
 
@@ -70,6 +71,7 @@ def check(config: RunConfig, *, continues_a_study: bool = False) -> Checked:
             config.context_space().gaussian("target")
         with _gathering(problems):
             _require_fitting_learner(config, spaces)
+            require_divisible(config)
             config, warm_start = adopt_warm_start(config, spaces)
     spaces = Observer(
         config.observation, spaces.observation, spaces.action, config.context_space(), spaces.critic

@@ -78,13 +78,16 @@ class Ranks:
             return group.call(partial(function, replace(job, team=group), *arguments))
         except BaseException as error:
             if not (isinstance(error, Exception) and group and group.is_sound):
+                self._group = None  # the others are in the midst of something, and would not hear of the end
                 self.close()
             raise
 
     def close(self) -> None:
-        """Stop the processes that this object has started."""
-        self._group = None
-        self._open.close()
+        """Stop the processes that this object has started, after they have closed their simulators if they can."""
+        group, self._group = self._group, None
+        with self._open, suppress(LostProcess):
+            if group and not under_torchrun.get():
+                group.from_first(None)
 
     def _gather_ranks(self, job: Job) -> "Group":
         group, folder = under_torchrun.get() or self._start(job.config), job.folder
@@ -112,9 +115,10 @@ class Ranks:
             meeting = {"init_method": f"file://{place}", "rank": rank, "world_size": self.size}
             return (config.rank_timeout, rank if uses_gpus(config) else None), meeting
 
-        children = [Child("rlcore.training.ranks.follower") for _ in range(1, self.size)]
+        environment = os.environ | {"TMPDIR": str(place.parent)}  # which goes even if they are killed
+        children = [Child("rlcore.training.ranks.follower", environment=environment) for _ in range(1, self.size)]
         for rank, child in enumerate(children, 1):
-            self._open.callback(child.kill)
+            self._open.callback(child.close)
             child.send(*joining(rank))
         for child in children:  # the meeting itself would not notice one that dies while it starts
             with suppress(EOFError, OSError):
