@@ -213,8 +213,8 @@ def test_every_metric_is_on_its_page():
 def test_check_advises_sac_for_a_slow_simulator_and_ppo_for_a_fast_one():
     slow, spaces = resolve(config({"env.kwargs.pause": 2e-3}))
     assert steps_per_second(slow) <= 500
-    assert "sac gets further" in cli("check", config_file({"env.kwargs.pause": 2e-3})).output
+    assert "sac should get further" in cli("check", config_file({"env.kwargs.pause": 2e-3})).output
     advice = pace_advice(slow.with_derived(max_steps=10**6, iterations=10**5), spaces, 100_000)
     assert "1,000,000 steps take about 20 seconds with ppo, and 8 minutes with sac" in advice
-    assert advice.endswith("ppo gets further.")
+    assert advice.endswith("ppo should get further.")
     assert "sac" not in pace_advice(*resolve(rlcore.load_config("cartpole")), 100)

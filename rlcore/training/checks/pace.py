@@ -4,15 +4,16 @@ import time
 
 from rlcore.config.run_config import RunConfig
 from rlcore.envs.spaces import ActionMap
-from rlcore.learners.sac.config import sac_misfit
+from rlcore.learners.sac.config import SacConfig, sac_misfit
 from rlcore.policies.actors import RandomActor
 from rlcore.policies.observer import Spaces
 from rlcore.support.seeds import stage_rng
 
 MEASURING_SECONDS = 0.3
 # From the benchmarks, on one core of a recent CPU.
-LEARNING_SECONDS = {"ppo": 1e-5, "sac": 4.5e-4}  # for each environment step
-SAC_WORTH = 5  # the steps that PPO needs for what SAC learns from one
+PPO_SECONDS = 1e-5  # of learning, for each environment step
+SAC_UPDATE_SECONDS = 3.6e-3
+SAC_WORTH = 3  # the steps that PPO needs for what SAC learns from one. It is over 5 on some tasks, and less on others.
 
 
 def steps_per_second(config: RunConfig) -> float:
@@ -34,16 +35,17 @@ def steps_per_second(config: RunConfig) -> float:
 def pace_advice(config: RunConfig, spaces: Spaces, speed: float) -> str:
     """Return sentences that give the simulator's `speed` and, if both fit, compare PPO and SAC on the run's budget."""
     measured = f"The simulator takes about {float(f'{speed:.2g}'):,.9g} steps a second."
-    if config.learner.kind not in LEARNING_SECONDS or sac_misfit(spaces):
+    if config.learner.kind not in ("ppo", "sac") or sac_misfit(spaces):
         return measured
-    ppo, sac = (config.budget() * (1 / speed + cost) for cost in LEARNING_SECONDS.values())
+    updates = getattr(config.learner, "updates_per_step", SacConfig.model_fields["updates_per_step"].default)
+    ppo, sac = (config.budget() * (1 / speed + cost) for cost in (PPO_SECONDS, SAC_UPDATE_SECONDS * updates))
     times = (
         f"The run's {config.budget():,.0f} steps take about {_duration(ppo)} with ppo, and {_duration(sac)} with sac."
     )
     if sac > SAC_WORTH * ppo:
-        return f"{measured} {times} sac learns more from each step, but in the same time ppo gets further."
+        return f"{measured} {times} In the same time, ppo should get further."
     switch = " To use it, set `learner: sac`." * (config.learner.kind != "sac")
-    return f"{measured} {times} sac gets further, in the same steps and in the same time.{switch}"
+    return f"{measured} {times} sac should get further, in the same steps and in the same time.{switch}"
 
 
 def _duration(seconds: float) -> str:
