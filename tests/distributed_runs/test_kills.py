@@ -16,7 +16,7 @@ from rlcore.runs.folder import RunFolder
 
 pytestmark = pytest.mark.slow
 KILLS = 10
-LONG = {"iterations": 60, "env.kwargs.pause": 2e-4, "evaluation.maps": False, "curriculum": "uniform"}
+LONG = {"iterations": 100, "env.kwargs.pause": 2e-4, "evaluation.maps": False, "curriculum": "uniform"}
 
 
 def at_random_moments(folder, seed):

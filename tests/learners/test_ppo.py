@@ -243,7 +243,7 @@ def after_training(history, **changes):
         first, batches, update = ppo.save(), [], ppo.path.update
         ppo.path.update = lambda *given: batches.append(given) or update(*given)
         statistics = ppo.train(collector, Budget(400), np.random.default_rng(0))
-    (samples, _, _), (_, _, last_settings) = batches[0], batches[-1]
+    samples, last_settings = batches[0][0], batches[-1][2]
     moved = {
         net: np.abs(ppo.save()[f"{net}.0.weight"] - first[f"{net}.0.weight"]).max() for net in ("policy.net", "critic")
     }
