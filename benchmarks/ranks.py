@@ -21,7 +21,7 @@ NETWORKS = {"25 Gbit/s and 20 µs": (25e9 / 8, 20e-6), "1 Gbit/s and 200 µs": (
 
 
 class FinePendulum(PendulumEnv):
-    """Gymnasium's pendulum in plain Python, integrated so finely that it takes about a thousand steps a second."""
+    """Gymnasium's pendulum in plain Python, integrated so finely that it takes under 2,000 steps a second."""
 
     SUBSTEPS = 80
 
@@ -82,8 +82,12 @@ def measure_messages() -> str:
         row = {"Settings": title, "Messages": f"{messages:.0f}", "kB in each": f"{size / messages / 1e3:.0f}"}
         rows.append(row | {"ms in them": f"{1000 * waiting:.1f}", "ms in the whole update": f"{1000 * whole:.1f}"})
         for network, (bandwidth, latency) in NETWORKS.items():
-            ring = {n: 2 * (n - 1) * (messages * latency + size / n / bandwidth) for n in (8, 64)}
-            estimate = {f"ms with {n} ranks": f"{1000 * x:,.0f}" for n, x in ring.items()}
+            estimate = {}
+            for ranks in (8, 64):
+                least = 2 * (ranks - 1) * (messages * latency + size / ranks / bandwidth)
+                estimate[f"ms with {ranks} ranks"] = (
+                    f"{1000 * least:,.0f} to {1000 * (least + (ranks - 1) * waiting):,.0f}"
+                )
             estimates.append({"Settings": title, "Network": network} | estimate)
     return f"{markdown(rows)}\n\nThis is **an estimate**, and was not measured:\n\n{markdown(estimates)}"
 
