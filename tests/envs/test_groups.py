@@ -151,3 +151,12 @@ def test_the_gymnasium_wrapper_passes_the_whole_observation_on():
     env = rlcore.Randomized(Single(), SHORT["parameters"])
     assert env.observation_space == SPACE
     assert env.reset(seed=0)[0]["critic"]["height"] == 100
+
+
+def test_sacs_critics_get_the_critics_part_and_its_policy_does_not():
+    learner = {"kind": "sac", "random_steps": 150, "minibatch": 8, "hidden": [4], "critic_hidden": [5]}
+    train(env=SINGLE, learner=learner, **SHORT)
+    arrays = read_tensors(RunFolder("run").journal.policy())[0]
+    assert arrays["updates"] > 0
+    assert arrays["policy.net.0.weight"].shape == (4, 3)
+    assert arrays["critic.weights.0"].shape == (2, 3 + 1 + 1 + 1, 5)  # with the parameter, the part and the action

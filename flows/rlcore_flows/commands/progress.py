@@ -48,7 +48,8 @@ def showing_progress(then: Callable[[], None] = lambda: None) -> Iterator["Watch
             if record and not err.is_terminal:
                 tries, figures = len(record["attempts"]), _figures(record["metrics"])
                 outcome = record["optimizer"]["outcome"] + (f", {tries} attempts" if tries > 1 else "")
-                err.print(f"iteration {record['iteration']}: {summary['train_steps']:,} steps, {figures}, {outcome}")
+                told = ", ".join(filter(None, [f"{summary['train_steps']:,} steps", figures, outcome]))
+                err.print(f"iteration {record['iteration']}: {told}")
             then()
 
         token = watcher.set(watch)
