@@ -11,6 +11,7 @@ import numpy as np
 from common import column, markdown, run
 from gymnasium.envs.classic_control import PendulumEnv
 from suite import interval_text, lead
+from suite_tasks import SUITE
 
 import rlcore
 from rlcore.learners.ppo.compiled_path import CompiledPath
@@ -61,7 +62,7 @@ def measure_speed(iterations: int = 3) -> str:
 
 
 def measure_returns(seeds: int = 5) -> str:
-    one, two = ([run("pendulum", seed, {"processes": count}) for seed in range(seeds)] for count in (1, 2))
+    one, two = ([run(SUITE["pendulum"], seed, {"processes": count}) for seed in range(seeds)] for count in (1, 2))
     both = [np.column_stack([column(x, "target_return"), column(x, "target_worst_tenth")]) for x in (two, one)]
     ours, theirs = (" / ".join(f"{x:.0f}" for x in each.mean(0)) for each in both)
     mean, worst = map(interval_text, lead(*both))

@@ -17,6 +17,7 @@ from rlcore.evaluation.episodes import Helpers, Piece, play_piece
 from rlcore.policies.actors import Actor
 from rlcore.policies.foreign.normalisation import NormalisedActor
 from rlcore.policies.foreign.reference import PolicyReference
+from rlcore.redaction import secrets_in
 from rlcore.rollout.episodes import Episodes
 from rlcore.rollout.simulator import Simulator
 from rlcore.runs.code_snapshot import snapshot_running_code
@@ -103,12 +104,21 @@ def _subject(
         files = {reference.path.name: reference.path.read_bytes()}
         reference = PolicyReference(reference.path.name, reference.options)
     else:
-        module = sys.modules[name := reference.name.partition(":")[0]]
-        files = {f"{name}.py": Path(str(module.__file__)).read_bytes()} if "." not in name else {}
+        files = _module_file(reference.name.partition(":")[0])
     if reference and isinstance(actor, NormalisedActor):
         files[name := f"statistics/{actor.statistics.path.name}"] = actor.statistics.path.read_bytes()
         reference = PolicyReference(reference.name, reference.options | {"statistics": name})
     return Subject(parcel | {f"{POLICY}/{name}": content for name, content in files.items()}, reference)
+
+
+def _module_file(name: str) -> Parcel:
+    """Return the source of a policy's module, or nothing if it is part of a package, which the workers must have."""
+    path = Path(str(sys.modules[name].__file__))
+    if path.name != f"{name}.py":
+        return {}
+    if secrets_in((source := path.read_bytes()).decode(errors="ignore"), is_program=True):
+        raise InputError(f"--dask: {path} seems to hold a secret, so it is not sent. Read that from a variable.")
+    return {path.name: source}
 
 
 def _play_on_worker(key: str, rlcore_version: str, subject: Subject, piece: Piece) -> Episodes:
@@ -127,9 +137,7 @@ def _play(subject: Subject, piece: Piece) -> Episodes:
             actor = actor_under(config, RunFolder(files), None, trusted=False)
         else:
             make_importable(files)
-            name = (
-                policy.name if ":" in policy.name and not (files / policy.name).exists() else str(files / policy.name)
-            )
+            name = str(files / policy.name) if (files / policy.name).exists() else policy.name
             statistics = {"statistics": str(files / policy.statistics)} if policy.statistics else {}
             actor = load_policy(str(PolicyReference(name, policy.options | statistics)), config).actor
         until_exit.enter_context(limited_threads(config.threads))

@@ -75,7 +75,7 @@ class Simulator:
     def has_independent_rows(self) -> bool:
         """Whether an episode depends only on its own seed, values and actions, wherever it is played."""
         with self.collector(1, self.context_space.draw_target, np.random.default_rng(0)) as collector:
-            return collector.batch.independent_rows
+            return collector.batch.independent_rows and not (self.env.wrappers and self.env.unchecked_wrappers)
 
     @cached_property
     def mirror(self) -> Mirror | None:

@@ -53,6 +53,14 @@ def test_a_worker_that_lacks_a_secret_is_refused():
         pass
 
 
+def test_a_policys_module_that_holds_a_secret_is_not_sent():
+    Path("keyed.py").write_text(
+        'API_KEY = "made-up-7f3a9c1e5b"\n\n\ndef act(observations):\n    return observations[:, :1] * 0\n'
+    )
+    with pytest.raises(rlcore.InputError, match=r"keyed\.py seems to hold a secret"):
+        rlcore.evaluate(config_file(), "keyed:act", "out", track=False, points=0, dask="tcp://127.0.0.1:1")
+
+
 @pytest.mark.parametrize("name", ["../outside", "/tmp/outside", "a/../../outside"])
 def test_a_parcel_stays_in_its_folder(name):
     with pytest.raises(RunError, match="outside"):
