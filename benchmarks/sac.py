@@ -7,6 +7,7 @@ rewrites the figures in docs/benchmarks.md. `python benchmarks/run.py sac-rivals
 import argparse
 import tempfile
 import time
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
@@ -80,7 +81,7 @@ def measure_rivals(env: str = "HalfCheetah-v5", steps: int = 100_000, episodes: 
     """Each library trains with its defaults, on one core. Then rlcore's learning curve is searched for its return."""
     import stable_baselines3
 
-    libraries = {"Stable-Baselines3": stable_baselines3} | ({"SBX": __import__("sbx")} if find_spec("sbx") else {})
+    libraries = {"Stable-Baselines3": stable_baselines3} | ({"SBX": import_module("sbx")} if find_spec("sbx") else {})
     rows, curve, spent = [], [], [0.0]
 
     def timed(*arguments):

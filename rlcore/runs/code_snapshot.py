@@ -20,6 +20,7 @@ from rlcore.errors import InputError
 from rlcore.runs.hashes import Hashes, changed_files, contents, file_hash
 from rlcore.runs.outdated import drop_edited_modules, edits_missed
 from rlcore.runs.own_files import OwnFiles, find_own_files
+from rlcore.support.text import in_words
 
 MOST_NAMED = 8
 NUMERICAL_PACKAGES = ("rlcore", "numpy", "scipy", "numba", "torch", "gymnasium", "mujoco", "box2d")
@@ -131,7 +132,7 @@ def listed(names: Iterable[str]) -> str:
     *first, last = names
     if len(first) >= MOST_NAMED:
         first, last = first[:MOST_NAMED], f"{len(first) + 1 - MOST_NAMED} more"
-    return f"{', '.join(first)} and {last}" if first else last
+    return in_words([*first, last])
 
 
 @cache

@@ -18,10 +18,9 @@ class Team:
 
     rank, size = 0, 1
 
-    def share(self, total: int, rank: int | None = None) -> slice:
-        """Return which of `total` things belong to this process, or to another `rank`."""
-        rank = self.rank if rank is None else rank
-        return slice(total * rank // self.size, total * (rank + 1) // self.size)
+    def share(self, total: int) -> slice:
+        """Return which of `total` things belong to this process."""
+        return slice(total * self.rank // self.size, total * (self.rank + 1) // self.size)
 
     def count(self, total: int) -> int:
         """Return how many of `total` things belong to this process."""

@@ -87,6 +87,15 @@ def test_a_run_resumes_exactly_and_goes_on_with_another_number_of_processes(sect
 
 
 @pytest.mark.slow
+def test_ranks_pool_their_statistics_on_a_tensor_simulator():
+    task = {"env": {"id": "Pendulum-v1", "backend": "torch"}, "parameters": {"m": {"range": [0.5, 1.5]}}}
+    learner = {"envs": 4, "rollout_steps": 200, "compiled": False}
+    train({"evaluation.maps": False}, processes=2, curriculum="uniform", learner=learner, iterations=1, **task)
+    arrays = read_tensors(RunFolder("run").journal.checkpoints()[-1])[0]
+    assert arrays["policy.input_moments"][0, 0] == arrays["critic.return_moments"][0, 0] == 400
+
+
+@pytest.mark.slow
 def test_the_ranks_together_stop_at_max_steps():
     assert 1000 - 64 < train(processes=2, max_steps=1000)["train_steps"] <= 1000
 

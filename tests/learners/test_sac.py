@@ -11,6 +11,7 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution
 import rlcore
 from rlcore.learners import Budget
 from rlcore.learners.sac import networks
+from rlcore.learners.sac.config import SacConfig
 from rlcore.learners.sac.replay import Replay
 from rlcore.learners.sac.weighting import episode_weights
 from rlcore.runs.folder import RunFolder
@@ -200,6 +201,25 @@ def test_it_trains_under(sections):
     Path("unused").touch()
     train(**SMALL | {"iterations": 2} | sections)
     assert float(table("run/metrics.csv")[-1]["learner/gradient_steps"]) in (12, 13)
+
+
+OTHER_VALUES = {"envs": 5, "updates_per_step": 0.25, "minibatch": 8, "learning_rate": 0.01, "gamma": 0.5}
+OTHER_VALUES |= {"return_steps": 1, "replay_steps": 100, "random_steps": 8, "hidden": [4], "critic_hidden": [4]}
+
+
+@pytest.mark.parametrize("option", sorted(SacConfig.model_fields.keys() - {"kind", "device"}))
+def test_every_option_changes_what_is_learned(option):
+    def learned(**changes):
+        settings, sac, rng = config(learner=SAC | changes), None, np.random.default_rng(0)
+        for _ in range(2):
+            with collector_for(settings, settings.learner.envs) as collector:
+                sac = sac or settings.learner_class()(settings.learner, collector.spaces, rng)
+                sac.train(collector, Budget(80), rng)
+        return sac.save()["policy.net.0.weight"]
+
+    plain = learned()
+    assert np.array_equal(learned(), plain)
+    assert not np.array_equal(learned(**{option: OTHER_VALUES[option]}), plain)
 
 
 def test_every_metric_is_on_its_page():

@@ -99,6 +99,11 @@ def project(probabilities: Tensor, values: Tensor) -> Tensor:
     return result.index_put_((torch.arange(len(atoms), device=atoms.device)[:, None], atoms), shares, accumulate=True)
 
 
+def _share_of_first(values: Tensor) -> Tensor:
+    """Return how much the first critic counts, with shape (n,), given both critics' `values` of shape (2, n)."""
+    return torch.where(values[0] < values[1], LOWER_SHARE, 1 - LOWER_SHARE)
+
+
 class Networks:
     """The policy, the critics, their slow copy and the temperature, with the optimisers that train them."""
 
@@ -119,10 +124,7 @@ class Networks:
         with torch.no_grad():
             following, log_probabilities = self.policy(reached, noise, self.precision)
             histograms = self.target(reached, following, self.precision).softmax(2)
-            first, second = histograms @ self._atoms
-            mixed = histograms[1].lerp(
-                histograms[0], torch.where(first < second, LOWER_SHARE, 1 - LOWER_SHARE)[:, None]
-            )
+            mixed = histograms[1].lerp(histograms[0], _share_of_first(histograms @ self._atoms)[:, None])
             soft_returns = returns - discounts * self.temperature["log"].exp() * log_probabilities
             targets = project(mixed, torch.addcmul(soft_returns[:, None], discounts[:, None], self._atoms))
         return -(self.critics(inputs, actions, self.precision).log_softmax(2) * targets).sum() / len(inputs)
@@ -130,8 +132,8 @@ class Networks:
     def policy_loss(self, inputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Return the sum of the policy's and the temperature's losses, the mean value, and the policy's entropy."""
         actions, log_probabilities = self.policy(inputs, noise, self.precision)
-        first, second = self.critics(inputs, actions, self.precision).softmax(2) @ self._atoms
-        value = second.lerp(first, torch.where(first < second, LOWER_SHARE, 1 - LOWER_SHARE)).mean()
+        values = self.critics(inputs, actions, self.precision).softmax(2) @ self._atoms
+        value = values[1].lerp(values[0], _share_of_first(values)).mean()
         entropy, log_temperature = -log_probabilities.mean(), self.temperature["log"]
         excess = entropy.detach() - ENTROPY_PER_ACTION * actions.shape[1]
         return log_temperature * excess - log_temperature.detach().exp() * entropy - value, value, entropy
