@@ -5,7 +5,7 @@ import signal
 import subprocess
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 import typer
@@ -37,12 +37,12 @@ def as_first_rank(read_config: Callable[[], "RunConfig"]) -> Iterator[None]:
         return
     from rlcore.training.ranks import follower, torchrun
 
-    group = torchrun.join(read_config)
-    if group.rank:
-        follower.follow(group)
-        raise typer.Exit
-    with torchrun.leading(group):
-        yield
+    with closing(torchrun.join(read_config)) as group:
+        if group.rank:
+            follower.follow(group)
+            raise typer.Exit
+        with torchrun.leading(group):
+            yield
 
 
 @contextmanager

@@ -30,6 +30,7 @@ class Group(Team):
         self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
 
     def close(self) -> None:
+        """End gloo's threads. One that still frees a tensor while Python exits would abort the process."""
         distributed.destroy_process_group()
 
     @property
