@@ -1,4 +1,4 @@
-"""Whole training on one device: 4,096 Pendulums beside rejax, and Hopper on MuJoCo Warp beside `mujoco.batch`."""
+"""Whole training on one device: 4,096 Pendulums beside rejax, and two robots on MuJoCo Warp beside `mujoco.batch`."""
 
 import subprocess
 import sys
@@ -12,6 +12,7 @@ import rlcore
 from rlcore.runs.folder import RunFolder
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "gpu" / "pendulum.yaml"
+QUADRUPED = EXAMPLE.parent.parent / "quadruped" / "quadruped.yaml"
 HOPPER = {"env": "Hopper-v5", "parameters": {"body.*.mass": {"range": [0.5, 1.5], "relative": True, "each": True}}}
 
 
@@ -43,6 +44,8 @@ def measure(python: str, device: str = "cuda", rows: int = 4096) -> str:
     for backend in ("warp", "mujoco"):
         changes = learner | {"env.backend": backend, "iterations": 4, "steps_per_iteration": 200 * rows}
         results[f"Hopper, `{backend}`"] = whole_training(HOPPER, changes | {"evaluation.every": 4})[:2]
+        changes |= {"steps_per_iteration": 400 * rows, "max_steps": 1600 * rows}
+        results[f"Quadruped, `{backend}`"] = whole_training(QUADRUPED, changes)[:2]
     return markdown(
         [{"": name, "Steps per second": f"{x[0]:,.0f}", "Return": f"{x[1]:.0f}"} for name, x in results.items()]
     )

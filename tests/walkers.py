@@ -43,6 +43,26 @@ def left_speed(robot):
     return robot.base.velocity[:, 1]
 
 
+def knee_height(robot):
+    return robot.xp.tanh(robot.sim.body("front_left_shin").xpos[:, 2])
+
+
+def knee_height_in_numpy(robot):
+    return np.tanh(robot.sim.body("front_left_shin").xpos[:, 2])
+
+
+def shipped(module):
+    own = {name: x for name, x in vars(module).items() if getattr(x, "__module__", "") == module.__name__}
+    return {name: x for name, x in own.items() if name[0] != "_" and x is not observations.measured_in}
+
+
+class EveryTerm(Walker):
+    max_episode_steps = 6
+    critic_sees = tuple(x for name, x in shipped(observations).items() if "object" not in name)
+    reward_weights = {x: 0.01 for name, x in shipped(rewards).items() if "object" not in name} | {knee_height: 1}
+    ends_when = tuple(shipped(endings).values())
+
+
 class Variant(Walker):
     def __init__(self, sees=(), pays=(), xml=QUADRUPED, **options):
         super().__init__(**options)

@@ -105,7 +105,7 @@ class Replayer:
             if (not _is_push(name, p) if name in own else (p.path or name) in ("action_delay", "actuator_gain"))
         }
         own = {name: parameter for name, parameter in own.items() if name in acting}
-        with closing(make_backend(env, own, 1)) as single:
+        with closing(make_backend(env, own, 1, on_host=True)) as single:
             envs = ENVS_PER_PROCESS * max(env.workers, 1) if env.workers or isinstance(single, GymBatch) else ENVS
             self.dt = _step_seconds(single.step_seconds(), logs)
             self.actions = ActionMap(single.action_space)
@@ -113,7 +113,7 @@ class Replayer:
             self.home = np.asarray(single.get_state()[0], float)
             """A state in which episodes begin, with shape (state entries,)."""
         self.names = find_names(env, logs, len(self.home))
-        self._backend = _Unending(make_backend(env, own, envs))
+        self._backend = _Unending(make_backend(env, own, envs, on_host=True))
         self._backend.dt = self.dt
         inner: Any = self._backend.inner
         self.model = inner.robot.model if getattr(inner, "is_bare", False) else None

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from rlcore.rollout.device_loop import DeviceLoop
 
 MOST_DIVERGED = 0.25  # if this share of the episodes diverges, the simulator is at fault rather than the policy
+_NARROW = "Narrow the parameters' bounds, or mend its source."
 _NO_NUMBERS = np.zeros((0, 0), np.float32)
 
 
@@ -342,7 +343,10 @@ class Collector:
         ended = ((terminated | truncated) & self.running).nonzero()[0]
         if len(ended):
             if diverged is not None and diverged[ended].any():
-                self._note_divergence(int(ended[diverged[ended].argmax()]))
+                env = ended[diverged[ended].argmax()]
+                if self._has_non_finite_action(env):  # which is the learner's fault, not the simulation's
+                    raise NonFiniteError(DIVERGED)
+                self.note_divergence(self.tracker.values[env], self.tracker.seeds[env])
             if self._recorded:
                 self.tracker.close(ended, success, self._no_envs if diverged is None else diverged)
             self.running[ended] = False
@@ -454,11 +458,13 @@ class Collector:
         if self.view.action_mask is not None:
             self._require_a_choice(self.view.action_mask, mask)
 
-    def _note_divergence(self, env: int) -> None:
-        error = self._blame(EnvironmentFault("The simulation diverged", env, non_finite=True))
-        if str(error) == DIVERGED:  # a non-finite action is the learner's fault, not the simulation's
-            raise error
-        self.divergence = self.divergence or error
+    def note_divergence(self, values: np.ndarray, seed: int) -> None:
+        """Keep the first episode whose simulation blew up, by its parameter values and seed, in `divergence`."""
+        message = f"The simulation diverged, {self.whereabouts(values, seed)}. {_NARROW}"
+        self.divergence = self.divergence or NonFiniteError(message)
+
+    def _has_non_finite_action(self, env: int) -> bool:
+        return self.actions.dtype.kind == "f" and not np.isfinite(self.actions[env]).all()
 
     def _require_an_end(self) -> None:
         """Raise if an episode without a time limit seems endless, as it may be once the policy is good."""
@@ -483,11 +489,11 @@ class Collector:
 
     def _blame(self, fault: EnvironmentFault) -> RunError:
         """Return the error for `fault`, which blames the learner for a non-finite action and else the context."""
-        if self.actions.dtype.kind == "f" and not np.isfinite(self.actions[fault.row]).all():
+        if self._has_non_finite_action(fault.row):
             return NonFiniteError(DIVERGED)
         message = f"{fault.what}, {self.whereabouts(self.tracker.values[fault.row], self.tracker.seeds[fault.row])}."
         if fault.non_finite:
-            return NonFiniteError(f"{message} Narrow the parameters' bounds, or mend its source.")
+            return NonFiniteError(f"{message} {_NARROW}")
         return RunError(message)
 
     def whereabouts(self, values: np.ndarray, seed: int) -> str:

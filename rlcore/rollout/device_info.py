@@ -18,11 +18,11 @@ class DeviceInfo:
         self._totals = torch.tensor(accumulator.totals, device=device)
         self._log = self._blank.repeat(longest, *self._totals.shape[:2], 1)
 
-    def add(self, info: Mapping[str, Tensor], time: Tensor, ended: Tensor) -> None:
+    def add(self, info: Mapping[str, Tensor], time: Tensor, ended: Tensor, counted: Tensor) -> None:
         """Add one step's `info` to the totals, and clear the totals of the episodes that have ended.
 
-        Each entry of `info` and the mask `ended` have shape (envs,). `time` has shape (1,), and is the step's index in
-        the rollout.
+        Only the environments in `counted` add to theirs. Both masks and each entry of `info` have shape (envs,). `time`
+        has shape (1,), and is the step's index in the rollout.
         """
         self._accumulator.places(info)
         if not (names := self._accumulator.names):
@@ -32,7 +32,7 @@ class DeviceInfo:
                 torch.cat([x, self._blank.expand(*x.shape[:-2], new, -1)], dim=-2) for x in (self._totals, self._log)
             )
         totals, absent = self._totals, torch.full_like(ended, ABSENT, dtype=torch.float64)
-        given = torch.stack([info.get(name, absent) for name in names], dim=1)
+        given = torch.stack([info.get(name, absent) for name in names], dim=1).where(counted[:, None], ABSENT)
         values, is_nan = given.clamp(-LARGEST, LARGEST), given.isnan()
         present = (given != ABSENT) & ~is_nan
         totals[..., ANY_NAN].masked_fill_(is_nan, 1)

@@ -22,7 +22,7 @@ POOL = 4  # contexts per environment. A rollout that begins more episodes reuses
 LEAST_POOL = 2048
 _SEEDS = 2**31
 _FAULTS = ("action", "reward", "observation")
-_PLACE, _SUCCESS, _FAULT = range(len(NO_TOTALS), len(NO_TOTALS) + 3)
+_PLACE, _SUCCESS, _DIVERGED, _FAULT = range(len(NO_TOTALS), len(NO_TOTALS) + 4)
 
 
 class DeviceLoop:
@@ -101,6 +101,7 @@ class DeviceLoop:
 
     def _begin_rollout(self) -> None:
         self._pool = self._collector.tracker.upcoming.peek(self._pool_size).at(slice(self._pool_size))
+        self._batch.expect(self._pool.values, self._pool.seeds)
         self._values.copy_(torch.from_numpy(self._pool.values))
         self._seeds.copy_(torch.from_numpy(self._pool.seeds))
         self.time.zero_(), self._begun.zero_(), self._places.fill_(-1)
@@ -129,8 +130,9 @@ class DeviceLoop:
         fault = torch.where(sound[0], torch.where(sound[1], ~sound[2] * 3, 2), 1)
         ended = terminated | truncated | (fault > 0)
         self._ended.index_copy_(0, self.time, ended[None])
-        self._log.index_copy_(0, self.time, torch.column_stack([totals, self._places, success, fault])[None])
-        self._info.add(batch.info, self.time, ended)
+        diverged = batch.diverged
+        self._log.index_copy_(0, self.time, torch.column_stack([totals, self._places, success, diverged, fault])[None])
+        self._info.add(batch.info, self.time, ended, ~diverged)
         self._refill(ended)
         return rewards, terminated, truncated, reached
 
@@ -140,7 +142,7 @@ class DeviceLoop:
         self._begun += counts[-1:]
         in_pool = places % self._pool_size
         values, seeds = self._values[in_pool], self._seeds[in_pool] + places // self._pool_size * _SEEDS
-        self._batch.begin(ended, values, seeds, after_step=True)
+        self._batch.begin(ended, values, seeds, in_pool, after_step=True)
         self._places.copy_(torch.where(ended, places, self._places))
         self._totals.copy_(torch.where(mask, self._no_totals, self._totals))
         self.first.copy_(ended)
@@ -153,6 +155,7 @@ class DeviceLoop:
     def _end_rollout(self, steps: int) -> None:
         """Record the rollout's ended episodes in the collector's tracker, and raise if any value was not finite."""
         collector, tracker = self._collector, self._collector.tracker
+        self._batch.require_sound()
         where = self._ended[:steps].nonzero()
         table = torch.cat([self._log[where[:, 0], where[:, 1]], where], dim=1).cpu().numpy()
         ends, places = table[:, -2:].astype(np.int64), table[:, _PLACE].astype(np.int64)
@@ -166,8 +169,10 @@ class DeviceLoop:
             # The collector's message takes the context and seed from the tracker, so put them at index 0.
             tracker.begin(envs[:1] * 0, played.at(slice(index, index + 1)))
             raise NonFiniteError(DIVERGED) if fault == "action" else collector.non_finite(fault, 0)
+        for index in np.flatnonzero(table[:, _DIVERGED])[:1]:
+            collector.note_divergence(played.values[index], played.seeds[index])
         numbers = np.where(is_new, tracker.begun + places, tracker.offset + tracker.numbers[envs])
-        tracker.record(numbers, table[:, :_PLACE], table[:, _SUCCESS], np.zeros(len(envs)), played.contexts)
+        tracker.record(numbers, table[:, :_PLACE], table[:, _SUCCESS], table[:, _DIVERGED], played.contexts)
         self._info.record(numbers, where)
         tracker.begin(envs, self._drawn(np.arange(len(envs))))
         tracker.upcoming.take(min(len(envs), self._pool_size))

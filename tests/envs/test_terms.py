@@ -6,17 +6,12 @@ import mujoco
 import numpy as np
 import pytest
 from helpers import ROOT, cli, config, config_file
-from walkers import Pusher, Variant, Walker, standing
+from walkers import Pusher, Variant, Walker, shipped, standing
 
 from rlcore import InputError
 from rlcore.envs.build import make_batch
 from rlcore.envs.spaces import ActionMap, flatten
 from rlcore.envs.terms import endings, observations, rewards
-
-
-def shipped(module):
-    own = {name: x for name, x in vars(module).items() if getattr(x, "__module__", "") == module.__name__}
-    return {name: x for name, x in own.items() if x is not observations.measured_in}
 
 
 def moving(steps=25):
@@ -69,10 +64,9 @@ def test_every_shipped_term_gives_finite_rows_and_no_reward_is_negative():
     walker, pusher = moving()[1], standing(3, Pusher)[1]
     for module, dimensions in ((observations, 2), (rewards, 1), (endings, 1)):
         for name, term in shipped(module).items():
-            if not name.startswith("_"):
-                value = term(pusher if "object" in name else walker)
-                assert (value.ndim, len(value)) == (dimensions, 1) and np.isfinite(value).all(), name
-                assert module is observations or value >= 0, name
+            value = term(pusher if "object" in name else walker)
+            assert (value.ndim, len(value)) == (dimensions, 1) and np.isfinite(value).all(), name
+            assert module is observations or value >= 0, name
 
 
 def test_the_clock_runs_at_the_gaits_rate_and_is_hidden_at_rest():

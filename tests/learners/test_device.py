@@ -1,6 +1,5 @@
 """Training that stays on a device, here the CPU: it is the host's training, without a transfer at any step."""
 
-from collections import Counter
 from contextlib import contextmanager
 from dataclasses import astuple
 from unittest import mock
@@ -9,9 +8,9 @@ import numpy as np
 import pytest
 import torch
 from helpers import bits, collector_for, config, table, train, train_until
-from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+from transfers import Transfers
 
 import rlcore
 from rlcore.learners import Budget, sampling
@@ -63,20 +62,6 @@ def test_a_rollout_on_the_device_is_the_hosts(case):
             assert len(collector.episodes()) >= 18
     for ours, theirs in zip(*results, strict=True):
         assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-3, nan_ok=True)
-
-
-class Transfers(TorchFunctionMode):
-    """Counts the calls that would copy between a GPU and the host, or make the host wait."""
-
-    NAMES = ("cpu", "numpy", "item", "tolist", "tensor", "as_tensor", "nonzero", "__bool__", "__int__", "__float__")
-
-    def __init__(self):
-        super().__init__()
-        self.counts = Counter()
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        self.counts.update([function.__name__] if function.__name__ in self.NAMES else [])
-        return function(*args, **(kwargs or {}))
 
 
 @pytest.mark.parametrize("case", CASES)

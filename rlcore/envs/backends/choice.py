@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from importlib.util import find_spec
+from typing import Any
 
 import gymnasium
 from gymnasium.vector import VectorEnv
@@ -56,11 +57,11 @@ def has_single_env(config: EnvConfig) -> bool:
     return backend_name(config) in ("auto", "gymnasium", "mujoco", "warp")
 
 
-def make_backend(config: EnvConfig, parameters: Parameters, size: int) -> Batch:
+def make_backend(config: EnvConfig, parameters: Parameters, size: int, *, on_host: bool = False) -> Batch:
     """Return a batch of `size` environments without any effects. `parameters` must be the environment's own.
 
     With `auto`, the first of these that can run the config is used: compiled dynamics, `mujoco.batch`, and Gymnasium
-    environments that are stepped in turn.
+    environments that are stepped in turn. `on_host` keeps a task on the host while its physics run on Warp.
     """
     name = backend_name(config)
     if ":" in name:
@@ -73,7 +74,7 @@ def make_backend(config: EnvConfig, parameters: Parameters, size: int) -> Batch:
         return CompiledBatch(dynamics, RandomizedEnv(config, parameters), parameters, size)
     if "render_mode" not in config.kwargs and (name in ("mujoco", "warp") or (name == "auto" and config.compiled)):
         if isinstance(batch := _batched_mujoco(config, parameters, size), Batch):
-            return batch
+            return _on_warp(config, batch) if name == "warp" and not on_host else batch
         if name != "auto":
             raise InputError(f"env.backend: {name} {batch}. Leave it at `auto`.")
     return (WorkerBatch if config.workers else GymBatch)(config, parameters, size)
@@ -149,6 +150,18 @@ def _batched_mujoco(config: EnvConfig, parameters: Parameters, size: int) -> Bat
         return "gives only a Robot its actuators' friction, backlash and torque drop"
     bare = original.adapter.env
     return MujocoBatch(config, original, bare.robot if is_robot else REIMPLEMENTATIONS[config.id](bare), size)
+
+
+def _on_warp(config: EnvConfig, host: Any) -> Batch:
+    """Return a batch whose whole step stays on Warp's device, if the task allows that, and otherwise `host`."""
+    if config.legacy_mujoco or not config.is_composed():
+        return host
+    from rlcore.envs.backends.warp_batch import WarpBatch
+    from rlcore.envs.terms.on_tensors import need_of_numpy
+    from rlcore.support.torch_steps import find_device
+
+    host.why_on_host = host.why_on_host or need_of_numpy(host.robot)
+    return host if host.why_on_host else WarpBatch(config, host, find_device(config.device_in_use(), "env.device"))
 
 
 def _plug_in(config: EnvConfig, parameters: Parameters, size: int) -> Batch:

@@ -42,7 +42,7 @@ class MujocoBatch(Batch):
         self.size, self.max_episode_steps, self._dt = size, time_limit(original.env), original.dt
         self.observation_space, self.action_space = original.env.observation_space, original.env.action_space
         self.nominal, self.allowed = original.described()
-        self.robot, self._editor, self._pushes = robot, adapter.editor, adapter.pushes
+        self.robot, self._editor, self.pushes = robot, adapter.editor, adapter.pushes
         self._set_task_values = adapter.set_task_values
         threads = min(config.threads or cores(), size)
         # Gymnasium's own tasks see only what `mj_step` computes and what the actuators get, so ours must match that.
@@ -56,8 +56,10 @@ class MujocoBatch(Batch):
         self._fields = [(self.sim.vary(name), *where) for name, where in self._editor.fields.items()]
         self._fields = [(array.reshape(size, -1, copy=False), at, span) for array, at, span in self._fields]
         self._drives = Drives(adapter.model, size) if adapter.drives else None
+        self.why_on_host = "an actuator's friction, backlash or torque drop needs NumPy" if self._drives else None
+        """Why the task's step cannot stay on Warp's device, as a phrase, once that is known."""
         self._driven = [self.sim.vary(name) for name in WRITTEN if self._drives]
-        self._stage = _VELOCITIES if robot.fresh_kinematics else _NO_STAGE
+        self.stage = _VELOCITIES if robot.fresh_kinematics else _NO_STAGE
         self._health, self._applied = (self.sim.status, self.sim.warning, self.sim.qvel), self.sim.xfrc_applied
         self.sim.reset(None, self._key, _NO_STAGE)
         self.sim.forward()
@@ -99,7 +101,7 @@ class MujocoBatch(Batch):
             robot.reset(index, np.random.default_rng(seed))
         sim.resetting = None
         sim.forward(envs)
-        if self._pushes:
+        if self.pushes:
             self._values[envs], self._seeds[envs] = values, seeds
         self._running[envs], self._elapsed[envs] = True, 0
         self._shown[envs] = flat_observations(robot, self.observation_space)[envs]
@@ -112,7 +114,7 @@ class MujocoBatch(Batch):
         return self._blaming(envs, "step", self._step, envs, actions, actions if self._legacy else policy_actions)
 
     def _step(self, envs: np.ndarray, actions: np.ndarray, chosen: np.ndarray) -> StepResult:
-        robot, pushes = self.robot, self._pushes
+        robot, pushes = self.robot, self.pushes
         self._policy_actions[:] = chosen
         if self._shared:  # the task may change its arguments in place
             actions, chosen = actions.copy(), chosen.copy()
@@ -121,7 +123,7 @@ class MujocoBatch(Batch):
             own = self._applied[:, pushes.bodies, :3]
             pushed = own + pushes.forces(self._values, self._seeds, self._elapsed)
             self._applied[:, pushes.bodies, :3] = pushed
-        self._step_physics(None if len(envs) == self.size else envs, self._stage)
+        self._step_physics(None if len(envs) == self.size else envs, self.stage)
         terminated = checked_array(robot, "terminated", robot.terminated(), bool)
         rewards, flags = checked_array(robot, "reward", robot.reward(chosen), float), robot.success()
         observations, success = flat_observations(robot, self.observation_space), self._unreported.copy()
@@ -169,7 +171,7 @@ class MujocoBatch(Batch):
     @property
     def is_bare(self) -> bool:
         """Whether the actions are the model's controls, and nothing else acts on it. `replay` needs that."""
-        return type(self.robot).control is Robot.control and not self._pushes and type(self.sim) is Simulations
+        return type(self.robot).control is Robot.control and not self.pushes and type(self.sim) is Simulations
 
     def replay(self, starts: np.ndarray, controls: np.ndarray, flags: np.ndarray, lead: int) -> np.ndarray:
         """Play `controls`, of shape (envs, lead + steps, controls), in the first envs without calling the task.

@@ -86,24 +86,40 @@ class TensorBatch(Batch):
         self._constants = torch.tensor(constants, device=self.device).expand(self.size, -1)
         return True
 
-    def begin(self, mask: Tensor, values: Tensor, seeds: Tensor, *, after_step: bool) -> None:
+    def expect(self, values: np.ndarray, seeds: np.ndarray) -> None:
+        """Hear of the episodes that may begin until the next call, in case they must be prepared on the host."""
+
+    def require_sound(self) -> None:
+        """Raise `RunError` for any fault that the steps so far could not report without a transfer."""
+
+    @property
+    def diverged(self) -> Tensor:
+        """Whether each simulation blew up in the last step, with shape (envs,)."""
+        return torch.zeros_like(self.elapsed, dtype=torch.bool)
+
+    def begin(self, mask: Tensor, values: Tensor, seeds: Tensor, places: Tensor, *, after_step: bool) -> None:
         """Start an episode in each environment where `mask` is True, as `reset` does but on the device.
 
-        `mask` and `seeds` have shape (envs,), and `values` has shape (envs, parameters). `after_step` says that `mask`
-        holds exactly the episodes which the last step ended, so the simulator's `restart` is called.
+        `mask` and `seeds` have shape (envs,), and `values` has shape (envs, parameters). `places` holds the episodes'
+        indices among those of `expect`. `after_step` says that `mask` holds exactly the episodes which the last step
+        ended, so the simulator's `restart` is called.
         """
         simulator = self.simulator
         if self._constants is not None:
             values = torch.cat([values, self._constants], dim=1)
         simulator.policy_actions.masked_fill_(mask[:, None], 0)
-        for column, (name, unit) in zip(self._columns, self._targets, strict=True):
-            simulator.parameters[name].copy_(torch.where(mask, values[:, column] * unit, simulator.parameters[name]))
+        self._set_parameters(mask, values, places)
         simulator.seeds.copy_(torch.where(mask, seeds, simulator.seeds))
         self.elapsed.masked_fill_(mask, 0)
         if self._effects:
             self._effects.begin(mask, values)
         seen = (simulator.restart if after_step else simulator.reset)(mask, Random(simulator.seeds))
         self._observe(seen, mask)
+
+    def _set_parameters(self, mask: Tensor, values: Tensor, places: Tensor) -> None:
+        parameters = self.simulator.parameters
+        for column, (name, unit) in zip(self._columns, self._targets, strict=True):
+            parameters[name].copy_(torch.where(mask, values[:, column] * unit, parameters[name]))
 
     def advance(self, actions: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Step every environment on the device, and return the rewards, terminated, truncated and success flags.
@@ -166,9 +182,11 @@ class TensorBatch(Batch):
         return torch.cat(parts, dim=1) if len(parts) > 1 else parts[0]
 
     def reset(self, mask: np.ndarray, values: np.ndarray, seeds: np.ndarray) -> RawObservation:
-        given = [torch.tensor(array, device=self.device) for array in (mask, values, seeds)]
-        with self.blaming("reset", mask):
-            self.begin(*given, after_step=False)
+        if mask.any():
+            given = [torch.tensor(array, device=self.device) for array in (mask, values, seeds, mask.cumsum() - 1)]
+            self.expect(values[mask], seeds[mask])
+            with self.blaming("reset", mask):
+                self.begin(*given, after_step=False)
         self._running |= mask
         return self.seen(mask)
 
@@ -176,11 +194,12 @@ class TensorBatch(Batch):
         running, given = self._running.copy(), torch.tensor(actions, dtype=torch.float32, device=self.device)
         with self.blaming("step", running):
             rewards, *ends, success = (x.cpu().numpy() for x in self.advance(given.reshape(self.size, -1)))
-        terminated, truncated = (flags & running for flags in ends)
+        self.require_sound()
+        terminated, truncated, diverged = (flags & running for flags in (*ends, self.diverged.cpu().numpy()))
         self._running &= ~(terminated | truncated)
         rewards, success = np.where(running, rewards, 0), np.where(running, success, np.nan)
         info = {name: np.array(values.cpu().numpy()) for name, values in self.info.items()}
-        return StepResult(self.seen(running), rewards, terminated, truncated, success, info=info)
+        return StepResult(self.seen(running), rewards, terminated, truncated, success, diverged, info)
 
     def seen(self, fresh: np.ndarray) -> RawObservation:
         """Return all environments' observations as NumPy arrays, updated where the mask `fresh`, (envs,), is True.

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rlcore.envs.terms.parts import norm
 from rlcore.errors import InputError
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class Command(ABC):
 
     def asks_for_motion(self) -> np.ndarray:
         """Return which simulations are not told to stand still, as (size,) bool."""
-        return np.asarray(self.value.any(1))
+        return (self.value != 0).any(1)
 
     def success(self) -> np.ndarray | None:
         """Return which simulations have done as they were told, as (size,) bool, or None if that has no answer."""
@@ -77,11 +78,13 @@ class Joystick(Command):
 
     def prepare(self, robot: "ComposedRobot") -> None:
         self._robot, self._base, size = robot, robot.base, robot.size
-        self.value, self._draws = np.zeros((size, 3)), np.zeros((size, self.DRAWS, 3))
-        self._holds, self._number = np.ones((size, self.DRAWS)), np.zeros(size, int)
-        self._seconds_left = np.zeros(size)
-        self._full_scale = np.where(self.limits, self.limits, [0.3 * robot.anatomy.speed] * 2 + [1.0])  # no drift is 0
-        self._errors, self._missed, self._allowed = np.zeros((size, 3)), np.zeros((size, 2)), np.zeros((size, 2))
+        self.value, self._errors = (robot.episode_array(np.zeros((size, 3))) for _ in range(2))
+        self._missed, self._allowed = (robot.episode_array(np.zeros((size, 2))) for _ in range(2))
+        self._draws = robot.episode_array(np.zeros((size, self.DRAWS, 3)))
+        self._holds = robot.episode_array(np.ones((size, self.DRAWS)))
+        self._number, self._seconds_left = (robot.episode_array(np.zeros(size, kind)) for kind in (int, float))
+        full_scale = np.where(self.limits, self.limits, [0.3 * robot.anatomy.speed] * 2 + [1.0])  # no drift is 0
+        self._full_scale, self._rows = robot.constant(full_scale), robot.constant(np.arange(size))
 
     def reset(self, row: int, rng: np.random.Generator) -> None:
         is_used = (rng.random((self.DRAWS, 3)) < self.AXIS_SHARES) & (rng.random((self.DRAWS, 1)) > self.STANDING_SHARE)
@@ -92,31 +95,31 @@ class Joystick(Command):
 
     def errors(self) -> np.ndarray:
         """Return by how much the base's velocity exceeds the command, with shape (size, 3)."""
-        return np.column_stack([self._base.velocity[:, :2], self._base.spin[:, 2]]) - self.value
+        return self._robot.xp.column_stack([self._base.velocity[:, :2], self._base.spin[:, 2]]) - self.value
 
     def advance(self) -> None:
-        self._errors = self.errors()
-        self._missed += _speed_and_turn(np.square(self._errors))
-        self._allowed += _speed_and_turn(np.square(0.5 * self.value) + np.square(0.2 * self._full_scale))
+        self._errors[:], where = self.errors(), self._robot.xp.where
+        self._missed += self._speed_and_turn(self._errors**2)
+        self._allowed += self._speed_and_turn((0.5 * self.value) ** 2 + (0.2 * self._full_scale) ** 2)
         self._seconds_left -= self._robot.dt
-        due = np.flatnonzero(self._seconds_left <= 0)
-        self._number[due] = number = (self._number[due] + 1) % self.DRAWS
-        self.value[due], self._seconds_left[due] = self._draws[due, number], self._holds[due, number]
+        is_due = self._seconds_left <= 0
+        self._number[:] = (self._number + is_due) % self.DRAWS
+        self.value[:] = where(is_due[:, None], self._draws[self._rows, self._number], self.value)
+        self._seconds_left[:] = where(is_due, self._holds[self._rows, self._number], self._seconds_left)
 
     def steer(self, stick: np.ndarray) -> None:
         self.value[:], self._seconds_left[:] = self.command_for(stick), np.inf
 
     def success(self) -> np.ndarray:
         """The errors so far are, in mean square, within half of the command plus a fifth of its limits."""
-        return np.asarray((self._missed <= self._allowed).all(1))
+        return (self._missed[:, 0] <= self._allowed[:, 0]) & (self._missed[:, 1] <= self._allowed[:, 1])
 
     def info(self) -> dict[str, np.ndarray]:
-        speed, turn = np.sqrt(_speed_and_turn(np.square(self._errors))).T
+        speed, turn = self._speed_and_turn(self._errors**2).T ** 0.5
         return {"error.speed": speed, "error.turn": turn}
 
-
-def _speed_and_turn(squares: np.ndarray) -> np.ndarray:
-    return np.column_stack([squares[:, 0] + squares[:, 1], squares[:, 2]])
+    def _speed_and_turn(self, squares: np.ndarray) -> np.ndarray:
+        return self._robot.xp.column_stack([squares[:, 0] + squares[:, 1], squares[:, 2]])
 
 
 class ObjectGoal(Command):
@@ -139,9 +142,10 @@ class ObjectGoal(Command):
             raise InputError(f"env: the object '{self._names[0]}' must be a solid body with a free joint.")
         place = model.jnt_qposadr[model.body_jntadr[body]]
         self._pose, self._home = self._sim.qpos[:, place : place + 7], robot.home[place : place + 7]
-        self._geoms = anatomy.solid_geoms(body)
-        self._sizes, self._own_sizes = self._sim.expand("geom_size"), model.geom_size[self._geoms]
-        self.value = np.zeros((robot.size, 2))
+        geoms, self._xp = anatomy.solid_geoms(body), robot.xp
+        self._geoms, self._own_sizes = robot.constant(geoms), model.geom_size[geoms]
+        self._sizes = self._sim.expand("geom_size")
+        self.value = robot.episode_array(np.zeros((robot.size, 2)))
 
     def reset(self, row: int, rng: np.random.Generator) -> None:
         radii, angles = self.spread * np.sqrt(rng.random(2)), rng.uniform(-np.pi, np.pi, 3)
@@ -164,12 +168,12 @@ class ObjectGoal(Command):
     @property
     def distance(self) -> np.ndarray:
         """The object's distance from the goal in m, with shape (size,)."""
-        return np.linalg.norm(self.object_to_goal, axis=1)
+        return norm(self.object_to_goal)
 
     @property
     def radius(self) -> np.ndarray:
         """The object's largest half-size in m, with shape (size,)."""
-        return self._sizes[:, self._geoms].max((1, 2))
+        return self._xp.amax(self._sizes[:, self._geoms], (1, 2))
 
     def success(self) -> np.ndarray:
         return self.distance < self.tolerance

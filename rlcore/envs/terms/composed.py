@@ -75,6 +75,10 @@ class ComposedRobot(Robot):
     """The two actions before `policy_actions`, newest first, with shape (2, size, actions)."""
     ended: np.ndarray
     """Whether an ending holds after this step, as (size,) bool."""
+    xp: Any = np
+    """The module of the robot's arrays, which is torch on Warp. A term that calls it in place of NumPy runs on both."""
+    episode_arrays: list[np.ndarray]
+    """All that `reset` writes outside `sim`, each with the simulation index first."""
 
     _changed_weights: Mapping[str, float] = {}
     _has_terrain = False
@@ -104,21 +108,42 @@ class ComposedRobot(Robot):
             raise InputError(f"env: {type(self).__name__} must set `command`, `actor_sees` and `reward_weights`.")
         self._seen, self._known = _named(self.actor_sees), _named(self.critic_sees)
         self._endings, self._rewards = _named(self.ends_when), self._weighted_terms()
-        for stale in ("base", "feet"):  # a backend attaches the robot anew
-            vars(self).pop(stale, None)
+        vars(self).pop("base", None)  # a backend attaches the robot anew
+        self.episode_arrays = []
+        self.task_values = {name: self.episode_array(values) for name, values in self.task_values.items()}
         self.anatomy = Anatomy(self.model, self.home)
         self.joints = Joints(self)
-        self.terrain = terrain.Terrain(self, self._tiling) if self._tiling else terrain.Floor(self.anatomy.ground)
+        self.terrain = terrain.Terrain(self, self._tiling) if self._tiling else terrain.Floor(self)
         actions = ActionMap(self.action_space())
-        self.action_scale, self._rest = np.maximum(actions.scale, 1e-9), actions.centre
-        self.steps, self.ended = np.zeros(self.size, int), np.zeros(self.size, bool)
-        self.earlier_actions = np.zeros((2, self.size, actions.size))
-        is_hinge = self.model.jnt_type[self.anatomy.joints] == int(mujoco.mjtJoint.mjJNT_HINGE)
-        widest = (self.joints.highest - self.joints.lowest) / 4  # a gripper's whole travel may be a centimetre
-        self._start_noise = np.minimum(self.start_noise * np.where(is_hinge, 1, self.anatomy.length), widest)
+        self.action_scale, self._rest = self.constant(np.maximum(actions.scale, 1e-9)), actions.centre
+        self.steps = self.episode_array(np.zeros(self.size, int))
+        self.ended = self.xp.zeros_like(self.steps, dtype=bool)
+        self.earlier_actions = self.episode_array(np.zeros((self.size, 2, actions.size))).swapaxes(0, 1)
         self.command = copy.copy(self.command)
         self.command.prepare(self)
+        if self.gait:
+            self.feet = Feet(self, self.gait)
         self._metrics: dict[str, np.ndarray] = {}
+
+    def terms(self) -> list[Term]:
+        """Return all terms that a step calls."""
+        rewards = [term for term, _ in self._rewards.values()]
+        return [*self.ends_when, *rewards, *self.actor_sees, *self.critic_sees]
+
+    def constant(self, values: np.ndarray) -> np.ndarray:
+        """Return `values` as an array of `xp`, which nothing may change."""
+        return values if self.xp is np else self.sim.constant(values)
+
+    def episode_array(self, values: np.ndarray) -> np.ndarray:
+        """Return `values` as a new one of `episode_arrays`."""
+        self.episode_arrays.append(values if self.xp is np else self.sim.constant(values).clone())
+        return self.episode_arrays[-1]
+
+    @cached_property
+    def _start_noise(self) -> np.ndarray:
+        is_hinge = self.model.jnt_type[self.anatomy.joints] == int(mujoco.mjtJoint.mjJNT_HINGE)
+        widest = (self.joints.highest - self.joints.lowest) / 4  # a gripper's whole travel may be a centimetre
+        return np.minimum(self.start_noise * np.where(is_hinge, 1, self.anatomy.length), widest)
 
     def _weighted_terms(self) -> dict[str, tuple[Term, float]]:
         """Return the reward terms that count, with their weights, by name. A config may add any of rlcore's own."""
@@ -145,10 +170,8 @@ class ComposedRobot(Robot):
 
     @cached_property
     def feet(self) -> Feet:
-        """The state of the feet and of the gait's clock."""
-        if self.gait is None:
-            raise InputError("env: one of the task's terms is about feet, so the task must set `gait`.")
-        return Feet(self, self.gait)
+        """The state of the feet and of the gait's clock, which `prepare` sets if there is a gait."""
+        raise InputError("env: one of the task's terms is about feet, so the task must set `gait`.")
 
     def command_as(self, kind: type[SomeCommand]) -> SomeCommand:
         """Return the command, or raise `InputError` if it is not of the `kind` that a term needs."""
@@ -174,7 +197,7 @@ class ComposedRobot(Robot):
         self.command.steer(stick)
 
     def _value(self, name: str, term: Term, dimensions: int) -> np.ndarray:
-        value = np.asarray(term(self))
+        value = np.asarray(term(self)) if self.xp is np else term(self)
         if value.ndim != dimensions or len(value) != self.size:
             wanted = f"({self.size}, entries)" if dimensions > 1 else f"({self.size},)"
             raise InputError(f"env: the term {name} must give the shape {wanted}, but gave {value.shape}.")
@@ -182,21 +205,25 @@ class ComposedRobot(Robot):
 
     def terminated(self) -> np.ndarray:
         self._metrics = {f"ending.{name}": self._value(name, term, 1) for name, term in self._endings.items()}
-        self.ended = np.any([np.zeros(self.size), *self._metrics.values()], axis=0)
+        self.ended = self.xp.zeros_like(self.ended)
+        for holds in self._metrics.values():
+            self.ended |= holds != 0
         return self.ended
 
     def reward(self, actions: np.ndarray) -> np.ndarray:
-        total, penalties = np.zeros(self.size), self.task_values["penalties"]
+        penalties = self.task_values["penalties"]
+        total = self.xp.zeros_like(penalties)
         for name, (term, weight) in self._rewards.items():
             self._metrics[f"reward.{name}"] = share = self._value(name, term, 1) * weight * (weight > 0 or penalties)
             total += share
         self._advance()
         if not self._endings:
             return total
-        return np.where(self.ended, np.minimum(total, 0), np.maximum(total, 0))
+        return self.xp.where(self.ended, total.clip(max=0), total.clip(min=0))
 
     def _advance(self) -> None:
-        self.earlier_actions[:] = self.policy_actions, self.earlier_actions[0].copy()
+        self.earlier_actions[1] = self.earlier_actions[0]
+        self.earlier_actions[0] = self.policy_actions
         self.joints.earlier_velocity[:] = self.joints.velocity
         self.steps += 1
         if self.gait:

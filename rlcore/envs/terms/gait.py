@@ -42,38 +42,43 @@ class Feet:
                 raise InputError(f"env: the gait names the foot '{foot}', but none of its geoms can touch the floor.")
         self.bodies = model.body_weldid == links[:, None]
         """Which of the model's bodies belong to each foot, as (feet, bodies) bool."""
-        self._geoms = np.concatenate(soles)
-        self._averaging = np.array([np.isin(self._geoms, sole) / len(sole) for sole in soles])
-        self._thickness = np.array([anatomy.thickness(sole) for sole in soles])
-        self._leads = np.array(list(gait.feet.values()), float)
-        self.home = np.array([anatomy.place_of(sole)[:2] for sole in soles])
+        geoms, constant = np.concatenate(soles), robot.constant
+        self._geoms, offsets = constant(geoms), anatomy.tip_offsets(geoms)
+        self._tip_offsets = constant(offsets[:, None]) if offsets.any() else None
+        self._averaging = constant(np.array([np.isin(geoms, sole) / len(sole) for sole in soles]))
+        self._thickness = constant(np.array([anatomy.thickness(sole) for sole in soles]))
+        self._leads = constant(np.array(list(gait.feet.values()), float))
+        self.home = constant(np.array([anatomy.place_of(sole)[:2] for sole in soles]))
         """How far each sole is ahead and to the left of the base in the first pose, with shape (feet, 2)."""
-        self.phase = np.zeros(robot.size)
+        self.phase = robot.episode_array(np.zeros(robot.size))
         """The share of the cycle that the clock has run, with shape (size,). It begins each episode at 0."""
-        self.air_seconds = np.zeros((robot.size, len(soles)))
+        self.air_seconds = robot.episode_array(np.zeros((robot.size, len(soles))))
         """How long each foot had been in the air before the last step."""
-        self._earlier = np.zeros((robot.size, len(soles), 3))
+        self._earlier = robot.episode_array(np.zeros((robot.size, len(soles), 3)))
 
     def reset(self, row: int) -> None:
         """Begin an episode in the simulation with index `row`."""
-        self.phase[row] = self.air_seconds[row] = 0
+        self.phase[row] = self.air_seconds[row] = self._earlier[row] = 0
 
     def advance(self) -> None:
         """Remember the feet's state and move the clock on, once a step has been rewarded."""
-        self.air_seconds[:] = np.where(self.touching, 0, self.air_seconds + self._robot.dt)
+        self.air_seconds[:] = (self.air_seconds + self._robot.dt) * ~self.touching
         self._earlier[:] = self.position
         self.phase[:] = (self.phase + self.gait.hertz * self._robot.dt) % 1
 
     @property
     def position(self) -> np.ndarray:
         """The middles of the soles in the world, in m."""
-        return self._averaging @ self._robot.anatomy.tips(self._geoms, self._robot.sim)
+        tips = self._robot.sim.geom_xpos[:, self._geoms]
+        if self._tip_offsets is not None:
+            tips += self._tip_offsets * self._robot.sim.geom_xmat[:, self._geoms, 2::3]
+        return self._averaging @ tips
 
     @property
     def under_base(self) -> np.ndarray:
         """How far the soles are ahead and to the left of the base, in m, with shape (size, feet, 2)."""
         base = self._robot.base
-        return (self.position - base.position[:, None]) @ base.axes @ self._robot.anatomy.level[:, :2]
+        return (self.position - base.position[:, None]) @ base.heading[..., :2]
 
     @property
     def phases(self) -> np.ndarray:
@@ -84,7 +89,7 @@ class Feet:
     def height(self) -> np.ndarray:
         """How far the soles are above the ground, in m."""
         position = self.position
-        return np.maximum(position[..., 2] - self._thickness - self._robot.terrain.height_at(position), 0)
+        return (position[..., 2] - self._thickness - self._robot.terrain.height_at(position)).clip(min=0)
 
     @property
     def touching(self) -> np.ndarray:
@@ -99,10 +104,10 @@ class Feet:
     @property
     def force(self) -> np.ndarray:
         """The contact forces on the feet in the world's axes, in N."""
-        return self.bodies @ self._robot.contact_forces()
+        return self._robot.constant(1.0 * self.bodies) @ self._robot.contact_forces()
 
     @property
     def wanted_height(self) -> np.ndarray:
         """The height that the gait asks of each foot now, in m. It is 0 while the robot is told to stand."""
-        wave = np.sin(2 * np.pi * self.phases)
-        return self.gait.lift * np.maximum(wave, 0) * self._robot.command.asks_for_motion()[:, None]
+        wave = self._robot.xp.sin(2 * np.pi * self.phases)
+        return self.gait.lift * wave.clip(min=0) * self._robot.command.asks_for_motion()[:, None]

@@ -9,6 +9,7 @@ import numpy as np
 
 from rlcore.envs.terms.commands import ObjectGoal
 from rlcore.envs.terms.composed import ComposedRobot, Term
+from rlcore.envs.terms.parts import norm
 
 CONTACT = 0.01  # the force above which something is touched, as a share of the robot's weight
 
@@ -66,8 +67,8 @@ def command(robot: ComposedRobot) -> np.ndarray:
 
 def clock(robot: ComposedRobot) -> np.ndarray:
     """The sine and cosine of the gait's phase, or zeros while the robot is told to stand."""
-    angle = 2 * np.pi * robot.feet.phase
-    return np.column_stack([np.sin(angle), np.cos(angle)]) * robot.command.asks_for_motion()[:, None]
+    angle, xp = 2 * np.pi * robot.feet.phase, robot.xp
+    return xp.column_stack([xp.sin(angle), xp.cos(angle)]) * robot.command.asks_for_motion()[:, None]
 
 
 @measured_in("m/s", "base")
@@ -91,7 +92,7 @@ def foot_height(robot: ComposedRobot) -> np.ndarray:
 @measured_in("N", "feet")
 def foot_force(robot: ComposedRobot) -> np.ndarray:
     """The size of the contact force on each foot."""
-    return np.linalg.norm(robot.feet.force, axis=2)
+    return norm(robot.feet.force)
 
 
 @measured_in("1", "feet")
@@ -104,7 +105,7 @@ def foot_contact(robot: ComposedRobot) -> np.ndarray:
 def height_scan(robot: ComposedRobot) -> np.ndarray:
     """The ground's height relative to that under the base, at 5 by 3 points around it. It needs a map."""
     grid = robot.anatomy.length * np.mgrid[-1.5:1.5:5j, -1:1:3j, 0:1].reshape(3, -1).T
-    points = robot.base.position[:, None] + grid @ (robot.base.axes @ robot.anatomy.level).transpose(0, 2, 1)
+    points = robot.base.position[:, None] + robot.constant(grid) @ robot.base.heading.swapaxes(1, 2)
     return robot.terrain.height_at(points) - robot.terrain.height_around(robot.base.position)[:, None]
 
 

@@ -1,5 +1,6 @@
 """The moving state of a robot's joints and of its floating base, with one row for each simulation."""
 
+from math import inf
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,19 +9,25 @@ if TYPE_CHECKING:
     from rlcore.envs.terms.composed import ComposedRobot
 
 
+def norm(vectors: np.ndarray) -> np.ndarray:
+    """Return the lengths of the vectors along the last axis."""
+    return (vectors**2).sum(-1) ** 0.5
+
+
 class Joints:
     """The driven joints, in the order of their actuators. Each property has the shape (size, joints)."""
 
     def __init__(self, robot: "ComposedRobot") -> None:
         model, anatomy, self._sim = robot.model, robot.anatomy, robot.sim
-        self.places, self.dofs = model.jnt_qposadr[anatomy.joints], model.jnt_dofadr[anatomy.joints]
+        places, dofs = model.jnt_qposadr[anatomy.joints], model.jnt_dofadr[anatomy.joints]
+        self.places, self.dofs = robot.constant(places), robot.constant(dofs)
         """Where the joints lie in `qpos` and in `qvel`."""
-        self.home = robot.home[self.places]
+        self.home = robot.constant(robot.home[places])
         limited = model.jnt_limited[anatomy.joints, None].astype(bool)
-        self.lowest, self.highest = np.where(limited, model.jnt_range[anatomy.joints], [-np.inf, np.inf]).T
-        self.pitches = np.abs(anatomy.in_base_frame(anatomy.data.xaxis[anatomy.joints])[:, 1]) > 0.7
+        self.lowest, self.highest = robot.constant(np.where(limited, model.jnt_range[anatomy.joints], [-inf, inf]).T)
+        self.pitches = robot.constant(np.abs(anatomy.in_base_frame(anatomy.data.xaxis[anatomy.joints])[:, 1]) > 0.7)
         """Whether each joint turns about the robot's left-right axis, as those do that swing a leg forward."""
-        self.earlier_velocity = np.zeros((robot.size, len(self.dofs)))
+        self.earlier_velocity = robot.episode_array(np.zeros((robot.size, len(dofs))))
         """The velocities before the last step."""
 
     @property
@@ -43,7 +50,7 @@ class Base:
     """The floating base. Vectors have the shape (size, 3), and point along the robot's forward, left and up."""
 
     def __init__(self, robot: "ComposedRobot", joint: int) -> None:
-        self._robot, self._sim, self._level = robot, robot.sim, robot.anatomy.level
+        self._robot, self._sim, self._level = robot, robot.sim, robot.constant(robot.anatomy.level)
         place, dof = robot.model.jnt_qposadr[joint], robot.model.jnt_dofadr[joint]
         self.position, self.orientation = self._sim.qpos[:, place : place + 3], self._sim.qpos[:, place + 3 : place + 7]
         """Views of the base's place and quaternion in the world, which may be written in `reset`."""
@@ -56,9 +63,14 @@ class Base:
         return self._sim.xmat[:, self._robot.anatomy.base].reshape(-1, 3, 3)
 
     @property
+    def heading(self) -> np.ndarray:
+        """The robot's forward, left and up as the columns of matrices, with shape (size, 3, 3)."""
+        return self.axes @ self._level
+
+    @property
     def velocity(self) -> np.ndarray:
         """The velocity, in m/s."""
-        return np.einsum("ni,nij->nj", self.world_velocity, self.axes) @ self._level
+        return self._robot.xp.einsum("ni,nij->nj", self.world_velocity, self.axes) @ self._level
 
     @property
     def spin(self) -> np.ndarray:

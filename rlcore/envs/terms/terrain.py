@@ -64,10 +64,10 @@ def lay_tiles(spec: mujoco.MjSpec, anatomy: Anatomy) -> Tiling:
 
 
 class Floor:
-    """The model's own floor, which is taken to be level at `height`."""
+    """The model's own floor, which is taken to be level."""
 
-    def __init__(self, height: float) -> None:
-        self._height = height
+    def __init__(self, robot: "ComposedRobot") -> None:
+        self._robot, self._xp = robot, robot.xp
 
     def reset(self, row: int, rng: np.random.Generator) -> None:
         """Draw the ground of a new episode."""
@@ -77,7 +77,7 @@ class Floor:
 
     def height_at(self, points: np.ndarray) -> np.ndarray:
         """Return the ground's z under `points`, which have the shape (size, points, 3), as (size, points)."""
-        return np.full(points.shape[:2], self._height)
+        return self._xp.full_like(points[..., 0], self._robot.anatomy.ground)
 
     def height_around(self, points: np.ndarray) -> np.ndarray:
         """Return the ground's mean z near `points`, of shape (size, 3), as (size,)."""
@@ -88,14 +88,19 @@ class Terrain(Floor):
     """The ground of each simulation. The robot begins on a pad of four tiles, from which stairs rise on all sides."""
 
     def __init__(self, robot: "ComposedRobot", tiling: Tiling) -> None:
-        self._robot, self._tiling, values = robot, tiling, robot.task_values
+        super().__init__(robot)
+        self._tiling, values = tiling._replace(origin=robot.constant(tiling.origin)), robot.task_values
         self._slope, self._roughness, self._step_height = values[SLOPE], values[ROUGHNESS], values[STEP_HEIGHT]
-        self._slots = np.array(list(np.ndindex(tiling.across, tiling.across)))
-        self._mocaps = [robot.model.body(f"terrain_{row}_{column}").mocapid[0] for row, column in self._slots]
-        self._bumps = np.zeros((robot.size, PATTERN, PATTERN))
-        self._axes = np.tile(np.eye(3), (robot.size, 1, 1))
+        slots = list(np.ndindex(tiling.across, tiling.across))
+        mocaps = [robot.model.body(f"terrain_{row}_{column}").mocapid[0] for row, column in slots]
+        self._slots, self._mocaps, self._rows = (
+            robot.constant(np.array(x)) for x in (slots, mocaps, range(robot.size))
+        )
+        self._around = robot.constant(tiling.width / 3 * np.mgrid[-1:2, -1:2, 0:1].reshape(3, -1).T)
+        self._bumps = robot.episode_array(np.zeros((robot.size, PATTERN, PATTERN)))
+        self._axes = robot.episode_array(np.tile(np.eye(3), (robot.size, 1, 1)))
         """The ground's own axes, as the columns of a matrix for each simulation."""
-        self._corners = np.zeros((robot.size, 2), int)
+        self._corners = robot.episode_array(np.zeros((robot.size, 2), int))
         """The index of the first tile of each simulation's grid."""
 
     def reset(self, row: int, rng: np.random.Generator) -> None:
@@ -113,34 +118,32 @@ class Terrain(Floor):
 
     def follow(self) -> None:
         """Keep the robot in the middle of its tiles."""
-        corners = np.rint(self._in_tiles(self._robot.base.position[:, None])[:, 0]) - self._tiling.across // 2
-        moved = np.flatnonzero((corners != self._corners).any(1) & np.isfinite(corners).all(1))
-        self._corners[moved] = corners[moved]
-        self._place_tiles(moved)
+        self._corners[:] = self._in_tiles(self._robot.base.position[:, None])[:, 0].round() - self._tiling.across // 2
+        self._place_tiles(self._rows)
 
     def _place_tiles(self, rows: np.ndarray) -> None:
         width, across, origin, depth = self._tiling
         corners = self._corners[rows, None]
         tiles = corners + (self._slots - corners) % across  # a tile that is still in the grid stays where it is
-        places = np.dstack([width * (tiles + 0.5), self._tops(rows, tiles) - depth])
-        self._robot.sim.mocap_pos[rows[:, None], self._mocaps] = origin + places @ self._axes[rows].transpose(0, 2, 1)
+        places = self._xp.dstack([width * (tiles + 0.5), self._tops(rows, tiles) - depth])
+        self._robot.sim.mocap_pos[rows[:, None], self._mocaps] = origin + places @ self._axes[rows].swapaxes(1, 2)
 
     def _in_tiles(self, points: np.ndarray) -> np.ndarray:
-        return ((points - self._tiling.origin) @ self._axes)[..., :2] / self._tiling.width
+        places = ((points - self._tiling.origin) @ self._axes)[..., :2] / self._tiling.width
+        return self._xp.nan_to_num(places).clip(-1e9, 1e9)  # a simulation that blows up must still give indices
 
     def _tops(self, rows: np.ndarray, tiles: np.ndarray) -> np.ndarray:
         """Return the heights over the slope of `tiles`, which holds indices with shape (rows, tiles, 2)."""
-        ring = np.maximum(tiles, -1 - tiles).max(2)
-        steps = FLIGHT - np.abs(ring % (2 * FLIGHT) - FLIGHT)
+        ring = self._xp.amax(self._xp.maximum(tiles, -1 - tiles), 2)
+        steps = FLIGHT - abs(ring % (2 * FLIGHT) - FLIGHT)
         bumps = self._bumps[rows[:, None], tiles[..., 0] % PATTERN, tiles[..., 1] % PATTERN]
         return self._step_height[rows, None] * steps + self._roughness[rows, None] * bumps
 
     def height_at(self, points: np.ndarray) -> np.ndarray:
-        tiles = np.floor(np.nan_to_num(self._in_tiles(points)).clip(-1e9, 1e9)).astype(int)
+        tiles = self._xp.asarray(self._xp.floor(self._in_tiles(points)), dtype=self._xp.int64)
         normals = self._axes[:, :, 2:]
-        above = ((points - self._tiling.origin) @ normals)[..., 0] - self._tops(np.arange(len(points)), tiles)
+        above = ((points - self._tiling.origin) @ normals)[..., 0] - self._tops(self._rows, tiles)
         return points[..., 2] - above / normals[:, 2]
 
     def height_around(self, points: np.ndarray) -> np.ndarray:
-        around = self._tiling.width / 3 * np.mgrid[-1:2, -1:2, 0:1].reshape(3, -1).T
-        return self.height_at(points[:, None] + around).mean(1)
+        return self.height_at(points[:, None] + self._around).mean(1)

@@ -28,6 +28,7 @@ from rlcore.training.checks.contract import check_backend
 from rlcore.training.checks.parameters import Finding, check_parameters
 from rlcore.training.checks.probing import ENVS
 from rlcore.training.checks.warm_start import adopt_warm_start
+from rlcore.training.checks.warp import check_warp
 from rlcore.training.checks.wrappers import check_wrappers, require_fixed_wrappers
 from rlcore.training.ranks.leader import require_divisible
 
@@ -72,6 +73,7 @@ def check(config: RunConfig, *, continues_a_study: bool = False) -> Checked:
         with _gathering(problems):
             _require_fitting_learner(config, spaces)
             require_divisible(config)
+            check_warp(config)
             config, warm_start = adopt_warm_start(config, spaces)
     spaces = Observer(
         config.observation, spaces.observation, spaces.action, config.context_space(), spaces.critic

@@ -97,5 +97,5 @@ def _changes(robot: Robot, space: Space) -> Iterator[tuple[str, np.ndarray]]:
         sim.qvel[0, dof : dof + 3] = [0.3, 0.2, 0.1]
         yield f"{whose} velocity", ~np.isclose(observed(), still, atol=1e-6)
     if isinstance(robot, ComposedRobot):
-        robot.terrain = _Ramp(0)
+        robot.terrain = _Ramp(robot)
         yield "the ground's shape", ~np.isclose(observed(), still, atol=1e-6)

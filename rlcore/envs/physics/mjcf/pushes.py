@@ -11,7 +11,7 @@ from rlcore.envs.noise import uniform
 from rlcore.support.jit import kernel
 
 PERIOD, DURATION = 2.0, 0.2  # seconds
-_OWN_STREAM = 1 << 61
+OWN_STREAM = 1 << 61
 
 
 class Push(NamedTuple):
@@ -51,7 +51,7 @@ def _forces(
         for push in range(len(table)):
             place, period, duration, along_x, along_y, along_z = table[push]
             for number in range(int(now / period), int((now + dt) / period) + 1):
-                stream[0] = np.uint64(seeds[env]) + np.uint64(_OWN_STREAM + (push << 52) + (number << 32))
+                stream[0] = np.uint64(seeds[env]) + np.uint64(OWN_STREAM + (push << 52) + (number << 32))
                 start = number * period + uniform(stream, 0, 0.0, period - duration)
                 overlap = min(start + duration, now + dt) - max(start, now)
                 if overlap > 0:
@@ -73,8 +73,8 @@ class Pushes:
         """Take an item of `pushes` for each parameter, None unless it is a push, and the step's duration in seconds."""
         single = [(column, body, push) for column, push in enumerate(pushes) if push for body in push.bodies]
         self.bodies = sorted({body for _, body, _ in single})
-        self._columns, self._dt = [column for column, _, _ in single], dt
-        self._table = np.array(
+        self.columns, self.dt = [column for column, _, _ in single], dt
+        self.table = np.array(
             [(self.bodies.index(body), x.period, x.duration, *_free_axes(model, body)) for _, body, x in single]
         )
 
@@ -85,5 +85,5 @@ class Pushes:
         since each episode began, have shape (envs,).
         """
         forces = np.zeros((len(seeds), len(self.bodies), 3))
-        _forces(self._table, np.ascontiguousarray(values[:, self._columns]), seeds, elapsed, self._dt, forces)
+        _forces(self.table, np.ascontiguousarray(values[:, self.columns]), seeds, elapsed, self.dt, forces)
         return forces
