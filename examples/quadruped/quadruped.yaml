@@ -29,7 +29,7 @@ parameters:
   # terrain.step_height: {range: [0, 0.1]} # in m
 
 # The physics begin nominal, and widen as fast as the policy keeps up.
-curriculum: {kind: spdr, start: nominal, kl_step: 1.0}
+curriculum: {kind: spdr, start: nominal, kl_step: 2.0}
 observation: {history: 2} # lets the policy infer its velocity and the physics from its last steps
 # PPO's settings for a robot with many noisy sensors and a reward in every step.
 learner:
@@ -38,11 +38,13 @@ learner:
   rollout_steps: 5120
   minibatch: 1024
   epochs: 3
+  optimiser: muon
   learning_rate: 0.001
-  adaptive_kl: 0.03
+  adaptive_kl: 0.05
+  estimates: [critic.base_velocity, critic.base_height] # the policy learns to infer these, which no sensor gives
   gamma: 0.97
   gae_lambda: 0.75
-  entropy_weight: 0.003
+  entropy_weight: 0.004
   initial_log_std: -1.7
   input_gain: 0.5
   weight_decay: 0.1
@@ -50,4 +52,4 @@ learner:
   normalise_epsilon: 0.04 # so would scaling up a reading that hardly varies
 evaluation: {every: 5, maps: false} # `rlcore evaluate` draws the maps
 steps_per_iteration: 102400
-max_steps: 12000000 # the budget
+max_steps: 10000000 # the budget

@@ -5,10 +5,11 @@ from rlcore.envs.terms import ComposedRobot, Gait, Joystick, endings, observatio
 
 class Task(ComposedRobot):
     xml = "quadruped.xml"
+    keyframe = "first_pose"
     substeps = 4
     max_episode_steps = 400
     servo_reach = 0.93  # in rad, from the first pose
-    command = Joystick(forward=1.2, sideways=0.69, turn=1.1)  # in m/s and rad/s
+    command = Joystick(forward=1.1, sideways=0.69, turn=1.1)  # in m/s and rad/s
     gait = Gait(
         feet={  # each with its lead on the clock, in cycles
             "front_left_shin": 0.5,
@@ -37,20 +38,27 @@ class Task(ComposedRobot):
         observations.joint_velocity,
     )
     reward_weights = {
-        rewards.speed_tracking: 7.0,
-        rewards.turn_tracking: 4.0,
-        rewards.stepping: 1.5,
-        rewards.striding: 1.0,
+        rewards.speed_tracking: 8.0,
+        rewards.turn_tracking: 5.5,
+        rewards.stepping: 3.0,
+        rewards.striding: 2.5,
         rewards.alive: 1.0,
-        rewards.falling: -200.0,
+        rewards.falling: -400.0,
         rewards.tilt: -5.0,
         rewards.bounce: -1.4,
         rewards.wobble: -1.8,
         rewards.height_error: -1.5,
         rewards.posture: -6.0,
         rewards.action_rate: -1.0,
-        rewards.jitter: -1.0,
-        rewards.power: -1.0,
+        rewards.jitter: -4.0,
+        rewards.power: -1.7,
         rewards.restlessness: -2.0,
     }
     ends_when = (endings.tipped_over, endings.collapsed)
+
+    def edit(self, spec):
+        pose = [
+            0.0, 0.0, 0.31, 1.0, 0.0, 0.0, 0.0, 0.18, 0.74, -1.48, -0.18, 0.74, -1.48, 0.18, 0.74, -1.48, -0.18,
+            0.74, -1.48,
+        ]  # fmt: skip
+        spec.add_key(name="first_pose", qpos=pose)

@@ -332,7 +332,7 @@ _KINDS: dict[str, tuple[Mapping[str, str], type, str]] = {
 _NOT_IN_FORMAT_1 = {
     *("target_share", "start", "auto_bound", "target_from"),
     *("normalise_epsilon", "history_differences", "saturation_weight", "entropy_schedule"),
-    *("horizon_seconds", "adaptive_kl", "symmetric", "input_gain", "weight_decay"),
+    *("horizon_seconds", "adaptive_kl", "symmetric", "input_gain", "weight_decay", "optimiser", "estimates"),
     *("memory", "memory_size", "memory_steps", "encoder"),
 }
 

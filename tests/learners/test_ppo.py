@@ -5,7 +5,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from helpers import SLIDER, bits, collector_for, config, table, train
 from scipy.special import softmax
 from scipy.stats import norm
@@ -14,7 +14,7 @@ import rlcore
 from rlcore.envs.spaces import ActionMap
 from rlcore.jobs.export import export_run
 from rlcore.learners import Budget, sampling
-from rlcore.learners.ppo import compiled_path, maths, mlp
+from rlcore.learners.ppo import compiled_path, maths, mlp, muon
 from rlcore.learners.ppo.config import PpoConfig, Samples
 from rlcore.learners.ppo.learner import Ppo
 from rlcore.learners.ppo.matmul import matmul, matmul_transposed, transposed_matmul
@@ -29,12 +29,15 @@ NETS = [
     {"hidden": [80, 32], "activation": "relu"},
     {"hidden": [8], "activation": "relu"},
     {"hidden": []},
+    {"hidden": [16, 8], "estimates": ["speed"]},
+    {"hidden": [8], "activation": "relu", "estimates": ["speed", "height"]},
 ]
 
 
 def both_paths(action, **settings):
     """The same learner on each path, and samples on which some ratios are clipped."""
-    spaces, rng = Spaces(Box(-1, 1, (5,)), ACTIONS[action], 5, 7), np.random.default_rng(0)
+    critic = Dict(height=Box(-1, 1, (1,)), speed=Box(-1, 1, (1,)))
+    spaces, rng = Spaces(Box(-1, 1, (5,)), ACTIONS[action], 5, 7, critic=critic), np.random.default_rng(0)
     settings = {"kind": "ppo", "entropy_weight": 0.03, "minibatch": 32, "learning_rate": 3e-3} | settings
     fast, slow = (Ppo(PpoConfig(compiled=flag, **settings), spaces, rng) for flag in (True, False))
     fast.path.parameters += rng.normal(0, 0.2, len(fast.path.parameters)).astype(np.float32)
@@ -70,6 +73,17 @@ def test_compiled_gradient_is_autograd(action, net):
     assert 0.1 < statistics[4] < 0.9
 
 
+def test_the_policy_learns_to_estimate_the_part_that_is_named():
+    fast, slow, samples = both_paths("box", hidden=[32], estimates=["speed"], learning_rate=0.01)
+    samples.inputs[:, 6], samples.advantages[:] = samples.inputs[:, 0] - samples.inputs[:, 1], 0
+    fast.path.update(samples, np.tile(np.arange(100), (100, 1)), fast.update_settings(0))
+    slow.load(fast.save())
+    hidden = slow.path.model.policy.net[:-1](torch.tensor(samples.inputs[:, :5]))
+    assert np.std(slow.path.model.estimates(hidden).detach().numpy()[:, 0] - samples.inputs[:, 6]) < 0.1
+    with pytest.raises(rlcore.InputError, match="Did you mean 'speed'"):
+        both_paths("box", estimates=["sped"])
+
+
 def test_only_means_beyond_the_bounds_are_pulled_back():
     fast, _, samples = both_paths("box", hidden=[], saturation_weight=0.5, entropy_weight=0)
     fast.load(fast.save() | {"policy.net.0.weight": np.zeros((3, 5), "f"), "policy.net.0.bias": np.float32([3, 1, -2])})
@@ -77,7 +91,26 @@ def test_only_means_beyond_the_bounds_are_pulled_back():
     assert gradient[18:21] == pytest.approx([3 - 1.1, 0, -2 + 1.1], abs=1e-5)  # after 3 deviations and 15 weights
 
 
-@pytest.mark.parametrize("settings", [{}, {"max_gradient_norm": None}, {"target_kl": 0.05, "learning_rate": 0.02}])
+@pytest.mark.parametrize("shape", [(48, 20), (20, 48)])
+def test_muons_direction_is_torchs_and_treats_all_singular_values_alike(shape):
+    gradient = (np.random.default_rng(0).normal(size=shape) * np.geomspace(1, 20, shape[1])).astype(np.float32)
+    matrix = torch.zeros(shape, requires_grad=True)
+    matrix.grad = torch.tensor(gradient)
+    torch.optim.Muon([matrix], lr=1, weight_decay=0, adjust_lr_fn="match_rms_adamw").step()
+    direction = muon.direction(gradient)
+    assert direction == pytest.approx(-matrix.detach().numpy(), abs=0.03)  # torch rounds to bfloat16
+    assert np.linalg.cond(direction) < 2 < 5 < np.linalg.cond(gradient)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"max_gradient_norm": None},
+        {"target_kl": 0.05, "learning_rate": 0.02},
+        {"optimiser": "muon", "estimates": ["speed"]},
+    ],
+)
 @pytest.mark.parametrize("action", ACTIONS)
 def test_both_paths_make_the_same_updates(action, settings):
     fast, slow, samples = both_paths(action, hidden=[16, 8], **settings)
@@ -289,12 +322,13 @@ EFFECTS = {
     "activation": ("relu", lambda x, y: x.ppo.path.values(FAR)[0] ** 2 > 1e4 > y.ppo.path.values(FAR)[0] ** 2),
     "initial_log_std": (-3, lambda x, _: x.samples.actions.std() == pytest.approx(np.exp(-3), rel=0.2)),
     "network": ("toys:narrow_net", lambda x, _: "policy.net.1.weight" in x.saved),
+    "optimiser": ("muon", lambda x, y: not np.allclose(x.saved["critic.0.weight"], y.saved["critic.0.weight"])),
     "compiled": (False, lambda x, _: isinstance(x.ppo.path.model, torch.nn.Module)),
 }
 FAR = np.float32([[1e4, 1e4, 1e4]])
 
 
-ELSEWHERE = {"kind", "device", "horizon_seconds", "symmetric", "input_gain", "weight_decay"}
+ELSEWHERE = {"kind", "device", "horizon_seconds", "symmetric", "input_gain", "weight_decay", "estimates"}
 ELSEWHERE |= {"memory", "memory_size", "memory_steps", "encoder"}  # in test_memory.py
 
 

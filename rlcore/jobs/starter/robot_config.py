@@ -2,17 +2,19 @@
 
 from contextlib import closing
 
+from rlcore.envs.groups import CRITIC
 from rlcore.envs.make import EnvConfig
 from rlcore.envs.physics.mjcf import geometry
 from rlcore.envs.physics.mjcf.catalogue import Catalogue
 from rlcore.envs.physics.randomized import RandomizedEnv
 from rlcore.envs.robots.robot import servo_stiffnesses
-from rlcore.envs.terms import ComposedRobot, ObjectGoal
+from rlcore.envs.terms import ComposedRobot, ObjectGoal, observations
 from rlcore.jobs.starter.config_file import header_lines, yaml_key
 from rlcore.jobs.starter.task_file import render
 
 WALKERS_SENSORS = {"gyro", "gravity", "joint_position", "joint_velocity"}
 PUSHERS_SENSORS = {"hand_to_object", "object_to_goal"}
+ESTIMATED = (observations.base_velocity, observations.base_height)
 KICK = 0.75  # the most by which a kick changes the unladen robot's velocity, as a share of `Anatomy.speed`
 
 
@@ -40,6 +42,7 @@ def config_for(robot: ComposedRobot, env: EnvConfig, import_from: str | None) ->
     return render(
         template,
         is_walker=template == "walker.yaml",
+        is_biped=len(anatomy.feet) == 2,  # which the usual exploration would topple
         is_for_training=robot.runner is None,
         header="\n".join(header_lines(section, import_from)[bool(robot.runner) :]),
         path=lambda what: yaml_key(f"body.{list(catalogue.names['body'])[body]}.{what}"),
@@ -50,5 +53,6 @@ def config_for(robot: ComposedRobot, env: EnvConfig, import_from: str | None) ->
         kick=KICK * anatomy.speed,
         has_friction=len(catalogue.contacts.rules) or robot.model.npair,
         has_servos=len(servo_stiffnesses(robot.model)),
+        estimates=[f"{CRITIC}.{x.__name__}" for x in robot.critic_sees if x in ESTIMATED],
         episode_steps=robot.max_episode_steps,
     )

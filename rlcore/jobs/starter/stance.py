@@ -11,6 +11,7 @@ from rlcore.envs.physics.mjcf.adapter import has_diverged, quieten_mujoco
 from rlcore.envs.terms.anatomy import Anatomy
 
 CROUCH = 0.3  # the share of their length by which straight legs are bent
+WIDTH = 1.2  # the least distance between left and right feet, in standing heights. Kicks tip a narrower stance over.
 LONG_TIMESTEP = 0.005
 
 
@@ -36,10 +37,14 @@ def stance_of(spec: mujoco.MjSpec) -> Stance:
     standing = moved_onto_floor(anatomy)
     is_sunk, is_dropped = anatomy.clearance < -0.15 * standing.length, anatomy.clearance > 0.2 * standing.length
     if standing.feet and not anatomy.model.nkey and _is_beyond_limits(standing):
-        standing = moved_onto_floor(_crouched(standing))
+        upward = np.tile([0, 0, CROUCH * standing.length], (len(standing.feet), 1))  # as the zero of a URDF needs
+        standing = moved_onto_floor(_with_feet_moved(standing, upward))
     elif not (is_sunk or (is_dropped and standing.feet)):
-        return Stance(anatomy, needs_floor, None)
-    return Stance(standing, needs_floor, standing.data.qpos.copy())
+        standing = anatomy
+    if (outward := _outward(standing)).any():
+        widened = _with_feet_moved(standing, outward)
+        standing = standing if _outward(widened).any() else widened  # some legs cannot move sideways
+    return Stance(standing, needs_floor, None if standing is anatomy else standing.data.qpos.copy())
 
 
 def _in_first_pose(spec: mujoco.MjSpec) -> Anatomy:
@@ -64,11 +69,20 @@ def _is_beyond_limits(anatomy: Anatomy) -> bool:
     return bool((angles != angles.clip(*_ranges(anatomy))).any())
 
 
-def _crouched(anatomy: Anatomy) -> Anatomy:
-    """Return a pose within the joints' limits in which each foot has risen straight up, as the zero of a URDF needs."""
+def _outward(anatomy: Anatomy) -> np.ndarray:
+    """Return how far each foot must move for the stance to have its `WIDTH`, with shape (feet, 3). A biped's stay."""
+    left = np.array([anatomy.place_of(anatomy.sole(foot))[1] for foot in anatomy.feet])
+    lacking = WIDTH * anatomy.length / 2 - abs(left)
+    moves = (len(left) > 2) & (np.minimum(lacking, abs(left)) > 0.05 * anatomy.length)
+    return np.outer(np.sign(left) * lacking * moves, anatomy.in_base_frame(np.eye(3))[:, 1])
+
+
+def _with_feet_moved(anatomy: Anatomy, moves: np.ndarray) -> Anatomy:
+    """Return the robot with each foot moved by its row of `moves` as far as the joints' limits allow."""
     model, data, (lowest, highest) = anatomy.model, copy.copy(anatomy.data), _ranges(anatomy)
-    places, soles = model.jnt_qposadr[anatomy.joints], np.concatenate([anatomy.sole(foot) for foot in anatomy.feet])
-    goals = anatomy.tips(soles) + np.array([0, 0, CROUCH * anatomy.length])
+    places, by_foot = model.jnt_qposadr[anatomy.joints], [anatomy.sole(foot) for foot in anatomy.feet]
+    soles = np.concatenate(by_foot)
+    goals = anatomy.tips(soles) + moves.repeat([len(sole) for sole in by_foot], axis=0)
     start = data.qpos[places].clip(lowest, highest)
 
     def misses(angles: np.ndarray) -> np.ndarray:

@@ -4,12 +4,13 @@
 """
 
 import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 
 from rlcore.envs.mirror import Reflection
-from rlcore.learners.ppo import mlp
+from rlcore.learners.ppo import mlp, muon
 from rlcore.learners.ppo.config import ADAM_BETAS, ADAM_EPSILON, SATURATION, STATISTICS, Samples, UpdateSettings
 from rlcore.learners.ppo.ranks import minibatch_parts
 from rlcore.learners.sampling import HALF_LOG_TWO_PI, log_sum_exp
@@ -24,18 +25,23 @@ POLICY, CRITIC = range(2)
 
 
 class Layout(NamedTuple):
-    """Describes the flat parameter vector: the log standard deviations, the policy's MLP, and the critic's MLP.
+    """Describes the flat parameter vector: the log standard deviations, the policy's MLP, the critic's MLP, and the
+    matrix that turns the policy's last hidden layer into estimates of the input columns `estimated`.
 
     The two `sizes` are layer widths, from input to output. `choices` has the number of choices of each part of a
-    discrete action, and is empty for continuous actions.
+    discrete action, and is empty for continuous actions. `by_muon` has the start and the shape of each matrix that Muon
+    moves in place of Adam, with shape (matrices, 3).
     """
 
     policy_start: int
     critic_start: int
+    critic_end: int
     policy_sizes: np.ndarray
     critic_sizes: np.ndarray
     relu: bool
     choices: np.ndarray
+    by_muon: np.ndarray
+    estimated: np.ndarray
 
 
 @kernel
@@ -122,6 +128,24 @@ def gather(inputs: np.ndarray, picked: np.ndarray, width: int) -> np.ndarray:
 
 
 @kernel
+def _estimate_errors(
+    head: np.ndarray,
+    hidden: np.ndarray,
+    inputs: np.ndarray,
+    picked: np.ndarray,
+    columns: np.ndarray,
+    by_head: np.ndarray,
+) -> np.ndarray:
+    """Return the derivative of the estimates' mean squared error by `hidden`, and write that by `head`."""
+    misses = np.dot(hidden, head.T)
+    for row, sample in enumerate(picked):
+        for index, column in enumerate(columns):
+            misses[row, index] = 2 * (misses[row, index] - inputs[sample, column]) / misses.size
+    np.dot(misses.T, hidden, by_head)
+    return np.dot(misses, head)
+
+
+@kernel
 def add_gradient(
     parameters: np.ndarray,
     layout: Layout,
@@ -136,9 +160,9 @@ def add_gradient(
 
     `side` is `POLICY` or `CRITIC`. That network's statistics, summed over the samples, are added to `statistics`.
     """
-    policy_start, critic_start, policy_sizes, critic_sizes, relu, choices = layout
+    policy_start, critic_start, critic_end, policy_sizes, critic_sizes, relu, choices, _, estimated = layout
     rows, sizes = len(picked), policy_sizes if side == POLICY else critic_sizes
-    start, end = (policy_start, critic_start) if side == POLICY else (critic_start, len(parameters))
+    start, end = (policy_start, critic_start) if side == POLICY else (critic_start, critic_end)
     layers, scratch = mlp.workspace(sizes, rows), mlp.workspace(sizes, rows)
     weights, x = parameters[start:end], gather(samples.inputs, picked, sizes[0])
     errors = mlp.forward(weights, sizes, relu, x, layers)
@@ -152,7 +176,12 @@ def add_gradient(
     else:
         log_std, by_log_std = parameters[:policy_start], gradient[:policy_start]
         errors = _gaussian_errors(errors, log_std, samples, picked, settings, by_log_std, statistics)
-    mlp.backward(weights, sizes, relu, x, layers, errors, scratch, gradient[start:end])
+    by_hidden = np.zeros((0, 0), f32)
+    if side == POLICY and len(estimated):
+        hidden, shape = layers[-2, : rows * sizes[-2]].reshape(rows, -1), (len(estimated), sizes[-2])
+        head, by_head = parameters[critic_end:].reshape(shape), gradient[critic_end:].reshape(shape)
+        by_hidden = _estimate_errors(head, hidden, samples.inputs, picked, estimated, by_head)
+    mlp.backward(weights, sizes, relu, x, layers, errors, by_hidden, scratch, gradient[start:end])
 
 
 @kernel
@@ -180,18 +209,24 @@ def _share(gradient: np.ndarray, partners: np.ndarray, signs: np.ndarray) -> Non
 def _descend(
     state: np.ndarray,
     step: int,
+    layout: Layout,
     gradient: np.ndarray,
     means: np.ndarray,
     settings: UpdateSettings,
     ties: tuple[np.ndarray, np.ndarray],
     totals: np.ndarray,
 ) -> None:
-    """Take Adam's step number `step`, and add a minibatch's mean statistics and its gradient's norm to `totals`."""
+    """Take the step number `step`, and add a minibatch's mean statistics and its gradient's norm to `totals`."""
     _share(gradient, *ties)
     norm = math.sqrt(np.dot(gradient, gradient))
     totals[:_GRADIENT_NORM] += means[:_GRADIENT_NORM]
     totals[_GRADIENT_NORM] += norm
+    before = state[0].copy() if len(layout.by_muon) else state[0]
     _adam(state, gradient, f32(min(settings.max_gradient_norm / (norm + 1e-6), 1.0)), settings.learning_rate, step)
+    for start, rows, columns in layout.by_muon:  # Adam's mean gradient is Muon's momentum
+        direction = muon.direction(state[1, start : start + rows * columns].reshape(rows, columns))
+        for index, entry in enumerate(direction.ravel()):
+            state[0, start + index] = before[start + index] - f32(settings.learning_rate) * entry
 
 
 @kernel
@@ -215,7 +250,7 @@ def _update(
             if taken and sums[_APPROX_KL] / len(picked) > settings.target_kl:
                 return totals, taken
             taken += 1
-            _descend(state, step + taken, gradient, sums / len(picked), settings, ties, totals)
+            _descend(state, step + taken, layout, gradient, sums / len(picked), settings, ties, totals)
     return totals, taken
 
 
@@ -225,8 +260,13 @@ class CompiledPath:
     ties: Reflection | None = None
     """The reflection of the policy's flattened parameters under which updates keep them unchanged, if there is one."""
 
-    def __init__(self, weights: Arrays, relu: bool, choices: np.ndarray) -> None:
-        """`weights` must have the names, shapes and order of the parameters of `torch_path.ActorCritic`."""
+    def __init__(
+        self, weights: Arrays, relu: bool, choices: np.ndarray, by_muon: Collection[str], estimated: np.ndarray
+    ) -> None:
+        """`weights` must have the names, shapes and order of the parameters of `torch_path.ActorCritic`.
+
+        `by_muon` names those that Muon moves, and `estimated` is as in `Layout`.
+        """
         ends = np.cumsum([array.size for array in weights.values()])
         self._state = np.zeros((3, ends[-1]), f32)  # the parameters and Adam's two moments
         self._step = np.zeros((), f32)
@@ -244,9 +284,14 @@ class CompiledPath:
 
         policy_start = weights["policy.log_std"].size
         critic_start = sum(array.size for name, array in weights.items() if name.startswith("policy"))
-        self.layout = Layout(policy_start, critic_start, sizes("policy"), sizes("critic"), relu, choices)
+        spans = [
+            (end - x.size, *x.shape) for (name, x), end in zip(weights.items(), ends, strict=True) if name in by_muon
+        ]
+        matrices = np.array(spans, np.int64).reshape(-1, 3)
+        starts = policy_start, critic_start, int(ends[-1]) - len(estimated) * int(sizes("policy")[-2])
+        self.layout = Layout(*starts, sizes("policy"), sizes("critic"), relu, choices, matrices, estimated)
         self.parameters = self._state[0]
-        self.log_std, self._policy, self._critic = np.split(self.parameters, [policy_start, critic_start])
+        self.log_std, self._policy, self._critic, _ = np.split(self.parameters, starts)
 
     def policy_outputs(self, inputs: np.ndarray) -> np.ndarray:
         """Return the action means or logits, with shape (n, outputs), for normalised inputs of shape (n, inputs)."""
@@ -293,7 +338,8 @@ class CompiledPath:
             if taken and means[_APPROX_KL] > settings.target_kl:
                 break
             taken += 1
-            _descend(self._state, int(self._step) + taken, gradient, means.astype(float), settings, ties, totals)
+            step = int(self._step) + taken
+            _descend(self._state, step, self.layout, gradient, means.astype(float), settings, ties, totals)
         return totals, taken
 
     def shrink_policy(self, factor: float) -> None:

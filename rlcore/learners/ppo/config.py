@@ -6,9 +6,12 @@ import numpy as np
 from gymnasium import Space
 from pydantic import Field, model_validator
 
+from rlcore.envs.groups import list_parts, part_columns
 from rlcore.envs.spaces import ActionMap
+from rlcore.errors import InputError
 from rlcore.learners.base import MAX_ENVS, LearnerConfig, Schedule, Widths, default_horizon
 from rlcore.learners.images import has_images
+from rlcore.policies.observer import Spaces
 from rlcore.support.search_space import Axis, between, by_factors, one_of
 from rlcore.support.settings import Fixed, Initial, Operational
 
@@ -31,8 +34,12 @@ class PpoConfig(LearnerConfig):
     """The number of passes over each rollout. Together they may cover at most 50 million steps."""
     minibatch: int = Field(256, ge=1)
     """The number of environment steps in each gradient step."""
+    optimiser: Literal["adam", "muon"] = "adam"
+    """With `muon`, the hidden layers' weights move by Muon (Jordan et al., 2024), and the rest by Adam. Wide networks
+    then learn more from each step, and an update takes longer.
+    """
     learning_rate: float = Field(2e-3, gt=0)
-    """Adam's learning rate at the start of the run."""
+    """The learning rate at the start of the run."""
     learning_rate_schedule: Schedule = "linear"
     """With `linear`, the rate falls to zero over the whole run, so that late updates do not undo what was learned."""
     adaptive_kl: float | None = Field(None, gt=0)
@@ -82,6 +89,10 @@ class PpoConfig(LearnerConfig):
     """If simulation proves that a task made of terms is the same on its left and right, so is the policy. This needs
     the default MLP, and a policy that does not see the parameters.
     """
+    estimates: Annotated[tuple[str, ...], Fixed] = ()
+    """Parts that only the critic sees, such as `critic.base_velocity`, which the policy's last hidden layer is also
+    trained to estimate (Ji et al., 2022). The policy then learns sooner to infer them from its own inputs.
+    """
     hidden: Annotated[Widths, Fixed] = (64, 64)
     """The widths of the hidden layers of the policy, and of the separate critic."""
     activation: Annotated[Literal["tanh", "relu"], Fixed] = "relu"
@@ -115,7 +126,25 @@ class PpoConfig(LearnerConfig):
             raise ValueError(f"`epochs` times `rollout_steps` is over the limit of {MAX_UPDATE_STEPS:,}")
         if not self.memory and (idle := {"memory_size", "memory_steps"} - self.at_defaults()):
             raise ValueError(f"`{min(idle)}` needs `memory: gru` or `memory: lstm`")
+        for setting, is_used in (("optimiser: muon", self.optimiser == "muon"), ("estimates", self.estimates)):
+            if is_used and (self.network or not self.hidden):
+                raise ValueError(f"`{setting}` needs the default MLP, with at least one hidden layer")
         return self
+
+    def estimated_columns(self, spaces: Spaces) -> np.ndarray:
+        """Return the columns of the critic's inputs that `estimates` names, or raise `InputError` if it lacks one."""
+        parts = part_columns(spaces.critic) if spaces.critic else {}
+        for name in self.estimates:
+            if name not in parts:
+                known = list_parts(name, parts) if parts else "It has no parts of its own."
+                raise InputError(f"learner.estimates: '{name}' is no part that only the critic sees. {known}")
+        columns = np.array(sorted({column for name in self.estimates for column in parts[name]}), np.int64)
+        return spaces.critic_inputs - spaces.critic_width + columns
+
+    def moved_by_muon(self) -> list[str]:
+        """Return the names, as in a checkpoint, of the weight matrices that Muon moves."""
+        layers = range(len(self.hidden) if self.optimiser == "muon" else 0)
+        return [f"{net}.{2 * layer}.weight" for net in ("policy.net", "critic") for layer in layers]
 
     @property
     def has_trunk(self) -> bool:

@@ -85,7 +85,10 @@ class Ppo(Learner):
         self.path: CompiledPath | TorchPath
         if config.compiled and config.device == "cpu" and not (config.network or config.has_trunk):
             weights = first_weights(spaces.inputs, spaces.critic_inputs)
-            self.path = CompiledPath(weights, config.activation == "relu", self.actions.choices)
+            if len(estimated := config.estimated_columns(spaces)):
+                weights["estimates.weight"] = np.zeros((len(estimated), config.hidden[-1]), np.float32)
+            relu = config.activation == "relu"
+            self.path = CompiledPath(weights, relu, self.actions.choices, config.moved_by_muon(), estimated)
         else:
             from rlcore.learners.ppo import torch_path  # importing torch takes seconds
 

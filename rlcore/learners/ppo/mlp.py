@@ -69,12 +69,14 @@ def backward(
     x: np.ndarray,
     layers: np.ndarray,
     errors: np.ndarray,
+    by_hidden: np.ndarray,
     scratch: np.ndarray,
     gradient: np.ndarray,
 ) -> None:
     """Backpropagate `errors`, a loss's derivative by the output of `forward`, and write the result to `gradient`.
 
-    `x` and `layers` must be those of that forward pass, and `scratch` is a second workspace.
+    `x` and `layers` must be those of that forward pass, and `scratch` is a second workspace. `by_hidden` is empty, or
+    the derivative of another loss by the last hidden layer's output.
     """
     end, rows, ones = len(parameters), len(x), np.ones((1, len(x)), f32)
     for layer in range(len(sizes) - 2, -1, -1):
@@ -93,6 +95,8 @@ def backward(
         if layer:
             flat, active = scratch[layer - 1], layers[layer - 1]
             errors = matmul(errors, _matrix(parameters, end, outputs, inputs), _matrix(flat, 0, rows, inputs))
+            if layer == len(sizes) - 2 and by_hidden.size:
+                errors += by_hidden
             if relu:
                 for index in range(rows * inputs):
                     flat[index] = flat[index] if active[index] > 0 else f32(0)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from rlcore.envs.mirror import Reflection
 from rlcore.envs.spaces import ActionMap
 from rlcore.learners import torch_tools
-from rlcore.learners.ppo import sequences
+from rlcore.learners.ppo import muon, sequences
 from rlcore.learners.ppo.config import (
     ADAM_BETAS,
     ADAM_EPSILON,
@@ -56,8 +56,13 @@ class ActorCritic(nn.Module):
         net = torch_tools.network(config, trunks[0].outputs, actions.outputs)
         self.policy = torch_tools.PolicyNet(net, actions, config.initial_log_std)
         self.critic = torch_tools.network(config, trunks[1].outputs, 1)
-        self.policy_trunk, self.critic_trunk = trunks  # registered last, since checkpoints number the parameters
+        self.policy_trunk, self.critic_trunk = trunks  # registered later, since checkpoints number the parameters
         self.policy_state = trunks[0].state_size
+        self.estimated: Tensor
+        self.register_buffer("estimated", torch.from_numpy(config.estimated_columns(spaces)), persistent=False)
+        self.estimates = nn.Linear(config.hidden[-1], len(self.estimated), bias=False) if config.estimates else None
+        if self.estimates:
+            nn.init.zeros_(self.estimates.weight)
 
     def act(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Return the action means or logits, with shape (n, outputs), and the policy's part of the next state."""
@@ -84,7 +89,8 @@ class ActorCritic(nn.Module):
         """
         inputs, actions, old_log_probabilities, advantages, value_targets = batch
         own, critics = (order._replace(states=x) for x in order.states.chunk(2, dim=1)) if order else (None, None)
-        outputs = self.policy.net(self.policy_trunk.unroll(inputs[:, : self._inputs], own))
+        features = self.policy_trunk.unroll(inputs[:, : self._inputs], own)
+        outputs, estimate_loss = self._outputs_and_estimate_loss(features, inputs)
         log_probabilities, entropies = self.policy.log_prob_and_entropy(outputs, actions)
         log_ratio = log_probabilities - old_log_probabilities
         ratio = log_ratio.exp()
@@ -93,10 +99,17 @@ class ActorCritic(nn.Module):
         value_loss = (self.critic(self.critic_trunk.unroll(inputs, critics))[:, 0] - value_targets).square().mean()
         entropy = entropies.mean()
         drift = (ratio - 1 - log_ratio).mean(), ((ratio - 1).abs() > settings.clip).float().mean()
-        loss = policy_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
+        loss = policy_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy + estimate_loss
         if settings.saturation_weight:
             loss = loss + settings.saturation_weight * (outputs.abs() - SATURATION).relu().square().sum(1).mean()
         return loss, torch.stack([policy_loss, value_loss, entropy, *drift]).detach()
+
+    def _outputs_and_estimate_loss(self, features: Tensor, inputs: Tensor) -> tuple[Tensor, Tensor | float]:
+        net: Any = self.policy.net
+        if self.estimates is None:
+            return net(features), 0.0
+        hidden = net[:-1](features)
+        return net[-1](hidden), (self.estimates(hidden) - inputs[:, self.estimated]).square().mean()
 
 
 class TorchPath:
@@ -127,6 +140,7 @@ class TorchPath:
         options: dict[str, Any] = {"lr": torch.zeros((), device=self.device), "capturable": True} if may_graph else {}
         options |= {"fused": True} if config.has_trunk or self.device.type == "cuda" else {}
         self._optimiser = torch.optim.Adam(model.parameters(), betas=ADAM_BETAS, eps=ADAM_EPSILON, **options)
+        self._by_muon = [model.get_parameter(name) for name in config.moved_by_muon()]
         self._scheduled = torch.zeros(2, device=self.device) if may_graph else None
         self.discard_graph()
         self._totals = torch.zeros(len(STATISTICS), dtype=torch.float64, device=self.device)
@@ -252,7 +266,11 @@ class TorchPath:
         if self.ties and self._tie_tensors:
             self._share_gradients(*self._tie_tensors)
         norm = nn.utils.clip_grad_norm_(self.model.parameters(), self._settings.max_gradient_norm)
+        before = [matrix.detach().clone() for matrix in self._by_muon]
         self._optimiser.step()
+        for matrix, start in zip(self._by_muon, before, strict=True):  # Adam's mean gradient is Muon's momentum
+            direction = muon.direction_of_tensor(self._optimiser.state[matrix]["exp_avg"])
+            matrix.detach().copy_(start - self._optimiser.param_groups[0]["lr"] * direction)
         self._totals += torch.cat([statistics, norm[None]])
 
     def _share_gradients(self, partners: Tensor, signs: Tensor) -> None:
@@ -270,7 +288,8 @@ class TorchPath:
     def _parts(self) -> dict[str, nn.Module | torch.optim.Optimizer]:
         model = self.model
         trunks = {"policy.trunk": model.policy_trunk, "critic.trunk": model.critic_trunk}
-        return {"policy": model.policy, "critic": model.critic, "optimiser": self._optimiser, **trunks}
+        estimates = {"estimates": model.estimates} if model.estimates else {}
+        return {"policy": model.policy, "critic": model.critic, "optimiser": self._optimiser, **trunks, **estimates}
 
     def save(self) -> Arrays:
         """Return copies of the weights and of Adam's state."""
