@@ -29,22 +29,22 @@ parameters:
   # terrain.step_height: {range: [0, 0.1]} # in m
 
 # The physics begin nominal, and widen as fast as the policy keeps up.
-curriculum: {kind: spdr, start: nominal, kl_step: 2.0}
+curriculum: {kind: spdr, start: nominal, kl_step: 4.0, target_from: 0.5}
 observation: {history: 2} # lets the policy infer its velocity and the physics from its last steps
 # PPO's settings for a robot with many noisy sensors and a reward in every step.
 learner:
   hidden: [256, 128]
   envs: 256
-  rollout_steps: 5120
-  minibatch: 1024
+  rollout_steps: 12800
+  minibatch: 2560
   epochs: 3
   optimiser: muon
   learning_rate: 0.001
-  adaptive_kl: 0.05
+  adaptive_kl: 0.03
   estimates: [critic.base_velocity, critic.base_height] # the policy learns to infer these, which no sensor gives
   gamma: 0.97
   gae_lambda: 0.75
-  entropy_weight: 0.004
+  entropy_weight: 0.006
   initial_log_std: -1.7
   input_gain: 0.5
   weight_decay: 0.1
@@ -52,4 +52,4 @@ learner:
   normalise_epsilon: 0.04 # so would scaling up a reading that hardly varies
 evaluation: {every: 5, maps: false} # `rlcore evaluate` draws the maps
 steps_per_iteration: 102400
-max_steps: 10000000 # the budget
+max_steps: 8000000 # the budget

@@ -39,11 +39,11 @@ class Task(ComposedRobot):
     )
     reward_weights = {
         rewards.speed_tracking: 8.0,
-        rewards.turn_tracking: 5.5,
+        rewards.turn_tracking: 8.0,
         rewards.stepping: 3.0,
         rewards.striding: 2.5,
         rewards.alive: 1.0,
-        rewards.falling: -400.0,
+        rewards.falling: -300.0,
         rewards.tilt: -5.0,
         rewards.bounce: -1.4,
         rewards.wobble: -1.8,
@@ -51,7 +51,7 @@ class Task(ComposedRobot):
         rewards.posture: -6.0,
         rewards.action_rate: -1.0,
         rewards.jitter: -4.0,
-        rewards.power: -1.7,
+        rewards.power: -2.5,
         rewards.restlessness: -2.0,
     }
     ends_when = (endings.tipped_over, endings.collapsed)

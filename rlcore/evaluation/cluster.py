@@ -62,9 +62,8 @@ def on_cluster(
     if not config.evaluation.greedy:
         raise InputError("--dask: sampled actions come from one stream, which cannot be divided. Leave --dask out.")
     if not simulator.has_independent_rows:
-        raise InputError(
-            "--dask: this backend's episodes depend on their batch, so it cannot be divided. Leave it out."
-        )
+        cause = "wrappers, which may keep statistics" if config.env.unchecked_wrappers else "backend"
+        raise InputError(f"--dask: with this env's {cause}, episodes depend on each other. Leave --dask out.")
     subject, key = _subject(simulator, actor, config, run, policy), uuid.uuid4().hex
     with connected(address, variables_in(config.given())) as client:
         sent = client.submit(_as_it_is, subject, key=f"rlcore-policy-{key}")  # a task, so that it outlives any worker
