@@ -4,7 +4,8 @@ Each message names the cause and, if possible, the fix.
 """
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 
 from rlcore.redaction import redact
 
@@ -56,6 +57,20 @@ class NonFiniteError(RunError):
 
 class LostProcess(RunError):
     """A process that did part of the work has died or hangs. That says nothing about the simulator."""
+
+
+@contextmanager
+def keeping_interrupts() -> Iterator[None]:
+    """Raise an interrupt that came during compiled code as itself. Numba makes it the cause of a `SystemError`."""
+    try:
+        yield
+    except Exception as error:
+        link: BaseException = error
+        while link.__cause__:
+            if isinstance(link, SystemError) and not isinstance(link.__cause__, Exception):
+                raise link.__cause__ from None
+            link = link.__cause__
+        raise
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

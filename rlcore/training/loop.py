@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rlcore.config.run_config import Overrides
-from rlcore.errors import InputError, describe
+from rlcore.errors import InputError, describe, keeping_interrupts
 from rlcore.evaluation.reports.withdrawal import withdraw_results
 from rlcore.runs.code_snapshot import listed, snapshot_running_code
 from rlcore.runs.crashes import record_crash, why_it_crashed
@@ -130,7 +130,8 @@ def _opened(
             session.summarise()
             if mirror:
                 mirror.open(will_train=_progress(job) < 1)
-            with limited_threads(job.config.threads), job.simulator, closing(job.ranks) if job.ranks else nullcontext():
+            ranks = closing(job.ranks) if job.ranks else nullcontext()
+            with limited_threads(job.config.threads), job.simulator, ranks, keeping_interrupts():
                 yield session
         except BaseException as error:
             with suppress(OSError, InputError):  # a full disk must not hide the first error

@@ -11,7 +11,7 @@ from prefect import Task, runtime
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State, TaskRun
 
-from rlcore.errors import InputError, NonFiniteError, describe
+from rlcore.errors import InputError, NonFiniteError, describe, keeping_interrupts
 from rlcore.redaction import redact
 from rlcore.runs.crashes import record_crash
 from rlcore.runs.folder import RunFolder
@@ -54,7 +54,8 @@ def recording_crash(folder: RunFolder, unless: Callable[[], object] = lambda: Fa
     `unless` is asked after the crash, and leaves it out if something else is going to record it.
     """
     try:
-        yield
+        with keeping_interrupts():
+            yield
     except Exception as error:
         if _is_retried(error, runtime.task_run.run_count) and not unless():
             record_crash(folder, runtime.task_run.task_name, describe(error))
@@ -76,7 +77,7 @@ def rlcore_task(name: str, run_name: Any = None) -> Callable[[Callable[..., Any]
         @wraps(body)
         def noted(*args: Any, **kwargs: Any) -> Any:
             _note_start()
-            with errors_without_secrets():
+            with errors_without_secrets(), keeping_interrupts():
                 return body(*args, **kwargs)
 
         return Task(

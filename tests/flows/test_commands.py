@@ -1,5 +1,6 @@
 """The command as a real process, with a real Prefect server and a real MLflow store."""
 
+import ctypes
 import json
 import os
 import shutil
@@ -11,12 +12,15 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
+import numba
+import numpy as np
 import pytest
 from buttons import artifacts
 from helpers import ROOT, bits, cli, command, config, config_file, finish, launch, summary, table, train, wait_for
 from servers import assert_mirrored, flow_run, mlflow_run, prefect_rows, processes_of_home, task_runs
 
 from rlcore.config import presets
+from rlcore.learners.ppo.learner import Ppo
 from rlcore.runs.crashes import KILLED, Crash, read_crashes
 from rlcore.runs.folder import RunFolder
 from rlcore.training.opening import create
@@ -85,6 +89,17 @@ def test_a_stop_before_the_flow_has_begun_is_recorded(prefect_client, monkeypatc
     monkeypatch.setattr(FlowCaller, "__call__", interrupt)
     assert "Continue with: rlcore resume run" in cli("train", config_file(), "--out", "run").output
     assert (summary("run")["status"], summary("run")["iterations"]) == ("interrupted", 0)
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-prefect",)])
+def test_a_stop_during_compiled_code_is_no_crash(flags, prefect_client, monkeypatch):
+    send, number, calls = ctypes.CDLL(None)["raise"], int(signal.SIGINT), []
+    send.argtypes = [ctypes.c_int]
+    interrupted = numba.njit(lambda: (np.zeros(send(number)), 1))
+    monkeypatch.setattr("rlcore_flows.commands.terminal._signals_received", [])
+    monkeypatch.setattr(Ppo, "train", lambda *_: calls.append(1) or interrupted())
+    result = cli("train", config_file(), "--out", "run", *flags)
+    assert (result.exit_code, summary("run")["status"], len(calls)) == (130, "interrupted", 1)
 
 
 @pytest.mark.slow
