@@ -44,6 +44,8 @@ def test_each_world_steps_as_mujoco_does_with_its_parameters(task):
         settings, steps = config(env="Hopper-v5", parameters=HOPPER), 25
     else:
         settings, steps = rlcore.load_config(ROOT / "examples/quadruped/quadruped.yaml"), 8
+        quiet = {name: x for name, x in settings.parameters.items() if x.path != "sensor_noise"}
+        settings = settings.with_parameters(quiet)  # a device draws other noise than the host
     expected = played(settings, "mujoco", steps)
     assert np.abs(played(settings, "warp", steps) - expected).max() < 0.01
     assert np.abs(played(settings, "mujoco", steps, shuffled=True) - expected).max() > 0.2
