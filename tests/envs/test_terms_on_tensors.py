@@ -74,11 +74,18 @@ class OwnReward(Walker):
         return np.zeros(self.size)
 
 
+class OwnReset(Walker):
+    def reset(self, row, rng):
+        super().reset(row, rng)
+        self.wanted_height = rng.random()
+
+
 @pytest.mark.parametrize(
     ("env", "ranges", "cause"),
     [
         ({"id": "walkers:Variant", "kwargs": {"pays": ["knee_height_in_numpy"]}}, {}, "`knee_height_in_numpy` needs"),
         ({"id": f"{__name__}:OwnReward"}, {}, "its own `reward`"),
+        ({"id": f"{__name__}:OwnReset"}, {}, "its own `reset`"),
         ({}, {"actuator.*.backlash": [0, 0.01]}, "backlash"),
     ],
 )

@@ -156,12 +156,10 @@ def _on_warp(config: EnvConfig, host: Any) -> Batch:
     """Return a batch whose whole step stays on Warp's device, if the task allows that, and otherwise `host`."""
     if config.legacy_mujoco or not config.is_composed():
         return host
-    from rlcore.envs.backends.warp_batch import WarpBatch
-    from rlcore.envs.terms.on_tensors import need_of_numpy
+    from rlcore.envs.backends.warp_batch import WarpBatch, why_on_host
     from rlcore.support.torch_steps import find_device
 
-    host.why_on_host = host.why_on_host or need_of_numpy(host.robot)
-    return host if host.why_on_host else WarpBatch(config, host, find_device(config.device_in_use(), "env.device"))
+    return host if why_on_host(host) else WarpBatch(config, host, find_device(config.device_in_use(), "env.device"))
 
 
 def _plug_in(config: EnvConfig, parameters: Parameters, size: int) -> Batch:

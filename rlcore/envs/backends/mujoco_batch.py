@@ -56,8 +56,7 @@ class MujocoBatch(Batch):
         self._fields = [(self.sim.vary(name), *where) for name, where in self._editor.fields.items()]
         self._fields = [(array.reshape(size, -1, copy=False), at, span) for array, at, span in self._fields]
         self._drives = Drives(adapter.model, size) if adapter.drives else None
-        self.why_on_host = "an actuator's friction, backlash or torque drop needs NumPy" if self._drives else None
-        """Why the task's step cannot stay on Warp's device, as a phrase, once that is known."""
+        self.has_drives = self._drives is not None
         self._driven = [self.sim.vary(name) for name in WRITTEN if self._drives]
         self.stage = _VELOCITIES if robot.fresh_kinematics else _NO_STAGE
         self._health, self._applied = (self.sim.status, self.sim.warning, self.sim.qvel), self.sim.xfrc_applied

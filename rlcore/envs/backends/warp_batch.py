@@ -29,8 +29,15 @@ from rlcore.envs.tensors.batch import TensorBatch
 from rlcore.envs.tensors.pushes import add_pushes
 from rlcore.envs.tensors.random import Random
 from rlcore.envs.tensors.simulator import TensorObservations, TensorSimulator, TensorStep
-from rlcore.envs.terms.on_tensors import TensorFields, on_tensors
+from rlcore.envs.terms.on_tensors import TensorFields, need_of_numpy, on_tensors
 from rlcore.errors import RunError
+
+
+def why_on_host(host: Any) -> str | None:
+    """Return why the step of a `MujocoBatch` of terms cannot stay on the device, as a phrase, or None if it can."""
+    if host.has_drives:
+        return "an actuator's friction, backlash or torque drop needs NumPy"
+    return need_of_numpy(host.robot)
 
 
 class WarpFields(TensorFields):

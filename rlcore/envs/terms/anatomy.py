@@ -123,8 +123,7 @@ class Anatomy:
     def tips(self, sole: np.ndarray, data: Any = None) -> np.ndarray:
         """Return the world's points of those tips, or of the geoms' middles, in the first pose or in that of `data`."""
         data, offsets = self.data if data is None else data, self.tip_offsets(sole)
-        middles = data.geom_xpos[..., sole, :]
-        return middles + offsets[:, None] * data.geom_xmat[..., sole, 2::3] if offsets.any() else middles
+        return data.geom_xpos[sole] + offsets[:, None] * data.geom_xmat[sole, 2::3]
 
     def place_of(self, sole: np.ndarray) -> np.ndarray:
         """Return the middle of a sole as the base sees it, with shape (3,)."""

@@ -11,7 +11,8 @@ from rlcore.envs.robots.robot import attach
 from rlcore.envs.terms.commands import Joystick, ObjectGoal
 from rlcore.envs.terms.composed import ComposedRobot
 
-_STEP = ("prepare", "control", "terminated", "reward", "success", "observe", "info", "contact_forces")
+# `reset` runs on the host, and the device would never see what a subclass's own stores for its terms.
+_METHODS = ("prepare", "reset", "control", "terminated", "reward", "success", "observe", "info", "contact_forces")
 
 
 class TensorFields:
@@ -66,7 +67,7 @@ def on_tensors(robot: ComposedRobot, sim: TensorFields) -> Any:
 
 def need_of_numpy(robot: ComposedRobot) -> str | None:
     """Return why an attached `robot` cannot step on tensors, as a phrase, or None if it can."""
-    if own := [name for name in _STEP if getattr(type(robot), name) is not getattr(ComposedRobot, name)]:
+    if own := [name for name in _METHODS if getattr(type(robot), name) is not getattr(ComposedRobot, name)]:
         return f"the task has its own `{own[0]}`"
     if type(robot.command) not in (Joystick, ObjectGoal):
         return "the task has a command of its own"

@@ -17,7 +17,10 @@ def check_warp(config: RunConfig) -> None:
     if backend_name(env) != "warp" or not env.is_composed():
         return
     with closing(make_backend(env, own_parameters(env, {**env.constants, **config.parameters}), 1)) as batch:
-        if why := getattr(batch, "why_on_host", None):
+        if not batch.on_device:
+            from rlcore.envs.backends.warp_batch import why_on_host
+
+            why = why_on_host(batch)
             log.warning("env.backend: every step on warp goes through the host, which is slower, because %s.", why)
         elif config.steps_per_iteration < (least := config.learner.envs * (batch.max_episode_steps or 0)):
             raise InputError(
