@@ -22,7 +22,7 @@ class Task(Walker):
     def reward(self, actions):
         if (now := self.command.value[0].tolist()) != getattr(self, "told", None) and hasattr(self, "steered"):
             self.told = now
-            print("command", [x + 0 for x in now], flush=True)
+            print("command", (self.command.value[0] / self.command.limits + 0).tolist(), flush=True)
         return super().reward(actions)
 
     def steer(self, stick):
@@ -62,20 +62,20 @@ def test_without_a_display_it_names_the_video():
 @pytest.mark.slow
 @pytest.mark.skipif(not (shutil.which("Xvfb") and shutil.which("xdotool")), reason="needs Xvfb and xdotool")
 def test_keys_in_the_window_command_the_robot_and_close_it():
-    def wait_for(words):
-        assert any(words in line for line in viewer.stdout)
-
     shutil.copytree(EXAMPLE, ".", dirs_exist_ok=True)
     Path("spy.py").write_text(SPY)
     server = ["Xvfb", "-displayfd", "1", "-screen", "0", "640x480x24", "-nolisten", "tcp"]
     with subprocess.Popen(server, stdout=subprocess.PIPE, text=True) as screen:
         display = {"DISPLAY": f":{screen.stdout.readline().strip()}", "PYTHONUNBUFFERED": "1"}
         viewer = launch("view", "quadruped.yaml", "--set", "env.id=spy:Task", env=display)
+        commands = (line.strip() for line in viewer.stdout if line.startswith("command"))
         try:
-            wait_for("command [0.0, 0.0, 0.0]")
-            keys = ["xdotool", "mousemove", "320", "240", "click", "1", "sleep", "1", "key", "Up", "key", "Right"]
+            assert next(commands) == "command [0.0, 0.0, 0.0]"
+            keys = ["xdotool", "mousemove", "320", "240", "click", "1", "sleep", "1", "key", "Up"]
             subprocess.run(keys, env=os.environ | display, check=True)
-            wait_for("command [0.3, 0.0, -0.275]")
+            assert next(commands) == "command [0.25, 0.0, 0.0]"
+            subprocess.run(["xdotool", "key", "Right"], env=os.environ | display, check=True)
+            assert next(commands) == "command [0.25, 0.0, -0.25]"
             subprocess.run(["xdotool", "key", "ctrl+q"], env=os.environ | display, check=True)
             assert viewer.wait(60) == 0
         finally:
