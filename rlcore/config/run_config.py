@@ -23,6 +23,7 @@ from rlcore.envs.make import EnvConfig
 from rlcore.envs.spaces import ActionMap
 from rlcore.errors import InputError, ParameterProblems, Problems, suggest
 from rlcore.learners import base as learners
+from rlcore.learners.base import TaskTraits
 from rlcore.policies.observer import ObservationConfig
 from rlcore.redaction import redact
 from rlcore.rewards.config import RewardConfig
@@ -277,7 +278,10 @@ class RunConfig(Settings):
         evaluation, max_episode_steps = self.evaluation, batch.max_episode_steps
         actions = ActionMap(batch.action_space)
         derived = self.learner_class().derived_settings(max_episode_steps, actions, self._default_envs(batch))
-        learner = self.learner.for_task(actions, max_episode_steps, batch.step_seconds())
+        paths = {x.path or name for name, x in {**self.env.constants, **self.parameters}.items()}
+        learner = self.learner.for_task(
+            TaskTraits(actions, max_episode_steps, batch.step_seconds(), "action_delay" in paths)
+        )
         if self.warm_start:  # the warm start's weights fix the activation
             derived.pop("activation", None)
         else:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal, Protocol, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Protocol, Self
 
 import numpy as np
 from gymnasium import Space
@@ -60,6 +60,15 @@ def refuse_informed_critic(kind: str, spaces: Spaces) -> None:
         raise InputError(f"observation.parameters: {kind} cannot show them to a critic alone. Use ppo, sac or `both`.")
 
 
+class TaskTraits(NamedTuple):
+    """What a learner's defaults may depend on, besides the observations."""
+
+    actions: ActionMap
+    max_episode_steps: int | None
+    step_seconds: float | None
+    has_action_delay: bool = False
+
+
 class LearnerConfig(Settings):
     """The `learner:` section of a config. Subclass it to give your own learner options, as pydantic fields.
 
@@ -88,7 +97,7 @@ class LearnerConfig(Settings):
         """Return this config with the defaults that depend on the observation space, such as an encoder for images."""
         return self
 
-    def for_task(self, actions: ActionMap, max_episode_steps: int | None, step_seconds: float | None) -> Self:
+    def for_task(self, task: TaskTraits) -> Self:
         """Return this config with the defaults that depend both on the task and on the options that the user gave."""
         return self
 

@@ -14,6 +14,7 @@ import rlcore
 from rlcore.envs.spaces import ActionMap
 from rlcore.jobs.export import export_run
 from rlcore.learners import Budget, sampling
+from rlcore.learners.base import TaskTraits
 from rlcore.learners.ppo import compiled_path, maths, mlp, muon
 from rlcore.learners.ppo.config import PpoConfig, Samples
 from rlcore.learners.ppo.learner import Ppo
@@ -89,6 +90,12 @@ def test_only_means_beyond_the_bounds_are_pulled_back():
     fast.load(fast.save() | {"policy.net.0.weight": np.zeros((3, 5), "f"), "policy.net.0.bias": np.float32([3, 1, -2])})
     gradient, _ = compiled_gradient(fast, samples._replace(advantages=0 * samples.advantages))
     assert gradient[18:21] == pytest.approx([3 - 1.1, 0, -2 + 1.1], abs=1e-5)  # after 3 deviations and 15 weights
+
+
+@pytest.mark.parametrize("given", [{"optimiser": "muon"}, {"estimates": ["speed"]}])
+def test_settings_for_hidden_layers_are_refused_without_any(given):
+    with pytest.raises(ValueError, match="needs the default MLP"):
+        PpoConfig(kind="ppo", hidden=[], **given)
 
 
 @pytest.mark.parametrize("shape", [(48, 20), (20, 48)])
@@ -398,7 +405,7 @@ def test_the_discount_looks_further_where_steps_are_short(dt, given, steps):
 )
 def test_the_rate_adapts_for_many_actions_unless_it_is_given(joints, given, kl):
     actions = ActionMap(Box(-1, 1, (joints,)))
-    assert PpoConfig(kind="ppo", **given).for_task(actions, 1000, None).adaptive_kl == kl
+    assert PpoConfig(kind="ppo", **given).for_task(TaskTraits(actions, 1000, None)).adaptive_kl == kl
 
 
 def test_an_adaptive_rate_brings_the_kl_down_and_resumes_exactly():

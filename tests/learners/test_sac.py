@@ -5,7 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
 from helpers import SLIDER, bits, cli, collector_for, config, config_file, table, train, train_until
+from scipy.optimize import minimize
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 import rlcore
@@ -14,8 +16,10 @@ from rlcore.learners.sac import networks
 from rlcore.learners.sac.config import SacConfig
 from rlcore.learners.sac.replay import Replay
 from rlcore.learners.sac.weighting import episode_weights
+from rlcore.policies.observer import Spaces
 from rlcore.runs.folder import RunFolder
 from rlcore.support.tensor_file import read_tensors
+from rlcore.support.torch_steps import seeded_torch, set_learning_rate
 from rlcore.training import stages
 from rlcore.training.checks.check import resolve
 from rlcore.training.checks.pace import pace_advice, steps_per_second
@@ -122,6 +126,57 @@ def test_values_look_past_a_time_limit_but_not_past_a_terminal_state_at_any_scal
     train(**SMALL | {"env": env, "parameters": {}, "learner": learner, "steps_per_iteration": 300})
     value = float(table("run/metrics.csv")[-1]["learner/value"])
     assert value == pytest.approx(pay if terminates else 5 * pay, rel=0.05)
+
+
+def test_shrinking_is_the_proximal_step_of_the_group_lasso():
+    weights = np.random.default_rng(0).normal(0, [[0.1], [0.5], [2]], (3, 4))
+
+    def cost(flat):
+        near = flat.reshape(3, 4)
+        return ((near - weights) ** 2).sum() / 2 + 0.3 * np.sqrt(4) * np.sqrt((near**2).sum(1) + 1e-12).sum()
+
+    networks.shrink_inputs(shrunk := torch.tensor(weights), 0.3)
+    assert shrunk.numpy().ravel() == pytest.approx(minimize(cost, weights.ravel()).x, abs=1e-3)
+    assert not shrunk[0].any()
+
+
+def test_among_many_inputs_those_that_do_not_matter_lose_their_weights(monkeypatch):
+    def prominence_of_first_input():
+        spaces = Spaces(Box(-1, 1, (300,)), Box(-1, 1, (1,)), 300, 300)
+        with seeded_torch(np.random.default_rng(0)):
+            nets = networks.Networks(SacConfig(**SAC), spaces, 1, torch.device("cpu"))
+            for optimiser in (nets.policy_optimiser, nets.critic_optimiser):
+                set_learning_rate(optimiser, 0.005)
+            for number in range(600):
+                inputs, actions = torch.randn(64, 300), 2 * torch.rand(64, 1) - 1
+                batch = inputs, actions, inputs[:, 0] * actions[:, 0], torch.zeros(64), inputs
+                nets.update(batch, torch.randn(2, 64, 1), number)
+        sizes = torch.stack([nets.critics.weights[0][0, :300].norm(dim=1), nets.policy.net[0].weight.norm(dim=0)])
+        return sizes[:, 0] / sizes[:, 1:].mean(1)
+
+    shrunk = prominence_of_first_input()
+    monkeypatch.setattr(networks, "INPUT_SHRINKAGE", 0)
+    assert (shrunk > 2.5 * prominence_of_first_input()).all()
+
+
+@pytest.mark.parametrize(("seen_by", "is_blurred"), [("critic", True), ("both", False)])
+def test_only_parameters_that_the_policy_does_not_see_are_blurred(seen_by, is_blurred, monkeypatch):
+    batches = []
+    monkeypatch.setattr(networks.Networks, "update", lambda _, batch, *__: batches.append(batch) or {})
+    learner, env = SAC | {"minibatch": 500}, {"id": "toys:Aim", "kwargs": {"terminates": False}}
+    given = {"env": env, "parameters": {"mark": {"range": [-1, 1]}}, "observation": {"parameters": seen_by}}
+    settings, rng = resolve(config(**given, learner=learner))[0], np.random.default_rng(0)
+    with collector_for(settings, 4, np.resize([-1.0, 1.0], (256, 1))) as collector:
+        sac = settings.learner_class()(settings.learner, collector.spaces, rng)
+        sac.train(collector, Budget(240), rng)
+    first, last = (batches[-1][index][:, -1].numpy() for index in (0, 4))
+    assert (first == last).all()
+    assert (abs(first) - 1).std() == pytest.approx(is_blurred * sac.replay.episodes**-0.2, abs=0.1)
+
+
+@pytest.mark.parametrize(("parameters", "steps"), [({}, 1), ({"lag": {"path": "action_delay", "range": [0, 2]}}, 3)])
+def test_a_target_spans_several_long_steps_if_actions_are_delayed(parameters, steps):
+    assert resolve(config(env="Pendulum-v1", parameters=parameters, learner="sac"))[0].learner.return_steps == steps
 
 
 def test_an_iteration_writes_only_its_own_steps_and_old_ones_are_removed():

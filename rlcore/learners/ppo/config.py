@@ -7,9 +7,8 @@ from gymnasium import Space
 from pydantic import Field, model_validator
 
 from rlcore.envs.groups import list_parts, part_columns
-from rlcore.envs.spaces import ActionMap
 from rlcore.errors import InputError
-from rlcore.learners.base import MAX_ENVS, LearnerConfig, Schedule, Widths, default_horizon
+from rlcore.learners.base import MAX_ENVS, LearnerConfig, Schedule, TaskTraits, Widths, default_horizon
 from rlcore.learners.images import has_images
 from rlcore.policies.observer import Spaces
 from rlcore.support.search_space import Axis, between, by_factors, one_of
@@ -154,9 +153,10 @@ class PpoConfig(LearnerConfig):
     def for_observations(self, space: Space) -> Self:
         return self.with_defaults(encoder="conv") if has_images(space) and not self.network else self
 
-    def for_task(self, actions: ActionMap, max_episode_steps: int | None, step_seconds: float | None) -> Self:
+    def for_task(self, task: TaskTraits) -> Self:
+        actions, step_seconds = task.actions, task.step_seconds
         longest = max(self.horizon_seconds / step_seconds, 100) if self.horizon_seconds and step_seconds else 100
-        horizon = default_horizon(max_episode_steps, longest)
+        horizon = default_horizon(task.max_episode_steps, longest)
         has_own_rate = self.model_fields_set & {"learning_rate", "learning_rate_schedule"}
         adapts = actions.continuous and actions.size > 2 and not has_own_rate
         return self.with_defaults(gamma=1 - 1 / horizon, adaptive_kl=ADAPTIVE_KL if adapts else None)

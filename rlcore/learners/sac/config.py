@@ -8,7 +8,7 @@ from gymnasium.spaces import Text, flatdim
 from pydantic import Field
 
 from rlcore.envs.spaces import ActionMap
-from rlcore.learners.base import MAX_ENVS, LearnerConfig, Widths, default_horizon
+from rlcore.learners.base import MAX_ENVS, LearnerConfig, TaskTraits, Widths, default_horizon
 from rlcore.learners.images import has_images
 from rlcore.policies.observer import Spaces
 from rlcore.support.search_space import Axis, by_factors, one_of
@@ -42,7 +42,7 @@ class SacConfig(LearnerConfig):
     """The discount factor. The default looks ahead by a quarter of the time limit, from 50 to 100 steps."""
     return_steps: int = Field(3, ge=1, le=100)
     """The number of real rewards in each of the critics' targets, before their own estimate takes over. The default
-    is 1 if a step simulates 0.04 seconds or more.
+    is 1 if a step simulates 0.04 seconds or more, and no parameter delays the actions.
     """
     replay_steps: int = Field(1_000_000, ge=1, le=100_000_000)
     """The size of the replay buffer. When it is full, the steps of the oldest iterations are dropped."""
@@ -55,10 +55,11 @@ class SacConfig(LearnerConfig):
     device: Annotated[str, Operational] = "cpu"
     """The torch device of the networks, such as `cuda`."""
 
-    def for_task(self, actions: ActionMap, max_episode_steps: int | None, step_seconds: float | None) -> Self:
+    def for_task(self, task: TaskTraits) -> Self:
         # Looking further ahead, as PPO does where steps are short, teaches a walker to stand still.
-        gamma = 1 - 1 / default_horizon(max_episode_steps)
-        return self.with_defaults(gamma=gamma, return_steps=1 if (step_seconds or 0) >= LONG_STEP_SECONDS else 3)
+        gamma = 1 - 1 / default_horizon(task.max_episode_steps)
+        acts_at_once = (task.step_seconds or 0) >= LONG_STEP_SECONDS and not task.has_action_delay
+        return self.with_defaults(gamma=gamma, return_steps=1 if acts_at_once else 3)
 
     def for_observations(self, space: Space) -> Self:
         # Adam moves every weight alike, so one step changes a unit the more, the more inputs it has.

@@ -12,7 +12,7 @@ from rlcore.learners import sampling, torch_tools
 from rlcore.learners.base import Budget, Learner, rewired_columns
 from rlcore.learners.sac.config import SacConfig, sac_misfit
 from rlcore.learners.sac.networks import LARGEST_VALUE, Networks
-from rlcore.learners.sac.replay import Replay
+from rlcore.learners.sac.replay import Replay, Windows
 from rlcore.policies.actors import ActionFunction
 from rlcore.policies.network import Dense, PolicyNetwork, saved_mlp
 from rlcore.policies.normalise import history_differences, new_moments, normalise, update_moments
@@ -38,6 +38,7 @@ class Sac(Learner):
             self.networks = Networks(config, spaces, self.actions.size, self._device)
         self.replay = Replay(spaces.critic_inputs, self.actions.size)
         self._history_columns = spaces.observation_columns()
+        self._parameter_columns = slice(spaces.inputs, spaces.critic_inputs - spaces.critic_width)
         self.input_moments, self.return_moments = new_moments(spaces.critic_inputs), new_moments(1)
         self._largest_return, self._updates_due, self._updates = np.zeros(()), np.zeros(()), np.zeros((), np.int64)
         self._returns = np.zeros(config.envs)
@@ -123,9 +124,21 @@ class Sac(Learner):
                 returns=drawn.returns / self._reward_scale(),
                 reached=normalise(self.input_moments, drawn.reached, 0.0),
             )
+            self._blur_parameters(scaled, rng)
             noise = torch.randn((2, *drawn.actions.shape), generator=generator, device=self._device)
             self._updates += 1
             yield networks.update([torch.as_tensor(x, device=self._device) for x in scaled], noise, int(self._updates))
+
+    def _blur_parameters(self, windows: Windows, rng: np.random.Generator) -> None:
+        """Add noise to the standardised parameters that only the critics see, the same at both ends of a window.
+
+        Exact values name an episode, and the critics would learn its luck by heart. The noise's width is that of a
+        kernel density estimate from the stored episodes, by Scott's rule.
+        """
+        first, last = windows.inputs[:, self._parameter_columns], windows.reached[:, self._parameter_columns]
+        blur = rng.standard_normal(first.shape, np.float32) * self.replay.episodes ** (-1 / (first.shape[1] + 4))
+        first += blur
+        last += blur
 
     def _reward_scale(self) -> float:
         """Return the divisor of the rewards that keeps all values within the critics' histogram, as in SimbaV2."""

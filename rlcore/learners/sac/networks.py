@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rlcore.learners import torch_tools
-from rlcore.learners.sac.config import SacConfig
+from rlcore.learners.sac.config import FEW_FEATURES, SacConfig
 from rlcore.learners.sampling import HALF_LOG_TWO_PI
 from rlcore.policies.observer import Spaces
 from rlcore.support.torch_steps import descend
@@ -27,6 +27,7 @@ POLICY_DELAY = 2  # the critics' gradient steps for each of the policy's
 ENTROPY_PER_ACTION = -0.5
 FIRST_TEMPERATURE = 0.01
 LOG_STD_RANGE = (-5.0, 1.0)
+INPUT_SHRINKAGE = 0.01  # as a share of the learning rate, for each doubling of the inputs past `FEW_FEATURES`
 
 
 def fastest_precision(device: torch.device) -> torch.dtype:
@@ -99,6 +100,17 @@ def project(probabilities: Tensor, values: Tensor) -> Tensor:
     return result.index_put_((torch.arange(len(atoms), device=atoms.device)[:, None], atoms), shares, accumulate=True)
 
 
+@torch.no_grad()
+def shrink_inputs(weights: Tensor, amount: float) -> None:
+    """Lower the root mean square of each input's `weights` by `amount`, or to 0. Their shape is (..., inputs, units).
+
+    This is a step of the group lasso (Yuan and Lin, 2006). Adam moves a weight by about the learning rate even where
+    its gradient is noise. With it, only an input whose gradient keeps its direction keeps its weights.
+    """
+    sizes = weights.square().mean(-1, keepdim=True).sqrt_()
+    weights.mul_((1 - amount / sizes.clamp_(min=1e-12)).clamp_(min=0))
+
+
 def _share_of_first(values: Tensor) -> Tensor:
     """Return how much the first critic counts, with shape (n,), given both critics' `values` of shape (2, n)."""
     return torch.where(values[0] < values[1], LOWER_SHARE, 1 - LOWER_SHARE)
@@ -117,6 +129,8 @@ class Networks:
         self.policy_optimiser = torch.optim.Adam([*self.policy.parameters(), self.temperature["log"]], fused=True)
         self._atoms = torch.linspace(-LARGEST_VALUE, LARGEST_VALUE, ATOMS, device=device)
         self._copies = list(zip(self.target.parameters(), self.critics.parameters(), strict=True))
+        self._critic_inputs = spaces.critic_inputs
+        self._shrinkage = INPUT_SHRINKAGE * math.log2(max(spaces.critic_inputs / FEW_FEATURES, 1))
 
     def critic_loss(self, batch: Sequence[Tensor], noise: Tensor) -> Tensor:
         """Return both critics' cross-entropy to their target. `batch` has the fields of `Windows`, standardised."""
@@ -141,15 +155,21 @@ class Networks:
     def update(self, batch: Sequence[Tensor], noise: Tensor, number: int) -> dict[str, float]:
         """Take the gradient step `number`, and return its statistics. `noise` has shape (2, n, action size)."""
         statistics = {"critic_loss": descend(self.critic_optimiser, self.critic_loss(batch, noise[0]))}
+        self._select_inputs(self.critics.weights[0][:, : self._critic_inputs], self.critic_optimiser)
         if number % POLICY_DELAY:
             return statistics
         self.critics.requires_grad_(False)
         loss, value, entropy = self.policy_loss(batch[0], noise[1])
         descend(self.policy_optimiser, loss)
+        self._select_inputs(self.policy.net[0].weight.T, self.policy_optimiser)
         for slow, fast in self._copies:
             slow.lerp_(fast, TARGET_RATE)
         self.critics.requires_grad_(True)
         return statistics | {"value": value.item(), "entropy": entropy.item()}
+
+    def _select_inputs(self, weights: Tensor, optimiser: torch.optim.Optimizer) -> None:
+        if self._shrinkage:
+            shrink_inputs(weights.detach(), self._shrinkage * optimiser.param_groups[0]["lr"])
 
     def parts(self) -> dict[str, nn.Module | torch.optim.Optimizer]:
         """Return everything that has state, by its prefix in a checkpoint."""

@@ -67,6 +67,11 @@ class Replay:
         """The number of finished blocks that are stored."""
         return len(self._blocks)
 
+    @property
+    def episodes(self) -> int:
+        """The number of episodes that are stored, while a block is open. One that spans blocks counts in each."""
+        return sum(len(block.steps) for block in self._blocks) + len(self._contexts)
+
     def begin_block(self, contexts: np.ndarray, steps: int, capacity: int) -> float:
         """Make room for `steps` more steps, whose contexts will be distributed like the sample `contexts`.
 
