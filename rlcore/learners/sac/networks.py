@@ -47,6 +47,10 @@ class SquashedPolicy(nn.Module):
         self._last.weight.detach().mul_(0.1)
         self._last.bias.detach().zero_()
 
+    def input_weights(self) -> Tensor:
+        """Return a view of the first layer's weights, with shape (inputs, units)."""
+        return [*self._hidden, self._last][0].weight.detach().T
+
     def forward(self, inputs: Tensor, noise: Tensor, precision: torch.dtype = torch.float32) -> tuple[Tensor, Tensor]:
         """Return unscaled actions, with shape (n, action size), and their log-probabilities, with shape (n,).
 
@@ -100,12 +104,11 @@ def project(probabilities: Tensor, values: Tensor) -> Tensor:
     return result.index_put_((torch.arange(len(atoms), device=atoms.device)[:, None], atoms), shares, accumulate=True)
 
 
-@torch.no_grad()
 def shrink_inputs(weights: Tensor, amount: float) -> None:
     """Lower the root mean square of each input's `weights` by `amount`, or to 0. Their shape is (..., inputs, units).
 
     This is a step of the group lasso (Yuan and Lin, 2006). Adam moves a weight by about the learning rate even where
-    its gradient is noise. With it, only an input whose gradient keeps its direction keeps its weights.
+    its gradient is noise. Under the lasso, only an input whose gradient keeps its direction keeps its weights.
     """
     sizes = weights.square().mean(-1, keepdim=True).sqrt_()
     weights.mul_((1 - amount / sizes.clamp_(min=1e-12)).clamp_(min=0))
@@ -129,7 +132,7 @@ class Networks:
         self.policy_optimiser = torch.optim.Adam([*self.policy.parameters(), self.temperature["log"]], fused=True)
         self._atoms = torch.linspace(-LARGEST_VALUE, LARGEST_VALUE, ATOMS, device=device)
         self._copies = list(zip(self.target.parameters(), self.critics.parameters(), strict=True))
-        self._critic_inputs = spaces.critic_inputs
+        self._critic_inputs = spaces.critic_inputs  # the actions come after these, and are never shrunk
         self._shrinkage = INPUT_SHRINKAGE * math.log2(max(spaces.critic_inputs / FEW_FEATURES, 1))
 
     def critic_loss(self, batch: Sequence[Tensor], noise: Tensor) -> Tensor:
@@ -155,13 +158,13 @@ class Networks:
     def update(self, batch: Sequence[Tensor], noise: Tensor, number: int) -> dict[str, float]:
         """Take the gradient step `number`, and return its statistics. `noise` has shape (2, n, action size)."""
         statistics = {"critic_loss": descend(self.critic_optimiser, self.critic_loss(batch, noise[0]))}
-        self._select_inputs(self.critics.weights[0][:, : self._critic_inputs], self.critic_optimiser)
+        self._select_inputs(self.critics.weights[0].detach()[:, : self._critic_inputs], self.critic_optimiser)
         if number % POLICY_DELAY:
             return statistics
         self.critics.requires_grad_(False)
         loss, value, entropy = self.policy_loss(batch[0], noise[1])
         descend(self.policy_optimiser, loss)
-        self._select_inputs(self.policy.net[0].weight.T, self.policy_optimiser)
+        self._select_inputs(self.policy.input_weights(), self.policy_optimiser)
         for slow, fast in self._copies:
             slow.lerp_(fast, TARGET_RATE)
         self.critics.requires_grad_(True)
@@ -169,7 +172,7 @@ class Networks:
 
     def _select_inputs(self, weights: Tensor, optimiser: torch.optim.Optimizer) -> None:
         if self._shrinkage:
-            shrink_inputs(weights.detach(), self._shrinkage * optimiser.param_groups[0]["lr"])
+            shrink_inputs(weights, self._shrinkage * optimiser.param_groups[0]["lr"])
 
     def parts(self) -> dict[str, nn.Module | torch.optim.Optimizer]:
         """Return everything that has state, by its prefix in a checkpoint."""
