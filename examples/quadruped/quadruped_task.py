@@ -9,7 +9,7 @@ class Task(ComposedRobot):
     substeps = 4
     max_episode_steps = 400
     servo_reach = 0.93  # in rad, from the first pose
-    command = Joystick(forward=1.1, sideways=0.69, turn=1.1)  # in m/s and rad/s
+    command = Joystick(forward=1.2, sideways=0.69, turn=1.1)  # in m/s and rad/s
     gait = Gait(
         feet={  # each with its lead on the clock, in cycles
             "front_left_shin": 0.5,
@@ -18,7 +18,7 @@ class Task(ComposedRobot):
             "rear_right_shin": 0.5,
         },
         hertz=2.7,
-        lift=0.057,  # in m
+        lift=0.051,  # in m
     )
     actor_sees = (
         observations.gyro,
@@ -51,14 +51,14 @@ class Task(ComposedRobot):
         rewards.posture: -6.0,
         rewards.action_rate: -1.0,
         rewards.jitter: -4.0,
-        rewards.power: -2.5,
+        rewards.power: -2.2,
         rewards.restlessness: -2.0,
     }
     ends_when = (endings.tipped_over, endings.collapsed)
 
     def edit(self, spec):
         pose = [
-            0.0, 0.0, 0.31, 1.0, 0.0, 0.0, 0.0, 0.18, 0.74, -1.48, -0.18, 0.74, -1.48, 0.18, 0.74, -1.48, -0.18,
-            0.74, -1.48,
+            0.0, 0.0, 0.31, 1.0, 0.0, 0.0, 0.0, 0.07, 0.78, -1.56, -0.07, 0.78, -1.56, 0.07, 0.78, -1.56, -0.07,
+            0.78, -1.56,
         ]  # fmt: skip
         spec.add_key(name="first_pose", qpos=pose)

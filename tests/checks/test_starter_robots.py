@@ -66,7 +66,7 @@ def test_legs_whose_limits_forbid_zero_are_bent_into_a_pose_in_which_the_robot_s
 def test_a_narrow_stance_is_widened_at_the_same_height():
     robot = task_for(QUADRUPED).as_env().unwrapped.robot
     assert robot.home[2] == 0.31 and robot.anatomy.length == pytest.approx(0.3, abs=0.003)
-    assert abs(robot.feet.home) == pytest.approx(np.tile([0.19, 0.6 * 0.3], (4, 1)), abs=0.003)  # its own has 0.13
+    assert abs(robot.feet.home) == pytest.approx(np.tile([0.19, 0.5 * 0.3], (4, 1)), abs=0.003)  # its own has 0.13
 
 
 def test_a_robot_four_times_as_large_steps_half_as_often_and_twice_as_fast():

@@ -11,7 +11,7 @@ from rlcore.envs.physics.mjcf.adapter import has_diverged, quieten_mujoco
 from rlcore.envs.terms.anatomy import Anatomy
 
 CROUCH = 0.3  # the share of their length by which straight legs are bent
-WIDTH = 1.2  # the least distance between left and right feet, in standing heights. Kicks tip a narrower stance over.
+WIDTH = 1.0  # the least distance between left and right feet, in standing heights. Kicks tip a narrower stance over.
 LONG_TIMESTEP = 0.005
 
 

@@ -80,7 +80,7 @@ def _following(anatomy: Anatomy, stiffnesses: np.ndarray) -> dict[str, Any]:
         "has_joints": len(anatomy.joints),
         "feet": {anatomy.model.body(foot).name or foot: lead for foot, lead in _leads(anatomy).items()},
         "hertz": 0.47 * anatomy.speed / anatomy.length,
-        "lift": min(0.19 * anatomy.length, 0.1),
+        "lift": min(0.17 * anatomy.length, 0.1),
         "reach": None if reach is None else np.clip(reach, 0.4, 1.2) * gear,
     }
 
