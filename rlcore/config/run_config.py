@@ -23,7 +23,6 @@ from rlcore.envs.make import EnvConfig
 from rlcore.envs.spaces import ActionMap
 from rlcore.errors import InputError, ParameterProblems, Problems, suggest
 from rlcore.learners import base as learners
-from rlcore.learners.base import TaskTraits
 from rlcore.policies.observer import ObservationConfig
 from rlcore.redaction import redact
 from rlcore.rewards.config import RewardConfig
@@ -279,9 +278,8 @@ class RunConfig(Settings):
         actions = ActionMap(batch.action_space)
         derived = self.learner_class().derived_settings(max_episode_steps, actions, self._default_envs(batch))
         paths = {x.path or name for name, x in {**self.env.constants, **self.parameters}.items()}
-        learner = self.learner.for_task(
-            TaskTraits(actions, max_episode_steps, batch.step_seconds(), "action_delay" in paths)
-        )
+        task = learners.TaskTraits(actions, max_episode_steps, batch.step_seconds(), "action_delay" in paths)
+        learner = self.learner.for_task(task)
         if self.warm_start:  # the warm start's weights fix the activation
             derived.pop("activation", None)
         else:

@@ -14,7 +14,7 @@ log = logging.getLogger("rlcore")
 def check_warp(config: RunConfig) -> None:
     """Warn if the terms must run on the host. Otherwise, raise `InputError` if no iteration holds a whole episode."""
     env = config.env
-    if backend_name(env) != "warp" or not env.is_composed():
+    if backend_name(env) != "warp" or env.legacy_mujoco or not env.is_composed():
         return
     with closing(make_backend(env, own_parameters(env, {**env.constants, **config.parameters}), 1)) as batch:
         if not batch.on_device:
