@@ -278,7 +278,9 @@ class RunConfig(Settings):
         actions = ActionMap(batch.action_space)
         derived = self.learner_class().derived_settings(max_episode_steps, actions, self._default_envs(batch))
         paths = {x.path or name for name, x in {**self.env.constants, **self.parameters}.items()}
-        task = learners.TaskTraits(actions, max_episode_steps, batch.step_seconds(), "action_delay" in paths)
+        task = learners.TaskTraits(
+            actions, max_episode_steps, batch.step_seconds(), "action_delay" in paths, self.budget()
+        )
         learner = self.learner.for_task(task)
         if self.warm_start:  # the warm start's weights fix the activation
             derived.pop("activation", None)

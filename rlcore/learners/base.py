@@ -1,5 +1,6 @@
 """The interface between the training loop and an RL algorithm: `Learner`, its config and its step budget."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -67,6 +68,8 @@ class TaskTraits(NamedTuple):
     max_episode_steps: int | None
     step_seconds: float | None
     has_action_delay: bool = False
+    budget: float = math.inf
+    """The number of environment steps in the whole run."""
 
 
 class LearnerConfig(Settings):

@@ -11,15 +11,18 @@ from scipy.optimize import minimize
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 import rlcore
+from rlcore.envs.spaces import ActionMap
 from rlcore.learners import Budget
+from rlcore.learners.base import TaskTraits
 from rlcore.learners.sac import networks
+from rlcore.learners.sac.annealing import Annealed
 from rlcore.learners.sac.config import SacConfig
 from rlcore.learners.sac.replay import Replay
 from rlcore.learners.sac.weighting import episode_weights
 from rlcore.policies.observer import Spaces
 from rlcore.runs.folder import RunFolder
 from rlcore.support.tensor_file import read_tensors
-from rlcore.support.torch_steps import seeded_torch, set_learning_rate
+from rlcore.support.torch_steps import seeded_torch
 from rlcore.training import stages
 from rlcore.training.checks.check import resolve
 from rlcore.training.checks.pace import pace_advice, steps_per_second
@@ -123,7 +126,7 @@ def test_values_look_past_a_time_limit_but_not_past_a_terminal_state_at_any_scal
     monkeypatch.setattr(networks, "FIRST_TEMPERATURE", 1e-9)
     env = {"id": "toys:Aim", "kwargs": {"terminates": terminates, "wage": pay, "strictness": 0}}
     learner = SAC | {"gamma": 0.8, "learning_rate": 0.01, "updates_per_step": 0.5}
-    train(**SMALL | {"env": env, "parameters": {}, "learner": learner, "steps_per_iteration": 300})
+    train(**SMALL | {"env": env, "parameters": {}, "learner": learner, "steps_per_iteration": 600})
     value = float(table("run/metrics.csv")[-1]["learner/value"])
     assert value == pytest.approx(pay if terminates else 5 * pay, rel=0.05)
 
@@ -145,12 +148,11 @@ def test_among_many_inputs_those_that_do_not_matter_lose_their_weights(monkeypat
         spaces = Spaces(Box(-1, 1, (300,)), Box(-1, 1, (1,)), 300, 300)
         with seeded_torch(np.random.default_rng(0)):
             nets = networks.Networks(SacConfig(**SAC), spaces, 1, torch.device("cpu"))
-            for optimiser in (nets.policy_optimiser, nets.critic_optimiser):
-                set_learning_rate(optimiser, 0.005)
+            annealed = Annealed.at(0, SacConfig(**SAC, learning_rate=0.01))
             for number in range(600):
                 inputs, actions = torch.randn(64, 300), 2 * torch.rand(64, 1) - 1
                 batch = inputs, actions, inputs[:, 0] * actions[:, 0], torch.zeros(64), inputs
-                nets.update(batch, torch.randn(2, 64, 1), number)
+                nets.update(batch, torch.randn(2, 64, 1), number, annealed)
         sizes = torch.stack([nets.critics.weights[0][0, :300].norm(dim=1), nets.policy.net[0].weight.norm(dim=0)])
         return sizes[:, 0] / sizes[:, 1:].mean(1)
 
@@ -177,6 +179,60 @@ def test_only_parameters_that_the_policy_does_not_see_are_blurred(seen_by, is_bl
 @pytest.mark.parametrize(("parameters", "steps"), [({}, 1), ({"lag": {"path": "action_delay", "range": [0, 2]}}, 3)])
 def test_a_target_spans_several_long_steps_if_actions_are_delayed(parameters, steps):
     assert resolve(config(env="Pendulum-v1", parameters=parameters, learner="sac"))[0].learner.return_steps == steps
+
+
+@pytest.mark.parametrize(
+    ("seconds", "gamma", "pessimism"), [(0.008, 0.996, 0.2), (0.02, 0.99, 0.5), (0.05, 0.99, 1), (None, 0.99, 0.5)]
+)
+def test_short_steps_get_a_longer_horizon_and_less_pessimism(seconds, gamma, pessimism):
+    derived = SacConfig(kind="sac").for_task(TaskTraits(ActionMap(Box(-1, 1, (1,))), 1000, seconds))
+    assert (derived.gamma, derived.pessimism) == pytest.approx((gamma, pessimism))
+
+
+@pytest.mark.parametrize(("budget", "random_steps"), [(3000, 300), (300_000, 5000)])
+def test_a_short_run_is_not_spent_on_random_steps(budget, random_steps):
+    settings = rlcore.load_config({"env": "Pendulum-v1", "learner": "sac", "max_steps": budget})
+    assert resolve(settings)[0].learner.random_steps == random_steps
+
+
+@pytest.mark.parametrize(("gamma", "horizons"), [(0.9975, [100, 200, 400, 400]), (0.9, [10] * 4), (0, [1] * 4)])
+def test_only_a_long_horizon_is_reached_gradually(gamma, horizons):
+    gammas = np.array([Annealed.at(x, SacConfig(kind="sac", gamma=gamma)).gamma for x in (0, 0.4, 0.8, 1)])
+    assert 1 / (1 - gammas) == pytest.approx(horizons)
+
+
+@pytest.mark.parametrize(("pessimism", "value"), [(0, 1), (0.5, -1), (1, -3)])
+def test_pessimism_moves_a_value_from_the_critics_mean_to_the_lower_one(pessimism, value):
+    spaces = Spaces(Box(-1, 1, (2,)), Box(-1, 1, (1,)), 2, 2)
+    nets = networks.Networks(SacConfig(**SAC, pessimism=pessimism), spaces, 1, torch.device("cpu"))
+    logits = torch.full((2, 1, networks.ATOMS), -50.0)
+    logits[0, 0, -1], logits[1, 0, 0], logits[1, 0, -1] = 0, np.log(0.8), np.log(0.2)  # values of 5 and -3
+    nets.critics.weights[-1].data.zero_()
+    nets.critics.biases[-1].data.copy_(logits)
+    assert nets.policy_loss(torch.zeros(4, 2), torch.zeros(4, 1), -1)[1].item() == pytest.approx(value, abs=0.02)
+
+
+def test_the_policy_that_is_kept_is_an_average_of_the_last_updates(monkeypatch):
+    monkeypatch.setattr(networks, "AVERAGED_SHARE", 1)  # which makes it the plain mean of them all
+    trained, update = [], networks.Networks.update
+
+    def noting(nets, batch, noise, number, annealed):
+        statistics = update(nets, batch, noise, number, annealed)
+        if "value" in statistics:
+            trained.append(nets.policy.net[0].weight.detach().numpy().copy())
+        return statistics
+
+    monkeypatch.setattr(networks.Networks, "update", noting)
+    settings, rng = config(learner=SAC), np.random.default_rng(0)
+    with collector_for(settings, 4) as collector:
+        sac = settings.learner_class()(settings.learner, collector.spaces, rng)
+        sac.train(collector, Budget(400), rng)
+        acted = sac.policy()(collector.view, None)
+        assert sac.save()["policy.net.0.weight"] == pytest.approx(np.mean(trained, 0), abs=1e-6)
+        assert sac.export_network().layers[0].weight == pytest.approx(np.mean(trained, 0), abs=1e-6)
+        assert np.abs(trained[-1] - np.mean(trained, 0)).max() > 1e-3
+        sac.networks.policy.net[0].weight.data.zero_()
+        assert np.array_equal(sac.policy()(collector.view, None), acted)
 
 
 def test_an_iteration_writes_only_its_own_steps_and_old_ones_are_removed():
@@ -259,6 +315,7 @@ def test_it_trains_under(sections):
 
 
 OTHER_VALUES = {"envs": 5, "updates_per_step": 0.25, "minibatch": 8, "learning_rate": 0.01, "gamma": 0.5}
+OTHER_VALUES |= {"pessimism": 0.1}
 OTHER_VALUES |= {"return_steps": 1, "replay_steps": 100, "random_steps": 8, "hidden": [4], "critic_hidden": [4]}
 
 

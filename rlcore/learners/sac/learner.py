@@ -10,8 +10,9 @@ import torch
 from rlcore.envs.spaces import ActionMap
 from rlcore.learners import sampling, torch_tools
 from rlcore.learners.base import Budget, Learner, rewired_columns
+from rlcore.learners.sac.annealing import Annealed
 from rlcore.learners.sac.config import SacConfig, sac_misfit
-from rlcore.learners.sac.networks import LARGEST_VALUE, Networks
+from rlcore.learners.sac.networks import LARGEST_VALUE, Networks, SquashedPolicy
 from rlcore.learners.sac.replay import Replay, Windows
 from rlcore.policies.actors import ActionFunction
 from rlcore.policies.network import Dense, PolicyNetwork, saved_mlp
@@ -19,9 +20,8 @@ from rlcore.policies.normalise import history_differences, new_moments, normalis
 from rlcore.policies.observer import Spaces
 from rlcore.rollout.collector import Collector
 from rlcore.support.tensor_file import Arrays, copy_into
-from rlcore.support.torch_steps import find_device, seeded_torch, set_learning_rate
+from rlcore.support.torch_steps import find_device, seeded_torch
 
-FINAL_RATE_SHARE = 0.3
 CONTEXT_SAMPLE = 1024  # the draws by which the curriculum's distribution is known
 HEADROOM = 1.1  # a better policy may earn more than any return so far
 
@@ -74,9 +74,9 @@ class Sac(Learner):
         generator = torch.Generator(self._device).manual_seed(int(rng.integers(2**63)))
         try:
             for _ in range(max(budget.steps // collector.size, 1)):
-                self._step(collector, rng)
-                rate = config.learning_rate * (1 - (1 - FINAL_RATE_SHARE) * budget.progress(collector.steps))
-                for statistics in self._catch_up(collector.size, rate, rng, generator):
+                annealed = Annealed.at(budget.progress(collector.steps), config)
+                self._step(collector, annealed.gamma, rng)
+                for statistics in self._catch_up(collector.size, annealed, rng, generator):
                     for name, value in statistics.items():
                         logged[name].append(value)
         finally:  # at the run's step limit too
@@ -87,38 +87,39 @@ class Sac(Learner):
         return means | {
             "temperature": self.networks.temperature["log"].exp().item(),
             "gradient_steps": len(logged["critic_loss"]),
-            "learning_rate": rate,
+            "learning_rate": annealed.learning_rate,
             "replay_steps": self.replay.steps,
             "effective_share": effective_share,
         }
 
-    def _step(self, collector: Collector, rng: np.random.Generator) -> None:
+    def _step(self, collector: Collector, gamma: float, rng: np.random.Generator) -> None:
         """Step all environments once, and store what happened."""
         view = collector.view
         features = self._features(view.critic_inputs)
         self.replay.begin_episodes(view.first, features, collector.tracker.contexts)
-        actions = self._act(features, rng) if self._updates else rng.uniform(-1, 1, (collector.size, self.actions.size))
+        if self._updates:
+            actions = self._act(self.networks.policy, features, rng)
+        else:
+            actions = rng.uniform(-1, 1, (collector.size, self.actions.size))
         rewards, terminated, _, reached = collector.step(self.actions(actions))
         self.replay.add(actions, rewards, terminated, self._features(reached.critic_inputs))
         update_moments(self.input_moments, features)
         # Only a terminal state resets the sum, since values look past a time limit.
-        returns = self.config.gamma * np.resize(self._returns, collector.size) + rewards
+        returns = gamma * np.resize(self._returns, collector.size) + rewards
         update_moments(self.return_moments, returns[:, None])
         self._largest_return[...] = max(self._largest_return, np.abs(returns).max())
         self._returns = np.where(terminated, 0, returns)
 
     def _catch_up(
-        self, steps: int, rate: float, rng: np.random.Generator, generator: torch.Generator
+        self, steps: int, annealed: Annealed, rng: np.random.Generator, generator: torch.Generator
     ) -> Iterator[dict[str, float]]:
         """Make the updates that fall due with `steps` more environment steps, and yield the statistics of each."""
-        config, networks = self.config, self.networks
+        config = self.config
         if self.replay.steps < min(config.random_steps, config.replay_steps // 2):
             return
         count, self._updates_due[...] = divmod(self._updates_due + steps * config.updates_per_step, 1)
-        for optimiser in (networks.policy_optimiser, networks.critic_optimiser):
-            set_learning_rate(optimiser, rate)
         for _ in range(int(count)):
-            drawn = self.replay.draw(config.minibatch, config.return_steps, config.gamma, rng)
+            drawn = self.replay.draw(config.minibatch, config.return_steps, annealed.gamma, rng)
             scaled = drawn._replace(
                 inputs=normalise(self.input_moments, drawn.inputs, 0.0),
                 returns=drawn.returns / self._reward_scale(),
@@ -127,7 +128,8 @@ class Sac(Learner):
             self._blur_parameters(scaled, rng)
             noise = torch.randn((2, *drawn.actions.shape), generator=generator, device=self._device)
             self._updates += 1
-            yield networks.update([torch.as_tensor(x, device=self._device) for x in scaled], noise, int(self._updates))
+            batch = [torch.as_tensor(x, device=self._device) for x in scaled]
+            yield self.networks.update(batch, noise, int(self._updates), annealed)
 
     def _blur_parameters(self, windows: Windows, rng: np.random.Generator) -> None:
         """Add noise to the standardised parameters that only the critics see, the same at both ends of a window.
@@ -148,16 +150,16 @@ class Sac(Learner):
         return history_differences(inputs, self._history_columns) if len(self._history_columns) > 1 else inputs
 
     @torch.no_grad()
-    def _act(self, features: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+    def _act(self, policy: SquashedPolicy, features: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
         given = normalise(self.input_moments, features, 0.0), sampling.noise(self.actions, (len(features),), rng)
         inputs, noise = (torch.as_tensor(x, dtype=torch.float32, device=self._device) for x in given)
-        return self.networks.policy(inputs, noise)[0].cpu().numpy()
+        return policy(inputs, noise)[0].cpu().numpy()
 
     def policy(self) -> ActionFunction:
-        return lambda view, rng: self.actions(self._act(self._features(view.inputs), rng))
+        return lambda view, rng: self.actions(self._act(self.networks.averaged, self._features(view.inputs), rng))
 
     def export_network(self) -> PolicyNetwork:
-        arrays, size = torch_tools.save_parts(policy=self.networks.policy), self.actions.size
+        arrays, size = torch_tools.save_parts(policy=self.networks.averaged), self.actions.size
         *hidden, last = saved_mlp(arrays, len(self.config.hidden), "relu")
         layers, columns = (*hidden, Dense(last.weight[:size], last.bias[:size], "tanh")), self._history_columns
         return PolicyNetwork(layers, self.input_moments, 0.0, columns if len(columns) > 1 else None)

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rlcore.learners import torch_tools
+from rlcore.learners.sac.annealing import Annealed
 from rlcore.learners.sac.config import FEW_FEATURES, SacConfig
 from rlcore.learners.sampling import HALF_LOG_TWO_PI
 from rlcore.policies.observer import Spaces
@@ -21,11 +22,13 @@ from rlcore.support.torch_steps import descend
 
 ATOMS = 64
 LARGEST_VALUE = 5.0  # the histogram spans plus and minus this, in units of the scaled rewards
-TARGET_RATE = 0.1
-LOWER_SHARE = 0.75  # of the lower critic in a value. Alone it makes living look so bad that a robot learns to fall.
+ACTION_GAIN = 0.5  # on the critics' action inputs, which makes their values smoother in the action
+ADAM_BETAS = (0.9, 0.98)  # a short memory of the gradient's size keeps a high learning rate stable
 POLICY_DELAY = 2  # the critics' gradient steps for each of the policy's
-ENTROPY_PER_ACTION = -0.5
-FIRST_TEMPERATURE = 0.01
+POLICY_RATE_SHARE = 0.5  # of the critics' learning rate
+# The policy stays nearly random until the temperature has fallen, so that it does not commit to untrained critics.
+FIRST_TEMPERATURE, TEMPERATURE_RATE = 0.03, 1e-3
+AVERAGED_SHARE, MOST_AVERAGED = 0.02, 250  # of the policy's updates so far, and in updates
 LOG_STD_RANGE = (-5.0, 1.0)
 INPUT_SHRINKAGE = 0.01  # as a share of the learning rate, for each doubling of the inputs past `FEW_FEATURES`
 
@@ -82,7 +85,7 @@ class TwinCritics(nn.Module):
 
     def forward(self, inputs: Tensor, actions: Tensor, precision: torch.dtype) -> Tensor:
         """Return the logits of each critic's histogram of returns, with shape (2, n, `ATOMS`)."""
-        x = torch.cat([inputs, actions], 1).to(precision).expand(2, -1, -1)
+        x = torch.cat([inputs, ACTION_GAIN * actions], 1).to(precision).expand(2, -1, -1)
         for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             x = functional.layer_norm(x, x.shape[2:]).relu_() if layer else x
             x = torch.baddbmm(bias.to(precision), x, weight.to(precision))
@@ -114,24 +117,28 @@ def shrink_inputs(weights: Tensor, amount: float) -> None:
     weights.mul_((1 - amount / sizes.clamp_(min=1e-12)).clamp_(min=0))
 
 
-def _share_of_first(values: Tensor) -> Tensor:
-    """Return how much the first critic counts, with shape (n,), given both critics' `values` of shape (2, n)."""
-    return torch.where(values[0] < values[1], LOWER_SHARE, 1 - LOWER_SHARE)
+@torch.no_grad()
+def _follow(slow: nn.Module, fast: nn.Module, rate: float) -> None:
+    for behind, ahead in zip(slow.parameters(), fast.parameters(), strict=True):
+        behind.lerp_(ahead, rate)
 
 
 class Networks:
-    """The policy, the critics, their slow copy and the temperature, with the optimisers that train them."""
+    """The policy, the critics, a slow copy of each, and the temperature, with the optimisers that train them."""
 
     def __init__(self, config: SacConfig, spaces: Spaces, actions: int, device: torch.device) -> None:
         self.precision = fastest_precision(device)
         self.policy = SquashedPolicy(spaces.inputs, config.hidden, actions).to(device)
+        self.averaged = copy.deepcopy(self.policy).requires_grad_(False)
+        """The policy with its weights averaged over the last updates, which is the one to evaluate and export."""
         self.critics = TwinCritics(spaces.critic_inputs + actions, config.critic_hidden).to(device)
         self.target = copy.deepcopy(self.critics).requires_grad_(False)
         self.temperature = nn.ParameterDict({"log": torch.tensor(math.log(FIRST_TEMPERATURE))}).to(device)
-        self.critic_optimiser = torch.optim.Adam(self.critics.parameters(), fused=True)
-        self.policy_optimiser = torch.optim.Adam([*self.policy.parameters(), self.temperature["log"]], fused=True)
+        self.critic_optimiser = torch.optim.Adam(self.critics.parameters(), betas=ADAM_BETAS, fused=True)
+        groups = [{"params": self.policy.parameters()}, {"params": self.temperature.values(), "lr": TEMPERATURE_RATE}]
+        self.policy_optimiser = torch.optim.Adam(groups, betas=ADAM_BETAS, fused=True)
+        self._lower_share = (1 + config.pessimism) / 2
         self._atoms = torch.linspace(-LARGEST_VALUE, LARGEST_VALUE, ATOMS, device=device)
-        self._copies = list(zip(self.target.parameters(), self.critics.parameters(), strict=True))
         self._critic_inputs = spaces.critic_inputs  # the actions come after these, and are never shrunk
         self._shrinkage = INPUT_SHRINKAGE * math.log2(max(spaces.critic_inputs / FEW_FEATURES, 1))
 
@@ -141,43 +148,51 @@ class Networks:
         with torch.no_grad():
             following, log_probabilities = self.policy(reached, noise, self.precision)
             histograms = self.target(reached, following, self.precision).softmax(2)
-            mixed = histograms[1].lerp(histograms[0], _share_of_first(histograms @ self._atoms)[:, None])
+            mixed = histograms[1].lerp(histograms[0], self._share_of_first(histograms @ self._atoms)[:, None])
             soft_returns = returns - discounts * self.temperature["log"].exp() * log_probabilities
             targets = project(mixed, torch.addcmul(soft_returns[:, None], discounts[:, None], self._atoms))
         return -(self.critics(inputs, actions, self.precision).log_softmax(2) * targets).sum() / len(inputs)
 
-    def policy_loss(self, inputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def policy_loss(self, inputs: Tensor, noise: Tensor, entropy_per_action: float) -> tuple[Tensor, Tensor, Tensor]:
         """Return the sum of the policy's and the temperature's losses, the mean value, and the policy's entropy."""
         actions, log_probabilities = self.policy(inputs, noise, self.precision)
         values = self.critics(inputs, actions, self.precision).softmax(2) @ self._atoms
-        value = values[1].lerp(values[0], _share_of_first(values)).mean()
+        value = values[1].lerp(values[0], self._share_of_first(values)).mean()
         entropy, log_temperature = -log_probabilities.mean(), self.temperature["log"]
-        excess = entropy.detach() - ENTROPY_PER_ACTION * actions.shape[1]
+        excess = entropy.detach() - entropy_per_action * actions.shape[1]
         return log_temperature * excess - log_temperature.detach().exp() * entropy - value, value, entropy
 
-    def update(self, batch: Sequence[Tensor], noise: Tensor, number: int) -> dict[str, float]:
+    def update(self, batch: Sequence[Tensor], noise: Tensor, number: int, annealed: Annealed) -> dict[str, float]:
         """Take the gradient step `number`, and return its statistics. `noise` has shape (2, n, action size)."""
+        critic_rate, policy_rate = annealed.learning_rate, POLICY_RATE_SHARE * annealed.learning_rate
+        self.critic_optimiser.param_groups[0]["lr"] = critic_rate
+        self.policy_optimiser.param_groups[0]["lr"] = policy_rate
         statistics = {"critic_loss": descend(self.critic_optimiser, self.critic_loss(batch, noise[0]))}
-        self._select_inputs(self.critics.weights[0].detach()[:, : self._critic_inputs], self.critic_optimiser)
+        self._select_inputs(self.critics.weights[0].detach()[:, : self._critic_inputs], critic_rate)
         if number % POLICY_DELAY:
             return statistics
         self.critics.requires_grad_(False)
-        loss, value, entropy = self.policy_loss(batch[0], noise[1])
+        loss, value, entropy = self.policy_loss(batch[0], noise[1], annealed.entropy_per_action)
         descend(self.policy_optimiser, loss)
-        self._select_inputs(self.policy.input_weights(), self.policy_optimiser)
-        for slow, fast in self._copies:
-            slow.lerp_(fast, TARGET_RATE)
+        self._select_inputs(self.policy.input_weights(), policy_rate)
+        _follow(self.target, self.critics, annealed.target_rate)
+        _follow(self.averaged, self.policy, 1 / min(max(AVERAGED_SHARE * number / POLICY_DELAY, 1), MOST_AVERAGED))
         self.critics.requires_grad_(True)
         return statistics | {"value": value.item(), "entropy": entropy.item()}
 
-    def _select_inputs(self, weights: Tensor, optimiser: torch.optim.Optimizer) -> None:
+    def _share_of_first(self, values: Tensor) -> Tensor:
+        """Return how much the first critic counts, with shape (n,), given both critics' `values` of shape (2, n)."""
+        return torch.where(values[0] < values[1], self._lower_share, 1 - self._lower_share)
+
+    def _select_inputs(self, weights: Tensor, learning_rate: float) -> None:
         if self._shrinkage:
-            shrink_inputs(weights, self._shrinkage * optimiser.param_groups[0]["lr"])
+            shrink_inputs(weights, self._shrinkage * learning_rate)
 
     def parts(self) -> dict[str, nn.Module | torch.optim.Optimizer]:
         """Return everything that has state, by its prefix in a checkpoint."""
         return {
-            "policy": self.policy,
+            "policy": self.averaged,
+            "actor": self.policy,
             "critic": self.critics,
             "target": self.target,
             "temperature": self.temperature,
