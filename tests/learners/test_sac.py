@@ -148,8 +148,8 @@ def test_among_many_inputs_those_that_do_not_matter_lose_their_weights(monkeypat
         spaces = Spaces(Box(-1, 1, (300,)), Box(-1, 1, (1,)), 300, 300)
         with seeded_torch(np.random.default_rng(0)):
             nets = networks.Networks(SacConfig(**SAC), spaces, 1, torch.device("cpu"))
-            annealed = Annealed.at(0, SacConfig(**SAC, learning_rate=0.01))
-            for number in range(600):
+            annealed = Annealed.at(0, SacConfig(**SAC, learning_rate=0.005))
+            for number in range(1200):
                 inputs, actions = torch.randn(64, 300), 2 * torch.rand(64, 1) - 1
                 batch = inputs, actions, inputs[:, 0] * actions[:, 0], torch.zeros(64), inputs
                 nets.update(batch, torch.randn(2, 64, 1), number, annealed)
