@@ -135,8 +135,8 @@ class Networks:
         self.target = copy.deepcopy(self.critics).requires_grad_(False)
         self.temperature = nn.ParameterDict({"log": torch.tensor(math.log(FIRST_TEMPERATURE))}).to(device)
         self.critic_optimiser = torch.optim.Adam(self.critics.parameters(), betas=ADAM_BETAS, fused=True)
-        groups = [{"params": self.policy.parameters()}, {"params": self.temperature.values(), "lr": TEMPERATURE_RATE}]
-        self.policy_optimiser = torch.optim.Adam(groups, betas=ADAM_BETAS, fused=True)
+        self.policy_optimiser = torch.optim.Adam(self.policy.parameters(), betas=ADAM_BETAS, fused=True)
+        self.policy_optimiser.add_param_group({"params": [self.temperature["log"]], "lr": TEMPERATURE_RATE})
         self._lower_share = (1 + config.pessimism) / 2
         self._atoms = torch.linspace(-LARGEST_VALUE, LARGEST_VALUE, ATOMS, device=device)
         self._critic_inputs = spaces.critic_inputs  # the actions come after these, and are never shrunk
